@@ -1,0 +1,122 @@
+"""The words that sources and readers share: listings, needs and a run's files on this disk."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from expmonitor.model import MonitorError
+
+HEAD_BYTES = 32 * 1024
+
+
+class Damaged(MonitorError):
+    """A file that cannot be read as it is. The message gives the cause; the catcher adds the name."""
+
+
+class Torn(Damaged):
+    """A file caught while it was being written."""
+
+
+class Entry(NamedTuple):
+    size: int
+    mtime: float  # on the clock of the machine that holds the file
+    kind: Literal["file", "folder", "link", "other"] = "file"
+
+
+@dataclass(eq=False)
+class Folder:
+    """A listing, with the first bytes of the files whose names alone do not tell their format."""
+
+    path: str
+    parent: Folder | None = None
+    files: dict[str, Entry] = field(default_factory=dict)
+    folders: dict[str, Folder] = field(default_factory=dict)
+    heads: dict[str, bytes] = field(default_factory=dict)
+
+    def below(self, prefix: str = "") -> Iterator[tuple[str, Folder]]:
+        """Every subfolder at any depth, by relative path."""
+        for name, folder in sorted(self.folders.items()):
+            yield prefix + name, folder
+            yield from folder.below(f"{prefix}{name}/")
+
+
+class Role(IntEnum):
+    """When a file travels, soonest first."""
+
+    DATA = 0
+    LOG = 1  # of a long one, only the end
+    MAP = 2
+    ON_DEMAND = 3
+
+
+class Mark(NamedTuple):
+    """Tells a history that grew from one that was begun again."""
+
+    origin: str
+    length: int
+
+
+@dataclass(frozen=True)
+class Need:
+    role: Role = Role.DATA
+    appended: bool = False
+    log: bool = False  # the job's own output, for people to read
+    once: bool = False  # written once as a rule, so not worth a stat at every poll
+    check: Callable[[Path], Mark | None] | None = None  # raises Damaged unless the file is whole
+    holes: tuple[int, ...] = ()  # offsets that read as zeros, which a network file system may yet fill
+    limit: int = 4 << 30
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """A run's files as a reader sees them, in place or in the cache."""
+
+    root: Path
+    entries: Mapping[str, Entry]  # all that the run has, fetched or not
+    skipped: Mapping[str, int] = field(default_factory=dict)
+
+    def path(self, name: str) -> Path:
+        return self.root / name
+
+    def version(self, name: str) -> tuple[int, int, int] | None:
+        """(size, mtime, inode) of the file on this disk; None if it is not here."""
+        if name not in self.entries:
+            return None
+        try:
+            found = os.stat(os.path.join(self.root, name))
+        except FileNotFoundError:
+            return None
+        return found.st_size, found.st_mtime_ns, found.st_ino
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path that becomes `path` only if the block ends well."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".part-") as folder:
+        part = Path(folder, path.name)
+        yield part
+        with part.open("rb") as written:
+            os.fsync(written.fileno())
+        part.replace(path)
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+def duration_text(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
