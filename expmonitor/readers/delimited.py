@@ -1,0 +1,239 @@
+"""CSV and TSV as training programs write them, and as spreadsheets save them again."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from expmonitor.files import Damaged
+from expmonitor.model import Array
+from expmonitor.readers.table import ABSENT, MAX_VECTOR, MODE_KEYS, SUBSETS, Block, Plan, Table
+from expmonitor.readers.tail import LineParser
+
+MAX_TITLE_LINES = 50
+_MISSING = {"", "na", "n/a", "#n/a", "none", "null", "-", "--", "–", "—"}
+_IDENTIFIERS = re.compile(r"(trial|experiment|run)_id|hostname|node_ip|", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \xa0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_NUMERIC = re.compile(r"\s*[+\-−]?([\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?|nan|inf)\s*", re.IGNORECASE)
+_END = "\x1e"
+csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def find_header(lines: list[str], alone: bool = False) -> Header | None:
+    """The first line of names above a line with numbers. `alone` takes one with a step and no rows yet."""
+    filled = list(islice(((i, line) for i, line in enumerate(lines) if line.strip(' \t,;|"')), MAX_TITLE_LINES))
+    for (index, line), (_, below) in zip(filled, [*filled[1:], (0, "")], strict=False):
+        options = []
+        for delimiter in ",;\t| ":
+            names, row = _cells(line.removeprefix("#"), delimiter), _cells(below, delimiter)
+            named = [name for name in names if name]
+            has_step = len(named) > 1 and Plan.of(named).step is not None
+            numbers = sum(bool(_NUMERIC.fullmatch(cell)) for cell in row)
+            width = max((position + 1 for position, cell in enumerate(row) if cell), default=0)
+            if has_step and (numbers or (alone and not below)) and (delimiter != " " or width == len(named)):
+                options.append((True, len(named), delimiter, names))
+            elif delimiter != " " and numbers and width <= len(names) and 2 * len(named) > len(names):
+                is_pair = len(row) == 2 and not _NUMERIC.fullmatch(row[0])  # "Exported,2026" in a title
+                if not is_pair and not any(map(_NUMERIC.fullmatch, named)) and (len(named) > 1 or width == 1):
+                    options.append((False, len(named), delimiter, names))
+        if options:
+            *_, delimiter, names = max(options, key=lambda option: option[:2])
+            return Header(index, delimiter, names)
+    return None
+
+
+def _distinct(names: list[str]) -> list[str]:
+    counts = dict.fromkeys(names, 0)
+    distinct = []
+    for name in names:
+        counts[name] += 1
+        distinct.append(name if counts[name] == 1 or not name else f"{name} ({counts[name]})")
+    return distinct
+
+
+class Delimited(LineParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = Table(Plan())
+        self.params: dict[str, object] = {}
+        self.done = False
+        self._names: list[str] = []
+        self._delimiter = ","
+        self._held = ""  # lines before the header is known, or of a row whose quote is still open
+        self._numeric: set[str] = set()
+        self._first_text: dict[str, str] = {}
+        self._marks: dict[str, str] = {}  # a number seen with each decimal mark, and with a doubtful one
+
+    @property
+    def understood(self) -> bool:
+        return bool(self._names) or not self._held.strip() or bool(find_header(self._held.split("\n"), True))
+
+    def is_complete(self, line: str) -> bool:
+        header = Header(0, self._delimiter, self._names)
+        header = header if self._names else find_header([*self._held.split("\n"), line]) or header
+        return len(_cells(line, header.delimiter)) >= len(header.names)
+
+    def lines(self, text: str) -> None:
+        text, self._held = self._held + text, ""
+        try:
+            if not self._names:
+                lines = text.split("\n")
+                if not (header := find_header(lines)):
+                    if sum(map(bool, lines)) > 2 * MAX_TITLE_LINES:
+                        raise Damaged("no line of column names stands above its numbers. Add a header")
+                    self._held = text
+                    return
+                self._names, self._delimiter = _distinct(header.names), header.delimiter
+                self.table = Table(Plan.of(self._names))
+                text = "\n".join(lines[header.line + 1 :])
+            if text.strip() and not self._plain_numbers(text):
+                self._any_cells(text)
+        except csv.Error as error:
+            raise Damaged(f"it is not a valid table ({error}). Check its quotes") from None
+        if "doubtful" in self._marks and self._delimiter != "," and "," in self._marks:
+            self.complain(
+                f"it has both {self._marks[',']} and {self._marks['doubtful']}, so the point may group thousands. "
+                "Save it without thousands separators"
+            )
+
+    def _plain_numbers(self, text: str) -> bool:
+        """The quick way, for lines that hold only numbers and empty cells."""
+        mark = self._delimiter
+        if mark != "," or '"' in text or any(map(_IDENTIFIERS.fullmatch, self._names)):
+            return False
+        empty = repr(ABSENT)
+        for attempt in (False, True):
+            if attempt:
+                text = f"\n{text}".replace(",,", f",{empty},").replace(",,", f",{empty},")
+                text = text.replace("\n,", f"\n{empty},").replace(",\n", f",{empty}\n")
+            try:
+                values = np.loadtxt(text.split("\n"), delimiter=mark, comments=None, ndmin=2)
+            except ValueError:
+                continue
+            if values.shape[1] != len(self._names):
+                return False
+            values = values[(values != ABSENT).any(axis=1)] if attempt else values
+            block = dict(zip(self._names, values.T, strict=True))
+            self._note_numbers(block)
+            self.table.add(block, len(values))
+            return True
+        return False
+
+    def _any_cells(self, text: str) -> None:
+        lines = list(io.StringIO(text))
+        reader = csv.reader([*lines, _END], delimiter=self._delimiter, skipinitialspace=True)
+        rows: list[list[str]] = []
+        start, step = 0, self.table.plan.step
+        for row in reader:
+            if row and row[-1].endswith(_END):
+                self._held = "".join(lines[start:])
+                break
+            start = reader.line_num
+            if not "".join(row).strip() or row[0].startswith("# "):
+                continue
+            if (names := [cell.strip() for cell in row]) == self._names or step in names:
+                self._add(rows)  # a writer that started again, perhaps with other columns
+                rows, self._names = [], _distinct(names)
+            elif any(names[len(self._names) :]):
+                self._add(rows)
+                rows = []
+                self.complain(
+                    f"the row that starts {self._delimiter.join(row)[:40]!r} has more cells than the header, and is "
+                    "skipped. If commas mark decimals, separate the cells with semicolons"
+                )
+            else:
+                rows.append(names + [""] * (len(self._names) - len(names)))
+        self._add(rows)
+
+    def _add(self, rows: list[list[str]]) -> None:
+        if not rows:
+            return
+        block: Block = {}
+        modes, counted = None, np.ones(len(rows), bool)
+        for name, cells in zip(self._names, zip(*rows, strict=False), strict=False):
+            if name == "done":
+                self.done = cells[-1].lower() == "true"
+            if name.lower() in MODE_KEYS and any(cell.lower() in SUBSETS for cell in cells):
+                modes = np.array([cell.lower() if cell.lower() in SUBSETS else "" for cell in cells])
+            elif not _IDENTIFIERS.fullmatch(name):
+                block |= self._column(name, cells)
+                if name == self.table.plan.step:  # a row such as "Total" is no point
+                    counted = (block[name] != ABSENT) | np.array([cell.lower() in _MISSING for cell in cells])
+        block = {name: values[counted] for name, values in block.items()}
+        self._note_numbers(block)
+        self.table.add(block, int(counted.sum()), None if modes is None else modes[counted])
+
+    def _note_numbers(self, block: Block) -> None:
+        self._numeric.update(n for n, v in block.items() if n not in self._numeric and (v != ABSENT).any())
+        for name in sorted(self._numeric & self._first_text.keys()):
+            self.complain(
+                f"column {name!r} holds {self._first_text[name][:40]!r}, which is not a number and is skipped. "
+                "Correct or empty that cell"
+            )
+
+    def _column(self, name: str, cells: tuple[str, ...]) -> Block:
+        if self._delimiter != ";" and "_" not in "".join(cells):
+            try:
+                return {name: np.array([cell or ABSENT for cell in cells], dtype=float)}
+            except ValueError:
+                pass  # cell by cell, below
+        known = {cell: self._cell(name, cell) for cell in dict.fromkeys(cells)}
+        block = {name: np.array([value if isinstance(value := known[c], float) else ABSENT for c in cells])}
+        for row, cell in enumerate(cells):
+            if isinstance(items := known[cell], list):
+                for index, item in enumerate(items):
+                    part: Array = block.setdefault(f"{name}[{index}]", np.full(len(cells), ABSENT))
+                    part[row] = item
+        return block
+
+    def _cell(self, name: str, cell: str) -> float | list[float] | None:
+        if cell.lower() in _MISSING:
+            return None
+        try:
+            if (text := cell.strip('"')).startswith("[") and text.endswith("]"):
+                items = text[1:-1].replace(",", " ").split()
+                return [float(item) for item in items] if len(items) <= MAX_VECTOR else None
+            if name == self.table.plan.time and re.match(r"\d{4}[-/]\d\d[-/]\d\d", cell):
+                return datetime.fromisoformat(cell.replace("/", "-")).timestamp()
+            return self._number(cell.replace("−", "-").removeprefix("'"))
+        except ValueError:
+            self._first_text.setdefault(name, cell)
+            return None
+
+    def _number(self, text: str) -> float:
+        if text.endswith("%"):
+            return self._number(text[:-1].strip()) / 100
+        if "_" in text:
+            raise ValueError(text)
+        if grouped := _GROUPED.fullmatch(text):
+            mark = grouped[1]
+            if mark not in ".," or grouped[2] or text.count(mark) > 1:
+                return float(text.replace(mark, "").replace(",", "."))
+            if mark == ".":
+                self._marks.setdefault("doubtful", text)
+            elif self._delimiter != ";" and "," not in self._marks:
+                self.complain(
+                    f"{text} may be a decimal or a number of thousands, and is skipped. "
+                    "Save the file with decimal points and no thousands separators"
+                )
+                return ABSENT
+        value = float(text.replace(",", "."))
+        if "," in text:
+            self._marks.setdefault(",", text)
+        return value

@@ -1,0 +1,194 @@
+"""The Deep Learning Benchmarking Suite: a log a benchmark, and archives of many."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import json
+import posixpath
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from expmonitor.files import HEAD_BYTES, Damaged, Entry, Folder, Need, RunFiles, Torn
+from expmonitor.model import Run, Series, State
+from expmonitor.readers.base import MAX_DOCUMENT, Reader, flatten, literal, number, too_large, whole_file
+from expmonitor.readers.delimited import find_header
+from expmonitor.readers.tail import LineParser, Tail
+
+_KEY = re.compile(r"[ \t]*__(.{1,200}?)__[ \t]*=(.+)")
+_ARCHIVE = re.compile(r".+\.(json|json\.gz|tgz|tar\.gz|csv|csv\.gz)", re.IGNORECASE)
+_ERROR = re.compile(r"(?i)error|exception|out of memory|killed|segmentation|abort")
+_SIGNS = re.compile(
+    rb"(?m)^[ \t]*__(?:exp|results)\.[\w.]+__[ \t]*=|Running subprocess \(\[.*--exp_"
+    rb'|\A\W*data"\s*:\s*\[\s*\{(?s:.*?)"\w+\.\w+"\s*:|(?:^|[,;\t])"?(?:exp\.model|results\.(?:time|throughput))\w*"?(?:[,;\t]|\r?$)'
+)
+_INCIDENTAL = re.compile(r"(?!exp\.).*|exp\.(id|log_file|status.*|model_title|gpus|docker_args|.*_pid)")
+
+
+class Benchmark(LineParser):
+    errors = "replace"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: dict[str, Any] = {}
+        self.last_error = ""
+
+    def is_complete(self, line: str) -> bool:
+        match = _KEY.match(line)
+        return not match or self._set(match, {})
+
+    def lines(self, text: str) -> None:
+        for line in text.split("\n"):
+            if match := _KEY.match(line):
+                if not self._set(match, self.values):
+                    self.complain(f"the value of {match[1]} is not JSON, and is skipped")
+            elif _ERROR.search(line) and not line.startswith("Running subprocess"):
+                self.last_error = line.strip()[:300]
+
+    @staticmethod
+    def _set(match: re.Match[str], values: dict[str, Any]) -> bool:
+        try:
+            values[match[1].strip()] = json.loads(match[2]) if match[2].strip() else None
+        except ValueError:
+            return False
+        return True
+
+
+@lru_cache(maxsize=10_000)
+def _is_dlbs(head: bytes) -> bool:
+    if head.startswith(b"\x1f\x8b"):
+        try:
+            head = zlib.decompressobj(31).decompress(head, 8 * HEAD_BYTES)
+        except zlib.error:
+            return False
+    return _SIGNS.search(head) is not None
+
+
+def _read_archive(path: Path) -> list[tuple[str, Benchmark]]:
+    data = whole_file(path)
+    try:
+        if data.startswith(b"\x1f\x8b"):
+            with gzip.open(io.BytesIO(data)) as file:
+                data = file.read(MAX_DOCUMENT + 1)
+            if len(data) > MAX_DOCUMENT:
+                raise too_large(len(data), MAX_DOCUMENT, "its decompressed content")
+        if data[257:262] == b"ustar":
+            return list(_logs(data))
+        text = data.decode("utf-8-sig")
+        records = json.loads(text).get("data") if text.lstrip().startswith("{") else _rows(text)
+    except (EOFError, tarfile.TarError, json.JSONDecodeError, csv.Error) as error:
+        raise Torn(f"it is not whole ({error})") from None
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise Damaged('its "data" is not a list of benchmarks. Write it again with DLBS\'s logparser')
+    found = []
+    for index, record in enumerate(records):
+        benchmark = Benchmark()
+        benchmark.values = record
+        found.append((str(record.get("exp.log_file") or record.get("exp.id") or index + 1), benchmark))
+    return found
+
+
+def _logs(data: bytes) -> Iterator[tuple[str, Benchmark]]:
+    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+        for member in sorted(archive, key=lambda member: member.name):
+            if member.isfile() and member.name.endswith(".log"):
+                benchmark = Benchmark()
+                benchmark.feed(data[member.offset_data : member.offset_data + member.size] + b"\n", 0)
+                if benchmark.values:
+                    yield member.name, benchmark
+
+
+def _rows(text: str) -> list[dict[str, Any]]:
+    lines = text.splitlines()
+    if not (header := find_header(lines)):
+        raise Damaged("no line of column names stands above its numbers. Add a header")
+    rows = csv.reader(lines[header.line + 1 :], delimiter=header.delimiter, skipinitialspace=True)
+
+    def value(name: str, cell: str) -> Any:
+        if name == "results.time_data":
+            return json.loads(cell)
+        decimal = header.delimiter != "," and name.startswith("results.")
+        return cell if name in ("exp.id", "exp.gpus") else literal(cell.replace(",", ".") if decimal else cell)
+
+    return [
+        {
+            name: value(name, cell.strip())
+            for name, cell in zip(header.names, row, strict=False)
+            if name and cell.strip()
+        }
+        for row in rows
+        if "".join(row).strip()
+    ]
+
+
+def _check_archive(path: Path) -> None:
+    _read_archive(path)
+
+
+def _fields(benchmark: Benchmark, archived: bool) -> dict[str, Any]:
+    values = dict(benchmark.values)
+    times = values.pop("results.time_data", None)
+    series = {
+        key: Series(key, np.array([result]), np.zeros(1))
+        for key, value in values.items()
+        if key.startswith("results.") and not key.endswith("_pid") and (result := number(value)) is not None
+    }
+    if isinstance(times, list) and times:
+        batches = np.array([number(time) for time in times], float)
+        series["results.time_data"] = Series("results.time_data", batches, np.arange(len(times)))
+    # exp.status says "ok" from the start, even in runs that fail, so only results count as success.
+    status = str(values.get("exp.status"))
+    reason = values.get("exp.status_msg") or benchmark.last_error
+    if any((number(values.get(key)) or 0) > 0 for key in ("results.time", "results.throughput")):
+        state, evidence = State.FINISHED, "It reported its results."
+    elif status in ("skipped", "disabled", "inactive", "simulate"):
+        state, evidence = State.ABORTED, f"DLBS marked it {status}. {reason}".strip()
+    elif archived or "results.end_time" in values or "failure" in (status, values.get("results.status")):
+        state, evidence = State.FAILED, str(reason or "It ended without results.")
+    else:
+        state, evidence = State.RUNNING, ""
+    params = flatten(values)
+    incidental = frozenset(filter(_INCIDENTAL.fullmatch, params))
+    return {"state": state, "evidence": evidence, "series": series, "params": params, "incidental": incidental}
+
+
+class DlbsReader(Reader):
+    format = "dlbs"
+
+    @classmethod
+    def wants_head(cls, name: str, folder: Folder) -> bool:
+        # Logs, and JSON and CSV archives, are among the tables that are looked at anyway.
+        return name.endswith((".log", "gz")) and (name.endswith(".log") or bool(_ARCHIVE.fullmatch(name)))
+
+    @classmethod
+    def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
+        fits = named or name.endswith(".log") or _ARCHIVE.fullmatch(name)
+        return [name] if fits and _is_dlbs(folder.heads.get(name, b"")) else None
+
+    def __init__(self, location: str, name: str, file: str | None) -> None:
+        super().__init__(location, name, file)
+        self._tail = Tail(file or "", Benchmark)
+
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
+        archive, log = Need(check=_check_archive, limit=MAX_DOCUMENT), self._tail.need(Need(log=True))
+        return {name: archive if _ARCHIVE.fullmatch(name) else log for name in entries}
+
+    def read(self, files: RunFiles) -> list[Run]:
+        assert self.file
+        if not _ARCHIVE.fullmatch(self.file):
+            return [self.run(**_fields(self._tail.follow(files, self), archived=False))]
+        runs: dict[str, Run] = {}
+        for index, (path, benchmark) in enumerate(self.parsed(files, self.file, _read_archive) or ()):
+            key = posixpath.basename(path).removesuffix(".log")
+            key = f"{key}-{index + 1}" if key in runs else key
+            problems = tuple(f"{path}: {problem}." for problem in benchmark.problems)
+            runs[key] = self.part(key, problems=problems, **_fields(benchmark, archived=True))
+        return list(runs.values()) or [self.run()]
