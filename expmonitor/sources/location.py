@@ -1,0 +1,99 @@
+"""What the user types to name a run or a folder of runs."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass, field, replace
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+
+from expmonitor.model import MonitorError
+
+_SCP = re.compile(r"((?:[^/:\s]+@)?(?:\[[^\]/]+\]|[^/:@\s]+)):(.*)", re.DOTALL)
+_SSH_URL = re.compile(r"ssh://((?:[^/]*@)?(?:\[[^\]/]+\]|[^/:@]+))(?::([^/]*))?(/.*)?", re.DOTALL)
+_SAFE_HOST = re.compile(r"(?:\w[\w.@+\\-]*@)?(?:\w[\w.+-]*|\[[\w:.%]+\])")
+LOCAL_NAME = "this computer"
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str  # absolute; on a host it may be relative to the home folder; on MongoDB, the database
+    kind: Literal["local", "ssh", "mongodb"] = "local"
+    host: str = ""
+    port: int | None = None
+    via: str = field(default="", compare=False)  # the SSH host through which a database is reached
+    uri: str = field(default="", compare=False, repr=False)  # may hold a password: never shown or stored
+
+    def __str__(self) -> str:
+        if self.kind == "local":
+            return self.path
+        if self.kind == "mongodb":
+            return f"mongodb://{self.host}/{self.path}"
+        if self.port is None:
+            return f"{self.host}:{self.path}"
+        path = self.path if self.path.startswith("/") else f"/~/{self.path}"
+        return f"ssh://{self.host}:{self.port}{path.replace('%', '%25')}"
+
+    @property
+    def machine(self) -> str:
+        """Locations that agree on this share a connection."""
+        if self.kind == "mongodb":
+            return str(self)
+        return (self.host + (f":{self.port}" if self.port else "")) or LOCAL_NAME
+
+    @property
+    def saved(self) -> str:
+        """What reaches this location again, less any secret."""
+        source = re.findall(r"(?i)[?&](authSource=\w+|tls=\w+|replicaSet=[\w-]+)", self.uri)
+        options = source + ([f"via={self.via}"] if self.via else [])
+        return str(self) + ("?" + "&".join(options) if options else "")
+
+    def at(self, path: str) -> Location:
+        return replace(self, path=posixpath.normpath(path))
+
+
+def parse_location(text: str) -> Location:
+    if text.startswith("mongodb://"):
+        return _mongodb(text)
+    if text.startswith("ssh://"):
+        match = _SSH_URL.fullmatch(text)
+        if not match or not re.fullmatch(r"\d{0,5}", match[2] or "") or int(match[2] or 0) > 65535:
+            raise MonitorError("An ssh:// location is written ssh://user@host:port/path.")
+        path = re.sub(r"^/(?=~)", "", unquote(match[3] or ""))
+        return remote_location(match[1], path, int(match[2]) if match[2] else None)
+    if scheme := re.match(r"([\w+]+)://", text):
+        raise MonitorError(f"{scheme[1]}:// is not supported. Give a folder, host:path, ssh:// or mongodb://.")
+    if not text:
+        raise MonitorError("The location is empty. Give a folder, or host:path.")
+    match = _SCP.fullmatch(text)
+    if match and not os.path.exists(text):
+        return remote_location(match[1], match[2])
+    return Location(os.path.abspath(os.path.expanduser(text)))
+
+
+def remote_location(host: str, path: str, port: int | None = None) -> Location:
+    if not _SAFE_HOST.fullmatch(host):
+        shown = re.sub(r":[^@]*@", ":…@", host)
+        raise MonitorError(f"{shown!r} is not a host name. Write user@host or an ssh alias, with no password.")
+    path = re.sub(r"^~(/+|$)", "", path)
+    return Location(re.sub("^//", "/", posixpath.normpath(path)), "ssh", host, port)
+
+
+def _mongodb(uri: str) -> Location:
+    usage = (
+        "A MongoDB location is written mongodb://host[:port]/database, "
+        "with any / : @ ? # in a password percent-encoded."
+    )
+    try:
+        parts = urlsplit(uri)
+    except ValueError:
+        raise MonitorError(usage) from None
+    host, database = parts.netloc.rpartition("@")[2], parts.path.strip("/")
+    if not re.fullmatch(r"[\w.:,\[\]-]+", host) or not re.fullmatch(r"[^/@.\s]+", database):
+        raise MonitorError(usage)
+    options = parts.query.split("&")
+    via = next((unquote(option[4:]) for option in options if option.startswith("via=")), "")
+    query = "&".join(option for option in options if not option.startswith("via="))
+    return Location(database, "mongodb", host, via=via, uri=parts._replace(query=query).geturl())

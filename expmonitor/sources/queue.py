@@ -1,0 +1,124 @@
+"""The transfers of one connection, advanced a little at a time so that a poll can always come between."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from expmonitor.files import Role
+from expmonitor.model import MonitorError
+from expmonitor.sources.cache import Copy
+from expmonitor.sources.failures import LinkError
+from expmonitor.sources.transfer import Transfer
+
+if TYPE_CHECKING:
+    from expmonitor.sources.sftp import Sftp, Task
+
+LARGE = 8 << 20
+_WIDTH = {False: 400, True: 2}  # how many small, and how many large, files travel together
+
+
+class Progress(NamedTuple):
+    name: str
+    done: int
+    total: int
+
+
+class Outcome(NamedTuple):
+    transfer: Transfer
+    changed: bool
+    error: Exception | None
+    seconds: float
+
+
+@dataclass
+class _Job:
+    transfer: Transfer
+    task: Task[None]
+    large: bool
+    report: Callable[[Outcome], None]
+    began: float | None = None
+
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        return self.transfer.need.role >= Role.MAP, self.large
+
+    def end(self, changed: bool = False, error: Exception | None = None) -> None:
+        self.transfer.discard()
+        seconds = time.monotonic() - self.began if self.began else 0.0
+        self.report(Outcome(self.transfer, changed, error, seconds))
+
+
+class TransferQueue:
+    def __init__(self, sftp: Sftp) -> None:
+        self._sftp = sftp
+        self._jobs: dict[tuple[Copy, str], _Job] = {}
+        self._finished = 0  # bytes, since the queue was last empty
+
+    def __bool__(self) -> bool:
+        return bool(self._jobs)
+
+    def __contains__(self, key: tuple[Copy, str]) -> bool:
+        return key in self._jobs
+
+    def add(self, transfer: Transfer, report: Callable[[Outcome], None]) -> None:
+        if not self._jobs:
+            self._finished = 0
+        job = _Job(transfer, transfer.run(self._sftp), transfer.total > LARGE, report)
+        self._jobs[transfer.copy, transfer.name] = job
+
+    def progress(self) -> Progress | None:
+        transfers = [job.transfer for job in self._jobs.values()]
+        if not transfers:
+            return None
+        name = max(transfers, key=lambda transfer: (transfer.done > 0, transfer.total)).name
+        done, total = sum(t.done for t in transfers), sum(t.total for t in transfers)
+        return Progress(name, self._finished + done, self._finished + total)
+
+    def step(self) -> None:
+        """One round of the most urgent transfers: curves before maps, small before large."""
+        rank = min(job.rank for job in self._jobs.values())
+        jobs = [job for job in self._jobs.values() if job.rank == rank][: _WIDTH[rank[1]]]
+        arrived = defaultdict(list)
+        for job in jobs:
+            job.transfer.share, job.began = len(jobs), job.began or time.monotonic()
+            try:
+                next(job.task)
+            except StopIteration:
+                arrived[job.transfer.copy].append(job)
+            except LinkError:
+                raise
+            except Exception as error:  # whatever a bad file raises in its check costs only that file
+                self._remove(job).end(error=error)
+        self._sftp.flush()
+        for copy, its_jobs in arrived.items():
+            self._commit(copy, [self._remove(job) for job in its_jobs])
+
+    def _remove(self, job: _Job) -> _Job:
+        self._finished += job.transfer.total
+        return self._jobs.pop((job.transfer.copy, job.transfer.name))
+
+    @staticmethod
+    def _commit(copy: Copy, jobs: list[_Job]) -> None:
+        try:
+            with copy.editing():
+                for job in jobs:
+                    if job.transfer.overwrites_history() and job.transfer.name in copy.manifest.held:
+                        copy.keep_attempt(job.transfer.name)
+                changes = [job.transfer.commit() for job in jobs]
+        except MonitorError as error:
+            for job in jobs:
+                job.end(error=error)
+        else:
+            for job, changed in zip(jobs, changes, strict=True):
+                job.end(changed)
+
+    def cancel(self, chosen: Callable[[Transfer], bool] = lambda transfer: True) -> list[Transfer]:
+        jobs = [job for job in self._jobs.values() if chosen(job.transfer)]
+        for job in jobs:
+            self._remove(job).task.close()
+            job.transfer.discard()
+        return [job.transfer for job in jobs]

@@ -1,0 +1,218 @@
+"""A byte stream to a host through the system's ssh, so that the user's own configuration applies."""
+
+from __future__ import annotations
+
+import atexit
+import getpass
+import os
+import re
+import select
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from expmonitor.sources.failures import LinkError, Remedy, explain
+from expmonitor.sources.location import Location
+
+Ask = Callable[[str, str], str | None]  # (host, the server's words) -> the answer, or None to cancel
+
+STALL_SECONDS = 20.0
+APPROVAL_SECONDS = 120.0  # after a prompt, the server may be waiting for a tap on a phone
+_OPTIONS = (
+    "ControlMaster=no",  # use an open master, but never become one that outlives us or that others rely on
+    "NumberOfPasswordPrompts=1",
+    "ConnectTimeout=15",
+    "ServerAliveInterval=5",
+    "ServerAliveCountMax=3",
+    "RemoteCommand=none",
+    "RequestTTY=no",
+    "PermitLocalCommand=no",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+)
+
+
+def is_secret(prompt: str) -> bool:
+    return not re.search(r"\(yes/no|'yes', 'no'|^User name", prompt)
+
+
+def ask_on_terminal(host: str, prompt: str) -> str | None:
+    """Asks as ssh would: on the terminal, or failing that through the user's own SSH_ASKPASS."""
+    helper = os.environ.get("SSH_ASKPASS")
+    if helper and (os.environ.get("SSH_ASKPASS_REQUIRE") in ("force", "prefer") or not os.isatty(0)):
+        asked = subprocess.run([helper, prompt], stdout=subprocess.PIPE, text=True, check=False)
+        return asked.stdout.rstrip("\n") if asked.returncode == 0 else None
+    if not (os.isatty(0) or os.isatty(2) or "ipykernel" in sys.modules):
+        raise LinkError(
+            f"{host}: the login asks “{prompt.strip()}”, and there is no terminal to ask on. "
+            "Run this in a terminal, or use a key or an open ControlMaster.",
+            Remedy.LOGIN,
+        )
+    prompt = re.sub(r"[^\n\S]|[\x00-\x09\x0b-\x1f\x7f]", " ", prompt)
+    try:
+        if is_secret(prompt):
+            return getpass.getpass(prompt)
+        print(prompt, end="", file=sys.stderr, flush=True)
+        return input()
+    except EOFError:
+        return None
+
+
+class SshStream:
+    """One ssh process. `close` may come from any thread, and ends whatever is waiting on it."""
+
+    def __init__(self, location: Location, config: str | None) -> None:
+        self.host = location.machine
+        self.prompted = False
+        self._command = ["ssh", *(word for option in _OPTIONS for word in ("-o", option))]
+        self._command += ["-F", config] if config else []
+        self._command += ["-p", str(location.port)] if location.port else []
+        self._destination = re.sub(r"[\[\]]", "", location.host)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._closing = threading.Lock()
+        self._closed = False
+        self._said = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
+        self.socket, self._far_end = socket.socketpair()
+        self.socket.settimeout(STALL_SECONDS)
+
+    def open(
+        self, options: Sequence[str], command: Sequence[str], hello: bytes, reply: re.Pattern[bytes], ask: Ask | None
+    ) -> bytes:
+        """Logs in, sends `hello`, and returns what came from the first match of `reply` on.
+
+        What a login script prints before that is dropped. With no `ask`, a prompt ends the attempt.
+        """
+        self.socket.sendall(hello)
+        with _prompt_line() as (prompts, environment):
+            self._start([*self._command, *options, "--", self._destination, *command], environment)
+            received = b""
+            while not (match := reply.search(received)):
+                wait = APPROVAL_SECONDS if self.prompted else STALL_SECONDS
+                ready = select.select([self.socket, prompts], [], [], wait)[0]
+                if prompts in ready:
+                    self._answer(prompts, ask)
+                    continue
+                if not ready:
+                    raise self.failure("it does not answer. Check your network or VPN.", wait=False)
+                chunk = b""
+                with suppress(ConnectionResetError):  # ssh left without reading `hello`
+                    chunk = self.socket.recv(65536)
+                received += chunk
+                if not chunk or len(received) > 1 << 20:
+                    printed = received.decode(errors="replace").strip()[-200:]
+                    raise self.failure(
+                        "the service did not start" + (f"; the host printed {printed!r}" if printed else "") + ". "
+                        "Check that plain ssh works, and that no login script exits or starts another shell.",
+                        Remedy.STOP,
+                    )
+            return received[match.start() :]
+
+    def _start(self, command: list[str], environment: dict[str, str]) -> None:
+        with self._closing, self._far_end:
+            if self._closed:
+                raise LinkError(f"{self.host}: the connection was closed.")
+            try:
+                # Its own session: no terminal to prompt on, and one signal ends its jump hosts too.
+                self._process = subprocess.Popen(
+                    command,
+                    stdin=self._far_end.fileno(),
+                    stdout=self._far_end.fileno(),
+                    stderr=self._said,
+                    env=environment,
+                    start_new_session=True,
+                )
+            except FileNotFoundError:
+                raise LinkError(
+                    f"{self.host}: no ssh program was found. Install the OpenSSH client.", Remedy.STOP
+                ) from None
+            atexit.register(self.close)
+
+    def _answer(self, prompts: socket.socket, ask: Ask | None) -> None:
+        self.prompted = True
+        with prompts.accept()[0] as helper, helper.makefile("rb") as question:
+            answer = None
+            try:
+                answer = ask(self.host, question.read().decode(errors="replace")) if ask else None
+            finally:
+                # Before the helper returns: ssh would send an empty password, which counts as a failure.
+                if answer is None:
+                    self.close()
+            if answer is None:
+                reason = "the login was cancelled." if ask else "it asks for a login. Log in to go on."
+                raise LinkError(f"{self.host}: {reason}", Remedy.LOGIN)
+            with suppress(BrokenPipeError):  # ssh gave up meanwhile, and its reason comes next
+                helper.sendall(answer.encode() + b"\n")
+
+    def failure(self, otherwise: str, remedy: Remedy = Remedy.RETRY, wait: bool = True) -> LinkError:
+        """Ends the process, and explains by what it said."""
+        if self._process and wait:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+        self.close()
+        self._said.seek(0)
+        return explain(self.host, self._said.read()[-8192:].decode(errors="replace"), otherwise, remedy)
+
+    def alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def close(self) -> None:
+        with self._closing:
+            self._closed = True
+            atexit.unregister(self.close)
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+            if self._process and self._process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait()
+
+    def __del__(self) -> None:
+        for resource in (self.socket, self._far_end, self._said):
+            resource.close()
+
+
+@contextmanager
+def _prompt_line() -> Iterator[tuple[socket.socket, dict[str, str]]]:
+    """A private socket, and the environment that makes ssh send its prompts there."""
+    with tempfile.TemporaryDirectory(prefix="expmonitor-") as folder, socket.socket(socket.AF_UNIX) as prompts:
+        prompts.bind(f"{folder}/s")
+        prompts.listen()
+        helper = Path(folder, "askpass")
+        program = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("askpass.py"))])
+        helper.write_text(f'#!/bin/sh\nexec {program} "$@"\n')
+        helper.chmod(0o700)
+        yield (
+            prompts,
+            {
+                "DISPLAY": "none",  # before OpenSSH 8.4, the helper is used only when this is set
+                **os.environ,
+                "SSH_ASKPASS": str(helper),
+                "SSH_ASKPASS_REQUIRE": "force",
+                "EXPMONITOR_ASKPASS": f"{folder}/s",
+            },
+        )
+
+
+def host_aliases(config: str | None) -> list[str]:
+    """The plain names after `Host` in an ssh config and the files that it includes."""
+    import glob
+
+    home = Path("~/.ssh").expanduser()
+    files, names = [Path(config) if config else home / "config"], []
+    for path in files:
+        text = path.read_text(errors="replace") if path.is_file() else ""
+        for keyword, rest in re.findall(r"(?im)^\s*(host|include)[\s=]+([^#\n]*)", text):
+            for word in (word.strip('"') for word in re.findall(r'"[^"]*"|\S+', rest)):
+                if keyword.lower() == "include":
+                    found = map(Path, sorted(glob.glob(str(home / os.path.expanduser(word)))))
+                    files.extend(file for file in found if file not in files)
+                elif not re.search(r"[*?!]", word):
+                    names.append(word)
+    return list(dict.fromkeys(names))
