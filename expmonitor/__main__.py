@@ -1,0 +1,3 @@
+from expmonitor.cli import main
+
+raise SystemExit(main())
