@@ -60,6 +60,7 @@ class HostStatus:
     messages: tuple[str, ...]
     progress: Progress | None
     locations: tuple[Location, ...]
+    stuck: bool  # it will not try again by itself
 
 
 class _Line(threading.Thread):
@@ -68,7 +69,7 @@ class _Line(threading.Thread):
     def __init__(self, watcher: Watcher, host: Host) -> None:
         super().__init__(name=f"expmonitor {host.name}", daemon=True)
         self.watcher, self.host = watcher, host
-        self.link, self.message = Link.CONNECTING, ""
+        self.link, self.message, self.stuck = Link.CONNECTING, "", False
         self.progress: Progress | None = None
         self.settled = False  # the first poll and its transfers are over, or cannot happen
         self.orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -121,7 +122,7 @@ class _Line(threading.Thread):
             self.watcher.wake()
             self.host.connect(self.watcher.ask if may_ask else None)
             self._polled.clear()
-        self.link, self.message = Link.LIVE, ""
+        self.link, self.message, self.stuck = Link.LIVE, "", False
 
     def _poll(self) -> None:
         if not self._allowed:
@@ -153,7 +154,8 @@ class _Line(threading.Thread):
         needs_user = error.remedy == Remedy.LOGIN or (error.remedy == Remedy.RETRY and self.host.prompted)
         self.link, self.message = Link.NEEDS_LOGIN if needs_user else Link.ERROR, str(error)
         self._wake_at, self.settled = None, True
-        if error.remedy == Remedy.RETRY and not needs_user:
+        self.stuck = needs_user or error.remedy != Remedy.RETRY
+        if not self.stuck:
             self._wake_at = time.monotonic() + self._retry
             self._retry = min(2 * self._retry, LAST_RETRY)
 
@@ -200,6 +202,7 @@ class Watcher:
     ) -> None:
         self.settings, self.ask, self.interval, self.offline = settings, ask, interval, offline
         self.stopped = False
+        self.keeps_versions = True  # of overwritten maps
         self.runs: tuple[Watched, ...] = ()
         self.hosts: tuple[HostStatus, ...] = ()
         self._changed, self._notify, self._notices = changed, notify, Notices()
@@ -281,7 +284,7 @@ class Watcher:
             for line in self._lines.values():
                 settled = line.settled
                 for tracked in line.host.tracked.values():
-                    changed = not self.stopped and tracked.read(keep_versions=True)
+                    changed = not self.stopped and tracked.read(self.keeps_versions)
                     # Until the first fetch is over, a change is only us catching up.
                     for notice in self._notices.about(tracked.runs) if settled else ():
                         self._notify(notice)
@@ -298,7 +301,7 @@ class Watcher:
                 runs += [Watched(run, name, each) for _, each in sorted(host.tracked.items()) for run in each.runs]
                 runs += [Watched(run, name, None) for run in host.empty_locations() if line.link != Link.CONNECTING]
                 messages = (*filter(None, [line.message]), *host.problems)
-                hosts.append(HostStatus(name, line.link, messages, line.progress, host.locations))
+                hosts.append(HostStatus(name, line.link, messages, line.progress, host.locations, line.stuck))
         self.runs, self.hosts = tuple(runs), tuple(hosts)
         if not self.stopped:
             self._changed()

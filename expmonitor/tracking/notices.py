@@ -19,6 +19,7 @@ _WORDS = {
 
 
 class Notice(NamedTuple):
+    run: Run
     title: str
     detail: str
 
@@ -42,7 +43,7 @@ class Notices:
             known = run.location in self._seen
             seen = self._seen.setdefault(run.location, _Seen(run.state))
             if run.state != seen.state and run.state in _WORDS:
-                notices.append(Notice(f"{run.name} {_WORDS[run.state]}", run.evidence))
+                notices.append(Notice(run, f"{run.name} {_WORDS[run.state]}", run.evidence))
             if seen.step and run.step is not None and run.step < seen.step:  # it began again
                 seen.counts, seen.told_nan = {}, False
             seen.state, seen.step = run.state, run.step
@@ -53,6 +54,6 @@ class Notices:
                 if len(bad) and (first + bad[0, 0] or "loss" in name or "logp" in name):
                     seen.told_nan = True
                     detail = f"{name} is NaN at step {series.step[first + bad[0, 0]]:.0f}."
-                    notices += [Notice(f"{run.name} has turned NaN", detail)] if known else []
+                    notices += [Notice(run, f"{run.name} has turned NaN", detail)] if known else []
                     break
         return notices

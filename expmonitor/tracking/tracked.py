@@ -83,6 +83,19 @@ class Tracked:
             self._needs = state, logs | self.reader.needs({n: e for n, e in entries.items() if n not in logs})
         return self._needs[1]
 
+    def missing(self) -> dict[str, int]:
+        """The bytes of each file that the cache lacks."""
+        if self.is_local:
+            return {}
+        entries, held = self.copy.manifest.entries, self.copy.manifest.held
+        lacking = {}
+        for name, need in self.needs(entries).items():
+            entry, copy = entries[name], held.get(name)
+            if copy is None or copy.skipped or copy[:2] != entry[:2]:
+                extends = copy and need.appended and not copy.skipped
+                lacking[name] = max(0, entry.size - copy.size) if copy and extends else entry.size
+        return lacking
+
     def observe(self, before: Mapping[str, Entry], entries: Mapping[str, Entry]) -> None:
         now = time.time()
         newest = max((entry.mtime for name, entry in entries.items() if before.get(name) != entry), default=None)

@@ -1,0 +1,63 @@
+"""A job's output as a terminal would show it, a page at a time, so that its length does not matter."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+PAGE = 128 * 1024
+_SEARCH_PIECE = 4 << 20
+_LONGEST_LINE = 2000
+_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[()].|[@-_])|[\0-\x07\x0b\x0c\x0e-\x1f]")
+_ERASE = re.compile(r"\x1b\[[02]?K")
+
+
+class Page(NamedTuple):
+    text: str
+    start: int
+    end: int
+    size: int
+
+
+def as_shown(text: str) -> str:
+    """Carriage returns and backspaces overwrite, and colour codes go."""
+    lines = []
+    for line in _ESCAPES.sub("", _ERASE.sub("\ue000", text)).split("\n"):
+        shown = ""
+        for part in line.split("\r"):
+            cursor = 0
+            for piece in re.split("([\b\ue000])", part):
+                if piece == "\b":
+                    cursor = max(0, cursor - 1)
+                elif piece == "\ue000":
+                    shown = shown[:cursor]
+                else:
+                    shown, cursor = shown[:cursor] + piece + shown[cursor + len(piece) :], cursor + len(piece)
+        lines += [shown[at : at + _LONGEST_LINE] for at in range(0, len(shown) or 1, _LONGEST_LINE)]
+    return "\n".join(lines)
+
+
+def read_page(path: Path, end: int | None = None) -> Page:
+    """The whole lines that end near `end`, or at the end of the file."""
+    with path.open("rb") as file:
+        size = file.seek(0, 2)
+        end = size if end is None else min(size, max(end, PAGE))
+        start = file.seek(max(0, end - PAGE))
+        skipped = len(file.readline(_LONGEST_LINE)) if start else 0
+        data = file.read(end - start - skipped)
+        data += file.readline(_LONGEST_LINE) if end < size and not data.endswith(b"\n") else b""
+    return Page(as_shown(data.decode(errors="replace")), start + skipped, start + skipped + len(data), size)
+
+
+def find(path: Path, text: str, offset: int, backward: bool) -> int | None:
+    """Where `text` next occurs after `offset`, or last before it. ASCII letters match in either case."""
+    needle = text.encode().lower()
+    with path.open("rb") as file:
+        size = file.seek(0, 2)
+        for at in range(offset, 0, -_SEARCH_PIECE) if backward else range(offset, size, _SEARCH_PIECE):
+            start = file.seek(max(0, at - _SEARCH_PIECE) if backward else at)
+            piece = file.read((at - start if backward else _SEARCH_PIECE) + len(needle) - 1).lower()
+            if (index := piece.rfind(needle) if backward else piece.find(needle)) >= 0:
+                return start + index
+    return None

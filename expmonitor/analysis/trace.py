@@ -1,0 +1,115 @@
+"""A curve reduced to the pixels, without losing a spike, a gap or the newest point."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from expmonitor.model import Array
+
+_FAN_IN = 16
+
+
+class Columns(NamedTuple):
+    """One entry a pixel column, or a point where points are fewer. NaN is a gap."""
+
+    x: Array
+    low: Array
+    high: Array
+
+
+class Trace:
+    def __init__(self, x: Array, y: Array) -> None:
+        self.x, self.y = x, y
+
+    @cached_property
+    def ordered(self) -> bool:
+        return bool((self.x[1:] >= self.x[:-1]).all())
+
+    @cached_property
+    def gaps(self) -> Array:
+        """The x of each value that is not finite."""
+        return self.x[~np.isfinite(self.y)]
+
+    @cached_property
+    def not_positive(self) -> int:
+        return int((self.y <= 0).sum())
+
+    @cached_property
+    def logarithm(self) -> Trace:
+        return Trace(self.x, np.log10(self.y, out=np.full(len(self.y), np.nan), where=self.y > 0))
+
+    @cached_property
+    def _pyramid(self) -> list[tuple[Array, Array]]:
+        """The least and greatest of each block of 1, 16, 256... points."""
+        values = np.where(np.isfinite(self.y), self.y, np.nan) if len(self.gaps) else self.y
+        levels = [(values, values)]
+        while len(levels[-1][0]) > 4096:
+            low, high = levels[-1]
+            starts = np.arange(0, len(low), _FAN_IN)
+            levels.append((np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)))
+        return levels
+
+    @cached_property
+    def x_span(self) -> tuple[float, float] | None:
+        return span(self.x[[0, -1]] if self.ordered and len(self.x) else self.x)
+
+    @cached_property
+    def y_span(self) -> tuple[float, float] | None:
+        return span(np.concatenate(self._pyramid[-1]))
+
+    @cached_property
+    def usual_span(self) -> tuple[float, float] | None:
+        """`y_span` without outliers: values far outside the middle nine tenths."""
+        values = self.y[:: len(self.y) // 50_000 + 1]
+        if not len(values := values[np.isfinite(values)]):
+            return self.y_span
+        low, high = np.quantile(values, 0.05, method="higher"), np.quantile(values, 0.95, method="lower")
+        low, high = min(low, high), max(low, high)
+        return span(values[(values >= low - (high - low) / 2) & (values <= high + (high - low) / 2)])
+
+    def y_span_within(self, left: float, right: float) -> tuple[float, float] | None:
+        x, low, high = self.columns(left, right, 200)
+        inside = (x >= left) & (x <= right)
+        return span(np.concatenate([low[inside], high[inside]]))
+
+    def nearest(self, x: float) -> int | None:
+        if self.x_span is None:
+            return None
+        if not self.ordered:
+            return int(np.nanargmin(np.abs(self.x - x)))
+        index = min(int(np.searchsorted(self.x, x)), len(self.x) - 1)
+        return index - 1 if index and x - self.x[index - 1] < self.x[index] - x else index
+
+    def columns(self, left: float, right: float, width: int) -> Columns:
+        """What lies in the range, between the nearest exact point on each side."""
+        values, count = self._pyramid[0][0], len(self.x)
+        first, last = 0, count - 1
+        if self.ordered:
+            first = max(0, int(self.x.searchsorted(left)) - 1)
+            last = min(last, int(self.x.searchsorted(right, "right")))
+        if last - first < (2 * width if self.ordered else 8 * width):
+            return Columns(self.x[first : last + 1], *[values[first : last + 1]] * 2)
+        if self.ordered:
+            edges = self.x.searchsorted(left + (right - left) / width * np.arange(width)).clip(first, last)
+            edges = edges[np.append(edges[1:], last) > edges]
+        else:  # another metric as x: there are no columns, so runs of consecutive points stand in
+            edges = np.linspace(0, last, 4 * width, endpoint=False).astype(int)
+        sizes = np.append(edges[1:], last) - edges
+        level = 0
+        if len(self._pyramid) > 1:  # blocks must be small even beside the sparser columns, as x may be uneven
+            sparse = np.partition(sizes, len(sizes) // 20)[len(sizes) // 20]
+            level = min(len(self._pyramid) - 1, max(0, int(sparse).bit_length() - 2) // 4)
+        block = _FAN_IN**level
+        lows, highs = (each[: -(-last // block)] for each in self._pyramid[level])
+        rows = np.concatenate([[first], edges + sizes // 2, [last]])
+        low, high = values[rows], values[rows]
+        low[1:-1], high[1:-1] = np.fmin.reduceat(lows, edges // block), np.fmax.reduceat(highs, edges // block)
+        return Columns(self.x[rows], low, high)
+
+
+def span(values: Array) -> tuple[float, float] | None:
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if len(finite) else None

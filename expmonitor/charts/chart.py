@@ -1,0 +1,174 @@
+"""The frozen description of a chart, and of the choices that lead to one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from expmonitor.analysis.trace import Trace
+from expmonitor.model import Array, Run
+
+# Okabe and Ito's colours, then Tol's muted ones: those that show on both white and near-black.
+PALETTE = (
+    *("#0b7fc2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"),
+    *("#999933", "#aa4499", "#44aa99", "#7766cc", "#cc6677", "#8a8a8a"),
+)
+GREY = "#8a8a8a"
+DASHES = ((), (4, 2.5), (1, 2), (5, 2, 1, 2))  # by a line's style, in line widths
+
+Span = tuple[float, float]
+Limits = tuple[float | None, float | None]
+
+
+def colour_of(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+@dataclass(frozen=True)
+class View:
+    """The choices that apply to every chart of progress."""
+
+    x: str = "step"
+    smoothing: int = 1
+    exponential: bool = False
+    log_y: bool = False
+    all_points: bool = False
+    ignore_outliers: bool = False
+    group_by: tuple[str, ...] = ()
+    centre: str = "mean"
+    band: str = "sd"
+
+
+class Spec(NamedTuple):
+    """Which chart: plain enough to be saved in a workspace."""
+
+    kind: str
+    args: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return "\t".join([self.kind, *self.args])
+
+    @classmethod
+    def from_key(cls, key: str) -> Spec:
+        kind, *args = key.split("\t")
+        return cls(kind, tuple(args))
+
+
+class Shown(NamedTuple):
+    """A run with the label and colour that it has everywhere."""
+
+    run: Run
+    label: str
+    colour: str
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    label: str  # of its run or group
+    metric: str
+    colour: str
+    trace: Trace
+    style: int = 0
+    raw: Trace | None = None  # faint, behind a smoothed line
+    band: tuple[Trace, Trace] | None = None
+    counts: Array | None = None  # runs behind each point of a group
+    restarts: tuple[float, ...] = ()
+    shape: Literal["line", "dotted_line", "bars", "area"] = "line"  # an area is its band alone
+    opacity: float = 0.2  # of the band
+    width: float = 1.0  # of a bar
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    values: Array  # indexed [across, up]
+    extent: tuple[float, float, float, float]  # left, right, bottom, top
+    levels: Span
+    colours: str = "grey"
+
+
+class Guide(NamedTuple):
+    axis: Literal["x", "y"]
+    at: float
+    label: str
+
+
+class Key(NamedTuple):
+    """An entry of a legend."""
+
+    label: str
+    colour: str
+    style: int = 0
+    filled: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    title: str
+    x_label: str = ""
+    y_label: str = ""
+    lines: tuple[Line, ...] = ()
+    legend: tuple[Key, ...] = ()
+    guides: tuple[Guide, ...] = ()
+    picture: Picture | None = None
+    notes: tuple[str, ...] = ()
+    log_y: bool = False
+    progress: bool = False  # x is the view's, so it zooms with the other such charts
+    reciprocal_x: bool = False  # x is a frequency, labelled by its length in Å
+    x_names: tuple[tuple[float, str], ...] = ()
+    x_limits: Limits = (None, None)
+    y_limits: Limits = (None, None)
+    ignore_outliers: bool = False
+    bare: bool = False  # no axes: a world map
+    outlines: tuple[tuple[Array, Array], ...] = field(default=(), repr=False)
+
+    def scaled(self, trace: Trace) -> Trace:
+        return trace.logarithm if self.log_y else trace
+
+    @cached_property
+    def x_span(self) -> Span | None:
+        if self.picture:
+            return self.picture.extent[:2]
+        return union(line.trace.x_span for line in self.lines)
+
+    def y_span(self, within: Span | None = None) -> Span | None:
+        """What the y axis must show, as logarithms on a log axis. The faint raw data may overflow it."""
+        if self.picture:
+            return self.picture.extent[2:]
+        spans = []
+        for trace in (self.scaled(each) for line in self.lines for each in (line.trace, *(line.band or ()))):
+            span = trace.y_span_within(*within) if within else trace.y_span
+            # Judged for each line alone, so a run that is far from the others is still in view.
+            if span and self.ignore_outliers and (usual := trace.usual_span):
+                low, high = max(span[0], usual[0]), min(span[1], usual[1])
+                span = (low, high) if low <= high else span
+            spans.append(span)
+        from_zero = not self.log_y and any(line.shape == "bars" for line in self.lines)
+        return union([*spans, (0.0, 0.0) if from_zero else None])
+
+    @cached_property
+    def remarks(self) -> tuple[str, ...]:
+        """The notes, and what the drawing leaves out."""
+        traces = [line.raw or line.trace for line in self.lines if line.shape != "area"]
+        hidden = sum(trace.not_positive for trace in traces) if self.log_y else 0
+        gaps = sum(len(trace.gaps) for trace in traces) if self.progress else 0
+        return (
+            *self.notes,
+            *([f"log y hides {hidden:,} point{'s' * (hidden > 1)} ≤ 0"] if hidden else []),
+            *([f"× marks {gaps:,} NaN or infinite"] if gaps else []),
+        )
+
+    def prepared(self) -> Chart:
+        """Does the work that is linear in the points now, so that drawing need not."""
+        for line in self.lines:
+            for trace in filter(None, (line.trace, line.raw, *(line.band or ()))):
+                self.scaled(trace).columns(0, 0, 1)
+        _ = self.remarks, self.x_span, self.y_span()
+        return self
+
+
+def union(spans: Iterable[Span | None]) -> Span | None:
+    known = [span for span in spans if span]
+    return (min(low for low, _ in known), max(high for _, high in known)) if known else None

@@ -1,0 +1,125 @@
+"""Charts to files: their exact data as CSV or JSON, or a figure."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from expmonitor.charts.chart import Chart, Line
+from expmonitor.charts.tables import inert
+from expmonitor.files import replacing
+from expmonitor.model import Array, MonitorError
+
+FIGURES = (".pdf", ".svg", ".png")
+DATA = (".csv", ".json")
+_ROWS_AT_ONCE = 50_000
+
+
+@contextmanager
+def saving(path: Path) -> Iterator[Path]:
+    """A failure leaves what was there before."""
+    try:
+        with replacing(path) as part:
+            yield part
+    except OSError as error:
+        raise MonitorError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
+
+
+def save_text(path: Path, text: str) -> None:
+    with saving(path) as part:
+        part.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def json_safe(value: Any) -> Any:
+    """JSON has no NaN, so what is not finite becomes text that Python's float() and JavaScript's Number() read."""
+    if isinstance(value, dict):
+        return {key: json_safe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_safe(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _columns(chart: Chart, line: Line) -> dict[str, Any]:
+    x: Any = line.trace.x
+    if chart.x_names and line.shape != "line" and chart.x_limits[0] == -0.5:  # places stand for a parameter's values
+        x = np.array([chart.x_names[round(place)][1] for place in x], object)
+    columns = {"x": x, "value": line.trace.y}
+    if line.counts is not None and line.band:
+        columns |= {"low": line.band[0].y, "high": line.band[1].y, "n": line.counts}
+    return columns
+
+
+def _curves(charts: Sequence[Chart]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    for chart in charts:
+        for line in chart.lines:
+            yield line.label, line.metric, _columns(chart, line)
+        if picture := chart.picture:  # a row of pixels is a curve
+            left, right, bottom, top = picture.extent
+            across, up = ((np.arange(count) + 0.5) / count for count in picture.values.shape)
+            for y, row in zip((bottom + up * (top - bottom)).tolist(), picture.values.T, strict=True):
+                columns = {"x": left + across * (right - left), "value": row.astype(float)}
+                yield chart.notes[0] if chart.notes else "", f"{chart.title} at {y:.6g}", columns
+
+
+def _texts(values: Array) -> Iterator[str]:
+    if values.dtype == object:
+        return (
+            _cell(value if value.lstrip("-")[:1].isdigit() and _is_number(value) else inert(value)) for value in values
+        )
+    whole = values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and (values == np.rint(values)).all()
+    return map(repr, (values.astype(np.int64) if whole else values).tolist())
+
+
+def _is_number(text: str) -> bool:
+    return not text.strip("0123456789.e+-")
+
+
+def _cell(text: str) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow([text, ""])
+    return line.getvalue().removesuffix(",\r\n")
+
+
+def write_csv(charts: Sequence[Chart], file: IO[str], grouped: bool = False) -> None:
+    names = ["x", "value", *(["low", "high", "n"] if grouped else [])]
+    file.write(",".join(["run", "metric", *names]) + "\n")
+    for label, metric, columns in _curves(charts):
+        start, end = f"{_cell(inert(label))},{_cell(inert(metric))},", "," * (len(names) - len(columns)) + "\n"
+        for at in range(0, len(columns["x"]), _ROWS_AT_ONCE):
+            cells = (_texts(column[at : at + _ROWS_AT_ONCE]) for column in columns.values())
+            file.write("".join([start + ",".join(row) + end for row in zip(*cells, strict=True)]))
+
+
+def _write_json(charts: Sequence[Chart], file: IO[str]) -> None:
+    curves = [
+        {"run": label, "metric": metric} | {name: json_safe(column.tolist()) for name, column in columns.items()}
+        for label, metric, columns in _curves(charts)
+    ]
+    file.write(json.dumps(curves) + "\n")
+
+
+def is_grouped(charts: Sequence[Chart]) -> bool:
+    return any(line.counts is not None for chart in charts for line in chart.lines)
+
+
+def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None = None, dpi: int = 300) -> None:
+    """By the suffix of `path`. `size` is the whole figure's, in cm."""
+    suffix = path.suffix.lower()
+    if suffix not in (*FIGURES, *DATA):
+        raise MonitorError(f"{path}: the suffix must be one of {', '.join((*DATA, *FIGURES))}.")
+    with saving(path) as part:
+        if suffix in FIGURES:
+            from expmonitor.charts.figure import draw
+
+            draw(charts, part, size, dpi)
+            return
+        with part.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            write_csv(charts, file, is_grouped(charts)) if suffix == ".csv" else _write_json(charts, file)

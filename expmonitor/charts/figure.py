@@ -1,0 +1,186 @@
+"""Draws charts with matplotlib, on white, for papers. It needs no display."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from expmonitor.charts.chart import DASHES, GREY, Chart, Key, Line
+from expmonitor.charts.scales import drawable, reciprocal_ticks, x_range, y_range
+from expmonitor.charts.sections import colour_table
+from expmonitor.model import MonitorError
+
+MOST_CHARTS = 48
+MOST_PIXELS = 200_000_000
+_COLUMNS = 3000  # a curve with more points than twice this is drawn by its least and greatest in each
+_MOST_KEYS = 40
+_STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-4, 6),
+    "legend.frameon": False,
+    "text.parse_math": False,  # a name with $ in it is a name
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "expmonitor",
+}
+
+
+def grid_shape(count: int) -> tuple[int, int]:
+    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    return -(-count // columns), columns
+
+
+def draw(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None, dpi: int) -> None:
+    if not 0 < len(charts) <= MOST_CHARTS:
+        raise MonitorError(
+            f"A figure holds 1 to {MOST_CHARTS} charts, not {len(charts)}. Choose metrics with --metric."
+        )
+    rows, columns = grid_shape(len(charts))
+    width, height = (side / 2.54 for side in size or ((14, 9) if len(charts) == 1 else (8.5 * columns, 6.5 * rows + 1)))
+    if path.suffix.lower() == ".png" and width * height * dpi**2 > MOST_PIXELS:
+        raise MonitorError(f"The picture would have over {MOST_PIXELS // 10**6} million pixels. Lower its size or dpi.")
+    with rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box, which says the same
+        figure = Figure((width, height), dpi=100, layout="constrained")
+        FigureCanvasAgg(figure)
+        # Runs are named once, under the whole figure; only what is a chart's own stands with it.
+        owners = {line.label for chart in charts for line in chart.lines}
+        shared = {
+            key.label: key
+            for chart in charts
+            for key in chart.legend
+            if len(charts) == 1 or (chart.progress and key.label.split(" (n=")[0] in owners)
+        }
+        for index, chart in enumerate(charts):
+            axes = figure.add_subplot(rows, columns, index + 1)
+            _chart(axes, chart, width / columns)
+            if own := [key for key in chart.legend if key.label not in shared]:
+                _legend(
+                    axes, own, width / columns - 0.6, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6
+                )
+        if shared:
+            _legend(figure, list(shared.values()), width, loc="outside lower center")
+        figure.savefig(path, dpi=dpi, facecolor="white")
+
+
+def _dashes(style: int) -> Any:
+    return (0, DASHES[style]) if style else "-"
+
+
+def _legend(holder: Any, keys: list[Key], inches: float, **placing: Any) -> None:
+    if len(keys) > _MOST_KEYS:
+        keys = [*keys[:_MOST_KEYS], Key(f"and {len(keys) - _MOST_KEYS} more", "#ffffff")]
+    handles = [
+        Patch(facecolor=key.colour) if key.filled else Line2D([], [], color=key.colour, linestyle=_dashes(key.style))
+        for key in keys
+    ]
+    most = max(1, int(inches / (0.062 * max(len(key.label) for key in keys) + 0.42)))
+    columns = math.ceil(len(keys) / math.ceil(len(keys) / most))
+    legend = holder.legend(handles, ["-"] * len(keys), ncols=columns, columnspacing=1.2, handlelength=1.8, **placing)
+    for text, key in zip(legend.get_texts(), keys, strict=True):  # as a label, a leading underscore would hide it
+        text.set_text(_encodable(key.label))
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _chart(axes: Any, chart: Chart, inches: float) -> None:
+    import textwrap
+
+    remarks = textwrap.wrap(_encodable(" · ".join(chart.remarks)), int(max(20, (inches - 0.6) * 19)))
+    title = textwrap.fill(_encodable(chart.title), int(max(16, (inches - 0.6) * 13)), max_lines=2)
+    axes.set_title(title, pad=5 + 8.5 * len(remarks))
+    note = axes.annotate("\n".join(remarks), (0, 1), (0, 3), "axes fraction", "offset points", size=7, color="#666666")
+    note.set_in_layout(False)
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    if picture := chart.picture:
+        colours, (low, high) = ListedColormap(colour_table(picture.colours) / 255), picture.levels
+        image = axes.imshow(picture.values.T, colours, vmin=low, vmax=high, origin="lower", extent=picture.extent)
+        axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
+        for x, y in chart.outlines:
+            axes.plot(x, y, color=GREY, linewidth=0.4, clip_on=False)
+        axes.set_axis_off() if chart.bare else None
+        return
+    left, right = x_range(chart)
+    low, high = y_range(chart, (left, right))
+    if chart.log_y:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if _is_labelled(value, high - low) else "")
+        low, high = 10**low, 10**high
+    axes.set(xlim=(left, right), ylim=(low, high))
+    axes.grid(color="#e8e8e8", linewidth=0.5)
+    if names := chart.x_names or (reciprocal_ticks(left, right, int(inches * 1.8)) if chart.reciprocal_x else ()):
+        axes.set_xticks([at for at, _ in names], [name for _, name in names])
+    else:
+        whole = chart.x_label == "Step" and right - left > 2
+        axes.locator_params("x", nbins=max(3, int(inches * 1.5)), integer=whole)
+    for line in chart.lines:
+        _line(axes, chart, line, left, right, low)
+    for axis, at, label in chart.guides:
+        (axes.axvline if axis == "x" else axes.axhline)(at, color=GREY, linewidth=0.6, linestyle=_dashes(1))
+        place = (
+            ((at, 1), axes.get_xaxis_transform(), (-2, -8))
+            if axis == "x"
+            else ((0, at), axes.get_yaxis_transform(), (3, 2))
+        )
+        axes.annotate(
+            label, place[0], place[2], place[1], "offset points", size=7, ha="right" if axis == "x" else "left"
+        )
+
+
+def _is_labelled(value: float, decades: float) -> bool:
+    return decades < 0.8 or (decades < 2 and f"{value:.0e}"[0] in "25")
+
+
+def _line(axes: Any, chart: Chart, line: Line, left: float, right: float, bottom: float) -> None:
+    def path(trace: Any) -> tuple[Any, Any]:
+        x, low, high = trace.columns(left, right, _COLUMNS)
+        if low is not high:
+            x, low = x.repeat(2), np.column_stack([low, high]).ravel()
+        return x, drawable(np.where(low > 0, low, np.nan) if chart.log_y else low)
+
+    if line.band:
+        (x, low, _), high = (
+            line.band[0].columns(left, right, _COLUMNS),
+            line.band[1].columns(left, right, _COLUMNS).high,
+        )
+        low = np.maximum(low, bottom) if chart.log_y else low
+        axes.fill_between(x, drawable(low), drawable(high), color=line.colour, alpha=line.opacity, linewidth=0)
+    if line.raw:
+        axes.plot(*path(line.raw), color=line.colour, alpha=0.18, linewidth=0.6)
+    if line.shape == "bars":
+        axes.bar(line.trace.x, line.trace.y, line.width, color=line.colour, linewidth=0)
+    elif line.shape != "area":
+        x, y = path(line.trace)
+        known = np.pad(np.isfinite(y), 1)
+        alone = known[1:-1] & (~known[:-2] & ~known[2:] | (line.shape == "dotted_line"))
+        style = {"linestyle": _dashes(line.style), "marker": "o", "markersize": 3.5, "markevery": alone.tolist()}
+        axes.plot(x, y, color=line.colour, linewidth=1.2, **style)
+        if chart.progress and len(gaps := (line.raw or line.trace).gaps):
+            gaps = gaps[:: len(gaps) // 200 + 1]
+            axes.plot(
+                gaps, np.full(len(gaps), 0.025), "x", color=line.colour, ms=4, transform=axes.get_xaxis_transform()
+            )
+    for at in line.restarts[:50]:
+        axes.axvline(at, color=line.colour, linewidth=0.6, linestyle=_dashes(2))

@@ -1,0 +1,181 @@
+"""Maps in memory, within a budget, and what is derived from them."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from expmonitor.analysis import resampling, spectra
+from expmonitor.analysis.surface import Solid
+from expmonitor.charts.chart import Span
+from expmonitor.files import replacing
+from expmonitor.model import Array, Density, MonitorError, Volume
+
+T = TypeVar("T")
+
+BUDGET = 1536 << 20
+_MOST_MAPS = 64
+_RESULT_BYTES = 8 << 20
+
+
+class Missing(Exception):
+    """A file that travels only on demand has not been fetched."""
+
+    def __init__(self, location: str, file: str) -> None:
+        super().__init__(f"{file} has not been fetched yet.")
+        self.location, self.file = location, file
+
+
+def contrast(values: Array, signed: bool) -> Span:
+    """Levels that a few extreme voxels cannot wash out."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return 0.0, 1.0
+    low, high = np.quantile(values, [0.002, 0.9995]).tolist()
+    if low == high:
+        low, high = float(values.min()), float(values.max())
+    if signed:
+        return (-reach, reach) if (reach := max(-low, high)) else (-1.0, 1.0)
+    return (low, high) if low < high else (low, low + max(1.0, abs(low)))
+
+
+class Map:
+    def __init__(self, density: Density, signed: bool = False, note: str = "") -> None:
+        self.density, self.data, self.signed, self.note = density, density.data, signed, note
+        self.voxel = density.voxel_size or (1.0, 1.0, 1.0)
+        self.unit = "Å" if density.voxel_size else "voxels"
+        self._projections: dict[int, Array] = {}
+
+    @cached_property
+    def sample(self) -> Array:
+        """The finite values of all voxels, or of a million of them."""
+        flat = self.data.ravel("K")
+        values = flat if flat.size <= 1 << 20 else flat[np.random.default_rng(0).integers(flat.size, size=1 << 20)]
+        return values[np.isfinite(values)]
+
+    @cached_property
+    def levels(self) -> Span:
+        return contrast(self.sample, self.signed)
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        return bool(np.isfinite(self.data.min()) and np.isfinite(self.data.max()))
+
+    @property
+    def finite(self) -> Array:
+        return self.data if self._is_finite else np.nan_to_num(self.data, posinf=0, neginf=0)
+
+    def section(self, axis: int, position: float | None) -> Array:
+        """The plane across `axis` at a fraction of the box, or with None the mean along it."""
+        if position is not None:
+            return np.array(np.moveaxis(self.data, axis, 0)[self.index(axis, position)])
+        if axis not in self._projections:
+            self._projections[axis] = self.finite.mean(axis=axis)
+        return self._projections[axis]
+
+    def index(self, axis: int, position: float) -> int:
+        return min(max(0, int(position * self.data.shape[axis])), self.data.shape[axis] - 1)
+
+    @cached_property
+    def projection_levels(self) -> Span:
+        return contrast(np.concatenate([self.section(axis, None).ravel() for axis in range(3)]), self.signed)
+
+    @cached_property
+    def solid(self) -> Solid:
+        return Solid(self.finite, self.voxel)
+
+    @cached_property
+    def principal(self) -> resampling.Pose:
+        return resampling.principal_pose(self.finite, self.voxel)
+
+    @cached_property
+    def spectrum(self) -> tuple[Array, Array, Array]:
+        """Frequency, power, and a sample of the Fourier amplitudes."""
+        half = spectra.transform(self.finite)
+        amplitudes = np.abs(half.ravel()[:: (half.size >> 19) | 1])
+        return *spectra.power_spectrum(half, self.data.shape, self.voxel), amplitudes
+
+    def moved(self, pose: resampling.Pose, note: str) -> Map:
+        data = resampling.moved(self.finite, self.voxel, pose)
+        return Map(Density(data, self.density.voxel_size, self.density.origin), self.signed, note)
+
+    def shares_grid(self, other: Map) -> bool:
+        return self.data.shape == other.data.shape and bool(np.allclose(self.voxel, other.voxel, rtol=1e-3))
+
+    def save(self, path: Path) -> None:
+        import mrcfile
+
+        with replacing(path) as part, mrcfile.new(part, np.ascontiguousarray(self.finite.T, np.float32)) as file:
+            file.voxel_size = self.density.voxel_size or 0
+            file.header.origin = self.density.origin
+
+
+class MapStore:
+    """The least recently used go first, so the newest two always stay."""
+
+    def __init__(self, budget: int = BUDGET) -> None:
+        self._budget = budget
+        self._held: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._guard = threading.Lock()
+        self._making: dict[Hashable, threading.Lock] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(size for _, size in self._held.values())
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._guard:
+            making = self._making.setdefault(key, threading.Lock())
+        try:
+            with making:  # a second thread waits for the first one's result
+                known = self._held.get(key)
+                value = known[0] if known else make()
+                with self._guard:
+                    # A map's sample, surface and spectrum are counted with it.
+                    size = value.data.nbytes + 3 * _RESULT_BYTES if isinstance(value, Map) else _RESULT_BYTES
+                    self._held[key] = value, size
+                    self._held.move_to_end(key)
+                    while len(self._held) > 2 and (self.size > self._budget or len(self._held) > _MOST_MAPS):
+                        self._held.popitem(last=False)
+                return value
+        finally:
+            self._making.pop(key, None)
+
+    def load(self, location: str, volume: Volume) -> Map:
+        if volume.version is None:
+            raise Missing(location, volume.file)
+        if volume.overwritten or volume.difference:  # a live run's past versions would only fill the budget
+            with self._guard:
+                for key in [key for key in self._held if _holds_older(key, location, volume)]:
+                    del self._held[key]
+        return self.remembered((location, volume), lambda: Map(volume.load(), volume.difference))
+
+    def fitted(self, fixed: tuple[str, Volume], moving: tuple[str, Volume]) -> Map:
+        """`moving`, laid on `fixed`, with a note of what that took."""
+
+        def make() -> Map:
+            reference, other = self.pair(fixed, moving)
+            pose, correlation = resampling.fit(reference.finite, other.finite, reference.voxel)
+            done = f"{'mirrored, ' * pose.mirrored}turned {pose.degrees:.0f}°"
+            shift = f"moved {np.linalg.norm(pose.shift):.1f} {other.unit}"
+            return other.moved(pose, f"{done}, {shift}; correlation {correlation:.2f}")
+
+        return self.remembered(("fitted", fixed, moving), make)
+
+    def pair(self, first: tuple[str, Volume], second: tuple[str, Volume], fit: bool = False) -> tuple[Map, Map]:
+        a, b = self.load(*first), self.load(*second)
+        if not a.shares_grid(b):
+            grids = (f"{'×'.join(map(str, m.data.shape))} at {m.voxel[0]:.3g} {m.unit}" for m in (a, b))
+            raise MonitorError(f"The maps lie on different grids ({' and '.join(grids)}). Choose two on the same grid.")
+        return a, self.fitted(first, second) if fit else b
+
+
+def _holds_older(key: Any, location: str, volume: Volume) -> bool:
+    sources = [key] if isinstance(key[1], Volume) else [part for part in key if isinstance(part, tuple)]
+    return any(at == location and old.file == volume.file and old != volume for at, old in sources)

@@ -1,0 +1,94 @@
+"""Filters such as `lr<0.01 model=resnet50 ring`. Every term must hold."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from expmonitor.charts.settings import text_of, value_text
+from expmonitor.model import MonitorError, Run
+from expmonitor.sources.location import LOCAL_NAME
+
+_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s<>=!"']+)"""
+_TERM = re.compile(rf"""\s*({_WORD})(?:\s*(<=|>=|!=|==|=|<|>)\s*("[^"]*"|'[^']*'|[^\s<>=]\S*))?(?:\s+|$)""")
+_ORDERS: dict[str, Callable[[float, float], bool]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _host(run: Run) -> str:
+    match = re.match(r"(?:\w+://([^/]+)|([^/:]+):)", run.location)
+    return (match[1] or match[2]) if match else LOCAL_NAME
+
+
+class _Term(NamedTuple):
+    key: str
+    comparison: str
+    value: str
+
+    def found(self, run: Run, label: str, tags: Sequence[str]) -> list[str]:
+        """All that the key names in this run: a property, a parameter, or else a metric's last value."""
+        host = _host(run)
+        own: dict[str, list[str]] = {
+            "name": [label, run.name],
+            "state": [run.state],
+            "host": [host, host.rpartition("@")[2].partition(":")[0], *["local"] * (host == LOCAL_NAME)],
+            "format": [run.format],
+            "tag": list(tags),
+        }
+        texts = own.get(self.key, []) + ([] if (text := text_of(run, self.key)) is None else [text])
+        if not texts and self.key in run.metrics and len(values := run.metrics[self.key][1]):
+            return [value_text(float(values[-1]))]
+        return [value_text(run.step)] if not texts and self.key == "step" and run.step is not None else texts
+
+    def holds(self, run: Run, label: str, tags: Sequence[str]) -> bool:
+        if not self.comparison:
+            word = self.key.lower()
+            named = any(fnmatchcase(text.lower(), f"*{word}*") or word in text.lower() for text in (label, _host(run)))
+            return named or word in (run.state, run.format, *map(str.lower, tags))
+        found = self.found(run, label, tags)
+        if order := _ORDERS.get(self.comparison):
+            return any(order(number, float(self.value)) for number in map(_number, found) if number is not None)
+        equal = any(_same(text, wanted) for text in found for wanted in {self.value, *self.value.split(",")})
+        return equal != (self.comparison == "!=")
+
+
+def _same(text: str, wanted: str) -> bool:
+    if (number := _number(text)) is not None and number == _number(wanted):
+        return True
+    return text.lower() == wanted.lower() or fnmatchcase(text.lower(), wanted.lower())
+
+
+class Query:
+    def __init__(self, text: str) -> None:
+        self._terms: list[_Term] = []
+        position = 0
+        while text[position:].strip():
+            if not (match := _TERM.match(text, position)):
+                raise MonitorError(f"The filter is unclear at {text[position:]!r}. Write terms like lr<0.01 model=vgg.")
+            key, comparison, value = (re.sub(r"""^(["'])(.*)\1$""", r"\2", part or "") for part in match.groups())
+            if comparison in _ORDERS and _number(value) is None:
+                raise MonitorError(f"The filter {match[0].strip()!r} needs a number after {comparison}.")
+            self._terms.append(_Term(key, comparison, value))
+            position = match.end()
+
+    def admits(self, run: Run, label: str, tags: Sequence[str] = ()) -> bool:
+        return all(term.holds(run, label, tags) for term in self._terms)
+
+    def unknown_keys(self, runs: Sequence[Run]) -> list[str]:
+        """Those that no run has, which are probably misspelt."""
+        compared = (term for term in self._terms if term.comparison and term.key != "tag")
+        return [term.key for term in compared if not any(term.found(run, "", ()) for run in runs)]

@@ -1,0 +1,215 @@
+"""One number a run: the table that compares them, and parameter against result."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from expmonitor.analysis.trace import Trace
+from expmonitor.charts.chart import Chart, Key, Line, Shown, View, colour_of
+from expmonitor.charts.progress import curve, parts_of
+from expmonitor.charts.scene import Scene
+from expmonitor.charts.settings import differing, text_of
+from expmonitor.charts.tables import Table
+from expmonitor.charts.vocabulary import describe, higher_is_better, natural
+from expmonitor.model import MonitorError, Run, State
+
+UNAVAILABLE = "unavailable"
+REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": min, "max": max}
+
+
+class Result(NamedTuple):
+    last: float
+    best: float
+    best_step: float
+
+
+_results: WeakKeyDictionary[Run, dict[tuple[str, bool], Result | None]] = WeakKeyDictionary()
+
+
+def result(run: Run, metric: str, maximise: bool) -> Result | None:
+    """Of the values as logged, never smoothed. None if the run has not reported the metric."""
+    known = _results.setdefault(run, {})
+    if (metric, maximise) not in known:
+        known[metric, maximise] = None
+        if metric in run.metrics:
+            series, values = run.metrics[metric]
+            steps = series.step
+        elif parts_of(run, metric) == [metric] and (found := curve(run, metric, View())):
+            steps, values = found.trace.x, found.trace.y
+        else:
+            return None
+        if len(values):
+            row = int(np.where(np.isfinite(values), -values if maximise else values, np.inf).argmin())
+            best = (float(values[row]), float(steps[row])) if np.isfinite(values[row]) else (math.nan, math.nan)
+            known[metric, maximise] = Result(float(values[-1]), *best)
+    return known[metric, maximise]
+
+
+def directions(metrics: Sequence[str], goal: str = "") -> dict[str, bool]:
+    """Whether each is maximised. `goal` is the user's word, min or max, for the first."""
+    return {name: goal == "max" if goal and not i else higher_is_better(name) for i, name in enumerate(metrics)}
+
+
+def ranked(shown: Sequence[Shown], metrics: Mapping[str, bool]) -> list[Shown]:
+    """Best first by the first metric; runs without it come last."""
+
+    def order(each: Shown) -> float:
+        for metric, maximise in metrics.items():
+            found = result(each.run, metric, maximise)
+            return math.inf if found is None or math.isnan(found.best) else -found.best if maximise else found.best
+        return 0
+
+    return sorted(shown, key=order)
+
+
+def comparison(shown: Sequence[Shown], metrics: Mapping[str, bool]) -> Table:
+    shown = ranked(shown, metrics)
+    keys = differing([each.run for each in shown])
+    words = {name: ("last", "max" if maximise else "min", "at step") for name, maximise in metrics.items()}
+    columns = ["run", "state", *(f"{name} {word}" for name in metrics for word in words[name]), *keys]
+    rows = []
+    for run, label, _ in shown:
+        found = (result(run, name, maximise) or (UNAVAILABLE, None, None) for name, maximise in metrics.items())
+        rows.append((label, str(run.state), *(cell for cells in found for cell in cells), *map(run.params.get, keys)))
+    return Table(tuple(columns), tuple(rows))
+
+
+def tally(shown: Sequence[Shown]) -> list[str]:
+    """The counts by state, then each failure with its reason."""
+    counts = Counter(each.run.state for each in shown)
+    by_state = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
+    failed = (each for each in shown if each.run.state in (State.FAILED, State.ABORTED))
+    return [
+        f"{len(shown):,} run{'s' * (len(shown) != 1)}" + f": {by_state}" * bool(shown),
+        *(f"{each.label} {each.run.state}: {each.run.evidence}" for each in failed),
+    ]
+
+
+@dataclass(frozen=True)
+class Versus:
+    """Parameter against result. Every field is text, so that it can be a chart's arguments."""
+
+    x: str
+    metric: str
+    series: str = ""
+    reduce: str = "mean"
+    statistic: str = "last"  # or min or max, over the run
+    baseline_x: str = ""
+    baseline_series: str = ""
+    shape: str = "lines"
+
+    def values(self, runs: Sequence[Run]) -> tuple[dict[str, dict[str, float]], int]:
+        """By series and x, and the number of runs that lack x or the metric."""
+        repeats: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        lacking = 0
+        for run in runs:
+            x, found = text_of(run, self.x), result(run, self.metric, self.statistic == "max")
+            value = math.nan if found is None else found.last if self.statistic == "last" else found.best
+            if x is None or not math.isfinite(value):
+                lacking += 1
+            else:
+                repeats[(text_of(run, self.series) or "(none)") if self.series else ""][x].append(value)
+        table = {
+            name: {x: REDUCTIONS[self.reduce](points[x]) for x in sorted(points, key=_by_value)}
+            for name, points in sorted(repeats.items(), key=lambda item: _by_value(item[0]))
+        }
+        if self.baseline_x:
+            table = {
+                name: _over(points, {x: points.get(self.baseline_x) for x in points}) for name, points in table.items()
+            }
+        if self.baseline_series:
+            table = {name: _over(points, table.get(self.baseline_series, {})) for name, points in table.items()}
+        return table, lacking
+
+
+def _over(points: Mapping[str, float], base: Mapping[str, float | None]) -> dict[str, float]:
+    """A point with no baseline is left out, rather than shown undivided among ratios."""
+    return {x: value / divisor for x, value in points.items() if (divisor := base.get(x))}
+
+
+def _by_value(text: str) -> tuple[float, Any]:
+    try:
+        return float(text), []
+    except ValueError:
+        return math.inf, natural(text)
+
+
+def versus_chart(scene: Scene, *args: str) -> Chart:
+    versus = Versus(*args)
+    table, lacking = versus.values([each.run for each in scene.listed])
+    xs = sorted({x for points in table.values() for x in points}, key=_by_value)
+    if not xs:
+        baseline = " and the baseline" * bool(versus.baseline_x or versus.baseline_series)
+        raise MonitorError(
+            f"No run has the parameter {versus.x!r}, the metric {versus.metric!r}{baseline}. Check them."
+        )
+    bars, lines = versus.shape == "bars", []
+    width = 0.8 / len(table)
+    for index, (name, points) in enumerate(table.items()):
+        # Settings are usually spaced by factors, so they get even places rather than a linear axis.
+        places = np.array([xs.index(x) for x in points], float) + bars * width * (index - (len(table) - 1) / 2)
+        label = f"{versus.series}={name}" if versus.series else "all runs"
+        trace = Trace(places, np.array(list(points.values())))
+        lines.append(
+            Line(label, versus.metric, colour_of(index), trace, shape="bars" if bars else "dotted_line", width=width)
+        )
+    bases = [
+        f"{key}={at}" for key, at in ((versus.x, versus.baseline_x), (versus.series, versus.baseline_series)) if at
+    ]
+    title, unit = describe(versus.metric)
+    left_out = [f"{lacking} run{'s' * (lacking > 1)} without a result left out"] if lacking else []
+    baseless = [f"no baseline for {line.label}" for line in lines if not len(line.trace.x)]
+    return Chart(
+        f"{title} by {versus.x}",
+        versus.x,
+        f"relative to {', '.join(bases)}" if bases else unit or versus.metric,
+        tuple(lines),
+        tuple(Key(line.label, line.colour, filled=bars) for line in lines if versus.series),
+        notes=(f"{versus.reduce} of each run's {versus.statistic}", *left_out, *baseless),
+        log_y=scene.view.log_y,
+        x_names=tuple((float(place), x) for place, x in enumerate(xs)),
+        x_limits=(-0.5, len(xs) - 0.5),
+    )
+
+
+def can_scale(runs: Sequence[Run]) -> bool:
+    return any("exp.num_gpus" in run.params and "results.time" in run.series for run in runs)
+
+
+def scaling(runs: Sequence[Run], kind: str) -> Table:
+    """DLBS's strong or weak scaling, against the fewest GPUs measured. Repeats are averaged."""
+    batch = "exp.effective_batch" if kind == "strong" else "exp.replica_batch"
+    measured: dict[tuple[str, str, float], list[tuple[float, float]]] = defaultdict(list)
+    for run in runs:
+        time, rate = (result(run, f"results.{name}", False) for name in ("time", "throughput"))
+        if (
+            time
+            and rate
+            and time.last > 0
+            and rate.last > 0
+            and isinstance(run.params.get("exp.num_gpus"), int | float)
+        ):
+            model = run.params.get("exp.model_title") or run.params.get("exp.model")
+            measured[str(model), text_of(run, batch) or "", run.params["exp.num_gpus"]].append((time.last, rate.last))
+    if not measured:
+        raise MonitorError("No run has exp.num_gpus, results.time and results.throughput. Name DLBS benchmarks.")
+    means = {key: np.mean(pairs, axis=0).tolist() for key, pairs in measured.items()}
+    fewest = min(gpus for *_, gpus in means)
+    rows = []
+    for model, size, gpus in sorted(means, key=lambda key: (natural(key[0]), _by_value(key[1]), key[2])):
+        (time, rate), speed_up, efficiency = means[model, size, gpus], None, None
+        if base := means.get((model, size, fewest)):
+            share = fewest / gpus if kind == "strong" and gpus else 1
+            # DLBS truncates, so rounding would disagree with its reports.
+            speed_up, efficiency = rate / base[1], math.floor(10000 * share * base[0] / time + 1e-9) / 100
+        rows.append((model, size, gpus, time, rate, speed_up, efficiency))
+    per = "effective batch" if kind == "strong" else "batch per GPU"
+    return Table(("model", per, "GPUs", "batch time (ms)", "throughput", "speed-up", "efficiency (%)"), tuple(rows))

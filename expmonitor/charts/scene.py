@@ -1,0 +1,56 @@
+"""Everything that charts are made from: the runs in view, and the user's choices."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from expmonitor.charts.chart import Limits, Shown, View, colour_of
+from expmonitor.charts.maps import MapStore
+from expmonitor.charts.settings import group_labels
+from expmonitor.charts.vocabulary import natural
+from expmonitor.model import Run
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    colour: str
+    runs: tuple[Run, ...]
+
+
+@dataclass(frozen=True)
+class Scene:
+    ticked: tuple[Shown, ...] = ()  # compared
+    selected: Shown | None = None  # fills the charts of one run
+    view: View = View()
+    listed: tuple[Shown, ...] = ()  # all that pass the filter, ticked or not
+    others: tuple[Run, ...] = ()  # every known run: the selected one's other half may be among them
+    limits: Mapping[str, tuple[Limits, Limits]] = field(default_factory=dict)  # typed by the user, by chart
+    group_names: Mapping[str, str] = field(default_factory=dict)
+    group_colours: Mapping[str, str] = field(default_factory=dict)
+    maps: MapStore = field(default_factory=MapStore)
+
+    @property
+    def compared(self) -> tuple[Shown, ...]:
+        return self.ticked or ((self.selected,) if self.selected else ())
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """Every series of the compared runs."""
+        return list(dict.fromkeys(name for each in self.compared for name in each.run.series))
+
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        """By the label that their parameters give them."""
+        runs = [each.run for each in self.compared if each.run.series]
+        members: dict[str, list[Run]] = {}
+        for run, key in zip(runs, group_labels(runs, self.view.group_by), strict=True):
+            members.setdefault(key, []).append(run)
+        return {
+            key: Group(
+                self.group_names.get(key, key), self.group_colours.get(key, colour_of(index)), tuple(members[key])
+            )
+            for index, key in enumerate(sorted(members, key=natural))
+        }

@@ -1,0 +1,109 @@
+"""Slices and projections of a map as charts, and the colours that they are drawn in."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Self
+
+import numpy as np
+
+from expmonitor.charts.chart import Chart, Picture, Span, Spec
+from expmonitor.charts.maps import Map, contrast
+from expmonitor.charts.scene import Scene
+from expmonitor.model import Array, MonitorError, Run, Volume
+
+PLANES = {2: (0, 1), 1: (0, 2), 0: (1, 2)}  # by the axis that is cut: the axes across and up
+DIVERGING = "diverging"
+COLOUR_MAPS = {
+    "grey": ("000000", "ffffff"),
+    "inverted": ("ffffff", "000000"),
+    "viridis": ("440154", "472d7b", "3b528b", "2c728e", "21918c", "28ae80", "5ec962", "addc30", "fde725"),
+    "magma": ("000004", "1d1147", "51127c", "832681", "b73779", "e75263", "fc8961", "fec488", "fcfdbf"),
+    DIVERGING: ("053061", "2f79b5", "87beda", "f7f7f7", "f09c7b", "c43c3c", "67001f"),
+}
+
+
+def colour_table(name: str) -> Array:
+    """(256, 3) bytes."""
+    stops = np.array([list(bytes.fromhex(stop)) for stop in COLOUR_MAPS.get(name, COLOUR_MAPS["grey"])])
+    positions = np.linspace(0, len(stops) - 1, 256)
+    return np.column_stack([np.interp(positions, range(len(stops)), band) for band in stops.T]).round().astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How a map is shown. Positions are fractions of the box, so that they carry over between maps."""
+
+    position: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    projection: bool = False
+    levels: Span | None = None  # None follows the map
+    colours: str = "grey"
+
+    def spec(self, location: str, volume: Volume, newest: bool, axis: int) -> Spec:
+        step = "" if newest or volume.step is None else repr(volume.step)
+        return Spec("section", (location, volume.name, step, str(axis), json.dumps(asdict(self))))
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        saved = json.loads(text)
+        levels = saved["levels"] and tuple(saved["levels"])
+        return cls(tuple(saved["position"]), saved["projection"], levels, saved["colours"])
+
+
+def main_volume(run: Run) -> Volume | None:
+    """The newest version of the map that people want to see first."""
+    newest = {volume.name: volume for volume in run.volumes}
+    return max(newest.values(), key=lambda v: (not v.difference, v.step or 0, v.shares[:1]), default=None)
+
+
+def chosen_volume(run: Run, name: str, step: float | None) -> Volume | None:
+    """The version of that map, or of the main one, that is nearest the step; with no step, the newest."""
+    newest = run.volume(name) or main_volume(run)
+    if newest is None or step is None:
+        return newest
+    versions = [volume for volume in run.volumes if volume.name == newest.name]
+    return min(reversed(versions), key=lambda volume: abs((volume.step or 0) - step))
+
+
+def caption(label: str, volume: Volume) -> str:
+    return f"{label}, {volume.name}" + ("" if volume.step is None else f" at step {volume.step:.0f}")
+
+
+def section_chart(loaded: Map, axis: int, cut: Cut, notes: tuple[str, ...] = ()) -> Chart:
+    across, up = PLANES[axis]
+    values = loaded.section(axis, None if cut.projection else cut.position[axis])
+    levels = cut.levels or (loaded.projection_levels if cut.projection else loaded.levels)
+    width, height = (loaded.data.shape[each] * loaded.voxel[each] for each in (across, up))
+    plane, depth = "XYZ"[across] + "XYZ"[up], loaded.index(axis, cut.position[axis]) * loaded.voxel[axis]
+    title = f"{plane} projection" if cut.projection else f"{plane} slice, {'xyz'[axis]} = {depth:.4g} {loaded.unit}"
+    picture = Picture(values, (0, width, 0, height), levels, DIVERGING if loaded.signed else cut.colours)
+    x_label, y_label = (f"{'xyz'[each]} ({loaded.unit})" for each in (across, up))
+    return Chart(title, x_label, y_label, picture=picture, notes=notes)
+
+
+def saved_section_chart(scene: Scene, location: str, name: str, step: str, axis: str, cut: str) -> Chart:
+    owner = next((each for each in scene.listed if each.run.location == location), None)
+    if not owner or not (volume := chosen_volume(owner.run, name, float(step) if step else None)):
+        raise MonitorError(f"{location} has no map {name!r} any more. Save the view again.")
+    loaded = scene.maps.load(location, volume)
+    return section_chart(loaded, int(axis), Cut.from_text(cut), (caption(owner.label, volume),))
+
+
+def classes(run: Run, step: float | None) -> list[tuple[Volume, int | None]]:
+    """Each class at that step: a map, or an image's place in a stack."""
+    names = dict.fromkeys(v.name for v in run.volumes if v.stack or (v.shares and v.name.startswith("class")))
+    found: list[tuple[Volume, int | None]] = []
+    for volume in filter(None, (chosen_volume(run, name, step) for name in names)):
+        found += [(volume, index) for index in range(len(volume.shares))] if volume.stack else [(volume, None)]
+    return sorted(found, key=lambda each: -each[0].shares[each[1] or 0])
+
+
+def class_chart(loaded: Map, volume: Volume, index: int | None, colours: str) -> Chart:
+    """An image of a stack or a map's projection, with its own contrast and its share."""
+    image = loaded.section(2, None if index is None else (index + 0.5) / loaded.data.shape[2])
+    name = volume.name if index is None else f"{'class' if volume.shares else 'image '}{index + 1:03}"
+    share = f": {volume.shares[index or 0]:.1%}" if volume.shares else ""
+    width, height = np.multiply(image.shape, loaded.voxel[:2]).tolist()
+    picture = Picture(image, (0, width, 0, height), contrast(image, False), colours)
+    return Chart(name + share, f"x ({loaded.unit})", f"y ({loaded.unit})", picture=picture, bare=True)

@@ -1,0 +1,130 @@
+"""What tells runs apart: the parameters that differ, and the labels and groups that follow from them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from expmonitor.charts.vocabulary import natural
+from expmonitor.model import MonitorError, Run
+
+AUTO = "auto"
+_SEED = re.compile(r"(?i)seed|random_state")
+_OWN = re.compile(
+    r"(?i)(.*[./_])?((run|job|trial|exp(eriment)?|wandb|slurm_job)_?(id|name|tag)|uuid|pid|hostname|timestamp|date"
+    r"|(start|end)_time|(out(put)?|log(ging)?|save|work|run|checkpoint|ckpt|results?|exp)_?(dir|path|folder|file|to))"
+)
+_SEED_IN_NAME = re.compile(r"(?i)[_/ -]*(?<![a-z])(seed|s|rep|run|version)[_=-]?\d+(?![\d.])")
+
+
+def value_text(value: Any) -> str:
+    """Exact, and the same for 32 and 32.0."""
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def lookup(run: Run, name: str) -> Any:
+    """A parameter by its name, or by the end of it: `model` finds `exp.model`. KeyError if there is none."""
+    if name in run.params:
+        return run.params[name]
+    endings = [key for key in run.params if key.endswith((f".{name}", f"/{name}")) or key.lower() == name.lower()]
+    if not endings:
+        raise KeyError(name)
+    return run.params[min(endings, key=lambda key: (key in run.incidental, len(key), key))]
+
+
+def text_of(run: Run, name: str) -> str | None:
+    try:
+        return value_text(lookup(run, name))
+    except KeyError:
+        return None
+
+
+def differing(runs: Sequence[Run]) -> list[str]:
+    """The settings that differ: not what moves with the step, nor a run's own paths and ids."""
+    runs = [run for run in runs if run.params]
+    incidental = set().union(*(run.incidental for run in runs))
+    scheduled = set().union(*(run.scheduled for run in runs))
+    found = []
+    for key in dict.fromkeys(key for run in runs for key in run.params):
+        if key in incidental or _OWN.fullmatch(key):
+            continue
+        values = [run.params.get(key) for run in runs]
+        if values.count(values[0]) == len(values) or len(set(texts := list(map(value_text, values)))) == 1:
+            continue
+        if key in scheduled:  # only runs at the same step can show that their schedules differ
+            steps = [run.step for run in runs]
+            if len(set(zip(steps, texts, strict=True))) == len(set(steps)):
+                continue
+        if not all(_names_itself(run, key, value) for run, value in zip(runs, values, strict=True)):
+            found.append(key)
+    return sorted(found, key=lambda key: (bool(_SEED.search(key)), natural(key)))
+
+
+def _names_itself(run: Run, key: str, value: Any) -> bool:
+    if not isinstance(value, str):
+        return False
+    if re.fullmatch(r"[0-9a-f-]{32,36}", value):
+        return True
+    own = run.name.rpartition("/")[2]
+    return own in value.split("/") and ("/" in value or key.lower() == "name")
+
+
+def _essential(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
+    """Drops each key that tells apart no runs that the ones before it do not."""
+    kept: list[str] = []
+    classes: list[tuple[str | None, ...]] = [()] * len(runs)
+    for key in sorted(keys, key=lambda key: (bool(_SEED.search(key)), len(key))):
+        finer = [(*known, text_of(run, key)) for known, run in zip(classes, runs, strict=True)]
+        if len(set(finer)) > len(set(classes)):
+            kept, classes = [*kept, key], finer
+    return kept
+
+
+def _described(run: Run, keys: Iterable[str]) -> str:
+    return ", ".join(f"{key}={'(none)' if (text := text_of(run, key)) is None else text}" for key in keys)
+
+
+def labels(runs: Sequence[Run]) -> list[str]:
+    """Each run's name; where names collide, with the parameters that differ, or else more of its location."""
+    found = [run.name for run in runs]
+    for rows in _collisions(found):
+        twins = [runs[row] for row in rows]
+        keys = _essential(twins, differing(twins))[:3]
+        texts = [f"{run.name} ({_described(run, keys)})" for run in twins]
+        if keys and max(map(len, texts)) < 100:
+            for row, text in zip(rows, texts, strict=True):
+                found[row] = text
+    for rows in _collisions(found):
+        paths = [re.split(r"(?<=[/:#])", runs[row].location) for row in rows]
+        for length in range(2, max(map(len, paths)) + 2):
+            if len(set(tails := ["".join(path[-length:]) for path in paths])) == len(rows):
+                break
+        for row, tail in zip(rows, tails, strict=True):
+            found[row] = tail
+    counts = Counter(found)
+    return [label if counts[label] == 1 else run.location for label, run in zip(found, runs, strict=True)]
+
+
+def _collisions(names: list[str]) -> list[list[int]]:
+    rows = defaultdict(list)
+    for row, name in enumerate(names):
+        rows[name].append(row)
+    return [same for same in rows.values() if len(same) > 1]
+
+
+def group_labels(runs: Sequence[Run], by: Sequence[str]) -> list[str]:
+    """The label of each run's group. `auto` takes all that differs but the seeds."""
+    if AUTO not in by:
+        for key in by:
+            if runs and all(text_of(run, key) is None for run in runs):
+                known = ", ".join(differing(runs)[:12]) or "none"
+                raise MonitorError(f"No run has a parameter {key!r} to group by. Those that differ: {known}.")
+        return [_described(run, by) for run in runs]
+    if keys := _essential(runs, (key for key in differing(runs) if not _SEED.search(key))):
+        return [_described(run, keys) for run in runs]
+    if any(run.params for run in runs):
+        return ["all runs"] * len(runs)
+    # Event files often have no parameters, and then only names tell.
+    return [_SEED_IN_NAME.sub("", label).strip("_/ -") or "all runs" for label in labels(runs)]

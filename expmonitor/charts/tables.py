@@ -1,0 +1,75 @@
+"""A table, and its text as CSV, Markdown, LaTeX or aligned columns. Users' text stays text in each."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from typing import Any, NamedTuple
+
+from expmonitor.charts.settings import value_text
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+
+
+def inert(text: str) -> str:
+    """A spreadsheet would take a leading = + - or @ for a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def printable(text: str) -> str:
+    """Remote text must not steer a terminal."""
+    return re.sub(r"[\0-\x1f\x7f-\x9f]", " ", text)
+
+
+def cell_text(value: Any) -> str:
+    """Short, for reading."""
+    if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e15):
+        return f"{value:.6g}"
+    return "" if value is None else printable(value_text(value))
+
+
+class Table(NamedTuple):
+    columns: tuple[str, ...]
+    rows: tuple[tuple[Any, ...], ...]
+
+    def _texts(self) -> list[list[str]]:
+        return [list(map(cell_text, row)) for row in (self.columns, *self.rows)]
+
+    def is_numeric(self, column: int) -> bool:
+        return any(type(row[column]) in (int, float) for row in self.rows)
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(
+            ["" if cell is None else inert(cell) if isinstance(cell, str) else value_text(cell) for cell in row]
+            for row in (self.columns, *self.rows)
+        )
+        return text.getvalue()
+
+    def markdown(self) -> str:
+        head, *rows = ([re.sub(r"[\\|`*<>\[\]$~&]|\b_|_\b", r"\\\g<0>", cell) for cell in row] for row in self._texts())
+        rule = ["---:" if self.is_numeric(column) else "---" for column in range(len(head))]
+        return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *rows))
+
+    def latex(self) -> str:
+        def escaped(cell: str) -> str:
+            return re.sub(r"[\\~^<>|\[*&%$#_{}]", lambda match: _LATEX.get(match[0], f"\\{match[0]}"), cell)
+
+        head, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in self._texts())
+        sides = "".join("lr"[self.is_numeric(column)] for column in range(len(self.columns)))
+        return "\n".join(
+            [rf"\begin{{tabular}}{{{sides}}}", r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
+        )
+
+    def aligned(self) -> str:
+        texts = self._texts()
+        widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+        pads = [str.rjust if self.is_numeric(column) else str.ljust for column in range(len(widths))]
+        return "".join(
+            "  ".join(map(lambda pad, *cell: pad(*cell), pads, row, widths)).rstrip() + "\n" for row in texts
+        )
+
+
+TABLE_FORMATS = {".csv": Table.csv, ".md": Table.markdown, ".tex": Table.latex}

@@ -1,0 +1,48 @@
+"""The command line. Exit status: 0 done, 1 something could not be read (the rest is done), 2 wrong usage."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from expmonitor.cli import commands
+from expmonitor.cli.arguments import parse
+from expmonitor.cli.gathering import say
+from expmonitor.model import MonitorError
+
+_COMMANDS = {
+    "": commands.window,
+    "demo": commands.window,
+    "list": commands.list_runs,
+    "sync": commands.sync,
+    "export": commands.export,
+    "compare": commands.compare,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    args = parse(sys.argv[1:] if argv is None else argv)
+    if argv is None:  # so that ssh is ended on the way out
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        status = _COMMANDS[args.command](args)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader, such as head, has all it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except MonitorError as error:
+        say(str(error))
+    except Exception as error:
+        if os.environ.get("EXPMONITOR_DEBUG"):
+            raise
+        say(f"unexpected {error!r}. Please report it, with what EXPMONITOR_DEBUG=1 prints.")
+    return 1

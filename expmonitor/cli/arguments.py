@@ -1,0 +1,197 @@
+"""The commands' arguments."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from expmonitor.analysis.groups import BANDS, CENTRES
+from expmonitor.charts.export import DATA, FIGURES
+from expmonitor.charts.query import Query
+from expmonitor.charts.results import REDUCTIONS
+from expmonitor.charts.tables import TABLE_FORMATS
+from expmonitor.model import MonitorError
+from expmonitor.sources.location import parse_location
+
+T = TypeVar("T")
+
+_SUMMARIES = {
+    "demo": "open the window on small live reconstructions that it runs itself",
+    "list": "print a row for each run; with no location, for each cached run",
+    "sync": "fill the cache",
+    "export": "write data or a figure, by the suffix of FILE",
+    "compare": "print the parameters that differ, with last and best results",
+}
+_LOCATIONS = (
+    "a folder, file or glob; [user@]host:path; ssh://user@host:port/path; or mongodb://host/database. "
+    "A folder above many runs finds them all"
+)
+_CM = {"cm": 1.0, "mm": 0.1, "in": 2.54}
+
+
+def _checked(convert: Callable[[str], T], holds: Callable[[T], bool], wanted: str) -> Callable[[str], T]:
+    def read(text: str) -> T:
+        try:
+            if holds(value := convert(text)):
+                return value
+        except MonitorError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        except ValueError:
+            pass  # the message below says what is wanted
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+
+    return read
+
+
+def _size(text: str) -> tuple[float, float]:
+    if not (match := re.fullmatch(r"([\d.]+) *[x×] *([\d.]+) *(cm|mm|in)?", text.lower())):
+        raise ValueError(text)
+    return float(match[1]) * _CM[match[3] or "cm"], float(match[2]) * _CM[match[3] or "cm"]
+
+
+def _limits(text: str) -> tuple[float | None, float | None]:
+    low, high = (float(end) if end else None for end in text.split(":"))
+    if not all(math.isfinite(end or 0) for end in (low, high)) or (
+        low is not None and high is not None and low >= high
+    ):
+        raise ValueError(text)
+    return low, high
+
+
+def _output(*suffixes: str) -> Callable[[str], str]:
+    wanted = f"-, or a file that ends in {', '.join(suffixes)}"
+    return _checked(str, lambda text: text == "-" or Path(text).suffix.lower() in suffixes, wanted)
+
+
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--offline", action="store_true", help="make no network call: use the cache as it is")
+    add(
+        "--cache-dir", metavar="DIR", help="where copies are kept (default: $EXPMONITOR_CACHE_DIR, or your data folder)"
+    )
+    config = os.environ.get("EXPMONITOR_SSH_CONFIG")
+    add("--ssh-config", metavar="FILE", default=config, help="use this in place of ~/.ssh/config")
+    add("--via", metavar="SSHHOST", help="reach MongoDB through this host")
+    query = _checked(str, lambda text: bool(Query(text)), "a filter")
+    add("--where", metavar="FILTER", type=query, action="append", default=[], help="such as 'lr<0.01 state=finished'")
+
+
+def _add_watching(parser: argparse.ArgumentParser) -> None:
+    seconds = _checked(float, lambda value: 0.1 <= value <= 86400, "between 0.1 and 86400 seconds")
+    parser.add_argument("--interval", metavar="SECONDS", type=seconds, help="between polls (default: 5)")
+    parser.add_argument("--no-notices", action="store_true", help="do not announce ends, silence or NaN")
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        required=True,
+        type=_output(*DATA, *FIGURES),
+        help="- is CSV on standard output",
+    )
+    add(
+        "--metric",
+        metavar="GLOB",
+        action="append",
+        default=[],
+        help="default: all for data, the Overview's for a figure",
+    )
+    add("--x", metavar="AXIS", help="step (default), epoch, samples, time or active (both in hours), or any metric")
+    whole = _checked(int, lambda value: value >= 1, "a whole number of at least 1")
+    add("--smooth", metavar="N", type=whole, help="the mean of the last N points")
+    add("--ema", action="store_true", default=None, help="smooth by a debiased exponential average instead")
+    add("--all-points", action="store_true", default=None, help="keep the points that a restart abandoned")
+    add("--group-by", metavar="PARAM", action="append", help="or auto: all that differ but the seeds")
+    add("--centre", "--center", choices=CENTRES, help="of a group (default: mean)")
+    add("--band", choices=BANDS, help="around a group (default: sd)")
+    add = parser.add_argument_group("figures").add_argument
+    size = _checked(_size, lambda sides: all(3 <= side <= 200 for side in sides), "a size from 3x3 to 200x200 cm")
+    add("--size", metavar="WxH", type=size, help="in cm, or as 7x4in")
+    add("--dpi", type=whole, default=300)
+    add("--together", action="store_true", help="all metrics on one chart")
+    add("--log-y", action="store_true", default=None)
+    add("--ignore-outliers", action="store_true", default=None)
+    for name in ("--xlim", "--ylim"):
+        add(name, metavar="LOW:HIGH", type=_checked(_limits, bool, "a rising range such as 0:10 or :10"))
+    add("--slices", action="store_true", help="the middle slices of each run's map")
+    add = parser.add_argument_group("parameter against result").add_argument
+    add("--versus", metavar="PARAM", help="one point a run, with this on x")
+    add("--series", metavar="PARAM", default="", help="a line for each of its values")
+    add("--of", choices=("last", "min", "max"), default="last", help="which of a run's values")
+    add("--reduce", choices=list(REDUCTIONS), default="mean", help="over repeats")
+    add("--baseline-x", metavar="VALUE", default="", help="divide each series by its value here")
+    add("--baseline-series", metavar="VALUE", default="", help="divide all by this series")
+    add("--bars", action="store_true")
+
+
+def _add_compare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--metric",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="the first is the objective, which orders the rows",
+    )
+    add("--goal", choices=("min", "max"), help="the objective's direction (default: by its name)")
+    add("--scaling", choices=("strong", "weak"), help="print DLBS's scaling table instead")
+    add("-o", "--output", metavar="FILE", type=_output(*TABLE_FORMATS), help="CSV, Markdown or LaTeX; - is CSV")
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    others = "commands:\n" + "".join(f"  {name:9}{summary}\n" for name, summary in _SUMMARIES.items())
+    parser = argparse.ArgumentParser(
+        prog=f"expmonitor {command}".strip(),
+        description=_SUMMARIES.get(command, f"Opens the window on these runs.\n\n{others}"),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(command=command, workspace=None, all_maps=False, error=parser.error)
+    if command != "demo":
+        parser.add_argument("locations", metavar="LOCATION", nargs="*", help=_LOCATIONS)
+    _add_common(parser)
+    if command in ("", "demo", "sync"):
+        _add_watching(parser)
+    if command in ("", "sync", "export", "compare"):
+        parser.add_argument("--workspace", metavar="FILE", type=Path, help="take the runs and the view from this file")
+    if command in ("list", "compare"):
+        parser.add_argument("--json", action="store_true")
+    if command == "sync":
+        parser.add_argument("--watch", action="store_true", help="keep at it, and print notices")
+        parser.add_argument("--all-maps", action="store_true", help="checkpoints and every iteration's maps too")
+    if command in ("export", "compare"):
+        (_add_export if command == "export" else _add_compare)(parser)
+    return parser
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    words = list(argv)
+    common = argparse.ArgumentParser(prog="expmonitor", add_help=False, allow_abbrev=False)
+    _add_common(common)
+    first = next(iter(common.parse_known_args(words)[1]), "")
+    command = first if first in _SUMMARIES else ""
+    if command:
+        words.remove(command)
+    # Intermixed parsing mishandles "--", after which every word is a location.
+    end = words.index("--") if "--" in words else len(words)
+    args = _parser(command).parse_intermixed_args(words[:end])
+    try:
+        locations = list(map(parse_location, [*getattr(args, "locations", []), *words[end + 1 :]]))
+    except MonitorError as error:
+        args.error(str(error))
+    args.locations = [
+        replace(each, via=args.via) if args.via and each.kind == "mongodb" else each for each in locations
+    ]
+    if command in ("sync", "export", "compare") and not (args.locations or args.workspace):
+        args.error("give at least one LOCATION, or --workspace")
+    if args.ssh_config not in (None, "none") and not os.path.exists(args.ssh_config):
+        args.error(f"the ssh config {args.ssh_config} does not exist")
+    return args

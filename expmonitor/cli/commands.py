@@ -1,0 +1,190 @@
+"""What each command does. Each returns its exit status."""
+
+from __future__ import annotations
+
+import json
+import queue
+import sys
+import time
+from argparse import Namespace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from expmonitor.charts import export as files
+from expmonitor.charts import results
+from expmonitor.charts.progress import matching, metric_names
+from expmonitor.charts.query import Query
+from expmonitor.charts.settings import differing
+from expmonitor.charts.tables import TABLE_FORMATS, Table, printable
+from expmonitor.charts.vocabulary import default_objective
+from expmonitor.cli.choosing import charts_for
+from expmonitor.cli.gathering import gather, say, settings_of, workspace_of
+from expmonitor.files import duration_text
+from expmonitor.sources.ssh import ask_on_terminal
+from expmonitor.tracking.notices import Notice
+from expmonitor.watcher import INTERVAL, Link, Watcher
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(files.json_safe(value), indent=1))
+
+
+def _whole(value: float | None) -> float | None:
+    return int(value) if value is not None and value.is_integer() else value
+
+
+def window(args: Namespace) -> int:
+    from expmonitor.gui import Start, run
+
+    start = Start(
+        settings_of(args),
+        tuple(args.locations),
+        args.workspace,
+        " ".join(args.where),
+        args.offline,
+        args.interval,
+        not args.no_notices,
+        demo=args.command == "demo",
+    )
+    return run(start)
+
+
+def list_runs(args: Namespace) -> int:
+    found = gather(args, must_exist=False)
+    if args.json:
+        _print_json(
+            [
+                {
+                    "location": run.location,
+                    "name": label,
+                    "format": run.format,
+                    "state": run.state,
+                    "evidence": run.evidence,
+                    "step": _whole(run.step),
+                    "last_step": _whole(run.last_step),
+                    "checked": datetime.fromtimestamp(at, UTC).isoformat()
+                    if (at := found.checked.get(run.location))
+                    else None,
+                    "metrics": metric_names(run),
+                    "maps": list(dict.fromkeys(volume.name for volume in run.volumes)),
+                    "params": dict(run.params),
+                    "tables": {title: [dict(row) for row in rows] for title, rows in run.tables.items()},
+                    "problems": run.problems,
+                }
+                for run, label, _ in found.admitted
+            ]
+        )
+    elif found.admitted:
+        ages = {location: f"{duration_text(time.time() - at)} ago" for location, at in found.checked.items()}
+        rows = (
+            (
+                label,
+                run.format,
+                str(run.state),
+                run.step,
+                run.last_step,
+                ages.get(run.location, "in place"),
+                run.location,
+            )
+            for run, label, _ in found.admitted
+        )
+        print(Table(("name", "format", "state", "step", "of", "checked", "location"), tuple(rows)).aligned(), end="")
+    else:
+        say("no run matches the filter." if found.shown else "the cache is empty. Name a location.")
+    return int(found.failed)
+
+
+def sync(args: Namespace) -> int:
+    if args.watch:
+        return _watch(args)
+    found = gather(args)
+    count = sum(bool(each.run.format) for each in found.admitted)
+    outcome = "as the cache has them" if args.offline else "with the problems above" if found.failed else "up to date"
+    print(f"{count} run{'s' * (count != 1)}, {outcome}")
+    return int(found.failed)
+
+
+def _watch(args: Namespace) -> int:
+    """Ends only when interrupted, or when every host needs the user."""
+    workspace, locations = workspace_of(args)
+    query = Query(workspace.where)
+    events: queue.SimpleQueue[Notice | None] = queue.SimpleQueue()
+    interval = args.interval or INTERVAL
+    watcher = Watcher(settings_of(args), ask_on_terminal, lambda: events.put(None), events.put, interval, args.offline)
+    watcher.keeps_versions = False
+    said: set[str] = set()
+    try:
+        watcher.add(locations)
+        while True:
+            notice = events.get()
+            if notice and not args.no_notices and query.admits(notice.run, notice.run.name):
+                print(printable(f"{time.strftime('%H:%M:%S')} {notice.title}. {notice.detail}"), flush=True)
+            hosts = watcher.hosts
+            troubles = {message for host in hosts for message in host.messages}
+            troubles |= {f"{host.name}: live" for host in hosts if host.link == Link.LIVE}
+            lasting = ((each.run, text) for each in watcher.runs for text in each.run.problems)
+            troubles |= {f"{run.location}: {text}" for run, text in lasting if "being written" not in text}
+            for message in sorted(troubles - said):
+                say(message)
+            said = troubles
+            if hosts and all(host.stuck for host in hosts):
+                return 1
+    finally:
+        watcher.stop()
+
+
+def export(args: Namespace) -> int:
+    found = gather(args)
+    charts, complaints = charts_for(args, found)
+    for complaint in complaints:
+        say(complaint)
+    if not charts:
+        return 1
+    if args.output == "-":
+        files.write_csv(charts, sys.stdout, files.is_grouped(charts))
+    else:
+        files.export(charts, Path(args.output), args.size or found.workspace.size, args.dpi)
+    return int(found.failed or bool(complaints))
+
+
+def compare(args: Namespace) -> int:
+    found = gather(args)
+    shown = found.admitted
+    runs = [each.run for each in shown]
+    names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))
+    asked = args.metric or found.workspace.objectives or list(filter(None, [default_objective(names)]))
+    for pattern in asked:
+        if not matching(names, pattern):
+            say(f"no run has the metric {pattern!r}. `expmonitor list --json` names their metrics.")
+            found.failed = True
+    chosen = list(dict.fromkeys(name for pattern in asked for name in matching(names, pattern) or [pattern]))
+    metrics = results.directions(chosen, args.goal or ("" if args.metric else found.workspace.goal))
+    table = results.scaling(runs, args.scaling) if args.scaling else results.comparison(shown, metrics)
+    if args.output == "-":
+        print(table.csv(), end="")
+    elif args.output:
+        files.save_text(Path(args.output), TABLE_FORMATS[Path(args.output).suffix.lower()](table))
+    elif args.json and args.scaling:
+        _print_json([dict(zip(table.columns, row, strict=True)) for row in table.rows])
+    elif args.json:
+        keys = differing(runs)
+        _print_json(
+            [
+                {
+                    "location": run.location,
+                    "name": label,
+                    "state": run.state,
+                    "evidence": run.evidence,
+                    "params": {key: run.params[key] for key in keys if key in run.params},
+                    "metrics": {
+                        name: (each := results.result(run, name, maximise)) and each._asdict()
+                        for name, maximise in metrics.items()
+                    },
+                }
+                for run, label, _ in results.ranked(shown, metrics)
+            ]
+        )
+    else:
+        print(table.aligned(), *map(printable, results.tally(shown)), sep="\n")
+    return int(found.failed)

@@ -1,0 +1,103 @@
+"""Gets the runs that a command names, and reports what could not be read."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from expmonitor.charts.chart import Shown
+from expmonitor.charts.query import Query
+from expmonitor.charts.settings import labels
+from expmonitor.charts.tables import printable
+from expmonitor.charts.workspace import Workspace, load_workspace
+from expmonitor.sources.cache import Cache
+from expmonitor.sources.location import Location, parse_location
+from expmonitor.sources.queue import Progress
+from expmonitor.tracking.host import Settings
+from expmonitor.tracking.session import Session
+
+
+def say(message: str) -> None:
+    print(f"expmonitor: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def settings_of(args: Namespace) -> Settings:
+    return Settings(Cache(args.cache_dir), args.ssh_config, args.all_maps)
+
+
+def workspace_of(args: Namespace) -> tuple[Workspace, list[Location]]:
+    workspace = load_workspace(args.workspace) if args.workspace else Workspace()
+    workspace.where = " ".join([workspace.where, *args.where]).strip()
+    return workspace, [*map(parse_location, workspace.locations), *args.locations]
+
+
+@dataclass
+class Gathered:
+    workspace: Workspace
+    shown: list[Shown]
+    admitted: list[Shown]
+    checked: dict[str, float]  # when each remote run's host last answered
+    failed: bool
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Any]:
+    bars: dict[str, Any] = {}
+    drawing = threading.Lock()
+
+    def report(host: str, progress: Progress) -> None:
+        from tqdm import tqdm
+
+        with drawing:
+            if host not in bars:
+                bars[host] = tqdm(desc=host, unit="B", unit_scale=True, delay=0.3, disable=None, leave=False)
+            bar = bars[host]
+            bar.total = progress.total
+            bar.set_postfix_str(printable(progress.name[-30:]), refresh=False)
+            bar.update(progress.done - bar.n)
+
+    try:
+        yield report
+    finally:
+        for bar in bars.values():
+            bar.close()
+
+
+def gather(args: Namespace, must_exist: bool = True) -> Gathered:
+    """With no location, the cache as it is."""
+    settings, problems = settings_of(args), list[str]()
+    workspace, locations = workspace_of(args)
+    offline = args.offline or not locations
+    locations = locations or [copy.location for copy in settings.cache.copies(problems) if copy.manifest.reader]
+    session = Session(locations, settings)
+    try:
+        if offline:
+            session.look_locally()
+        else:
+            with _progress_bar() as report:
+                problems += map(str, session.fetch(report=report))
+    finally:
+        session.close()
+    runs = session.runs()
+    shown = workspace.dress(runs, labels(runs))
+    admitted = workspace.admitted(shown)
+    problems += [problem for host in session.hosts for problem in host.problems]
+    problems += [f"{each.run.location}: {problem}" for each in admitted for problem in each.run.problems]
+    for problem in dict.fromkeys(problems):
+        say(problem)
+    failed = bool(problems)
+    for host in session.hosts:
+        for run in host.empty_locations() if host.searched or offline else ():
+            say(f"{run.location}: {run.evidence}")
+            failed |= must_exist or not host.searched
+    for key in Query(workspace.where).unknown_keys([each.run for each in shown]):
+        say(f"no run has {key!r}, which the filter asks about. Check its spelling.")
+    tracked = (each for host in session.hosts for each in host.tracked.values() if not each.is_local)
+    checked = {run.location: each.checked or time.time() for each in tracked for run in each.runs}
+    return Gathered(workspace, shown, admitted, checked, failed)
