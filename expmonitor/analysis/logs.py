@@ -50,6 +50,13 @@ def read_page(path: Path, end: int | None = None) -> Page:
     return Page(as_shown(data.decode(errors="replace")), start + skipped, start + skipped + len(data), size)
 
 
+def line_at(path: Path, page: Page, offset: int) -> int:
+    """The line of the page that shows this byte."""
+    with path.open("rb") as file:
+        file.seek(page.start)
+        return as_shown(file.read(max(0, offset - page.start)).decode(errors="replace")).count("\n")
+
+
 def find(path: Path, text: str, offset: int, backward: bool) -> int | None:
     """Where `text` next occurs after `offset`, or last before it. ASCII letters match in either case."""
     needle = text.encode().lower()

@@ -32,7 +32,7 @@ BUILDERS: dict[str, Callable[..., Chart]] = {
     "halves_fsc": diagnostics.halves_fsc_chart,
     "guinier": diagnostics.guinier_chart,
 }
-POSES = ("directions", "in_plane", "shifts")
+POSES = {"directions": "View directions", "in_plane": "In-plane angles", "shifts": "Shifts"}
 SLOW = {"section", "histogram", "amplitudes", "spectrum", "halves_fsc", *POSES}  # these read a large file
 _DIAGNOSTIC = re.compile(r"step_size|rln(OverallAccuracy|ChangesOptimal|SigmaOffsets)\w*|iteration_time")
 

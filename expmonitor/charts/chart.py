@@ -118,6 +118,7 @@ class Chart:
     progress: bool = False  # x is the view's, so it zooms with the other such charts
     reciprocal_x: bool = False  # x is a frequency, labelled by its length in Å
     x_names: tuple[tuple[float, str], ...] = ()
+    x_is_named: bool = False  # x counts through a parameter's values, which are the names
     x_limits: Limits = (None, None)
     y_limits: Limits = (None, None)
     ignore_outliers: bool = False

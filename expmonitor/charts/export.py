@@ -49,7 +49,7 @@ def json_safe(value: Any) -> Any:
 
 def _columns(chart: Chart, line: Line) -> dict[str, Any]:
     x: Any = line.trace.x
-    if chart.x_names and line.shape != "line" and chart.x_limits[0] == -0.5:  # places stand for a parameter's values
+    if chart.x_is_named:
         x = np.array([chart.x_names[round(place)][1] for place in x], object)
     columns = {"x": x, "value": line.trace.y}
     if line.counts is not None and line.band:
@@ -106,6 +106,17 @@ def _write_json(charts: Sequence[Chart], file: IO[str]) -> None:
     file.write(json.dumps(curves) + "\n")
 
 
+def grid_shape(count: int) -> tuple[int, int]:
+    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    return -(-count // max(columns, 1)), columns
+
+
+def default_size(count: int) -> tuple[float, float]:
+    """Of a figure of that many charts, in cm."""
+    rows, columns = grid_shape(count)
+    return (14, 9) if count == 1 else (8.5 * columns, 6.5 * rows + 1)
+
+
 def is_grouped(charts: Sequence[Chart]) -> bool:
     return any(line.counts is not None for chart in charts for line in chart.lines)
 
@@ -119,7 +130,7 @@ def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None
         if suffix in FIGURES:
             from expmonitor.charts.figure import draw
 
-            draw(charts, part, size, dpi)
+            draw(charts, part, grid_shape(len(charts)), size or default_size(len(charts)), dpi)
             return
         with part.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             write_csv(charts, file, is_grouped(charts)) if suffix == ".csv" else _write_json(charts, file)

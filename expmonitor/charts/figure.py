@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,18 +45,13 @@ _STYLE: Any = {
 }
 
 
-def grid_shape(count: int) -> tuple[int, int]:
-    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
-    return -(-count // columns), columns
-
-
-def draw(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None, dpi: int) -> None:
+def draw(charts: Sequence[Chart], path: Path, shape: tuple[int, int], size: tuple[float, float], dpi: int) -> None:
     if not 0 < len(charts) <= MOST_CHARTS:
         raise MonitorError(
             f"A figure holds 1 to {MOST_CHARTS} charts, not {len(charts)}. Choose metrics with --metric."
         )
-    rows, columns = grid_shape(len(charts))
-    width, height = (side / 2.54 for side in size or ((14, 9) if len(charts) == 1 else (8.5 * columns, 6.5 * rows + 1)))
+    rows, columns = shape
+    width, height = (side / 2.54 for side in size)
     if path.suffix.lower() == ".png" and width * height * dpi**2 > MOST_PIXELS:
         raise MonitorError(f"The picture would have over {MOST_PIXELS // 10**6} million pixels. Lower its size or dpi.")
     with rc_context(_STYLE), warnings.catch_warnings():
@@ -105,8 +101,6 @@ def _encodable(text: str) -> str:
 
 
 def _chart(axes: Any, chart: Chart, inches: float) -> None:
-    import textwrap
-
     remarks = textwrap.wrap(_encodable(" · ".join(chart.remarks)), int(max(20, (inches - 0.6) * 19)))
     title = textwrap.fill(_encodable(chart.title), int(max(16, (inches - 0.6) * 13)), max_lines=2)
     axes.set_title(title, pad=5 + 8.5 * len(remarks))

@@ -14,7 +14,6 @@ import numpy as np
 from expmonitor.analysis import resampling, spectra
 from expmonitor.analysis.surface import Solid
 from expmonitor.charts.chart import Span
-from expmonitor.files import replacing
 from expmonitor.model import Array, Density, MonitorError, Volume
 
 T = TypeVar("T")
@@ -51,6 +50,7 @@ class Map:
         self.voxel = density.voxel_size or (1.0, 1.0, 1.0)
         self.unit = "Å" if density.voxel_size else "voxels"
         self._projections: dict[int, Array] = {}
+        self._descriptions: dict[bool, tuple[Span, Array, Span]] = {}
 
     @cached_property
     def sample(self) -> Array:
@@ -59,9 +59,23 @@ class Map:
         values = flat if flat.size <= 1 << 20 else flat[np.random.default_rng(0).integers(flat.size, size=1 << 20)]
         return values[np.isfinite(values)]
 
-    @cached_property
-    def levels(self) -> Span:
-        return contrast(self.sample, self.signed)
+    def _described(self, projection: bool) -> tuple[Span, Array, Span]:
+        if projection not in self._descriptions:
+            values = (
+                np.concatenate([self.section(axis, None).ravel() for axis in range(3)]) if projection else self.sample
+            )
+            levels = contrast(values, self.signed)
+            low, high = float(values.min(initial=levels[0])), float(values.max(initial=levels[1]))
+            span = (-max(-low, high), max(-low, high)) if self.signed else (low, high)
+            self._descriptions[projection] = levels, np.histogram(values.astype(float), 80, span)[0], span
+        return self._descriptions[projection]
+
+    def levels_for(self, projection: bool) -> Span:
+        return self._described(projection)[0]
+
+    def histogram(self, projection: bool) -> tuple[Array, Span]:
+        """The counts, and the values that they span."""
+        return self._described(projection)[1:]
 
     @cached_property
     def _is_finite(self) -> bool:
@@ -81,10 +95,6 @@ class Map:
 
     def index(self, axis: int, position: float) -> int:
         return min(max(0, int(position * self.data.shape[axis])), self.data.shape[axis] - 1)
-
-    @cached_property
-    def projection_levels(self) -> Span:
-        return contrast(np.concatenate([self.section(axis, None).ravel() for axis in range(3)]), self.signed)
 
     @cached_property
     def solid(self) -> Solid:
@@ -111,7 +121,7 @@ class Map:
     def save(self, path: Path) -> None:
         import mrcfile
 
-        with replacing(path) as part, mrcfile.new(part, np.ascontiguousarray(self.finite.T, np.float32)) as file:
+        with mrcfile.new(path, np.ascontiguousarray(self.finite.T, np.float32)) as file:
             file.voxel_size = self.density.voxel_size or 0
             file.header.origin = self.density.origin
 
@@ -167,6 +177,13 @@ class MapStore:
             return other.moved(pose, f"{done}, {shift}; correlation {correlation:.2f}")
 
         return self.remembered(("fitted", fixed, moving), make)
+
+    def difference(self, first: tuple[str, Volume], second: tuple[str, Volume], fit: bool) -> Map:
+        def make() -> Map:
+            a, b = self.pair(first, second, fit)
+            return Map(Density(a.data - b.data, a.density.voxel_size), signed=True, note=b.note)
+
+        return self.remembered(("difference", first, second, fit), make)
 
     def pair(self, first: tuple[str, Volume], second: tuple[str, Volume], fit: bool = False) -> tuple[Map, Map]:
         a, b = self.load(*first), self.load(*second)

@@ -176,6 +176,7 @@ def versus_chart(scene: Scene, *args: str) -> Chart:
         notes=(f"{versus.reduce} of each run's {versus.statistic}", *left_out, *baseless),
         log_y=scene.view.log_y,
         x_names=tuple((float(place), x) for place, x in enumerate(xs)),
+        x_is_named=True,
         x_limits=(-0.5, len(xs) - 0.5),
     )
 

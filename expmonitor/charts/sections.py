@@ -73,7 +73,7 @@ def caption(label: str, volume: Volume) -> str:
 def section_chart(loaded: Map, axis: int, cut: Cut, notes: tuple[str, ...] = ()) -> Chart:
     across, up = PLANES[axis]
     values = loaded.section(axis, None if cut.projection else cut.position[axis])
-    levels = cut.levels or (loaded.projection_levels if cut.projection else loaded.levels)
+    levels = cut.levels or loaded.levels_for(cut.projection)
     width, height = (loaded.data.shape[each] * loaded.voxel[each] for each in (across, up))
     plane, depth = "XYZ"[across] + "XYZ"[up], loaded.index(axis, cut.position[axis]) * loaded.voxel[axis]
     title = f"{plane} projection" if cut.projection else f"{plane} slice, {'xyz'[axis]} = {depth:.4g} {loaded.unit}"

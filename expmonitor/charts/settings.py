@@ -19,6 +19,10 @@ _OWN = re.compile(
 _SEED_IN_NAME = re.compile(r"(?i)[_/ -]*(?<![a-z])(seed|s|rep|run|version)[_=-]?\d+(?![\d.])")
 
 
+def is_seed(key: str) -> bool:
+    return bool(_SEED.search(key))
+
+
 def value_text(value: Any) -> str:
     """Exact, and the same for 32 and 32.0."""
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
@@ -59,7 +63,7 @@ def differing(runs: Sequence[Run]) -> list[str]:
                 continue
         if not all(_names_itself(run, key, value) for run, value in zip(runs, values, strict=True)):
             found.append(key)
-    return sorted(found, key=lambda key: (bool(_SEED.search(key)), natural(key)))
+    return sorted(found, key=lambda key: (is_seed(key), natural(key)))
 
 
 def _names_itself(run: Run, key: str, value: Any) -> bool:
@@ -75,7 +79,7 @@ def _essential(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
     """Drops each key that tells apart no runs that the ones before it do not."""
     kept: list[str] = []
     classes: list[tuple[str | None, ...]] = [()] * len(runs)
-    for key in sorted(keys, key=lambda key: (bool(_SEED.search(key)), len(key))):
+    for key in sorted(keys, key=lambda key: (is_seed(key), len(key))):
         finer = [(*known, text_of(run, key)) for known, run in zip(classes, runs, strict=True)]
         if len(set(finer)) > len(set(classes)):
             kept, classes = [*kept, key], finer
@@ -122,7 +126,7 @@ def group_labels(runs: Sequence[Run], by: Sequence[str]) -> list[str]:
                 known = ", ".join(differing(runs)[:12]) or "none"
                 raise MonitorError(f"No run has a parameter {key!r} to group by. Those that differ: {known}.")
         return [_described(run, by) for run in runs]
-    if keys := _essential(runs, (key for key in differing(runs) if not _SEED.search(key))):
+    if keys := _essential(runs, (key for key in differing(runs) if not is_seed(key))):
         return [_described(run, keys) for run in runs]
     if any(run.params for run in runs):
         return ["all runs"] * len(runs)

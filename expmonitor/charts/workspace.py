@@ -53,6 +53,7 @@ class Workspace:
     size: tuple[float, float] | None = None  # of the last exported figure, in cm
     objectives: list[str] = field(default_factory=list)
     goal: str = ""
+    interval: float | None = None
     window: dict[str, str] = field(default_factory=dict)
 
     def dress(self, runs: Sequence[Run], labels: Sequence[str]) -> list[Shown]:

@@ -237,13 +237,9 @@ class Copy:
         with suppress(FileNotFoundError):
             (self.folder / "versions").rename(kept / "versions")
 
-    def size(self) -> int:
-        found = (path.stat() for path in self.folder.rglob("*") if path.is_file())
+    def size(self, part: str = "") -> int:
+        found = (path.stat() for path in (self.folder / part).rglob("*") if path.is_file())
         return sum({each.st_ino: each.st_size for each in found}.values())
-
-    def delete(self) -> None:
-        shutil.rmtree(self.folder)
-        self.reload()
 
 
 def _running(pid: int) -> bool:

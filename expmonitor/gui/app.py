@@ -1,0 +1,86 @@
+"""The process around the window: Qt's start, signals, and errors that nothing else caught."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from PyQt5.QtCore import QSocketNotifier, Qt, QTimer, QtMsgType, qInstallMessageHandler
+from PyQt5.QtWidgets import QApplication
+
+from expmonitor.gui import QT_REMEDY, Start
+from expmonitor.gui.window import Window
+from expmonitor.sources.cache import Cache
+
+
+def _qt_message(kind: QtMsgType, context: Any, message: str | None) -> None:
+    if kind == QtMsgType.QtFatalMsg:  # Qt would abort next
+        print(
+            f"expmonitor: Qt cannot go on ({(message or '').splitlines()[0]}) {QT_REMEDY}", file=sys.stderr, flush=True
+        )
+        os._exit(1)
+    if "XDG_RUNTIME_DIR" not in (message or ""):  # Qt has then made a folder of its own, and all is well
+        print(message, file=sys.stderr)
+
+
+def _collect() -> None:
+    """On the GUI thread only: the collector could otherwise finalise a widget on a worker."""
+    due = [
+        generation
+        for generation, (count, most) in enumerate(zip(gc.get_count(), gc.get_threshold(), strict=True))
+        if count > most
+    ]
+    if due:
+        gc.collect(due[-1])
+
+
+def application() -> QApplication:
+    if not isinstance(app := QApplication.instance(), QApplication):
+        qInstallMessageHandler(_qt_message)
+        QApplication.setAttribute(Qt.ApplicationAttribute.AA_EnableHighDpiScaling)
+        QApplication.setAttribute(Qt.ApplicationAttribute.AA_UseHighDpiPixmaps)
+        app = QApplication(["expmonitor"])
+    # Each call into Qt gives up the interpreter's lock, and would wait 5 ms to get it back from a parser.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()
+    gc.disable()
+    collector = QTimer(app)
+    collector.timeout.connect(_collect)
+    collector.start(1000)
+    return app
+
+
+def run(start: Start) -> int:
+    app = application()
+    with ExitStack() as stack:
+        if start.demo:  # it leaves nothing behind, and the user's own runs and notes alone
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="expmonitor-", ignore_cleanup_errors=True))
+            start = replace(start, settings=replace(start.settings, cache=Cache(folder)))
+        window = Window(start)
+
+        def unexpected(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+            if os.environ.get("EXPMONITOR_DEBUG"):
+                traceback.print_exception(error)
+            window.desk.complain(f"Unexpected {error!r}. Please report it, with what EXPMONITOR_DEBUG=1 prints.")
+
+        sys.excepthook = unexpected
+        # Python's handlers run only between bytecodes, so a signal must also wake Qt's loop.
+        reader, writer = map(stack.enter_context, socket.socketpair())
+        writer.setblocking(False)
+        stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
+        waker = QSocketNotifier(reader.fileno(), QSocketNotifier.Type.Read)  # type: ignore[arg-type]
+        waker.activated.connect(lambda: reader.recv(64))
+        stack.callback(waker.setEnabled, False)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda number, frame: QTimer.singleShot(0, app.quit))
+        stack.callback(window.shut_down)
+        window.show()
+        return app.exec()

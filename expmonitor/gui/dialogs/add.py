@@ -1,0 +1,86 @@
+"""Adds runs: a host from the ssh config or typed, and a path that can be browsed."""
+
+from __future__ import annotations
+
+import posixpath
+from concurrent.futures import Future
+
+from PyQt5 import sip
+from PyQt5.QtCore import pyqtSignal
+from PyQt5.QtWidgets import QComboBox, QLineEdit, QListWidget, QListWidgetItem, QWidget
+
+from expmonitor.gui.desk import Desk
+from expmonitor.gui.dialogs.forms import Form
+from expmonitor.gui.widgets import button, label, row
+from expmonitor.model import MonitorError
+from expmonitor.sources.location import LOCAL_NAME, Location, parse_location
+from expmonitor.sources.ssh import host_aliases
+
+
+class AddDialog(Form):
+    _listed = pyqtSignal(object)
+
+    def __init__(self, parent: QWidget, desk: Desk) -> None:
+        super().__init__(parent, "Add runs", lambda: desk.add([self.location()]), "Add")
+        self._desk, self._folder = desk, ""
+        self._asked: Future[tuple[str, list[str]]] | None = None
+        self.host, self.path, self.folders = QComboBox(), QLineEdit(), QListWidget()
+        self.host.setEditable(True)
+        self.host.lineEdit().setPlaceholderText("alias, user@host or user@host:port")
+        self.path.setPlaceholderText("a run, a folder above many, a glob, or a whole location")
+        self.hint = label("Browse lists the folders there. A mongodb:// address goes in Path.", "muted")
+        self.browse = button("Browse", self._browse)
+        self.fields.addRow("Host", self.host)
+        self.fields.addRow("Path", row((self.path, 1), self.browse))
+        self.fields.addRow(self.folders)
+        self.fields.addRow(self.hint)
+        self.resize(600, 440)
+        for signal in (self.folders.itemClicked, self.folders.itemActivated):
+            signal.connect(self._point_at)
+        self.folders.itemActivated.connect(lambda: self._browse())
+        self._listed.connect(self._show)
+        config = desk.watcher.settings.ssh_config
+        desk.in_background(lambda: host_aliases(config), self._offer)
+
+    def _offer(self, aliases: list[str]) -> None:
+        if not sip.isdeleted(self):
+            typed = self.host.currentText()
+            self.host.addItems([*aliases, LOCAL_NAME])
+            self.host.setCurrentText(typed or self.host.currentText())
+
+    def location(self) -> Location:
+        host, path = self.host.currentText().strip(), self.path.text().strip()
+        is_remote = host not in ("", LOCAL_NAME)
+        if path.startswith("mongodb://") or not is_remote or "://" in path or ":" in path.partition("/")[0]:
+            return parse_location(path or "~")
+        if host.rpartition(":")[2].isdigit() and ":" in host:
+            return parse_location(f"ssh://{host}").at(parse_location(f"host:{path}").path)
+        return parse_location(f"{host}:{path}")
+
+    def _point_at(self, item: QListWidgetItem) -> None:
+        self.path.setText(posixpath.normpath(posixpath.join(self._folder, item.text())))
+
+    def _browse(self) -> None:
+        try:
+            location = self.location()
+        except MonitorError as error:
+            self.refuse(str(error))
+            return
+        if location.kind != "mongodb":
+            self.refuse("")
+            self.hint.setText(f"Listing {location}…")
+            self._asked = self._desk.watcher.browse(location)
+            self._asked.add_done_callback(lambda done: None if sip.isdeleted(self) else self._listed.emit(done))
+
+    def _show(self, done: Future[tuple[str, list[str]]]) -> None:
+        if done is not self._asked:
+            return
+        self.hint.setText("Double-click a folder to open it.")
+        if error := done.exception():
+            self.refuse(str(error))
+            return
+        self._folder, names = done.result()
+        if ":" not in self.path.text().partition("/")[0]:
+            self.path.setText(self._folder)
+        self.folders.clear()
+        self.folders.addItems(["..", *names])

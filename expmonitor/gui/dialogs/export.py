@@ -1,0 +1,64 @@
+"""Saves the charts in view as a figure, with their data beside it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from PyQt5.QtWidgets import QDoubleSpinBox, QWidget
+
+from expmonitor.charts.chart import Chart
+from expmonitor.charts.export import DATA, FIGURES, default_size, export
+from expmonitor.gui.desk import Desk
+from expmonitor.gui.dialogs.forms import Form, ask_path
+from expmonitor.gui.widgets import Checklist, Choice, row
+from expmonitor.model import MonitorError
+
+
+class ExportDialog(Form):
+    def __init__(self, parent: QWidget, desk: Desk, charts: list[Chart]) -> None:
+        super().__init__(parent, "Export", self._ask, "Save…")
+        self._desk, self._charts, self._owner = desk, charts, parent
+        self.chosen = Checklist((chart.title for chart in charts), lambda title: True)
+        self.kind = Choice(lambda suffix: self._enable(), {suffix: suffix[1:].upper() for suffix in (*FIGURES, *DATA)})
+        self.beside = Choice(lambda suffix: None, {".csv": "as CSV", ".json": "as JSON", "": "no"})
+        self.sides = QDoubleSpinBox(), QDoubleSpinBox()
+        for box in self.sides:
+            box.setRange(3, 200)
+            box.setDecimals(1)
+            box.setSuffix(" cm")
+        self.chosen.itemChanged.connect(self._suggest_size)
+        self._suggest_size()
+        self.fields.addRow("Charts", self.chosen)
+        self.fields.addRow("Format", self.kind)
+        self.fields.addRow("Size", row(self.sides[0], "by", self.sides[1], None))
+        self.fields.addRow("Data beside it", self.beside)
+
+    def _picked(self) -> list[Chart]:
+        return [self._charts[at] for at in self.chosen.ticked()]
+
+    def _suggest_size(self) -> None:
+        for box, side in zip(self.sides, default_size(max(1, len(self._picked()))), strict=True):
+            box.setValue(side)
+
+    def _enable(self) -> None:
+        for field in (*self.sides, self.beside):
+            field.setEnabled(self.kind.value in FIGURES)
+
+    def _ask(self) -> None:
+        desk, charts, suffix, beside = self._desk, self._picked(), self.kind.value, self.beside.value
+        if not charts:
+            raise MonitorError("Tick at least one chart.")
+        size = desk.workspace.size = self.sides[0].value(), self.sides[1].value()
+
+        def save(path: Path) -> str:
+            export(charts, path, size)
+            if not beside or path.suffix.lower() not in FIGURES:
+                return f"Saved {path}"
+            # Not figure.csv: the user was not asked about replacing that, and it may be a log.
+            export(charts, data := path.with_name(path.name + beside))
+            return f"Saved {path} and {data.name}"
+
+        def chosen(path: Path) -> None:
+            desk.in_background(lambda: save(path), desk.said.emit)
+
+        ask_path(self._owner, "Export", f"figure{suffix}", f"{suffix[1:].upper()} (*{suffix})", chosen)

@@ -1,0 +1,228 @@
+"""The small dialogs: a few fields, OK and Cancel."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+
+from PyQt5.QtCore import Qt
+from PyQt5.QtGui import QColor, QIcon, QPixmap
+from PyQt5.QtWidgets import (
+    QColorDialog,
+    QDialog,
+    QDialogButtonBox,
+    QDoubleSpinBox,
+    QFileDialog,
+    QFormLayout,
+    QLineEdit,
+    QPlainTextEdit,
+    QPushButton,
+    QWidget,
+)
+
+from expmonitor.analysis.groups import CENTRES
+from expmonitor.charts.chart import Limits, Shown
+from expmonitor.charts.settings import AUTO
+from expmonitor.gui.desk import Desk
+from expmonitor.gui.widgets import Checklist, Choice, column, holder, label, row
+from expmonitor.model import MonitorError
+from expmonitor.sources.ssh import is_secret
+
+_Button = QDialogButtonBox.StandardButton
+
+
+class Form(QDialog):
+    """`apply` runs on OK; a MonitorError from it is shown in place, and the dialog stays."""
+
+    def __init__(self, parent: QWidget, title: str, apply: Callable[[], object], verb: str = "OK") -> None:
+        super().__init__(parent.window())
+        self._apply = apply
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setMinimumWidth(440)
+        self.fields, self.problem = QFormLayout(), label(name="error", wrap=True)
+        self.problem.hide()
+        self.buttons = QDialogButtonBox(_Button.Ok | _Button.Cancel)
+        self.ok = self.buttons.button(_Button.Ok)
+        self.ok.setText(verb)
+        for each in self.buttons.buttons():
+            each.setIcon(QIcon())
+        self.buttons.accepted.connect(self.accept)
+        self.buttons.rejected.connect(self.reject)
+        self.setLayout(column((self.fields, 1), self.problem, self.buttons, margin=14, spacing=10))
+
+    def refuse(self, message: str) -> None:
+        self.problem.setText(message)
+        self.problem.setVisible(bool(message))
+
+    def accept(self) -> None:
+        try:
+            self._apply()
+        except MonitorError as error:
+            self.refuse(str(error))
+        else:
+            super().accept()
+
+
+def ask_path(parent: QWidget, title: str, name: str | None, kinds: str, then: Callable[[Path], object]) -> None:
+    """A file to save as `name`, or with None one to open; with no `kinds`, a folder."""
+    dialog = QFileDialog(parent.window(), title, "", kinds)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    if name is None:
+        dialog.setFileMode(QFileDialog.FileMode.ExistingFile if kinds else QFileDialog.FileMode.Directory)
+    else:
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.setDefaultSuffix(Path(name).suffix)
+        dialog.filterSelected.connect(lambda kind: dialog.setDefaultSuffix(re.findall(r"\*\.(\w+)", kind)[0]))
+        dialog.selectFile(name)
+    dialog.fileSelected.connect(lambda path: then(Path(path)))
+    dialog.open()
+
+
+def ask_login(parent: QWidget, host: str, prompt: str, answer: Future[str | None]) -> None:
+    """In the server's own words. The answer goes to ssh and is kept nowhere."""
+    confirms = "(yes/no" in prompt or "'yes', 'no'" in prompt
+    typed = QLineEdit("yes" if confirms else "")
+    typed.setEchoMode(QLineEdit.EchoMode.Password if is_secret(prompt) else QLineEdit.EchoMode.Normal)
+    form = Form(parent, f"Log in to {host}", lambda: answer.set_result(typed.text()), "Yes" if confirms else "Log in")
+    words = label(prompt.strip()[:4000], wrap=True)
+    words.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    form.fields.addRow(label(host, "title"))
+    form.fields.addRow(words)
+    form.fields.addRow(typed)
+    typed.setVisible(not confirms)
+    form.ok.setDefault(not confirms)  # a stray Enter must not trust a host
+    form.buttons.button(_Button.Cancel).setDefault(confirms)
+    form.rejected.connect(lambda: answer.set_result(None))
+    form.open()
+
+
+def edit_limits(parent: QWidget, desk: Desk, key: str) -> None:
+    known = desk.workspace.limits.get(key, ((None, None), (None, None)))
+    boxes = [[QLineEdit("" if end is None else f"{end:.12g}") for end in ends] for ends in known]
+
+    def read(pair: list[QLineEdit]) -> Limits:
+        try:
+            low, high = (float(box.text()) if box.text().strip() else None for box in pair)
+        except ValueError:
+            raise MonitorError("A limit must be a number such as 0.5 or 1e-3, or empty.") from None
+        if not all(math.isfinite(end or 0) for end in (low, high)) or (
+            low is not None and high is not None and low >= high
+        ):
+            raise MonitorError("Each lower limit must be finite and below its upper one.")
+        return low, high
+
+    def apply() -> None:
+        desk.workspace.limits[key] = read(boxes[0]), read(boxes[1])
+        desk.reset_zoom()
+        desk.redraw()
+
+    form = Form(parent, "Limits", apply)
+    for name, (low, high) in zip("xy", boxes, strict=True):
+        for box in (low, high):
+            box.setPlaceholderText("automatic")
+        form.fields.addRow(f"{name} from", row(low, "to", high))
+    form.open()
+
+
+class _Swatch(QPushButton):
+    def __init__(self, colour: str) -> None:
+        super().__init__("Colour…")
+        self.setAutoDefault(False)
+        self.clicked.connect(self._ask)
+        self.set_colour(QColor(colour))
+
+    def set_colour(self, colour: QColor) -> None:
+        self.colour, patch = colour.name(), QPixmap(16, 16)
+        patch.fill(colour)
+        self.setIcon(QIcon(patch))
+
+    def _ask(self) -> None:
+        dialog = QColorDialog(QColor(self.colour), self)
+        dialog.colorSelected.connect(self.set_colour)
+        dialog.open()
+
+
+def edit_run(parent: QWidget, desk: Desk, runs: list[Shown]) -> None:
+    """One run's name, colour, tags and note; for several, the tags that they share."""
+    if not runs:
+        return
+    marks = [desk.workspace.runs[each.run.location] for each in runs]
+    shared = [tag for tag in marks[0].tags if all(tag in each.tags for each in marks)]
+    name, swatch, tags, note = (
+        QLineEdit(marks[0].name),
+        _Swatch(runs[0].colour),
+        QLineEdit(" ".join(shared)),
+        QPlainTextEdit(marks[0].note),
+    )
+
+    def apply() -> None:
+        wanted = name.text().strip()
+        if len(runs) == 1 and any(
+            each.label == wanted and each.run.location != runs[0].run.location for each in desk.shown
+        ):
+            raise MonitorError(f"Another run is called {wanted!r}. Choose a different name.")
+        for each in marks:
+            each.tags = tuple(
+                dict.fromkeys([*(tag for tag in each.tags if tag not in shared), *re.findall(r"[^\s,#]+", tags.text())])
+            )
+        if len(runs) == 1:
+            marks[0].name, marks[0].colour, marks[0].note = wanted, swatch.colour, note.toPlainText().strip()
+        desk.redraw()
+
+    form = Form(parent, "Name, colour, tags and note" if len(runs) == 1 else f"Tags of {len(runs)} runs", apply)
+    name.setPlaceholderText(runs[0].run.name)
+    tags.setPlaceholderText("baseline paper; filter by tag=paper")
+    for caption, field in (("Name", holder(row((name, 1), swatch))), ("Tags", tags), ("Note", note)):
+        if len(runs) == 1 or field is tags:
+            form.fields.addRow(caption, field)
+    form.open()
+
+
+def edit_groups(parent: QWidget, desk: Desk, keys: list[str]) -> None:
+    view, workspace = desk.workspace.view, desk.workspace
+    offered = dict.fromkeys([*keys, *(key for key in view.group_by if key != AUTO)])
+    by = Checklist(offered, view.group_by.__contains__)
+    centre, band = Choice(lambda value: None), Choice(lambda value: None)
+    centre.offer({name: name for name in CENTRES}, view.centre)
+    band.offer({"sd": "± standard deviation", "se": "± standard error", "minmax": "minimum to maximum"}, view.band)
+    edits = {key: (QLineEdit(group.label), _Swatch(group.colour)) for key, group in desk.groups().items()}
+
+    def apply() -> None:
+        names = {key: name.text().strip() or key for key, (name, _) in edits.items()}
+        if len(set(names.values())) < len(names):
+            raise MonitorError("Two groups have the same name. Change one.")
+        workspace.group_names |= names
+        workspace.group_colours |= {key: swatch.colour for key, (_, swatch) in edits.items()}
+        chosen = tuple(by.ticked().values())
+        desk.set_view(group_by=chosen or (AUTO,), centre=centre.value, band=band.value)
+
+    form = Form(parent, "Groups", apply)
+    form.fields.addRow("Group by", by)
+    form.fields.addRow("", label("With none ticked: all that differ but the seeds.", "muted"))
+    form.fields.addRow("Centre", centre)
+    form.fields.addRow("Band", band)
+    for index, (name, swatch) in enumerate(list(edits.values())[:12]):
+        form.fields.addRow("" if index else "Names", row((name, 1), swatch))
+    form.open()
+
+
+def edit_interval(parent: QWidget, desk: Desk) -> None:
+    seconds = QDoubleSpinBox()
+    seconds.setRange(0.1, 86400)
+    seconds.setDecimals(1)
+    seconds.setSuffix(" s")
+    seconds.setValue(desk.watcher.interval)
+
+    def apply() -> None:
+        desk.workspace.interval = seconds.value()
+        desk.watcher.configure(seconds.value(), desk.watcher.offline)
+        desk.edited.emit()
+
+    form = Form(parent, "Polling interval", apply)
+    form.fields.addRow("Look at running jobs every", seconds)
+    form.fields.addRow(label("Quiet runs are looked at 4 times less often, and ended ones 12 times.", "muted"))
+    form.open()

@@ -1,0 +1,135 @@
+"""What is on this disk: fetching the rest for offline use, and freeing space."""
+
+from __future__ import annotations
+
+import shutil
+from typing import NamedTuple
+
+from PyQt5 import sip
+from PyQt5.QtWidgets import QDialogButtonBox, QWidget
+
+from expmonitor.charts.tables import Table
+from expmonitor.files import size_text
+from expmonitor.gui.desk import Desk
+from expmonitor.gui.dialogs.forms import Form
+from expmonitor.gui.run_list import ago
+from expmonitor.gui.table import TableView
+from expmonitor.gui.widgets import button, label
+from expmonitor.model import MonitorError
+from expmonitor.sources.cache import Cache, Copy
+from expmonitor.watcher import Link, Watched
+
+
+def _megabytes(size: int) -> float:
+    return round(size / 1e6, 2)
+
+
+class OfflineDialog(Form):
+    def __init__(self, parent: QWidget, desk: Desk, runs: list[Watched]) -> None:
+        super().__init__(parent, "Make available offline", self._fetch, "Fetch")
+        self._desk, self._runs = desk, list({each.tracked: each for each in runs if each.tracked}.values())
+        self.summary, self.table = label("Counting…", wrap=True), TableView()
+        self.fields.addRow(self.summary)
+        self.fields.addRow(self.table)
+        self.ok.setEnabled(False)
+        self.resize(640, 420)
+        desk.in_background(self._missing, self._show)
+
+    def _missing(self) -> list[tuple[str, str, int]]:
+        lacking = ((each.run.name, each.tracked.missing()) for each in self._runs if each.tracked)
+        return [(name, file, size) for name, files in lacking for file, size in sorted(files.items())]
+
+    def _show(self, missing: list[tuple[str, str, int]]) -> None:
+        if sip.isdeleted(self):
+            return
+        total = size_text(sum(size for *_, size in missing))
+        self.summary.setText(f"Missing: {len(missing):,} files, {total}." if missing else "Everything is on this disk.")
+        self.table.show_table(
+            Table(("run", "file", "MB"), tuple((*names, _megabytes(size)) for *names, size in missing))
+        )
+        self.ok.setEnabled(bool(missing))
+
+    def _fetch(self) -> None:
+        hosts = {each.host for each in self._runs if each.tracked and not each.tracked.is_local}
+        if away := [host.name for host in self._desk.hosts if host.name in hosts and host.link != Link.LIVE]:
+            raise MonitorError(f"{', '.join(away)}: not live. Connect first, and try again.")
+        for each in self._runs:
+            self._desk.watcher.want(each, None)
+
+
+class _Use(NamedTuple):
+    copy: Copy
+    total: int
+    history: int  # earlier attempts and overwritten maps
+
+
+def _uses(cache: Cache) -> tuple[list[_Use], list[str]]:
+    problems: list[str] = []
+    copies = cache.copies(problems)
+    uses = [_Use(copy, total := copy.size(), total - copy.size("files")) for copy in copies]
+    return sorted(uses, key=lambda use: -use.total), problems
+
+
+class StorageDialog(Form):
+    def __init__(self, parent: QWidget, desk: Desk) -> None:
+        super().__init__(parent, "Storage", lambda: None, "Close")
+        self._desk, self._cache = desk, desk.watcher.settings.cache
+        self._uses: dict[str, _Use] = {}
+        self.summary, self.table = label("Counting…", wrap=True), TableView()
+        self.fields.addRow(self.summary)
+        self.fields.addRow(self.table)
+        self.buttons.button(QDialogButtonBox.StandardButton.Cancel).hide()
+        self.trim = button("Delete history…", lambda: self._confirm(whole=False))
+        self.trim.setToolTip("Earlier attempts, and maps that the job has since overwritten")
+        self.remove = button("Delete copy…", lambda: self._confirm(whole=True))
+        for each in (self.trim, self.remove):
+            self.buttons.addButton(each, QDialogButtonBox.ButtonRole.ActionRole)
+        self.resize(760, 460)
+        self._count()
+
+    def _count(self, *_: object) -> None:
+        self._desk.in_background(lambda: _uses(self._cache), self._show)
+
+    def _show(self, found: tuple[list[_Use], list[str]]) -> None:
+        if sip.isdeleted(self):
+            return
+        self._uses = {str(use.copy.location): use for use in found[0]}
+        self.summary.setText(f"{size_text(sum(use.total for use in found[0]))} in {self._cache.root}")
+        self.refuse("\n".join(found[1][:3]))
+        rows = (
+            (key, _megabytes(use.total), _megabytes(use.history), ago(use.copy.checked))
+            for key, use in self._uses.items()
+        )
+        self.table.show_table(Table(("run", "MB", "of which history", "checked"), tuple(rows)))
+        self.table.setColumnWidth(0, 400)
+
+    def _confirm(self, whole: bool) -> None:
+        rows = self.table.as_shown().rows
+        chosen = [self._uses[rows[index.row()][0]] for index in self.table.selectionModel().selectedRows()]
+        self.refuse("" if chosen else "Select the runs first.")
+        if not chosen:
+            return
+        desk = self._desk
+
+        def delete() -> None:
+            for use in chosen:
+                for folder in (
+                    [use.copy.folder] if whole else (use.copy.folder / name for name in ("attempts", "versions"))
+                ):
+                    if folder.exists():
+                        shutil.rmtree(folder)
+
+        def deleted(_: object) -> None:
+            for host in desk.hosts:
+                desk.watcher.on_host(host.name, lambda host: host.reload_cached())
+            if not sip.isdeleted(self):
+                self._count()
+
+        freed = size_text(sum(use.total if whole else use.history for use in chosen))
+        form = Form(self, "Free space", lambda: desk.in_background(delete, deleted), "Delete")
+        warning = "If the host has purged them, this is the last copy. A run that is still watched is fetched again."
+        what = f"the copies of {len(chosen)} run(s)" if whole else f"the history of {len(chosen)} run(s)"
+        form.fields.addRow(
+            label(f"Delete {what}, and free {freed}?\n\n{warning if whole else 'It exists nowhere else.'}", wrap=True)
+        )
+        form.open()

@@ -1,0 +1,82 @@
+"""Contrast: a histogram with a handle for each level."""
+
+from __future__ import annotations
+
+import numpy as np
+from PyQt5.QtCore import QPointF, QRectF, Qt
+from PyQt5.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
+from PyQt5.QtWidgets import QWidget
+
+from expmonitor.charts.chart import Picture, Span
+from expmonitor.gui.maps.choice import MapChoice
+from expmonitor.gui.plot.legend import gradient
+from expmonitor.gui.theme import theme
+from expmonitor.gui.widgets import small_font
+from expmonitor.model import Array
+
+_EDGE = 6
+
+
+class Levels(QWidget):
+    def __init__(self, choice: MapChoice) -> None:
+        super().__init__()
+        self._choice = choice
+        self.levels: Span = (0.0, 1.0)
+        self._span: Span = (0.0, 1.0)
+        self._heights: Array = np.zeros(0)
+        self._colours, self._signed = "grey", False
+        self._held: int | None = None
+        self.setFont(small_font())
+        self.setMinimumSize(120, 2 * self.fontMetrics().height() + 14)
+        self.setCursor(Qt.CursorShape.SizeHorCursor)
+        self.setToolTip("Drag a handle to set the contrast")
+
+    def show_for(self, picture: Picture, histogram: tuple[Array, Span], signed: bool) -> None:
+        self._colours, self._signed = picture.colours, signed
+        if self._held is None:
+            self.levels, (counts, span) = picture.levels, histogram
+            self._heights, self._span = np.log1p(counts) / (np.log1p(counts.max()) or 1), span
+        self.update()
+
+    def _x(self, value: float) -> float:
+        share = (value - self._span[0]) / (self._span[1] - self._span[0])
+        return _EDGE + min(max(share, 0), 1) * (self.width() - 2 * _EDGE)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if not len(self._heights):
+            return
+        painter, metrics = QPainter(self), self.fontMetrics()
+        floor, (low, high) = self.height() - metrics.height() - 7, map(self._x, self.levels)
+        width = (self.width() - 2 * _EDGE) / len(self._heights)
+        for index, height in enumerate((self._heights * floor).tolist()):
+            painter.fillRect(QRectF(_EDGE + index * width, floor - height, width + 0.5, height), QColor(theme().faint))
+        painter.fillRect(
+            QRectF(_EDGE, floor, self.width() - 2 * _EDGE, 6), gradient(self._colours, low, max(high, low + 1))
+        )
+        for x in (low, high):
+            painter.fillRect(QRectF(x - 1.5, 0, 3, floor + 6), QColor(theme().accent))
+        painter.setPen(QColor(theme().muted))
+        first, last = (f"{level:.3g}" for level in self.levels)
+        painter.drawText(QPointF(_EDGE, self.height() - metrics.descent()), first)
+        painter.drawText(
+            QPointF(self.width() - _EDGE - metrics.horizontalAdvance(last), self.height() - metrics.descent()), last
+        )
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._held = int(event.x() > sum(map(self._x, self.levels)) / 2)
+        self.mouseMoveEvent(event)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self._held is None:
+            return
+        (start, end), (low, high) = self._span, self.levels
+        value, least = start + (event.x() - _EDGE) / (self.width() - 2 * _EDGE) * (end - start), (end - start) / 500
+        if self._signed:  # zero stays in the middle
+            self.levels = -max(abs(value), least), max(abs(value), least)
+        else:
+            self.levels = (low, max(value, low + least)) if self._held else (min(value, high - least), high)
+        self._choice.set_cut(levels=self.levels)
+        self.update()
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        self._held = None

@@ -1,0 +1,62 @@
+"""Steps through a map's versions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from PyQt5.QtCore import QTimer
+from PyQt5.QtGui import QHideEvent
+from PyQt5.QtWidgets import QWidget
+
+from expmonitor.gui.desk import Desk
+from expmonitor.gui.widgets import Slider, button, label, row
+from expmonitor.model import Run, Volume
+
+_FRAME_MS = 400
+
+
+class Timeline(QWidget):
+    def __init__(self, desk: Desk, lock_contrast: Callable[[], None]) -> None:
+        super().__init__()
+        self._desk, self._lock_contrast = desk, lock_contrast
+        self._run: Run | None = None
+        self._versions: list[Volume] = []
+        self.slider, self.where = Slider(self._go), label(name="muted")
+        self.play = button("Play", self._toggle)
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self._advance)
+        self.setLayout(row(self.play, (self.slider, 1), self.where))
+
+    def show_for(self, run: Run, volume: Volume) -> None:
+        # The newest version stands for any checkpoint of the same step.
+        self._run, self._versions = run, list({v.step: v for v in run.volumes if v.name == volume.name}.values())
+        steps = [each.step for each in self._versions]
+        self.slider.place(steps.index(volume.step), len(steps) - 1)
+        self.play.setEnabled(len(steps) > 1)
+        newest = ", the newest" * (self._desk.map_choice.step is None)
+        self.where.setText("" if volume.step is None else f"step {volume.step:.0f}{newest}")
+        self.where.setMinimumWidth(self.fontMetrics().horizontalAdvance(f"step {steps[-1] or 0:.0f}, the newest") + 4)
+
+    def _go(self, index: int) -> None:
+        if self._run:
+            self._lock_contrast()  # or every version would look equally strong
+            self._desk.map_choice.go_to(self._run, self._versions[index].step)
+
+    def _toggle(self) -> None:
+        if self._timer.isActive():
+            self._timer.stop()
+        else:
+            self._timer.start(_FRAME_MS)
+            if self.slider.value() == self.slider.maximum():
+                self.slider.setValue(0)
+        self.play.setText("Pause" if self._timer.isActive() else "Play")
+
+    def _advance(self) -> None:
+        if self.slider.value() == self.slider.maximum():
+            self._toggle()
+        elif self._desk.slices.idle and self._versions[self.slider.value()].version:  # this frame has been seen
+            self.slider.setValue(self.slider.value() + 1)
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        if self._timer.isActive():
+            self._toggle()

@@ -1,0 +1,152 @@
+"""The selected run's maps."""
+
+from __future__ import annotations
+
+import glob
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from PyQt5.QtWidgets import QStackedLayout
+
+from expmonitor.charts import sections
+from expmonitor.charts.chart import Chart, Shown, Spec
+from expmonitor.charts.export import saving
+from expmonitor.charts.maps import Map
+from expmonitor.charts.scene import Scene
+from expmonitor.gui.desk import Desk
+from expmonitor.gui.dialogs.forms import ask_path
+from expmonitor.gui.maps.slices import Contrast
+from expmonitor.gui.maps.timeline import Timeline
+from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, SideBySide
+from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.plot.grid import GAP
+from expmonitor.gui.widgets import Choice, button, check, column, row
+from expmonitor.model import MonitorError, Volume
+
+_VIEWS = {OneMap: "One map", Gallery: "Classes", SideBySide: "Side by side", Difference: "Difference and FSC"}
+_MAP_WORDS = {"dmodel": "dmodel (last step)"}
+
+
+def chimerax() -> str | None:
+    on_mac = sorted(glob.glob("/Applications/ChimeraX*.app/Contents/MacOS/ChimeraX"))
+    return shutil.which("chimerax") or shutil.which("ChimeraX") or next(reversed(on_mac), None)
+
+
+class Density(Panel):
+    title = "Density"
+
+    @staticmethod
+    def applies(scene: Scene) -> bool:
+        return bool(scene.selected and scene.selected.run.volumes)
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        choice = desk.map_choice
+        self.contrast = Contrast(desk)
+        self.which = Choice(choice.begin_again)
+        self.mode = Choice(lambda view: choice.begin_again(choice.name))
+        self.kind = Choice(
+            lambda on: choice.set_cut(projection=on, levels=None), {False: "Slices", True: "Projections"}
+        )
+        names = {name: name.capitalize() for name in sections.COLOUR_MAPS if name != sections.DIVERGING}
+        self.colours = Choice(lambda name: choice.set_cut(colours=name), names)
+        hint = "Turns the surface, and a saved map, to the principal axes"
+        self.aligned = check("Align axes", lambda on: choice.set_surface(aligned=on), hint)
+        self.save = button("Save map…", self.ask_to_save)
+        self.viewer = button("ChimeraX", self.open_in_chimerax)
+        self.viewer.hide()
+        desk.in_background(chimerax, lambda path: self.viewer.setVisible(bool(path)))
+        self.timeline = Timeline(desk, self._lock_contrast)
+        self._views: dict[type[MapView], MapView] = {}
+        self._stack = QStackedLayout()
+        self.contrast.levels.setFixedWidth(240)
+        controls = row(self.which, self.mode, self.kind, self.colours, self.aligned, None, self.viewer, self.save)
+        below = row((self.timeline, 1), self.contrast.levels, self.contrast.auto, spacing=12)
+        self.setLayout(column(controls, (self._stack, 1), below, margin=GAP))
+        choice.changed.connect(self.invalidate)
+
+    @property
+    def view(self) -> MapView:
+        kind = self.mode.value or OneMap
+        if kind not in self._views:
+            self._views[kind] = kind(self.desk, self.contrast)
+            self._stack.addWidget(self._views[kind])
+        return self._views[kind]
+
+    def _subject(self) -> tuple[Shown, Volume] | None:
+        owner = self.desk.scene.selected
+        volume = self.desk.map_choice.volume(owner.run) if owner else None
+        return (owner, volume) if owner and volume else None
+
+    def refresh(self) -> None:
+        if not (subject := self._subject()):
+            return
+        owner, volume = subject
+        run, scene = owner.run, self.desk.scene
+        self.which.offer({each.name: _MAP_WORDS.get(each.name, each.name) for each in run.volumes}, volume.name)
+        neighbours = any(each.run.volumes and each.run is not run for each in scene.ticked)
+        offered = {
+            OneMap: not volume.stack,
+            Gallery: volume.stack or bool(sections.classes(run, None)),
+            SideBySide: neighbours and not volume.stack,
+            Difference: (neighbours or sum(not v.difference for v in run.volumes) > 1) and not volume.stack,
+        }
+        self.mode.offer({view: name for view, name in _VIEWS.items() if offered[view]})
+        self.kind.offer({False: "Slices", True: "Projections"}, self.desk.map_choice.cut.projection)
+        for control in (self.kind, self.aligned, self.contrast.levels, self.contrast.auto):
+            control.setVisible(self.mode.value is not Gallery)
+        self._stack.setCurrentWidget(self.view)
+        self.view.show_for(owner, volume)
+        self.timeline.show_for(run, volume)
+
+    def _lock_contrast(self) -> None:
+        if self.desk.map_choice.cut.levels is None and self.mode.value is not Gallery:
+            self.desk.map_choice.set_cut(levels=self.contrast.levels.levels)
+
+    def _loader(self) -> Callable[[], Map]:
+        subject, maps, aligned = self._subject(), self.desk.maps, self.desk.map_choice.aligned
+
+        def load() -> Map:
+            if subject is None:
+                raise MonitorError("The selected run has no map. Select one that has.")
+            loaded = maps.load(subject[0].run.location, subject[1])
+            return loaded.moved(loaded.principal, "aligned") if aligned and not subject[1].stack else loaded
+
+        return load
+
+    def ask_to_save(self) -> None:
+        if subject := self._subject():
+            suffix = "_aligned" * self.desk.map_choice.aligned + (".mrcs" if subject[1].stack else ".mrc")
+            ask_path(self, "Save map", subject[1].name + suffix, "MRC map (*.mrc *.mrcs)", self.save_to)
+
+    def save_to(self, path: Path) -> None:
+        load = self._loader()
+
+        def save() -> None:
+            with saving(path) as part:
+                load().save(part)
+
+        self.desk.in_background(save, lambda _: self.desk.said.emit(f"Saved {path}"))
+
+    def open_in_chimerax(self) -> None:
+        """It gets a copy under our own name: it takes some names for scripts, and a job may rewrite the map."""
+        load, cache = self._loader(), self.desk.watcher.settings.cache
+
+        def start() -> None:
+            if not (program := chimerax()):
+                raise MonitorError("ChimeraX was not found. Put its chimerax command on your PATH.")
+            cache.create()
+            with saving(path := cache.root / "for-chimerax.mrc") as part:
+                load().save(part)
+            quiet = subprocess.DEVNULL
+            subprocess.Popen([program, str(path)], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+
+        self.desk.in_background(start)
+
+    def charts(self) -> list[Chart]:
+        return self.view.charts()
+
+    def specs(self) -> list[Spec]:
+        return self.view.specs(*subject) if (subject := self._subject()) else []

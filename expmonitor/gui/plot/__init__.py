@@ -1,0 +1,1 @@
+"""Draws a chart in the window."""

@@ -1,0 +1,98 @@
+"""Any number of charts, of which only those in view exist as widgets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from PyQt5.QtCore import Qt
+from PyQt5.QtGui import QResizeEvent, QWheelEvent
+from PyQt5.QtWidgets import QScrollBar, QWidget
+
+from expmonitor.gui.desk import Desk
+from expmonitor.gui.plot.card import Card
+from expmonitor.gui.widgets import label
+
+GAP = 8
+
+
+class Grid(QWidget):
+    """Scrolls by whole rows. `fill` puts an item in a card; by default items are specs."""
+
+    def __init__(self, desk: Desk, least: tuple[int, int], fill: Callable[[Card, Any], None] = Card.show_spec) -> None:
+        super().__init__()
+        self._desk, self._least, self._fill = desk, least, fill
+        self.items: Sequence[Any] = ()
+        self._pool: list[Card] = []
+        self._holding: dict[Card, Any] = {}
+        self._turned = 0
+        self.bar = QScrollBar(Qt.Orientation.Vertical, self)
+        self.bar.valueChanged.connect(lambda: self._arrange(False))
+        self._empty = label(name="muted", wrap=True)
+        self._empty.setParent(self)
+        self._empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.setMinimumSize(200, 150)
+
+    @property
+    def cards(self) -> list[Card]:
+        """Those in view, in reading order."""
+        return list(self._holding)
+
+    def show_items(self, items: Sequence[Any], otherwise: str = "") -> None:
+        self.items = items
+        self._empty.setText(otherwise)
+        self._arrange(True)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._arrange(False)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        self._turned += event.angleDelta().y()
+        rows = int(self._turned / 120)
+        self._turned -= rows * 120
+        self.bar.setValue(self.bar.value() - rows)
+
+    def _shape(self) -> tuple[int, int]:
+        """The rows in view and the columns: the fewest empty places, then cards near the wanted proportions."""
+        count, (width, height) = max(1, len(self.items)), self._least
+        most_columns, most_rows = max(1, self.width() // width), max(1, self.height() // height)
+        if count > most_columns * most_rows:
+            return most_rows, most_columns
+
+        def awkwardness(columns: int) -> float:
+            rows = -(-count // columns)
+            ratio = self.width() / columns / (self.height() / rows) / (1.2 * width / height)
+            return max(ratio, 1 / ratio) + 0.6 * (rows * columns - count)
+
+        columns = min((each for each in range(1, most_columns + 1) if each * most_rows >= count), key=awkwardness)
+        return -(-count // columns), columns
+
+    def _arrange(self, changed: bool) -> None:
+        rows, columns = self._shape()
+        self.bar.blockSignals(True)
+        self.bar.setRange(0, max(0, -(-len(self.items) // columns) - rows))
+        self.bar.setPageStep(rows)
+        self.bar.blockSignals(False)
+        self.bar.setVisible(self.bar.maximum() > 0)
+        self.bar.setGeometry(self.width() - 10, 0, 10, self.height())
+        self._empty.setVisible(not self.items)
+        self._empty.setGeometry(self.rect())
+        wanted = self.items[self.bar.value() * columns :][: rows * columns]
+        while len(self._pool) < len(wanted):
+            self._pool.append(card := Card(self._desk))
+            card.setParent(self)
+        before = {item: card for card, item in self._holding.items()}
+        spare = [card for card in self._pool if card not in self._holding or self._holding[card] not in wanted]
+        self._holding = {before.get(item) or spare.pop(0): item for item in wanted}
+        width, height = (self.width() - 12 * bool(self.bar.maximum()) + GAP) / columns, (self.height() + GAP) / rows
+        for index, (card, item) in enumerate(self._holding.items()):
+            x, y = round(index % columns * width), round(index // columns * height)
+            card.setGeometry(x, y, round(width) - GAP, round(height) - GAP)
+            card.canvas.wheel_zooms = not self.bar.maximum()
+            card.legend.most_rows = 1 if height < 230 else 2 if height < 500 else 5
+            if changed or item not in before:
+                self._fill(card, item)
+            card.show()
+        for card in spare:
+            card.hide()
+            card.say("")

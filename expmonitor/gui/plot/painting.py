@@ -1,0 +1,182 @@
+"""Paints a chart's lines, reduced to the pixels.
+
+Qt's wide or antialiased pens take seconds on a jagged path, so the ink that a line needs decides how it is drawn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from PyQt5.QtCore import QLineF, QPointF, QRectF, Qt
+from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF
+from pyqtgraph.functions import arrayToQPath, create_qpolygonf, ndarray_from_qpolygonf
+
+from expmonitor.analysis.trace import Trace
+from expmonitor.charts.chart import DASHES, Chart, Line, Span
+from expmonitor.charts.scales import drawable
+from expmonitor.model import Array
+
+WIDTH = 1.8
+_COLUMN = 3  # pixels
+_MOST_COLUMNS = 400
+_FEW_LINES = 16
+_CROWD = 50
+_ANTIALIASING = QPainter.RenderHint.Antialiasing
+
+
+def colour(text: str, opacity: float = 1.0) -> QColor:
+    """From #rrggbb or #rrggbbaa; Qt would read the second as #aarrggbb."""
+    made = QColor(text[:7])
+    made.setAlphaF(opacity * (int(text[7:], 16) / 255 if len(text) == 9 else 1))
+    return made
+
+
+def pen(ink: QColor, width: float, style: int = 0, thickness: float = WIDTH) -> QPen:
+    made = QPen(ink, width, Qt.PenStyle.SolidLine, Qt.PenCapStyle.FlatCap, Qt.PenJoinStyle.RoundJoin)
+    if style:
+        made.setDashPattern([length * thickness / (width or 1) for length in DASHES[style]])
+    return made
+
+
+def _polygon(x: Array, y: Array) -> QPolygonF:
+    polygon: QPolygonF = create_qpolygonf(len(x))
+    points = ndarray_from_qpolygonf(polygon)
+    points[:, 0], points[:, 1] = x, y
+    return polygon
+
+
+class Brush:
+    """Works in the pixels of the device, of which `scale` make one of the screen's points."""
+
+    def __init__(self, painter: QPainter, chart: Chart, x: Span, y: Span, size: tuple[int, int], scale: float) -> None:
+        self._painter, self._chart, self._x, self._y, self._scale = painter, chart, x, y, scale
+        self._width, self._height = size
+        most = _MOST_COLUMNS if len(chart.lines) <= _CROWD else _MOST_COLUMNS // 2
+        self._count = max(8, min(most, int(self._width / scale / _COLUMN)))
+
+    def paint(self) -> None:
+        lines = self._chart.lines
+        for line in lines:
+            if line.band:
+                (x, low, _), (_, _, high) = map(self._columns, line.band)
+                self._fill(
+                    x,
+                    np.nan_to_num(low, nan=self._height),
+                    high,
+                    colour(line.colour, line.opacity),
+                    len(lines) <= _FEW_LINES,
+                )
+            if line.raw:
+                self._curve(line, line.raw, max(0.07, 0.25 - 0.01 * len(lines)), faint=True)
+        for line in lines:
+            if line.shape == "bars":
+                self._bars(line)
+            elif line.shape != "area":
+                self._curve(line, line.trace, 1.0, faint=False)
+            if self._chart.progress and line.shape != "area":
+                self._marks(line)
+
+    def _across(self, x: Array) -> Array:
+        return ((drawable(x) - self._x[0]) * (self._width / (self._x[1] - self._x[0]))).clip(-1e6, 1e6)
+
+    def _down(self, y: Array) -> Array:
+        return ((self._y[1] - drawable(y)) * (self._height / (self._y[1] - self._y[0]))).clip(-1e5, 1e5)
+
+    def _columns(self, trace: Trace) -> tuple[Array, Array, Array]:
+        x, low, high = self._chart.scaled(trace).columns(*self._x, self._count)
+        bottom = self._down(low)
+        return self._across(x), bottom, bottom if low is high else self._down(high)
+
+    def _fill(self, x: Array, bottom: Array, top: Array, ink: QColor, smooth: bool) -> None:
+        if len(rows := np.flatnonzero(np.isfinite(top))) < len(top):
+            # Across a gap the outline runs along its own lower edge, and so encloses nothing.
+            edges = np.flatnonzero(np.diff(rows) > 1) + 1
+            at, beside = edges.repeat(2), rows[np.column_stack([edges - 1, edges]).ravel()]
+            top, rows = np.insert(top[rows], at, bottom[beside]), np.insert(rows, at, beside)
+            x, bottom = x[rows], bottom[rows]
+        self._painter.setRenderHint(_ANTIALIASING, smooth)
+        self._painter.setPen(Qt.PenStyle.NoPen)
+        self._painter.setBrush(ink)
+        self._painter.drawPolygon(_polygon(np.concatenate([x, x[::-1]]), np.concatenate([top, bottom[::-1]])))
+
+    def _curve(self, line: Line, trace: Trace, opacity: float, faint: bool) -> None:
+        x, bottom, top = self._columns(trace)
+        painter, scale, y = self._painter, self._scale, bottom
+        if bottom is not top:
+            spread = bottom - top
+            tall = spread > 1.5 * scale
+            if trace.ordered and spread[tall].sum() > 4 * self._width:  # noise: its outline says it all
+                ink = colour(line.colour, opacity if faint or len(self._chart.lines) == 1 else 0.6)
+                self._fill(x, bottom + scale / 2, top - scale / 2, ink, False)
+                self._dots(x, bottom, ink, lone_only=True)
+                return
+            # A column that is more than a dot gets both of its ends, in the order in which the curve moves.
+            rising = np.append(bottom[1:] < bottom[:-1], True)
+            ends = np.column_stack([np.where(rising, bottom, top), np.where(rising, top, bottom)])
+            kept = np.column_stack([tall, np.ones(len(x), bool)]).ravel()
+            x, y = x.repeat(2)[kept], ends.ravel()[kept]
+        ink, whole = colour(line.colour, opacity), bool(np.isfinite(y).all())
+        travel = float(np.nansum(np.abs(np.diff(y)))) / self._width
+        count = len(self._chart.lines)
+        shape = _polygon(x, y) if whole else arrayToQPath(x, y, connect="finite")
+        draw: Callable[..., None] = painter.drawPolyline if whole else painter.drawPath
+        painter.setBrush(Qt.BrushStyle.NoBrush)
+        painter.setRenderHint(_ANTIALIASING, travel * count < 400)
+        if not faint and count <= _FEW_LINES and travel < 4 and len(x) < 300 and (not line.style or np.ptp(x) < 2e4):
+            painter.setPen(pen(ink, WIDTH * scale, line.style, WIDTH * scale))
+            draw(shape)
+        else:  # thin strokes side by side look like one wide one
+            painter.setPen(pen(ink, 0, 0 if faint else line.style, WIDTH * scale))
+            thin = faint or travel > 25 or count > _CROWD
+            for right, down in (
+                [(0, 0)] if thin and scale < 2 else [(0, 0), (0.35 * scale, 0.45 * scale), (0.7 * scale, 0)]
+            ):
+                painter.translate(right, down)
+                draw(shape)
+                painter.resetTransform()
+        if not faint:
+            sparse = line.shape == "dotted_line" or (self._chart.progress and len(trace.x) <= 12)
+            if sparse or not whole:
+                self._dots(x, y, ink, lone_only=not sparse)
+
+    def _dots(self, x: Array, y: Array, ink: QColor, lone_only: bool) -> None:
+        known = np.concatenate([[False], np.isfinite(y), [False]])
+        chosen = known[1:-1] & (~known[:-2] & ~known[2:] | (not lone_only))
+        if chosen.any():
+            self._painter.setRenderHint(_ANTIALIASING)
+            self._painter.setPen(QPen(ink, 5.5 * self._scale, Qt.PenStyle.SolidLine, Qt.PenCapStyle.RoundCap))
+            self._painter.drawPoints(_polygon(x[chosen], y[chosen]))
+
+    def _bars(self, line: Line) -> None:
+        trace = self._chart.scaled(line.trace)
+        floor = self._height if self._chart.log_y else float(self._down(np.zeros(1))[0])
+        lefts, rights = (self._across(trace.x + side * line.width / 2) for side in (-1, 1))
+        self._painter.setRenderHint(_ANTIALIASING, False)
+        for left, right, top in zip(
+            lefts.round().tolist(), rights.round().tolist(), self._down(trace.y).tolist(), strict=True
+        ):
+            if np.isfinite(top):
+                gap = self._scale * (right - left > 5 * self._scale)
+                self._painter.fillRect(
+                    QRectF(QPointF(left, top), QPointF(right - gap, floor)).normalized(), colour(line.colour)
+                )
+
+    def _marks(self, line: Line) -> None:
+        """A cross under each gap, and a dotted rule at each restart."""
+        painter, size = self._painter, 3 * self._scale
+        if len(gaps := (line.raw or line.trace).gaps):
+            painter.setRenderHint(_ANTIALIASING)
+            painter.setPen(pen(colour(line.colour), 1.3 * self._scale))
+            places = (
+                np.unique((self._across(gaps[:: len(gaps) // 5000 + 1]).clip(-9, self._width + 9) / size).round())
+                * size
+            )
+            y = self._height - 2 * size
+            for x in places.tolist():
+                painter.drawLines(
+                    QLineF(x - size, y - size, x + size, y + size), QLineF(x - size, y + size, x + size, y - size)
+                )
+        painter.setPen(pen(colour(line.colour, 0.8), self._scale, 2))
+        for x in self._across(np.array(line.restarts[:50])).tolist() if line.restarts else ():
+            painter.drawLine(QLineF(x, 0, x, self._height))

@@ -1,0 +1,68 @@
+"""What lies under the pointer, in words."""
+
+from __future__ import annotations
+
+import html
+import math
+from typing import NamedTuple
+
+from expmonitor.charts.chart import Chart, Line
+from expmonitor.charts.tables import cell_text
+
+_MOST_ROWS = 14
+
+
+class Near(NamedTuple):
+    line: Line
+    row: int
+
+    @property
+    def x(self) -> float:
+        return float(self.line.trace.x[self.row])
+
+
+def nearest_points(chart: Chart, x: float, y: float) -> list[Near]:
+    """Each line's point at this x, the one closest to the pointer first."""
+    found = [Near(line, row) for line in chart.lines if (row := line.trace.nearest(x)) is not None]
+
+    def distance(near: Near) -> tuple[bool, float]:
+        left, right = near.line.trace.x_span or (x, x)
+        gap = abs(float(chart.scaled(near.line.trace).y[near.row]) - y)
+        return not left <= x <= right, gap if math.isfinite(gap) else math.inf
+
+    return sorted(found, key=distance)
+
+
+def curve_readout(chart: Chart, points: list[Near], muted: str) -> str:
+    """As HTML, in the order of the chart's lines."""
+    x = min((near.x for near in points), key=lambda at: abs(at - points[0].x))
+    several = len({line.metric for line in chart.lines}) > 1
+    alone = len({line.label for line in chart.lines}) == 1
+    rows = []
+    for near in sorted(points[:_MOST_ROWS], key=lambda near: chart.lines.index(near.line)):
+        line, row = near
+        name = line.metric if alone and several else f"{line.label}, {line.metric}" if several else line.label
+        extras = [f"raw {cell_text(float(line.raw.y[row]))}"] if line.raw else []
+        extras += [f"n={line.counts[row]}"] if line.counts is not None else []
+        extras += [f"at {_x_text(chart, near.x)}"] if near.x != x else []
+        rows.append(
+            f"<tr><td style='color: {html.escape(line.colour[:7], quote=True)}'>●</td><td>{html.escape(name[:70])}</td>"
+            f"<td align='right'>&nbsp;<b>{cell_text(float(line.trace.y[row]))}</b></td>"
+            f"<td style='color: {muted}'>&nbsp;{html.escape(', '.join(extras))}</td></tr>"
+        )
+    more = f"and {len(points) - _MOST_ROWS} further from the pointer" * (len(points) > _MOST_ROWS)
+    return f"<b>{html.escape(f'{chart.x_label}: {_x_text(chart, x)}')}</b><table>{''.join(rows)}</table>{more}"
+
+
+def _x_text(chart: Chart, x: float) -> str:
+    if chart.x_is_named:
+        return chart.x_names[round(x)][1]
+    return (f"{1 / x:.1f}" if x else "∞") if chart.reciprocal_x else cell_text(x)
+
+
+def picture_readout(chart: Chart, x: float, y: float) -> str:
+    assert chart.picture
+    (left, right, bottom, top), values = chart.picture.extent, chart.picture.values
+    across = min(max(0, int((x - left) / (right - left) * values.shape[0])), values.shape[0] - 1)
+    up = min(max(0, int((y - bottom) / (top - bottom) * values.shape[1])), values.shape[1] - 1)
+    return f"<b>{float(values[across, up]):.5g}</b>" + ("" if chart.bare else f" at {x:.4g}, {y:.4g}")
