@@ -25,7 +25,7 @@ class Solid:
         self.values = np.pad(values, _MARGIN, constant_values=values.min())
         self.first_level = float(np.quantile(values, 0.99))  # encloses 1% of the voxels, as in ChimeraX
         self.span = float(np.median(values)), float(values.max())
-        self.half_width = float((np.array(values.shape) * self.voxel).max() / 2)
+        self.half_width = float((np.array(values.shape) * self.voxel).max() * 0.45)  # a particle leaves a margin
         self._nearby = maximum_filter(self.values, 3)  # a ray can meet the surface only where this is above it
         self._reach = [self._nearby.max(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
 

@@ -10,7 +10,7 @@ from expmonitor.analysis.progress import THROUGHPUT
 from expmonitor.charts import diagnostics, progress, results, sections
 from expmonitor.charts.chart import Chart, Spec
 from expmonitor.charts.scene import Scene
-from expmonitor.charts.vocabulary import families, is_bookkeeping, is_headline, natural, rank
+from expmonitor.charts.vocabulary import families, is_bookkeeping, natural, rank
 from expmonitor.model import MonitorError, Run
 
 BUILDERS: dict[str, Callable[..., Chart]] = {
@@ -72,12 +72,17 @@ def overview_specs(scene: Scene, most: int = 6) -> list[Spec]:
     if any(progress.has_throughput(each.run) and "iteration_time" not in each.run.series for each in scene.compared):
         extras.append(metrics(THROUGHPUT))
     if run := scene.selected and scene.selected.run:
-        extras += _stacks(run) + [Spec("fsc")] * any(profile.topic == "fsc" for profile in run.profiles)
-    fans = {name for each in scene.compared for name, series in each.run.series.items() if series.quantiles}
-    related = families(name for name in scene.metrics if name not in fans and not is_bookkeeping(name))
+        topics = {profile.topic for profile in run.profiles}
+        extras += _stacks(run) + [Spec(topic) for topic in ("fsc", "guinier") if topic in topics]
+    left_out = {name for each in scene.compared for name, series in each.run.series.items() if series.quantiles}
+    left_out |= {name for spec in extras for name in spec.args}
+    # A lone number is no chart, unless it is compared or there is nothing else.
+    results = {name for name in scene.metrics if progress.is_result(scene, name)}
+    alone = {name for name in results if sum(name in each.run.series for each in scene.compared) == 1}
+    left_out |= alone if extras or results < set(scene.metrics) else set()
+    related = families(name for name in scene.metrics if name not in left_out and not is_bookkeeping(name))
     stems = sorted(related, key=lambda stem: (rank(stem), -len(related[stem]), len(stem), natural(stem)))
-    chosen = [stem for stem in stems if is_headline(stem)] or stems
-    return [metrics(*related[stem]) for stem in chosen[: max(2, most - len(extras))]] + extras
+    return [metrics(*related[stem]) for stem in stems[: max(2, most - len(extras))]] + extras
 
 
 def diagnostic_specs(scene: Scene) -> list[Spec]:
@@ -90,7 +95,8 @@ def diagnostic_specs(scene: Scene) -> list[Spec]:
     found += [metrics(name) for name in run.series if _DIAGNOSTIC.fullmatch(name)]
     if speed_ups := [name for name in run.series if name.startswith("train_is_speedup_")]:
         found.append(Spec("speed_ups", tuple(speed_ups)))
-    found += [metrics(name) for name, series in run.series.items() if series.quantiles]
+    fans = [name for name, series in run.series.items() if series.quantiles]
+    found += [metrics(name) for name in fans if not name.startswith("test_")]
     main = sections.main_volume(run)
     for volume in [main, *(each for each in run.volumes if each.difference)]:
         if volume and not volume.stack:

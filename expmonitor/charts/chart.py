@@ -149,6 +149,11 @@ class Chart:
         from_zero = not self.log_y and any(line.shape == "bars" for line in self.lines)
         return union([*spans, (0.0, 0.0) if from_zero else None])
 
+    def is_high_at(self, x: float, y: Span) -> bool:
+        """Whether the first line is in the upper half there, so that a label must go below."""
+        trace = self.scaled(self.lines[0].trace)
+        return (row := trace.nearest(x)) is not None and bool(trace.y[row] > sum(y) / 2)
+
     @cached_property
     def remarks(self) -> tuple[str, ...]:
         """The notes, and what the drawing leaves out."""

@@ -145,14 +145,17 @@ def _unit_vectors(azimuth: Array, elevation: Array) -> Array:
     return np.stack([np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)], -1)
 
 
-def _cells(points: Array, weights: Array, pixels: Array) -> Array:
+def _cells(points: Array, weights: Array, pixels: Array, norm: float) -> Array:
     """Each pixel takes its nearest point's weight over the mean weight, unless no point is near."""
     from scipy.spatial import KDTree
 
     tree = KDTree(points)
-    spacing = np.quantile(tree.query(points, 2)[0][:, 1], 0.8) if len(points) > 1 else 0.2
-    distance, nearest = tree.query(pixels)
-    return np.where(distance <= 0.9 * spacing, weights[nearest] / (weights.mean() or 1), np.nan)
+    spacing = np.quantile(tree.query(points, 2, p=norm)[0][:, 1], 0.8) if len(points) > 1 else 0.2
+    nearest = tree.query(pixels)[1]
+    distance = np.linalg.norm(pixels - points[nearest], norm, axis=-1)
+    return np.where(
+        distance <= (0.8 if norm == 2 else 0.51) * spacing, weights[nearest] / (weights.mean() or 1), np.nan
+    )
 
 
 def directions_chart(scene: Scene) -> Chart:
@@ -162,13 +165,13 @@ def directions_chart(scene: Scene) -> Chart:
     x, y = np.meshgrid(np.linspace(-2, 2, 400), np.linspace(-1, 1, 200), indexing="ij")
     z = np.sqrt(1 - x**2 / 8 - y**2 / 2 + 1e-12)
     pixels = _unit_vectors(2 * np.arctan2(z * x / 2**0.5, 2 * z**2 - 1), np.arcsin((2**0.5 * z * y).clip(-1, 1)))
-    values = _cells(_unit_vectors(np.radians(profile.x), np.radians(profile.y)), profile.weight, pixels)
+    values = _cells(_unit_vectors(np.radians(profile.x), np.radians(profile.y)), profile.weight, pixels, 2)
     values[x**2 / 4 + y**2 > 1] = np.nan
     sweep = np.linspace(-np.pi, np.pi, 61)
     meridians = [_hammer(np.full(61, azimuth), sweep / 2) for azimuth in sweep[::10]]
     parallels = [_hammer(sweep, np.full(61, elevation)) for elevation in sweep[10:-1:10] / 2]
     picture = Picture(values, (-2, 2, -1, 1), (0, contrast(values, False)[1]), "viridis")
-    notes = ("relative to the mean; lines every 60° and 30°",)
+    notes = ("relative to the mean",)
     return Chart("View directions", picture=picture, notes=notes, bare=True, outlines=(*meridians, *parallels))
 
 
@@ -182,9 +185,9 @@ def in_plane_chart(scene: Scene) -> Chart:
 def shifts_chart(scene: Scene) -> Chart:
     profile = _profiles(scene, "shifts")[0]
     assert profile.weight is not None
-    reach = 1.25 * float(np.abs([profile.x, profile.y]).max()) or 1.0
+    reach = 1.35 * float(np.abs([profile.x, profile.y]).max()) or 1.0
     pixels = np.stack(np.meshgrid(*[np.linspace(-reach, reach, 200)] * 2, indexing="ij"), -1)
-    values = _cells(np.column_stack([profile.x, profile.y]), profile.weight, pixels) * profile.weight.mean()
+    values = _cells(np.column_stack([profile.x, profile.y]), profile.weight, pixels, np.inf) * profile.weight.mean()
     picture = Picture(values, (-reach, reach, -reach, reach), (0, float(profile.weight.max()) or 1), "viridis")
     return Chart("Shifts", "x (Å)", "y (Å)", picture=picture, notes=("probability",))
 
@@ -193,10 +196,13 @@ def _fsc_chart(title: str, lines: list[Line], judged: Line, run: Run, unit: str,
     guides = []
     for threshold in FSC_THRESHOLDS:
         length = spectra.resolution(judged.trace.x, judged.trace.y, threshold)
-        at_limit = " (the limit)" * bool((judged.trace.y[1:] >= threshold).all())
-        guides.append(
-            Guide("y", threshold, f"{threshold}: {length:.1f} {unit}{at_limit}" if length else f"{threshold}")
-        )
+        text = f"{threshold}: {length:.1f} {unit}" if length else f"{threshold}"
+        # Past the cut-off the maps agree because of their shared constraints, not because of the data.
+        if length and 1 / length > run.facts.get("cutoff", np.inf):
+            text += f", but data end at {1 / run.facts['cutoff']:.0f} {unit}"
+        elif (judged.trace.y[1:] >= threshold).all():
+            text += ", the finest shell"
+        guides.append(Guide("y", threshold, text))
     low = min(0.0, *(line.trace.y_span[0] for line in lines if line.trace.y_span), 0.0) - 0.03
     return _by_frequency(
         title, "correlation", lines, run, unit, guides=tuple(guides), notes=notes, y_limits=(low, 1.03)

@@ -174,7 +174,7 @@ class MapStore:
             pose, correlation = resampling.fit(reference.finite, other.finite, reference.voxel)
             done = f"{'mirrored, ' * pose.mirrored}turned {pose.degrees:.0f}°"
             shift = f"moved {np.linalg.norm(pose.shift):.1f} {other.unit}"
-            return other.moved(pose, f"{done}, {shift}; correlation {correlation:.2f}")
+            return other.moved(pose, f"{done}, {shift}; r = {correlation:.2f}")
 
         return self.remembered(("fitted", fixed, moving), make)
 

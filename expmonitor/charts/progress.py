@@ -20,7 +20,7 @@ from expmonitor.charts.vocabulary import AXIS_LABELS, describe, split_subset
 from expmonitor.model import Run, Series
 
 _BAND_WORDS = {"sd": "± SD", "se": "± SE", "minmax": "and range"}
-_POSE_WORDS = {"R": "direction", "I": "in-plane", "S": "shift", "Total": "total"}
+_PART_WORDS = {"rd": "reading", "tr": "training", "R": "direction", "I": "in-plane", "S": "shift", "Total": "total"}
 _FAN_LEVELS = (0.0, 0.05, 0.25)  # with their mirror images
 
 
@@ -144,29 +144,73 @@ def _heading(scene: Scene, names: Sequence[str]) -> tuple[str, str]:
 
 
 def metrics_chart(scene: Scene, *names: str) -> Chart:
-    """Colour tells runs apart and line style metrics, unless one run has more metrics than there are styles."""
     if len(names) == 1 and any((s := each.run.series.get(names[0])) and s.quantiles for each in scene.compared):
         return fan_chart(scene, names[0])
     lacking: list[str] = []
-    lines = [line for name in names for line in metric_lines(scene, name, lacking)]
-    metrics = list(dict.fromkeys(line.metric for line in lines))
-    owners = {line.label: line for line in lines}
-    one_stem = len({split_subset(metric)[1] for metric in metrics}) == 1
-    words = [(split_subset(metric)[0] or "train") if one_stem else metric for metric in metrics]
-    words = words if len(set(words)) == len(words) else metrics
+    by_name = {name: lines for name in names if (lines := list(metric_lines(scene, name, lacking)))}
+    lines = [line for own in by_name.values() for line in own]
     chart = _frame(scene, *_heading(scene, names), lacking)
+    notes = list(chart.notes)
+    if len(names) == 1 and names[0].replace("_", " ").lower() != chart.title.replace("_", " ").lower():
+        notes.append(names[0])  # filters and exports need the file's own name
+    if scene.view.group_by:
+        notes.append(f"{scene.view.centre} {_BAND_WORDS[scene.view.band]}")
+    metrics, owners = list(dict.fromkeys(line.metric for line in lines)), {line.label: line for line in lines}
+    if len(metrics) == 1 and not scene.view.group_by and is_result(scene, metrics[0]):
+        return _results_as_bars(replace(chart, notes=tuple(notes)), lines)
     if len(owners) == 1 and len(metrics) > 3:
-        lines = [replace(line, colour=colour_of(metrics.index(line.metric))) for line in lines]
-        short = [word.removeprefix(names[0]).lstrip("/") or word for word in words] if len(names) == 1 else words
-        legend = [Key(word, colour_of(index)) for index, word in enumerate(short)]
-        return replace(chart, lines=tuple(lines), legend=tuple(legend), notes=(*chart.notes, *owners))
-    lines = [replace(line, style=metrics.index(line.metric) % len(DASHES)) for line in lines]
-    legend = [Key(_with_count(label, lines), line.colour) for label, line in owners.items()]
-    if len(metrics) > 1:
-        colour = lines[0].colour if len(owners) == 1 else GREY
-        legend = [Key(word, colour, index % len(DASHES)) for index, word in enumerate(words)] + legend
-    notes = chart.notes + ((f"{scene.view.centre} {_BAND_WORDS[scene.view.band]}",) if scene.view.group_by else ())
-    return replace(chart, lines=tuple(lines), legend=tuple(legend), notes=notes)
+        lines, legend = _coloured_by_metric(by_name)
+        notes += owners
+    else:  # colour tells runs apart, and line style metrics
+        lines = [replace(line, style=metrics.index(line.metric) % len(DASHES)) for line in lines]
+        legend = [Key(word, GREY, at % len(DASHES)) for at, word in enumerate(_words(metrics)) if len(metrics) > 1]
+        legend += [Key(_with_count(label, lines), line.colour) for label, line in owners.items()]
+    return replace(chart, lines=tuple(lines), legend=tuple(legend), notes=tuple(notes))
+
+
+def _words(metrics: Sequence[str]) -> list[str]:
+    """Only the subset, where that is all that differs."""
+    subsets, stems = zip(*map(split_subset, metrics), strict=True) if metrics else ((), ())
+    words = [subset or "train" for subset in subsets]
+    return words if len(set(stems)) == 1 and len(set(words)) == len(words) else list(metrics)
+
+
+def _coloured_by_metric(by_name: dict[str, list[Line]]) -> tuple[list[Line], list[Key]]:
+    """For one run with more curves than there are line styles. Train and test of a vector share its parts' colours."""
+    words = _words(list(by_name))
+    paired = words != list(by_name) or len(by_name) == 1
+    colours: dict[str, str] = {}
+    lines = []
+    for at, (name, own) in enumerate(by_name.items()):
+        for line in own:
+            part = (line.metric.removeprefix(name).lstrip("/") or name) if paired else line.metric
+            colour = colours.setdefault(part, colour_of(len(colours)))
+            lines.append(replace(line, colour=colour, style=at % len(DASHES) * paired))
+    styles = [Key(word, GREY, at % len(DASHES)) for at, word in enumerate(words) if paired and len(words) > 1]
+    return lines, styles + [Key(*pair) for pair in colours.items()]
+
+
+def is_result(scene: Scene, name: str) -> bool:
+    """One number a run, at no particular step."""
+    steps = [each.run.series[name].step for each in scene.compared if name in each.run.series]
+    return bool(steps) and all(len(step) == 1 and step[0] == 0 for step in steps)
+
+
+def _results_as_bars(chart: Chart, lines: list[Line]) -> Chart:
+    bars = [
+        replace(line, trace=Trace(np.array([float(at)]), line.trace.y), raw=None, shape="bars", width=0.7)
+        for at, line in enumerate(lines)
+    ]
+    return replace(
+        chart,
+        x_label="Run",
+        lines=tuple(bars),
+        legend=tuple(Key(line.label, line.colour, filled=True) for line in lines),
+        progress=False,
+        x_names=tuple((float(at), line.label) for at, line in enumerate(lines)),
+        x_is_named=True,
+        x_limits=(-0.7, len(bars) - 0.3),
+    )
 
 
 def _with_count(label: str, lines: Sequence[Line]) -> str:
@@ -179,6 +223,11 @@ def _with_count(label: str, lines: Sequence[Line]) -> str:
 def _one_run(scene: Scene, name: str) -> list[Shown]:
     """The selected run, or failing that the first compared one that has the series."""
     return [each for each in (scene.selected, *scene.compared) if each and parts_of(each.run, name)][:1]
+
+
+def _part_word(metric: str) -> str:
+    word = metric.replace("/", "_").rpartition("_")[2]
+    return _PART_WORDS.get(word, word)
 
 
 def stack_chart(scene: Scene, title: str, y_label: str, *names: str) -> Chart:
@@ -194,7 +243,7 @@ def stack_chart(scene: Scene, title: str, y_label: str, *names: str) -> Chart:
         band = Trace(x, floor), Trace(x, top)
         lines.append(Line(line.label, line.metric, colour_of(index), Trace(x, y), band=band, shape="area", opacity=0.8))
         floor = top
-    legend = tuple(Key(line.metric.replace("/", "_").rpartition("_")[2], line.colour, filled=True) for line in lines)
+    legend = tuple(Key(_part_word(line.metric), line.colour, filled=True) for line in lines)
     chart = _frame(scene, title, y_label, lacking)
     notes = (*chart.notes, *(each.label for each in shown))
     return replace(chart, lines=tuple(lines), legend=legend, log_y=False, notes=notes, y_limits=(0.0, None))
@@ -206,7 +255,7 @@ def speed_up_chart(scene: Scene, *names: str) -> Chart:
     lacking: list[str] = []
     parts = [line for name in names for line in run_lines(shown, name, scene.view, lacking)]
     lines = tuple(replace(line, colour=colour_of(index)) for index, line in enumerate(parts))
-    legend = tuple(Key(_POSE_WORDS.get(line.metric.rpartition("_")[2], line.metric), line.colour) for line in lines)
+    legend = tuple(Key(_part_word(line.metric), line.colour) for line in lines)
     chart = _frame(scene, "Importance-sampling speed-up", "factor", lacking)
     return replace(chart, lines=lines, legend=legend, log_y=True, notes=(*chart.notes, *(each.label for each in shown)))
 

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from expmonitor.analysis.progress import THROUGHPUT
 from expmonitor.analysis.trace import Trace
 from expmonitor.charts.chart import Chart, Key, Line, Shown, View, colour_of
 from expmonitor.charts.progress import curve, parts_of
@@ -73,13 +74,17 @@ def ranked(shown: Sequence[Shown], metrics: Mapping[str, bool]) -> list[Shown]:
 def comparison(shown: Sequence[Shown], metrics: Mapping[str, bool]) -> Table:
     shown = ranked(shown, metrics)
     keys = differing([each.run for each in shown])
-    words = {name: ("last", "max" if maximise else "min", "at step") for name, maximise in metrics.items()}
-    columns = ["run", "state", *(f"{name} {word}" for name in metrics for word in words[name]), *keys]
-    rows = []
-    for run, label, _ in shown:
-        found = (result(run, name, maximise) or (UNAVAILABLE, None, None) for name, maximise in metrics.items())
-        rows.append((label, str(run.state), *(cell for cells in found for cell in cells), *map(run.params.get, keys)))
-    return Table(tuple(columns), tuple(rows))
+    columns: dict[str, list[Any]] = {}
+    for name, maximise in metrics.items():
+        found = [result(each.run, name, maximise) or (UNAVAILABLE, None, None) for each in shown]
+        single = all(len(each.run.metrics[name][1]) == 1 for each in shown if name in each.run.metrics)
+        words = [""] if single and name != THROUGHPUT else ["last", "max" if maximise else "min", "at step"]
+        columns |= {f"{name} {word}".strip(): [cells[at] for cells in found] for at, word in enumerate(words)}
+    rows = (
+        (label, str(run.state), *(cells[row] for cells in columns.values()), *map(run.params.get, keys))
+        for row, (run, label, _) in enumerate(shown)
+    )
+    return Table(("run", "state", *columns, *keys), tuple(rows))
 
 
 def tally(shown: Sequence[Shown]) -> list[str]:

@@ -30,7 +30,7 @@ _KNOWN = {
     "rlnOverallAccuracyTranslations": ("Shift accuracy", "pixels"),
     "rlnAccuracyTranslationsAngst": ("Shift accuracy by class", "Å"),
     "rlnChangesOptimalOrientations": ("Change in orientations", "degrees"),
-    "rlnChangesOptimalOffsets": ("Change in shifts", "rlnChangesOptimalOffsets"),
+    "rlnChangesOptimalOffsets": ("Change in shifts", ""),
     "rlnChangesOptimalClasses": ("Change in classes", "share of particles"),
     "rlnSigmaOffsetsAngst": ("Spread of shifts", "Å"),
     "iteration_time": ("Time per iteration", "seconds"),
@@ -84,10 +84,6 @@ def rank(name: str) -> int:
     if _BOOKKEEPING.fullmatch(stem):
         return len(_FIRST) + 1
     return next((index for index, pattern in enumerate(_FIRST) if re.fullmatch(pattern, stem)), len(_FIRST))
-
-
-def is_headline(name: str) -> bool:
-    return rank(name) < len(_FIRST)
 
 
 def is_bookkeeping(name: str) -> bool:

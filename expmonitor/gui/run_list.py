@@ -44,7 +44,11 @@ def ages(watched: Watched) -> str:
 
 
 def progress_text(run: Run) -> str:
-    parts = [] if not run.step else [f"{run.step:,.0f}" + (f" / {run.last_step:,.0f}" if run.last_step else " steps")]
+    parts = (
+        []
+        if not run.step
+        else [f"{run.step:,.0f} / {run.last_step:,.0f}" if run.last_step else f"step {run.step:,.0f}"]
+    )
     if (left := seconds_left(run)) is not None:
         parts.append(f"{duration_text(left)} left")
     return " · ".join(parts) or run.format

@@ -76,7 +76,7 @@ def apply_theme(name: str) -> None:
             palette.setColor(each, QColor(colour))
     for each in (role.WindowText, role.Text, role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(chosen.faint))
-    sheet = Template(resource("style.qss").read_text()).substitute(chosen._asdict())
+    sheet = Template(resource("style.qss").read_text()).substitute(chosen._asdict(), tick=resource("tick.svg"))
     if sheet != app.styleSheet():
         app.setStyle("Fusion")
         app.setPalette(palette)

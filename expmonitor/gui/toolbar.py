@@ -36,13 +36,17 @@ class Toolbar(QToolBar):
         slack.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         self.addActions([actions["add"], actions["refresh"], actions["live"]])
         self.addSeparator()
-        self.addWidget(holder(row("x", self.across, " Smoothing", self.slider, self.window_size)))
+        self._add_row("x", self.across, " Smoothing", self.slider, self.window_size)
         self.addAction(actions["log_y"])
         self.addSeparator()
-        self.addWidget(holder(row("Group", self.group)))
+        self._add_row("Group", self.group)
         self.addWidget(slack)
         self.addActions([actions["reset"], actions["export"]])
         desk.changed.connect(self._update)
+
+    def _add_row(self, *items: QWidget | str) -> None:
+        self.addWidget(part := holder(row(*items)))
+        part.setSizePolicy(QSizePolicy.Policy.Maximum, QSizePolicy.Policy.Preferred)
 
     def _update(self) -> None:
         scene = self._desk.scene

@@ -50,10 +50,11 @@ def label(text: str = "", name: str = "", wrap: bool = False) -> QLabel:
 
 
 class Elided(QLabel):
-    """One line that gives way when space is short, with the whole text as its tip."""
+    """Lines that give way when space is short, with the whole text as their tip."""
 
-    def __init__(self, name: str = "") -> None:
+    def __init__(self, name: str = "", most_lines: int = 1) -> None:
         super().__init__()
+        self._most_lines = most_lines
         self.setObjectName(name)
         self.setTextFormat(Qt.TextFormat.PlainText)
 
@@ -62,15 +63,21 @@ class Elided(QLabel):
             super().setText(text)
             self.setToolTip(tip(text))
 
+    def _lines(self) -> list[str]:
+        return [line.replace("\n", "; ") for line in self.text().split("\n", self._most_lines - 1)]
+
     def sizeHint(self) -> QSize:
-        return QSize(self.fontMetrics().horizontalAdvance(self.text()) + 2, self.fontMetrics().height())
+        metrics, lines = self.fontMetrics(), self._lines()
+        return QSize(max(map(metrics.horizontalAdvance, lines)) + 2, metrics.height() * len(lines))
 
     def minimumSizeHint(self) -> QSize:
-        return QSize(0, self.fontMetrics().height())
+        return QSize(0, self.sizeHint().height())
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        text = self.fontMetrics().elidedText(self.text().replace("\n", " "), Qt.TextElideMode.ElideRight, self.width())
-        QPainter(self).drawText(self.rect(), int(self.alignment()), text)
+        lines = (
+            self.fontMetrics().elidedText(line, Qt.TextElideMode.ElideRight, self.width()) for line in self._lines()
+        )
+        QPainter(self).drawText(self.rect(), int(self.alignment()), "\n".join(lines))
 
 
 def _filled(layout: L, items: Iterable[Item], margin: int, spacing: int) -> L:
@@ -94,6 +101,12 @@ def row(*items: Item, margin: int = 0, spacing: int = 6) -> QHBoxLayout:
 
 def column(*items: Item, margin: int = 0, spacing: int = 6) -> QVBoxLayout:
     return _filled(QVBoxLayout(), items, margin, spacing)
+
+
+def card_layout(*items: Item) -> QVBoxLayout:
+    layout = column(*items, spacing=2)
+    layout.setContentsMargins(9, 4, 6, 6)
+    return layout
 
 
 def holder(layout: QLayout, name: str = "") -> QWidget:
@@ -150,8 +163,8 @@ class Checklist(QListWidget):
 class Slider(QSlider):
     """Only the user's moves reach `action`."""
 
-    def __init__(self, action: Callable[[int], object]) -> None:
-        super().__init__(Qt.Orientation.Horizontal)
+    def __init__(self, action: Callable[[int], object], upright: bool = False) -> None:
+        super().__init__(Qt.Orientation.Vertical if upright else Qt.Orientation.Horizontal)
         self.valueChanged.connect(action)
 
     def place(self, value: int, most: int) -> None:

@@ -52,9 +52,10 @@ def by_age(run: Run, activity: Activity, checked: float) -> tuple[State, str]:
         return State.WAITING, "It has written no data yet."
     changed = run.written or activity.changed or checked
     watched = max(activity.gaps) if len(activity.gaps) >= 3 and not run.written else 0
-    pace = max(rhythm(run) or 0, watched, run.save_interval)
+    seen = max(rhythm(run) or 0, watched)
+    pace = max(seen, run.save_interval)
     patience = max(QUIET_AT_LEAST, QUIET_FACTOR * pace) if pace else QUIET_WITHOUT_RHYTHM
-    usual = f"; it writes about every {duration_text(pace)}" if pace >= 1 else ""
+    usual = f"; it writes about every {duration_text(seen)}" if seen >= 1 else ""
     if checked - changed > patience + (0 if activity.witnessed and not run.written else SKEW_MARGIN):
         return State.QUIET, f"Nothing new for {duration_text(checked - changed)}{usual}."
     return State.RUNNING, "Its files were changing at the last check."

@@ -57,10 +57,10 @@ class Levels(QWidget):
             painter.fillRect(QRectF(x - 1.5, 0, 3, floor + 6), QColor(theme().accent))
         painter.setPen(QColor(theme().muted))
         first, last = (f"{level:.3g}" for level in self.levels)
-        painter.drawText(QPointF(_EDGE, self.height() - metrics.descent()), first)
-        painter.drawText(
-            QPointF(self.width() - _EDGE - metrics.horizontalAdvance(last), self.height() - metrics.descent()), last
-        )
+        (before, after), baseline = map(metrics.horizontalAdvance, (first, last)), self.height() - metrics.descent()
+        left = min(max(0, low - before), self.width() - before - after - 8)
+        painter.drawText(QPointF(left, baseline), first)
+        painter.drawText(QPointF(min(max(high, left + before + 8), self.width() - after), baseline), last)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._held = int(event.x() > sum(map(self._x, self.levels)) / 2)

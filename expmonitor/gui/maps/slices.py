@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from PyQt5.QtWidgets import QFrame, QSizePolicy, QWidget
+
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.maps import Map
 from expmonitor.charts.sections import PLANES, Cut, section_chart
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.maps.levels import Levels
 from expmonitor.gui.plot.card import Card
-from expmonitor.gui.widgets import Slider, check
+from expmonitor.gui.widgets import Slider, check, column
 from expmonitor.model import Array
 
 
@@ -35,8 +37,10 @@ class Slice(Card):
         self.axis = axis
         self._shape: tuple[int, ...] = (1, 1, 1)
         self.canvas.is_slice = True
-        self.slider = Slider(lambda index: self._place({self.axis: (index + 0.5) / self._shape[self.axis]}))
-        self.body.addWidget(self.slider)
+        self.slider = Slider(
+            lambda index: self._place({self.axis: (index + 0.5) / self._shape[self.axis]}), upright=True
+        )
+        self.middle.addWidget(self.slider)
 
     def show_cuts(self, cuts: Cuts | Exception) -> None:
         if isinstance(cuts, Exception):
@@ -51,7 +55,6 @@ class Slice(Card):
         )
         self.slider.place(indices[self.axis], 0 if cut.projection else cuts.shape[self.axis] - 1)
         self.show_result(chart)
-        self.remarks.setText("")
 
     def _click(self, x: float, y: float) -> None:
         if self.chart and self.chart.picture:
@@ -78,6 +81,14 @@ class Contrast:
         self.auto.setChecked(self._choice.cut.levels is None)
         if not isinstance(cuts, Exception) and (picture := cuts.charts[2].picture):
             self.levels.show_for(picture, cuts.histogram, cuts.signed)
+
+
+class ContrastCard(QFrame):
+    def __init__(self, contrast: Contrast, *above: QWidget) -> None:
+        super().__init__()
+        self.setObjectName("card")
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.setLayout(column(*above, (contrast.levels, 1), contrast.auto, margin=9, spacing=4))
 
 
 class Triple:

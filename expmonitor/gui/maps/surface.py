@@ -16,7 +16,7 @@ from expmonitor.charts.maps import Map, Missing
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.maps.choice import FIRST_TURN, MapChoice
 from expmonitor.gui.theme import theme
-from expmonitor.gui.widgets import Elided, Slider, column, row, small_button, small_font
+from expmonitor.gui.widgets import Elided, Slider, card_layout, row, small_button, small_font
 from expmonitor.model import Array
 
 COARSE, FINE = 160, 560  # pixels a side
@@ -81,15 +81,15 @@ class Surface(QFrame):
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.title, self.remarks, self.stage = Elided("title"), Elided("muted"), _Stage(self._choice)
         self.title.setText("Surface")
-        self.remarks.setFont(small_font())
-        self.slider = Slider(
-            lambda at: self._choice.set_surface(level=self._span[0] + at / _STEPS * np.ptp(self._span))
-        )
+        self.caption = Elided("muted")
+        for text in (self.remarks, self.caption):
+            text.setFont(small_font())
+        self.slider = Slider(self._set_level, upright=True)
         self.slider.setToolTip("The density at which the surface is drawn")
         again = small_button("↺", "The first view and level", self._reset)
-        body = column(row(self.title, None, self.remarks, again), (self.stage, 1), self.slider, spacing=2)
-        body.setContentsMargins(9, 5, 6, 6)
-        self.setLayout(body)
+        self.setLayout(
+            card_layout(row(self.title, (self.caption, 1), self.remarks, again), (row((self.stage, 1), self.slider), 1))
+        )
         self._rest = QTimer(self)
         self._rest.setSingleShot(True)
         self._rest.timeout.connect(lambda: self._render(fine=True))
@@ -98,6 +98,10 @@ class Surface(QFrame):
     @property
     def resting(self) -> bool:
         return not self._rest.isActive()
+
+    def _set_level(self, notch: int) -> None:
+        low, high = self._span
+        self._choice.set_surface(level=low + notch / _STEPS * (high - low))
 
     def _reset(self) -> None:
         self._choice.set_surface(turn=FIRST_TURN, zoom=1.0, level=None)
@@ -133,9 +137,11 @@ class Surface(QFrame):
                 _tinted(loaded.solid.render(level, view, pixels, zoom, centre), colour), level, loaded.solid.span
             )
 
-        self._desk.surfaces.submit(id(self), render, lambda result: subject == self._subject and self._show(result))
+        self._desk.surfaces.submit(id(self), render, lambda result: self._show(subject, result))
 
-    def _show(self, result: Rendered | Exception) -> bool:
+    def _show(self, subject: object, result: Rendered | Exception) -> None:
+        if subject != self._subject:
+            return
         if isinstance(result, Rendered):
             low, high = self._span = result.span
             self.stage.image = ndarray_to_qimage(result.pixels, QImage.Format.Format_ARGB32_Premultiplied)
@@ -145,4 +151,3 @@ class Surface(QFrame):
             self.stage.image = None
             self.stage.message = self._desk.fetch(result) if isinstance(result, Missing) else str(result)
         self.stage.update()
-        return True

@@ -32,7 +32,7 @@ class Timeline(QWidget):
         self._run, self._versions = run, list({v.step: v for v in run.volumes if v.name == volume.name}.values())
         steps = [each.step for each in self._versions]
         self.slider.place(steps.index(volume.step), len(steps) - 1)
-        self.play.setEnabled(len(steps) > 1)
+        self.setVisible(len(steps) > 1)
         newest = ", the newest" * (self._desk.map_choice.step is None)
         self.where.setText("" if volume.step is None else f"step {volume.step:.0f}{newest}")
         self.where.setMinimumWidth(self.fontMetrics().horizontalAdvance(f"step {steps[-1] or 0:.0f}, the newest") + 4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from PyQt5.QtWidgets import QGridLayout, QWidget
+from PyQt5.QtWidgets import QHBoxLayout, QWidget
 
 from expmonitor.charts import sections
 from expmonitor.charts.chart import Chart, Shown, Spec
@@ -13,11 +13,11 @@ from expmonitor.charts.diagnostics import map_fsc_chart, other_half
 from expmonitor.charts.maps import Map
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.lanes import explained
-from expmonitor.gui.maps.slices import Contrast, Cuts, Slice, Triple
+from expmonitor.gui.maps.slices import Contrast, ContrastCard, Cuts, Slice, Triple
 from expmonitor.gui.maps.surface import Surface
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP, Grid
-from expmonitor.gui.widgets import Choice, Elided, check, column, holder, row
+from expmonitor.gui.widgets import Choice, Elided, check, column, holder, label, row
 from expmonitor.model import Volume
 
 MOST_SIDE_BY_SIDE = 6
@@ -25,9 +25,9 @@ _FIT_HINT = "Independent runs can end turned or mirrored against each other"
 
 
 class MapView(QWidget):
-    def __init__(self, desk: Desk, contrast: Contrast) -> None:
+    def __init__(self, desk: Desk) -> None:
         super().__init__()
-        self.desk, self.contrast = desk, contrast
+        self.desk, self.contrast = desk, Contrast(desk)
 
     def show_for(self, owner: Shown, volume: Volume) -> None:
         raise NotImplementedError
@@ -41,20 +41,18 @@ class MapView(QWidget):
         return [choice.cut.spec(owner.run.location, volume, choice.step is None, axis) for axis in sections.PLANES]
 
 
-def _two_by_two(*cells: QWidget) -> QGridLayout:
-    layout = QGridLayout()
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(GAP)
-    for index, cell in enumerate(cells):
-        layout.addWidget(cell, index // 2, index % 2)
-    return layout
+def _beside(triple: Triple, contrast: Contrast, other: QWidget) -> QHBoxLayout:
+    """The slices and their contrast in a square, with `other` as large beside it."""
+    cells = [(cell, 1) for cell in (*triple.slices, ContrastCard(contrast, label("Voxel values", "title")))]
+    square = column((row(*cells[:2], spacing=GAP), 1), (row(*cells[2:], spacing=GAP), 1), spacing=GAP)
+    return row((square, 4), (other, 3), spacing=GAP)
 
 
 class OneMap(MapView):
-    def __init__(self, desk: Desk, contrast: Contrast) -> None:
-        super().__init__(desk, contrast)
-        self.triple, self.surface = Triple(desk, contrast), Surface(desk)
-        self.setLayout(_two_by_two(*self.triple.slices, self.surface))
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.triple, self.surface = Triple(desk, self.contrast), Surface(desk)
+        self.setLayout(_beside(self.triple, self.contrast, self.surface))
 
     def show_for(self, owner: Shown, volume: Volume) -> None:
         subject, load = (owner.run.location, volume.name), partial(self.desk.maps.load, owner.run.location, volume)
@@ -66,8 +64,8 @@ class OneMap(MapView):
 
 
 class Gallery(MapView):
-    def __init__(self, desk: Desk, contrast: Contrast) -> None:
-        super().__init__(desk, contrast)
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
         self.grid = Grid(desk, (190, 200), self._fill)
         self.setLayout(column(self.grid))
 
@@ -98,15 +96,17 @@ class Gallery(MapView):
 
 
 class SideBySide(MapView):
-    def __init__(self, desk: Desk, contrast: Contrast) -> None:
-        super().__init__(desk, contrast)
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
         self._columns: list[tuple[QWidget, Elided, Slice, Surface]] = []
         self._shown: list[tuple[Shown, Volume]] = []
         redraw = desk.map_choice.changed.emit
         self.plane = Choice(lambda axis: redraw(), {2: "XY", 1: "XZ", 0: "YZ"})
         self.fit = check("Fit each onto the first", lambda on: redraw(), _FIT_HINT)
         self.note, self._row = Elided("muted"), row(spacing=GAP)
-        self.setLayout(column(row("Plane", self.plane, self.fit, (self.note, 1)), (self._row, 1)))
+        self.contrast.levels.setFixedWidth(220)
+        controls = row("Plane", self.plane, self.fit, (self.note, 1), self.contrast.levels, self.contrast.auto)
+        self.setLayout(column(controls, (self._row, 1)))
 
     def show_for(self, owner: Shown, volume: Volume) -> None:
         choice, maps, fit = self.desk.map_choice, self.desk.maps, self.fit.isChecked()
@@ -155,7 +155,7 @@ class SideBySide(MapView):
         self.contrast.show_cuts(results[0][0])
         for (_, _, view, surface), (cuts, note) in zip(self._columns, results, strict=False):
             view.show_cuts(cuts)
-            surface.title.setText(f"Fitted: {note}" if note else "Surface")
+            surface.caption.setText(note and f"fitted: {note}")
 
     def charts(self) -> list[Chart]:
         return [chart for _, _, view, _ in self._columns[: len(self._shown)] for chart in view.as_shown()]
@@ -167,14 +167,14 @@ class SideBySide(MapView):
 
 
 class Difference(MapView):
-    def __init__(self, desk: Desk, contrast: Contrast) -> None:
-        super().__init__(desk, contrast)
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
         redraw = desk.map_choice.changed.emit
         self.other = Choice(lambda key: redraw(), letters=28)
         self.fit = check("Fit it first", lambda on: redraw(), _FIT_HINT)
-        self.first, self.triple, self.fsc = Elided("title"), Triple(desk, contrast), Card(desk)
+        self.first, self.triple, self.fsc = Elided("title"), Triple(desk, self.contrast), Card(desk)
         self._pair: object = None
-        grid = _two_by_two(*self.triple.slices, self.fsc)
+        grid = _beside(self.triple, self.contrast, self.fsc)
         self.setLayout(column(row(self.first, "minus", self.other, self.fit, None), (grid, 1)))
 
     def show_for(self, owner: Shown, volume: Volume) -> None:

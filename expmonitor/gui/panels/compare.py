@@ -68,7 +68,7 @@ class Compare(Panel):
         for suffix, name in _FORMATS.items():
             menu.addAction(name, lambda suffix=suffix: self.copy(suffix))
         copy.setMenu(menu)
-        self.table, self.tally, self.failures = TableView(), Elided(), Elided("error")
+        self.table, self.tally, self.failures = TableView(), Elided(), Elided("error", most_lines=3)
         self.table.chosen.connect(self._select)
         self.card = Card(desk)
         self.across, self.series, self.baseline_x, self.baseline_series = (

@@ -17,7 +17,6 @@ from expmonitor.charts.maps import Map
 from expmonitor.charts.scene import Scene
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import ask_path
-from expmonitor.gui.maps.slices import Contrast
 from expmonitor.gui.maps.timeline import Timeline
 from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, SideBySide
 from expmonitor.gui.panels.base import Panel
@@ -44,7 +43,6 @@ class Density(Panel):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         choice = desk.map_choice
-        self.contrast = Contrast(desk)
         self.which = Choice(choice.begin_again)
         self.mode = Choice(lambda view: choice.begin_again(choice.name))
         self.kind = Choice(
@@ -61,17 +59,15 @@ class Density(Panel):
         self.timeline = Timeline(desk, self._lock_contrast)
         self._views: dict[type[MapView], MapView] = {}
         self._stack = QStackedLayout()
-        self.contrast.levels.setFixedWidth(240)
         controls = row(self.which, self.mode, self.kind, self.colours, self.aligned, None, self.viewer, self.save)
-        below = row((self.timeline, 1), self.contrast.levels, self.contrast.auto, spacing=12)
-        self.setLayout(column(controls, (self._stack, 1), below, margin=GAP))
+        self.setLayout(column(controls, (self._stack, 1), self.timeline, margin=GAP))
         choice.changed.connect(self.invalidate)
 
     @property
     def view(self) -> MapView:
         kind = self.mode.value or OneMap
         if kind not in self._views:
-            self._views[kind] = kind(self.desk, self.contrast)
+            self._views[kind] = kind(self.desk)
             self._stack.addWidget(self._views[kind])
         return self._views[kind]
 
@@ -95,7 +91,7 @@ class Density(Panel):
         }
         self.mode.offer({view: name for view, name in _VIEWS.items() if offered[view]})
         self.kind.offer({False: "Slices", True: "Projections"}, self.desk.map_choice.cut.projection)
-        for control in (self.kind, self.aligned, self.contrast.levels, self.contrast.auto):
+        for control in (self.kind, self.aligned):
             control.setVisible(self.mode.value is not Gallery)
         self._stack.setCurrentWidget(self.view)
         self.view.show_for(owner, volume)
@@ -103,7 +99,7 @@ class Density(Panel):
 
     def _lock_contrast(self) -> None:
         if self.desk.map_choice.cut.levels is None and self.mode.value is not Gallery:
-            self.desk.map_choice.set_cut(levels=self.contrast.levels.levels)
+            self.desk.map_choice.set_cut(levels=self.view.contrast.levels.levels)
 
     def _loader(self) -> Callable[[], Map]:
         subject, maps, aligned = self._subject(), self.desk.maps, self.desk.map_choice.aligned

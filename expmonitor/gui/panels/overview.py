@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from PyQt5.QtWidgets import QFrame
-
 from expmonitor.charts import catalogue, sections
 from expmonitor.charts.chart import Spec
 from expmonitor.charts.scene import Scene
 from expmonitor.gui.desk import Desk
-from expmonitor.gui.maps.slices import Contrast, Triple
+from expmonitor.gui.maps.slices import Contrast, ContrastCard, Triple
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP, Grid
@@ -31,22 +29,8 @@ class Overview(Panel):
         self.triple = Triple(desk, self.contrast)
         self.name, self.version = Elided("title"), Elided("muted")
         self.newest = button("Show the newest", desk.map_choice.begin_again)
-        controls = QFrame()
-        controls.setObjectName("card")
-        controls.setFixedWidth(180)
-        controls.setLayout(
-            column(
-                self.name,
-                self.version,
-                self.newest,
-                None,
-                self.contrast.levels,
-                self.contrast.auto,
-                margin=8,
-                spacing=4,
-            )
-        )
-        self.maps = holder(row(*((each, 1) for each in self.triple.slices), controls, spacing=GAP))
+        controls = ContrastCard(self.contrast, self.name, self.version, self.newest)
+        self.maps = holder(row(*((each, 1) for each in self.triple.slices), (controls, 1), spacing=GAP))
         self.setLayout(column((self.grid, 9), (self.maps, 4), margin=GAP, spacing=GAP))
         desk.map_choice.changed.connect(lambda: self._show_map() if self.isVisible() else self.invalidate())
 

@@ -45,7 +45,7 @@ class Canvas(pg.GraphicsView):
         self._drawing: QImage | None = None
         self._grid: tuple[Ticks, Ticks] = (), ()
         self._pressed: tuple[QPoint, Span, Span] | None = None
-        self._dragged = False
+        self._cornered = self._dragged = False
         self.setCacheMode(self.CacheModeFlag.CacheNone)
         self.setViewportUpdateMode(self.ViewportUpdateMode.FullViewportUpdate)
         self.setMinimumSize(60, 50)
@@ -75,11 +75,13 @@ class Canvas(pg.GraphicsView):
         self.area = QRectF(0, 0, self.width(), self.height())
         y_ticks: Ticks = ()
         if chart and framed:
-            rows = max(3, int((self.height() - 2 * line) / (2.3 * line)))
+            rows = max(3, int((self.height() - line) / (2 * line)))
             y_ticks = (log_ticks if chart.log_y else linear_ticks)(*self.y_span, rows)
             # One margin for all charts, unless their labels need more.
             widest = max([metrics.horizontalAdvance("0.000"), *(metrics.horizontalAdvance(t) for _, t in y_ticks)])
-            self.area.adjust(widest + line + 10, line // 2, -14, -2 * line - 6)
+            # Where height is scarce, a short x label stands in the corner instead of on a line of its own.
+            self._cornered = self.height() < 12 * line and metrics.horizontalAdvance(chart.x_label) < widest + line
+            self.area.adjust(widest + line + 10, line // 2, -14, -(1 if self._cornered else 2) * line - 6)
         if chart and chart.picture:
             left, right, bottom, top = chart.picture.extent
             scale = min((self.area.width() - 2) / (right - left), (self.area.height() - 2) / (top - bottom))
@@ -100,7 +102,7 @@ class Canvas(pg.GraphicsView):
         self.viewport().update()
 
     def _x_ticks(self, chart: Chart, metrics: QFontMetrics) -> Ticks:
-        most = max(2, int(self.area.width() / (metrics.horizontalAdvance("0") * 8)))
+        most = max(2, int(self.area.width() / (metrics.horizontalAdvance("0") * 7)))
         if chart.x_names:
             widest = max(metrics.horizontalAdvance(name) for _, name in chart.x_names) + 10
             return chart.x_names[:: math.ceil(widest * len(chart.x_names) / max(self.area.width(), 1))]
@@ -149,10 +151,14 @@ class Canvas(pg.GraphicsView):
         line, elide = metrics.height(), Qt.TextElideMode.ElideRight
         painter.setPen(QColor(theme().muted))
         text = metrics.elidedText(chart.x_label, elide, int(area.width()) + 20)
-        painter.drawText(QRectF(area.left() - 10, area.bottom() + line + 5, area.width() + 20, line), _CENTRED, text)
+        below = QRectF(area.left() - 10, area.bottom() + line + 5, area.width() + 20, line)
+        corner = QRectF(0, area.bottom() + 4, area.left() - 8, line)
+        painter.drawText(corner if self._cornered else below, _CENTRED, text)
         widest = max([metrics.horizontalAdvance("0.000"), *(metrics.horizontalAdvance(t) for _, t in self._grid[1])])
         painter.save()
-        length = max(area.height(), min(self.height(), metrics.horizontalAdvance(chart.y_label) + 2))
+        length = max(
+            area.height(), min(self.height() - line * self._cornered, metrics.horizontalAdvance(chart.y_label) + 2)
+        )
         painter.translate(area.left() - widest - line - 10, max(area.center().y() + length / 2, length))
         painter.rotate(-90)
         painter.drawText(QRectF(0, 0, length, line), _CENTRED, metrics.elidedText(chart.y_label, elide, int(length)))
@@ -190,9 +196,8 @@ class Canvas(pg.GraphicsView):
             painter.setPen(pen(QColor(theme().muted), 1, 1))
             if axis == "x":
                 painter.drawLine(QLineF(point.x(), area.top(), point.x(), area.bottom()))
-                painter.drawText(
-                    QPointF(point.x() - metrics.horizontalAdvance(text) - 4, area.top() + metrics.ascent()), text
-                )
+                height = area.bottom() - 4 if chart.is_high_at(at, self.y_span) else area.top() + metrics.ascent()
+                painter.drawText(QPointF(point.x() - metrics.horizontalAdvance(text) - 4, height), text)
             else:
                 painter.drawLine(QLineF(area.left(), point.y(), area.right(), point.y()))
                 painter.setPen(QColor(theme().text))

@@ -22,7 +22,7 @@ from expmonitor.gui.plot.canvas import Canvas
 from expmonitor.gui.plot.legend import Legend
 from expmonitor.gui.plot.readout import curve_readout, nearest_points, picture_readout
 from expmonitor.gui.theme import theme
-from expmonitor.gui.widgets import Elided, button, column, holder, label, row, small_button, small_font
+from expmonitor.gui.widgets import Elided, button, card_layout, column, holder, label, row, small_button, small_font
 
 
 class Card(QFrame):
@@ -40,7 +40,9 @@ class Card(QFrame):
         self.setObjectName("card")
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.title, self.remarks = Elided("title"), Elided("muted")
-        self.remarks.setFont(small_font())
+        self.subtitle = Elided("muted")  # the remarks, where they do not fit beside the title
+        for text in (self.remarks, self.subtitle):
+            text.setFont(small_font())
         self.remarks.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.remarks.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.canvas, self.legend = Canvas(), Legend()
@@ -50,9 +52,8 @@ class Card(QFrame):
         self._instead = holder(column(None, self.message, row(None, self.fetch, None), None))
         self.menu_button = small_button("⋯", "Enlarge, pin, set limits or export", lambda: self._menu(None))
         heading = row(self.title, (self.remarks, 1), self.menu_button)
-        self.body = column(heading, (self.canvas, 1), (self._instead, 1), self.legend, spacing=2)
-        self.body.setContentsMargins(9, 5, 6, 6)
-        self.setLayout(self.body)
+        self.middle = row((self.canvas, 1), (self._instead, 1))
+        self.setLayout(card_layout(heading, self.subtitle, (self.middle, 1), self.legend))
         self.readout = QLabel(self)
         self.readout.setObjectName("readout")
         self.readout.setFont(small_font())
@@ -99,7 +100,7 @@ class Card(QFrame):
         else:
             self.chart = result
             self.title.setText(result.title)
-            self.remarks.setText(" · ".join(result.remarks))
+            self._remark()
             self._instead.hide()
             self.canvas.show()
             self.legend.show_for(None if self.canvas.is_slice else result)
@@ -108,12 +109,23 @@ class Card(QFrame):
     def say(self, message: str, missing: Missing | None = None) -> None:
         self.chart, self._missing = None, missing
         self.message.setText(message)
-        self.remarks.setText("")
+        self._remark()
         self.fetch.setVisible(missing is not None)
         self.canvas.hide()
         self.canvas.draw(None)
         self._instead.show()
         self.legend.show_for(None)
+
+    def _remark(self) -> None:
+        text = " · ".join(self.chart.remarks) if self.chart and not self.canvas.is_slice else ""
+        room = self.width() - self.title.sizeHint().width() - 50
+        below = bool(text) and self.height() > 220 and self.remarks.fontMetrics().horizontalAdvance(text) > room
+        self.remarks.setText("" if below else text)
+        self.subtitle.setText(text if below else "")
+        self.subtitle.setVisible(below)
+
+    def resizeEvent(self, event: Any) -> None:
+        self._remark()
 
     def _fetch(self) -> None:
         if self._missing:

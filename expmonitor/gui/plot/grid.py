@@ -86,8 +86,11 @@ class Grid(QWidget):
         self._holding = {before.get(item) or spare.pop(0): item for item in wanted}
         width, height = (self.width() - 12 * bool(self.bar.maximum()) + GAP) / columns, (self.height() + GAP) / rows
         for index, (card, item) in enumerate(self._holding.items()):
-            x, y = round(index % columns * width), round(index // columns * height)
-            card.setGeometry(x, y, round(width) - GAP, round(height) - GAP)
+            beside = columns if self.bar.maximum() else min(columns, len(wanted) - index // columns * columns)
+            own = width * columns / beside  # a short last row fills its place
+            card.setGeometry(
+                round(index % columns * own), round(index // columns * height), round(own) - GAP, round(height) - GAP
+            )
             card.canvas.wheel_zooms = not self.bar.maximum()
             card.legend.most_rows = 1 if height < 230 else 2 if height < 500 else 5
             if changed or item not in before:

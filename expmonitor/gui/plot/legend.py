@@ -12,7 +12,7 @@ from expmonitor.gui.plot.painting import WIDTH, colour, pen
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font, tip
 
-_SWATCH, _GAP = 22, 10
+_GAP = 10
 _MOST_ROWS = 2
 
 
@@ -21,6 +21,11 @@ def gradient(colours: str, left: float, right: float) -> QLinearGradient:
     for index, rgb in enumerate(colour_table(colours)[::17].tolist()):
         made.setColorAt(index / 15, QColor(*rgb))
     return made
+
+
+def _swatch(key: Key) -> int:
+    """Only a dashed line needs length to be told apart."""
+    return 24 if key.style else 15 if key.colour else 0
 
 
 class Legend(QWidget):
@@ -46,8 +51,8 @@ class Legend(QWidget):
         metrics, keys = self.fontMetrics(), self._chart.legend if self._chart else ()
         self._placed, x, row = [], 0.0, 0
         for index, key in enumerate(keys):
-            text = metrics.elidedText(key.label, Qt.TextElideMode.ElideMiddle, max(40, self.width() - _SWATCH - 70))
-            width = _SWATCH + metrics.horizontalAdvance(text)
+            text = metrics.elidedText(key.label, Qt.TextElideMode.ElideMiddle, max(40, self.width() - 90))
+            width = _swatch(key) + metrics.horizontalAdvance(text)
             more = f"+{len(keys) - index} more"
             if x and row + 1 < self.most_rows and x + width > self.width():
                 x, row = 0, row + 1
@@ -75,9 +80,9 @@ class Legend(QWidget):
         for key, x, row in self._placed:
             middle = (row + 0.5) * line
             if key.filled:
-                painter.fillRect(QRectF(x + 6, middle - 5, 11, 10), colour(key.colour))
+                painter.fillRect(QRectF(x, middle - 5, 11, 10), colour(key.colour))
             elif key.colour:
-                painter.setPen(pen(colour(key.colour), WIDTH + 0.2, key.style))
-                painter.drawLine(QLineF(x, middle, x + _SWATCH - 4, middle))
+                painter.setPen(pen(colour(key.colour), WIDTH if key.style else 2.5, key.style))
+                painter.drawLine(QLineF(x, middle, x + _swatch(key) - 4, middle))
             painter.setPen(QColor(theme().text if key.colour else theme().muted))
-            painter.drawText(QPointF(x + _SWATCH * bool(key.colour), row * line + metrics.ascent()), key.label)
+            painter.drawText(QPointF(x + _swatch(key), row * line + metrics.ascent()), key.label)
