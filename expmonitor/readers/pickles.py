@@ -11,6 +11,7 @@ import math
 import pickle
 import pickletools
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,14 +25,24 @@ from expmonitor.readers.base import MAX_DEPTH, too_large, whole_file
 MAX_PICKLE = 512 << 20
 MAX_UNPICKLED = 2 << 30
 _DICTS = {"EvaluatedParams", "AttributeDict", "OrderedDict"}
-_CONTAINERS = (list, tuple, dict, set, frozenset, np.ndarray)
+_CONTAINERS = (list, tuple, dict, np.ndarray)
+# Hashing a deeply nested tuple crashes the interpreter. So sets become lists, and dicts our own, which check keys.
+_SWAPS = {
+    pickle.EMPTY_DICT: pickle.NONE + pickle.BINPERSID,
+    pickle.DICT: pickle.POP_MARK + pickle.NONE + pickle.BINPERSID,
+    pickle.EMPTY_SET: pickle.EMPTY_LIST,
+    pickle.ADDITEMS: pickle.APPENDS,
+    pickle.FROZENSET: pickle.LIST,
+    pickle.FRAME: b"",  # only a hint, which the swaps would falsify
+}
 
 
 def load_pickle(path: Path) -> Any:
-    data = whole_file(path, MAX_PICKLE)
-    _scan(data)
+    file = _Yielding()
+    file.writelines(_defused(whole_file(path, MAX_PICKLE)))
+    file.seek(0)
     try:
-        return _Plain().convert(_Unpickler(io.BytesIO(data), encoding="latin1").load(), 0)
+        return _Plain().convert(_Unpickler(file, encoding="latin1").load(), 0)
     except (Damaged, RecursionError):
         raise
     except Exception as error:  # pickle's documentation promises no narrower set
@@ -43,7 +54,10 @@ def _harmless_opcodes(memo_high_byte: int) -> re.Pattern[bytes]:
     """Matches a stretch of opcodes that allocate no more than they occupy."""
     fixed: dict[int, bytes] = collections.defaultdict(bytes)
     for opcode in pickletools.opcodes:
-        if opcode.name not in ("STOP", "LONG_BINPUT", "PUT", "GLOBAL", "INST"):
+        if (
+            opcode.name not in ("STOP", "LONG_BINPUT", "PUT", "GLOBAL", "INST")
+            and opcode.code.encode("latin1") not in _SWAPS
+        ):
             fixed[opcode.arg.n if opcode.arg else 0] += re.escape(opcode.code.encode("latin1"))
     short = b"|".join(b"\\x%02x.{%d}" % (length, length) for length in range(256))
     choices = [b"[%s].{%d}" % (codes, size) for size, codes in fixed.items() if size >= 0]
@@ -56,14 +70,19 @@ def _harmless_opcodes(memo_high_byte: int) -> re.Pattern[bytes]:
     return re.compile(b"(?:%s){0,20000}+" % b"|".join(choices), re.DOTALL)
 
 
-def _scan(data: bytes) -> None:
-    """Finds a cut-off file cheaply, and the lengths and memo indices that would make pickle allocate gigabytes."""
-    harmless, position = _harmless_opcodes(len(data) >> 24), 0
+def _defused(data: bytes) -> Iterator[bytes | memoryview]:
+    """The pickle with its opcodes swapped. Finds a cut-off one, and sizes that would make it allocate gigabytes."""
+    harmless, position, given = _harmless_opcodes(len(data) >> 24), 0, 0
     widths = dict.fromkeys(b"TXB\x8b", 4) | dict.fromkeys(b"\x8d\x8e\x96", 8)
     while position < len(data):
-        if data[position] == pickle.STOP[0]:
+        opcode = data[position : position + 1]
+        if opcode == pickle.STOP:
+            yield memoryview(data)[given:]
             return
-        if width := widths.get(data[position]):
+        if opcode in _SWAPS and (opcode != pickle.DICT or data[position - 1] == pickle.MARK[0]):
+            yield from (memoryview(data)[given:position], _SWAPS[opcode])
+            position = given = position + (9 if opcode == pickle.FRAME else 1)
+        elif width := widths.get(data[position]):
             position += 1 + width + int.from_bytes(data[position + 1 : position + 1 + width], "little")
         elif (end := harmless.match(data, position).end()) > position:  # type: ignore[union-attr]
             position = end
@@ -72,6 +91,14 @@ def _scan(data: bytes) -> None:
         else:
             break
     raise Torn("it ends early")
+
+
+class _Yielding(io.BytesIO):
+    """Reading through Python now and then lets the window's thread run."""
+
+    def peek(self, size: int) -> bytes:
+        with self.getbuffer() as whole:
+            return bytes(whole[self.tell() : self.tell() + size])
 
 
 def _bytes(data: Any) -> bytes:
@@ -105,6 +132,10 @@ class _Unpickler(pickle.Unpickler):
         self._spend(len(text))
         return text.encode("latin1")
 
+    def persistent_load(self, identifier: Any) -> _Dict:
+        self._spend(256)
+        return _Dict()
+
     def find_class(self, module: str, name: str) -> Any:
         package = module.partition(".")[0]
         if name in _DICTS:
@@ -119,8 +150,8 @@ class _Unpickler(pickle.Unpickler):
             }
         elif package in ("builtins", "__builtin__"):
             builders = {
-                "set": lambda items=(): self._copy(set, items),
-                "frozenset": lambda items=(): self._copy(frozenset, items),
+                "set": lambda items=(): self._copy(list, items),
+                "frozenset": lambda items=(): self._copy(list, items),
                 "bytes": lambda: b"",
                 "complex": lambda real, imaginary: complex(real, imaginary),
                 "dict": lambda: None,  # only ever passed to _reconstructor
@@ -138,9 +169,18 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Dict(dict[Any, Any]):
-    """A writer's dict subclass. Its attribute `defaults` holds values for the keys that it lacks."""
+    """Any dict. In the writer's subclass, the attribute `defaults` holds values for the keys that it lacks."""
 
     defaults: Any = None
+
+    def __init__(self, items: Any = ()) -> None:
+        for key, value in items.items() if isinstance(items, dict) else items:
+            self[key] = value
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, tuple) and (len(key) > 16 or any(isinstance(part, tuple) for part in key)):
+            raise Damaged("one of its keys is a nested or long tuple, which is refused. Check what wrote it")
+        super().__setitem__(key, value)
 
     def __setstate__(self, state: Any) -> None:
         self.defaults = state.get("defaults") if isinstance(state, dict) else None

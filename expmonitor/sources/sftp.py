@@ -29,7 +29,7 @@ Task = Generator[None, None, T]
 OPEN_FILES = 400  # servers commonly allow 1024
 IN_FLIGHT = 4000  # unanswered requests; they must fit ssh's window, or both ends would block on writing
 _INIT = b"\0\0\0\5\1\0\0\0\3"
-_VERSION_REPLY = re.compile(rb"\0\0..\2\0\0\0\3", re.DOTALL)
+_VERSION_REPLY = re.compile(b"\0\0..\2\0\0\0\3", re.DOTALL)
 _SERVERS = "/usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec/ssh /usr/libexec /usr/lib"
 # Run by sh, since the login shell may be csh or fish.
 _START_SERVER = "sh -c " + shlex.quote(

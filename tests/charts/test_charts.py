@@ -1,0 +1,137 @@
+import io
+
+import mrcfile
+import numpy as np
+import pytest
+from support.writers import blobs, write_cryo, write_map, write_relion_iteration, write_training
+
+from expmonitor import MonitorError
+from expmonitor.charts import catalogue
+from expmonitor.charts.chart import Spec, View
+from expmonitor.charts.export import export
+from expmonitor.charts.maps import Map, MapStore
+from expmonitor.charts.scales import x_range, y_range
+from expmonitor.charts.sections import Cut, section_chart
+from expmonitor.charts.settings import labels
+from expmonitor.charts.workspace import Workspace
+from expmonitor.model import Density
+
+
+@pytest.fixture
+def scene(runs, follow):
+    def made(**view):
+        found, workspace = follow(runs)(), Workspace(view=View(**view))
+        shown = workspace.dress(found, labels(found))
+        return workspace.scene(shown, shown, MapStore())
+
+    return made
+
+
+def titles(specs, scene):
+    return [catalogue.build(spec, scene).title for spec in specs(scene)]
+
+
+def log(folder, values):
+    folder.mkdir(exist_ok=True)
+    (folder / "metrics.csv").write_text(
+        "step,loss\n" + "".join(f"{step},{value}\n" for step, value in enumerate(values))
+    )
+
+
+def test_the_overview_follows_the_content(runs, scene):
+    write_cryo(runs)
+    assert titles(lambda scene: catalogue.overview_specs(scene, 4), scene()) == [
+        "Objective",
+        "Error",
+        "Throughput",
+        "Likelihood timing",
+    ]
+    objective, _, _, timing = (catalogue.build(spec, scene()) for spec in catalogue.overview_specs(scene(), 4))
+    assert [(line.metric, line.style) for line in objective.lines] == [("train_logp", 0), ("test_logp", 1)]
+    assert [line.band[1].y[0] for line in timing.lines] == [0.5, 2.0]
+
+
+def test_relions_overview(runs, scene):
+    for number in range(4):
+        write_relion_iteration(runs, number)
+    assert {"Resolution", "Likelihood", "Class shares"} < set(titles(catalogue.overview_specs, scene()))
+    assert catalogue.build(Spec("fsc"), scene()).guides[0].label == "0.143: 16.0 Å"
+
+
+def test_diagnostics_have_their_values_and_make_a_figure(runs, scene, tmp_path):
+    write_cryo(runs)
+    charts = {spec.kind: catalogue.build(spec, scene()) for spec in reversed(catalogue.diagnostic_specs(scene()))}
+    assert [line.trace.y[2] for line in charts["noise"].lines] == [3, 5, 4]
+    prior, envelope = charts["histogram"].lines[1].trace, charts["envelope"].lines[1].trace
+    assert np.allclose(prior.y, 1.5 * np.exp(-1.5 * prior.x)) and np.allclose(envelope.y, np.exp(-100 * envelope.x**2))
+    assert charts["spectrum"].guides[0].at == 0.1 and len(charts["in_plane"].lines[0].trace.x) == 12
+    north, south = charts["directions"].picture.values[200, [-3, 2]]
+    assert north > 10 * south
+    export(list(charts.values()), tmp_path / "all.svg")
+    assert all(chart.title in (tmp_path / "all.svg").read_text() for chart in (charts["noise"], charts["shifts"]))
+
+
+def test_halves_are_fitted_and_say_so(runs, scene):
+    write_cryo(runs / "partition0", density=blobs(32))
+    write_cryo(runs / "partition1", density=blobs(32)[:, :, ::-1])
+    chart = catalogue.build(catalogue.diagnostic_specs(scene())[0], scene())
+    assert chart.lines[0].trace.y[:8].min() > 0.99 and chart.notes[0].startswith("fitted first: mirrored")
+
+
+def test_log_y_and_gaps_say_what_they_hide(runs, scene):
+    log(runs, [1, 0, -1, "nan", 100])
+    chart = catalogue.build(catalogue.metrics("loss"), scene(log_y=True))
+    assert chart.remarks == ("log y hides 2 points ≤ 0", "× marks 1 NaN or infinite") and chart.y_span() == (0, 2)
+
+
+def test_outliers_are_judged_for_each_run(runs, scene):
+    log(runs / "low", [1e9, *np.linspace(1, 2, 200)]), log(runs / "high", [50] * 3)
+    assert catalogue.build(catalogue.metrics("loss"), scene(ignore_outliers=True)).y_span() == (1, 50)
+
+
+@pytest.mark.parametrize("values", [["nan"] * 2, [0, 0], [1e308, -1e308], [1e-320, 2e-320], [5, "inf"]])
+@pytest.mark.parametrize("log_y", [False, True])
+def test_any_values_give_a_range_and_a_figure(runs, scene, tmp_path, values, log_y):
+    log(runs, values)
+    chart = catalogue.build(catalogue.metrics("loss"), scene(log_y=log_y, smoothing=2))
+    low, high = y_range(chart, x_range(chart))
+    export([chart], tmp_path / "a.png", dpi=30)
+    assert -np.inf < low < high < np.inf
+
+
+def test_a_run_that_ends_early_shows_as_a_falling_n(runs, scene):
+    write_training(runs / "a", seed=1), write_training(runs / "b", 20, seed=2)
+    chart = catalogue.build(catalogue.metrics("train_loss"), scene(group_by=("lr",)))
+    assert chart.legend[0].label == "lr=0.1 (n=2→1)"
+
+
+def test_slices_are_in_angstrom_and_differences_diverge_about_zero():
+    data = np.zeros((4, 6, 8), "f4")
+    data[1, 2, 3], data[0, 0, 0] = 8, np.nan
+    loaded = Map(Density(data, (1, 2, 3)), signed=True)
+    picture = section_chart(loaded, 1, Cut((0.5, 0.4, 0.5))).picture
+    assert (picture.values[1, 3], picture.extent, picture.colours) == (8, (0, 4, 0, 24), "diverging")
+    assert (
+        picture.levels[0] == -picture.levels[1]
+        and section_chart(loaded, 2, Cut(projection=True)).picture.values[1, 2] == 1
+    )
+
+
+def test_maps_in_memory_are_bounded_and_grids_must_agree(runs, follow):
+    for index in range(6):
+        write_map(runs / f"{index}.mrc", blobs(16 + 8 * (index == 5)))
+    store, keys = MapStore(budget=80 << 20), [(run.location, run.volumes[0]) for run in follow(runs)()]
+    first = store.load(*keys[0])
+    assert store.load(*keys[0]) is first
+    for key in keys:
+        store.load(*key)
+    assert store.size <= 80 << 20 and store.load(*keys[0]) is not first
+    with pytest.raises(MonitorError, match="different grids"):
+        store.difference(keys[0], keys[5], False)
+
+
+def test_a_saved_map_is_valid(tmp_path, read):
+    Map(Density(blobs()[:20], (1, 2, 3))).save(tmp_path / "a.mrc")
+    density = read(tmp_path / "a.mrc").volumes[0].load()
+    assert mrcfile.validate(tmp_path / "a.mrc", print_file=io.StringIO())
+    assert np.array_equal(density.data, blobs()[:20]) and density.voxel_size == (1, 2, 3)

@@ -1,0 +1,186 @@
+import csv
+import io
+import json
+import os
+import subprocess
+import threading
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import eventually, free_port, listening, program
+from support.proxy import Proxy
+from support.sshd import Sshd
+from support.two_factor import TwoFactor
+
+from expmonitor.cli import main
+from expmonitor.sources.cache import Cache
+from expmonitor.sources.location import parse_location
+from expmonitor.tracking.host import Settings
+from expmonitor.tracking.session import Session
+from expmonitor.watcher import Watcher
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the user's cache or ssh config, and none leaves a thread behind."""
+    monkeypatch.setenv("EXPMONITOR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", "none")
+    monkeypatch.setenv("EXPMONITOR_DEBUG", "1")
+    monkeypatch.delenv("SSH_ASKPASS", raising=False)
+    yield
+    eventually(lambda: not [thread for thread in threading.enumerate() if thread.name.startswith("expmonitor")])
+
+
+@pytest.fixture
+def runs(tmp_path):
+    (tmp_path / "runs").mkdir()
+    return tmp_path / "runs"
+
+
+@pytest.fixture
+def closing():
+    """Ends what a test has started, last first."""
+    started = []
+    yield lambda thing: started.append(thing) or thing
+    for thing in reversed(started):
+        thing.stop() if hasattr(type(thing), "stop") else thing.close()
+
+
+@pytest.fixture
+def sshd(tmp_path, monkeypatch, closing):
+    """Serves this disk as the host `cluster`."""
+    server = closing(Sshd(tmp_path / "sshd"))
+    monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", str(server.config))
+    return server
+
+
+@pytest.fixture
+def proxy(sshd, closing):
+    """Puts a faulty link in front of `cluster`."""
+    link = closing(Proxy(sshd.port))
+    sshd.config.write_text(sshd.entry("cluster", port=link.port))
+    return link
+
+
+@pytest.fixture
+def two_factor(tmp_path, monkeypatch, closing):
+    server = closing(TwoFactor(tmp_path))
+    monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", str(server.config))
+    return server
+
+
+@pytest.fixture
+def mongod(tmp_path):
+    """Starts a server, and gives its port."""
+    started = []
+
+    def start(*options):
+        port, folder = free_port(), tmp_path / "mongo"
+        folder.mkdir()
+        command = [
+            program("mongod"),
+            "--dbpath",
+            folder,
+            "--port",
+            str(port),
+            "--bind_ip",
+            "127.0.0.1",
+            "--nounixsocket",
+        ]
+        started.append(subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL))
+        eventually(lambda: listening(port))
+        start.process = started[-1]
+        return port
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def setup():
+    return lambda **options: Settings(Cache(), os.environ["EXPMONITOR_SSH_CONFIG"], **options)
+
+
+@pytest.fixture
+def session(setup, closing):
+    return lambda *places, **options: closing(Session([parse_location(str(each)) for each in places], setup(**options)))
+
+
+@pytest.fixture
+def follow(session):
+    """Gives a function that updates, and returns the runs."""
+
+    def begin(*places, **options):
+        opened = session(*places, **options)
+
+        def update():
+            assert opened.fetch() == []
+            return opened.runs()
+
+        update.session = opened
+        return update
+
+    return begin
+
+
+@pytest.fixture
+def read(follow):
+    """The one run at a location."""
+
+    def only(place):
+        (run,) = follow(place)()
+        return run
+
+    return only
+
+
+@pytest.fixture
+def watch(setup, closing):
+    def begin(*places, ask=lambda host, prompt: None, interval=0.1, **options):
+        notices = []
+        watcher = closing(Watcher(setup(), ask, notify=notices.append, interval=interval, **options))
+        watcher.notices = notices
+        watcher.steps = lambda: [each.run.step for each in watcher.runs]
+        watcher.links = lambda: [host.link for host in watcher.hosts]
+        watcher.add(parse_location(str(each)) for each in places)
+        return watcher
+
+    return begin
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+    @property
+    def rows(self):
+        return list(csv.DictReader(io.StringIO(self.out)))
+
+    def column(self, name):
+        return [float(row[name]) for row in self.rows]
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*words):
+        try:
+            status = main(list(map(str, words)))
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run

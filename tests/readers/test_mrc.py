@@ -1,0 +1,67 @@
+import bz2
+import gzip
+import itertools
+import struct
+
+import mrcfile
+import numpy as np
+import pytest
+from support.writers import write_map
+
+from expmonitor import MonitorError
+
+DENSITY = np.arange(4 * 5 * 6).reshape(4, 5, 6)
+
+
+@pytest.fixture
+def load(read):
+    return lambda path: read(path).volume("map").load()
+
+
+def patch(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "<i2", "<f4", "<u2", "<f2", ">f4", ">i2"])
+def test_modes_and_byte_orders_with_a_bad_stamp_and_an_extended_header(runs, load, dtype):
+    with mrcfile.new(runs / "a.mrc", DENSITY.T.astype(dtype)) as file:
+        file.set_extended_header(np.ones(40, "V4"))
+    patch(runs / "a.mrc", 208, bytes(8))
+    density = load(runs / "a.mrc")
+    assert np.array_equal(density.data, DENSITY) and density.data.dtype == np.float32 and density.voxel_size is None
+
+
+@pytest.mark.parametrize("axes", itertools.permutations((1, 2, 3)))
+def test_permuted_axes_and_unequal_voxels(runs, load, axes):
+    with mrcfile.new(runs / "a.map", DENSITY.transpose(np.array(axes[::-1]) - 1).astype("f4")) as file:
+        file.header.mapc, file.header.mapr, file.header.maps = axes
+        file.header.mx, file.header.my, file.header.mz, file.header.cella = 10, 10, 10, (10, 20, 30)
+    density = load(runs / "a.map")
+    assert np.array_equal(density.data, DENSITY) and density.voxel_size == (1, 2, 3)
+
+
+@pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("bz2", bz2)])
+def test_compressed(runs, load, read, suffix, packer):
+    write_map(runs / "a.mrc", DENSITY)
+    (path := runs / f"b.mrc.{suffix}").write_bytes(packed := packer.compress((runs / "a.mrc").read_bytes()))
+    assert np.array_equal(load(path).data, DENSITY)
+    path.write_bytes(packed[:-40])
+    assert read(path).problems
+
+
+@pytest.mark.parametrize(
+    ("offset", "data", "words"),
+    [
+        (0, struct.pack("<3i", 9000, 9000, 9000), "over the limit"),
+        (12, struct.pack("<i", 4), "mode 4"),
+        (0, b"not a map at all", "not an MRC"),
+        (0, b"\x09", "1,504 of 2,104 bytes"),
+    ],
+)
+def test_refusals_name_the_file_and_the_cause(runs, load, offset, data, words):
+    write_map(runs / "a.mrc", DENSITY)
+    patch(runs / "a.mrc", offset, data)
+    with pytest.raises(MonitorError, match=f"a.mrc: .*{words}"):
+        load(runs / "a.mrc")

@@ -1,0 +1,99 @@
+"""Torn writes, cut links and killed programs, in a seeded order, against one cache."""
+
+import os
+import pickle
+import random
+import subprocess
+import sys
+import time
+
+import numpy as np
+from support import eventually
+from support.writers import blobs, cryo_stat, write_cryo, write_map
+
+from expmonitor.sources.cache import Cache
+
+ROUNDS = 300
+SYNC_FOR_EVER = """
+import os, sys
+from expmonitor.sources.cache import Cache
+from expmonitor.sources.location import parse_location
+from expmonitor.tracking.host import Settings
+from expmonitor.tracking.session import Session
+import expmonitor.sources.sftp, filelock, mrcfile
+
+while sys.stdin.readline():  # a fork is a new program without the wait for its imports
+    if (pid := os.fork()) == 0:
+        session = Session([parse_location(sys.argv[1])], Settings(Cache(), os.environ["EXPMONITOR_SSH_CONFIG"]))
+        while True:
+            session.fetch()
+            session.hosts[0].forget_copies() if os.urandom(1)[0] < 60 else None
+    print(pid, flush=True)
+    os.waitpid(pid, 0)
+"""
+
+
+def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, session):
+    chance, place = random.Random(7), f"cluster:{runs}"
+    write_cryo(runs / "ring", 10)
+    (log := runs / "net/metrics.csv").parent.mkdir()
+    log.write_text("step,loss\n0,0\n")
+    ours = session(place)
+    assert ours.fetch() == []
+    command = [sys.executable, "-c", SYNC_FOR_EVER, place]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as rival:
+
+        def start():
+            rival.stdin.write("\n")
+            return int(rival.stdout.readline())
+
+        pid, unwritten, shape = start(), "", blobs()
+        try:
+            for count in range(11, 11 + ROUNDS):
+                (runs / "ring/stat").write_bytes(pickle.dumps(cryo_stat(count // 4 + 10), 2))
+                write_map(runs / "ring/model.mrc", shape * count)
+                unwritten += f"{count - 10},{2 * (count - 10)}\n"
+                end = chance.randint(0, len(unwritten))
+                with log.open("a") as file:
+                    file.write(unwritten[:end])
+                unwritten = unwritten[end:]
+                fault = chance.choices(["tear", "cut", "kill", "none"], [4, 1, 2, 3])[0]
+                if fault == "tear":
+                    torn = runs / "ring" / chance.choice(["stat", "model.mrc"])
+                    os.truncate(torn, chance.randrange(torn.stat().st_size))
+                elif fault == "cut":
+                    proxy.cut_at = proxy.bytes + chance.randrange(100_000)
+                host = ours.hosts[0]
+                try:
+                    host.connected or host.connect(None)
+                    host.poll()
+                    while host.busy:
+                        host.step()
+                except Exception as error:
+                    assert "cluster: " in str(error)
+                if fault == "kill":
+                    time.sleep(chance.random() / 10)
+                    os.kill(pid, 9)
+                    pid = start()
+                net, ring = session(place).runs()
+                assert ring.step >= 10 and not ring.problems and not net.problems
+                density = ring.volume("model").load().data
+                assert np.allclose(density, shape * round(float(density.max() / shape.max())))
+                assert np.array_equal(net.series["loss"].values, 2 * np.arange(len(net.series["loss"])))
+        finally:
+            os.kill(pid, 9)
+            rival.stdin.close()
+    proxy.cut_at = None
+    write_cryo(runs / "ring", 100)
+    with log.open("a") as file:
+        file.write(unwritten)
+
+    def equal():
+        last = session(place)
+        assert last.fetch() == []
+        last.close()
+        copies = ((copy, name) for copy in Cache().copies([]) for name in copy.manifest.entries)
+        return all(c.path(name).read_bytes() == (runs / c.location.path / name).read_bytes() for c, name in copies)
+
+    assert eventually(equal) and len(Cache().copies([])) == 2
+    assert not list(Cache().root.rglob("part-*"))

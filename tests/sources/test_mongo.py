@@ -1,0 +1,77 @@
+import pickle
+from datetime import datetime
+
+import pymongo
+import pytest
+from bson import json_util
+from support import sample
+
+from expmonitor.sources.cache import Cache
+
+
+@pytest.fixture
+def database(mongod, closing):
+    port = mongod()
+    db = closing(pymongo.MongoClient("127.0.0.1", port))["lab"]
+    db.TrainLog.insert_many({"studyID": "a", "epoch": epoch, "loss": 1 / (epoch + 1)} for epoch in range(500))
+    db.ValidLog.insert_one({"studyID": "a", "epoch": 4, "acc": float("nan")})
+    db.TrainLog.insert_one({"project_name": "b", "loss": 3.0, "time": datetime(2020, 1, 1)})
+    return db, port
+
+
+def test_a_run_for_each_study_with_its_records_and_queue(database, follow, cli, mongod):
+    db, port = database
+    db.Params.insert_one({"studyID": "a", "lr": 0.1, "weights": pickle.dumps([1])})
+    db.Job.insert_one({"studyID": "a", "optimiser": "sgd", "script": "import os"})
+    jobs = [{"Running": False}, {"Running": True}, {"Running": True, "Finished": datetime(2020, 1, 1)}]
+    db.JOBS.insert_many({"studyID": "a"} | job for job in jobs)
+    before = db.command("dbHash")["md5"]
+    a, b = follow(place := f"mongodb://127.0.0.1:{port}/lab")()
+    assert (a.name, len(a.series["TrainLog/loss"]), b.series["TrainLog/loss"].values.tolist()) == ("a", 500, [3.0])
+    assert [job["status"] for job in a.tables["Job queue"]] == ["pending", "running", "finished"]
+    assert a.tables["Saved parameters"][0] == {"lr": 0.1, "weights": "(binary)"} and a.params == {"optimiser": "sgd"}
+    assert db.command("dbHash")["md5"] == before
+    mongod.process.kill()
+    assert len(cli("export", place, "--offline", "--metric", "TrainLog/loss", "-o", "-").rows) == 501
+    assert [run["name"] for run in cli("list", "--json").json] == ["a", "b"]
+
+
+def test_only_new_documents_travel_and_deletions_are_noticed(database, follow):
+    db, port = database
+    update = follow(f"mongodb://127.0.0.1:{port}/lab")
+    update()
+    db.TrainLog.insert_one({"studyID": "a", "epoch": 500, "loss": 0.0})
+    returned = db.command("serverStatus")["metrics"]["document"]["returned"]
+    assert len(update()[0].series["TrainLog/loss"]) == 501
+    assert db.command("serverStatus")["metrics"]["document"]["returned"] - returned < 10
+    db.TrainLog.delete_many({"epoch": {"$gte": 100}})
+    assert len(update()[0].series["TrainLog/loss"]) == 100
+
+
+def test_through_an_ssh_host(database, sshd, cli):
+    listed = cli("list", "--json", f"mongodb://127.0.0.1:{database[1]}/lab", "--via", "cluster")
+    assert (listed.status, [run["step"] for run in listed.json], sshd.logins) == (0, [499, 0], 1)
+
+
+def test_credentials_are_used_but_never_stored_or_shown(mongod, closing, cli):
+    port = mongod("--auth")
+    closing(pymongo.MongoClient("127.0.0.1", port)).admin.command("createUser", "me", pwd="hunter2", roles=["root"])
+    client = closing(pymongo.MongoClient("127.0.0.1", port, username="me", password="hunter2"))
+    client.lab.TrainLog.insert_one({"studyID": "a", "loss": 1.0})
+    listed, denied = (
+        cli("list", "--json", f"mongodb://me:{word}@127.0.0.1:{port}/lab?authSource=admin")
+        for word in ("hunter2", "hunter3")
+    )
+    assert (listed.status, denied.status) == (0, 1) and "denied" in denied.err
+    kept = "".join(f"{path} {path.read_text()}" for path in Cache().root.rglob("*") if path.is_file())
+    assert "hunter" not in kept + listed.out + listed.err + denied.out + denied.err
+
+
+@pytest.mark.parametrize("case", ["tensordb_1.9", "tensorhub_2.x"])
+def test_the_sample_dumps_read_the_same_from_a_server(mongod, closing, cli, case):
+    folder, port = sample(f"tensordb/{case}"), mongod()
+    db = closing(pymongo.MongoClient("127.0.0.1", port))["lab"]
+    for dump in folder.glob("*.json"):
+        db[dump.stem].insert_many(map(json_util.loads, dump.read_text().splitlines()))
+    served = cli("export", f"mongodb://127.0.0.1:{port}/lab", "-o", "-")
+    assert served.rows and served == cli("export", folder, "-o", "-")
