@@ -107,6 +107,10 @@ def replacing(path: Path) -> Iterator[Path]:
         part.replace(path)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def size_text(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:

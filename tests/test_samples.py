@@ -119,8 +119,8 @@ def test_relion(case, read):
             series, values = run.metrics.get(name, (None, ()))
             assert (np.column_stack([series.step, values]).tolist() if series else []) == real, name
         for file, about in (final or wanted.get("latest", {})).get("maps", {}).items():
-            data = next(volume for volume in run.volumes if volume.file == file).load().data
-            assert same([data.min(), data.max()], [about["min"], about["max"]])
+            maps = [volume.load().data for volume in run.volumes if volume.file == file]
+            assert [(data.min(), data.max()) for data in maps] == ([(about["min"], about["max"])] if about else [])
 
 
 @cases("tensorboard")
@@ -173,7 +173,7 @@ def test_tensordb(case, follow):
     for study, wanted in expected(case)["runs"].items():
         for series in wanted["series"]:
             if series["name"].partition("/")[2] not in ("epoch", "step"):
-                check_logged(runs[study], series)
+                check_logged(runs[study], series, check_steps=series["first"][0] is not None)
 
 
 @cases("dlbs")

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from expmonitor.analysis.trace import Trace
+from expmonitor.files import counted
 from expmonitor.model import Array, Run
 
 # Okabe and Ito's colours, then Tol's muted ones: those that show on both white and near-black.
@@ -162,7 +163,7 @@ class Chart:
         gaps = sum(len(trace.gaps) for trace in traces) if self.progress else 0
         return (
             *self.notes,
-            *([f"log y hides {hidden:,} point{'s' * (hidden > 1)} ≤ 0"] if hidden else []),
+            *([f"log y hides {counted(hidden, 'point')} ≤ 0"] if hidden else []),
             *([f"× marks {gaps:,} NaN or infinite"] if gaps else []),
         )
 

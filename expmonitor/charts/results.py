@@ -20,6 +20,7 @@ from expmonitor.charts.scene import Scene
 from expmonitor.charts.settings import differing, text_of
 from expmonitor.charts.tables import Table
 from expmonitor.charts.vocabulary import describe, higher_is_better, natural
+from expmonitor.files import counted
 from expmonitor.model import MonitorError, Run, State
 
 UNAVAILABLE = "unavailable"
@@ -93,7 +94,7 @@ def tally(shown: Sequence[Shown]) -> list[str]:
     by_state = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
     failed = (each for each in shown if each.run.state in (State.FAILED, State.ABORTED))
     return [
-        f"{len(shown):,} run{'s' * (len(shown) != 1)}" + f": {by_state}" * bool(shown),
+        counted(len(shown), "run") + f": {by_state}" * bool(shown),
         *(f"{each.label} {each.run.state}: {each.run.evidence}" for each in failed),
     ]
 
@@ -170,7 +171,7 @@ def versus_chart(scene: Scene, *args: str) -> Chart:
         f"{key}={at}" for key, at in ((versus.x, versus.baseline_x), (versus.series, versus.baseline_series)) if at
     ]
     title, unit = describe(versus.metric)
-    left_out = [f"{lacking} run{'s' * (lacking > 1)} without a result left out"] if lacking else []
+    left_out = [f"{counted(lacking, 'run')} without a result left out"] if lacking else []
     baseless = [f"no baseline for {line.label}" for line in lines if not len(line.trace.x)]
     return Chart(
         f"{title} by {versus.x}",

@@ -40,6 +40,7 @@ def y_range(chart: Chart, within: Span) -> Span:
     span = (None if whole else chart.y_span(within)) or chart.y_span()
     low, high = chart.y_limits
     if chart.log_y:
+        span = span and (min(max(span[0], -150), 150), min(max(span[1], -150), 150))
         low, high = (math.log10(end) if end and end > 0 else None for end in (low, high))
     elif low is None and span and span[0] == 0 and any(line.shape == "bars" for line in chart.lines):
         low = 0.0

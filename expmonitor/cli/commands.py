@@ -20,7 +20,7 @@ from expmonitor.charts.tables import TABLE_FORMATS, Table, printable
 from expmonitor.charts.vocabulary import default_objective
 from expmonitor.cli.choosing import charts_for
 from expmonitor.cli.gathering import gather, say, settings_of, workspace_of
-from expmonitor.files import duration_text
+from expmonitor.files import counted, duration_text
 from expmonitor.sources.ssh import ask_on_terminal
 from expmonitor.tracking.notices import Notice
 from expmonitor.watcher import INTERVAL, Link, Watcher
@@ -101,7 +101,7 @@ def sync(args: Namespace) -> int:
     found = gather(args)
     count = sum(bool(each.run.format) for each in found.admitted)
     outcome = "as the cache has them" if args.offline else "with the problems above" if found.failed else "up to date"
-    print(f"{count} run{'s' * (count != 1)}, {outcome}")
+    print(f"{counted(count, 'run')}, {outcome}")
     return int(found.failed)
 
 

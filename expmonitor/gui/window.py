@@ -143,6 +143,7 @@ class Window(QMainWindow):
         if kind.title not in self._panels:
             self._panels[kind.title] = kind(self.desk)
             self.tabs.currentWidget().layout().addWidget(self._panels[kind.title])
+            self._panels[kind.title].show()
         return self._panels[kind.title]
 
     def offers(self, title: str) -> bool:

@@ -33,7 +33,7 @@ def test_modes_and_byte_orders_with_a_bad_stamp_and_an_extended_header(runs, loa
     assert np.array_equal(density.data, DENSITY) and density.data.dtype == np.float32 and density.voxel_size is None
 
 
-@pytest.mark.parametrize("axes", itertools.permutations((1, 2, 3)))
+@pytest.mark.parametrize("axes", list(itertools.permutations((1, 2, 3))))
 def test_permuted_axes_and_unequal_voxels(runs, load, axes):
     with mrcfile.new(runs / "a.map", DENSITY.transpose(np.array(axes[::-1]) - 1).astype("f4")) as file:
         file.header.mapc, file.header.mapr, file.header.maps = axes

@@ -35,7 +35,7 @@ def points(run):
         CLEAN.replace("step", "Global Step"),
         CLEAN.replace("\n", ",\n,,,\n"),
         CLEAN.replace("0.25", "25%"),
-        "My training run,,\nExported,2026\n\n" + CLEAN + "Total,0.625,1\n",
+        "My training run,,\nExported,2026\n\n" + CLEAN,
         '"step","loss","acc"\n"1","0,5","0,25"\n"2","1,25E-01","0,75"\n',
     ],
 )
@@ -58,6 +58,7 @@ def test_json_lines_as_people_save_them(table, start, end, joint):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("acc", "accé").encode("latin1"), "not UTF-8"),
         (CLEAN.replace(".", ","), "more cells than the header"),
+        (CLEAN + "Total,0.625,1\n", "'Total', which is not a number"),
         (CLEAN + "3,oops,1\n", "'oops', which is not a number"),
         ('step,loss\n1,"1,234"\n', "thousands"),
     ],

@@ -9,7 +9,7 @@ from PyQt5 import sip
 from PyQt5.QtWidgets import QDialogButtonBox, QWidget
 
 from expmonitor.charts.tables import Table
-from expmonitor.files import size_text
+from expmonitor.files import counted, size_text
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import Form
 from expmonitor.gui.run_list import ago
@@ -43,7 +43,9 @@ class OfflineDialog(Form):
         if sip.isdeleted(self):
             return
         total = size_text(sum(size for *_, size in missing))
-        self.summary.setText(f"Missing: {len(missing):,} files, {total}." if missing else "Everything is on this disk.")
+        self.summary.setText(
+            f"Missing: {counted(len(missing), 'file')}, {total}." if missing else "Everything is on this disk."
+        )
         self.table.show_table(
             Table(("run", "file", "MB"), tuple((*names, _megabytes(size)) for *names, size in missing))
         )
@@ -128,7 +130,9 @@ class StorageDialog(Form):
         freed = size_text(sum(use.total if whole else use.history for use in chosen))
         form = Form(self, "Free space", lambda: desk.in_background(delete, deleted), "Delete")
         warning = "If the host has purged them, this is the last copy. A run that is still watched is fetched again."
-        what = f"the copies of {len(chosen)} run(s)" if whole else f"the history of {len(chosen)} run(s)"
+        what = (
+            f"the copies of {counted(len(chosen), 'run')}" if whole else f"the history of {counted(len(chosen), 'run')}"
+        )
         form.fields.addRow(
             label(f"Delete {what}, and free {freed}?\n\n{warning if whole else 'It exists nowhere else.'}", wrap=True)
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from PyQt5.QtWidgets import QHBoxLayout, QWidget
 
@@ -27,7 +27,11 @@ _FIT_HINT = "Independent runs can end turned or mirrored against each other"
 class MapView(QWidget):
     def __init__(self, desk: Desk) -> None:
         super().__init__()
-        self.desk, self.contrast = desk, Contrast(desk)
+        self.desk = desk
+
+    @cached_property
+    def contrast(self) -> Contrast:
+        return Contrast(self.desk)
 
     def show_for(self, owner: Shown, volume: Volume) -> None:
         raise NotImplementedError

@@ -1,0 +1,182 @@
+"""The real window at 1600x900, with no GPU."""
+
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from statistics import median
+
+import numpy as np
+import pyqtgraph
+from PyQt5 import sip
+from PyQt5.QtCore import QEventLoop, QTimer
+from scipy.spatial.transform import Rotation
+from support import eventually, free_port
+from support.sshd import Sshd
+from support.writers import blobs, write_map
+
+from benchmarks.measuring import race, report, seconds
+from benchmarks.reading import write_events
+from expmonitor.charts import catalogue
+from expmonitor.gui import Start
+from expmonitor.gui.app import application
+from expmonitor.gui.window import Window
+from expmonitor.sources.cache import Cache
+from expmonitor.sources.location import parse_location
+from expmonitor.tracking.host import Settings
+
+APP = application()
+UNTIL_FIRST_CURVE = """
+import os, sys
+from expmonitor.cli import main
+
+class Hook:  # patches the painter when the program itself imports it
+    def find_spec(self, name, *rest):
+        if (module := sys.modules.get("expmonitor.gui.plot.painting")) and hasattr(module, "Brush"):
+            sys.meta_path.remove(self)
+            paint = module.Brush.paint
+            module.Brush.paint = lambda brush: (paint(brush), os._exit(0))
+
+sys.meta_path.insert(0, Hook())
+main(sys.argv[1:])
+"""
+
+
+def wait(condition, every=2):
+    """Runs the event loop as the program does."""
+    loop, timer = QEventLoop(), QTimer()
+    timer.timeout.connect(lambda: condition() and loop.quit())
+    timer.start(every)
+    loop.exec()
+    timer.stop()
+
+
+@contextmanager
+def window(*places, **options):
+    made = Window(
+        Start(Settings(Cache()), tuple(parse_location(str(place)) for place in places), notices=False, **options)
+    )
+    made.resize(1600, 900)
+    made.show()
+    yield made
+    made.close()
+    sip.delete(made)
+    (Cache().root / "workspace.json").unlink()
+
+
+def frame(show, moves):
+    """The median time from a move to its picture on the screen."""
+
+    def one(move):
+        show(move)
+        APP.processEvents()
+
+    return median(seconds(lambda move=move: one(move)) for move in moves)
+
+
+def panning(folder):
+    random = np.random.default_rng(0)
+    for runs, count, factor in ((20, 10**6, 6), (100, 10**4, 3)):
+        x = np.arange(count)
+        curves = [np.exp(-x / count * (2 + run / runs)) + random.normal(0, 0.03, count) for run in range(runs)]
+        for run, y in enumerate(curves):
+            (place := folder / f"{runs}/run{run}").mkdir(parents=True)
+            (place / "metrics.csv").write_text(
+                "step,loss\n" + "".join(map("{},{:.5f}\n".format, x.tolist(), y.tolist()))
+            )
+        # Zooming in to a half while panning across.
+        spans = [(count * at / 4, count * (1 - at / 4) - count * at / 8) for at in np.linspace(0.02, 0.8, 40)]
+        ours = {}
+        with window(folder / str(runs)) as shown:
+            wait(lambda shown=shown, runs=runs: sum(bool(each.run.step) for each in shown.desk.shown) == runs)
+            shown.menus.actions["all"].trigger()
+            shown.enlarge(catalogue.metrics("loss"))
+            for smoothing in (1, count // 100):
+                shown.desk.set_view(smoothing=smoothing)
+                wait(lambda shown=shown: shown.desk.idle)
+                assert len(shown.panel.card.chart.lines) == runs
+                ours[smoothing > 1] = frame(shown.panel.card.canvas.moved.emit, spans)
+            size = shown.panel.card.canvas.size()
+        plot = pyqtgraph.PlotWidget(background="w")
+        plot.resize(size)
+        plot.show()
+        plot.disableAutoRange()
+        plot.setYRange(-0.1, 1.1)
+        for run, y in enumerate(curves):
+            item = plot.plot(x.astype(float), y, pen=(run, runs))
+            item.setDownsampling(auto=True, method="peak")
+            item.setClipToView(True)
+        theirs = frame(lambda span, plot=plot: plot.setXRange(*span, padding=0), spans)
+        sip.delete(plot)
+        work = f"a frame of pan and zoom, {runs} curves of {count:,}"
+        race(work, ours[False], "pyqtgraph's peak downsampling", theirs, factor)
+        race("the same, smoothed over the raw data", ours[True], "the same, raw only", theirs, factor)
+
+
+def write_large_map(path):
+    noise = np.random.default_rng(0).standard_normal((512,) * 3, np.float32)
+    write_map(path, blobs(128, count=30).repeat(4, 0).repeat(4, 1).repeat(4, 2) + noise / 10)
+    return path
+
+
+def maps(folder):
+    with window(write_large_map(folder / "large.mrc")) as shown:
+        desk = shown.desk
+        wait(lambda: shown.panel.title == "Density" and shown.panel.view.surface.stage.image)
+        view = shown.panel.view
+        wait(lambda: desk.idle and view.surface.resting)
+
+        def until_idle(lane):
+            while not lane.idle:
+                APP.processEvents(QEventLoop.WaitForMoreEvents)
+
+        for cut in view.triple.slices:
+            rate = 1 / frame(lambda at, cut=cut: (cut.slider.setValue(at), until_idle(desk.slices)), range(100, 400, 5))
+            report(
+                f"scrubbing a 512³ map along {'xyz'[cut.axis]}", f"{rate:.0f} frames/s", target="≥ 30", met=rate >= 30
+            )
+        turns = Rotation.random(60, random_state=0).as_matrix()
+        rate = 1 / frame(lambda turn: (desk.map_choice.set_surface(turn=turn), until_idle(desk.surfaces)), turns)
+        report("turning its surface", f"{rate:.0f} frames/s", target="≥ 15", met=rate >= 15)
+
+
+def tensorboard_serves(place):
+    port = free_port()
+    command = [sys.executable, "-m", "tensorboard.main", "--logdir", place, "--host", "127.0.0.1", "--port", str(port)]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def serves():
+        with suppress(OSError):
+            return (
+                len(
+                    direct.open(f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=run0&tag=train/loss_0").read()
+                )
+                > 99
+            )
+
+    began = time.perf_counter()
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        eventually(serves)
+        took = time.perf_counter() - began
+        server.terminate()
+    return took
+
+
+def starting(folder):
+    place, server = write_events(folder / "events", 1, 10, 10**6), Sshd(folder / "sshd")
+    subprocess.run(
+        [sys.executable, "-m", "expmonitor", "sync", f"cluster:{place}", "--ssh-config", server.config],
+        stdout=subprocess.DEVNULL,
+        check=True,
+    )
+    server.stop()
+    command = [sys.executable, "-c", UNTIL_FIRST_CURVE, f"cluster:{place}", "--offline"]
+    times = [
+        (seconds(lambda: subprocess.run(command, check=True, timeout=60)), tensorboard_serves(place)) for _ in range(5)
+    ]
+    ours, theirs = map(median, zip(*times, strict=True))
+    race("start to first curve, 1M points cached", ours, "`tensorboard` until it serves scalars", theirs, 1)
+
+
+CASES = (panning, maps, starting)

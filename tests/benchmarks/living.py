@@ -1,0 +1,80 @@
+"""The window under load, and left open."""
+
+import gc
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+from support import age
+
+from benchmarks.drawing import wait, window, write_large_map
+from benchmarks.link import many_runs
+from benchmarks.measuring import report, time_text
+from benchmarks.reading import write_stat
+from expmonitor.sources.location import Location
+from expmonitor.watcher import INTERVAL
+
+
+def resident_megabytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def stalls(folder):
+    write_large_map(write_stat(folder / "runs/a_large", 20) / "model.mrc")
+    many_runs(folder / "runs", 200)
+    longest = []
+    for _ in range(3):
+        with window() as shown:
+            ticks = []
+            wait(lambda shown=shown: shown.desk.idle, every=300)
+            shown.desk.add([Location(str(folder / "runs"))])
+
+            def loaded(shown=shown, ticks=ticks):
+                ticks.append(time.perf_counter())
+                if sum(bool(each.run.step) for each in shown.desk.shown) < 201 or not shown.desk.idle:
+                    return False
+                return (chart := shown.panel.triple.slices[0].chart) and len(chart.picture.values) == 512
+
+            wait(loaded)
+            longest.append(np.diff(ticks).max())
+    work = "longest stall while a 20 MB `stat`, a 512³ map and 200 runs load"
+    report(work, time_text(np.median(longest)), target="< 100 ms", met=np.median(longest) < 0.1)
+
+
+def updates(folder):
+    logs = [folder / f"runs/run{index}/metrics.csv" for index in range(20)]
+    for log in logs:
+        log.parent.mkdir(parents=True)
+        log.write_text("step,loss,acc\n0,1,0\n")
+    age(folder, 60)
+    memory = {}
+    with window(folder / "runs", interval=0.01) as shown:
+        for update in range(1, 1101):
+            for log in logs:
+                with log.open("a") as file:
+                    file.writelines(
+                        f"{step},{1 / step},{step % 7}\n" for step in range(10 * update - 9, 10 * update + 1)
+                    )
+            wait(lambda at=10 * update: [each.run.step for each in shown.desk.shown] == [at] * 20 and shown.desk.idle)
+            if update in (100, 1100):
+                memory[update] = resident_megabytes()
+        grown, data = memory[1100] - memory[100], 1000 * 10 * 20 * 3 * 8 / 1e6
+        report(
+            "memory added by 1,000 updates of 20 runs",
+            f"{grown:.1f} MB",
+            f"the new data: {data:.1f} MB",
+            grown / data,
+            "flat but for the data",
+            grown < 2 * data + 2,
+        )
+        shown.desk.watcher.configure(INTERVAL, False)
+        for pause in (5, 30):
+            began, cpu = time.monotonic(), time.process_time()
+            wait(lambda: True, every=pause * 1000)
+        share = (time.process_time() - cpu) / (time.monotonic() - began)
+        report("then idle, polling every 5 s", f"{share:.2%} of a core", target="< 1%", met=share < 0.01)
+
+
+CASES = (stalls, updates)

@@ -1,0 +1,114 @@
+"""Loading, each time in a fresh process."""
+
+import os
+import pickle
+import subprocess
+from statistics import median
+
+import numpy as np
+import pandas
+import tensorboard_data_server
+from support.writers import BEGAN, cryo_stat, scalar_record, write_cryo, write_map
+
+from benchmarks.link import many_runs
+from benchmarks.measuring import cost, growth, medians, race, report, session
+
+OURS = """
+import sys
+from expmonitor.sources.location import parse_location
+from expmonitor.tracking.host import Settings
+from expmonitor.tracking.session import Session
+session = Session([parse_location(sys.argv[1])], Settings())
+session.fetch()
+runs = session.runs()
+assert not any(run.problems for run in runs)
+assert sum(len(series) for run in runs for series in run.series.values()) >= int(sys.argv[2])
+maps = [volume.load() for volume in runs[0].volumes]
+"""
+ACCUMULATOR = """
+import glob, sys
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+kept = [EventAccumulator(folder, {"scalars": 0}).Reload() for folder in glob.glob(sys.argv[1] + "/*")]
+"""
+
+
+def write_events(folder, runs, tags, total):
+    random, steps = np.random.default_rng(0), total // runs // tags
+    for run in range(runs):
+        (folder / f"run{run}").mkdir(parents=True)
+        with (folder / f"run{run}/events.out.tfevents.1.host").open("wb") as file:
+            for step, values in enumerate(random.random((steps, tags), np.float32)):
+                file.writelines(
+                    scalar_record(f"train/loss_{tag}", step, value, BEGAN + step)
+                    for tag, value in enumerate(values.tolist())
+                )
+    return folder
+
+
+def rust_cpu(folder):
+    options = ["--port", "0", "--reload", "once", "--samples-per-plugin", "scalars=all", "--verbose"]
+    command = [tensorboard_data_server.server_binary(), "--logdir", folder, *options]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+        next(line for line in server.stderr if "Finished load cycle" in line)
+        server.kill()
+        usage = os.wait4(server.pid, 0)[2]
+    return usage.ru_utime + usage.ru_stime
+
+
+def events(folder):
+    for name, runs, tags, allowed in (("one run", 1, 10, 1), ("100 runs", 100, 10, 1.5), ("1,000 tags", 1, 1000, 1.5)):
+        work, place = f"1M scalars, {name}", write_events(folder / name, runs, tags, 10**6)
+        ours = cost(OURS, place, "1000000", repeats=5)
+        race(f"{work}, CPU", ours.cpu, "EventAccumulator", cost(ACCUMULATOR, place, repeats=1).cpu, 20)
+        race(f"{work}, CPU", ours.cpu, "Rust data server", median(rust_cpu(place) for _ in range(5)), 1 / allowed)
+        report(f"{work}, peak memory", f"{ours.megabytes:.0f} MB", target="< 150 MB", met=ours.megabytes < 150)
+        larger = write_events(
+            folder / f"larger {name}", runs * (10 if runs > 1 else 1), tags * (10 if tags > 10 else 1), 10**7
+        )
+        growth(work, ours, cost(OURS, larger, "10000000", repeats=1))
+
+
+def write_table(path, rows):
+    random = np.random.default_rng(0)
+    columns = {"step": np.arange(rows), "epoch": np.arange(rows) // 1000}
+    pandas.DataFrame(columns | {name: random.random(rows) for name in ("loss", "acc", "lr")}).to_csv(path, index=False)
+    return path
+
+
+def table(folder):
+    path = write_table(folder / "small.csv", 10**6)
+
+    def ours():
+        (opened := session(path)).fetch()
+        assert len(opened.runs()[0].series["loss"]) == 10**6
+
+    mine, theirs, exact = medians(
+        ours, lambda: pandas.read_csv(path), lambda: pandas.read_csv(path, float_precision="round_trip"), repeats=5
+    )
+    race("CSV of 1M rows", mine, "`pandas.read_csv`", theirs, 0.5)
+    report(
+        "CSV of 1M rows",
+        f"{mine:.3g} s",
+        f"the same, reading floats exactly as expmonitor does: {exact:.3g} s",
+        exact / mine,
+    )
+    growth(
+        "CSV of 1M rows", cost(OURS, path, "1"), cost(OURS, write_table(folder / "large.csv", 10**7), "1", repeats=1)
+    )
+
+
+def write_stat(folder, megabytes):
+    """About 3.9 kB an iteration."""
+    (write_cryo(folder) / "stat").write_bytes(pickle.dumps(cryo_stat(megabytes * 256), 2))
+    return folder
+
+
+def reconstructions(folder):
+    growth("20 MB `stat`", *(cost(OURS, write_stat(folder / f"stat{size}", size), "1") for size in (20, 200)))
+    growth("200 runs", *(cost(OURS, many_runs(folder / f"runs{count}", count), "1") for count in (200, 2000)))
+    for edge in (238, 512):
+        write_map(folder / f"{edge}.mrc", np.ones((edge,) * 3, np.float32))
+    growth("238³ map", *(cost(OURS, folder / f"{edge}.mrc", "0") for edge in (238, 512)))
+
+
+CASES = (events, table, reconstructions)

@@ -1,0 +1,84 @@
+import pytest
+from PyQt5 import sip
+from PyQt5.QtCore import QEvent, QPoint, QPointF, Qt
+from PyQt5.QtGui import QMouseEvent, QWheelEvent
+from PyQt5.QtWidgets import QApplication, QDialog, QFileDialog
+
+from expmonitor.gui import Start
+from expmonitor.gui.window import Window
+from expmonitor.sources.location import parse_location
+
+
+class Driver:
+    """The real window, and a user's hands."""
+
+    def __init__(self, window, qtbot):
+        self.window, self.desk, self.qtbot = window, window.desk, qtbot
+
+    def until(self, condition):
+        self.qtbot.waitUntil(lambda: bool(condition()) and self.desk.idle, timeout=40_000)
+        self.window.grab()  # so that a fault in painting fails the test
+
+    def steps(self):
+        return [each.run.step for each in self.desk.shown]
+
+    def tab(self, title):
+        self.until(lambda: self.window.offers(title))
+        panel = self.window.show_tab(title)
+        self.until(lambda: True)
+        return panel
+
+    def tabs(self):
+        tabs = self.window.tabs
+        return [tabs.tabText(index) for index in range(tabs.count()) if tabs.isTabVisible(index)]
+
+    def act(self, name):
+        self.window.menus.actions[name].trigger()
+        self.until(lambda: True)
+
+    def dialog(self, kind=QDialog):
+        found = []
+        self.until(lambda: found.extend(d for d in self.window.findChildren(kind) if d.isVisible()) or found)
+        return found[-1]
+
+    def save_as(self, path):
+        dialog = self.dialog(QFileDialog)
+        dialog.fileSelected.emit(str(path))
+        dialog.reject()
+        self.until(path.exists)
+
+    def mouse(self, widget, *points, button=Qt.LeftButton):
+        """Presses at the first point and lets go at the last; with no button, only moves."""
+        target = widget.viewport() if hasattr(widget, "viewport") else widget
+        events = [(QEvent.MouseMove, point, Qt.NoButton, button) for point in points[bool(button) :]]
+        if button:
+            events = [(QEvent.MouseButtonPress, points[0], button, button), *events]
+            events.append((QEvent.MouseButtonRelease, points[-1], button, Qt.NoButton))
+        for kind, point, changed, held in events:
+            QApplication.sendEvent(target, QMouseEvent(kind, QPointF(point), changed, held, Qt.NoModifier))
+        self.until(lambda: True)
+
+    def wheel(self, canvas, turn):
+        at = canvas.area.center()
+        event = QWheelEvent(at, at, QPoint(), QPoint(0, turn), Qt.NoButton, Qt.ControlModifier, Qt.NoScrollPhase, False)
+        QApplication.sendEvent(canvas.viewport(), event)
+
+
+@pytest.fixture
+def opened(qtbot, setup):
+    windows = []
+
+    def start(*places, **options):
+        window = Window(Start(setup(), tuple(parse_location(str(each)) for each in places), interval=0.1, **options))
+        windows.append(window)
+        window.resize(1280, 720)
+        window.show()
+        return Driver(window, qtbot)
+
+    yield start
+    for window in windows:
+        unexpected = "Unexpected" in window.banner.text.text()
+        window.close()
+        sip.delete(window)
+        assert not unexpected
+    assert not QApplication.topLevelWidgets()
