@@ -168,7 +168,7 @@ def write_training(folder, count=50, rate=0.1, seed=0, **params):
     folder.mkdir(parents=True, exist_ok=True)
     random, lines = np.random.default_rng(seed), ["epoch,step,train_loss,val_loss"]
     for step in range(count):
-        loss = float(np.exp(-rate * step / 10) + 0.1 + rate / 3)
+        loss = float(np.exp(-rate * step / 10 * (1 + seed / 10)) + (0.1 + rate / 3) * (1 + seed / 20))
         lines.append(f"{step // 10},{step},{loss + random.normal(0, 0.02)!r},")
         lines += [f"{step // 10},{step},,{loss + 0.05 + random.normal(0, 0.01)!r}"] * (step % 10 == 9)
     (folder / "metrics.csv").write_text("\n".join(lines) + "\n")

@@ -1,0 +1,68 @@
+"""Takes the docs' pictures. Run by scripts/screenshots."""
+
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from PyQt5.QtTest import QTest
+from support.sweep import two_clusters
+
+from expmonitor.charts.export import export
+from expmonitor.gui import Start
+from expmonitor.gui.app import application
+from expmonitor.gui.window import Window
+from expmonitor.sources.cache import Cache
+from expmonitor.sources.location import parse_location
+from expmonitor.tracking.host import Settings
+
+IMAGES = Path(__file__).with_name("images")
+APP = application()
+
+
+@contextmanager
+def window(config=None, places=(), **options):
+    with tempfile.TemporaryDirectory() as cache:
+        shown = Window(Start(Settings(Cache(cache), config), tuple(map(parse_location, places)), notices=False, **options))
+        shown.resize(1440, 860)
+        shown.show()
+        yield shown
+        shown.close()
+
+
+def wait(shown, runs, step):
+    while sum((each.run.step or 0) >= step for each in shown.desk.shown) < runs:
+        QTest.qWait(100)
+
+
+def take(shown, name):
+    QTest.qWait(2000)
+    while not shown.desk.idle:
+        QTest.qWait(20)
+    shown.grab().save(str(IMAGES / f"{name}.png"))
+
+
+IMAGES.mkdir(exist_ok=True)
+with window(demo=True) as shown:
+    wait(shown, 3, 150)
+    shown.desk.select(shown.desk.shown[-1].run.location)
+    shown.desk.set_view(smoothing=5)
+    take(shown, "overview")
+    shown.show_tab("Density")
+    shown.set_theme("dark")
+    take(shown, "density")
+    shown.set_theme("light")
+
+with tempfile.TemporaryDirectory() as folder:
+    servers, config = two_clusters(Path(folder))
+    try:
+        with window(str(config), ["north:sweep", "south:sweep"]) as shown:
+            wait(shown, 12, 599)
+            shown.show_tab("Compare")
+            take(shown, "compare")
+            shown.show_tab("Overview")
+            shown.desk.set_view(group_by=("auto",), smoothing=5, log_y=True)
+            take(shown, "groups")
+            export(shown.panel.charts()[:1], IMAGES / "figure.png", (14, 9), dpi=130)
+    finally:
+        for server in servers:
+            server.stop()
