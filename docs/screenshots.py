@@ -22,7 +22,9 @@ APP = application()
 @contextmanager
 def window(config=None, places=(), **options):
     with tempfile.TemporaryDirectory() as cache:
-        shown = Window(Start(Settings(Cache(cache), config), tuple(map(parse_location, places)), notices=False, **options))
+        shown = Window(
+            Start(Settings(Cache(cache), config), tuple(map(parse_location, places)), notices=False, **options)
+        )
         shown.resize(1440, 860)
         shown.show()
         yield shown

@@ -120,7 +120,9 @@ def test_relion(case, read):
             assert (np.column_stack([series.step, values]).tolist() if series else []) == real, name
         for file, about in (final or wanted.get("latest", {})).get("maps", {}).items():
             maps = [volume.load().data for volume in run.volumes if volume.file == file]
-            assert [(data.min(), data.max()) for data in maps] == ([(about["min"], about["max"])] if "max" in about else [])
+            assert [(data.min(), data.max()) for data in maps] == (
+                [(about["min"], about["max"])] if "max" in about else []
+            )
 
 
 @cases("tensorboard")

@@ -13,6 +13,7 @@ import numpy as np
 
 from expmonitor.files import Damaged
 from expmonitor.model import Array
+from expmonitor.readers.plain_numbers import plain_numbers
 from expmonitor.readers.table import ABSENT, MAX_VECTOR, MODE_KEYS, SUBSETS, Block, Plan, Table
 from expmonitor.readers.tail import LineParser
 
@@ -21,6 +22,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "none", "null", "-", "--", "–", "—"}
 _IDENTIFIERS = re.compile(r"(trial|experiment|run)_id|hostname|node_ip|", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \xa0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _NUMERIC = re.compile(r"\s*[+\-−]?([\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?|nan|inf)\s*", re.IGNORECASE)
+_QUICK_BYTES, _QUICK_PIECE = 2048, 4 << 20
 _END = "\x1e"
 csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
 
@@ -102,7 +104,7 @@ class Delimited(LineParser):
                 self._names, self._delimiter = _distinct(header.names), header.delimiter
                 self.table = Table(Plan.of(self._names))
                 text = "\n".join(lines[header.line + 1 :])
-            if text.strip() and not self._plain_numbers(text):
+            if text.strip():
                 self._any_cells(text)
         except csv.Error as error:
             raise Damaged(f"it is not a valid table ({error}). Check its quotes") from None
@@ -112,28 +114,20 @@ class Delimited(LineParser):
                 "Save it without thousands separators"
             )
 
-    def _plain_numbers(self, text: str) -> bool:
-        """The quick way, for lines that hold only numbers and empty cells."""
-        mark = self._delimiter
-        if mark != "," or '"' in text or any(map(_IDENTIFIERS.fullmatch, self._names)):
-            return False
-        empty = repr(ABSENT)
-        for attempt in (False, True):
-            if attempt:
-                text = f"\n{text}".replace(",,", f",{empty},").replace(",,", f",{empty},")
-                text = text.replace("\n,", f"\n{empty},").replace(",\n", f",{empty}\n")
-            try:
-                values = np.loadtxt(text.split("\n"), delimiter=mark, comments=None, ndmin=2)
-            except ValueError:
-                continue
-            if values.shape[1] != len(self._names):
-                return False
-            values = values[(values != ABSENT).any(axis=1)] if attempt else values
-            block = dict(zip(self._names, values.T, strict=True))
-            self._note_numbers(block)
-            self.table.add(block, len(values))
-            return True
-        return False
+    def feed(self, data: bytes, offset: int) -> int:
+        if not self._names and len(data) > 4 * _QUICK_BYTES and (taken := super().feed(data[:_QUICK_BYTES], offset)):
+            return taken  # the header, so that the rest can go the quick way
+        end = data.rfind(b"\n") + 1
+        plain = self._names and not self._held and self._delimiter in ",\t" and "," not in self._marks
+        if plain and end > _QUICK_BYTES and not any(map(_IDENTIFIERS.fullmatch, self._names)):
+            block = plain_numbers(memoryview(data)[:end], self._names, self._delimiter)
+            if block is not None:
+                self._note_numbers(block)
+                self.table.add(block, len(block[self._names[0]]))
+                self.piece = _QUICK_PIECE
+                return end
+        self.piece = LineParser.piece
+        return super().feed(data, offset)
 
     def _any_cells(self, text: str) -> None:
         lines = list(io.StringIO(text))

@@ -8,31 +8,23 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from google_crc32c import value as crc32c
 
 from expmonitor.model import Array
+from expmonitor.readers.checksums import checksums, unaligned
 
 HEADER, FOOTER = 12, 4
 LEVELS = (0, 0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 1)  # the median, and ±½, 1 and 1½ sigma
 _FLOATS = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 19: "<f2"}
 
 
-def unaligned(data: bytes, dtype: str | np.dtype[Any]) -> Array:
-    """A value of `dtype` at every byte offset."""
-    return np.ndarray(max(0, len(data) - np.dtype(dtype).itemsize + 1), dtype, data, strides=(1,))
-
-
-def checksums(pieces: list[bytes]) -> Array:
-    crc = np.fromiter(map(crc32c, pieces), np.uint32, len(pieces))
-    return ((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8)
-
-
 def groups(keys: Array) -> Iterator[tuple[int, Array]]:
     """Each distinct key with its positions, in order."""
     if len(keys):
-        order = np.argsort(keys.astype(np.uint16) if keys.max() < 1 << 16 else keys, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            yield int(keys[rows[0]]), rows
+        keys = keys.astype(np.min_scalar_type(keys.max()))  # narrow keys sort in linear time
+        ordered = keys[order := np.argsort(keys, kind="stable")]
+        starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()]
+        for key, start, end in zip(ordered[starts].tolist(), starts, [*starts[1:], len(keys)], strict=True):
+            yield key, order[start:end]
 
 
 class Framed(NamedTuple):
@@ -42,32 +34,44 @@ class Framed(NamedTuple):
     end: int  # all before this has been dealt with
 
 
+def _lengths_at(data: bytes, width: int) -> Array:
+    """Where eight bytes could be a length of at most `width` bytes, with room for its checksum."""
+    octets, count = np.frombuffer(data, np.uint8), len(data) - HEADER + 1
+    high = octets[7 : 7 + count].copy()
+    for at in range(width, 7):
+        high |= octets[at : at + count]
+    found = np.flatnonzero(high == 0)
+    return found[unaligned(data, "<u4")[found] != 0]
+
+
+def _records(data: bytes, candidates: Array) -> tuple[Array, Array, Array]:
+    """Those that start with a checksummed length: where each starts and ends, and whether its data is good."""
+    words = unaligned(data, "<u4")
+    heads = candidates[checksums(data, candidates, 8) == words[candidates + 8]]
+    lengths = words[heads].astype(np.int64)
+    ends, good = heads + HEADER + lengths + FOOTER, np.zeros(len(heads), bool)
+    for length, rows in groups(np.where(ends <= len(data), lengths, 0)):
+        if length:
+            good[rows] = checksums(data, heads[rows] + HEADER, length) == words[ends[rows] - FOOTER]
+    return heads, ends, good
+
+
 def frame(data: bytes) -> Framed:
     """Finds records by their checksummed lengths, all at once, which also finds the way past damage."""
-    words = unaligned(data, "<u4")
     if len(data) < HEADER:
         return Framed(np.empty(0, int), np.empty(0, int), [], 0)
-    heads = np.flatnonzero(words[4:-4] == 0)
-    heads = heads[words[heads] != 0]
-    lengths = words[heads].astype(np.int64)
-    distinct, which = np.unique(lengths, return_inverse=True)
-    valid = checksums(distinct.astype("<u8").view("V8").tolist())[which] == words[heads + 8]
-    heads, lengths = heads[valid], lengths[valid]
-    ends = heads + HEADER + lengths + FOOTER
-    whole = ends <= len(data)
-    good = np.zeros(len(heads), bool)
-    for length, rows in groups(np.where(whole, lengths, 0)):
-        if length:
-            pieces = unaligned(data, f"V{length}")[heads[rows] + HEADER].tolist()
-            good[rows] = checksums(pieces) == words[ends[rows] - FOOTER]
-    if (
-        good[:-1].all()
-        and (heads[1:] == ends[:-1]).all()
-        and len(heads)
-        and heads[0] == 0
-        and (good[-1] or not whole[-1])
-    ):
-        return Framed(heads[good] + HEADER, lengths[good], [], int(ends[-1] if good[-1] else heads[-1]))
+    # Nearly all files hold only short records, whose lengths have more zeros and so fewer look-alikes.
+    for width in (2, 4):
+        heads, ends, good = _records(data, _lengths_at(data, width))
+        whole, lengths = ends <= len(data), ends - heads - HEADER - FOOTER
+        if (
+            len(heads)
+            and heads[0] == 0
+            and (heads[1:] == ends[:-1]).all()
+            and good[whole].all()
+            and ends[-1] + HEADER > len(data)
+        ):
+            return Framed(heads[good] + HEADER, lengths[good], [], int(ends[-1] if good[-1] else heads[-1]))
     kept, damaged, position = [], [], 0
     last_good = heads[good][-1] if good.any() else -1
     for row, (head, end) in enumerate(zip(heads.tolist(), ends.tolist(), strict=True)):

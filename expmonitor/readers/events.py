@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from expmonitor.model import Array, Series
-from expmonitor.readers.event_records import HEADER, LEVELS, Event, Scalar, decode, frame, groups, unaligned
+from expmonitor.readers.checksums import unaligned
+from expmonitor.readers.event_records import HEADER, LEVELS, Event, Scalar, decode, frame, groups
 from expmonitor.readers.history import Growing, Steps, resolve
 
 MAX_TAGS = 100_000
@@ -46,6 +47,11 @@ class EventFile:
         self.purges: list[tuple[int, dict[tuple[str, str], int]]] = []  # step, and each track's length then
         self._tags: dict[str, int] = {}
         self._layouts: dict[bytes, tuple[Scalar, ...]] = {}
+
+    @property
+    def piece(self) -> int:
+        """Some work is done for each tag of each piece, so a piece must hold many records of each."""
+        return min(max(2 << 20, 5000 * len(self._tags)), 64 << 20)
 
     def feed(self, data: bytes, offset: int) -> int:
         starts, lengths, damaged, end = frame(data)
@@ -123,7 +129,9 @@ class EventFile:
                 masked[:, at : at + np.dtype(dtype).itemsize] = 0
             words = masked.view(np.uint32)
             keys = np.einsum("ij,j->i", words, _MULTIPLIERS[: width // 4])
-            distinct, which = np.unique(keys, return_inverse=True)
+            ordered = np.sort(keys)
+            distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+            which = distinct.searchsorted(keys)
             first = np.empty(len(distinct), np.intp)
             first[which[::-1]] = np.arange(len(rows))[::-1]
             # Tags of one length share their places, so one pass serves them all.

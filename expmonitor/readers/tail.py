@@ -12,7 +12,6 @@ from typing import Generic, Protocol, TypeVar
 from expmonitor.files import Damaged, Need, RunFiles
 from expmonitor.readers.base import FAULTS, Reader, describe, too_large
 
-PIECE = 1 << 20  # small enough that parsing one never stalls the window
 MAX_RECORD = 256 << 20
 MAX_FILE = 4 << 30
 LAST_LINE_SECONDS = 10
@@ -27,6 +26,10 @@ class Parser(Protocol):
     problems: list[str]
     holes: list[int]  # offsets that read as zeros
 
+    @property
+    def piece(self) -> int:
+        """The bytes to feed at once."""
+
     def feed(self, data: bytes, offset: int) -> int:
         """Parses the whole records that `data` starts with, and returns their length."""
 
@@ -35,6 +38,7 @@ class LineParser:
     """Base for text: hands on whole lines, whatever ends them."""
 
     errors = "strict"
+    piece = 1 << 20  # small enough that parsing one never stalls the window
 
     def __init__(self) -> None:
         self.problems: list[str] = []
@@ -70,8 +74,8 @@ P = TypeVar("P", bound=Parser)
 
 
 class Tail(Generic[P]):
-    def __init__(self, name: str, new_parser: Callable[[], P], piece: int = PIECE) -> None:
-        self.name, self._new_parser, self._piece = name, new_parser, piece
+    def __init__(self, name: str, new_parser: Callable[[], P]) -> None:
+        self.name, self._new_parser = name, new_parser
         self._version: tuple[int, int, int] | None = None
         self._grew = 0.0
         self._begin(new_parser())
@@ -125,11 +129,11 @@ class Tail(Generic[P]):
         self._spots = {at: os.pread(file, max(0, min(_SPOT, self._offset - at)), at) for at in starts}
 
     def _read_on(self, file: int, size: int) -> None:
-        length = self._piece
+        length = self.parser.piece
         while self._offset < size:
             data = os.pread(file, min(length, size - self._offset), self._offset)
             if taken := self.parser.feed(data, self._offset):
-                self._offset, self._line_open, length = self._offset + taken, False, self._piece
+                self._offset, self._line_open, length = self._offset + taken, False, self.parser.piece
             elif len(data) < length:
                 self._take_last_line(data)
                 return

@@ -100,7 +100,7 @@ class TrainingReader(Reader):
     def fields(self, files: RunFiles) -> dict[str, Any]:
         names = sorted(files.entries)
         for name in filter(claims.is_events, names):
-            self._tails.setdefault(name, Tail(name, EventFile, piece=2 << 20))
+            self._tails.setdefault(name, Tail(name, EventFile))
         events = {name: tail.follow(files, self) for name, tail in self._tails.items() if claims.is_events(name)}
         series: dict[str, Series] = self._events.of(events)
         params = {key: value for file in events.values() for key, value in file.params.items()}

@@ -90,13 +90,13 @@ def test_a_stuck_or_cycling_step_loses_nothing(runs, read, steps):
     assert read(runs).series["loss"].values.tolist() == list(range(9))
 
 
-@given(record=st.integers(0, 38), bit=st.integers(0, 8 * 42 - 1))
+@given(record=st.integers(0, 998), bit=st.integers(0, 8 * 42 - 1))
 def test_a_flipped_bit_costs_only_its_record(runs, read, record, bit):
-    records = [bytearray(scalar_record("loss", step + 1, step, BEGAN + step)) for step in range(40)]
+    records = [bytearray(scalar_record("loss", step + 1, step, BEGAN + step)) for step in range(1000)]
     records[record][bit // 8] ^= 1 << bit % 8
     (runs / NAME).write_bytes(b"".join(records))
     run = read(runs)
-    assert run.series["loss"].values.tolist() == [step for step in range(40) if step != record]
+    assert run.series["loss"].values.tolist() == [step for step in range(1000) if step != record]
     assert "checksum" in run.problems[0]
 
 

@@ -3,6 +3,8 @@ import json
 import pytest
 from support import age
 
+from expmonitor.readers import delimited
+
 CLEAN = "step,loss,acc\n1,0.5,0.25\n2,0.125,0.75\n"
 POINTS = {"loss": [(1, 0.5), (2, 0.125)], "acc": [(1, 0.25), (2, 0.75)]}
 
@@ -65,6 +67,16 @@ def test_json_lines_as_people_save_them(table, start, end, joint):
 )
 def test_what_is_ambiguous_gets_a_message(table, data, words):
     assert words in table(data).problems[0]
+
+
+@pytest.mark.parametrize("mark", [",", "\t"])
+@pytest.mark.parametrize("odd", ["1e-3", " 2.5", "NA", "nan", "-inf", "50%", "1_0", "0x10"])
+def test_a_long_table_reads_as_it_would_cell_by_cell(table, monkeypatch, mark, odd):
+    rows = [f"{step},{step / 7!r},{'' if step % 3 else odd}" if step % 50 else ",," for step in range(2000)]
+    text = "\r\n".join(["step,loss,acc", *rows, ""]).replace(",", mark)
+    quick = table(text)
+    monkeypatch.setattr(delimited, "plain_numbers", lambda *given: None)
+    assert str(points(quick)) == str(points(table(text))) and quick.series["loss"].values[-1] == 1999 / 7
 
 
 def test_an_empty_cell_is_no_point_but_nan_is_one(table):
