@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class Columns(NamedTuple):
 class Trace:
     def __init__(self, x: Array, y: Array) -> None:
         self.x, self.y = x, y
+        self._width = 200  # as last asked for
+        self._kept: tuple[float, float, float, Columns] | None = None
 
     @cached_property
     def ordered(self) -> bool:
@@ -71,9 +74,13 @@ class Trace:
         return span(values[(values >= low - (high - low) / 2) & (values <= high + (high - low) / 2)])
 
     def y_span_within(self, left: float, right: float) -> tuple[float, float] | None:
-        x, low, high = self.columns(left, right, 200)
-        inside = (x >= left) & (x <= right)
-        return span(np.concatenate([low[inside], high[inside]]))
+        x, low, high = self.columns(left, right, self._width)
+        if self.ordered:  # only the points at its ends can lie outside
+            inside: slice | Array = slice(int(len(x) > 0 and x[0] < left), len(x) - int(len(x) > 0 and x[-1] > right))
+        else:
+            inside = (x >= left) & (x <= right)
+        least, most = np.fmin.reduce(low[inside], initial=np.inf), np.fmax.reduce(high[inside], initial=-np.inf)
+        return (float(least), float(most)) if least <= most else None
 
     def nearest(self, x: float) -> int | None:
         if self.x_span is None:
@@ -84,13 +91,29 @@ class Trace:
         return index - 1 if index and x - self.x[index - 1] < self.x[index] - x else index
 
     def columns(self, left: float, right: float, width: int) -> Columns:
-        """What lies in the range, between the nearest exact point on each side."""
+        """At most `width` of them in the range, and the nearest on each side.
+
+        Their edges are fixed in x and a margin is kept, so that panning neither shimmers nor starts afresh.
+        """
+        self._width = width
+        if not (self.ordered and 0 < right - left < math.inf) or len(self.x) <= width:
+            return self._reduced(left, right, width)
+        step = 2 ** (math.ceil(2 * math.log2((right - left) / width)) / 2)
+        kept = self._kept
+        if kept is None or kept[0] != step or left < kept[1] or right > kept[2]:
+            start, count = (math.floor(left / step) - width // 4) * step, width + 2 * (width // 4) + 1
+            kept = self._kept = step, start, start + count * step, self._reduced(start, start + count * step, count)
+        x, low, high = kept[3]
+        rows = slice(max(0, x.searchsorted(left) - 1), x.searchsorted(right, "right") + 1)
+        return Columns(x[rows], *([low[rows]] * 2 if low is high else (low[rows], high[rows])))
+
+    def _reduced(self, left: float, right: float, width: int) -> Columns:
         values, count = self._pyramid[0][0], len(self.x)
         first, last = 0, count - 1
         if self.ordered:
             first = max(0, int(self.x.searchsorted(left)) - 1)
             last = min(last, int(self.x.searchsorted(right, "right")))
-        if last - first < (2 * width if self.ordered else 8 * width):
+        if last - first < (1.5 * width if self.ordered else 8 * width):
             return Columns(self.x[first : last + 1], *[values[first : last + 1]] * 2)
         if self.ordered:
             edges = self.x.searchsorted(left + (right - left) / width * np.arange(width)).clip(first, last)

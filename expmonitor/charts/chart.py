@@ -171,7 +171,7 @@ class Chart:
         """Does the work that is linear in the points now, so that drawing need not."""
         for line in self.lines:
             for trace in filter(None, (line.trace, line.raw, *(line.band or ()))):
-                self.scaled(trace).columns(0, 0, 1)
+                _ = self.scaled(trace).x_span, self.scaled(trace).y_span
         _ = self.remarks, self.x_span, self.y_span()
         return self
 

@@ -36,6 +36,7 @@ class Card(QFrame):
         self._zoom: Any = None  # its own; charts of progress share the desk's
         self._drawn_for: object = None
         self._subject: object = None
+        self._behind = False  # the zoom moved while it was hidden
         self._missing: Missing | None = None
         self.setObjectName("card")
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
@@ -136,13 +137,19 @@ class Card(QFrame):
         return None if not chart or chart.picture else self.desk.workspace.zoom if chart.progress else self._zoom
 
     def _draw(self, y: Span | None = None) -> None:
+        self._behind = False
         if self.chart and self.chart.picture and self._zoom and self._zoom[0] == self.chart.picture.extent:
             self.canvas.draw(self.chart, *self._zoom[1])
         else:
             self.canvas.draw(self.chart, self._x_zoom(), y)
 
     def _follow_zoom(self) -> None:
-        if self.chart and self.chart.progress:
+        self._behind = bool(self.chart and self.chart.progress)
+        if self._behind and self.isVisible():
+            self._draw()
+
+    def showEvent(self, event: Any) -> None:
+        if self._behind:
             self._draw()
 
     def _move(self, span: Any) -> None:

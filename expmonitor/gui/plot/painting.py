@@ -6,6 +6,7 @@ Qt's wide or antialiased pens take seconds on a jagged path, so the ink that a l
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from PyQt5.QtCore import QLineF, QPointF, QRectF, Qt
@@ -14,22 +15,30 @@ from pyqtgraph.functions import arrayToQPath, create_qpolygonf, ndarray_from_qpo
 
 from expmonitor.analysis.trace import Trace
 from expmonitor.charts.chart import DASHES, Chart, Line, Span
-from expmonitor.charts.scales import drawable
+from expmonitor.gui.theme import theme
 from expmonitor.model import Array
 
 WIDTH = 1.8
 _COLUMN = 3  # pixels
 _MOST_COLUMNS = 400
+_LAYERS = 6
 _FEW_LINES = 16
 _CROWD = 50
 _ANTIALIASING = QPainter.RenderHint.Antialiasing
 
 
+@lru_cache(maxsize=512)
 def colour(text: str, opacity: float = 1.0) -> QColor:
     """From #rrggbb or #rrggbbaa; Qt would read the second as #aarrggbb."""
     made = QColor(text[:7])
     made.setAlphaF(opacity * (int(text[7:], 16) / 255 if len(text) == 9 else 1))
     return made
+
+
+@lru_cache(maxsize=512)
+def _pale(text: str, ground: str) -> QColor:
+    pairs = zip(QColor(text[:7]).getRgb(), QColor(ground).getRgb(), strict=True)
+    return QColor(*(round(0.16 * ink + 0.84 * under) for ink, under in pairs))
 
 
 def pen(ink: QColor, width: float, style: int = 0, thickness: float = WIDTH) -> QPen:
@@ -46,6 +55,12 @@ def _polygon(x: Array, y: Array) -> QPolygonF:
     return polygon
 
 
+def _scaled(values: Array, zero: float, factor: float) -> Array:
+    """Qt's coordinates overflow, so what is far outside is brought nearer."""
+    reach = 1e6 / abs(factor)
+    return (np.minimum(np.maximum(values, zero - reach), zero + reach) - zero) * factor
+
+
 class Brush:
     """Works in the pixels of the device, of which `scale` make one of the screen's points."""
 
@@ -56,7 +71,7 @@ class Brush:
         self._count = max(8, min(most, int(self._width / scale / _COLUMN)))
 
     def paint(self) -> None:
-        lines = self._chart.lines
+        lines, few = self._chart.lines, len(self._chart.lines) <= _LAYERS
         for line in lines:
             if line.band:
                 (x, low, _), (_, _, high) = map(self._columns, line.band)
@@ -68,20 +83,21 @@ class Brush:
                     len(lines) <= _FEW_LINES,
                 )
             if line.raw:
-                self._curve(line, line.raw, max(0.07, 0.25 - 0.01 * len(lines)), faint=True)
+                # Many translucent layers would add up to mud, and take longer.
+                self._curve(line, line.raw, colour(line.colour, 0.22) if few else _pale(line.colour, theme().card))
         for line in lines:
             if line.shape == "bars":
                 self._bars(line)
             elif line.shape != "area":
-                self._curve(line, line.trace, 1.0, faint=False)
+                self._curve(line, line.trace, colour(line.colour))
             if self._chart.progress and line.shape != "area":
                 self._marks(line)
 
     def _across(self, x: Array) -> Array:
-        return ((drawable(x) - self._x[0]) * (self._width / (self._x[1] - self._x[0]))).clip(-1e6, 1e6)
+        return _scaled(x, self._x[0], self._width / (self._x[1] - self._x[0]))
 
     def _down(self, y: Array) -> Array:
-        return ((self._y[1] - drawable(y)) * (self._height / (self._y[1] - self._y[0]))).clip(-1e5, 1e5)
+        return _scaled(y, self._y[1], self._height / (self._y[0] - self._y[1]))
 
     def _columns(self, trace: Trace) -> tuple[Array, Array, Array]:
         x, low, high = self._chart.scaled(trace).columns(*self._x, self._count)
@@ -100,29 +116,30 @@ class Brush:
         self._painter.setBrush(ink)
         self._painter.drawPolygon(_polygon(np.concatenate([x, x[::-1]]), np.concatenate([top, bottom[::-1]])))
 
-    def _curve(self, line: Line, trace: Trace, opacity: float, faint: bool) -> None:
+    def _curve(self, line: Line, trace: Trace, ink: QColor) -> None:
+        faint, count = trace is line.raw, len(self._chart.lines)
         x, bottom, top = self._columns(trace)
         painter, scale, y = self._painter, self._scale, bottom
         if bottom is not top:
             spread = bottom - top
             tall = spread > 1.5 * scale
             if trace.ordered and spread[tall].sum() > 4 * self._width:  # noise: its outline says it all
-                ink = colour(line.colour, opacity if faint or len(self._chart.lines) == 1 else 0.6)
+                ink = colour(line.colour, 0.6) if 1 < count <= _LAYERS and not faint else ink
                 self._fill(x, bottom + scale / 2, top - scale / 2, ink, False)
-                self._dots(x, bottom, ink, lone_only=True)
+                if len(self._chart.scaled(trace).gaps):
+                    self._dots(x, bottom, ink, lone_only=True)
                 return
-            # A column that is more than a dot gets both of its ends, in the order in which the curve moves.
-            rising = np.append(bottom[1:] < bottom[:-1], True)
-            ends = np.column_stack([np.where(rising, bottom, top), np.where(rising, top, bottom)])
-            kept = np.column_stack([tall, np.ones(len(x), bool)]).ravel()
-            x, y = x.repeat(2)[kept], ends.ravel()[kept]
-        ink, whole = colour(line.colour, opacity), bool(np.isfinite(y).all())
-        travel = float(np.nansum(np.abs(np.diff(y)))) / self._width
-        count = len(self._chart.lines)
+            if tall.any():  # such a column gets both of its ends, in the order in which the curve moves
+                rising = np.append(bottom[1:] < bottom[:-1], True)
+                ends = np.column_stack([np.where(rising, bottom, top), np.where(rising, top, bottom)])
+                kept = np.column_stack([tall, np.ones(len(x), bool)]).ravel()
+                x, y = x.repeat(2)[kept], ends.ravel()[kept]
+        whole = not len(self._chart.scaled(trace).gaps)
+        travel = float(np.fmax(np.abs(y[1:] - y[:-1]), 0).sum()) / self._width
         shape = _polygon(x, y) if whole else arrayToQPath(x, y, connect="finite")
         draw: Callable[..., None] = painter.drawPolyline if whole else painter.drawPath
         painter.setBrush(Qt.BrushStyle.NoBrush)
-        painter.setRenderHint(_ANTIALIASING, travel * count < 400)
+        painter.setRenderHint(_ANTIALIASING, travel * count < 400 and count <= _CROWD)
         if not faint and count <= _FEW_LINES and travel < 4 and len(x) < 300 and (not line.style or np.ptp(x) < 2e4):
             painter.setPen(pen(ink, WIDTH * scale, line.style, WIDTH * scale))
             draw(shape)
@@ -177,6 +194,6 @@ class Brush:
                 painter.drawLines(
                     QLineF(x - size, y - size, x + size, y + size), QLineF(x - size, y + size, x + size, y - size)
                 )
-        painter.setPen(pen(colour(line.colour, 0.8), self._scale, 2))
         for x in self._across(np.array(line.restarts[:50])).tolist() if line.restarts else ():
+            painter.setPen(pen(colour(line.colour, 0.8), self._scale, 2))
             painter.drawLine(QLineF(x, 0, x, self._height))
