@@ -86,14 +86,16 @@ class RunFiles:
         return self.root / name
 
     def version(self, name: str) -> tuple[int, int, int] | None:
-        """(size, mtime, inode) of the file on this disk; None if it is not here."""
-        if name not in self.entries:
-            return None
-        try:
-            found = os.stat(os.path.join(self.root, name))
-        except FileNotFoundError:
-            return None
-        return found.st_size, found.st_mtime_ns, found.st_ino
+        return version_of(os.path.join(self.root, name)) if name in self.entries else None
+
+
+def version_of(path: str | Path) -> tuple[int, int, int] | None:
+    """(size, mtime, inode), which a rename keeps; None if the file is not on this disk."""
+    try:
+        found = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return found.st_size, found.st_mtime_ns, found.st_ino
 
 
 @contextmanager

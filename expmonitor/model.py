@@ -34,7 +34,7 @@ class State(StrEnum):
 
 def read_only(values: Any) -> Array:
     view = np.asarray(values, dtype=float).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -113,7 +113,7 @@ class Trace:
         if self.ordered:
             first = max(0, int(self.x.searchsorted(left)) - 1)
             last = min(last, int(self.x.searchsorted(right, "right")))
-        if last - first < (1.5 * width if self.ordered else 8 * width):
+        if last - first < (2 * width if self.ordered else 8 * width):
             return Columns(self.x[first : last + 1], *[values[first : last + 1]] * 2)
         if self.ordered:
             edges = self.x.searchsorted(left + (right - left) / width * np.arange(width)).clip(first, last)

@@ -49,7 +49,7 @@ def application() -> QApplication:
         QApplication.setAttribute(Qt.ApplicationAttribute.AA_UseHighDpiPixmaps)
         app = QApplication(["expmonitor"])
     # Each call into Qt gives up the interpreter's lock, and would wait 5 ms to get it back from a parser.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0001)
     gc.freeze()
     gc.disable()
     collector = QTimer(app)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +46,7 @@ class Window(QMainWindow):
         workspace.where = f"{workspace.where} {start.where}".strip()
         apply_theme(workspace.window.setdefault("theme", system_theme()))
         self.desk = desk = Desk(start, workspace, self)
+        desk.open(workspace, start.locations)  # now, so that the runs load while the widgets are built
         self._demo: Any = None
         self._closed = False
         self._build()
@@ -59,7 +59,7 @@ class Window(QMainWindow):
         self._autosave.setSingleShot(True)
         self._autosave.timeout.connect(self._keep)
         desk.edited.connect(lambda: self._autosave.start(2000))
-        self._open(workspace, start.locations)
+        self._reflect(workspace)
         self.restoreGeometry(QByteArray.fromHex(workspace.window.get("geometry", "").encode()))
         self.splitter.restoreState(QByteArray.fromHex(workspace.window.get("splitter", "").encode()))
         wanted.setChecked(start.notices and workspace.window.get("notices") != "off")
@@ -113,8 +113,7 @@ class Window(QMainWindow):
         lines = [icon], [title], ["If ssh reaches it, so does this. You can also drop folders here."], buttons
         return holder(column(None, *(row(None, *line, None, spacing=12) for line in lines), None, None, spacing=16))
 
-    def _open(self, workspace: Workspace, more: Sequence[Location] = ()) -> None:
-        self.desk.open(workspace, more)
+    def _reflect(self, workspace: Workspace) -> None:
         self.filter.setText(workspace.where)
         self.set_theme(workspace.window.get("theme", "light"))
         self.pages.setCurrentIndex(bool(workspace.locations))
@@ -202,7 +201,8 @@ class Window(QMainWindow):
     def open_workspace(self, path: Path) -> None:
         def opened(workspace: Workspace) -> None:
             self._file = path
-            self._open(workspace)
+            self.desk.open(workspace)
+            self._reflect(workspace)
 
         self._keep()
         self.desk.in_background(lambda: self._keeper.opened(path), opened)

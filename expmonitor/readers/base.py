@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from expmonitor.files import Damaged, Entry, Folder, Need, Role, RunFiles, Torn, size_text
+from expmonitor.files import Damaged, Entry, Folder, Mark, Need, Role, RunFiles, Torn, size_text, version_of
 from expmonitor.model import Run
 
 T = TypeVar("T")
@@ -52,6 +52,7 @@ class Reader:
         self.problems: list[str] = []
         self.impatient = False  # set during a read, to be read again even if nothing changes
         self._parsed: dict[tuple[str, object], _Parse] = {}
+        self._checked: dict[tuple[str, object], tuple[object, Any]] = {}
 
     def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
         """How each file travels."""
@@ -76,6 +77,17 @@ class Reader:
             name: version for name, version in read.items() if version
         }
 
+    def checking(
+        self, name: str, parse: Callable[[Path], T], mark: Callable[[T], Mark | None] = lambda result: None
+    ) -> Callable[[Path], Mark | None]:
+        """A download's check by parsing it. `parsed` then need not parse it again."""
+
+        def check(path: Path) -> Mark | None:
+            self._checked[name, parse] = version_of(path), (result := parse(path))
+            return mark(result)
+
+        return check
+
     def parsed(self, files: RunFiles, name: str, parse: Callable[[Path], T], quiet: bool = False) -> T | None:
         """`parse` of a file, once for each version. A damaged or missing one gives the last good result.
 
@@ -86,7 +98,8 @@ class Reader:
         if version is not None and version != last.tried:
             last.tried, last.error = version, None
             try:
-                fresh = parse(files.path(name))
+                checked, fresh = self._checked.pop((name, parse), (None, None))
+                fresh = fresh if checked == version else parse(files.path(name))
                 if files.version(name) != version:
                     raise Torn("it changed while it was being read")
                 last.good, last.result = version, fresh

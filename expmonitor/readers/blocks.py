@@ -116,10 +116,6 @@ def _arrays(path: Path) -> list[dict[str, Any]]:
     return arrays
 
 
-def _check_arrays(path: Path) -> None:
-    _arrays(path)
-
-
 class BlocksReader(Reader):
     format = "blocks"
 
@@ -157,7 +153,7 @@ class BlocksReader(Reader):
         for name, entry in entries.items():
             if _CHECKPOINT.fullmatch(name):
                 role = Role.MAP if entry.size <= _FETCHED_UNASKED else Role.ON_DEMAND
-                needs[name] = Need(role, once=name != "trained_params.npz", check=_check_arrays)
+                needs[name] = Need(role, once=name != "trained_params.npz", check=self.checking(name, _arrays))
             else:
                 needs[name] = Need(limit=MAX_PICKLE) if name == "params" else Need(appended=True, log=True)
         return needs

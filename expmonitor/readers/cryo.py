@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +45,9 @@ def _column(values: Any) -> Array | None:
     return column if column.ndim in (1, 2) else None
 
 
-def _check_stat(path: Path) -> Mark:
-    stat = _latest(path)
-    time, steps = _column(stat.get("time")), _column(stat.get("iteration"))
-    return Mark("" if time is None else str(time[:1]), 0 if steps is None else len(steps))
-
-
-def _check_diag(path: Path) -> None:
-    _latest(path)
+def _mark(parsed: tuple[object, dict[str, Series]]) -> Mark:
+    steps = parsed[1].get("iteration")
+    return Mark("" if steps is None or steps.time is None else repr(float(steps.time[0])), len(steps or ()))
 
 
 def _read_stat(path: Path) -> tuple[dict[str, Any], dict[str, Series]]:
@@ -70,9 +66,14 @@ def _read_stat(path: Path) -> tuple[dict[str, Any], dict[str, Series]]:
         axes[0] = columns.get(prefix + "epoch") if axes[0] is None else axes[0]
         epoch, samples, time = (None if axis is None or axis.ndim != 1 else _fit(axis, count) for axis in axes)
         is_fan = column.ndim == 2 and name.endswith("quantiles")
-        levels = tuple(np.linspace(0, 1, column.shape[1]).tolist()) if is_fan else ()
+        levels = _levels(column.shape[1]) if is_fan else ()
         series[name] = Series(name, column[:count], step[:count], epoch, samples, time, quantiles=levels)
     return stat, series
+
+
+@lru_cache(maxsize=4)
+def _levels(count: int) -> tuple[float, ...]:
+    return tuple(np.linspace(0, 1, count).tolist())
 
 
 def _fit(axis: Array, count: int) -> Array:
@@ -111,8 +112,8 @@ class CryoReader(Reader):
 
     def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
         known = {
-            "stat": Need(check=_check_stat, limit=MAX_PICKLE),
-            "diag": Need(check=_check_diag, limit=MAX_PICKLE),
+            "stat": Need(check=self.checking("stat", _read_stat, _mark), limit=MAX_PICKLE),
+            "diag": Need(check=self.checking("diag", _read_diag), limit=MAX_PICKLE),
             "stdout": LOG,
             "model.mrc": map_need(current=True),
             "dmodel.mrc": map_need(current=True),

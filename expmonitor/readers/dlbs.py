@@ -129,10 +129,6 @@ def _rows(text: str) -> list[dict[str, Any]]:
     ]
 
 
-def _check_archive(path: Path) -> None:
-    _read_archive(path)
-
-
 def _fields(benchmark: Benchmark, archived: bool) -> dict[str, Any]:
     values = dict(benchmark.values)
     times = values.pop("results.time_data", None)
@@ -178,7 +174,10 @@ class DlbsReader(Reader):
         self._tail = Tail(file or "", Benchmark)
 
     def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
-        archive, log = Need(check=_check_archive, limit=MAX_DOCUMENT), self._tail.need(Need(log=True))
+        archive, log = (
+            Need(check=self.checking(self.file or "", _read_archive), limit=MAX_DOCUMENT),
+            self._tail.need(Need(log=True)),
+        )
         return {name: archive if _ARCHIVE.fullmatch(name) else log for name in entries}
 
     def read(self, files: RunFiles) -> list[Run]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from expmonitor.files import Damaged, Torn
-from expmonitor.readers.base import flatten, literal, whole_file
+from expmonitor.readers.base import MAX_DOCUMENT, flatten, literal, whole_file
 from expmonitor.readers.table import MODE_KEYS, SUBSETS, Plan, Table, block_of, numbers_in
 from expmonitor.readers.tail import Again, LineParser
 
@@ -109,7 +109,7 @@ def read_json(path: Path, limit: int) -> Any:
 
 def read_history(path: Path) -> Records:
     """A whole JSON document: a trainer state, a list of records, or a list of values for each name."""
-    document = read_json(path, 256 << 20)
+    document = read_json(path, MAX_DOCUMENT)
     history = document.get("log_history") if isinstance(document, dict) else document
     if history is None and isinstance(document, dict):
         columns = {key: values for key, values in document.items() if isinstance(values, list)}
@@ -122,10 +122,6 @@ def read_history(path: Path) -> Records:
     if isinstance(document, dict):
         records.params |= flatten({key: value for key, value in document.items() if not isinstance(value, list)})
     return records
-
-
-def check_history(path: Path) -> None:
-    read_json(path, 256 << 20)
 
 
 def read_params(path: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from itertools import groupby
 from expmonitor.files import Entry, Folder, Need, RunFiles
 from expmonitor.model import Run, State
 from expmonitor.readers.base import MAX_DOCUMENT, number
-from expmonitor.readers.json_logs import check_history, read_params
+from expmonitor.readers.json_logs import read_params
 from expmonitor.readers.mrc import map_need, volume_of
 from expmonitor.readers.training import TrainingReader
 
@@ -46,7 +46,7 @@ class RecordedReader(TrainingReader):
         return name == "metrics.jsonl"
 
     def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
-        needs = super().needs(entries) | {STATUS: Need(check=check_history, limit=MAX_DOCUMENT)}
+        needs = super().needs(entries) | {STATUS: Need(check=self.checking(STATUS, read_params), limit=MAX_DOCUMENT)}
         for _, versions in groupby(_maps(entries), key=lambda found: found[0]):
             *older, newest = (file for *_, file in versions)
             needs |= dict.fromkeys(older, map_need(False, once=True)) | {newest: map_need(True)}

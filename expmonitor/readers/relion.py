@@ -102,7 +102,7 @@ class RelionReader(Reader):
                 elif kind == "data.star":
                     needs[name] = Need(Role.ON_DEMAND, once=True)
                 else:
-                    check = star.check_model if "model" in kind else None
+                    check = self.checking(name, star.read_model) if "model" in kind else None
                     needs[name] = Need(once=True, check=check, limit=MAX_DOCUMENT)
         complete = [iteration for iteration in iterations if iteration.model and iteration.maps]
         for iteration in filter(None, [*complete[-1:], self._newest]):

@@ -79,10 +79,6 @@ def read_model(path: Path) -> Model:
     return Model(general, classes, curve, closed or "rlnNrGroups" not in general)
 
 
-def check_model(path: Path) -> None:
-    read_model(path)
-
-
 @dataclass(frozen=True)
 class Optimiser:
     general: dict[str, Any]

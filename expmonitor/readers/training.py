@@ -14,14 +14,7 @@ from expmonitor.readers import training_claims as claims
 from expmonitor.readers.base import MAX_DOCUMENT, Reader, number
 from expmonitor.readers.delimited import Delimited
 from expmonitor.readers.events import EventFile, EventSeries
-from expmonitor.readers.json_logs import (
-    MAX_PARAMETER_FILE,
-    JsonLines,
-    Records,
-    check_history,
-    read_history,
-    read_params,
-)
+from expmonitor.readers.json_logs import MAX_PARAMETER_FILE, JsonLines, Records, read_history, read_params
 from expmonitor.readers.table import SUBSETS
 from expmonitor.readers.tail import Tail
 
@@ -85,7 +78,9 @@ class TrainingReader(Reader):
         return not is_other and (name == self.file or bool(claims.TABLE.fullmatch(name)))
 
     def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
-        needs = dict.fromkeys(_newest_states(entries), Need(check=check_history, limit=MAX_DOCUMENT))
+        needs = {
+            name: Need(check=self.checking(name, read_history), limit=MAX_DOCUMENT) for name in _newest_states(entries)
+        }
         for name in entries:
             if self._is_params(name):
                 needs[name] = Need(limit=MAX_PARAMETER_FILE)

@@ -13,6 +13,9 @@ from expmonitor.model import Run, State, Volume
 from expmonitor.readers.mrc import volume_of
 
 BUDGET = 1 << 30  # bytes a run
+CACHE_BUDGET = 4 << 30  # for all other runs, when one begins to keep versions
+MOST = 100  # a run
+_NEGLIGIBLE = 100_000  # bytes a map
 
 
 def with_versions(run: Run, files: RunFiles, folder: Path, keep: bool) -> tuple[Volume, ...]:
@@ -42,10 +45,12 @@ def _keep(files: RunFiles, volume: Volume, target: Path, kept: dict[int, Path]) 
     size = files.entries[volume.file].size
     if size > BUDGET // 2:
         return
-    while len(kept) > 1 and (len(kept) + 1) * size > BUDGET:
+    while len(kept) > 1 and ((len(kept) + 1) * size > BUDGET or len(kept) >= MOST):
         # Thin out where they are closest, so that what is left still spans the run.
         steps = sorted([*kept, int(target.stem)])
         kept.pop(steps[1 + int(np.argmin(np.subtract(steps[2:], steps[:-2])))]).unlink(missing_ok=True)
+    if not kept and size > _NEGLIGIBLE:
+        _make_room(target.parents[3])
     os.makedirs(target.parent, 0o700, exist_ok=True)
     with replacing(target) as part:
         shutil.copyfile(files.path(volume.file), part)
@@ -53,3 +58,11 @@ def _keep(files: RunFiles, volume: Volume, target: Path, kept: dict[int, Path]) 
         kept[int(target.stem)] = target
     else:
         target.unlink()
+
+
+def _make_room(runs: Path) -> None:
+    """Those of the runs that were watched longest ago go first."""
+    total = 0
+    for folder in sorted(runs.glob("*/*/versions"), key=os.path.getmtime, reverse=True):
+        if (total := total + sum(map(os.path.getsize, folder.glob("*.mrc")))) > CACHE_BUDGET:
+            shutil.rmtree(folder)

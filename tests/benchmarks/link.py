@@ -86,11 +86,12 @@ def first_sync(folder):
                 run("rsync", "-a", "-e", f"ssh -F {config}", f"cluster:{place}", next(targets))
 
             def scp(place=place, targets=targets):
-                run("scp", "-qr", "-F", config, f"cluster:{place}", next(targets))
+                run("scp", "-q", "-F", config, f"cluster:{place}/model.mrc", next(targets))
 
             mine, synced = medians(ours, rsync)
             race(f"first sync, {what}", mine, "`rsync -a`", synced, 1)
-            race(f"first sync, {what}", mine, "`scp -r`", medians(scp, repeats=1 if "runs" in what else 3)[0], 1)
+            if "map" in what:  # scp takes several round trips a file, and so minutes for many
+                race(f"first sync, {what}", mine, "`scp`", medians(scp)[0], 1)
 
 
 def appending(folder):

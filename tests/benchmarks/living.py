@@ -55,7 +55,7 @@ def updates(folder):
             for log in logs:
                 with log.open("a") as file:
                     file.writelines(
-                        f"{step},{1 / step},{step % 7}\n" for step in range(10 * update - 9, 10 * update + 1)
+                        f"{step},{1 / step},{1 - 1 / step}\n" for step in range(10 * update - 9, 10 * update + 1)
                     )
             wait(lambda at=10 * update: [each.run.step for each in shown.desk.shown] == [at] * 20 and shown.desk.idle)
             if update in (100, 1100):

@@ -98,8 +98,8 @@ def table(folder):
 
 
 def write_stat(folder, megabytes):
-    """About 3.9 kB an iteration."""
-    (write_cryo(folder) / "stat").write_bytes(pickle.dumps(cryo_stat(megabytes * 256), 2))
+    """About 2.7 kB an iteration."""
+    (write_cryo(folder) / "stat").write_bytes(pickle.dumps(cryo_stat(megabytes * 366), 2))
     return folder
 
 

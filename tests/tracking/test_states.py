@@ -5,6 +5,7 @@ import pytest
 from support import age, eventually
 from support.writers import blobs, cryo_stat, write_cryo
 
+from expmonitor.sources.cache import Cache
 from expmonitor.tracking import versions
 from expmonitor.tracking.notices import Notices
 
@@ -68,3 +69,12 @@ def test_overwritten_maps_are_kept_within_a_budget(runs, watch, monkeypatch):
         eventually(lambda count=count: maps() and maps()[-1].step == count)
     assert len(maps()) == 4 and (maps()[0].step, maps()[-1].step) == (10, 70)
     assert all(np.array_equal(volume.load().data, blobs() * volume.step) for volume in maps())
+
+
+def test_the_run_watched_longest_ago_gives_up_its_versions(runs, watch, monkeypatch):
+    monkeypatch.setattr(versions, "CACHE_BUDGET", 200_000)
+    for name in "abc":
+        watcher = watch(write_cryo(runs / name, density=blobs(32)))
+        eventually(lambda watcher=watcher: watcher.steps() == [20])
+        watcher.stop()
+    assert sorted(path.parent.name[0] for path in Cache().root.rglob("versions")) == ["b", "c"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,11 @@ from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font
 
 _CENTRED = int(Qt.AlignmentFlag.AlignCenter)
+
+
+@cache
+def _palette(colours: str) -> list[int]:
+    return [0, *(QColor(*rgb).rgb() for rgb in colour_table(colours)[np.r_[0:128, 129:256]].tolist())]
 
 
 class Canvas(pg.GraphicsView):
@@ -183,11 +189,11 @@ class Canvas(pg.GraphicsView):
         assert chart.picture
         (low, high), values = chart.picture.levels, chart.picture.values.T[::-1]
         with np.errstate(over="ignore", invalid="ignore"):
-            shades = np.nan_to_num(((values - low) * (255 / (high - low))).clip(0, 255), copy=False, nan=256)
-        table = np.append(0xFF000000 + colour_table(chart.picture.colours) @ np.array([1 << 16, 1 << 8, 1]), 0)
-        pixels = np.ascontiguousarray(table.astype(np.uint32).take(shades.astype(np.intp)))
-        image: QImage = pg.functions.ndarray_to_qimage(pixels, QImage.Format.Format_ARGB32_Premultiplied)
-        return image
+            shades = np.fmax(((values - low) * (254 / (high - low)) + 1).clip(1, 255), 0)  # NaN takes index 0
+        pixels = np.ascontiguousarray(shades, np.uint8)
+        image: QImage = pg.functions.ndarray_to_qimage(pixels, QImage.Format.Format_Indexed8)
+        image.setColorTable(_palette(chart.picture.colours))
+        return image.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
 
     def _overlays(self, painter: QPainter, chart: Chart) -> None:
         area, metrics = self.area, painter.fontMetrics()

@@ -5,6 +5,7 @@ Qt's wide or antialiased pens take seconds on a jagged path, so the ink that a l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -19,8 +20,8 @@ from expmonitor.gui.theme import theme
 from expmonitor.model import Array
 
 WIDTH = 1.8
-_COLUMN = 3  # pixels
-_MOST_COLUMNS = 400
+_ALL_COLUMNS, _FEWEST_COLUMNS = 8000, 200  # for all lines together, and for each
+_CROSSINGS = 24  # a polygon's cost grows with the square of the edges that cross a row of pixels
 _LAYERS = 6
 _FEW_LINES = 16
 _CROWD = 50
@@ -67,8 +68,8 @@ class Brush:
     def __init__(self, painter: QPainter, chart: Chart, x: Span, y: Span, size: tuple[int, int], scale: float) -> None:
         self._painter, self._chart, self._x, self._y, self._scale = painter, chart, x, y, scale
         self._width, self._height = size
-        most = _MOST_COLUMNS if len(chart.lines) <= _CROWD else _MOST_COLUMNS // 2
-        self._count = max(8, min(most, int(self._width / scale / _COLUMN)))
+        share = max(_FEWEST_COLUMNS, _ALL_COLUMNS // max(1, len(chart.lines)))
+        self._count = max(8, min(share, int(self._width / scale)))
 
     def paint(self) -> None:
         lines, few = self._chart.lines, len(self._chart.lines) <= _LAYERS
@@ -105,16 +106,24 @@ class Brush:
         return self._across(x), bottom, bottom if low is high else self._down(high)
 
     def _fill(self, x: Array, bottom: Array, top: Array, ink: QColor, smooth: bool) -> None:
-        if len(rows := np.flatnonzero(np.isfinite(top))) < len(top):
+        if math.isnan(top.sum()):
+            rows = np.flatnonzero(np.isfinite(top))
             # Across a gap the outline runs along its own lower edge, and so encloses nothing.
             edges = np.flatnonzero(np.diff(rows) > 1) + 1
             at, beside = edges.repeat(2), rows[np.column_stack([edges - 1, edges]).ravel()]
             top, rows = np.insert(top[rows], at, bottom[beside]), np.insert(rows, at, beside)
             x, bottom = x[rows], bottom[rows]
-        self._painter.setRenderHint(_ANTIALIASING, smooth)
+        if len(x) < 2:
+            return
+        travel = float(np.abs(top[1:] - top[:-1]).sum())
+        strips = int(2 * travel / (top.max() - top.min() + 1) / _CROSSINGS) + 1 if travel > 3 * self._width else 1
+        self._painter.setRenderHint(_ANTIALIASING, smooth and travel <= 3 * self._width)
         self._painter.setPen(Qt.PenStyle.NoPen)
         self._painter.setBrush(ink)
-        self._painter.drawPolygon(_polygon(np.concatenate([x, x[::-1]]), np.concatenate([top, bottom[::-1]])))
+        for start in range(0, len(x) - 1, length := -(-len(x) // strips)):
+            own = slice(start, start + length + 1)
+            outline = np.concatenate([x[own], x[own][::-1]]), np.concatenate([top[own], bottom[own][::-1]])
+            self._painter.drawPolygon(_polygon(*outline))
 
     def _curve(self, line: Line, trace: Trace, ink: QColor) -> None:
         faint, count = trace is line.raw, len(self._chart.lines)
