@@ -45,9 +45,8 @@ def take(shown, name):
 
 IMAGES.mkdir(exist_ok=True)
 with window(demo=True) as shown:
-    wait(shown, 3, 150)
-    shown.desk.select(shown.desk.shown[-1].run.location)
-    shown.desk.set_view(smoothing=5)
+    wait(shown, 3, 100)
+    shown.desk.select(shown.desk.shown[1].run.location)
     take(shown, "overview")
     shown.show_tab("Density")
     shown.set_theme("dark")
@@ -62,7 +61,7 @@ with tempfile.TemporaryDirectory() as folder:
             shown.show_tab("Compare")
             take(shown, "compare")
             shown.show_tab("Overview")
-            shown.desk.set_view(group_by=("auto",), smoothing=5, log_y=True)
+            shown.desk.set_view(group_by=("auto",), log_y=True)
             take(shown, "groups")
             export(shown.panel.charts()[:1], IMAGES / "figure.png", (14, 9), dpi=130)
     finally:

@@ -106,7 +106,10 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
     axes.set_title(title, pad=5 + 8.5 * len(remarks))
     note = axes.annotate("\n".join(remarks), (0, 1), (0, 3), "axes fraction", "offset points", size=7, color="#666666")
     note.set_in_layout(False)
-    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    axes.set(
+        xlabel=chart.x_label,
+        ylabel=_encodable(chart.y_label or ("" if chart.picture or len(chart.title) > 30 else chart.title)),
+    )
     if picture := chart.picture:
         colours, (low, high) = ListedColormap(colour_table(picture.colours) / 255), picture.levels
         image = axes.imshow(picture.values.T, colours, vmin=low, vmax=high, origin="lower", extent=picture.extent)

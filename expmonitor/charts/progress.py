@@ -150,6 +150,7 @@ def metrics_chart(scene: Scene, *names: str) -> Chart:
     by_name = {name: lines for name in names if (lines := list(metric_lines(scene, name, lacking)))}
     lines = [line for own in by_name.values() for line in own]
     chart = _frame(scene, *_heading(scene, names), lacking)
+    chart = replace(chart, y_limits=(0.0, None)) if names == (THROUGHPUT,) else chart
     notes = list(chart.notes)
     if len(names) == 1 and names[0].replace("_", " ").lower() != chart.title.replace("_", " ").lower():
         notes.append(names[0])  # filters and exports need the file's own name

@@ -64,7 +64,8 @@ def test_overwritten_maps_are_kept_within_a_budget(runs, watch, monkeypatch):
     def maps():
         return [volume for each in watcher.runs for volume in each.run.volumes if volume.name == "model"]
 
-    for count in range(10, 80, 10):
+    eventually(maps)
+    for count in range(20, 80, 10):
         write_cryo(runs, count)
         eventually(lambda count=count: maps() and maps()[-1].step == count)
     assert len(maps()) == 4 and (maps()[0].step, maps()[-1].step) == (10, 70)
