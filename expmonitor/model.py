@@ -181,6 +181,11 @@ class Run:
         """Every single curve by its exported name, with the series that gives its axes."""
         return {name: (s, values) for s in self.series.values() for name, values in s.parts()}
 
+    def located(self, problem: str) -> str:
+        """One of its problems, with where the file is."""
+        file, _, cause = problem.partition(": ")
+        return f"{self.location}: {cause if self.location.endswith(f'/{file}') else problem}"
+
     def volume(self, name: str) -> Volume | None:
         """The newest version of a map."""
         return next((volume for volume in reversed(self.volumes) if volume.name == name), None)

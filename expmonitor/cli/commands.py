@@ -124,7 +124,7 @@ def _watch(args: Namespace) -> int:
             troubles = {message for host in hosts for message in host.messages}
             troubles |= {f"{host.name}: live" for host in hosts if host.link == Link.LIVE}
             lasting = ((each.run, text) for each in watcher.runs for text in each.run.problems)
-            troubles |= {f"{run.location}: {text}" for run, text in lasting if "being written" not in text}
+            troubles |= {run.located(text) for run, text in lasting if "being written" not in text}
             for message in sorted(troubles - said):
                 say(message)
             said = troubles

@@ -88,7 +88,7 @@ def gather(args: Namespace, must_exist: bool = True) -> Gathered:
     shown = workspace.dress(runs, labels(runs))
     admitted = workspace.admitted(shown)
     problems += [problem for host in session.hosts for problem in host.problems]
-    problems += [f"{each.run.location}: {problem}" for each in admitted for problem in each.run.problems]
+    problems += [each.run.located(problem) for each in admitted for problem in each.run.problems]
     for problem in dict.fromkeys(problems):
         say(problem)
     failed = bool(problems)

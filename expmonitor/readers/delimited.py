@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 import re
-from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,14 +12,13 @@ import numpy as np
 
 from expmonitor.files import Damaged
 from expmonitor.model import Array
+from expmonitor.readers.cells import MISSING, Dates, Numbers, Unclear
 from expmonitor.readers.plain_numbers import plain_numbers
 from expmonitor.readers.table import ABSENT, MAX_VECTOR, MODE_KEYS, SUBSETS, Block, Plan, Table
 from expmonitor.readers.tail import LineParser
 
 MAX_TITLE_LINES = 50
-_MISSING = {"", "na", "n/a", "#n/a", "none", "null", "-", "--", "–", "—"}
 _IDENTIFIERS = re.compile(r"(trial|experiment|run)_id|hostname|node_ip|", re.IGNORECASE)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \xa0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _NUMERIC = re.compile(r"\s*[+\-−]?([\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?|nan|inf)\s*", re.IGNORECASE)
 _QUICK_BYTES, _QUICK_PIECE = 2048, 4 << 20
 _END = "\x1e"
@@ -28,7 +26,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
 
 
 class Header(NamedTuple):
-    line: int
+    line: int  # the last before the rows
     delimiter: str
     names: list[str]
 
@@ -37,10 +35,16 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 
 
+def _are_units(row: list[str], names: list[str], below: list[str]) -> bool:
+    wordy = len(row) == len(names) and not any(map(_NUMERIC.fullmatch, row)) and Plan.of(row).step is None
+    return wordy and any(map(_NUMERIC.fullmatch, below))
+
+
 def find_header(lines: list[str], alone: bool = False) -> Header | None:
     """The first line of names above a line with numbers. `alone` takes one with a step and no rows yet."""
     filled = list(islice(((i, line) for i, line in enumerate(lines) if line.strip(' \t,;|"')), MAX_TITLE_LINES))
-    for (index, line), (_, below) in zip(filled, [*filled[1:], (0, "")], strict=False):
+    padded = [*filled, (0, ""), (0, "")]
+    for (index, line), (second, below), (_, further) in zip(filled, padded[1:], padded[2:], strict=False):
         options = []
         for delimiter in ",;\t| ":
             names, row = _cells(line.removeprefix("#"), delimiter), _cells(below, delimiter)
@@ -48,6 +52,8 @@ def find_header(lines: list[str], alone: bool = False) -> Header | None:
             has_step = len(named) > 1 and Plan.of(named).step is not None
             numbers = sum(bool(_NUMERIC.fullmatch(cell)) for cell in row)
             width = max((position + 1 for position, cell in enumerate(row) if cell), default=0)
+            if has_step and delimiter != " " and _are_units(row, names, _cells(further, delimiter)):
+                return Header(second, delimiter, names)
             if has_step and (numbers or (alone and not below)) and (delimiter != " " or width == len(named)):
                 options.append((True, len(named), delimiter, names))
             elif delimiter != " " and numbers and width <= len(names) and 2 * len(named) > len(names):
@@ -78,9 +84,10 @@ class Delimited(LineParser):
         self._names: list[str] = []
         self._delimiter = ","
         self._held = ""  # lines before the header is known, or of a row whose quote is still open
+        self._dates = Dates()
         self._numeric: set[str] = set()
         self._first_text: dict[str, str] = {}
-        self._marks: dict[str, str] = {}  # a number seen with each decimal mark, and with a doubtful one
+        self._numbers = Numbers()
 
     @property
     def understood(self) -> bool:
@@ -108,17 +115,14 @@ class Delimited(LineParser):
                 self._any_cells(text)
         except csv.Error as error:
             raise Damaged(f"it is not a valid table ({error}). Check its quotes") from None
-        if "doubtful" in self._marks and self._delimiter != "," and "," in self._marks:
-            self.complain(
-                f"it has both {self._marks[',']} and {self._marks['doubtful']}, so the point may group thousands. "
-                "Save it without thousands separators"
-            )
+        if self._delimiter != "," and (clash := self._numbers.clash):
+            self.complain(clash)
 
     def feed(self, data: bytes, offset: int) -> int:
         if not self._names and len(data) > 4 * _QUICK_BYTES and (taken := super().feed(data[:_QUICK_BYTES], offset)):
             return taken  # the header, so that the rest can go the quick way
         end = data.rfind(b"\n") + 1
-        plain = self._names and not self._held and self._delimiter in ",\t" and "," not in self._marks
+        plain = self._names and not self._held and self._delimiter in ",\t" and not self._numbers.with_comma
         if plain and end > _QUICK_BYTES and not any(map(_IDENTIFIERS.fullmatch, self._names)):
             block = plain_numbers(memoryview(data)[:end], self._names, self._delimiter)
             if block is not None:
@@ -168,7 +172,7 @@ class Delimited(LineParser):
             elif not _IDENTIFIERS.fullmatch(name):
                 block |= self._column(name, cells)
                 if name == self.table.plan.step:  # a row such as "Total" is no point
-                    counted = (block[name] != ABSENT) | np.array([cell.lower() in _MISSING for cell in cells])
+                    counted = (block[name] != ABSENT) | np.array([cell.lower() in MISSING for cell in cells])
         block = {name: values[counted] for name, values in block.items()}
         self._note_numbers(block)
         self.table.add(block, int(counted.sum()), None if modes is None else modes[counted])
@@ -187,6 +191,7 @@ class Delimited(LineParser):
                 return {name: np.array([cell or ABSENT for cell in cells], dtype=float)}
             except ValueError:
                 pass  # cell by cell, below
+        self._dates.learn(cells if name == self.table.plan.time else ())
         known = {cell: self._cell(name, cell) for cell in dict.fromkeys(cells)}
         block = {name: np.array([value if isinstance(value := known[c], float) else ABSENT for c in cells])}
         for row, cell in enumerate(cells):
@@ -197,37 +202,18 @@ class Delimited(LineParser):
         return block
 
     def _cell(self, name: str, cell: str) -> float | list[float] | None:
-        if cell.lower() in _MISSING:
+        if cell.lower() in MISSING:
             return None
         try:
             if (text := cell.strip('"')).startswith("[") and text.endswith("]"):
                 items = text[1:-1].replace(",", " ").split()
                 return [float(item) for item in items] if len(items) <= MAX_VECTOR else None
-            if name == self.table.plan.time and re.match(r"\d{4}[-/]\d\d[-/]\d\d", cell):
-                return datetime.fromisoformat(cell.replace("/", "-")).timestamp()
-            return self._number(cell.replace("−", "-").removeprefix("'"))
+            if name == self.table.plan.time and (seconds := self._dates.seconds(cell)) is not None:
+                return seconds
+            return self._numbers.of(cell, self._delimiter)
+        except Unclear as error:
+            self.complain(f"in column {name!r}, {error}")
+            return None
         except ValueError:
             self._first_text.setdefault(name, cell)
             return None
-
-    def _number(self, text: str) -> float:
-        if text.endswith("%"):
-            return self._number(text[:-1].strip()) / 100
-        if "_" in text:
-            raise ValueError(text)
-        if grouped := _GROUPED.fullmatch(text):
-            mark = grouped[1]
-            if mark not in ".," or grouped[2] or text.count(mark) > 1:
-                return float(text.replace(mark, "").replace(",", "."))
-            if mark == ".":
-                self._marks.setdefault("doubtful", text)
-            elif self._delimiter != ";" and "," not in self._marks:
-                self.complain(
-                    f"{text} may be a decimal or a number of thousands, and is skipped. "
-                    "Save the file with decimal points and no thousands separators"
-                )
-                return ABSENT
-        value = float(text.replace(",", "."))
-        if "," in text:
-            self._marks.setdefault(",", text)
-        return value

@@ -20,7 +20,7 @@ import numpy as np
 from expmonitor.files import HEAD_BYTES, Damaged, Entry, Folder, Need, RunFiles, Torn
 from expmonitor.model import Run, Series, State
 from expmonitor.readers.base import MAX_DOCUMENT, Reader, flatten, literal, number, too_large, whole_file
-from expmonitor.readers.delimited import find_header
+from expmonitor.readers.cells import MISSING, Numbers
 from expmonitor.readers.tail import LineParser, Tail
 
 _KEY = re.compile(r"[ \t]*__(.{1,200}?)__[ \t]*=(.+)")
@@ -28,8 +28,9 @@ _ARCHIVE = re.compile(r".+\.(json|json\.gz|tgz|tar\.gz|csv|csv\.gz)", re.IGNOREC
 _ERROR = re.compile(r"(?i)error|exception|out of memory|killed|segmentation|abort")
 _SIGNS = re.compile(
     rb"(?m)^[ \t]*__(?:exp|results)\.[\w.]+__[ \t]*=|Running subprocess \(\[.*--exp_"
-    rb'|\A\W*data"\s*:\s*\[\s*\{(?s:.*?)"\w+\.\w+"\s*:|(?:^|[,;\t])"?(?:exp\.model|results\.(?:time|throughput))\w*"?(?:[,;\t]|\r?$)'
+    rb'|\A\W*data"\s*:\s*\[\s*\{(?s:.*?)"\w+\.\w+"\s*:'
 )
+_COLUMNS = re.compile(rb'(?im)(?:^|[,;\t])[ "]*(?:exp\.model|results\.(?:time|throughput))\w*[ "]*(?:[,;\t]|\r?$)')
 _INCIDENTAL = re.compile(r"(?!exp\.).*|exp\.(id|log_file|status.*|model_title|gpus|docker_args|.*_pid)")
 
 
@@ -69,7 +70,7 @@ def _is_dlbs(head: bytes) -> bool:
             head = zlib.decompressobj(31).decompress(head, 8 * HEAD_BYTES)
         except zlib.error:
             return False
-    return _SIGNS.search(head) is not None
+    return bool(_SIGNS.search(head) or _COLUMNS.search(head))
 
 
 def _read_archive(path: Path) -> list[tuple[str, Benchmark]]:
@@ -107,26 +108,28 @@ def _logs(data: bytes) -> Iterator[tuple[str, Benchmark]]:
 
 
 def _rows(text: str) -> list[dict[str, Any]]:
-    lines = text.splitlines()
-    if not (header := find_header(lines)):
-        raise Damaged("no line of column names stands above its numbers. Add a header")
-    rows = csv.reader(lines[header.line + 1 :], delimiter=header.delimiter, skipinitialspace=True)
+    lines = text.splitlines(keepends=True)
+    if not (start := next((at for at, line in enumerate(lines, 1) if _COLUMNS.search(line.encode())), 0)):
+        raise Damaged("it has no column such as exp.model or results.time. Add a header")
+    delimiter, numbers = max(",;\t", key=lines[start - 1].count), Numbers()
+    header, *rows = csv.reader(lines[start - 1 :], delimiter=delimiter, skipinitialspace=True)
+    names = [name.strip().lower() for name in header]
 
     def value(name: str, cell: str) -> Any:
         if name == "results.time_data":
             return json.loads(cell)
-        decimal = header.delimiter != "," and name.startswith("results.")
-        return cell if name in ("exp.id", "exp.gpus") else literal(cell.replace(",", ".") if decimal else cell)
+        if name not in ("results.time", "results.throughput"):
+            return cell if name in ("exp.id", "exp.gpus") else literal(cell)
+        try:
+            return numbers.of(cell, delimiter)
+        except ValueError:
+            raise Damaged(f"{name} holds {cell[:40]!r}, which is not clearly a number. Correct or empty it") from None
 
-    return [
-        {
-            name: value(name, cell.strip())
-            for name, cell in zip(header.names, row, strict=False)
-            if name and cell.strip()
-        }
-        for row in rows
-        if "".join(row).strip()
-    ]
+    cells = (
+        zip(names, map(str.strip, row), strict=False) for row in rows if not re.match(r"(?i)total$", "".join(row[:1]))
+    )
+    records = ({name: value(name, cell) for name, cell in row if name and cell.lower() not in MISSING} for row in cells)
+    return list(filter(None, records))
 
 
 def _fields(benchmark: Benchmark, archived: bool) -> dict[str, Any]:

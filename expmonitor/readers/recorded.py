@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from itertools import groupby
+from typing import Any
 
 from expmonitor.files import Entry, Folder, Need, RunFiles
 from expmonitor.model import Run, State
@@ -62,11 +63,12 @@ class RecordedReader(TrainingReader):
             for name, entry in sorted(files.entries.items())
             if name.startswith("checkpoints/")
         )
-        fields = self.fields(files) | {
+        fields: dict[str, Any] = self.fields(files) | {
             "state": state,
             "evidence": str(status.get("reason") or f"It recorded that it {state}.") if state.ended else "",
             "last_step": number(status.get("last_step")),
             "volumes": tuple(volume_of(files, file, name, step) for name, step, file in _maps(files.entries)),
             "tables": {"Checkpoints": checkpoints} if checkpoints else {},
         }
+        fields["series"].pop("wall_time", None)  # it is the time axis, and no metric of the user's
         return [self.run(**fields)]

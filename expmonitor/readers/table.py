@@ -24,6 +24,9 @@ _STEPS = ("step", "globalstep", "trainerglobalstep", "steps", "iteration", "trai
 _EPOCHS = ("epoch", "epochs")
 _TIMES = ("walltime", "timestamp", "timetotals", "time", "runtime", "elapsed", "elapsedtime", "datetime", "date")
 
+_QUOTED_NUMBER = re.compile(r"(?i)-?(nan|inf(inity)?|(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?)")
+_NAMING = re.compile(r"(?i)(^|_)(id|name|tag|version|hash)$")
+
 Block = dict[str, Array]
 
 
@@ -61,7 +64,7 @@ def numbers_in(record: Mapping[str, Any], prefix: str = "", depth: int = 0) -> I
         elif kind is list and len(value) <= MAX_VECTOR:
             items = {f"{key}[{index}]": item for index, item in enumerate(value) if type(item) in (int, float)}
             yield from numbers_in(items, prefix, depth + 1)
-        elif kind is str and value.lower() in ("nan", "inf", "-inf", "infinity", "-infinity"):
+        elif kind is str and _QUOTED_NUMBER.fullmatch(value) and not _NAMING.search(key):
             yield prefix + key, float(value)
 
 
@@ -104,6 +107,7 @@ class Table:
         self._last = {"step": 0.0, "epoch": np.nan, "time": np.nan}
         self._offsets: dict[float, float] = {}  # by epoch, where the step is a counter within it
         self._offset = 0.0
+        self._in_days = False
         self._timed = plan.time is not None
 
     def add(self, block: Block, count: int, modes: Array | None = None) -> None:
@@ -120,6 +124,9 @@ class Table:
         if time is not None:
             # Unix time, or a running total; anything else under that name is the duration of one step.
             time = np.where(time > 1e11, time / 1000, time)
+            if not self.rows and _key(self.plan.time or "") in ("timestamp", "datetime", "date"):
+                self._in_days = 36526 < time[0] < 73051  # a spreadsheet's dates of this century
+            time = (time - 25569) * 86400 if self._in_days else time
             went_back = (np.diff(time, prepend=before["time"]) < 0) & (time < 1e9)
             self._timed = self._timed and not went_back.any()
         block = {name: values for name, values in block.items() if name != self.plan.step}

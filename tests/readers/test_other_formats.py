@@ -52,6 +52,11 @@ def test_dlbs_archives(runs, follow, tmp_path, name):
     ]
 
 
+def test_a_dlbs_table_from_a_spreadsheet(runs, follow):
+    (runs / "a.csv").write_text("Results\n\nEXP.ID; Exp.Model; Results.Time\nx; vgg; 1.234,5\nTotal;;1.234,5\n")
+    assert [(run.name, run.params["results.time"]) for run in follow(runs)()] == [("x", 1234.5)]
+
+
 def test_an_archive_that_inflates_past_the_limit_is_refused(runs, read, monkeypatch):
     monkeypatch.setattr(dlbs, "MAX_DOCUMENT", 1 << 20)
     (runs / "a.json.gz").write_bytes(gzip.compress(b'{"data": [{"exp.id": 1' + b" " * (4 << 20)))

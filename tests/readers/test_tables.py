@@ -37,6 +37,7 @@ def points(run):
         CLEAN.replace("step", "Global Step"),
         CLEAN.replace("\n", ",\n,,,\n"),
         CLEAN.replace("0.25", "25%"),
+        CLEAN.replace("acc\n", "acc\n-,nats,share\n"),
         "My training run,,\nExported,2026\n\n" + CLEAN,
         '"step","loss","acc"\n"1","0,5","0,25"\n"2","1,25E-01","0,75"\n',
     ],
@@ -50,7 +51,10 @@ def test_a_table_as_people_save_it(table, text):
     ("start", "end", "joint"), [("", "\n", "\n"), ("\ufeff", "", "\r\n"), ("\n", "\n\n", "\n\n  ")]
 )
 def test_json_lines_as_people_save_them(table, start, end, joint):
-    records = [{"step": 1, "loss": 0.5, "acc": 0.25, "note": "µ"}, {"acc": 0.75, "loss": 0.125, "step": 2, "x": None}]
+    records = [
+        {"step": 1, "loss": 0.5, "acc": "0.25", "trial_id": "12", "note": "µ"},
+        {"acc": 0.75, "loss": 0.125, "step": 2, "x": None},
+    ]
     assert points(table(start + joint.join(map(json.dumps, records)) + end, "log.jsonl")) == POINTS
 
 
@@ -61,6 +65,7 @@ def test_json_lines_as_people_save_them(table, start, end, joint):
         (CLEAN.replace("acc", "accé").encode("latin1"), "not UTF-8"),
         (CLEAN.replace(".", ","), "more cells than the header"),
         (CLEAN + "Total,0.625,1\n", "'Total', which is not a number"),
+        ("step,date,loss\n1,01/03/2024,1\n", "either way round"),
         (CLEAN + "3,oops,1\n", "'oops', which is not a number"),
         ('step,loss\n1,"1,234"\n', "thousands"),
     ],
@@ -77,6 +82,22 @@ def test_a_long_table_reads_as_it_would_cell_by_cell(table, monkeypatch, mark, o
     quick = table(text)
     monkeypatch.setattr(delimited, "plain_numbers", lambda *given: None)
     assert str(points(quick)) == str(points(table(text))) and quick.series["loss"].values[-1] == 1999 / 7
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("2024-01-03T10:00:00", "2024-01-13 16:00"),
+        ("03/01/2024 10:00", "13/01/2024 16:00"),
+        ("1/3/24 10:00 AM", "1/13/24 4:00 PM"),
+        ("03.01.2024 10:00:00", "13.01.2024 16:00:00"),
+        ("3 Jan 2024 10:00", '"January 13, 2024 16:00"'),
+        ("45294.25", "45304.5"),
+    ],
+)
+def test_dates_in_any_spelling_give_the_time_axis(table, dates):
+    first, second = table(f"step,Timestamp,loss\n1,{dates[0]},1\n2,{dates[1]},1\n").series["loss"].time
+    assert second - first == 246 * 3600
 
 
 def test_an_empty_cell_is_no_point_but_nan_is_one(table):
