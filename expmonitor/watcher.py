@@ -61,6 +61,7 @@ class HostStatus:
     progress: Progress | None
     locations: tuple[Location, ...]
     stuck: bool  # it will not try again by itself
+    caught_up: bool  # from here on, a change gives a notice
 
 
 class _Line(threading.Thread):
@@ -72,6 +73,7 @@ class _Line(threading.Thread):
         self.link, self.message, self.stuck = Link.CONNECTING, "", False
         self.progress: Progress | None = None
         self.settled = False  # the first poll and its transfers are over, or cannot happen
+        self.caught_up = False  # and their results have been parsed
         self.orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._may_ask = True  # the user has just asked for this host
         self._wake_at: float | None = 0.0
@@ -130,11 +132,13 @@ class _Line(threading.Thread):
             self.host.close()
             self.link, self.message, self.settled = Link.OFFLINE, "", True
             return
+        if not self.host.locations:  # it was only browsed, so nothing would show a failure
+            return
         self.ensure_connected()
         began = time.monotonic()
         if deep := began - self._searched > DEEP_SEARCH_SECONDS:
             self._searched = began
-        for tracked in self.host.poll(self._is_due, deep) if self.host.locations else ():
+        for tracked in self.host.poll(self._is_due, deep):
             self._polled[tracked.key] = began
         self._retry = FIRST_RETRY
         # A slow file system gets as long a rest as it took.
@@ -180,6 +184,12 @@ class _Line(threading.Thread):
     def add(self, locations: list[Location]) -> None:
         self.host.add(*locations)
         self._may_ask, self._wake_at = True, 0.0
+
+    def remove(self, location: Location) -> None:
+        self.host.remove(location)
+        if not self.host.locations:
+            self.host.cancel_transfers()
+            self.host.close()
 
     def browse(self, path: str) -> tuple[str, list[str]]:
         self._may_ask = True
@@ -240,7 +250,7 @@ class Watcher:
 
     def remove(self, location: Location) -> None:
         line = self._line(location)
-        self._order(line, lambda: line.host.remove(location))
+        self._order(line, lambda: line.remove(location))
 
     def browse(self, location: Location) -> Future[tuple[str, list[str]]]:
         line = self._line(location)
@@ -291,6 +301,7 @@ class Watcher:
                     if changed and time.monotonic() - shown > 0.3:
                         self._publish()
                         shown = time.monotonic()
+                line.caught_up = settled
             self._publish()
 
     def _publish(self) -> None:
@@ -301,7 +312,9 @@ class Watcher:
                 runs += [Watched(run, name, each) for _, each in sorted(host.tracked.items()) for run in each.runs]
                 runs += [Watched(run, name, None) for run in host.empty_locations() if line.link != Link.CONNECTING]
                 messages = (*filter(None, [line.message]), *host.problems)
-                hosts.append(HostStatus(name, line.link, messages, line.progress, host.locations, line.stuck))
+                hosts.append(
+                    HostStatus(name, line.link, messages, line.progress, host.locations, line.stuck, line.caught_up)
+                )
         self.runs, self.hosts = tuple(runs), tuple(hosts)
         if not self.stopped:
             self._changed()

@@ -122,7 +122,7 @@ def _watch(args: Namespace) -> int:
                 print(printable(f"{time.strftime('%H:%M:%S')} {notice.title}. {notice.detail}"), flush=True)
             hosts = watcher.hosts
             troubles = {message for host in hosts for message in host.messages}
-            troubles |= {f"{host.name}: live" for host in hosts if host.link == Link.LIVE}
+            troubles |= {f"{host.name}: live" for host in hosts if host.link == Link.LIVE and host.caught_up}
             lasting = ((each.run, text) for each in watcher.runs for text in each.run.problems)
             troubles |= {run.located(text) for run, text in lasting if "being written" not in text}
             for message in sorted(troubles - said):

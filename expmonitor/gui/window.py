@@ -43,7 +43,7 @@ class Window(QMainWindow):
             workspace.selected, workspace.zoom, workspace.where = "", None, ""
             for marks in workspace.runs.values():
                 marks.ticked = False
-        workspace.where = f"{workspace.where} {start.where}".strip()
+        workspace.where = start.where or workspace.where
         apply_theme(workspace.window.setdefault("theme", system_theme()))
         self.desk = desk = Desk(start, workspace, self)
         desk.open(workspace, start.locations)  # now, so that the runs load while the widgets are built

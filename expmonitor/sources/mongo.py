@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -156,8 +157,8 @@ class Database:
             self._tunnel.close()
         if self._sockets:
             self._sockets.cleanup()
-        if self._client is not None:
-            self._client.close()
+        if self._client is not None:  # it says goodbye, which takes long if the server is gone
+            threading.Thread(target=self._client.close, daemon=True).start()
 
 
 def _lines(documents: Any) -> str:

@@ -90,7 +90,7 @@ class Host:
         return None
 
     def add(self, *locations: Location) -> None:
-        self.locations = tuple(dict.fromkeys([*self.locations, *locations]))
+        self.locations = tuple({each: each for each in (*self.locations, *locations)}.values())  # with its new password
         for location in locations:
             self._survey.roots.setdefault(location, Root(location))
         if self.place.kind != "local":

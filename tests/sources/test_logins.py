@@ -11,6 +11,7 @@ from support.two_factor import CODE, PASSWORD
 from support.writers import write_cryo
 
 from expmonitor import watcher as watching
+from expmonitor.sources.location import parse_location
 from expmonitor.watcher import Link
 
 
@@ -85,6 +86,13 @@ def test_retries_back_off(sshd, proxy, runs, watch):
     watch(f"cluster:{runs}")
     time.sleep(2)
     assert 1 <= proxy.connections <= 7  # 0.05 s doubled each time allows no more
+
+
+def test_a_host_that_was_only_browsed_is_not_retried(sshd, proxy, runs, watch):
+    sshd.stop()
+    assert "lost" in str(watch().browse(parse_location("cluster:")).exception(30))
+    time.sleep(0.5)
+    assert proxy.connections == 1
 
 
 def test_a_wrong_key_is_tried_once(sshd, runs, watch, tmp_path):
