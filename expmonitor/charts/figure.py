@@ -128,7 +128,9 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
     axes.set(xlim=(left, right), ylim=(low, high))
     axes.grid(color="#e8e8e8", linewidth=0.5)
     if names := chart.x_names or (reciprocal_ticks(left, right, int(inches * 1.8)) if chart.reciprocal_x else ()):
-        axes.set_xticks([at for at, _ in names], [name for _, name in names])
+        crowded = 0.07 * len(names) * max(len(name) for _, name in names) > inches - 0.6
+        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded and chart.x_is_named else {}
+        axes.set_xticks([at for at, _ in names], [_encodable(name)[-24:] for _, name in names], **slant)
     else:
         whole = chart.x_label == "Step" and right - left > 2
         axes.locator_params("x", nbins=max(3, int(inches * 1.5)), integer=whole)
@@ -157,7 +159,9 @@ def _line(axes: Any, chart: Chart, line: Line, left: float, right: float, bottom
             x, low = x.repeat(2), np.column_stack([low, high]).ravel()
         return x, drawable(np.where(low > 0, low, np.nan) if chart.log_y else low)
 
-    if line.band:
+    if line.band and line.shape == "bars":
+        axes.vlines(line.trace.x, line.band[0].y, line.band[1].y, color="black", linewidth=0.8, zorder=3)
+    elif line.band:
         (x, low, _), high = (
             line.band[0].columns(left, right, _COLUMNS),
             line.band[1].columns(left, right, _COLUMNS).high,

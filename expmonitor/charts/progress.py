@@ -157,7 +157,7 @@ def metrics_chart(scene: Scene, *names: str) -> Chart:
     if scene.view.group_by:
         notes.append(f"{scene.view.centre} {_BAND_WORDS[scene.view.band]}")
     metrics, owners = list(dict.fromkeys(line.metric for line in lines)), {line.label: line for line in lines}
-    if len(metrics) == 1 and not scene.view.group_by and is_result(scene, metrics[0]):
+    if len(metrics) == 1 and is_result(scene, metrics[0]):
         return _results_as_bars(replace(chart, notes=tuple(notes)), lines)
     if len(owners) == 1 and len(metrics) > 3:
         lines, legend = _coloured_by_metric(by_name)
@@ -198,15 +198,16 @@ def is_result(scene: Scene, name: str) -> bool:
 
 
 def _results_as_bars(chart: Chart, lines: list[Line]) -> Chart:
-    bars = [
-        replace(line, trace=Trace(np.array([float(at)]), line.trace.y), raw=None, shape="bars", width=0.7)
-        for at, line in enumerate(lines)
-    ]
+    bars = []
+    for at, line in enumerate(lines):
+        x = np.array([float(at)])
+        band = line.band and (Trace(x, line.band[0].y), Trace(x, line.band[1].y))
+        bars.append(replace(line, trace=Trace(x, line.trace.y), raw=None, band=band, shape="bars", width=0.7))
     return replace(
         chart,
-        x_label="Run",
+        x_label="",
         lines=tuple(bars),
-        legend=tuple(Key(line.label, line.colour, filled=True) for line in lines),
+        legend=tuple(Key(_with_count(line.label, [line]), line.colour, filled=True) for line in lines),
         progress=False,
         x_names=tuple((float(at), line.label) for at, line in enumerate(lines)),
         x_is_named=True,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from expmonitor.charts.vocabulary import natural
@@ -28,21 +29,16 @@ def value_text(value: Any) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def lookup(run: Run, name: str) -> Any:
-    """A parameter by its name, or by the end of it: `model` finds `exp.model`. KeyError if there is none."""
-    if name in run.params:
-        return run.params[name]
-    endings = [key for key in run.params if key.endswith((f".{name}", f"/{name}")) or key.lower() == name.lower()]
-    if not endings:
-        raise KeyError(name)
-    return run.params[min(endings, key=lambda key: (key in run.incidental, len(key), key))]
+@lru_cache(maxsize=256)
+def _ending_in(name: str, keys: tuple[str, ...]) -> list[str]:
+    """A sweep's runs have the same keys, so this is searched once."""
+    return [key for key in keys if key.endswith((f".{name}", f"/{name}")) or key.lower() == name.lower()]
 
 
 def text_of(run: Run, name: str) -> str | None:
-    try:
-        return value_text(lookup(run, name))
-    except KeyError:
-        return None
+    """A parameter by its name, or by the end of it: `model` finds `exp.model`."""
+    keys = [name] if name in run.params else _ending_in(name, tuple(run.params))
+    return value_text(run.params[min(keys, key=lambda key: (key in run.incidental, len(key), key))]) if keys else None
 
 
 def differing(runs: Sequence[Run]) -> list[str]:

@@ -124,7 +124,7 @@ class TableView(QTableView):
         if before.columns != columns or not before.rows:
             for at, name in enumerate(columns):
                 longest = max([name, *(cell_text(row[at]) for row in rows[:100])], key=len)
-                width = self.fontMetrics().horizontalAdvance(longest[:80]) + 30 + 22 * bool(model.colours and not at)
+                width = self.fontMetrics().horizontalAdvance(longest[:80]) + 34 + 22 * bool(model.colours and not at)
                 self.setColumnWidth(at, min(width, _WIDEST if len(columns) > 2 else 10 if at else 160))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:

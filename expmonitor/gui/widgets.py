@@ -183,6 +183,7 @@ class Choice(QComboBox):
     ) -> None:
         super().__init__()
         self._options: dict[Any, str] = {}
+        self._wanted: Any = None
         self.setMaxVisibleItems(24)
         self.setStyleSheet("combobox-popup: 0")  # otherwise a long list fills the screen
         policy = QComboBox.SizeAdjustPolicy
@@ -190,6 +191,7 @@ class Choice(QComboBox):
         self.setMinimumContentsLength(letters)
         self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self.offer(options or {})
+        self.activated.connect(lambda: self.offer(self._options, self.value))
         self.activated.connect(lambda: action(self.value))
 
     @property
@@ -197,8 +199,9 @@ class Choice(QComboBox):
         return list(self._options)[self.currentIndex()] if self._options else None
 
     def offer(self, options: Mapping[Any, str], *chosen: Any) -> None:
-        """Keeps the present value where it can, unless one is `chosen`."""
-        wanted = chosen[0] if chosen else self.value
+        """The last choice stands, and returns whenever it is offered, unless another is `chosen`."""
+        self._wanted = chosen[0] if chosen else self._wanted
+        wanted = self._wanted if self._wanted in options else self.value
         if dict(options) != self._options and not self.view().isVisible():
             self._options = dict(options)
             self.clear()

@@ -3,7 +3,7 @@ import io
 import mrcfile
 import numpy as np
 import pytest
-from support.writers import blobs, write_cryo, write_map, write_relion_iteration, write_training
+from support.writers import blobs, dlbs_log, write_cryo, write_map, write_relion_iteration, write_training
 
 from expmonitor import MonitorError
 from expmonitor.charts import catalogue
@@ -103,6 +103,14 @@ def test_a_run_that_ends_early_shows_as_a_falling_n(runs, scene):
     write_training(runs / "a", seed=1), write_training(runs / "b", 20, seed=2)
     chart = catalogue.build(catalogue.metrics("train_loss"), scene(group_by=("lr",)))
     assert chart.legend[0].label == "lr=0.1 (n=2→1)"
+
+
+def test_grouped_single_results_are_bars_with_their_spread(runs, scene, tmp_path):
+    for name, milliseconds in (("a", 40.0), ("b", 60.0)):
+        (runs / f"{name}.log").write_text(dlbs_log(milliseconds=milliseconds))
+    chart = catalogue.build(catalogue.metrics("results.time"), scene(group_by=("model",), band="minmax"))
+    export([chart], tmp_path / "a.pdf"), export([chart], tmp_path / "a.csv")
+    assert chart.lines[0].shape == "bars" and (tmp_path / "a.csv").read_text().endswith(",50,40,60,2\n")
 
 
 def test_slices_are_in_angstrom_and_differences_diverge_about_zero():

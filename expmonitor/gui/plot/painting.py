@@ -74,7 +74,7 @@ class Brush:
     def paint(self) -> None:
         lines, few = self._chart.lines, len(self._chart.lines) <= _LAYERS
         for line in lines:
-            if line.band:
+            if line.band and line.shape != "bars":
                 (x, low, _), (_, _, high) = map(self._columns, line.band)
                 self._fill(
                     x,
@@ -89,6 +89,8 @@ class Brush:
         for line in lines:
             if line.shape == "bars":
                 self._bars(line)
+                if line.band:
+                    self._whiskers(line.band)
             elif line.shape != "area":
                 self._curve(line, line.trace, colour(line.colour))
             if self._chart.progress and line.shape != "area":
@@ -187,6 +189,13 @@ class Brush:
                 self._painter.fillRect(
                     QRectF(QPointF(left, top), QPointF(right - gap, floor)).normalized(), colour(line.colour)
                 )
+
+    def _whiskers(self, band: tuple[Trace, Trace]) -> None:
+        (x, low, _), (_, _, high) = map(self._columns, band)
+        self._painter.setPen(pen(QColor(theme().text), self._scale))
+        for at, bottom, top in np.column_stack([x, np.nan_to_num(low, nan=self._height), high]).tolist():
+            if math.isfinite(top):
+                self._painter.drawLine(QLineF(at, bottom, at, top))
 
     def _marks(self, line: Line) -> None:
         """A cross under each gap, and a dotted rule at each restart."""
