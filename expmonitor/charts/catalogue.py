@@ -66,12 +66,13 @@ def _stacks(run: Run) -> list[Spec]:
     return found
 
 
-def overview_specs(scene: Scene, most: int = 6) -> list[Spec]:
+def overview_specs(scene: Scene) -> list[Spec]:
     """Losses and accuracies first, train with validation; then the pace, and what the selected run adds."""
-    extras = []
+    extras, most = [], 6
     if any(progress.has_throughput(each.run) and "iteration_time" not in each.run.series for each in scene.compared):
         extras.append(metrics(THROUGHPUT))
     if run := scene.selected and scene.selected.run:
+        most = 4 if any(not volume.stack for volume in run.volumes) else 6  # its slices need room too
         topics = {profile.topic for profile in run.profiles}
         extras += _stacks(run) + [Spec(topic) for topic in ("fsc", "guinier") if topic in topics]
     left_out = {name for each in scene.compared for name, series in each.run.series.items() if series.quantiles}

@@ -40,13 +40,8 @@ def log(folder, values):
 
 def test_the_overview_follows_the_content(runs, scene):
     write_cryo(runs)
-    assert titles(lambda scene: catalogue.overview_specs(scene, 4), scene()) == [
-        "Objective",
-        "Error",
-        "Throughput",
-        "Likelihood timing",
-    ]
-    objective, _, _, timing = (catalogue.build(spec, scene()) for spec in catalogue.overview_specs(scene(), 4))
+    assert titles(catalogue.overview_specs, scene()) == ["Objective", "Error", "Throughput", "Likelihood timing"]
+    objective, _, _, timing = (catalogue.build(spec, scene()) for spec in catalogue.overview_specs(scene()))
     assert [(line.metric, line.style) for line in objective.lines] == [("train_logp", 0), ("test_logp", 1)]
     assert [line.band[1].y[0] for line in timing.lines] == [0.5, 2.0]
 

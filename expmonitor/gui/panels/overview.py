@@ -35,24 +35,24 @@ class Overview(Panel):
         desk.map_choice.changed.connect(lambda: self._show_map() if self.isVisible() else self.invalidate())
 
     def refresh(self) -> None:
+        self._show_map()
         scene = self.desk.scene
         pinned = map(Spec.from_key, self.desk.workspace.pinned)
-        specs = dict.fromkeys([*pinned, *catalogue.overview_specs(scene, 4 if self._show_map() else 6)])
+        specs = dict.fromkeys([*pinned, *catalogue.overview_specs(scene)])
         nothing = scene.selected.run.evidence if scene.selected else "No run is in view yet."
         self.grid.show_items(list(specs), nothing or "These runs have no curves.")
 
-    def _show_map(self) -> bool:
+    def _show_map(self) -> None:
         owner, choice = self.desk.scene.selected, self.desk.map_choice
         volume = choice.volume(owner.run) if owner else None
         self.maps.setVisible(bool(volume and not volume.stack))
         if not (owner and volume) or volume.stack:
-            return False
+            return
         self.name.setText(owner.label)
         self.version.setText(sections.caption("", volume).lstrip(", "))
         self.newest.setVisible(choice.step is not None)
         load = partial(self.desk.maps.load, owner.run.location, volume)
         self.triple.show_map((owner.run.location, volume.name), load, sections.caption(owner.label, volume))
-        return True
 
     def cards(self) -> list[Card]:
         return self.grid.cards
