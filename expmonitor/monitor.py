@@ -99,7 +99,7 @@ class ExpMonitor(_Connected):
         self._read()
 
     def _read(self) -> bool:
-        own = self._host.tracked.get(str(self._location))
+        own = self._host.tracked.get(self._host.aliases.get(self._location.path, str(self._location)))
         found = [own] if own else [t for t in self._host.tracked.values() if covers(self._location, t.location.path)]
         for tracked in found:
             tracked.read()

@@ -120,7 +120,7 @@ class _Line(threading.Thread):
         if not self.host.connected:
             if self.host.prompted and not may_ask:
                 raise LinkError(f"{self.host.name}: the connection was lost. Log in to go on.", Remedy.LOGIN)
-            self.link = Link.CONNECTING
+            self.link, self.message = Link.CONNECTING, "" if may_ask else self.message
             self.watcher.wake()
             self.host.connect(self.watcher.ask if may_ask else None)
             self._polled.clear()

@@ -10,7 +10,7 @@ from expmonitor.analysis.progress import THROUGHPUT
 from expmonitor.charts import diagnostics, progress, results, sections
 from expmonitor.charts.chart import Chart, Spec
 from expmonitor.charts.scene import Scene
-from expmonitor.charts.vocabulary import families, is_bookkeeping, natural, rank
+from expmonitor.charts.vocabulary import families, is_bookkeeping, is_headline, natural, rank
 from expmonitor.model import MonitorError, Run
 
 BUILDERS: dict[str, Callable[..., Chart]] = {
@@ -82,7 +82,9 @@ def overview_specs(scene: Scene) -> list[Spec]:
     alone = {name for name in results if sum(name in each.run.series for each in scene.compared) == 1}
     left_out |= alone if extras or results < set(scene.metrics) else set()
     related = families(name for name in scene.metrics if name not in left_out and not is_bookkeeping(name))
-    stems = sorted(related, key=lambda stem: (rank(stem), -len(related[stem]), len(stem), natural(stem)))
+    own = scene.selected.run.series.keys() if scene.selected else set()
+    stems = sorted(related, key=lambda s: (own.isdisjoint(related[s]), rank(s), -len(related[s]), len(s), natural(s)))
+    stems = telling if len(telling := list(filter(is_headline, stems))) > 1 else stems
     return [metrics(*related[stem]) for stem in stems[: max(2, most - len(extras))]] + extras
 
 

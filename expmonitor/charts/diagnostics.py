@@ -248,7 +248,7 @@ def map_fsc_chart(
 
     frequency, correlation, note, unit = maps.remembered(("fsc", *keys, fit), measure)
     line = _line(owner, "FSC", frequency, correlation)
-    notes = (f"fitted first: {note}",) * fit + ("not independent halves, so not a resolution",) * (not halves)
+    notes = (f"fitted first: {note}",) * fit + ("not independent halves: agreement, not resolution",) * (not halves)
     return _fsc_chart("FSC of the halves" if halves else "FSC of the two maps", [line], line, owner.run, unit, notes)
 
 

@@ -111,10 +111,13 @@ def grid_shape(count: int) -> tuple[int, int]:
     return -(-count // max(columns, 1)), columns
 
 
-def default_size(count: int) -> tuple[float, float]:
-    """Of a figure of that many charts, in cm."""
-    rows, columns = grid_shape(count)
-    return (14, 9) if count == 1 else (8.5 * columns, 6.5 * rows + 1)
+def default_size(charts: Sequence[Chart]) -> tuple[float, float]:
+    """In cm, with room for the legend."""
+    rows, columns = grid_shape(max(1, len(charts)))
+    width, height = (14, 8) if len(charts) <= 1 else (8.5 * columns, 6.5 * rows)
+    names = {key.label for chart in charts for key in chart.legend}
+    abreast = max(1, width // (0.16 * max(map(len, names), default=0) + 1.1))
+    return width, height + min(5, 0.5 * max(2, math.ceil(len(names) / abreast)))
 
 
 def is_grouped(charts: Sequence[Chart]) -> bool:
@@ -130,7 +133,7 @@ def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None
         if suffix in FIGURES:
             from expmonitor.charts.figure import draw
 
-            draw(charts, part, grid_shape(len(charts)), size or default_size(len(charts)), dpi)
+            draw(charts, part, grid_shape(len(charts)), size or default_size(charts), dpi)
             return
         with part.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             write_csv(charts, file, is_grouped(charts)) if suffix == ".csv" else _write_json(charts, file)

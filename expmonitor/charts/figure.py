@@ -18,14 +18,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from expmonitor.charts.chart import DASHES, GREY, Chart, Key, Line
-from expmonitor.charts.scales import drawable, reciprocal_ticks, x_range, y_range
+from expmonitor.charts.scales import drawable, log_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.charts.sections import colour_table
 from expmonitor.model import MonitorError
 
 MOST_CHARTS = 48
 MOST_PIXELS = 200_000_000
 _COLUMNS = 3000  # a curve with more points than twice this is drawn by its least and greatest in each
-_MOST_KEYS = 40
+_KEY_INCHES = 0.17  # of height
 _STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 9,
@@ -64,17 +64,23 @@ def draw(charts: Sequence[Chart], path: Path, shape: tuple[int, int], size: tupl
             key.label: key
             for chart in charts
             for key in chart.legend
-            if len(charts) == 1 or (chart.progress and key.label.split(" (n=")[0] in owners)
+            if len(charts) == 1 or ((chart.progress or not chart.x_label) and key.label.split(" (n=")[0] in owners)
         }
         for index, chart in enumerate(charts):
             axes = figure.add_subplot(rows, columns, index + 1)
             _chart(axes, chart, width / columns)
             if own := [key for key in chart.legend if key.label not in shared]:
                 _legend(
-                    axes, own, width / columns - 0.6, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6
+                    axes, own, width / columns - 0.6, 4, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6
                 )
         if shared:
-            _legend(figure, list(shared.values()), width, loc="outside lower center")
+            _legend(
+                figure,
+                list(shared.values()),
+                width,
+                max(2, int(height * 0.4 / _KEY_INCHES)),
+                loc="outside lower center",
+            )
         figure.savefig(path, dpi=dpi, facecolor="white")
 
 
@@ -82,14 +88,14 @@ def _dashes(style: int) -> Any:
     return (0, DASHES[style]) if style else "-"
 
 
-def _legend(holder: Any, keys: list[Key], inches: float, **placing: Any) -> None:
-    if len(keys) > _MOST_KEYS:
-        keys = [*keys[:_MOST_KEYS], Key(f"and {len(keys) - _MOST_KEYS} more", "#ffffff")]
+def _legend(holder: Any, keys: list[Key], inches: float, rows: int, **placing: Any) -> None:
+    most = max(1, int(inches / (0.062 * max(len(key.label) for key in keys) + 0.42)))
+    if len(keys) > most * rows:  # the charts come first
+        keys = [*keys[: most * rows - 1], Key(f"and {len(keys) - most * rows + 1} more", "#ffffff")]
     handles = [
         Patch(facecolor=key.colour) if key.filled else Line2D([], [], color=key.colour, linestyle=_dashes(key.style))
         for key in keys
     ]
-    most = max(1, int(inches / (0.062 * max(len(key.label) for key in keys) + 0.42)))
     columns = math.ceil(len(keys) / math.ceil(len(keys) / most))
     legend = holder.legend(handles, ["-"] * len(keys), ncols=columns, columnspacing=1.2, handlelength=1.8, **placing)
     for text, key in zip(legend.get_texts(), keys, strict=True):  # as a label, a leading underscore would hide it
@@ -122,13 +128,16 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
     low, high = y_range(chart, (left, right))
     if chart.log_y:
         axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if _is_labelled(value, high - low) else "")
+        ticks = log_ticks(low, high, 6)
+        axes.set_yticks([10**at for at, _ in ticks], [text for _, text in ticks])
+        axes.minorticks_off()
         low, high = 10**low, 10**high
     axes.set(xlim=(left, right), ylim=(low, high))
     axes.grid(color="#e8e8e8", linewidth=0.5)
     if names := chart.x_names or (reciprocal_ticks(left, right, int(inches * 1.8)) if chart.reciprocal_x else ()):
         crowded = 0.07 * len(names) * max(len(name) for _, name in names) > inches - 0.6
+        if crowded and not chart.x_label:  # they are runs, which the legend names
+            names = ()
         slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded and chart.x_is_named else {}
         axes.set_xticks([at for at, _ in names], [_encodable(name)[-24:] for _, name in names], **slant)
     else:
@@ -146,10 +155,6 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
         axes.annotate(
             label, place[0], place[2], place[1], "offset points", size=7, ha="right" if axis == "x" else "left"
         )
-
-
-def _is_labelled(value: float, decades: float) -> bool:
-    return decades < 0.8 or (decades < 2 and f"{value:.0e}"[0] in "25")
 
 
 def _line(axes: Any, chart: Chart, line: Line, left: float, right: float, bottom: float) -> None:

@@ -135,7 +135,7 @@ def _heading(scene: Scene, names: Sequence[str]) -> tuple[str, str]:
     if list(names) == [THROUGHPUT]:
         counts_samples = {run.clock.samples is not None for run, *_ in scene.compared if run.clock}
         what = "images" if counts_samples == {True} else "images or steps" if True in counts_samples else "steps"
-        return "Throughput", f"{what} per second"
+        return "Throughput", f"{what} / s"
     stems = list(dict.fromkeys(split_subset(name)[1] for name in names))
     title, y_label = describe(stems[0]) if len(stems) == 1 else (", ".join(names), "")
     if len(names) == 1 and names[0] != stems[0]:

@@ -15,11 +15,11 @@ import numpy as np
 from expmonitor.analysis.progress import THROUGHPUT
 from expmonitor.analysis.trace import Trace
 from expmonitor.charts.chart import Chart, Key, Line, Shown, View, colour_of
-from expmonitor.charts.progress import curve, parts_of
+from expmonitor.charts.progress import curve, metric_names, parts_of
 from expmonitor.charts.scene import Scene
 from expmonitor.charts.settings import differing, text_of
 from expmonitor.charts.tables import Table
-from expmonitor.charts.vocabulary import describe, higher_is_better, natural
+from expmonitor.charts.vocabulary import describe, higher_is_better, is_bookkeeping, natural, rank, split_subset
 from expmonitor.files import counted
 from expmonitor.model import MonitorError, Run, State
 
@@ -55,6 +55,18 @@ def result(run: Run, metric: str, maximise: bool) -> Result | None:
     return known[metric, maximise]
 
 
+def default_objective(runs: Sequence[Run]) -> list[str]:
+    """The most telling metric, on held-out data if there is any, of those that most runs have. Empty if none."""
+    counts = Counter(name for run in runs for name in metric_names(run) if not is_bookkeeping(name))
+    enough = max((count for name, count in counts.items() if name != THROUGHPUT), default=0) / 2
+
+    def order(name: str) -> tuple[bool, int, int, str]:
+        subset = split_subset(name)[0]
+        return counts[name] <= enough, rank(name), 0 if subset[:1] in ("v", "e") else 1 + (subset != "test"), name
+
+    return sorted(counts, key=order)[:1]
+
+
 def directions(metrics: Sequence[str], goal: str = "") -> dict[str, bool]:
     """Whether each is maximised. `goal` is the user's word, min or max, for the first."""
     return {name: goal == "max" if goal and not i else higher_is_better(name) for i, name in enumerate(metrics)}
@@ -79,7 +91,7 @@ def comparison(shown: Sequence[Shown], metrics: Mapping[str, bool]) -> Table:
     for name, maximise in metrics.items():
         found = [result(each.run, name, maximise) or (UNAVAILABLE, None, None) for each in shown]
         single = all(len(each.run.metrics[name][1]) == 1 for each in shown if name in each.run.metrics)
-        words = [""] if single and name != THROUGHPUT else ["last", "max" if maximise else "min", "at step"]
+        words = [""] if single and name != THROUGHPUT else ["last", "max" if maximise else "min", "best step"]
         columns |= {f"{name} {word}".strip(): [cells[at] for cells in found] for at, word in enumerate(words)}
     rows = (
         (label, str(run.state), *(cells[row] for cells in columns.values()), *map(run.params.get, keys))
@@ -153,10 +165,8 @@ def versus_chart(scene: Scene, *args: str) -> Chart:
     table, lacking = versus.values([each.run for each in scene.listed])
     xs = sorted({x for points in table.values() for x in points}, key=_by_value)
     if not xs:
-        baseline = " and the baseline" * bool(versus.baseline_x or versus.baseline_series)
-        raise MonitorError(
-            f"No run has the parameter {versus.x!r}, the metric {versus.metric!r}{baseline}. Check them."
-        )
+        baseline = ", with that baseline" * bool(versus.baseline_x or versus.baseline_series)
+        raise MonitorError(f"No run has both {versus.x!r} and {versus.metric!r}{baseline}. Choose others.")
     bars, lines = versus.shape == "bars", []
     width = 0.8 / len(table)
     for index, (name, points) in enumerate(table.items()):

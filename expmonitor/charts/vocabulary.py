@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 AXIS_LABELS = {"step": "Step", "epoch": "Epoch", "samples": "Samples", "time": "Time (h)", "active": "Active time (h)"}
 
@@ -78,12 +79,17 @@ def describe(name: str) -> tuple[str, str]:
     return _KNOWN.get(name) or (name, "")
 
 
+@lru_cache(maxsize=20_000)
 def rank(name: str) -> int:
     """Lower for what people look at first."""
     stem = split_subset(name)[1]
     if _BOOKKEEPING.fullmatch(stem):
         return len(_FIRST) + 1
     return next((index for index, pattern in enumerate(_FIRST) if re.fullmatch(pattern, stem)), len(_FIRST))
+
+
+def is_headline(name: str) -> bool:
+    return rank(name) < len(_FIRST)
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -105,16 +111,6 @@ def families(names: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
 def higher_is_better(name: str) -> bool:
     return bool(_HIGHER.search(name)) and not _LOWER.search(name)
-
-
-def default_objective(names: Iterable[str]) -> str | None:
-    """The most telling metric, on held-out data where there is any."""
-
-    def order(name: str) -> tuple[int, int, str]:
-        subset = split_subset(name)[0]
-        return rank(name), 0 if subset[:1] in ("v", "e") else 1 if subset == "test" else 2, name
-
-    return min(names, key=order, default=None)
 
 
 def natural(text: str) -> list[tuple[float, str]]:

@@ -12,10 +12,10 @@ from expmonitor.charts.chart import Chart, Spec, View
 from expmonitor.charts.export import FIGURES
 from expmonitor.charts.maps import MapStore, Missing
 from expmonitor.charts.progress import matching, metric_lines, metric_names
-from expmonitor.charts.results import Versus
+from expmonitor.charts.results import Versus, default_objective
 from expmonitor.charts.scene import Scene
 from expmonitor.charts.sections import PLANES, Cut, main_volume
-from expmonitor.charts.vocabulary import default_objective, families
+from expmonitor.charts.vocabulary import families
 from expmonitor.cli.gathering import Gathered
 from expmonitor.model import MonitorError
 
@@ -68,7 +68,7 @@ def _specs(args: Namespace, scene: Scene, saved: list[str], names: list[str]) ->
             args.baseline_series,
             "bars" if args.bars else "lines",
         )
-        chosen = names if args.metric else filter(None, [default_objective(names)])
+        chosen = names if args.metric else default_objective([each.run for each in scene.listed])
         return [Spec("versus", astuple(Versus(args.versus, name, *options))) for name in chosen]
     if not args.metric:
         return list(map(Spec.from_key, saved)) or catalogue.overview_specs(scene)

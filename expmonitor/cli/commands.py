@@ -17,7 +17,6 @@ from expmonitor.charts.progress import matching, metric_names
 from expmonitor.charts.query import Query
 from expmonitor.charts.settings import differing
 from expmonitor.charts.tables import TABLE_FORMATS, Table, printable
-from expmonitor.charts.vocabulary import default_objective
 from expmonitor.cli.choosing import charts_for
 from expmonitor.cli.gathering import gather, say, settings_of, workspace_of
 from expmonitor.files import counted, duration_text
@@ -153,7 +152,7 @@ def compare(args: Namespace) -> int:
     shown = found.admitted
     runs = [each.run for each in shown]
     names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))
-    asked = args.metric or found.workspace.objectives or list(filter(None, [default_objective(names)]))
+    asked = args.metric or found.workspace.objectives or results.default_objective(runs)
     for pattern in asked:
         if not matching(names, pattern):
             say(f"no run has the metric {pattern!r}. `expmonitor list --json` names their metrics.")

@@ -50,8 +50,8 @@ class Desk(QObject):
         self.watched: dict[str, Watched] = {}
         self.hosts: tuple[HostStatus, ...] = ()
         self.filter_problem = ""
-        self.quick, self.slow, self.slices, self.surfaces, self.files = self.lanes = [
-            Lane(name, self) for name in ("charts", "analysis", "slices", "surfaces", "files")
+        self.quick, self.slow, self.tables, self.slices, self.surfaces, self.files = self.lanes = [
+            Lane(name, self) for name in ("charts", "analysis", "tables", "slices", "surfaces", "files")
         ]
         self._labelled: tuple[list[Run], list[str]] = [], []
         self._drawn = self._labelled
@@ -142,6 +142,7 @@ class Desk(QObject):
             except MonitorError as error:
                 self.complain(str(error))
         self.add(named, also=[location for location in saved if location not in named])
+        self._compose()
 
     def add(self, locations: Sequence[Location], also: Sequence[Location] = (), remembered: bool = True) -> None:
         """`also` are watched without being brought into view."""
@@ -206,6 +207,9 @@ class Desk(QObject):
             return self.scene.groups if self.scene.view.group_by else {}
         except MonitorError:
             return {}
+
+    def group_colours(self) -> dict[Run, str]:
+        return {run: group.colour for group in self.groups().values() for run in group.runs}
 
     def pin(self, key: str) -> None:
         pinned = self.workspace.pinned

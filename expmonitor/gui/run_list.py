@@ -163,6 +163,7 @@ class RunList(QListView):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setVerticalScrollMode(self.ScrollMode.ScrollPerPixel)
         self.selectionModel().currentChanged.connect(self._chosen)
+        self.pressed.connect(self._chosen)  # a filter may have made the row current already
         desk.changed.connect(self._fill)
         desk.polled.connect(self._polled)
 
@@ -189,7 +190,7 @@ class RunList(QListView):
         rows: list[str | Shown] = []
         for name, runs in by_host.items():
             rows += [name, *runs]
-        self.group_colours = {run: group.colour for group in desk.groups().values() for run in group.runs}
+        self.group_colours = desk.group_colours()
         keys, before = (
             [item if isinstance(item, str) else item.run.location for item in each] for each in (rows, self.rows)
         )

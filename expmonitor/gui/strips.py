@@ -77,8 +77,9 @@ class Heading(QWidget):
         super().__init__()
         self._desk = desk
         self.name, self.state, self.evidence = Elided("title"), Elided(), Elided("muted")
+        self.aside = Elided("muted")
         self.name.setMaximumWidth(420)
-        layout = row(self.name, self.state, (self.evidence, 1), spacing=10)
+        layout = row(self.name, self.state, (self.evidence, 1), self.aside, spacing=10)
         layout.setContentsMargins(14, 7, 8, 1)
         self.setLayout(layout)
         for signal in (desk.changed, desk.restyled):
@@ -86,6 +87,8 @@ class Heading(QWidget):
 
     def _update(self) -> None:
         selected = self._desk.scene.selected
+        hidden = selected and selected.run.series and selected not in self._desk.scene.compared
+        self.aside.setText("Tick it to see its curves" if hidden else "")
         self.name.setText(selected.label if selected else "")
         self.state.setText(selected.run.state if selected else "")
         if selected:

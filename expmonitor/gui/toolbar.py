@@ -70,7 +70,7 @@ class Toolbar(QToolBar):
             names = sorted({each.name for each in series if each.values.ndim == 1} - AXIS_LABELS.keys(), key=natural)
             return axes | {name: name for name in names[:500]}, differing(runs)
 
-        self._desk.quick.submit(id(self), choices, self._offer)
+        self._desk.tables.submit(id(self), choices, self._offer)
 
     def _offer(self, result: tuple[dict[str, str], list[str]] | Exception) -> None:
         if isinstance(result, Exception):

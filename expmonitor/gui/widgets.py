@@ -198,10 +198,10 @@ class Choice(QComboBox):
     def value(self) -> Any:
         return list(self._options)[self.currentIndex()] if self._options else None
 
-    def offer(self, options: Mapping[Any, str], *chosen: Any) -> None:
+    def offer(self, options: Mapping[Any, str], *chosen: Any, fallback: Any = None) -> None:
         """The last choice stands, and returns whenever it is offered, unless another is `chosen`."""
         self._wanted = chosen[0] if chosen else self._wanted
-        wanted = self._wanted if self._wanted in options else self.value
+        wanted = self._wanted if self._wanted in options else self.value if fallback is None else fallback
         if dict(options) != self._options and not self.view().isVisible():
             self._options = dict(options)
             self.clear()

@@ -63,6 +63,7 @@ class Window(QMainWindow):
         self.restoreGeometry(QByteArray.fromHex(workspace.window.get("geometry", "").encode()))
         self.splitter.restoreState(QByteArray.fromHex(workspace.window.get("splitter", "").encode()))
         wanted.setChecked(start.notices and workspace.window.get("notices") != "off")
+        self.run_list.setFocus()
         if problem:
             desk.complain(problem)
         if start.demo:

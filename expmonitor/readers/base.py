@@ -100,7 +100,8 @@ class Reader:
             try:
                 checked, fresh = self._checked.pop((name, parse), (None, None))
                 fresh = fresh if checked == version else parse(files.path(name))
-                if files.version(name) != version:
+                # A file that another was renamed over stayed whole; one rewritten in place may not have.
+                if (now := files.version(name)) and now != version and now[2] == version[2]:
                     raise Torn("it changed while it was being read")
                 last.good, last.result = version, fresh
             except FAULTS as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bz2
 import gzip
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any, np.dtype[Any]]]:
     from mrcfile.dtypes import HEADER_DTYPE
 
     with path.open("rb") as plain:
+        before = os.fstat(plain.fileno())
         magic = plain.peek(3)[:3]
         opener: Any = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open}.get(magic)
         file = opener(plain) if opener else plain
@@ -49,11 +51,13 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any, np.dtype[Any]]]:
             raise too_large(size, MAX_MAP, "its map")
         dtype = np.dtype(order + _MODES[mode])
         start = HEADER_DTYPE.itemsize + int(header["nsymbt"])
-        expected, found = start + math.prod(edges) * dtype.itemsize, path.stat().st_size
+        expected, found = start + math.prod(edges) * dtype.itemsize, before.st_size
         if not opener and found < expected:
             raise Torn(f"it has {found:,} of {expected:,} bytes")
         file.seek(start)
         yield file, header, dtype
+        if os.fstat(plain.fileno()).st_mtime_ns != before.st_mtime_ns:
+            raise Torn("it changed while it was being read")
 
 
 def check_map(path: Path) -> None:
@@ -65,7 +69,6 @@ def check_map(path: Path) -> None:
 
 
 def read_map(path: Path) -> Density:
-    before = path.stat().st_mtime_ns
     with _opened(path) as (file, header, dtype):
         data = np.empty([int(header[key]) for key in ("nz", "ny", "nx")], np.float32)
         flat = data.reshape(-1)
@@ -76,8 +79,6 @@ def read_map(path: Path) -> Density:
                 raise Torn("it ends early")
             if piece is not target:
                 target[:] = piece
-    if path.stat().st_mtime_ns != before:
-        raise Torn("it changed while it was being read")
     data.flags.writeable = False
     axes = [int(header[key]) for key in ("maps", "mapr", "mapc")]
     order = np.argsort(axes) if sorted(axes) == [1, 2, 3] else (2, 1, 0)

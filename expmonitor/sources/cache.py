@@ -53,6 +53,7 @@ class Manifest:
     entries: dict[str, Entry] = field(default_factory=dict)
     held: dict[str, Held] = field(default_factory=dict)
     activity: dict[str, Any] = field(default_factory=dict)
+    real: str = ""  # the run's path with links resolved
 
 
 def _slug(text: str, whole: str) -> str:
@@ -129,6 +130,7 @@ class Copy:
                 {name: Entry(*row) for name, row in saved["entries"].items()},
                 {name: row._replace(mark=row.mark and Mark(*row.mark)) for name, row in held.items()},
                 saved["activity"],
+                saved.get("real", ""),
             )
             self.location = Location(*saved["location"])
         except (FileNotFoundError, NotADirectoryError):

@@ -85,4 +85,6 @@ def explain(host: str, said: str, otherwise: str, remedy: Remedy) -> LinkError:
         if matching := [line for line in lines if re.search(pattern, line)]:
             otherwise, remedy, quoted = reason, its_remedy, matching[-1:] if pattern != NO_SERVER else []
             break
-    return LinkError(f"{host}: {otherwise}" + "".join(f" (ssh: {line[:200]})" for line in quoted), remedy)
+    return LinkError(
+        f"{host}: {otherwise}" + "".join(f" (ssh: {line.removeprefix('ssh: ')[:200]})" for line in quoted), remedy
+    )

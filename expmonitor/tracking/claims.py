@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from expmonitor.files import Entry, Folder
+from expmonitor.files import Entry
 from expmonitor.readers import READERS, Reader
 from expmonitor.tracking.survey import Node, Root, join
 
@@ -17,6 +17,7 @@ class Claim:
     folder: str
     file: str | None
     entries: dict[str, Entry]
+    real: str  # its path with links resolved, which is the same however the user spelt it
 
     @property
     def path(self) -> str:
@@ -36,7 +37,7 @@ def claims_of(root: Root) -> Iterator[Claim]:
         offered = [name for name in folder.files if inside or root.names_file(node.depth, name)]
         if folder.path in taken:
             offered = []
-        elif inside and (claim := _folder_claim(folder)):
+        elif inside and (claim := _folder_claim(node)):
             yield claim
             members |= claim.entries.keys()
             taken |= {join(folder.path, str(above)) for name in members for above in PurePosixPath(name).parents[:-1]}
@@ -48,21 +49,22 @@ def claims_of(root: Root) -> Iterator[Claim]:
         node.unclaimed = [name for name in offered if name in folder.heads and name not in members]
 
 
-def _claim(reader: type[Reader], folder: Folder, file: str | None, members: list[str]) -> Claim:
-    entries = {}
+def _claim(reader: type[Reader], node: Node, file: str | None, members: list[str]) -> Claim:
+    folder, entries = node.folder, {}
     for member in members:
         *parents, name = member.split("/")
         holder = folder
         for parent in parents:
             holder = holder.folders[parent]
         entries[member] = holder.files[name]
-    return Claim(reader, folder.path, file, entries)
+    return Claim(reader, folder.path, file, entries, join(node.real, file) if file else node.real)
 
 
-def _folder_claim(folder: Folder) -> Claim | None:
+def _folder_claim(node: Node) -> Claim | None:
+    folder = node.folder
     for reader in READERS:
         if (members := reader.claim_folder(folder)) is not None:
-            return _claim(reader, folder, None, [*members, *filter(is_slurm_log, folder.files)])
+            return _claim(reader, node, None, [*members, *filter(is_slurm_log, folder.files)])
     return None
 
 
@@ -72,5 +74,5 @@ def _file_claim(node: Node, name: str) -> Claim | None:
     named = root.names_file(node.depth, name) and (root.literal or not root.patterns[-1].endswith("*"))
     for reader in READERS:
         if (members := reader.claim_file(node.folder, name, named)) is not None:
-            return _claim(reader, node.folder, name, members)
+            return _claim(reader, node, name, members)
     return None

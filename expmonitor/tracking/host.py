@@ -50,6 +50,7 @@ class Host:
         self.name, self.place, self.settings = place.machine, place, settings
         self.tracked: dict[str, Tracked] = {}
         self.locations: tuple[Location, ...] = ()
+        self.aliases: dict[str, str] = {}  # other paths of a tracked run, with its key
         self.prompted = False  # its last login needed the user
         self.paced = False  # set by a watcher; a single fetch takes all that there is
         self.searched = False
@@ -105,11 +106,16 @@ class Host:
 
     def _load_cached(self, locations: tuple[Location, ...]) -> None:
         self._cache_problems, found = [], {}
-        named = set(locations)
+        named, keys = set(locations), {each.real: key for key, each in self.tracked.items()}
         for copy in self.settings.cache.copies(self._cache_problems, self.place):
             reader = reader_named(copy.manifest.reader)
             is_ours = copy.location in named or any(covers(each, copy.location.path) for each in locations)
-            if reader and is_ours and str(copy.location) not in self.tracked:
+            if not (reader and is_ours) or str(copy.location) in self.tracked:
+                continue
+            if copy.manifest.real and copy.manifest.real in keys:
+                self.aliases = self.aliases | {copy.location.path: keys[copy.manifest.real]}
+            else:
+                keys[copy.manifest.real] = str(copy.location)
                 found[str(copy.location)] = tracked = Tracked(copy.location, reader, copy.manifest.file, copy)
                 tracked.load()
         self.tracked = self.tracked | found
@@ -137,7 +143,7 @@ class Host:
 
     def empty_locations(self) -> list[Run]:
         """A waiting run for each location that has given none."""
-        paths = {tracked.location.path for tracked in self.tracked.values()}
+        paths = {tracked.location.path for tracked in self.tracked.values()} | self.aliases.keys()
         return [
             self.placeholder(location)
             for location in self.locations
@@ -178,8 +184,8 @@ class Host:
                 resting.add(claim.folder)
         # A folder that holds several runs may get another at any time.
         resting -= {claim.folder for claim in self._claims.values() if claim.file}
-        before = self._claims
-        if self._survey.look(self._tree(), watched, resting, deep) or not self.searched:
+        before, orphaned = self._claims, any(key not in self.tracked for key in self.aliases.values())
+        if self._survey.look(self._tree(), watched, resting, deep) or not self.searched or orphaned:
             self._reclaim()
         self.searched = True
         roots = self._survey.roots.values()
@@ -199,14 +205,19 @@ class Host:
         return [name for name, need in needs.items() if not need.once] + once[-_RECENT_FILES:]
 
     def _reclaim(self) -> None:
-        claims = {str(self.place.at(c.path)): c for root in self._survey.roots.values() for c in claims_of(root)}
-        tracked = dict(self.tracked)
+        found = {str(self.place.at(c.path)): c for root in self._survey.roots.values() for c in claims_of(root)}
+        keys: dict[str, str] = {}  # a run that is named twice counts once, under the name that it has had
+        for key in sorted(found, key=lambda key: key not in self.tracked):
+            keys.setdefault(found[key].real, key)
+        claims = {key: found[key] for key in keys.values()}
+        self.aliases = {self.place.at(c.path).path: keys[c.real] for key, c in found.items() if key not in claims}
+        tracked = {key: each for key, each in self.tracked.items() if key in claims or key not in found}
         for key, claim in claims.items():
             if key not in tracked or type(tracked[key].reader) is not claim.reader:
                 location = self.place.at(claim.path)
                 copy = tracked[key].copy if key in tracked else self.settings.cache.copy_of(location)
                 tracked[key] = Tracked(location, claim.reader, claim.file, copy)
-            tracked[key].gone = False
+            tracked[key].gone, tracked[key].real = False, claim.real
         if lost := [key for key in tracked.keys() - claims.keys() if not tracked[key].gone]:
             members = {join(claim.folder, name) for claim in claims.values() for name in claim.entries}
             for key in lost:

@@ -58,7 +58,7 @@ def by_age(run: Run, activity: Activity, checked: float) -> tuple[State, str]:
     usual = f"; it writes about every {duration_text(seen)}" if seen >= 1 else ""
     if checked - changed > patience + (0 if activity.witnessed and not run.written else SKEW_MARGIN):
         return State.QUIET, f"Nothing new for {duration_text(checked - changed)}{usual}."
-    return State.RUNNING, "Its files were changing at the last check."
+    return State.RUNNING, "It has written lately, and shows no sign of an end."
 
 
 def log_ending(path: Path) -> tuple[State, str] | None:

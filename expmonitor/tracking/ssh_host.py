@@ -151,10 +151,15 @@ class SshHost(Host):
                     tracked.load()
             before, activity = copy.manifest.entries, tracked.activity
             tracked.observe(before, entries)
-            described = (copy.manifest.reader, copy.manifest.file) == (tracked.reader.format, tracked.file)
+            described = (copy.manifest.reader, copy.manifest.file, copy.manifest.real) == (
+                tracked.reader.format,
+                tracked.file,
+                tracked.real,
+            )
             if entries != before or activity != tracked.activity or not described or not tracked.files.entries:
                 with copy.editing() as manifest:
                     manifest.reader, manifest.file, manifest.entries = (tracked.reader.format, tracked.file, entries)
+                    manifest.real = tracked.real
                     manifest.activity = vars(tracked.activity) | {"gaps": list(tracked.activity.gaps)}
                 if entries.keys() != before.keys() or not tracked.files.entries:
                     tracked.publish(copy.files())

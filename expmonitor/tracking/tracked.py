@@ -52,6 +52,7 @@ class Tracked:
         self.files = RunFiles(Path(self.folder), {})
         self.activity = Activity()
         self.checked: float | None = None
+        self.real = copy.manifest.real
         self.gone = False  # from its host; the copy stays
         self.troubles: dict[str, str] = {}  # by file: why its newest version is not in the cache
         self.wanted: set[str] = set()

@@ -10,7 +10,7 @@ from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Spec, View
 from expmonitor.charts.export import export
 from expmonitor.charts.maps import Map, MapStore
-from expmonitor.charts.scales import x_range, y_range
+from expmonitor.charts.scales import linear_ticks, log_ticks, x_range, y_range
 from expmonitor.charts.sections import Cut, section_chart
 from expmonitor.charts.settings import labels
 from expmonitor.charts.workspace import Workspace
@@ -138,3 +138,19 @@ def test_a_saved_map_is_valid(tmp_path, read):
     density = read(tmp_path / "a.mrc").volumes[0].load()
     assert mrcfile.validate(tmp_path / "a.mrc", print_file=io.StringIO())
     assert np.array_equal(density.data, blobs()[:20]) and density.voxel_size == (1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, 1), (-3e-9, 1e-9), (1e6, 1e6 + 0.5), (0, 3e38), (4.6e5, 4.7e5), (0.99999, 1.00001)]
+)
+def test_tick_labels_are_distinct_and_true(low, high):
+    ticks = linear_ticks(low, high, 6)
+    assert len({text for _, text in ticks}) == len(ticks) > 1
+    assert all(float(text.replace("k", "e3")) == pytest.approx(at, abs=(high - low) / 1e3) for at, text in ticks)
+    assert [text for _, text in log_ticks(-2.1, 1.1, 4)] == ["0.01", "0.1", "1", "10"]
+
+
+def test_a_narrow_log_axis_has_numbers_in_a_figure(runs, scene, tmp_path):
+    log(runs, [610, 790])
+    export([catalogue.build(catalogue.metrics("loss"), scene(log_y=True))], tmp_path / "a.svg")
+    assert ">650<" in (tmp_path / "a.svg").read_text()

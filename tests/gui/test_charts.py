@@ -7,8 +7,8 @@ from PyQt5.QtGui import QColor, QDropEvent
 from PyQt5.QtWidgets import QApplication, QLineEdit, QPlainTextEdit
 from support.writers import dlbs_log, write_cryo, write_training
 
+from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.gui.dialogs.forms import Form
-from expmonitor.gui.plot.axes import linear_ticks, log_ticks
 from expmonitor.sources.cache import Cache
 
 
@@ -133,20 +133,10 @@ def test_a_spike_among_many_points_is_painted_and_nan_leaves_a_gap(runs, opened)
     ]
 
 
-@pytest.mark.parametrize(
-    ("low", "high"), [(0, 1), (-3e-9, 1e-9), (1e6, 1e6 + 0.5), (0, 3e38), (4.6e5, 4.7e5), (0.99999, 1.00001)]
-)
-def test_tick_labels_are_distinct_and_true(low, high):
-    ticks = linear_ticks(low, high, 6)
-    assert len({text for _, text in ticks}) == len(ticks) > 1
-    assert all(float(text.replace("k", "e3")) == pytest.approx(at, abs=(high - low) / 1e3) for at, text in ticks)
-    assert [text for _, text in log_ticks(-2.1, 1.1, 4)] == ["0.01", "0.1", "1", "10"]
-
-
 def test_compare_sorts_copies_and_plots(sweep, tmp_path):
     panel = sweep.tab("Compare")
     table = panel.table.as_shown()
-    assert table.columns[2:] == ("val_loss last", "val_loss min", "val_loss at step", "lr", "seed")
+    assert table.columns[2:] == ("val_loss last", "val_loss min", "val_loss best step", "lr", "seed")
     panel.table.sort_by(5), panel.table.sort_by(5)
     assert [row[5] for row in panel.table.as_shown().rows] == [1, 1, 0.1, 0.1]
     assert panel.card.chart.lines[0].trace.y[1] == pytest.approx(np.mean([row[2] for row in table.rows if row[5] == 1]))
@@ -203,6 +193,15 @@ def test_groups_notes_and_a_figure_that_can_be_redrawn(sweep, opened, cli, tmp_p
     again.until(lambda: len(again.steps()) == 4)
     assert [each.label for each in again.desk.scene.listed] == ["<b>base"] and again.window.panel.title == "Metrics"
     assert again.desk.workspace.runs[again.desk.scene.selected.run.location].note == "keep this"
+
+
+def test_opening_a_workspace_replaces_the_runs_and_keeps_notes(sweep, runs, tmp_path):
+    sweep.desk.workspace.runs[str(runs / "lr0.1_1")].note = "kept"
+    Workspace([str(write_cryo(tmp_path / "ring"))]).save(tmp_path / "w.json")
+    sweep.window.open_workspace(tmp_path / "w.json")
+    sweep.until(lambda: sweep.steps() == [20])
+    sweep.window.close()
+    assert load_workspace(Cache().root / "workspace.json").runs[str(runs / "lr0.1_1")].note == "kept"
 
 
 def test_a_damaged_last_workspace_is_set_aside_and_reported(opened):

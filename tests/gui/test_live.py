@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QLabel, QLineEdit
 from support import descendants, eventually
 from support.two_factor import CODE, PASSWORD
@@ -80,8 +81,8 @@ def test_prompts_appear_in_a_dialog_and_a_cancel_waits_for_the_button(two_factor
         dialog = user.dialog(Form)
         assert any(words in label.text() for label in dialog.findChildren(QLabel))
         assert dialog.findChild(QLineEdit).echoMode() == QLineEdit.Password
-        dialog.findChild(QLineEdit).setText(answer)
-        dialog.accept()
+        user.qtbot.keyClicks(dialog.focusWidget(), answer)
+        user.qtbot.keyClick(dialog.focusWidget(), Qt.Key_Return)
     user.until(lambda: user.steps() == [20] and not user.window.banner.isVisible())
     assert two_factor.attempts == [True]
 

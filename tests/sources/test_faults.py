@@ -76,7 +76,7 @@ def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, sess
                     os.kill(pid, 9)
                     pid = start()
                 net, ring = session(place).runs()
-                assert ring.step >= 10 and not ring.problems and not net.problems
+                assert (ring.problems, net.problems) == ((), ()) and ring.step >= 10
                 density = ring.volume("model").load().data
                 assert np.allclose(density, shape * round(float(density.max() / shape.max())))
                 assert np.array_equal(net.series["loss"].values, 2 * np.arange(len(net.series["loss"])))

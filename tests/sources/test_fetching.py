@@ -252,6 +252,21 @@ def test_a_damaged_manifest_is_reported_and_rebuilt(sshd, runs, cli):
     assert cli("list", "--json").json[0]["step"] == 20
 
 
+def test_one_run_under_two_spellings_counts_once(sshd, runs, cli, watch, tmp_path):
+    write_cryo(runs / "ring")
+    (tmp_path / "link").symlink_to(runs)
+    both = [f"cluster:{runs}", f"cluster:{tmp_path}/link"]
+    for place in both:
+        cli("sync", place)
+    for words in (both, [*both, "--offline"], [], [runs, tmp_path / "link"]):
+        listed = cli("list", "--json", *words)
+        assert ([run["step"] for run in listed.json], listed.err) == ([20], "")
+    watcher = watch(runs, tmp_path / "link")
+    eventually(lambda: watcher.steps() == [20])
+    watcher.remove(parse_location(str(runs)))
+    eventually(lambda: [each.run.location for each in watcher.runs] == [f"{tmp_path}/link/ring"])
+
+
 def test_runs_of_one_name_on_two_hosts_stay_apart(sshd, runs, cli, closing, tmp_path):
     second = closing(Sshd(tmp_path / "second"))
     sshd.config.write_text(sshd.entry("cluster") + second.entry("other"))

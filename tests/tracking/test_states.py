@@ -17,7 +17,7 @@ CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2020-01-01T00:00:00
     ("output", "state", "evidence"),
     [
         (TRACEBACK, "failed", "ValueError: bad mask"),
-        (TRACEBACK + "Iteration 21\n", "running", "changing"),
+        (TRACEBACK + "Iteration 21\n", "running", "no sign of an end"),
         (CANCELLED + " DUE TO TIME LIMIT ***\n", "aborted", "TIME LIMIT"),
         (CANCELLED + " ***\n", "aborted", "CANCELLED"),
         ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch\n", "failed", "oom_kill"),

@@ -6,7 +6,8 @@ import posixpath
 from concurrent.futures import Future
 
 from PyQt5 import sip
-from PyQt5.QtCore import pyqtSignal
+from PyQt5.QtCore import Qt, pyqtSignal
+from PyQt5.QtGui import QKeyEvent
 from PyQt5.QtWidgets import QComboBox, QLineEdit, QListWidget, QListWidgetItem, QWidget
 
 from expmonitor.gui.desk import Desk
@@ -21,7 +22,7 @@ class AddDialog(Form):
     _listed = pyqtSignal(object)
 
     def __init__(self, parent: QWidget, desk: Desk) -> None:
-        super().__init__(parent, "Add runs", lambda: desk.add([self.location()]), "Add")
+        super().__init__(parent, "Add runs", self._add, "Add")
         self._desk, self._folder = desk, ""
         self._asked: Future[tuple[str, list[str]]] | None = None
         self.host, self.path, self.folders = QComboBox(), QLineEdit(), QListWidget()
@@ -57,6 +58,17 @@ class AddDialog(Form):
             return parse_location(f"ssh://{host}").at(parse_location(f"host:{path}").path)
         return parse_location(f"{host}:{path}")
 
+    def _add(self) -> None:
+        if not self.path.text().strip():
+            raise MonitorError("Type a path, or Browse for one. For the whole home folder, type ~.")
+        self._desk.add([self.location()])
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if not (
+            self.folders.hasFocus() and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)
+        ):  # that opens a folder
+            super().keyPressEvent(event)
+
     def _point_at(self, item: QListWidgetItem) -> None:
         self.path.setText(posixpath.normpath(posixpath.join(self._folder, item.text())))
 
@@ -75,7 +87,7 @@ class AddDialog(Form):
     def _show(self, done: Future[tuple[str, list[str]]]) -> None:
         if done is not self._asked:
             return
-        self.hint.setText("Double-click a folder to open it.")
+        self.hint.setText("" if done.exception() else "Double-click a folder to open it.")
         if error := done.exception():
             self.refuse(str(error))
             return

@@ -37,7 +37,7 @@ class ExportDialog(Form):
         return [self._charts[at] for at in self.chosen.ticked()]
 
     def _suggest_size(self) -> None:
-        for box, side in zip(self.sides, default_size(max(1, len(self._picked()))), strict=True):
+        for box, side in zip(self.sides, default_size(self._picked()), strict=True):
             box.setValue(side)
 
     def _enable(self) -> None:

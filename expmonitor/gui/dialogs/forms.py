@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from PyQt5.QtCore import Qt
-from PyQt5.QtGui import QColor, QIcon, QPixmap
+from PyQt5.QtGui import QColor, QIcon, QPixmap, QShowEvent
 from PyQt5.QtWidgets import (
     QColorDialog,
     QDialog,
@@ -54,6 +54,13 @@ class Form(QDialog):
         self.buttons.rejected.connect(self.reject)
         self.setLayout(column((self.fields, 1), self.problem, self.buttons, margin=14, spacing=10))
 
+    def showEvent(self, event: QShowEvent) -> None:
+        """Typing goes to the first field; on a button, a space in a password would press it."""
+        super().showEvent(event)
+        boxes = [box for box in self.findChildren(QLineEdit) if box.isVisible()]
+        default = [each for each in self.findChildren(QPushButton) if each.isDefault()]
+        next(iter([*boxes, *default]), self).setFocus()
+
     def refuse(self, message: str) -> None:
         self.problem.setText(message)
         self.problem.setVisible(bool(message))
@@ -84,6 +91,7 @@ def ask_path(parent: QWidget, title: str, name: str | None, kinds: str, then: Ca
 
 def ask_login(parent: QWidget, host: str, prompt: str, answer: Future[str | None]) -> None:
     """In the server's own words. The answer goes to ssh and is kept nowhere."""
+    parent.setFocus()  # what is typed between two prompts must not land in the filter, which is saved
     confirms = "(yes/no" in prompt or "'yes', 'no'" in prompt
     typed = QLineEdit("yes" if confirms else "")
     typed.setEchoMode(QLineEdit.EchoMode.Password if is_secret(prompt) else QLineEdit.EchoMode.Normal)

@@ -42,10 +42,9 @@ class OfflineDialog(Form):
     def _show(self, missing: list[tuple[str, str, int]]) -> None:
         if sip.isdeleted(self):
             return
+        nothing = "Everything is on this disk." if self._runs else "No run is ticked or selected. Choose some first."
         total = size_text(sum(size for *_, size in missing))
-        self.summary.setText(
-            f"Missing: {counted(len(missing), 'file')}, {total}." if missing else "Everything is on this disk."
-        )
+        self.summary.setText(f"Missing: {counted(len(missing), 'file')}, {total}." if missing else nothing)
         self.table.show_table(
             Table(("run", "file", "MB"), tuple((*names, _megabytes(size)) for *names, size in missing))
         )
@@ -80,7 +79,7 @@ class StorageDialog(Form):
         self.summary, self.table = label("Counting…", wrap=True), TableView()
         self.fields.addRow(self.summary)
         self.fields.addRow(self.table)
-        self.buttons.button(QDialogButtonBox.StandardButton.Cancel).hide()
+        self.buttons.button(QDialogButtonBox.StandardButton.Cancel).deleteLater()
         self.trim = button("Delete history…", lambda: self._confirm(whole=False))
         self.trim.setToolTip("Earlier attempts, and maps that the job has since overwritten")
         self.remove = button("Delete copy…", lambda: self._confirm(whole=True))

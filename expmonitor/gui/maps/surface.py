@@ -21,7 +21,7 @@ from expmonitor.model import Array
 
 COARSE, FINE = 160, 560  # pixels a side
 _STEPS = 500
-_REST_MS = 200
+_REST_MS = 350  # longer than a frame of the timeline
 
 
 class Rendered(NamedTuple):
@@ -112,7 +112,7 @@ class Surface(QFrame):
             self.stage.update()
         before, self._source = self._source, ((subject, version, colour), load, colour)
         if not before or before[0] != self._source[0] or not self.stage.image:
-            self._render(fine=True) if self.stage.image else self._begin()
+            self._render(fine=True) if self.stage.image and self._choice.step is None else self._begin()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._rest.start(_REST_MS)

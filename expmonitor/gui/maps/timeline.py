@@ -12,7 +12,7 @@ from expmonitor.gui.desk import Desk
 from expmonitor.gui.widgets import Slider, button, label, row
 from expmonitor.model import Run, Volume
 
-_FRAME_MS = 400
+_FRAME_MS = 300
 
 
 class Timeline(QWidget):
@@ -54,7 +54,9 @@ class Timeline(QWidget):
     def _advance(self) -> None:
         if self.slider.value() == self.slider.maximum():
             self._toggle()
-        elif self._desk.slices.idle and self._versions[self.slider.value()].version:  # this frame has been seen
+        elif (
+            self._desk.slices.idle and self._desk.surfaces.idle and self._versions[self.slider.value()].version
+        ):  # this frame has been seen
             self.slider.setValue(self.slider.value() + 1)
 
     def hideEvent(self, event: QHideEvent) -> None:

@@ -131,7 +131,7 @@ class SideBySide(MapView):
             frame.setVisible(index < len(shown))
             if index < len(shown):
                 (each, own), view.axis = shown[index], self.plane.value
-                name.setText(each.label)
+                name.setText(sections.caption(each.label, own))
                 surface.show_map((each.run.location, own.name, fit), (own, fit and volume), loads[index], each.colour)
         cut = choice.cut
 
@@ -177,9 +177,10 @@ class Difference(MapView):
         self.other = Choice(lambda key: redraw(), letters=28)
         self.fit = check("Fit it first", lambda on: redraw(), _FIT_HINT)
         self.first, self.triple, self.fsc = Elided("title"), Triple(desk, self.contrast), Card(desk)
+        self.at = Elided("muted")
         self._pair: object = None
         grid = _beside(self.triple, self.contrast, self.fsc)
-        self.setLayout(column(row(self.first, "minus", self.other, self.fit, None), (grid, 1)))
+        self.setLayout(column(row(self.first, "minus", self.other, self.at, self.fit, None), (grid, 1)))
 
     def show_for(self, owner: Shown, volume: Volume) -> None:
         scene, maps, fit = self.desk.scene, self.desk.maps, self.fit.isChecked()
@@ -200,6 +201,7 @@ class Difference(MapView):
         second = sections.chosen_volume(other, name, None if is_same else self.desk.map_choice.step)
         assert second
         keys = (owner.run.location, volume), (location, second)
+        self.at.setText("" if second.step is None else f"at step {second.step:.0f}")
 
         def load() -> Map:
             return maps.difference(*keys, fit)

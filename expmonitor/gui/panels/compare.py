@@ -12,11 +12,11 @@ from PyQt5.QtWidgets import QApplication, QFormLayout, QMenu, QSplitter
 from expmonitor.charts import results
 from expmonitor.charts.chart import Spec
 from expmonitor.charts.export import save_text
-from expmonitor.charts.progress import metric_names
+from expmonitor.charts.progress import metric_names, parts_of
 from expmonitor.charts.scene import Scene
 from expmonitor.charts.settings import differing, is_seed, text_of
 from expmonitor.charts.tables import TABLE_FORMATS, Table
-from expmonitor.charts.vocabulary import default_objective, natural, rank
+from expmonitor.charts.vocabulary import natural, rank
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import ask_path
 from expmonitor.gui.panels.base import Panel
@@ -42,10 +42,13 @@ def _summarise(scene: Scene, objectives: list[str], goal: str, kind: str) -> _Su
     runs = [each.run for each in scene.listed]
     names = sorted({name for run in runs for name in metric_names(run)}, key=lambda name: (rank(name), natural(name)))
     usable = [name for name in objectives if name in names]
-    metrics = results.directions(usable or list(filter(None, [default_objective(names)])), goal if usable else "")
+    metrics = results.directions(usable or results.default_objective(runs), goal if usable else "")
     scales = results.can_scale(runs)
     table = results.scaling(runs, kind) if kind and scales else results.comparison(scene.listed, metrics)
-    settings = {key: sorted({text_of(run, key) or "(none)" for run in runs}, key=natural) for key in differing(runs)}
+    runs = [run for run in runs if any(parts_of(run, name) for name in list(metrics)[:1])]
+    settings = {
+        key: sorted(set(filter(None, (text_of(run, key) for run in runs))), key=natural) for key in differing(runs)
+    }
     return _Summary(table, results.tally(scene.listed), names, metrics, settings, scales)
 
 
@@ -119,15 +122,18 @@ class Compare(Panel):
     def refresh(self) -> None:
         workspace = self.desk.workspace
         asked = self.desk.scene, list(workspace.objectives), workspace.goal, self.kind.value
-        self.desk.quick.submit(id(self), lambda: _summarise(*asked), self._show)
+        self.desk.tables.submit(id(self), lambda: _summarise(*asked), self._show)
 
     def _show(self, summary: _Summary | Exception) -> None:
         if isinstance(summary, Exception):
             self.failures.setText(str(summary))
             return
-        first, self._summary = self._summary is None, summary
+        self._summary = summary
         self.kind.setVisible(summary.can_scale)
-        self.table.show_table(summary.table, {each.label: each.colour for each in self.desk.scene.listed})
+        grouped = self.desk.group_colours()
+        self.table.show_table(
+            summary.table, {each.label: grouped.get(each.run, each.colour) for each in self.desk.scene.listed}
+        )
         self.tally.setText(summary.tally[0])
         self.failures.setText("\n".join(summary.tally[1:40]))
         objective, maximise = next(iter(summary.metrics.items()), ("", False))
@@ -136,12 +142,9 @@ class Compare(Panel):
         columns = {name: "✓ " * (name in summary.metrics) + name for name in summary.names if name != objective}
         self.extra.offer({"": "More columns"} | columns, "")
         keys = {key: key for key in summary.settings}
-        self.across.offer(keys)
-        self.series.offer({"": "(one series)"} | keys)
-        if first:
-            x, series = self._first_axes(summary.settings)
-            self.across.offer(keys, x)
-            self.series.offer({"": "(one series)"} | keys, series)
+        x, series = self._first_axes(summary.settings)
+        self.across.offer(keys, fallback=x)
+        self.series.offer({"": "(one series)"} | keys, fallback=series)
         self.versus.setVisible(bool(keys and objective))
         self._plot()
 
@@ -149,8 +152,11 @@ class Compare(Panel):
     def _first_axes(settings: dict[str, list[str]]) -> tuple[str, str]:
         if {"exp.num_gpus", "exp.model"} <= settings.keys():
             return "exp.num_gpus", "exp.model"
-        keys = sorted((key for key in settings if not is_seed(key)), key=lambda key: -len(settings[key]))
-        return (*keys, "", "")[0], next((key for key in keys[1:] if len(settings[key]) <= 6), "")
+        keys = sorted(
+            (key for key in settings if not is_seed(key)),
+            key=lambda key: (len(settings[key]) > 12, -len(settings[key])),
+        )
+        return (*keys, "", "")[0], next((key for key in keys[1:] if 1 < len(settings[key]) <= 6), "")
 
     def _plot(self, *_: object) -> None:
         if not (self._summary and self.across.value and self.objective.value):

@@ -93,6 +93,7 @@ class Density(Panel):
         self.kind.offer({False: "Slices", True: "Projections"}, self.desk.map_choice.cut.projection)
         for control in (self.kind, self.aligned):
             control.setVisible(self.mode.value is not Gallery)
+        self.colours.setVisible(not volume.difference and self.mode.value is not Difference)
         self._stack.setCurrentWidget(self.view)
         self.view.show_for(owner, volume)
         self.timeline.show_for(run, volume)

@@ -39,7 +39,13 @@ class Overview(Panel):
         scene = self.desk.scene
         pinned = map(Spec.from_key, self.desk.workspace.pinned)
         specs = dict.fromkeys([*pinned, *catalogue.overview_specs(scene)])
-        nothing = scene.selected.run.evidence if scene.selected else "No run is in view yet."
+        nothing = (
+            scene.selected.run.evidence
+            if scene.selected
+            else "No run matches the filter."
+            if scene.others
+            else "Looking for runs…"
+        )
         self.grid.show_items(list(specs), nothing or "These runs have no curves.")
 
     def _show_map(self) -> None:

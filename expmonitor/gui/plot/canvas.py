@@ -13,9 +13,9 @@ from PyQt5.QtGui import QColor, QFontMetrics, QImage, QMouseEvent, QPainter, QWh
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.charts.chart import Chart, Span
-from expmonitor.charts.scales import reciprocal_ticks, x_range, y_range
+from expmonitor.charts.scales import Ticks, linear_ticks, log_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.charts.sections import colour_table
-from expmonitor.gui.plot.axes import Axis, Ticks, linear_ticks, log_ticks
+from expmonitor.gui.plot.axes import Axis
 from expmonitor.gui.plot.painting import Brush, colour, pen
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font
@@ -111,7 +111,8 @@ class Canvas(pg.GraphicsView):
         most = max(2, int(self.area.width() / (metrics.horizontalAdvance("0") * 7)))
         if chart.x_names:
             widest = max(metrics.horizontalAdvance(name) for _, name in chart.x_names) + 10
-            return chart.x_names[:: math.ceil(widest * len(chart.x_names) / max(self.area.width(), 1))]
+            every = math.ceil(widest * len(chart.x_names) / max(self.area.width(), 1))
+            return chart.x_names[::every] if every == 1 or chart.x_label else ()  # runs are in the legend too
         if chart.reciprocal_x:
             return reciprocal_ticks(*self.x_span, most)
         return linear_ticks(
@@ -208,6 +209,9 @@ class Canvas(pg.GraphicsView):
                 painter.drawLine(QLineF(area.left(), point.y(), area.right(), point.y()))
                 painter.setPen(QColor(theme().text))
                 painter.drawText(QPointF(area.left() + 6, point.y() - 3), text)
+        if chart.x_span and (chart.x_span[1] < self.x_span[0] or chart.x_span[0] > self.x_span[1]):
+            painter.setPen(QColor(theme().muted))
+            painter.drawText(area, _CENTRED, "No points in this range. Ctrl+0 resets the zoom.")
         x, y = self.crosshair
         painter.setPen(pen(colour("#e69f00", 0.65) if chart.picture else QColor(theme().faint), 1))
         if x is not None:

@@ -75,9 +75,9 @@ class Card(QFrame):
         slow = spec.kind in catalogue.SLOW
         if spec != self.spec:
             self._zoom = None
-        if slow and (spec, subject) != self._subject:  # rather than another run's chart meanwhile
+        if (spec, subject) != self._subject:  # rather than another chart meanwhile
             self.title.setText("")
-            self.say("Fitting one half onto the other…" if spec.kind == "halves_fsc" else "Working…")
+            self.say("Fitting one half onto the other…" if spec.kind == "halves_fsc" else "Working…" * slow)
         self.spec, self._subject = spec, (spec, subject)
         options = spec, scene.view, scene.limits.get(spec.key), [each.run.location for each in scene.compared]
 
@@ -165,8 +165,9 @@ class Card(QFrame):
             text = picture_readout(chart, *at)
         elif chart and not chart.picture:
             points = nearest_points(chart, *at) if at else []
-            text = curve_readout(chart, points, theme().muted) if points else ""
-            self.canvas.crosshair = points[0].x if points else None, None
+            x = min((near.x for near in points), key=lambda x: abs(x - at[0]), default=None) if at else None
+            text = "" if x is None else curve_readout(chart, points, x, theme().muted)
+            self.canvas.crosshair = x, None
             self.canvas.viewport().update()
         if text and at:
             self.readout.setText(text)

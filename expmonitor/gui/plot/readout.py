@@ -33,9 +33,8 @@ def nearest_points(chart: Chart, x: float, y: float) -> list[Near]:
     return sorted(found, key=distance)
 
 
-def curve_readout(chart: Chart, points: list[Near], muted: str) -> str:
+def curve_readout(chart: Chart, points: list[Near], x: float, muted: str) -> str:
     """As HTML, in the order of the chart's lines."""
-    x = min((near.x for near in points), key=lambda at: abs(at - points[0].x))
     several = len({line.metric for line in chart.lines}) > 1
     alone = len({line.label for line in chart.lines}) == 1
     rows = []
