@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from typing import TypeVar
 
 from expmonitor.model import MonitorError, Run, State
@@ -217,7 +218,7 @@ class Watcher:
         self.hosts: tuple[HostStatus, ...] = ()
         self._changed, self._notify, self._notices = changed, notify, Notices()
         self._lines: dict[str, _Line] = {}
-        self._woken = threading.Event()
+        self._woken, self._telling = threading.Event(), threading.Lock()
         self._parser = threading.Thread(target=self._parse, name="expmonitor parser", daemon=True)
         self._parser.start()
 
@@ -297,7 +298,7 @@ class Watcher:
                     changed = not self.stopped and tracked.read(self.keeps_versions)
                     # Until the first fetch is over, a change is only us catching up.
                     for notice in self._notices.about(tracked.runs) if settled else ():
-                        self._notify(notice)
+                        self._tell(partial(self._notify, notice))
                     if changed and time.monotonic() - shown > 0.3:
                         self._publish()
                         shown = time.monotonic()
@@ -316,12 +317,18 @@ class Watcher:
                     HostStatus(name, line.link, messages, line.progress, host.locations, line.stuck, line.caught_up)
                 )
         self.runs, self.hosts = tuple(runs), tuple(hosts)
-        if not self.stopped:
-            self._changed()
+        self._tell(self._changed)
+
+    def _tell(self, callback: Callable[[], None]) -> None:
+        """Never after `stop`, when the listener may be gone."""
+        with self._telling:
+            if not self.stopped:
+                callback()
 
     def stop(self) -> None:
         """Ends every ssh process at once. The threads follow by themselves."""
-        self.stopped = True
+        with self._telling:
+            self.stopped = True
         self.wake()
         for line in self._lines.values():
             line.orders.put(None)

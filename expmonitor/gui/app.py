@@ -31,17 +31,6 @@ def _qt_message(kind: QtMsgType, context: Any, message: str | None) -> None:
         print(message, file=sys.stderr)
 
 
-def _collect() -> None:
-    """On the GUI thread only: the collector could otherwise finalise a widget on a worker."""
-    due = [
-        generation
-        for generation, (count, most) in enumerate(zip(gc.get_count(), gc.get_threshold(), strict=True))
-        if count > most
-    ]
-    if due:
-        gc.collect(due[-1])
-
-
 def application() -> QApplication:
     if not isinstance(app := QApplication.instance(), QApplication):
         qInstallMessageHandler(_qt_message)
@@ -49,12 +38,14 @@ def application() -> QApplication:
         QApplication.setAttribute(Qt.ApplicationAttribute.AA_UseHighDpiPixmaps)
         app = QApplication(["expmonitor"])
     # Each call into Qt gives up the interpreter's lock, and would wait 5 ms to get it back from a parser.
-    sys.setswitchinterval(0.0001)
+    sys.setswitchinterval(0.0005)
+    # The collector runs on the GUI thread only, since it could otherwise finalise a widget on a worker.
     gc.freeze()
     gc.disable()
-    collector = QTimer(app)
-    collector.timeout.connect(_collect)
-    collector.start(1000)
+    for generation, seconds in enumerate((0.25, 10, 600)):
+        collector = QTimer(app)
+        collector.timeout.connect(lambda generation=generation: gc.collect(generation))
+        collector.start(int(seconds * 1000))
     return app
 
 

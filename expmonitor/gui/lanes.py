@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import traceback
+from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from PyQt5.QtCore import QObject, pyqtSignal
+from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
 from expmonitor.charts.maps import Missing
 from expmonitor.model import MonitorError
@@ -29,7 +30,7 @@ def explained(error: Exception) -> Exception:
 class Lane(QObject):
     """One thread. Of the requests that wait under one key, only the newest is run."""
 
-    _finished = pyqtSignal(object, object)
+    _finished = pyqtSignal()
 
     def __init__(self, name: str, parent: QObject) -> None:
         super().__init__(parent)
@@ -37,7 +38,11 @@ class Lane(QObject):
         self._turn = threading.Condition()
         self._stopped = False
         self._unanswered = 0
-        self._finished.connect(self._deliver)
+        self._results: deque[tuple[Callable[[Any], object], object]] = deque()
+        # One result a turn of the event loop, so that it paints and takes input between them.
+        self._pace = QTimer(self)
+        self._pace.timeout.connect(self._deliver)
+        self._finished.connect(self._pace.start)
         self._thread = threading.Thread(target=self._work, name=f"expmonitor {name}", daemon=True)
         self._thread.start()
 
@@ -65,13 +70,17 @@ class Lane(QObject):
                 result = explained(error)
             with self._turn:
                 if not self._stopped:
-                    self._finished.emit(done, result)
+                    self._results.append((done, result))
+                    self._finished.emit()
             del work, done, result  # they may hold a map
 
-    def _deliver(self, done: Callable[[Any], object], result: object) -> None:
+    def _deliver(self) -> None:
+        if self._stopped or not self._results:
+            self._pace.stop()
+            return
+        done, result = self._results.popleft()
         self._unanswered -= 1
-        if not self._stopped:
-            done(result)
+        done(result)
 
     def stop(self) -> None:
         with self._turn:

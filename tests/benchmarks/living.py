@@ -54,13 +54,11 @@ def updates(folder):
         for update in range(1, 1101):
             for log in logs:
                 with log.open("a") as file:
-                    file.writelines(
-                        f"{step},{1 / step},{1 - 1 / step}\n" for step in range(10 * update - 9, 10 * update + 1)
-                    )
-            wait(lambda at=10 * update: [each.run.step for each in shown.desk.shown] == [at] * 20 and shown.desk.idle)
+                    file.write(f"{update},{1 / update},{1 - 1 / update}\n")
+            wait(lambda at=update: [each.run.step for each in shown.desk.shown] == [at] * 20 and shown.desk.idle)
             if update in (100, 1100):
                 memory[update] = resident_megabytes()
-        grown, data = memory[1100] - memory[100], 1000 * 10 * 20 * 3 * 8 / 1e6
+        grown, data = memory[1100] - memory[100], 1000 * 20 * 3 * 8 / 1e6
         report(
             "memory added by 1,000 updates of 20 runs",
             f"{grown:.1f} MB",

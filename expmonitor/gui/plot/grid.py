@@ -78,12 +78,14 @@ class Grid(QWidget):
         self._empty.setVisible(not self.items)
         self._empty.setGeometry(self.rect())
         wanted = self.items[self.bar.value() * columns :][: rows * columns]
-        while len(self._pool) < len(wanted):
+        if len(self._pool) < len(wanted):  # one a turn of the event loop: a screenful at once would stall it
             self._pool.append(card := Card(self._desk))
             card.setParent(self)
+            self._desk.quick.submit(id(self), lambda: None, lambda _: self._arrange(False))
+        placed = wanted[: len(self._pool)]
         before = {item: card for card, item in self._holding.items()}
-        spare = [card for card in self._pool if card not in self._holding or self._holding[card] not in wanted]
-        self._holding = {before.get(item) or spare.pop(0): item for item in wanted}
+        spare = [card for card in self._pool if card not in self._holding or self._holding[card] not in placed]
+        self._holding = {before.get(item) or spare.pop(0): item for item in placed}
         width, height = (self.width() - 12 * bool(self.bar.maximum()) + GAP) / columns, (self.height() + GAP) / rows
         for index, (card, item) in enumerate(self._holding.items()):
             beside = columns if self.bar.maximum() else min(columns, len(wanted) - index // columns * columns)
