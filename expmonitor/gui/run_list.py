@@ -115,7 +115,9 @@ class _Painter(QStyledItemDelegate):
         bold = self._view.font()
         bold.setBold(True)
         arrow = "▸" if name in self._view.folded else "▾"
-        state = "" if name == LOCAL_NAME and link != Link.ERROR else f"● {link}"
+        checked = max((each.checked or 0 for each in self._desk.watched.values() if each.host == name), default=0)
+        state = f"● {link}" + f", checked {ago(checked)}" * bool(checked and link == Link.LIVE and rect.width() > 240)
+        state = "" if name == LOCAL_NAME and link != Link.ERROR else state
         self._pair(
             painter,
             rect.adjusted(10, 4, -10, 0),

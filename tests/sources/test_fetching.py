@@ -194,6 +194,18 @@ def test_a_large_map_shows_progress_holds_up_no_curve_and_can_be_cancelled(proxy
     assert not cached("model.mrc") and not list(Cache().root.rglob("part-*"))
 
 
+def test_a_file_that_took_long_rests(proxy, runs, watch):
+    write_cryo(runs, density=np.zeros((128,) * 3))
+    proxy.pause = 0.012  # over 3 s for the map
+    watcher = watch(f"cluster:{runs}")
+    eventually(lambda: cached("model.mrc"))
+    proxy.bytes = 0
+    write_cryo(runs, 30, density=np.ones((128,) * 3))
+    eventually(lambda: watcher.steps() == [30])
+    time.sleep(1)
+    assert proxy.bytes < 1 << 20
+
+
 def test_ended_runs_are_polled_less_often(sshd, runs, watch):
     write_cryo(runs / "done", 100), write_cryo(runs / "going", 50)
     age(runs / "done", 3600)

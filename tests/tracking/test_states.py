@@ -6,7 +6,7 @@ from support import age, eventually
 from support.writers import blobs, cryo_stat, write_cryo
 
 from expmonitor.sources.cache import Cache
-from expmonitor.tracking import versions
+from expmonitor.tracking import judge, versions
 from expmonitor.tracking.notices import Notices
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\n    x()\nValueError: bad mask\n'
@@ -55,6 +55,15 @@ def test_each_notice_comes_once(runs, follow):
     write_cryo(runs, 100)
     assert [each.title for each in notices.about(update())] == ["runs has finished"]
     assert notices.about(update()) == []
+
+
+def test_going_quiet_is_told(runs, watch, monkeypatch):
+    monkeypatch.setattr(judge, "QUIET_AT_LEAST", 3)
+    (log := runs / "metrics.csv").write_text("step,time,loss\n0,0,1\n")
+    watcher = watch(runs)
+    eventually(lambda: watcher.steps() == [0] and watcher.hosts[0].caught_up)
+    log.write_text("step,time,loss\n0,0,1\n1,0.1,1\n")
+    assert eventually(lambda: watcher.notices)[0].title == "runs has gone quiet"
 
 
 def test_overwritten_maps_are_kept_within_a_budget(runs, watch, monkeypatch):

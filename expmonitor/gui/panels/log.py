@@ -30,7 +30,7 @@ class LogPanel(Panel):
         self._page = logs.Page("", 0, 0, 0)
         self._found: int | None = None
         self.which = Choice(lambda name: self.refresh())
-        self.search = search_box("Search the whole log", lambda text: self._forget_match())
+        self.search = search_box("Search", lambda text: self._forget_match())
         self.search.returnPressed.connect(lambda: self.find_text(backward=True))
         self.follow = check("Follow", lambda on: self._read(None) if on else None, "Stay at the end as the log grows")
         self.earlier = button("Earlier", lambda: self._turn(self._page.start))
@@ -86,6 +86,8 @@ class LogPanel(Panel):
                 return
             if isinstance(result, tuple):
                 self._show(log, *result, to_end)
+            elif result is None and log.skipped:
+                self.where.setText(f"No match in this direction, but the first {size_text(log.skipped)} are not fetched.")
             else:
                 self.where.setText(
                     str(result or f"No {'more' if self._found is not None else 'match'} in this direction.")
