@@ -157,6 +157,8 @@ def metrics_chart(scene: Scene, *names: str) -> Chart:
     if scene.view.group_by:
         notes.append(f"{scene.view.centre} {_BAND_WORDS[scene.view.band]}")
     metrics, owners = list(dict.fromkeys(line.metric for line in lines)), {line.label: line for line in lines}
+    if len(lines) == 1 and len(lines[0].trace.y) == 1:  # a lone point is easier read than located
+        notes.insert(0, f"{lines[0].trace.y[0]:.5g}")
     if len(metrics) == 1 and is_result(scene, metrics[0]):
         return _results_as_bars(replace(chart, notes=tuple(notes)), lines)
     if len(owners) == 1 and len(metrics) > 3:
@@ -202,7 +204,7 @@ def _results_as_bars(chart: Chart, lines: list[Line]) -> Chart:
     for at, line in enumerate(lines):
         x = np.array([float(at)])
         band = line.band and (Trace(x, line.band[0].y), Trace(x, line.band[1].y))
-        bars.append(replace(line, trace=Trace(x, line.trace.y), raw=None, band=band, shape="bars", width=0.7))
+        bars.append(replace(line, trace=Trace(x, line.trace.y[:1]), raw=None, band=band, shape="bars", width=0.7))
     return replace(
         chart,
         x_label="",
@@ -238,6 +240,11 @@ def stack_chart(scene: Scene, title: str, y_label: str, *names: str) -> Chart:
     lacking: list[str] = []
     parts = [line for name in names for line in run_lines(shown, name, scene.view, lacking)]
     count = min((len(line.trace.x) for line in parts), default=0)
+    chart = _frame(scene, title, y_label, lacking)
+    chart = replace(chart, log_y=False, notes=(*chart.notes, *(each.label for each in shown)), y_limits=(0.0, None))
+    if count == 1:  # one step has no area
+        named = [replace(line, label=_part_word(line.metric), colour=colour_of(at)) for at, line in enumerate(parts)]
+        return _results_as_bars(chart, named)
     floor, lines = np.zeros(count), []
     for index, line in enumerate(parts):
         x, y = line.trace.x[:count], line.trace.y[:count]
@@ -246,9 +253,7 @@ def stack_chart(scene: Scene, title: str, y_label: str, *names: str) -> Chart:
         lines.append(Line(line.label, line.metric, colour_of(index), Trace(x, y), band=band, shape="area", opacity=0.8))
         floor = top
     legend = tuple(Key(_part_word(line.metric), line.colour, filled=True) for line in lines)
-    chart = _frame(scene, title, y_label, lacking)
-    notes = (*chart.notes, *(each.label for each in shown))
-    return replace(chart, lines=tuple(lines), legend=legend, log_y=False, notes=notes, y_limits=(0.0, None))
+    return replace(chart, lines=tuple(lines), legend=legend)
 
 
 def speed_up_chart(scene: Scene, *names: str) -> Chart:

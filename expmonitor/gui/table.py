@@ -125,7 +125,7 @@ class TableView(QTableView):
             for at, name in enumerate(columns):
                 longest = max([name, *(cell_text(row[at]) for row in rows[:100])], key=len)
                 width = self.fontMetrics().horizontalAdvance(longest[:80]) + 34 + 22 * bool(model.colours and not at)
-                self.setColumnWidth(at, min(width, _WIDEST if len(columns) > 2 else 10 if at else 160))
+                self.setColumnWidth(at, min(width, _WIDEST if len(columns) > 2 else 10 if at else 175))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.matches(QKeySequence.StandardKey.Copy):

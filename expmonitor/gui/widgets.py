@@ -212,8 +212,3 @@ class Choice(QComboBox):
     def showPopup(self) -> None:
         self.view().setMinimumWidth(min(600, self.view().sizeHintForColumn(0) + 30))
         super().showPopup()
-
-    def choose(self, value: Any) -> None:
-        """As the user would."""
-        self.setCurrentIndex(list(self._options).index(value))
-        self.activated.emit(self.currentIndex())

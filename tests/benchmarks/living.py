@@ -75,4 +75,4 @@ def updates(folder):
         report("then idle, polling every 5 s", f"{share:.2%} of a core", target="< 1%", met=share < 0.01)
 
 
-CASES = (stalls, updates)
+CASES = (updates, stalls)  # memory that the second frees would hide growth in the first

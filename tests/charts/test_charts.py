@@ -53,6 +53,15 @@ def test_relions_overview(runs, scene):
     assert catalogue.build(Spec("fsc"), scene()).guides[0].label == "0.143: 16.0 Å"
 
 
+def test_the_shares_of_a_single_iteration_are_bars(runs, scene):
+    write_relion_iteration(runs, 1)
+    chart = catalogue.build(Spec("stack", ("", "", "rlnClassDistribution")), scene())
+    assert [(line.label, line.shape, *line.trace.y) for line in chart.lines] == [
+        ("class001", "bars", 0.75),
+        ("class002", "bars", 0.25),
+    ]
+
+
 def test_diagnostics_have_their_values_and_make_a_figure(runs, scene, tmp_path):
     write_cryo(runs)
     charts = {spec.kind: catalogue.build(spec, scene()) for spec in reversed(catalogue.diagnostic_specs(scene()))}

@@ -5,6 +5,7 @@ import pytest
 from PyQt5.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PyQt5.QtGui import QColor, QDropEvent
 from PyQt5.QtWidgets import QApplication, QLineEdit, QPlainTextEdit
+from support.clicks import choose
 from support.writers import dlbs_log, write_cryo, write_training
 
 from expmonitor.charts.workspace import Workspace, load_workspace
@@ -59,7 +60,7 @@ def test_ticks_and_the_filter_choose_the_curves(sweep):
 def test_smoothing_x_log_hover_zoom_and_reset(sweep):
     toolbar = sweep.window.toolbar
     toolbar.window_size.setValue(5)
-    toolbar.across.choose("epoch")
+    choose(toolbar.across, "epoch")
     sweep.act("log_y")
     card = first_card(sweep)
     line, whole = card.chart.lines[0], card.canvas.x_span
@@ -140,8 +141,8 @@ def test_compare_sorts_copies_and_plots(sweep, tmp_path):
     panel.table.sort_by(5), panel.table.sort_by(5)
     assert [row[5] for row in panel.table.as_shown().rows] == [1, 1, 0.1, 0.1]
     assert panel.card.chart.lines[0].trace.y[1] == pytest.approx(np.mean([row[2] for row in table.rows if row[5] == 1]))
-    panel.goal.choose("max")
-    panel.extra.choose("train_loss")
+    choose(panel.goal, "max")
+    choose(panel.extra, "train_loss")
     sweep.until(lambda: {"val_loss max", "train_loss min"} < set(panel.table.as_shown().columns))
     panel.copy(".md")
     assert QApplication.clipboard().text().startswith("| run | state |")
@@ -161,7 +162,7 @@ def test_benchmarks_get_bars_scaling_and_their_failures(runs, opened):
         panel.table.as_shown().rows[-1][:3] == ("g4", "failed", "unavailable")
         and "out of memory" in panel.failures.text()
     )
-    panel.kind.choose("weak")
+    choose(panel.kind, "weak")
     user.until(lambda: [row[-1] for row in panel.table.as_shown().rows] == [100, 50])
 
 
@@ -171,7 +172,7 @@ def test_groups_notes_and_a_figure_that_can_be_redrawn(sweep, opened, cli, tmp_p
     name, tags = dialog.findChildren(QLineEdit)
     name.setText("<b>base"), tags.setText("paper"), dialog.findChild(QPlainTextEdit).setPlainText("keep this")
     dialog.accept()
-    sweep.window.toolbar.group.choose(("auto",))
+    choose(sweep.window.toolbar.group, ("auto",))
     assert [key.label for key in first_card(sweep).chart.legend[2:]] == ["lr=0.1 (n=2)", "lr=1 (n=2)"]
     sweep.act("groups")
     sweep.dialog(Form).findChildren(QLineEdit)[1].setText("fast")

@@ -1,6 +1,7 @@
 import numpy as np
 from PyQt5.QtCore import QPoint, Qt
 from support import eventually
+from support.clicks import choose
 from support.writers import blobs, write_cryo, write_map, write_relion_iteration
 
 from expmonitor.gui.maps.views import Difference, Gallery, SideBySide
@@ -21,7 +22,7 @@ def test_crosshair_value_projection_and_levels(runs, opened):
     levels, before = panel.view.contrast.levels, xy.chart.picture.levels
     user.mouse(levels, QPoint(levels.width() - 5, 10), QPoint(levels.width() // 2, 10))
     assert xz.chart.picture.levels[1] < 0.7 * before[1] and not panel.view.contrast.auto.isChecked()
-    panel.kind.choose(True)
+    choose(panel.kind, True)
     user.until(lambda: np.allclose(xy.chart.picture.values, blobs().mean(axis=2)))
 
 
@@ -59,12 +60,12 @@ def test_side_by_side_and_difference(runs, opened):
     user = opened(runs)
     user.until(lambda: len(user.steps()) == 2)
     panel = user.tab("Density")
-    panel.mode.choose(SideBySide)
+    choose(panel.mode, SideBySide)
     panel.view.fit.click()
     user.until(lambda: len(panel.charts()) == 2 and "turned 90°" in panel.charts()[1].notes[-1])
     first, second = (chart.picture for chart in panel.charts())
     assert first.levels == second.levels and np.allclose(2 * first.values, second.values, atol=0.05)
-    panel.mode.choose(Difference)
+    choose(panel.mode, Difference)
     user.until(lambda: len(panel.charts()) == 4)
     assert np.allclose(panel.charts()[0].picture.values, (blobs(32) - 2 * np.rot90(blobs(32)))[:, :, 16])
     assert "not independent halves" in panel.charts()[3].notes[0]
@@ -73,7 +74,7 @@ def test_side_by_side_and_difference(runs, opened):
 def test_classes_show_their_shares_and_particles_wait_to_be_asked_for(sshd, runs, opened):
     user = opened(f"cluster:{write_relion_iteration(runs, 1, shares=(0.25, 0.75))}")
     panel = user.tab("Density")
-    panel.mode.choose(Gallery)
+    choose(panel.mode, Gallery)
     user.until(lambda: [chart.title for chart in panel.charts()] == ["class002: 75.0%", "class001: 25.0%"])
     panel = user.tab("Diagnostics")
     panel.grid.bar.setValue(99)

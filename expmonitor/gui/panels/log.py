@@ -87,7 +87,9 @@ class LogPanel(Panel):
             if isinstance(result, tuple):
                 self._show(log, *result, to_end)
             elif result is None and log.skipped:
-                self.where.setText(f"No match in this direction, but the first {size_text(log.skipped)} are not fetched.")
+                self.where.setText(
+                    f"No match in this direction, but the first {size_text(log.skipped)} are not fetched."
+                )
             else:
                 self.where.setText(
                     str(result or f"No {'more' if self._found is not None else 'match'} in this direction.")
