@@ -65,7 +65,7 @@ class Database:
     def _open_tunnel(self, ask: ssh.Ask | None) -> str:
         """A private Unix socket, so that no other user of this computer can use the tunnel."""
         via, target = self._location.via, self._location.host
-        self._sockets = tempfile.TemporaryDirectory(prefix="expmonitor-")
+        self._sockets = ssh.socket_folder()
         path = f"{self._sockets.name}/mongo.sock"
         self._tunnel = ssh.SshStream(parse_location(via if "://" in via else f"{via}:"), self._ssh_config)
         forward = ["-L", f"{path}:{target}" + ("" if re.search(r":\d+$", target) else ":27017")]

@@ -178,10 +178,15 @@ class SshStream:
             resource.close()
 
 
+def socket_folder() -> tempfile.TemporaryDirectory[str]:
+    """A private one. A socket's path holds about 100 bytes, which a long TMPDIR would use up."""
+    return tempfile.TemporaryDirectory(prefix="expmonitor-", dir="/tmp" if len(tempfile.gettempdir()) > 64 else None)
+
+
 @contextmanager
 def _prompt_line() -> Iterator[tuple[socket.socket, dict[str, str]]]:
     """A private socket, and the environment that makes ssh send its prompts there."""
-    with tempfile.TemporaryDirectory(prefix="expmonitor-") as folder, socket.socket(socket.AF_UNIX) as prompts:
+    with socket_folder() as folder, socket.socket(socket.AF_UNIX) as prompts:
         prompts.bind(f"{folder}/s")
         prompts.listen()
         helper = Path(folder, "askpass")

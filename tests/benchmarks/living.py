@@ -1,5 +1,6 @@
 """The window under load, and left open."""
 
+import ctypes
 import gc
 import os
 import time
@@ -19,6 +20,17 @@ from expmonitor.watcher import INTERVAL
 def resident_megabytes():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def allocated_megabytes():
+    """What glibc has handed out, which moves less by chance than the resident size does."""
+
+    class Usage(ctypes.Structure):
+        _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+    (mallinfo2 := ctypes.CDLL("libc.so.6").mallinfo2).restype = Usage
+    counts = mallinfo2().counts
+    return (counts[4] + counts[7]) / 1e6  # hblkhd and uordblks
 
 
 def stalls(folder):
@@ -57,13 +69,13 @@ def updates(folder):
                     file.write(f"{update},{1 / update},{1 - 1 / update}\n")
             wait(lambda at=update: [each.run.step for each in shown.desk.shown] == [at] * 20 and shown.desk.idle)
             if update in (100, 1100):
-                memory[update] = resident_megabytes()
-        grown, data = memory[1100] - memory[100], 1000 * 20 * 3 * 8 / 1e6
+                memory[update] = np.array([resident_megabytes(), allocated_megabytes()])
+        (grown, allocated), data = memory[1100] - memory[100], 1000 * 20 * 3 * 8 / 1e6
         report(
             "memory added by 1,000 updates of 20 runs",
-            f"{grown:.1f} MB",
+            f"{grown:.1f} MB resident, {allocated:.1f} MB allocated",
             f"the new data: {data:.1f} MB",
-            grown / data,
+            None,
             "flat but for the data",
             grown < 2 * data + 2,
         )

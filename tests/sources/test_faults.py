@@ -33,7 +33,8 @@ while sys.stdin.readline():  # a fork is a new program without the wait for its 
 """
 
 
-def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, session):
+def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, session, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("t")))  # for what the killed ones leave
     chance, place = random.Random(7), f"cluster:{runs}"
     write_cryo(runs / "ring", 10)
     (log := runs / "net/metrics.csv").parent.mkdir()

@@ -2,6 +2,7 @@ import os
 import pty
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
@@ -127,6 +128,12 @@ def test_a_changed_host_key_stops_the_host(sshd, proxy, runs, watch, tmp_path):
     time.sleep(0.8)
     assert "host key has changed" in watcher.hosts[0].messages[0]
     assert (proxy.connections, sshd.logins) == (1, 0)
+
+
+def test_a_long_temporary_folder_does_no_harm(sshd, runs, read, tmp_path, monkeypatch):
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    assert read(f"cluster:{write_cryo(runs)}").step == 20
 
 
 def test_include_and_proxy_jump(sshd, runs, read, closing, tmp_path):
