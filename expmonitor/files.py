@@ -24,6 +24,9 @@ class Torn(Damaged):
     """A file caught while it was being written."""
 
 
+BEING_WRITTEN = "being written"  # in every message about a torn file, by which those are told from the rest
+
+
 class Entry(NamedTuple):
     size: int
     mtime: float  # on the clock of the machine that holds the file

@@ -136,3 +136,9 @@ class Trace:
 def span(values: Array) -> tuple[float, float] | None:
     finite = values[np.isfinite(values)]
     return (float(finite.min()), float(finite.max())) if len(finite) else None
+
+
+def dotted(y: Array, every_point: bool) -> Array:
+    """Which points get a dot. One between two gaps always does, since no line would show it."""
+    known = np.concatenate([[False], np.isfinite(y), [False]])
+    return known[1:-1] & (~known[:-2] & ~known[2:] | every_point)

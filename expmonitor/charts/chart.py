@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,12 @@ DASHES = ((), (4, 2.5), (1, 2), (5, 2, 1, 2))  # by a line's style, in line widt
 
 Span = tuple[float, float]
 Limits = tuple[float | None, float | None]
+
+
+def are_rising(limits: Limits) -> bool:
+    """Whether the ends that are given are finite and in order."""
+    ends = [end for end in limits if end is not None]
+    return all(map(math.isfinite, ends)) and (len(ends) < 2 or ends[0] < ends[1])
 
 
 def colour_of(index: int) -> str:

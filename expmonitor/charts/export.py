@@ -88,7 +88,8 @@ def _cell(text: str) -> str:
     return line.getvalue().removesuffix(",\r\n")
 
 
-def write_csv(charts: Sequence[Chart], file: IO[str], grouped: bool = False) -> None:
+def write_csv(charts: Sequence[Chart], file: IO[str]) -> None:
+    grouped = any(line.counts is not None for chart in charts for line in chart.lines)
     names = ["x", "value", *(["low", "high", "n"] if grouped else [])]
     file.write(",".join(["run", "metric", *names]) + "\n")
     for label, metric, columns in _curves(charts):
@@ -120,10 +121,6 @@ def default_size(charts: Sequence[Chart]) -> tuple[float, float]:
     return width, height + min(5, 0.5 * max(2, math.ceil(len(names) / abreast)))
 
 
-def is_grouped(charts: Sequence[Chart]) -> bool:
-    return any(line.counts is not None for chart in charts for line in chart.lines)
-
-
 def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None = None, dpi: int = 300) -> None:
     """By the suffix of `path`. `size` is the whole figure's, in cm."""
     suffix = path.suffix.lower()
@@ -136,4 +133,4 @@ def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None
             draw(charts, part, grid_shape(len(charts)), size or default_size(charts), dpi)
             return
         with part.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            write_csv(charts, file, is_grouped(charts)) if suffix == ".csv" else _write_json(charts, file)
+            write_csv(charts, file) if suffix == ".csv" else _write_json(charts, file)

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from expmonitor.analysis.trace import dotted
 from expmonitor.charts.chart import DASHES, GREY, Chart, Key, Line
 from expmonitor.charts.scales import drawable, log_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.charts.sections import colour_table
@@ -179,8 +180,7 @@ def _line(axes: Any, chart: Chart, line: Line, left: float, right: float, bottom
         axes.bar(line.trace.x, line.trace.y, line.width, color=line.colour, linewidth=0)
     elif line.shape != "area":
         x, y = path(line.trace)
-        known = np.pad(np.isfinite(y), 1)
-        alone = known[1:-1] & (~known[:-2] & ~known[2:] | (line.shape == "dotted_line"))
+        alone = dotted(y, line.shape == "dotted_line")
         style = {"linestyle": _dashes(line.style), "marker": "o", "markersize": 3.5, "markevery": alone.tolist()}
         axes.plot(x, y, color=line.colour, linewidth=1.2, **style)
         if chart.progress and len(gaps := (line.raw or line.trace).gaps):

@@ -80,7 +80,8 @@ def _make_curve(run: Run, name: str, view: View) -> Curve | None:
             raw = dict(series.parts())[name]
         values = smoothed(raw, view.smoothing, view.exponential)
     else:
-        rate, averaged = throughput(run), throughput(run, view.smoothing)
+        rate = throughput(run)
+        averaged = throughput(run, view.smoothing) if view.smoothing > 1 else rate
         assert rate is not None and averaged is not None
         series, raw, values = rate, rate.values, averaged.values
     if (x := axis(run, series, view.x)) is None:
@@ -229,6 +230,16 @@ def _one_run(scene: Scene, name: str) -> list[Shown]:
     return [each for each in (scene.selected, *scene.compared) if each and parts_of(each.run, name)][:1]
 
 
+def _parts_of_one_run(scene: Scene, title: str, y_label: str, names: Sequence[str]) -> tuple[Chart, list[Line]]:
+    """An empty chart that names the run, and its lines with a colour each."""
+    shown = _one_run(scene, names[0])
+    lacking: list[str] = []
+    parts = [line for name in names for line in run_lines(shown, name, scene.view, lacking)]
+    chart = _frame(scene, title, y_label, lacking)
+    chart = replace(chart, notes=(*chart.notes, *(each.label for each in shown)))
+    return chart, [replace(line, colour=colour_of(index)) for index, line in enumerate(parts)]
+
+
 def _part_word(metric: str) -> str:
     word = metric.replace("/", "_").rpartition("_")[2]
     return _PART_WORDS.get(word, word)
@@ -236,21 +247,17 @@ def _part_word(metric: str) -> str:
 
 def stack_chart(scene: Scene, title: str, y_label: str, *names: str) -> Chart:
     """The parts of a whole, for one run."""
-    shown = _one_run(scene, names[0])
-    lacking: list[str] = []
-    parts = [line for name in names for line in run_lines(shown, name, scene.view, lacking)]
+    chart, parts = _parts_of_one_run(scene, title, y_label, names)
+    chart = replace(chart, log_y=False, y_limits=(0.0, None))
     count = min((len(line.trace.x) for line in parts), default=0)
-    chart = _frame(scene, title, y_label, lacking)
-    chart = replace(chart, log_y=False, notes=(*chart.notes, *(each.label for each in shown)), y_limits=(0.0, None))
     if count == 1:  # one step has no area
-        named = [replace(line, label=_part_word(line.metric), colour=colour_of(at)) for at, line in enumerate(parts)]
-        return _results_as_bars(chart, named)
+        return _results_as_bars(chart, [replace(line, label=_part_word(line.metric)) for line in parts])
     floor, lines = np.zeros(count), []
-    for index, line in enumerate(parts):
+    for line in parts:
         x, y = line.trace.x[:count], line.trace.y[:count]
         top = floor + np.where(np.isfinite(y), y, 0)
         band = Trace(x, floor), Trace(x, top)
-        lines.append(Line(line.label, line.metric, colour_of(index), Trace(x, y), band=band, shape="area", opacity=0.8))
+        lines.append(Line(line.label, line.metric, line.colour, Trace(x, y), band=band, shape="area", opacity=0.8))
         floor = top
     legend = tuple(Key(_part_word(line.metric), line.colour, filled=True) for line in lines)
     return replace(chart, lines=tuple(lines), legend=legend)
@@ -258,13 +265,9 @@ def stack_chart(scene: Scene, title: str, y_label: str, *names: str) -> Chart:
 
 def speed_up_chart(scene: Scene, *names: str) -> Chart:
     """What importance sampling saves one run, by the part of the pose that it samples."""
-    shown = _one_run(scene, names[0])
-    lacking: list[str] = []
-    parts = [line for name in names for line in run_lines(shown, name, scene.view, lacking)]
-    lines = tuple(replace(line, colour=colour_of(index)) for index, line in enumerate(parts))
+    chart, lines = _parts_of_one_run(scene, "Importance-sampling speed-up", "factor", names)
     legend = tuple(Key(_part_word(line.metric), line.colour) for line in lines)
-    chart = _frame(scene, "Importance-sampling speed-up", "factor", lacking)
-    return replace(chart, lines=lines, legend=legend, log_y=True, notes=(*chart.notes, *(each.label for each in shown)))
+    return replace(chart, lines=tuple(lines), legend=legend, log_y=True)
 
 
 def fan_chart(scene: Scene, name: str) -> Chart:

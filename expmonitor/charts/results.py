@@ -40,19 +40,23 @@ def result(run: Run, metric: str, maximise: bool) -> Result | None:
     """Of the values as logged, never smoothed. None if the run has not reported the metric."""
     known = _results.setdefault(run, {})
     if (metric, maximise) not in known:
-        known[metric, maximise] = None
-        if metric in run.metrics:
-            series, values = run.metrics[metric]
-            steps = series.step
-        elif parts_of(run, metric) == [metric] and (found := curve(run, metric, View())):
-            steps, values = found.trace.x, found.trace.y
-        else:
-            return None
-        if len(values):
-            row = int(np.where(np.isfinite(values), -values if maximise else values, np.inf).argmin())
-            best = (float(values[row]), float(steps[row])) if np.isfinite(values[row]) else (math.nan, math.nan)
-            known[metric, maximise] = Result(float(values[-1]), *best)
+        known[metric, maximise] = _result(run, metric, maximise)
     return known[metric, maximise]
+
+
+def _result(run: Run, metric: str, maximise: bool) -> Result | None:
+    if metric in run.metrics:
+        series, values = run.metrics[metric]
+        steps = series.step
+    elif parts_of(run, metric) == [metric] and (found := curve(run, metric, View())):
+        steps, values = found.trace.x, found.trace.y
+    else:
+        return None
+    if not len(values):
+        return None
+    row = int(np.where(np.isfinite(values), -values if maximise else values, np.inf).argmin())
+    best = (float(values[row]), float(steps[row])) if np.isfinite(values[row]) else (math.nan, math.nan)
+    return Result(float(values[-1]), *best)
 
 
 def default_objective(runs: Sequence[Run]) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from expmonitor.analysis.groups import BANDS, CENTRES
+from expmonitor.charts.chart import are_rising
 from expmonitor.charts.export import DATA, FIGURES
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import REDUCTIONS
@@ -57,10 +57,6 @@ def _size(text: str) -> tuple[float, float]:
 
 def _limits(text: str) -> tuple[float | None, float | None]:
     low, high = (float(end) if end else None for end in text.split(":"))
-    if not all(math.isfinite(end or 0) for end in (low, high)) or (
-        low is not None and high is not None and low >= high
-    ):
-        raise ValueError(text)
     return low, high
 
 
@@ -121,7 +117,7 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     add("--log-y", action="store_true", default=None)
     add("--ignore-outliers", action="store_true", default=None)
     for name in ("--xlim", "--ylim"):
-        add(name, metavar="LOW:HIGH", type=_checked(_limits, bool, "a rising range such as 0:10 or :10"))
+        add(name, metavar="LOW:HIGH", type=_checked(_limits, are_rising, "a rising range such as 0:10 or :10"))
     add("--slices", action="store_true", help="the middle slices of each run's map")
     add = parser.add_argument_group("parameter against result").add_argument
     add("--versus", metavar="PARAM", help="one point a run, with this on x")

@@ -19,7 +19,7 @@ from expmonitor.charts.settings import differing
 from expmonitor.charts.tables import TABLE_FORMATS, Table, printable
 from expmonitor.cli.choosing import charts_for
 from expmonitor.cli.gathering import gather, say, settings_of, workspace_of
-from expmonitor.files import counted, duration_text
+from expmonitor.files import BEING_WRITTEN, counted, duration_text
 from expmonitor.sources.ssh import ask_on_terminal
 from expmonitor.tracking.notices import Notice
 from expmonitor.watcher import INTERVAL, Link, Watcher
@@ -123,7 +123,7 @@ def _watch(args: Namespace) -> int:
             troubles = {message for host in hosts for message in host.messages}
             troubles |= {f"{host.name}: live" for host in hosts if host.link == Link.LIVE and host.caught_up}
             lasting = ((each.run, text) for each in watcher.runs for text in each.run.problems)
-            troubles |= {run.located(text) for run, text in lasting if "being written" not in text}
+            troubles |= {run.located(text) for run, text in lasting if BEING_WRITTEN not in text}
             for message in sorted(troubles - said):
                 say(message)
             said = troubles
@@ -141,7 +141,7 @@ def export(args: Namespace) -> int:
     if not charts:
         return 1
     if args.output == "-":
-        files.write_csv(charts, sys.stdout, files.is_grouped(charts))
+        files.write_csv(charts, sys.stdout)
     else:
         files.export(charts, Path(args.output), args.size or found.workspace.size, args.dpi)
     return int(found.failed or bool(complaints))

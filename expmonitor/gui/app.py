@@ -8,7 +8,6 @@ import signal
 import socket
 import sys
 import tempfile
-import traceback
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from PyQt5.QtCore import QSocketNotifier, Qt, QTimer, QtMsgType, qInstallMessage
 from PyQt5.QtWidgets import QApplication
 
 from expmonitor.gui import QT_REMEDY, Start
+from expmonitor.gui.lanes import unexpected
 from expmonitor.gui.window import Window
 from expmonitor.sources.cache import Cache
 
@@ -56,13 +56,7 @@ def run(start: Start) -> int:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="expmonitor-", ignore_cleanup_errors=True))
             start = replace(start, settings=replace(start.settings, cache=Cache(folder)))
         window = Window(start)
-
-        def unexpected(kind: type[BaseException], error: BaseException, trace: Any) -> None:
-            if os.environ.get("EXPMONITOR_DEBUG"):
-                traceback.print_exception(error)
-            window.desk.complain(f"Unexpected {error!r}. Please report it, with what EXPMONITOR_DEBUG=1 prints.")
-
-        sys.excepthook = unexpected
+        sys.excepthook = lambda kind, error, trace: window.desk.complain(unexpected(error))
         # Python's handlers run only between bytecodes, so a signal must also wake Qt's loop.
         reader, writer = map(stack.enter_context, socket.socketpair())
         writer.setblocking(False)

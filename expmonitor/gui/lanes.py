@@ -22,9 +22,13 @@ def explained(error: Exception) -> Exception:
         return MonitorError(f"{error.filename or 'A file'}: {error.strerror or error}. Check it, and try again.")
     if isinstance(error, MemoryError):
         return MonitorError("There is not enough memory for this. Close other programs, or choose a smaller map.")
+    return MonitorError(unexpected(error))
+
+
+def unexpected(error: BaseException) -> str:
     if os.environ.get("EXPMONITOR_DEBUG"):
         traceback.print_exception(error)
-    return MonitorError(f"Unexpected {error!r}. Please report it, with what EXPMONITOR_DEBUG=1 prints.")
+    return f"Unexpected {error!r}. Please report it, with what EXPMONITOR_DEBUG=1 prints."
 
 
 class Lane(QObject):

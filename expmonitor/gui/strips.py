@@ -6,7 +6,7 @@ from PyQt5.QtCore import QTimer
 from PyQt5.QtGui import QColor, QPalette
 from PyQt5.QtWidgets import QFrame, QProgressBar, QStatusBar, QWidget
 
-from expmonitor.files import size_text
+from expmonitor.files import BEING_WRITTEN, size_text
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.run_list import ages
 from expmonitor.gui.theme import theme
@@ -39,7 +39,7 @@ class Banner(QFrame):
         problems = [
             f"{selected.label}: {problem}"
             for problem in (selected.run.problems if selected else ())
-            if selected and ("being written" not in problem or selected.run.state not in ("running", "waiting"))
+            if selected and (BEING_WRITTEN not in problem or selected.run.state not in ("running", "waiting"))
         ]
         return [*self._complaints, *(message for host in self._desk.hosts for message in host.messages), *problems]
 

@@ -10,7 +10,19 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from expmonitor.files import Damaged, Entry, Folder, Mark, Need, Role, RunFiles, Torn, size_text, version_of
+from expmonitor.files import (
+    BEING_WRITTEN,
+    Damaged,
+    Entry,
+    Folder,
+    Mark,
+    Need,
+    Role,
+    RunFiles,
+    Torn,
+    size_text,
+    version_of,
+)
 from expmonitor.model import Run
 
 T = TypeVar("T")
@@ -125,7 +137,7 @@ FAULTS = (Damaged, OSError, ValueError, EOFError, RecursionError, zlib.error)
 
 def describe(name: str, error: Exception) -> str:
     if isinstance(error, Torn):
-        return f"{name}: {error}, so it is probably being written. It is read again when it changes."
+        return f"{name}: {error}, so it is probably {BEING_WRITTEN}. It is read again when it changes."
     if isinstance(error, Damaged):
         return f"{name}: {error}."
     if isinstance(error, UnicodeDecodeError):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from expmonitor.files import Entry, RunFiles
+from expmonitor.files import BEING_WRITTEN, Entry, RunFiles
 from expmonitor.model import MonitorError, Run, State
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.location import Location
@@ -249,5 +249,5 @@ class Host:
                 if progress := self.progress():
                     report(progress)
                 self.step()
-            if not any("being written" in text for t in self.tracked.values() for text in t.troubles.values()):
+            if not any(BEING_WRITTEN in text for t in self.tracked.values() for text in t.troubles.values()):
                 break

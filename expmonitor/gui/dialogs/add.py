@@ -52,7 +52,7 @@ class AddDialog(Form):
     def location(self) -> Location:
         host, path = self.host.currentText().strip(), self.path.text().strip()
         is_remote = host not in ("", LOCAL_NAME)
-        if path.startswith("mongodb://") or not is_remote or "://" in path or ":" in path.partition("/")[0]:
+        if not is_remote or "://" in path or ":" in path.partition("/")[0]:
             return parse_location(path or "~")
         if host.rpartition(":")[2].isdigit() and ":" in host:
             return parse_location(f"ssh://{host}").at(parse_location(f"host:{path}").path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -24,7 +23,7 @@ from PyQt5.QtWidgets import (
 )
 
 from expmonitor.analysis.groups import CENTRES
-from expmonitor.charts.chart import Limits, Shown
+from expmonitor.charts.chart import Limits, Shown, are_rising
 from expmonitor.charts.settings import AUTO
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.widgets import Checklist, Choice, column, holder, label, row
@@ -117,9 +116,7 @@ def edit_limits(parent: QWidget, desk: Desk, key: str) -> None:
             low, high = (float(box.text()) if box.text().strip() else None for box in pair)
         except ValueError:
             raise MonitorError("A limit must be a number such as 0.5 or 1e-3, or empty.") from None
-        if not all(math.isfinite(end or 0) for end in (low, high)) or (
-            low is not None and high is not None and low >= high
-        ):
+        if not are_rising((low, high)):
             raise MonitorError("Each lower limit must be finite and below its upper one.")
         return low, high
 

@@ -13,6 +13,7 @@ from pyqtgraph.functions import ndarray_to_qimage
 
 from expmonitor.charts.chart import Span
 from expmonitor.charts.maps import Map, Missing
+from expmonitor.files import BEING_WRITTEN
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.maps.choice import FIRST_TURN, MapChoice
 from expmonitor.gui.theme import theme
@@ -147,7 +148,7 @@ class Surface(QFrame):
             self.stage.image = ndarray_to_qimage(result.pixels, QImage.Format.Format_ARGB32_Premultiplied)
             self.remarks.setText(f"level {result.level:.3g}")
             self.slider.place(int(np.clip((result.level - low) / (high - low or 1), 0, 1) * _STEPS), _STEPS)
-        elif "being written" not in str(result):
+        elif BEING_WRITTEN not in str(result):
             self.stage.image = None
             self.stage.message = self._desk.fetch(result) if isinstance(result, Missing) else str(result)
         self.stage.update()

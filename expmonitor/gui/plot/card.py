@@ -15,6 +15,7 @@ from expmonitor.analysis.progress import axis
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span, Spec
 from expmonitor.charts.maps import Missing
+from expmonitor.files import BEING_WRITTEN
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.export import ExportDialog
 from expmonitor.gui.dialogs.forms import edit_limits
@@ -93,7 +94,7 @@ class Card(QFrame):
             self.title.setText(catalogue.POSES[self.spec.kind])
             self.say(f"This comes from {result.file}, which can be large.", result)
         elif isinstance(result, Exception):
-            if not (self.chart and "being written" in str(result)):  # then the last good one stands
+            if not (self.chart and BEING_WRITTEN in str(result)):  # then the last good one stands
                 self.say(self.desk.fetch(result) if isinstance(result, Missing) else str(result))
         elif not (result.lines or result.picture):
             self.title.setText(result.title)

@@ -14,7 +14,7 @@ from PyQt5.QtCore import QLineF, QPointF, QRectF, Qt
 from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF
 from pyqtgraph.functions import arrayToQPath, create_qpolygonf, ndarray_from_qpolygonf
 
-from expmonitor.analysis.trace import Trace
+from expmonitor.analysis.trace import Trace, dotted
 from expmonitor.charts.chart import DASHES, Chart, Line, Span
 from expmonitor.gui.theme import theme
 from expmonitor.model import Array
@@ -169,8 +169,7 @@ class Brush:
                 self._dots(x, y, ink, lone_only=not sparse)
 
     def _dots(self, x: Array, y: Array, ink: QColor, lone_only: bool) -> None:
-        known = np.concatenate([[False], np.isfinite(y), [False]])
-        chosen = known[1:-1] & (~known[:-2] & ~known[2:] | (not lone_only))
+        chosen = dotted(y, not lone_only)
         if chosen.any():
             self._painter.setRenderHint(_ANTIALIASING)
             self._painter.setPen(QPen(ink, 5.5 * self._scale, Qt.PenStyle.SolidLine, Qt.PenCapStyle.RoundCap))
