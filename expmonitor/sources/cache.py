@@ -27,7 +27,7 @@ from typing import Any, NamedTuple
 
 import platformdirs
 
-from expmonitor.files import Entry, Mark, RunFiles
+from expmonitor.files import Entry, Mark, RunFiles, version_of
 from expmonitor.model import MonitorError
 from expmonitor.sources.location import Location
 
@@ -240,8 +240,9 @@ class Copy:
             (self.folder / "versions").rename(kept / "versions")
 
     def size(self, part: str = "") -> int:
-        found = (path.stat() for path in (self.folder / part).rglob("*") if path.is_file())
-        return sum({each.st_ino: each.st_size for each in found}.values())
+        """A live run's temporary files can vanish while this counts."""
+        paths = (os.path.join(folder, name) for folder, _, names in os.walk(self.folder / part) for name in names)
+        return sum({inode: size for size, _, inode in filter(None, map(version_of, paths))}.values())
 
 
 def _running(pid: int) -> bool:

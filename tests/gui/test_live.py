@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QLabel, QLineEdit
-from support import descendants, eventually
+from support import descendants, eventually, found_in
 from support.two_factor import CODE, PASSWORD
 from support.writers import BEGAN, blobs, write_cryo, write_map
 
@@ -119,7 +119,7 @@ def test_checkpoints_come_on_demand_or_for_offline_use_and_only_the_user_deletes
         and dialog.table.as_shown().rows[0][1] == "model-000005.mrc"
     )
     dialog.accept()
-    user.until(lambda: list(Cache().root.rglob("model-000005.mrc")))
+    user.until(lambda: found_in(Cache().root, "model-000005.mrc"))
     user.desk.remove(user.desk.hosts[0].locations[0])
     user.until(lambda: not user.desk.shown)
     user.act("storage")
@@ -175,7 +175,7 @@ def test_the_log_follows_searches_and_fetches_only_its_end(proxy, runs, opened):
 def test_a_signal_ends_the_program_and_its_ssh_even_on_a_stalled_link(proxy, runs, number):
     command = [sys.executable, "-m", "expmonitor", f"cluster:{write_cryo(runs)}"]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
-        eventually(lambda: list(Cache().root.rglob("model.mrc")))
+        eventually(lambda: found_in(Cache().root, "model.mrc"))
         proxy.flowing.clear()
         children = descendants(process.pid)
         process.send_signal(number)

@@ -8,7 +8,7 @@ import sys
 import time
 
 import numpy as np
-from support import eventually
+from support import eventually, found_in
 from support.writers import blobs, cryo_stat, write_cryo, write_map
 
 from expmonitor.sources.cache import Cache
@@ -97,4 +97,4 @@ def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, sess
         return all(c.path(name).read_bytes() == (runs / c.location.path / name).read_bytes() for c, name in copies)
 
     assert eventually(equal) and len(Cache().copies([])) == 2
-    assert not list(Cache().root.rglob("part-*"))
+    assert not found_in(Cache().root, "part-*")

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from support import age, eventually
+from support import age, eventually, found_in
 from support.sshd import Sshd
 from support.writers import BEGAN, blobs, scalar_record, write_cryo, write_map, write_relion_iteration
 
@@ -21,7 +21,7 @@ from expmonitor.watcher import Link
 
 
 def cached(name):
-    return {path.relative_to(path.parents[1]) for path in Cache().root.rglob(name) if "files" in path.parts}
+    return {path.relative_to(path.parents[1]) for path in found_in(Cache().root, name) if "files" in path.parts}
 
 
 @pytest.mark.parametrize("name", ["a b", 'it\'s "so"', "$HOME `id`", "-rf", "größe µ 環", "a[1]*", "50%"])
@@ -154,9 +154,9 @@ def test_a_relion_job_is_followed_iteration_by_iteration(proxy, runs, follow):
         assert run.series["rlnCurrentResolution"].values.tolist() == [48 / n for n in range(1, number + 1)]
         assert np.array_equal(run.volume("class002").load().data, blobs(seed=2) * number)
     assert run.state == "finished" and not cached("*_data.star")
-    inodes = {path: path.stat().st_ino for path in Cache().root.rglob("*.star")}
+    inodes = {path: path.stat().st_ino for path in found_in(Cache().root, "*.star")}
     update()
-    assert inodes == {path: path.stat().st_ino for path in Cache().root.rglob("*.star")}
+    assert inodes == {path: path.stat().st_ino for path in found_in(Cache().root, "*.star")}
 
 
 def test_all_maps_fetches_checkpoints(sshd, runs, cli):
@@ -191,7 +191,7 @@ def test_a_large_map_shows_progress_holds_up_no_curve_and_can_be_cancelled(proxy
     assert watcher.hosts[0].progress.name == "model.mrc"
     watcher.cancel_transfers()
     eventually(lambda: not watcher.hosts[0].progress and "cancelled" in str(watcher.runs[0].run.problems))
-    assert not cached("model.mrc") and not list(Cache().root.rglob("part-*"))
+    assert not cached("model.mrc") and not found_in(Cache().root, "part-*")
 
 
 def test_a_file_that_took_long_rests(proxy, runs, watch):
@@ -258,7 +258,7 @@ def test_a_remote_name_cannot_leave_the_cache(name):
 
 def test_a_damaged_manifest_is_reported_and_rebuilt(sshd, runs, cli):
     cli("sync", f"cluster:{write_cryo(runs)}")
-    next(Cache().root.rglob("manifest.json")).write_text("{")
+    found_in(Cache().root, "manifest.json")[0].write_text("{")
     assert "manifest.json: cannot be read" in cli("list").err
     cli("sync", f"cluster:{runs}")
     assert cli("list", "--json").json[0]["step"] == 20

@@ -4,7 +4,7 @@ from datetime import datetime
 import pymongo
 import pytest
 from bson import json_util
-from support import sample
+from support import found_in, sample
 
 from expmonitor.sources.cache import Cache
 
@@ -63,7 +63,7 @@ def test_credentials_are_used_but_never_stored_or_shown(mongod, closing, cli):
         for word in ("hunter2", "hunter3")
     )
     assert (listed.status, denied.status) == (0, 1) and "denied" in denied.err
-    kept = "".join(f"{path} {path.read_text()}" for path in Cache().root.rglob("*") if path.is_file())
+    kept = "".join(f"{path} {path.read_text()}" for path in found_in(Cache().root, "*") if path.is_file())
     assert "hunter" not in kept + listed.out + listed.err + denied.out + denied.err
 
 

@@ -52,6 +52,12 @@ def age(path, seconds):
         os.utime(each, (moment, moment), follow_symlinks=False)
 
 
+def found_in(folder, pattern):
+    """As rglob, which fails when a temporary folder vanishes under it."""
+    paths = (Path(above, name) for above, folders, files in os.walk(folder) for name in folders + files)
+    return [path for path in paths if path.match(pattern)]
+
+
 def descendants(pid):
     table = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True, check=True).stdout
     pairs = [tuple(map(int, line.split())) for line in table.splitlines()]

@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import age, eventually
+from support import age, eventually, found_in
 from support.writers import blobs, cryo_stat, write_cryo
 
 from expmonitor.sources.cache import Cache
@@ -87,4 +87,4 @@ def test_the_run_watched_longest_ago_gives_up_its_versions(runs, watch, monkeypa
         watcher = watch(write_cryo(runs / name, density=blobs(32)))
         eventually(lambda watcher=watcher: watcher.steps() == [20])
         watcher.stop()
-    assert sorted(path.parent.name[0] for path in Cache().root.rglob("versions")) == ["b", "c"]
+    assert sorted(path.parent.name[0] for path in found_in(Cache().root, "versions")) == ["b", "c"]
