@@ -11,8 +11,8 @@ from expmonitor.charts.export import export
 from expmonitor.gui import Start
 from expmonitor.gui.app import application
 from expmonitor.gui.window import Window
+from expmonitor.location import parse_location
 from expmonitor.sources.cache import Cache
-from expmonitor.sources.location import parse_location
 from expmonitor.tracking.host import Settings
 
 IMAGES = Path(__file__).with_name("images")

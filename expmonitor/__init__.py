@@ -4,7 +4,7 @@ The names below are the public interface; every submodule but `record` is intern
 """
 
 from expmonitor.analysis.smoothing import moving_average, smooth
-from expmonitor.model import MonitorError
+from expmonitor.errors import MonitorError
 from expmonitor.monitor import ExpMonitor, ExpSetMonitor
 
 __all__ = ["ExpMonitor", "ExpSetMonitor", "MonitorError", "moving_average", "smooth"]

@@ -11,7 +11,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from expmonitor.model import MonitorError
+from expmonitor.errors import MonitorError
 
 HEAD_BYTES = 32 * 1024
 
@@ -50,7 +50,7 @@ class Folder:
             yield from folder.below(f"{prefix}{name}/")
 
 
-class Role(IntEnum):
+class FetchPriority(IntEnum):
     """When a file travels, soonest first."""
 
     DATA = 0
@@ -59,7 +59,7 @@ class Role(IntEnum):
     ON_DEMAND = 3
 
 
-class Mark(NamedTuple):
+class HistoryFingerprint(NamedTuple):
     """Tells a history that grew from one that was begun again."""
 
     origin: str
@@ -67,12 +67,12 @@ class Mark(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Need:
-    role: Role = Role.DATA
+class FetchPolicy:
+    role: FetchPriority = FetchPriority.DATA
     appended: bool = False
     log: bool = False  # the job's own output, for people to read
     once: bool = False  # written once as a rule, so not worth a stat at every poll
-    check: Callable[[Path], Mark | None] | None = None  # raises Damaged unless the file is whole
+    check: Callable[[Path], HistoryFingerprint | None] | None = None  # raises Damaged unless the file is whole
     holes: tuple[int, ...] = ()  # offsets that read as zeros, which a network file system may yet fill
     limit: int = 4 << 30
 

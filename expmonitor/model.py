@@ -15,10 +15,6 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 
 
-class MonitorError(Exception):
-    """A failure whose message is fit for a user: what, why, and what to do about it."""
-
-
 class State(StrEnum):
     WAITING = "waiting"
     RUNNING = "running"

@@ -11,9 +11,10 @@ import numpy as np
 
 from expmonitor.analysis.progress import AXES, THROUGHPUT, axis, throughput
 from expmonitor.analysis.smoothing import moving_average, whole_number
-from expmonitor.model import Array, MonitorError, Run, Series, Volume
+from expmonitor.errors import MonitorError
+from expmonitor.location import Location, parse_location, remote_location
+from expmonitor.model import Array, Run, Series, Volume
 from expmonitor.sources.cache import Cache
-from expmonitor.sources.location import Location, parse_location, remote_location
 from expmonitor.tracking.host import Settings, covers
 from expmonitor.tracking.session import Session
 

@@ -12,9 +12,10 @@ from enum import StrEnum
 from functools import partial
 from typing import TypeVar
 
-from expmonitor.model import MonitorError, Run, State
+from expmonitor.errors import MonitorError
+from expmonitor.location import Location
+from expmonitor.model import Run, State
 from expmonitor.sources.failures import LinkError, Remedy
-from expmonitor.sources.location import Location
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask
 from expmonitor.tracking.host import Host, Settings

@@ -14,8 +14,8 @@ from support.sshd import Sshd
 from support.two_factor import TwoFactor
 
 from expmonitor.cli import main
+from expmonitor.location import parse_location
 from expmonitor.sources.cache import Cache
-from expmonitor.sources.location import parse_location
 from expmonitor.tracking.host import Settings
 from expmonitor.tracking.session import Session
 from expmonitor.watcher import Watcher

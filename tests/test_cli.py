@@ -10,8 +10,8 @@ from matplotlib.image import imread
 from support import program
 from support.writers import dlbs_log, write_cryo, write_training
 
-from expmonitor.charts.chart import View
-from expmonitor.charts.workspace import Marks, Workspace
+from expmonitor.charts.chart import PlotOptions
+from expmonitor.charts.workspace import RunAnnotations, Workspace
 
 
 @pytest.fixture
@@ -171,11 +171,11 @@ def test_names_stay_text(runs, cli, tmp_path):
 
 
 def test_a_workspace_is_redrawn_with_the_seeds_that_came_later(sweep, cli, tmp_path):
-    unticked = {str(sweep / "lr0.1/seed1"): Marks(ticked=False)}
+    unticked = {str(sweep / "lr0.1/seed1"): RunAnnotations(ticked=False)}
     saved = Workspace(
         [str(sweep)],
         unticked,
-        view=View(group_by=("auto",)),
+        view=PlotOptions(group_by=("auto",)),
         figure=["metrics\tval_loss"],
         group_names={"lr=1": "fast"},
     )

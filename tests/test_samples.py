@@ -231,7 +231,7 @@ def test_dlbs_scaling(kind, follow):
 
 def scene_of(runs, selected=""):
     workspace = Workspace(selected=selected)
-    shown = workspace.dress(runs, labels(runs))
+    shown = workspace.assign_styles(runs, labels(runs))
     return workspace.scene(shown, shown, MapStore())
 
 

@@ -9,9 +9,10 @@ from dataclasses import replace
 from expmonitor.analysis.progress import THROUGHPUT
 from expmonitor.charts import diagnostics, progress, results, sections
 from expmonitor.charts.chart import Chart, Spec
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
 from expmonitor.charts.vocabulary import families, is_bookkeeping, is_headline, natural, rank
-from expmonitor.model import MonitorError, Run
+from expmonitor.errors import MonitorError
+from expmonitor.model import Run
 
 BUILDERS: dict[str, Callable[..., Chart]] = {
     "metrics": progress.metrics_chart,
@@ -37,7 +38,7 @@ SLOW = {"section", "histogram", "amplitudes", "spectrum", "halves_fsc", *POSES} 
 _DIAGNOSTIC = re.compile(r"step_size|rln(OverallAccuracy|ChangesOptimal|SigmaOffsets)\w*|iteration_time")
 
 
-def build(spec: Spec, scene: Scene) -> Chart:
+def build(spec: Spec, scene: PlotContext) -> Chart:
     if spec.kind not in BUILDERS:
         raise MonitorError(f"A chart of the kind {spec.kind!r} is not known. Update expmonitor.")
     chart = BUILDERS[spec.kind](scene, *spec.args)
@@ -50,7 +51,7 @@ def metrics(*names: str) -> Spec:
     return Spec("metrics", names)
 
 
-def metric_specs(scene: Scene) -> list[Spec]:
+def metric_specs(scene: PlotContext) -> list[Spec]:
     """One for every series, the telling ones first."""
     derived = [THROUGHPUT] * any(progress.has_throughput(each.run) for each in scene.compared)
     return [metrics(name) for name in sorted({*scene.metrics, *derived}, key=lambda name: (rank(name), natural(name)))]
@@ -66,7 +67,7 @@ def _stacks(run: Run) -> list[Spec]:
     return found
 
 
-def overview_specs(scene: Scene) -> list[Spec]:
+def overview_specs(scene: PlotContext) -> list[Spec]:
     """Losses and accuracies first, train with validation; then the pace, and what the selected run adds."""
     extras, most = [], 6
     if any(progress.has_throughput(each.run) and "iteration_time" not in each.run.series for each in scene.compared):
@@ -88,7 +89,7 @@ def overview_specs(scene: Scene) -> list[Spec]:
     return [metrics(*related[stem]) for stem in stems[: max(2, most - len(extras))]] + extras
 
 
-def diagnostic_specs(scene: Scene) -> list[Spec]:
+def diagnostic_specs(scene: PlotContext) -> list[Spec]:
     if scene.selected is None:
         return []
     run = scene.selected.run

@@ -35,7 +35,7 @@ def colour_of(index: int) -> str:
 
 
 @dataclass(frozen=True)
-class View:
+class PlotOptions:
     """The choices that apply to every chart of progress."""
 
     x: str = "step"
@@ -65,7 +65,7 @@ class Spec(NamedTuple):
         return cls(kind, tuple(args))
 
 
-class Shown(NamedTuple):
+class StyledRun(NamedTuple):
     """A run with the label and colour that it has everywhere."""
 
     run: Run

@@ -10,23 +10,24 @@ import numpy as np
 
 from expmonitor.analysis import spectra
 from expmonitor.analysis.trace import Trace
-from expmonitor.charts.chart import GREY, Chart, Guide, Key, Line, Picture, Shown, colour_of
+from expmonitor.charts.chart import GREY, Chart, Guide, Key, Line, Picture, StyledRun, colour_of
 from expmonitor.charts.maps import Map, MapStore, Missing, contrast
-from expmonitor.charts.scene import Scene
-from expmonitor.model import Array, MonitorError, Profile, Run, Volume
+from expmonitor.charts.scene import PlotContext
+from expmonitor.errors import MonitorError
+from expmonitor.model import Array, Profile, Run, Volume
 
 FSC_THRESHOLDS = (0.143, 0.5)
 _NOISES = {"train_noise": "train", "test_noise": "test", "assumed_noise": "assumed"}
 _MOST_FSC_CURVES = 6
 
 
-def _subject(scene: Scene) -> Shown:
+def _subject(scene: PlotContext) -> StyledRun:
     if scene.selected is None:
         raise MonitorError("This chart shows one run. Select one.")
     return scene.selected
 
 
-def _line(owner: Shown, name: str, x: Array, y: Array, **traits: Any) -> Line:
+def _line(owner: StyledRun, name: str, x: Array, y: Array, **traits: Any) -> Line:
     return Line(owner.label, name, traits.pop("colour", owner.colour), Trace(x, y), **traits)
 
 
@@ -42,21 +43,21 @@ def _by_frequency(title: str, y_label: str, lines: Iterable[Line], run: Run, uni
     return _chart(title, f"Resolution ({unit})", y_label, lines, reciprocal_x=True, guides=guides, **traits)
 
 
-def _map(scene: Scene, name: str) -> tuple[Shown, Map, str]:
+def _map(scene: PlotContext, name: str) -> tuple[StyledRun, Map, str]:
     owner = _subject(scene)
     if (volume := owner.run.volume(name)) is None:
         raise MonitorError(f"{owner.label} has no map {name!r}. Select a run that has one.")
     return owner, scene.maps.load(owner.run.location, volume), "step map" if volume.difference else "map"
 
 
-def _histogram(owner: Shown, name: str, values: Array) -> Line:
+def _histogram(owner: StyledRun, name: str, values: Array) -> Line:
     counts, edges = np.histogram(values.astype(float), 80)
     width = edges[1] - edges[0]
     heights = np.where(counts > 0, counts / max(len(values), 1) / width, np.nan)
     return _line(owner, name, edges[:-1] + width / 2, heights, shape="bars", width=width)
 
 
-def histogram_chart(scene: Scene, name: str) -> Chart:
+def histogram_chart(scene: PlotContext, name: str) -> Chart:
     owner, loaded, what = _map(scene, name)
     lines = [_histogram(owner, "voxels", loaded.sample)]
     x, heights = lines[0].trace.x, lines[0].trace.y
@@ -67,14 +68,14 @@ def histogram_chart(scene: Scene, name: str) -> Chart:
     return _chart(f"Voxel values of the {what}", "Density", "probability density", lines, log_y=True)
 
 
-def amplitude_chart(scene: Scene, name: str) -> Chart:
+def amplitude_chart(scene: PlotContext, name: str) -> Chart:
     owner, loaded, what = _map(scene, name)
     amplitudes = loaded.spectrum[2]
     line = _histogram(owner, "amplitudes", np.log10(amplitudes[amplitudes > 0]))
     return _chart(f"Fourier amplitudes of the {what}", "log₁₀ amplitude", "probability density", [line])
 
 
-def spectrum_chart(scene: Scene, name: str) -> Chart:
+def spectrum_chart(scene: PlotContext, name: str) -> Chart:
     owner, loaded, what = _map(scene, name)
     frequency, power, _ = loaded.spectrum
     line = _line(owner, "power", frequency[1:], power[1:])
@@ -93,7 +94,7 @@ def _in_use(run: Run, plane: str) -> Array:
     return np.where(np.hypot(offsets, offsets[:, None]) <= run.facts.get("cutoff", np.inf), image, np.nan)
 
 
-def noise_chart(scene: Scene) -> Chart:
+def noise_chart(scene: PlotContext) -> Chart:
     owner = _subject(scene)
     planes = {name: word for name, word in _NOISES.items() if name in owner.run.planes}
     planes |= {"noise": "estimated"} if "noise" in owner.run.planes and "train_noise" not in planes else {}
@@ -104,7 +105,7 @@ def noise_chart(scene: Scene) -> Chart:
     return _by_frequency("Noise by frequency", "variance", lines, owner.run)
 
 
-def noise_image_chart(scene: Scene) -> Chart:
+def noise_image_chart(scene: PlotContext) -> Chart:
     run = _subject(scene).run
     image = _in_use(run, "noise")
     step = 1 / (len(image) * run.facts.get("voxel_size", 1.0))
@@ -114,7 +115,7 @@ def noise_image_chart(scene: Scene) -> Chart:
     return Chart("Noise variance", "Frequency (1/Å)", "Frequency (1/Å)", picture=picture)
 
 
-def envelope_chart(scene: Scene) -> Chart:
+def envelope_chart(scene: PlotContext) -> Chart:
     owner = _subject(scene)
     frequency, envelope = _rings(owner.run, "envelope")
     lines = [_line(owner, "estimated", frequency, envelope)]
@@ -124,7 +125,7 @@ def envelope_chart(scene: Scene) -> Chart:
     return _by_frequency("Envelope", "amplitude", lines, owner.run)
 
 
-def _profiles(scene: Scene, topic: str) -> list[Profile]:
+def _profiles(scene: PlotContext, topic: str) -> list[Profile]:
     run = _subject(scene).run
     own = [profile for profile in run.profiles if profile.topic == topic]
     if not own and (particles := run.particles):
@@ -158,7 +159,7 @@ def _cells(points: Array, weights: Array, pixels: Array, norm: float) -> Array:
     )
 
 
-def directions_chart(scene: Scene) -> Chart:
+def directions_chart(scene: PlotContext) -> Chart:
     """On Hammer's projection, which keeps areas."""
     profile = _profiles(scene, "directions")[0]
     assert profile.weight is not None
@@ -175,14 +176,14 @@ def directions_chart(scene: Scene) -> Chart:
     return Chart("View directions", picture=picture, notes=notes, bare=True, outlines=(*meridians, *parallels))
 
 
-def in_plane_chart(scene: Scene) -> Chart:
+def in_plane_chart(scene: PlotContext) -> Chart:
     profile = _profiles(scene, "in_plane")[0]
     bars = _line(_subject(scene), "probability", profile.x, profile.y, shape="bars", width=360 / len(profile.x))
     names = tuple((float(angle), f"{angle}°") for angle in range(0, 361, 90))
     return _chart("In-plane angles", "Angle", "probability", [bars], x_names=names)
 
 
-def shifts_chart(scene: Scene) -> Chart:
+def shifts_chart(scene: PlotContext) -> Chart:
     profile = _profiles(scene, "shifts")[0]
     assert profile.weight is not None
     reach = 1.35 * float(np.abs([profile.x, profile.y]).max()) or 1.0
@@ -209,7 +210,7 @@ def _fsc_chart(title: str, lines: list[Line], judged: Line, run: Run, unit: str,
     )
 
 
-def saved_fsc_chart(scene: Scene) -> Chart:
+def saved_fsc_chart(scene: PlotContext) -> Chart:
     """As the job wrote it: by iteration, or post-processing's four curves."""
     owner, profiles = _subject(scene), _profiles(scene, "fsc")
     if profiles[0].step is None:
@@ -225,7 +226,7 @@ def saved_fsc_chart(scene: Scene) -> Chart:
     return _fsc_chart("Gold-standard FSC by iteration", lines, lines[-1], owner.run, "Å", ())
 
 
-def guinier_chart(scene: Scene) -> Chart:
+def guinier_chart(scene: PlotContext) -> Chart:
     owner, profiles = _subject(scene), _profiles(scene, "guinier")
     lines = [_line(owner, each.label, each.x, each.y, colour=colour_of(i)) for i, each in enumerate(profiles)]
     return _chart("Guinier plot", "Frequency² (1/Å²)", "log amplitude", lines)
@@ -238,7 +239,7 @@ def other_half(run: Run, others: Iterable[Run]) -> Run | None:
 
 
 def map_fsc_chart(
-    maps: MapStore, owner: Shown, first: Volume, other: Run, second: Volume, fit: bool, halves: bool
+    maps: MapStore, owner: StyledRun, first: Volume, other: Run, second: Volume, fit: bool, halves: bool
 ) -> Chart:
     keys = (owner.run.location, first), (other.location, second)
 
@@ -252,7 +253,7 @@ def map_fsc_chart(
     return _fsc_chart("FSC of the halves" if halves else "FSC of the two maps", [line], line, owner.run, unit, notes)
 
 
-def halves_fsc_chart(scene: Scene) -> Chart:
+def halves_fsc_chart(scene: PlotContext) -> Chart:
     owner = _subject(scene)
     if not (other := other_half(owner.run, scene.others)):
         raise MonitorError(f"The other half of {owner.label} is not open. Add the folder that holds both.")

@@ -15,8 +15,9 @@ import numpy as np
 
 from expmonitor.charts.chart import Chart, Line
 from expmonitor.charts.tables import inert
+from expmonitor.errors import MonitorError
 from expmonitor.files import replacing
-from expmonitor.model import Array, MonitorError
+from expmonitor.model import Array
 
 FIGURES = (".pdf", ".svg", ".png")
 DATA = (".csv", ".json")

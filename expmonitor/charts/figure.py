@@ -21,7 +21,7 @@ from expmonitor.analysis.trace import dotted
 from expmonitor.charts.chart import DASHES, GREY, Chart, Key, Line
 from expmonitor.charts.scales import drawable, log_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.charts.sections import colour_table
-from expmonitor.model import MonitorError
+from expmonitor.errors import MonitorError
 
 MOST_CHARTS = 48
 MOST_PIXELS = 200_000_000

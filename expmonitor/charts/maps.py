@@ -14,7 +14,8 @@ import numpy as np
 from expmonitor.analysis import resampling, spectra
 from expmonitor.analysis.surface import Solid
 from expmonitor.charts.chart import Span
-from expmonitor.model import Array, Density, MonitorError, Volume
+from expmonitor.errors import MonitorError
+from expmonitor.model import Array, Density, Volume
 
 T = TypeVar("T")
 

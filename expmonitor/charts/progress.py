@@ -14,8 +14,8 @@ from expmonitor.analysis.groups import combine
 from expmonitor.analysis.progress import THROUGHPUT, axis, throughput
 from expmonitor.analysis.smoothing import smoothed
 from expmonitor.analysis.trace import Trace
-from expmonitor.charts.chart import DASHES, GREY, Chart, Key, Line, Shown, View, colour_of
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.chart import DASHES, GREY, Chart, Key, Line, PlotOptions, StyledRun, colour_of
+from expmonitor.charts.scene import PlotContext
 from expmonitor.charts.vocabulary import AXIS_LABELS, describe, split_subset
 from expmonitor.model import Run, Series
 
@@ -60,7 +60,7 @@ def parts_of(run: Run, name: str) -> list[str]:
     return [name] if name in run.metrics or (name == THROUGHPUT and has_throughput(run)) else []
 
 
-def curve(run: Run, name: str, view: View) -> Curve | None:
+def curve(run: Run, name: str, view: PlotOptions) -> Curve | None:
     """None if the run lacks this x."""
     series = run.metrics[name][0] if name in run.metrics else run.clock
     assert series is not None
@@ -72,7 +72,7 @@ def curve(run: Run, name: str, view: View) -> Curve | None:
     return known[name][1]
 
 
-def _make_curve(run: Run, name: str, view: View) -> Curve | None:
+def _make_curve(run: Run, name: str, view: PlotOptions) -> Curve | None:
     if name in run.metrics:
         series, raw = run.metrics[name]
         if view.all_points and series.all_points:
@@ -95,7 +95,7 @@ def _make_curve(run: Run, name: str, view: View) -> Curve | None:
     return Curve(Trace(x, values), faint, restarts)
 
 
-def run_lines(shown: Sequence[Shown], name: str, view: View, lacking: list[str]) -> Iterator[Line]:
+def run_lines(shown: Sequence[StyledRun], name: str, view: PlotOptions, lacking: list[str]) -> Iterator[Line]:
     for run, label, colour in shown:
         for part in parts_of(run, name):
             if found := curve(run, part, view):
@@ -104,7 +104,7 @@ def run_lines(shown: Sequence[Shown], name: str, view: View, lacking: list[str])
                 lacking.append(label)
 
 
-def metric_lines(scene: Scene, name: str, lacking: list[str]) -> Iterator[Line]:
+def metric_lines(scene: PlotContext, name: str, lacking: list[str]) -> Iterator[Line]:
     """A line for each run, or for each group. `lacking` gains the runs that have the metric but not the x."""
     view = scene.view
     if not view.group_by:
@@ -113,7 +113,7 @@ def metric_lines(scene: Scene, name: str, lacking: list[str]) -> Iterator[Line]:
     labels = {each.run: each.label for each in scene.compared}
     for group in scene.groups.values():
         members: dict[str, list[Any]] = {}
-        for line in run_lines([Shown(run, labels[run], "") for run in group.runs], name, view, lacking):
+        for line in run_lines([StyledRun(run, labels[run], "") for run in group.runs], name, view, lacking):
             members.setdefault(line.metric, []).append((line.trace.x, line.trace.y))
         for part, curves in members.items():
             x, centre, low, high, n = combine(curves, view.centre, view.band)
@@ -122,7 +122,7 @@ def metric_lines(scene: Scene, name: str, lacking: list[str]) -> Iterator[Line]:
             )
 
 
-def _frame(scene: Scene, title: str, y_label: str, lacking: Sequence[str] = ()) -> Chart:
+def _frame(scene: PlotContext, title: str, y_label: str, lacking: Sequence[str] = ()) -> Chart:
     view = scene.view
     x_label = AXIS_LABELS.get(view.x, view.x)
     who = lacking[0] + " has" if len(lacking) == 1 else f"{len(lacking)} runs have"
@@ -132,7 +132,7 @@ def _frame(scene: Scene, title: str, y_label: str, lacking: Sequence[str] = ()) 
     )
 
 
-def _heading(scene: Scene, names: Sequence[str]) -> tuple[str, str]:
+def _heading(scene: PlotContext, names: Sequence[str]) -> tuple[str, str]:
     if list(names) == [THROUGHPUT]:
         counts_samples = {run.clock.samples is not None for run, *_ in scene.compared if run.clock}
         what = "images" if counts_samples == {True} else "images or steps" if True in counts_samples else "steps"
@@ -144,7 +144,7 @@ def _heading(scene: Scene, names: Sequence[str]) -> tuple[str, str]:
     return title, y_label
 
 
-def metrics_chart(scene: Scene, *names: str) -> Chart:
+def metrics_chart(scene: PlotContext, *names: str) -> Chart:
     if len(names) == 1 and any((s := each.run.series.get(names[0])) and s.quantiles for each in scene.compared):
         return fan_chart(scene, names[0])
     lacking: list[str] = []
@@ -194,7 +194,7 @@ def _coloured_by_metric(by_name: dict[str, list[Line]]) -> tuple[list[Line], lis
     return lines, styles + [Key(*pair) for pair in colours.items()]
 
 
-def is_result(scene: Scene, name: str) -> bool:
+def is_result(scene: PlotContext, name: str) -> bool:
     """One number a run, at no particular step."""
     steps = [each.run.series[name].step for each in scene.compared if name in each.run.series]
     return bool(steps) and all(len(step) == 1 and step[0] == 0 for step in steps)
@@ -225,12 +225,12 @@ def _with_count(label: str, lines: Sequence[Line]) -> str:
     return f"{label} (n={counts.max()}" + (f"→{counts[-1]})" if counts[-1] < counts.max() else ")")
 
 
-def _one_run(scene: Scene, name: str) -> list[Shown]:
+def _one_run(scene: PlotContext, name: str) -> list[StyledRun]:
     """The selected run, or failing that the first compared one that has the series."""
     return [each for each in (scene.selected, *scene.compared) if each and parts_of(each.run, name)][:1]
 
 
-def _parts_of_one_run(scene: Scene, title: str, y_label: str, names: Sequence[str]) -> tuple[Chart, list[Line]]:
+def _parts_of_one_run(scene: PlotContext, title: str, y_label: str, names: Sequence[str]) -> tuple[Chart, list[Line]]:
     """An empty chart that names the run, and its lines with a colour each."""
     shown = _one_run(scene, names[0])
     lacking: list[str] = []
@@ -245,7 +245,7 @@ def _part_word(metric: str) -> str:
     return _PART_WORDS.get(word, word)
 
 
-def stack_chart(scene: Scene, title: str, y_label: str, *names: str) -> Chart:
+def stack_chart(scene: PlotContext, title: str, y_label: str, *names: str) -> Chart:
     """The parts of a whole, for one run."""
     chart, parts = _parts_of_one_run(scene, title, y_label, names)
     chart = replace(chart, log_y=False, y_limits=(0.0, None))
@@ -263,14 +263,14 @@ def stack_chart(scene: Scene, title: str, y_label: str, *names: str) -> Chart:
     return replace(chart, lines=tuple(lines), legend=legend)
 
 
-def speed_up_chart(scene: Scene, *names: str) -> Chart:
+def speed_up_chart(scene: PlotContext, *names: str) -> Chart:
     """What importance sampling saves one run, by the part of the pose that it samples."""
     chart, lines = _parts_of_one_run(scene, "Importance-sampling speed-up", "factor", names)
     legend = tuple(Key(_part_word(line.metric), line.colour) for line in lines)
     return replace(chart, lines=tuple(lines), legend=legend, log_y=True)
 
 
-def fan_chart(scene: Scene, name: str) -> Chart:
+def fan_chart(scene: PlotContext, name: str) -> Chart:
     """A distribution by step, for one run: its median and nested ranges."""
     shown = _one_run(scene, name)
     lacking: list[str] = []

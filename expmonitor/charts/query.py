@@ -9,8 +9,9 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from expmonitor.charts.settings import text_of, value_text
-from expmonitor.model import MonitorError, Run
-from expmonitor.sources.location import LOCAL_NAME
+from expmonitor.errors import MonitorError
+from expmonitor.location import LOCAL_NAME
+from expmonitor.model import Run
 
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s<>=!"']+)"""
 _TERM = re.compile(rf"""\s*({_WORD})(?:\s*(<=|>=|!=|==|=|<|>)\s*("[^"]*"|'[^']*'|[^\s<>=]\S*))?(?:\s+|$)""")

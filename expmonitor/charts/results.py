@@ -14,14 +14,15 @@ import numpy as np
 
 from expmonitor.analysis.progress import THROUGHPUT
 from expmonitor.analysis.trace import Trace
-from expmonitor.charts.chart import Chart, Key, Line, Shown, View, colour_of
+from expmonitor.charts.chart import Chart, Key, Line, PlotOptions, StyledRun, colour_of
 from expmonitor.charts.progress import curve, metric_names, parts_of
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
 from expmonitor.charts.settings import differing, text_of
 from expmonitor.charts.tables import Table
 from expmonitor.charts.vocabulary import describe, higher_is_better, is_bookkeeping, natural, rank, split_subset
+from expmonitor.errors import MonitorError
 from expmonitor.files import counted
-from expmonitor.model import MonitorError, Run, State
+from expmonitor.model import Run, State
 
 UNAVAILABLE = "unavailable"
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": min, "max": max}
@@ -48,7 +49,7 @@ def _result(run: Run, metric: str, maximise: bool) -> Result | None:
     if metric in run.metrics:
         series, values = run.metrics[metric]
         steps = series.step
-    elif parts_of(run, metric) == [metric] and (found := curve(run, metric, View())):
+    elif parts_of(run, metric) == [metric] and (found := curve(run, metric, PlotOptions())):
         steps, values = found.trace.x, found.trace.y
     else:
         return None
@@ -76,10 +77,10 @@ def directions(metrics: Sequence[str], goal: str = "") -> dict[str, bool]:
     return {name: goal == "max" if goal and not i else higher_is_better(name) for i, name in enumerate(metrics)}
 
 
-def ranked(shown: Sequence[Shown], metrics: Mapping[str, bool]) -> list[Shown]:
+def ranked(shown: Sequence[StyledRun], metrics: Mapping[str, bool]) -> list[StyledRun]:
     """Best first by the first metric; runs without it come last."""
 
-    def order(each: Shown) -> float:
+    def order(each: StyledRun) -> float:
         for metric, maximise in metrics.items():
             found = result(each.run, metric, maximise)
             return math.inf if found is None or math.isnan(found.best) else -found.best if maximise else found.best
@@ -88,7 +89,7 @@ def ranked(shown: Sequence[Shown], metrics: Mapping[str, bool]) -> list[Shown]:
     return sorted(shown, key=order)
 
 
-def comparison(shown: Sequence[Shown], metrics: Mapping[str, bool]) -> Table:
+def comparison(shown: Sequence[StyledRun], metrics: Mapping[str, bool]) -> Table:
     shown = ranked(shown, metrics)
     keys = differing([each.run for each in shown])
     columns: dict[str, list[Any]] = {}
@@ -104,7 +105,7 @@ def comparison(shown: Sequence[Shown], metrics: Mapping[str, bool]) -> Table:
     return Table(("run", "state", *columns, *keys), tuple(rows))
 
 
-def tally(shown: Sequence[Shown]) -> list[str]:
+def tally(shown: Sequence[StyledRun]) -> list[str]:
     """The counts by state, then each failure with its reason."""
     counts = Counter(each.run.state for each in shown)
     by_state = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
@@ -164,7 +165,7 @@ def _by_value(text: str) -> tuple[float, Any]:
         return math.inf, natural(text)
 
 
-def versus_chart(scene: Scene, *args: str) -> Chart:
+def versus_chart(scene: PlotContext, *args: str) -> Chart:
     versus = Versus(*args)
     table, lacking = versus.values([each.run for each in scene.listed])
     xs = sorted({x for points in table.values() for x in points}, key=_by_value)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from expmonitor.charts.chart import Limits, Shown, View, colour_of
+from expmonitor.charts.chart import Limits, PlotOptions, StyledRun, colour_of
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.settings import group_labels
 from expmonitor.charts.vocabulary import natural
@@ -21,11 +21,11 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Scene:
-    ticked: tuple[Shown, ...] = ()  # compared
-    selected: Shown | None = None  # fills the charts of one run
-    view: View = View()
-    listed: tuple[Shown, ...] = ()  # all that pass the filter, ticked or not
+class PlotContext:
+    ticked: tuple[StyledRun, ...] = ()  # compared
+    selected: StyledRun | None = None  # fills the charts of one run
+    view: PlotOptions = PlotOptions()
+    listed: tuple[StyledRun, ...] = ()  # all that pass the filter, ticked or not
     others: tuple[Run, ...] = ()  # every known run: the selected one's other half may be among them
     limits: Mapping[str, tuple[Limits, Limits]] = field(default_factory=dict)  # typed by the user, by chart
     group_names: Mapping[str, str] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Scene:
     maps: MapStore = field(default_factory=MapStore)
 
     @property
-    def compared(self) -> tuple[Shown, ...]:
+    def compared(self) -> tuple[StyledRun, ...]:
         return self.ticked or ((self.selected,) if self.selected else ())
 
     @cached_property

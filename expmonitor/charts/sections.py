@@ -10,8 +10,9 @@ import numpy as np
 
 from expmonitor.charts.chart import Chart, Picture, Span, Spec
 from expmonitor.charts.maps import Map, contrast
-from expmonitor.charts.scene import Scene
-from expmonitor.model import Array, MonitorError, Run, Volume
+from expmonitor.charts.scene import PlotContext
+from expmonitor.errors import MonitorError
+from expmonitor.model import Array, Run, Volume
 
 PLANES = {2: (0, 1), 1: (0, 2), 0: (1, 2)}  # by the axis that is cut: the axes across and up
 DIVERGING = "diverging"
@@ -82,7 +83,7 @@ def section_chart(loaded: Map, axis: int, cut: Cut, notes: tuple[str, ...] = ())
     return Chart(title, x_label, y_label, picture=picture, notes=notes)
 
 
-def saved_section_chart(scene: Scene, location: str, name: str, step: str, axis: str, cut: str) -> Chart:
+def saved_section_chart(scene: PlotContext, location: str, name: str, step: str, axis: str, cut: str) -> Chart:
     owner = next((each for each in scene.listed if each.run.location == location), None)
     if not owner or not (volume := chosen_volume(owner.run, name, float(step) if step else None)):
         raise MonitorError(f"{location} has no map {name!r} any more. Save the view again.")

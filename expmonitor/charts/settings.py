@@ -9,7 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from expmonitor.charts.vocabulary import natural
-from expmonitor.model import MonitorError, Run
+from expmonitor.errors import MonitorError
+from expmonitor.model import Run
 
 AUTO = "auto"
 _SEED = re.compile(r"(?i)seed|random_state")

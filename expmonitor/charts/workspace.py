@@ -11,19 +11,20 @@ from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from expmonitor.analysis.groups import BANDS, CENTRES
-from expmonitor.charts.chart import PALETTE, Limits, Shown, View
+from expmonitor.charts.chart import PALETTE, Limits, PlotOptions, StyledRun
 from expmonitor.charts.export import save_text
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.query import Query
-from expmonitor.charts.scene import Scene
-from expmonitor.model import MonitorError, Run
+from expmonitor.charts.scene import PlotContext
+from expmonitor.errors import MonitorError
+from expmonitor.model import Run
 
 VERSION = 1
 MAX_BYTES = 32 << 20
 
 
 @dataclass
-class Marks:
+class RunAnnotations:
     """What the user has said about one run."""
 
     ticked: bool = True
@@ -40,10 +41,10 @@ class Marks:
 @dataclass
 class Workspace:
     locations: list[str] = field(default_factory=list)
-    runs: dict[str, Marks] = field(default_factory=dict)  # a run that is not here yet counts as ticked
+    runs: dict[str, RunAnnotations] = field(default_factory=dict)  # a run that is not here yet counts as ticked
     selected: str = ""
     where: str = ""
-    view: View = View()
+    view: PlotOptions = PlotOptions()
     group_names: dict[str, str] = field(default_factory=dict)
     group_colours: dict[str, str] = field(default_factory=dict)
     limits: dict[str, tuple[Limits, Limits]] = field(default_factory=dict)
@@ -56,30 +57,32 @@ class Workspace:
     interval: float | None = None
     window: dict[str, str] = field(default_factory=dict)
 
-    def dress(self, runs: Sequence[Run], labels: Sequence[str]) -> list[Shown]:
+    def assign_styles(self, runs: Sequence[Run], labels: Sequence[str]) -> list[StyledRun]:
         """Labels and colours. A new run takes the least used colour, and keeps it."""
         used = Counter(self.runs[run.location].colour for run in runs if run.location in self.runs)
         shown = []
         for run, label in zip(runs, labels, strict=True):
-            marks = self.runs.setdefault(run.location, Marks())
+            marks = self.runs.setdefault(run.location, RunAnnotations())
             if not marks.colour:
                 marks.colour = min(PALETTE, key=used.__getitem__)
                 used[marks.colour] += 1
-            shown.append(Shown(run, marks.name or label, marks.colour))
+            shown.append(StyledRun(run, marks.name or label, marks.colour))
         return shown
 
-    def admitted(self, shown: Sequence[Shown]) -> list[Shown]:
+    def admitted(self, shown: Sequence[StyledRun]) -> list[StyledRun]:
         query = Query(self.where)
         return [each for each in shown if query.admits(each.run, each.label, self.runs[each.run.location].tags)]
 
-    def scene(self, shown: Sequence[Shown], admitted: Sequence[Shown], maps: MapStore) -> Scene:
+    def scene(self, shown: Sequence[StyledRun], admitted: Sequence[StyledRun], maps: MapStore) -> PlotContext:
         ticked = tuple(each for each in admitted if self.runs[each.run.location].ticked)
         selected = next((each for each in admitted if each.run.location == self.selected), None)
         candidates = [*(each for each in ticked if each.run.series or each.run.volumes), *ticked, *admitted]
         others = tuple(each.run for each in shown)
         names, colours = dict(self.group_names), dict(self.group_colours)
         selected = selected or next(iter(candidates), None)
-        return Scene(ticked, selected, self.view, tuple(admitted), others, dict(self.limits), names, colours, maps)
+        return PlotContext(
+            ticked, selected, self.view, tuple(admitted), others, dict(self.limits), names, colours, maps
+        )
 
     def text(self) -> str:
         return json.dumps({"version": VERSION} | asdict(self), indent=1) + "\n"

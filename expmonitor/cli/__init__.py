@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from expmonitor.cli import commands
 from expmonitor.cli.arguments import parse
-from expmonitor.cli.gathering import say
-from expmonitor.model import MonitorError
+from expmonitor.cli.load_runs import say
+from expmonitor.errors import MonitorError
 
 _COMMANDS = {
     "": commands.window,

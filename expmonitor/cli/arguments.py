@@ -16,8 +16,8 @@ from expmonitor.charts.export import DATA, FIGURES
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import REDUCTIONS
 from expmonitor.charts.tables import TABLE_FORMATS
-from expmonitor.model import MonitorError
-from expmonitor.sources.location import parse_location
+from expmonitor.errors import MonitorError
+from expmonitor.location import parse_location
 
 T = TypeVar("T")
 

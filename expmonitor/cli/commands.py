@@ -17,8 +17,8 @@ from expmonitor.charts.progress import matching, metric_names
 from expmonitor.charts.query import Query
 from expmonitor.charts.settings import differing
 from expmonitor.charts.tables import TABLE_FORMATS, Table, printable
-from expmonitor.cli.choosing import charts_for
-from expmonitor.cli.gathering import gather, say, settings_of, workspace_of
+from expmonitor.cli.export_charts import charts_for
+from expmonitor.cli.load_runs import load_runs, say, settings_of, workspace_of
 from expmonitor.files import BEING_WRITTEN, counted, duration_text
 from expmonitor.sources.ssh import ask_on_terminal
 from expmonitor.tracking.notices import Notice
@@ -50,7 +50,7 @@ def window(args: Namespace) -> int:
 
 
 def list_runs(args: Namespace) -> int:
-    found = gather(args, must_exist=False)
+    found = load_runs(args, must_exist=False)
     if args.json:
         _print_json(
             [
@@ -97,7 +97,7 @@ def list_runs(args: Namespace) -> int:
 def sync(args: Namespace) -> int:
     if args.watch:
         return _watch(args)
-    found = gather(args)
+    found = load_runs(args)
     count = sum(bool(each.run.format) for each in found.admitted)
     outcome = "as the cache has them" if args.offline else "with the problems above" if found.failed else "up to date"
     print(f"{counted(count, 'run')}, {outcome}")
@@ -134,7 +134,7 @@ def _watch(args: Namespace) -> int:
 
 
 def export(args: Namespace) -> int:
-    found = gather(args)
+    found = load_runs(args)
     charts, complaints = charts_for(args, found)
     for complaint in complaints:
         say(complaint)
@@ -148,7 +148,7 @@ def export(args: Namespace) -> int:
 
 
 def compare(args: Namespace) -> int:
-    found = gather(args)
+    found = load_runs(args)
     shown = found.admitted
     runs = [each.run for each in shown]
     names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))

@@ -7,8 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from expmonitor.model import MonitorError
-from expmonitor.sources.location import Location
+from expmonitor.errors import MonitorError
+from expmonitor.location import Location
 from expmonitor.tracking.host import Settings
 
 QT_REMEDY = "Check $DISPLAY, and that Qt's system libraries are installed: scripts/setup names them."

@@ -16,8 +16,8 @@ from PyQt5.QtCore import QSocketNotifier, Qt, QTimer, QtMsgType, qInstallMessage
 from PyQt5.QtWidgets import QApplication
 
 from expmonitor.gui import QT_REMEDY, Start
-from expmonitor.gui.lanes import unexpected
 from expmonitor.gui.window import Window
+from expmonitor.gui.workers import unexpected
 from expmonitor.sources.cache import Cache
 
 

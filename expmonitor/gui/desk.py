@@ -10,17 +10,18 @@ from typing import Any
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
-from expmonitor.charts.chart import PALETTE, Shown, Span
+from expmonitor.charts.chart import PALETTE, Span, StyledRun
 from expmonitor.charts.maps import MapStore, Missing
-from expmonitor.charts.scene import Group, Scene
+from expmonitor.charts.scene import Group, PlotContext
 from expmonitor.charts.settings import labels
 from expmonitor.charts.vocabulary import natural
-from expmonitor.charts.workspace import Marks, Workspace
+from expmonitor.charts.workspace import RunAnnotations, Workspace
+from expmonitor.errors import MonitorError
 from expmonitor.gui import Start
-from expmonitor.gui.lanes import Lane
 from expmonitor.gui.maps.choice import MapChoice
-from expmonitor.model import MonitorError, Run
-from expmonitor.sources.location import Location, parse_location
+from expmonitor.gui.workers import LatestTaskWorker
+from expmonitor.location import Location, parse_location
+from expmonitor.model import Run
 from expmonitor.tracking.host import covers
 from expmonitor.watcher import INTERVAL, HostStatus, Watched, Watcher
 
@@ -45,13 +46,13 @@ class Desk(QObject):
         super().__init__(parent)
         self.workspace = workspace
         self.maps, self.map_choice = MapStore(), MapChoice(self)
-        self.scene = Scene(maps=self.maps)
-        self.shown: list[Shown] = []
+        self.scene = PlotContext(maps=self.maps)
+        self.shown: list[StyledRun] = []
         self.watched: dict[str, Watched] = {}
         self.hosts: tuple[HostStatus, ...] = ()
         self.filter_problem = ""
         self.quick, self.slow, self.tables, self.slices, self.surfaces, self.files = self.lanes = [
-            Lane(name, self) for name in ("charts", "analysis", "tables", "slices", "surfaces", "files")
+            LatestTaskWorker(name, self) for name in ("charts", "analysis", "tables", "slices", "surfaces", "files")
         ]
         self._labelled: tuple[list[Run], list[str]] = [], []
         self._drawn = self._labelled
@@ -97,10 +98,10 @@ class Desk(QObject):
         if new := [run for run in runs if run.location not in workspace.runs]:
             ticked = sum(workspace.runs[run.location].ticked for run in runs if run.location in workspace.runs)
             for count, run in enumerate(new, ticked):
-                workspace.runs[run.location] = Marks(count < TICKED_UNASKED or bool(workspace.view.group_by))
+                workspace.runs[run.location] = RunAnnotations(count < TICKED_UNASKED or bool(workspace.view.group_by))
             self.edited.emit()
         self._tick_requested(runs)
-        self.shown = workspace.dress(runs, [label for _, label in pairs])
+        self.shown = workspace.assign_styles(runs, [label for _, label in pairs])
         try:
             admitted, self.filter_problem = workspace.admitted(self.shown), ""
         except MonitorError as error:

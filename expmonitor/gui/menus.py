@@ -14,7 +14,7 @@ from expmonitor.gui.dialogs.add import AddDialog
 from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog
 from expmonitor.gui.panels import PANELS
 from expmonitor.gui.run_list import ago
-from expmonitor.sources.cache import Copy
+from expmonitor.sources.cache import CachedRun
 from expmonitor.watcher import Watched
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class Menus:
             if tracked := watched.tracked:
                 desk.in_background(tracked.copy.attempts, partial(self._offer_attempts, watched.host, tracked.key))
 
-    def _offer_attempts(self, host: str, key: str, attempts: list[Copy]) -> None:
+    def _offer_attempts(self, host: str, key: str, attempts: list[CachedRun]) -> None:
         def show(number: str) -> None:
             self._desk.watcher.on_host(host, lambda host: host.open_attempt(key, number))
 

@@ -20,13 +20,13 @@ from PyQt5.QtGui import QColor, QFont, QFontMetrics, QKeyEvent, QMouseEvent, QPa
 from PyQt5.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from expmonitor.analysis.progress import seconds_left
-from expmonitor.charts.chart import Shown
+from expmonitor.charts.chart import StyledRun
 from expmonitor.files import duration_text
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font, tip
+from expmonitor.location import LOCAL_NAME
 from expmonitor.model import Run
-from expmonitor.sources.location import LOCAL_NAME
 from expmonitor.watcher import Link, Watched
 
 _TICK_WIDTH = 32
@@ -60,13 +60,13 @@ class _Model(QAbstractListModel):
     def __init__(self, desk: Desk) -> None:
         super().__init__()
         self.desk = desk
-        self.rows: list[str | Shown] = []
+        self.rows: list[str | StyledRun] = []
 
     def rowCount(self, parent: QModelIndex | None = None) -> int:
         return len(self.rows)
 
     def flags(self, index: QModelIndex) -> Any:
-        is_run = index.isValid() and isinstance(self.rows[index.row()], Shown)
+        is_run = index.isValid() and isinstance(self.rows[index.row()], StyledRun)
         return Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable if is_run else Qt.ItemFlag.ItemIsEnabled
 
     def data(self, index: QModelIndex, role: int = _Role.DisplayRole) -> Any:
@@ -125,7 +125,7 @@ class _Painter(QStyledItemDelegate):
             (state, colours.get(link, theme().muted)),
         )
 
-    def _run(self, painter: QPainter, rect: QRect, shown: Shown) -> None:
+    def _run(self, painter: QPainter, rect: QRect, shown: StyledRun) -> None:
         run, colours, line = shown.run, theme(), self._view.fontMetrics().height()
         marks, watched = self._desk.workspace.runs.get(run.location), self._desk.watched.get(run.location)
         if not (marks and watched):
@@ -170,13 +170,13 @@ class RunList(QListView):
         desk.polled.connect(self._polled)
 
     @property
-    def rows(self) -> list[str | Shown]:
+    def rows(self) -> list[str | StyledRun]:
         return self._model.rows
 
-    def picked(self) -> list[Shown]:
+    def picked(self) -> list[StyledRun]:
         """The highlighted runs."""
         items = (self.rows[index.row()] for index in sorted(self.selectedIndexes(), key=QModelIndex.row))
-        return [item for item in items if isinstance(item, Shown)]
+        return [item for item in items if isinstance(item, StyledRun)]
 
     def _polled(self) -> None:
         if [item for item in self.rows if isinstance(item, str)] != [host.name for host in self.desk.hosts]:
@@ -185,11 +185,11 @@ class RunList(QListView):
 
     def _fill(self) -> None:
         desk = self.desk
-        by_host: dict[str, list[Shown]] = {host.name: [] for host in desk.hosts}
+        by_host: dict[str, list[StyledRun]] = {host.name: [] for host in desk.hosts}
         for each in desk.scene.listed:
             if (watched := desk.watched.get(each.run.location)) and watched.host not in self.folded:
                 by_host[watched.host].append(each)
-        rows: list[str | Shown] = []
+        rows: list[str | StyledRun] = []
         for name, runs in by_host.items():
             rows += [name, *runs]
         self.group_colours = desk.group_colours()
@@ -222,10 +222,10 @@ class RunList(QListView):
         self.viewport().update()
 
     def _chosen(self, index: QModelIndex) -> None:
-        if not self._filling and index.isValid() and isinstance(item := self.rows[index.row()], Shown):
+        if not self._filling and index.isValid() and isinstance(item := self.rows[index.row()], StyledRun):
             self.desk.select(item.run.location)
 
-    def _toggle(self, runs: list[Shown]) -> None:
+    def _toggle(self, runs: list[StyledRun]) -> None:
         locations = [each.run.location for each in runs]
         self.desk.tick(locations, not all(self.desk.workspace.runs[location].ticked for location in locations))
 
@@ -235,14 +235,14 @@ class RunList(QListView):
         if isinstance(item, str) and left:
             self.folded ^= {item}
             self._fill()
-        elif isinstance(item, Shown) and left and event.x() < _TICK_WIDTH:
+        elif isinstance(item, StyledRun) and left and event.x() < _TICK_WIDTH:
             self._toggle([item])
-        elif isinstance(item, Shown):
+        elif isinstance(item, StyledRun):
             super().mousePressEvent(event)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         if event.x() >= _TICK_WIDTH and (index := self.indexAt(event.pos())).isValid():
-            if isinstance(item := self.rows[index.row()], Shown):
+            if isinstance(item := self.rows[index.row()], StyledRun):
                 self.desk.tick_only([item.run.location])
         else:
             self.mousePressEvent(event)

@@ -13,22 +13,22 @@ from PyQt5.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QTabWidget, 
 
 from expmonitor.charts.chart import Chart, Spec
 from expmonitor.charts.workspace import Workspace
+from expmonitor.errors import MonitorError
 from expmonitor.gui import Start
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.export import ExportDialog
 from expmonitor.gui.dialogs.forms import ask_login, ask_path
-from expmonitor.gui.keeper import Keeper, snapshot
 from expmonitor.gui.menus import Menus
 from expmonitor.gui.notices import Announcer
 from expmonitor.gui.panels import PANELS, Panel
 from expmonitor.gui.panels.enlarged import Enlarged
 from expmonitor.gui.run_list import RunList
-from expmonitor.gui.strips import Banner, Heading, Status
+from expmonitor.gui.status_widgets import Banner, Heading, Status
 from expmonitor.gui.theme import apply_theme, resource, system_theme
 from expmonitor.gui.toolbar import Toolbar
 from expmonitor.gui.widgets import button, column, holder, label, row, search_box
-from expmonitor.model import MonitorError
-from expmonitor.sources.location import Location, parse_location
+from expmonitor.gui.workspace_store import WorkspaceStore, snapshot
+from expmonitor.location import Location, parse_location
 
 _WORKSPACES = "expmonitor workspace (*.json)"
 
@@ -36,7 +36,7 @@ _WORKSPACES = "expmonitor workspace (*.json)"
 class Window(QMainWindow):
     def __init__(self, start: Start) -> None:
         super().__init__()
-        self._keeper, self._file = Keeper(start.settings.cache), start.workspace
+        self._keeper, self._file = WorkspaceStore(start.settings.cache), start.workspace
         workspace, problem = self._keeper.last()
         workspace = self._keeper.opened(start.workspace) if start.workspace else workspace
         if start.locations and not start.workspace:  # what was open stays listed, but gives way

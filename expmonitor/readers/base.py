@@ -14,10 +14,10 @@ from expmonitor.files import (
     BEING_WRITTEN,
     Damaged,
     Entry,
+    FetchPolicy,
+    FetchPriority,
     Folder,
-    Mark,
-    Need,
-    Role,
+    HistoryFingerprint,
     RunFiles,
     Torn,
     size_text,
@@ -27,7 +27,7 @@ from expmonitor.model import Run
 
 T = TypeVar("T")
 
-LOG = Need(Role.LOG, appended=True, log=True, limit=1 << 40)
+LOG = FetchPolicy(FetchPriority.LOG, appended=True, log=True, limit=1 << 40)
 MAX_DOCUMENT = 256 << 20  # a file that is parsed whole, after decompression
 MAX_DEPTH = 32
 MAX_PARAMS = 100_000
@@ -66,7 +66,7 @@ class Reader:
         self._parsed: dict[tuple[str, object], _Parse] = {}
         self._checked: dict[tuple[str, object], tuple[object, Any]] = {}
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
         """How each file travels."""
         raise NotImplementedError
 
@@ -90,11 +90,14 @@ class Reader:
         }
 
     def checking(
-        self, name: str, parse: Callable[[Path], T], mark: Callable[[T], Mark | None] = lambda result: None
-    ) -> Callable[[Path], Mark | None]:
+        self,
+        name: str,
+        parse: Callable[[Path], T],
+        mark: Callable[[T], HistoryFingerprint | None] = lambda result: None,
+    ) -> Callable[[Path], HistoryFingerprint | None]:
         """A download's check by parsing it. `parsed` then need not parse it again."""
 
-        def check(path: Path) -> Mark | None:
+        def check(path: Path) -> HistoryFingerprint | None:
             self._checked[name, parse] = version_of(path), (result := parse(path))
             return mark(result)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.files import Damaged, Entry, Folder, Need, Role, RunFiles, Torn
+from expmonitor.files import Damaged, Entry, FetchPolicy, FetchPriority, Folder, RunFiles, Torn
 from expmonitor.model import Run, Series, State
 from expmonitor.readers.base import Reader, flatten, literal, number
 from expmonitor.readers.history import resolve
@@ -148,14 +148,16 @@ class BlocksReader(Reader):
         super().__init__(location, name, file)
         self._tail: Tail[Printed] | None = None
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
         needs = {}
         for name, entry in entries.items():
             if _CHECKPOINT.fullmatch(name):
-                role = Role.MAP if entry.size <= _FETCHED_UNASKED else Role.ON_DEMAND
-                needs[name] = Need(role, once=name != "trained_params.npz", check=self.checking(name, _arrays))
+                role = FetchPriority.MAP if entry.size <= _FETCHED_UNASKED else FetchPriority.ON_DEMAND
+                needs[name] = FetchPolicy(role, once=name != "trained_params.npz", check=self.checking(name, _arrays))
             else:
-                needs[name] = Need(limit=MAX_PICKLE) if name == "params" else Need(appended=True, log=True)
+                needs[name] = (
+                    FetchPolicy(limit=MAX_PICKLE) if name == "params" else FetchPolicy(appended=True, log=True)
+                )
         return needs
 
     def read(self, files: RunFiles) -> list[Run]:

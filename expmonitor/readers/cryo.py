@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.files import Damaged, Entry, Folder, Mark, Need, RunFiles
+from expmonitor.files import Damaged, Entry, FetchPolicy, Folder, HistoryFingerprint, RunFiles
 from expmonitor.model import Array, Run, Series, State, Volume
 from expmonitor.readers.base import LOG, Reader, flatten, number
 from expmonitor.readers.cryo_diagnostics import diagnostics
@@ -45,9 +45,11 @@ def _column(values: Any) -> Array | None:
     return column if column.ndim in (1, 2) else None
 
 
-def _mark(parsed: tuple[object, dict[str, Series]]) -> Mark:
+def _mark(parsed: tuple[object, dict[str, Series]]) -> HistoryFingerprint:
     steps = parsed[1].get("iteration")
-    return Mark("" if steps is None or steps.time is None else repr(float(steps.time[0])), len(steps or ()))
+    return HistoryFingerprint(
+        "" if steps is None or steps.time is None else repr(float(steps.time[0])), len(steps or ())
+    )
 
 
 def _read_stat(path: Path) -> tuple[dict[str, Any], dict[str, Series]]:
@@ -110,10 +112,10 @@ class CryoReader(Reader):
         super().__init__(location, name, file)
         self._maps: dict[str, Volume] = {}
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
         known = {
-            "stat": Need(check=self.checking("stat", _read_stat, _mark), limit=MAX_PICKLE),
-            "diag": Need(check=self.checking("diag", _read_diag), limit=MAX_PICKLE),
+            "stat": FetchPolicy(check=self.checking("stat", _read_stat, _mark), limit=MAX_PICKLE),
+            "diag": FetchPolicy(check=self.checking("diag", _read_diag), limit=MAX_PICKLE),
             "stdout": LOG,
             "model.mrc": map_need(current=True),
             "dmodel.mrc": map_need(current=True),

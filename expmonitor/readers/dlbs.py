@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.files import HEAD_BYTES, Damaged, Entry, Folder, Need, RunFiles, Torn
+from expmonitor.files import HEAD_BYTES, Damaged, Entry, FetchPolicy, Folder, RunFiles, Torn
 from expmonitor.model import Run, Series, State
 from expmonitor.readers.base import MAX_DOCUMENT, Reader, flatten, literal, number, too_large, whole_file
 from expmonitor.readers.cells import MISSING, Numbers
@@ -176,10 +176,10 @@ class DlbsReader(Reader):
         super().__init__(location, name, file)
         self._tail = Tail(file or "", Benchmark)
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
         archive, log = (
-            Need(check=self.checking(self.file or "", _read_archive), limit=MAX_DOCUMENT),
-            self._tail.need(Need(log=True)),
+            FetchPolicy(check=self.checking(self.file or "", _read_archive), limit=MAX_DOCUMENT),
+            self._tail.need(FetchPolicy(log=True)),
         )
         return {name: archive if _ARCHIVE.fullmatch(name) else log for name in entries}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from expmonitor.files import Entry, Folder, Need, RunFiles
+from expmonitor.files import Entry, FetchPolicy, Folder, RunFiles
 from expmonitor.model import Run, State
 from expmonitor.readers.base import Reader
 from expmonitor.readers.mrc import MAP_NAME, check_map, map_need, volume_of
@@ -23,7 +23,7 @@ class MapReader(Reader):
         crowded = any(count == MOST_IN_A_FOLDER for count, _ in enumerate(maps))
         return None if crowded or match[2].lower() == "mrcs" else [name]
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
         return {name: map_need(entry.size <= FETCHED_UNASKED) for name, entry in entries.items()}
 
     def read(self, files: RunFiles) -> list[Run]:

@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.files import Damaged, Need, Role, RunFiles, Torn
-from expmonitor.model import Density, MonitorError, Volume
+from expmonitor.errors import MonitorError
+from expmonitor.files import Damaged, FetchPolicy, FetchPriority, RunFiles, Torn
+from expmonitor.model import Density, Volume
 from expmonitor.readers.base import FAULTS, describe, too_large
 
 MAP_NAME = re.compile(r"(.+)\.(mrcs?|map|ccp4)(\.gz|\.bz2)?", re.IGNORECASE)
@@ -95,8 +96,10 @@ def read_map(path: Path) -> Density:
     return Density(data, (x, y, z), tuple(origin.tolist()))
 
 
-def map_need(current: bool, once: bool = False) -> Need:
-    return Need(Role.MAP if current else Role.ON_DEMAND, once=once, check=check_map, limit=MAX_MAP + (1 << 20))
+def map_need(current: bool, once: bool = False) -> FetchPolicy:
+    return FetchPolicy(
+        FetchPriority.MAP if current else FetchPriority.ON_DEMAND, once=once, check=check_map, limit=MAX_MAP + (1 << 20)
+    )
 
 
 def load_volume(path: Path, voxel_size: float | None) -> Density:

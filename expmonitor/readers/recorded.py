@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
-from expmonitor.files import Entry, Folder, Need, RunFiles
+from expmonitor.files import Entry, FetchPolicy, Folder, RunFiles
 from expmonitor.model import Run, State
 from expmonitor.readers.base import MAX_DOCUMENT, number
 from expmonitor.readers.json_logs import read_params
@@ -46,8 +46,10 @@ class RecordedReader(TrainingReader):
     def _is_table(self, name: str) -> bool:
         return name == "metrics.jsonl"
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
-        needs = super().needs(entries) | {STATUS: Need(check=self.checking(STATUS, read_params), limit=MAX_DOCUMENT)}
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
+        needs = super().needs(entries) | {
+            STATUS: FetchPolicy(check=self.checking(STATUS, read_params), limit=MAX_DOCUMENT)
+        }
         for _, versions in groupby(_maps(entries), key=lambda found: found[0]):
             *older, newest = (file for *_, file in versions)
             needs |= dict.fromkeys(older, map_need(False, once=True)) | {newest: map_need(True)}

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.files import Entry, Folder, Need, Role, RunFiles
+from expmonitor.files import Entry, FetchPolicy, FetchPriority, Folder, RunFiles
 from expmonitor.model import Particles, Profile, Run, Series, State, Volume
 from expmonitor.readers import star
 from expmonitor.readers.base import LOG, MAX_DOCUMENT, Reader, number
@@ -90,9 +90,9 @@ class RelionReader(Reader):
         super().__init__(location, name, file)
         self._newest: Iteration | None = None
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
         needs = dict.fromkeys(entries.keys() & _LOGS, LOG)
-        needs |= dict.fromkeys(entries.keys() & {"job.star", "postprocess.star"}, Need(limit=MAX_DOCUMENT))
+        needs |= dict.fromkeys(entries.keys() & {"job.star", "postprocess.star"}, FetchPolicy(limit=MAX_DOCUMENT))
         needs |= {name: map_need(name == _SHARPENED[0]) for name in _SHARPENED if name in entries}
         iterations = live_iterations(entries)
         for iteration in iterations:
@@ -100,10 +100,10 @@ class RelionReader(Reader):
                 if ".mrc" in kind:
                     needs[name] = map_need(current=False, once=True)
                 elif kind == "data.star":
-                    needs[name] = Need(Role.ON_DEMAND, once=True)
+                    needs[name] = FetchPolicy(FetchPriority.ON_DEMAND, once=True)
                 else:
                     check = self.checking(name, star.read_model) if "model" in kind else None
-                    needs[name] = Need(once=True, check=check, limit=MAX_DOCUMENT)
+                    needs[name] = FetchPolicy(once=True, check=check, limit=MAX_DOCUMENT)
         complete = [iteration for iteration in iterations if iteration.model and iteration.maps]
         for iteration in filter(None, [*complete[-1:], self._newest]):
             maps = [name for name in iteration.maps.values() if name in needs]

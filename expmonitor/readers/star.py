@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from expmonitor.errors import MonitorError
 from expmonitor.files import Damaged, Torn
-from expmonitor.model import Array, MonitorError, Profile
+from expmonitor.model import Array, Profile
 from expmonitor.readers.base import FAULTS, describe, literal, number, whole_file
 
 _POSTPROCESS_CURVES = {

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
-from expmonitor.files import Damaged, Need, RunFiles
+from expmonitor.files import Damaged, FetchPolicy, RunFiles
 from expmonitor.readers.base import FAULTS, Reader, describe, too_large
 
 MAX_RECORD = 256 << 20
@@ -87,7 +87,7 @@ class Tail(Generic[P]):
         self._line_open = False  # we took a last line that had no end
         self._error: Exception | None = None
 
-    def need(self, need: Need) -> Need:
+    def need(self, need: FetchPolicy) -> FetchPolicy:
         return replace(need, appended=True, holes=tuple(self.parser.holes[:16]))
 
     def follow(self, files: RunFiles, reader: Reader) -> P:

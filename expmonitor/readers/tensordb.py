@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from expmonitor.files import Entry, Folder, Need, RunFiles
+from expmonitor.files import Entry, FetchPolicy, Folder, RunFiles
 from expmonitor.model import Run, Series, State
 from expmonitor.readers.base import Reader, flatten, number
 from expmonitor.readers.json_logs import Records, json_object
@@ -109,8 +109,8 @@ class TensorDbReader(Reader):
             for name in COLLECTIONS
         }
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
-        return {name: Need(appended=name.removesuffix(".json") not in QUEUES) for name in entries}
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
+        return {name: FetchPolicy(appended=name.removesuffix(".json") not in QUEUES) for name in entries}
 
     def read(self, files: RunFiles) -> list[Run]:
         for name in QUEUES:

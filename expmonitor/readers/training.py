@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from expmonitor.files import HEAD_BYTES, Entry, Folder, Mark, Need, RunFiles
+from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, Folder, HistoryFingerprint, RunFiles
 from expmonitor.model import Run, Series, State
 from expmonitor.readers import training_claims as claims
 from expmonitor.readers.base import MAX_DOCUMENT, Reader, number
@@ -24,11 +24,11 @@ _INCIDENTAL = re.compile(
 _EVENT_FLUSH_SECONDS = 120
 
 
-def _table_mark(path: Path) -> Mark:
+def _table_mark(path: Path) -> HistoryFingerprint:
     """Lightning rewrites its file when a column appears; the first row's cells then stay the same."""
     with path.open("rb") as file:
         row = next(iter(file.read(HEAD_BYTES).splitlines()[1:2]), b"")
-    return Mark(repr(sorted(filter(None, row.split(b","))))[:500], path.stat().st_size if row else 0)
+    return HistoryFingerprint(repr(sorted(filter(None, row.split(b","))))[:500], path.stat().st_size if row else 0)
 
 
 def _newest_states(names: Mapping[str, Entry]) -> list[str]:
@@ -77,15 +77,16 @@ class TrainingReader(Reader):
         is_other = self._is_params(name) or claims.TRAINER_STATE.fullmatch(name) or claims.is_events(name)
         return not is_other and (name == self.file or bool(claims.TABLE.fullmatch(name)))
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
         needs = {
-            name: Need(check=self.checking(name, read_history), limit=MAX_DOCUMENT) for name in _newest_states(entries)
+            name: FetchPolicy(check=self.checking(name, read_history), limit=MAX_DOCUMENT)
+            for name in _newest_states(entries)
         }
         for name in entries:
             if self._is_params(name):
-                needs[name] = Need(limit=MAX_PARAMETER_FILE)
+                needs[name] = FetchPolicy(limit=MAX_PARAMETER_FILE)
             elif claims.is_events(name) or self._is_table(name):
-                need = Need(appended=True, check=None if claims.is_events(name) else _table_mark)
+                need = FetchPolicy(appended=True, check=None if claims.is_events(name) else _table_mark)
                 needs[name] = self._tails[name].need(need) if name in self._tails else need
         return needs
 

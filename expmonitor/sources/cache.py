@@ -27,15 +27,15 @@ from typing import Any, NamedTuple
 
 import platformdirs
 
-from expmonitor.files import Entry, Mark, RunFiles, version_of
-from expmonitor.model import MonitorError
-from expmonitor.sources.location import Location
+from expmonitor.errors import MonitorError
+from expmonitor.files import Entry, HistoryFingerprint, RunFiles, version_of
+from expmonitor.location import Location
 
 LAYOUT = 1
 LOCK_SECONDS = 30
 
 
-class Held(NamedTuple):
+class CachedFile(NamedTuple):
     """The remote file that a copy was taken from."""
 
     size: int
@@ -43,7 +43,7 @@ class Held(NamedTuple):
     skipped: int = 0
     appended: bool = False
     unsettled: float | None = None  # when it was fetched, until a later look has confirmed it
-    mark: Mark | None = None
+    mark: HistoryFingerprint | None = None
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Manifest:
     reader: str = ""
     file: str | None = None  # for a run that is one file of its folder
     entries: dict[str, Entry] = field(default_factory=dict)
-    held: dict[str, Held] = field(default_factory=dict)
+    held: dict[str, CachedFile] = field(default_factory=dict)
     activity: dict[str, Any] = field(default_factory=dict)
     real: str = ""  # the run's path with links resolved
 
@@ -83,22 +83,22 @@ class Cache:
     def _host_folder(self, location: Location) -> Path:
         return self.runs / _slug(location.machine, location.machine)
 
-    def copy_of(self, location: Location) -> Copy:
+    def copy_of(self, location: Location) -> CachedRun:
         name = _slug(posixpath.basename(location.path), location.path)
-        return Copy(self, self._host_folder(location) / name, location)
+        return CachedRun(self, self._host_folder(location) / name, location)
 
-    def copies(self, problems: list[str], on: Location | None = None) -> list[Copy]:
+    def copies(self, problems: list[str], on: Location | None = None) -> list[CachedRun]:
         """Every cached run, or those of one host."""
         found = []
         for path in self._host_folder(on).glob("*/manifest.json") if on else self.runs.glob("*/*/manifest.json"):
             try:
-                found.append(Copy.stored(self, path.parent))
+                found.append(CachedRun.stored(self, path.parent))
             except MonitorError as error:
                 problems.append(str(error))
         return sorted(found, key=lambda copy: str(copy.location))
 
 
-class Copy:
+class CachedRun:
     """One run's place in the cache. Several programs may share it."""
 
     def __init__(self, cache: Cache, folder: Path, location: Location) -> None:
@@ -108,7 +108,7 @@ class Copy:
         self._text = ""
 
     @classmethod
-    def stored(cls, cache: Cache, folder: Path) -> Copy:
+    def stored(cls, cache: Cache, folder: Path) -> CachedRun:
         copy = cls(cache, folder, Location(""))
         copy.reload()
         return copy
@@ -123,12 +123,12 @@ class Copy:
             saved = json.loads(text)
             if saved["version"] != LAYOUT:
                 raise ValueError(f"it has version {saved['version']}")
-            held = {name: Held(*row) for name, row in saved["held"].items()}
+            held = {name: CachedFile(*row) for name, row in saved["held"].items()}
             self.manifest = Manifest(
                 saved["reader"],
                 saved["file"],
                 {name: Entry(*row) for name, row in saved["entries"].items()},
-                {name: row._replace(mark=row.mark and Mark(*row.mark)) for name, row in held.items()},
+                {name: row._replace(mark=row.mark and HistoryFingerprint(*row.mark)) for name, row in held.items()},
                 saved["activity"],
                 saved.get("real", ""),
             )
@@ -213,9 +213,9 @@ class Copy:
                 if time.time() - part.stat().st_mtime > 86400 or not _running(int(part.name.split("-")[1])):
                     shutil.rmtree(part) if part.is_dir() else part.unlink()
 
-    def attempts(self) -> list[Copy]:
+    def attempts(self) -> list[CachedRun]:
         folders = sorted(self.folder.glob("attempts/[0-9]*"), key=lambda folder: int(folder.name))
-        return [Copy.stored(self.cache, folder) for folder in folders]
+        return [CachedRun.stored(self.cache, folder) for folder in folders]
 
     def keep_attempt(self, name: str) -> None:
         """Sets the run aside as it is, unless the last attempt has this `name` already. Needs the lock."""

@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from expmonitor.model import MonitorError
+from expmonitor.errors import MonitorError
 
 
 class Remedy(Enum):

@@ -14,10 +14,10 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from expmonitor.files import Entry, replacing
+from expmonitor.location import Location, parse_location
 from expmonitor.sources import ssh
-from expmonitor.sources.cache import Copy, Held
+from expmonitor.sources.cache import CachedFile, CachedRun
 from expmonitor.sources.failures import LinkError, Remedy
-from expmonitor.sources.location import Location, parse_location
 
 _BATCH = 5000
 _TIMEOUT_MS = 10_000
@@ -97,7 +97,7 @@ class Database:
         except errors.PyMongoError:
             raise LinkError(f"{where}: it does not answer. Check the host, the port and --via.") from None
 
-    def copy_into(self, copy: Copy, inserted: Sequence[str], edited: Sequence[str], omit: Sequence[str]) -> None:
+    def copy_into(self, copy: CachedRun, inserted: Sequence[str], edited: Sequence[str], omit: Sequence[str]) -> None:
         """Documents of `inserted` collections travel once; the small `edited` ones are read whole."""
         with self._explaining():
             present = self._names()
@@ -116,9 +116,9 @@ class Database:
                         changed = _rewrite(path, _lines(collection.find({}, projection).sort("_id")))
                     if changed or file not in manifest.held:
                         manifest.entries[file] = entry = Entry(path.stat().st_size, time.time())
-                        manifest.held[file] = Held(entry.size, entry.mtime, appended=True)
+                        manifest.held[file] = CachedFile(entry.size, entry.mtime, appended=True)
 
-    def _extend(self, copy: Copy, path: Path, collection: Any, projection: dict[str, bool]) -> bool:
+    def _extend(self, copy: CachedRun, path: Path, collection: Any, projection: dict[str, bool]) -> bool:
         ids = self._held_ids(path)
         changed = False
         # Ids from several writers do not arrive in order, so a count finds latecomers as well as deletions.

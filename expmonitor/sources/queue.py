@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from expmonitor.files import Role
-from expmonitor.model import MonitorError
-from expmonitor.sources.cache import Copy
+from expmonitor.errors import MonitorError
+from expmonitor.files import FetchPriority
+from expmonitor.sources.cache import CachedRun
 from expmonitor.sources.failures import LinkError
 from expmonitor.sources.transfer import Transfer
 
@@ -44,7 +44,7 @@ class _Job:
 
     @property
     def rank(self) -> tuple[bool, bool]:
-        return self.transfer.need.role >= Role.MAP, self.large
+        return self.transfer.need.role >= FetchPriority.MAP, self.large
 
     def end(self, changed: bool = False, error: Exception | None = None) -> None:
         self.transfer.discard()
@@ -55,13 +55,13 @@ class _Job:
 class TransferQueue:
     def __init__(self, sftp: Sftp) -> None:
         self._sftp = sftp
-        self._jobs: dict[tuple[Copy, str], _Job] = {}
+        self._jobs: dict[tuple[CachedRun, str], _Job] = {}
         self._finished = 0  # bytes, since the queue was last empty
 
     def __bool__(self) -> bool:
         return bool(self._jobs)
 
-    def __contains__(self, key: tuple[Copy, str]) -> bool:
+    def __contains__(self, key: tuple[CachedRun, str]) -> bool:
         return key in self._jobs
 
     def add(self, transfer: Transfer, report: Callable[[Outcome], None]) -> None:
@@ -102,7 +102,7 @@ class TransferQueue:
         return self._jobs.pop((job.transfer.copy, job.transfer.name))
 
     @staticmethod
-    def _commit(copy: Copy, jobs: list[_Job]) -> None:
+    def _commit(copy: CachedRun, jobs: list[_Job]) -> None:
         try:
             with copy.editing():
                 for job in jobs:

@@ -18,8 +18,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from expmonitor.location import Location
 from expmonitor.sources.failures import LinkError, Remedy, explain
-from expmonitor.sources.location import Location
 
 Ask = Callable[[str, str], str | None]  # (host, the server's words) -> the answer, or None to cancel
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from expmonitor.files import Entry, Mark, Need, Role, Torn
-from expmonitor.sources.cache import Copy, Held, disk_problem
+from expmonitor.files import Entry, FetchPolicy, FetchPriority, HistoryFingerprint, Torn
+from expmonitor.sources.cache import CachedFile, CachedRun, disk_problem
 
 if TYPE_CHECKING:
     from expmonitor.sources.sftp import Reply, Sftp, Task
@@ -28,7 +28,7 @@ _SPOTS = 16
 _READ_AHEAD = 96
 
 
-def is_due(held: Held | None, entry: Entry, need: Need, whole: bool) -> bool:
+def is_due(held: CachedFile | None, entry: Entry, need: FetchPolicy, whole: bool) -> bool:
     return (
         held is None
         or (held.size, held.mtime) != (entry.size, entry.mtime)
@@ -41,7 +41,7 @@ def is_due(held: Held | None, entry: Entry, need: Need, whole: bool) -> bool:
 class Transfer:
     """`run` is a task that downloads; `commit` then installs the result, under the run's lock."""
 
-    def __init__(self, copy: Copy, remote: str, name: str, need: Need, whole: bool, afresh: bool) -> None:
+    def __init__(self, copy: CachedRun, remote: str, name: str, need: FetchPolicy, whole: bool, afresh: bool) -> None:
         self.copy, self.remote, self.name, self.need, self.whole = copy, remote, name, need, whole
         self.entry = copy.manifest.entries[name]
         self._held = held = copy.manifest.held.get(name)
@@ -51,13 +51,13 @@ class Transfer:
         self.total = self.entry.size
         if held and (need.appended or held[:2] == self.entry[:2]) and not self._afresh:
             self.total = max(0, self.entry.size - held.size)
-        if need.role == Role.LOG and not whole:
+        if need.role == FetchPriority.LOG and not whole:
             self.total = min(self.total, LOG_TAIL)
         self.share = 1  # how many transfers use the link just now
         self._part: Path | None = None
         self._extends: int | None = None  # the local size to which the part is to be added
         self._mends = False
-        self._result: Held | None = None
+        self._result: CachedFile | None = None
 
     def run(self, sftp: Sftp) -> Task[None]:
         opened = sftp.open(self.remote)
@@ -82,7 +82,7 @@ class Transfer:
         same = held[:2] == entry[:2] and end == entry.size
         if not same and not (self.need.appended and end <= entry.size):
             return False
-        if self.need.role == Role.LOG and not self.whole and entry.size - end > 16 * LOG_TAIL:
+        if self.need.role == FetchPriority.LOG and not self.whole and entry.size - end > 16 * LOG_TAIL:
             self._mends = True  # it ran far ahead while we were away: take only its new end
             return False
         began = time.time()
@@ -102,7 +102,7 @@ class Transfer:
     def _replace(self) -> Task[None]:
         for _ in range(3):
             entry, began = self.entry, time.time()
-            tail_only = self.need.role == Role.LOG and not self.whole
+            tail_only = self.need.role == FetchPriority.LOG and not self.whole
             skipped = max(0, entry.size - LOG_TAIL) if tail_only else 0
             received = yield from self._download(skipped, entry.size)
             assert self._part
@@ -124,7 +124,9 @@ class Transfer:
             if mixable and not (yield from self._agrees(self._part, 0, _spread(received))):
                 continue
             mark = self.need.check(self._part) if self.need.check else None
-            self._result = Held(entry.size, entry.mtime, skipped, self.need.appended, began if fresh else None, mark)
+            self._result = CachedFile(
+                entry.size, entry.mtime, skipped, self.need.appended, began if fresh else None, mark
+            )
             return
         raise Torn("it changed while it was being fetched")
 
@@ -212,7 +214,7 @@ class Transfer:
         return self._part is not None
 
 
-def _restarted(old: Mark, new: Mark) -> bool:
+def _restarted(old: HistoryFingerprint, new: HistoryFingerprint) -> bool:
     return old.length > 0 and (new.origin != old.origin or new.length < old.length)
 
 

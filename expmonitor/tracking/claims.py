@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from expmonitor.files import Entry
 from expmonitor.readers import READERS, Reader
-from expmonitor.tracking.survey import Node, Root, join
+from expmonitor.tracking.scanner import Node, Root, join
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,16 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from expmonitor.errors import MonitorError
 from expmonitor.files import BEING_WRITTEN, Entry, RunFiles
-from expmonitor.model import MonitorError, Run, State
+from expmonitor.location import Location
+from expmonitor.model import Run, State
 from expmonitor.sources.cache import Cache
-from expmonitor.sources.location import Location
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask
 from expmonitor.sources.tree import LocalTree, Tree
 from expmonitor.tracking.claims import Claim, claims_of
-from expmonitor.tracking.survey import Root, Survey, cause, join
+from expmonitor.tracking.scanner import DirectoryScanner, Root, cause, join
 from expmonitor.tracking.tracked import Tracked, name_of, reader_named
 
 Due = Callable[[Tracked], bool]
@@ -55,7 +56,7 @@ class Host:
         self.paced = False  # set by a watcher; a single fetch takes all that there is
         self.searched = False
         self.problems: tuple[str, ...] = ()
-        self._survey = Survey(self._known_head)
+        self._survey = DirectoryScanner(self._known_head)
         self._claims: dict[str, Claim] = {}
         self._notes: dict[Location, str] = {}
         self._cache_problems: list[str] = []

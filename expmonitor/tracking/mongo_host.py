@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from expmonitor.model import MonitorError
+from expmonitor.errors import MonitorError
+from expmonitor.location import Location
 from expmonitor.readers.tensordb import LOGS, NEVER_LOADED, QUEUES, RECORDS, TensorDbReader
-from expmonitor.sources.location import Location
 from expmonitor.sources.mongo import Database
 from expmonitor.sources.ssh import Ask
 from expmonitor.tracking.host import Due, Host, Settings

@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from expmonitor.model import MonitorError, Run
-from expmonitor.sources.location import Location
+from expmonitor.errors import MonitorError
+from expmonitor.location import Location
+from expmonitor.model import Run
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask, ask_on_terminal
 from expmonitor.tracking.host import Host, Settings

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from expmonitor.files import HEAD_BYTES, Entry, Need, Role, Torn
-from expmonitor.model import MonitorError
+from expmonitor.errors import MonitorError
+from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, FetchPriority, Torn
+from expmonitor.location import Location
 from expmonitor.readers.base import describe, too_large
 from expmonitor.sources.failures import LinkError, NoSubsystem
-from expmonitor.sources.location import Location
 from expmonitor.sources.queue import Outcome, Progress, TransferQueue
 from expmonitor.sources.ssh import Ask, SshStream
 from expmonitor.sources.transfer import Transfer, is_due
 from expmonitor.sources.tree import Tree
 from expmonitor.tracking.host import Host, Settings
-from expmonitor.tracking.survey import join
+from expmonitor.tracking.scanner import join
 from expmonitor.tracking.tracked import Tracked
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class SshHost(Host):
         """They stay cancelled until they are asked for again."""
         for transfer in self._drop_transfers():
             tracked = self.tracked.get(str(transfer.copy.location))
-            if tracked and (transfer.need.role >= Role.MAP or transfer.total > 1 << 20):
+            if tracked and (transfer.need.role >= FetchPriority.MAP or transfer.total > 1 << 20):
                 tracked.wanted.discard(transfer.name)
                 tracked.whole = False
                 self._cancelled.add((tracked.key, transfer.name))
@@ -174,11 +174,11 @@ class SshHost(Host):
         for name, need in tracked.needs(entries).items():
             self._consider(tracked, name, need, entries[name])
 
-    def _consider(self, tracked: Tracked, name: str, need: Need, entry: Entry) -> None:
+    def _consider(self, tracked: Tracked, name: str, need: FetchPolicy, entry: Entry) -> None:
         assert self._queue is not None
         copy, only = tracked.copy, self.settings.only
         asked = name in tracked.wanted or tracked.whole or (only is not None and name in only)
-        unasked = need.role < Role.ON_DEMAND or (self.settings.all_maps and ".mrc" in name)
+        unasked = need.role < FetchPriority.ON_DEMAND or (self.settings.all_maps and ".mrc" in name)
         held = copy.manifest.held.get(name)
         if not (asked or (only is None and (unasked or held))) or (copy, name) in self._queue:
             return

@@ -12,14 +12,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from expmonitor.files import Entry, Need, RunFiles
+from expmonitor.files import Entry, FetchPolicy, RunFiles
+from expmonitor.location import Location
 from expmonitor.model import Log, Run, State
 from expmonitor.readers import READERS, Reader
 from expmonitor.readers.base import LOG
-from expmonitor.sources.cache import Copy, disk_problem
-from expmonitor.sources.location import Location
+from expmonitor.sources.cache import CachedRun, disk_problem
 from expmonitor.tracking.claims import is_slurm_log
-from expmonitor.tracking.judge import Activity, by_age, log_ending
+from expmonitor.tracking.run_state import Activity, by_age, log_ending
 from expmonitor.tracking.versions import with_versions
 
 _GENERIC = re.compile(
@@ -43,7 +43,7 @@ def reader_named(name: str) -> type[Reader] | None:
 
 class Tracked:
     def __init__(
-        self, location: Location, reader: type[Reader], file: str | None, copy: Copy, suffix: str = ""
+        self, location: Location, reader: type[Reader], file: str | None, copy: CachedRun, suffix: str = ""
     ) -> None:
         self.location, self.file, self.copy = location, file, copy
         self.key = str(location) + suffix
@@ -61,7 +61,7 @@ class Tracked:
         self._as_read: list[Run] = []
         self._endings: list[tuple[State, str] | None] = []
         self._published = self._parsed = 0
-        self._needs: tuple[object, dict[str, Need]] = None, {}
+        self._needs: tuple[object, dict[str, FetchPolicy]] = None, {}
 
     @property
     def is_local(self) -> bool:
@@ -78,7 +78,7 @@ class Tracked:
         self.files = files
         self._published += 1
 
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, Need]:
+    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
         if self._needs[0] != (state := (entries, self._parsed)):
             logs = dict.fromkeys(filter(is_slurm_log, entries), LOG)
             self._needs = state, logs | self.reader.needs({n: e for n, e in entries.items() if n not in logs})

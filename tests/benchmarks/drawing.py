@@ -22,8 +22,8 @@ from expmonitor.charts import catalogue
 from expmonitor.gui import Start
 from expmonitor.gui.app import application
 from expmonitor.gui.window import Window
+from expmonitor.location import parse_location
 from expmonitor.sources.cache import Cache
-from expmonitor.sources.location import parse_location
 from expmonitor.tracking.host import Settings
 
 APP = application()
@@ -33,10 +33,10 @@ from expmonitor.cli import main
 
 class Hook:  # patches the painter when the program itself imports it
     def find_spec(self, name, *rest):
-        if (module := sys.modules.get("expmonitor.gui.plot.painting")) and hasattr(module, "Brush"):
+        if (module := sys.modules.get("expmonitor.gui.plot.painting")) and hasattr(module, "ChartPainter"):
             sys.meta_path.remove(self)
-            paint = module.Brush.paint
-            module.Brush.paint = lambda brush: (paint(brush), os._exit(0))
+            paint = module.ChartPainter.paint
+            module.ChartPainter.paint = lambda brush: (paint(brush), os._exit(0))
 
 sys.meta_path.insert(0, Hook())
 main(sys.argv[1:])

@@ -13,7 +13,7 @@ from benchmarks.drawing import wait, window, write_large_map
 from benchmarks.link import many_runs
 from benchmarks.measuring import report, time_text
 from benchmarks.reading import write_stat
-from expmonitor.sources.location import Location
+from expmonitor.location import Location
 from expmonitor.watcher import INTERVAL
 
 

@@ -4,8 +4,8 @@ import time
 from statistics import median
 from typing import NamedTuple
 
+from expmonitor.location import parse_location
 from expmonitor.sources.cache import Cache
-from expmonitor.sources.location import parse_location
 from expmonitor.tracking.host import Settings
 from expmonitor.tracking.session import Session
 

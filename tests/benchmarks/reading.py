@@ -15,7 +15,7 @@ from benchmarks.measuring import cost, growth, medians, race, report, session
 
 OURS = """
 import sys
-from expmonitor.sources.location import parse_location
+from expmonitor.location import parse_location
 from expmonitor.tracking.host import Settings
 from expmonitor.tracking.session import Session
 session = Session([parse_location(sys.argv[1])], Settings())

@@ -7,7 +7,7 @@ from support.writers import blobs, dlbs_log, write_cryo, write_map, write_relion
 
 from expmonitor import MonitorError
 from expmonitor.charts import catalogue
-from expmonitor.charts.chart import Spec, View
+from expmonitor.charts.chart import PlotOptions, Spec
 from expmonitor.charts.export import export
 from expmonitor.charts.maps import Map, MapStore
 from expmonitor.charts.scales import linear_ticks, log_ticks, x_range, y_range
@@ -20,8 +20,8 @@ from expmonitor.model import Density
 @pytest.fixture
 def scene(runs, follow):
     def made(**view):
-        found, workspace = follow(runs)(), Workspace(view=View(**view))
-        shown = workspace.dress(found, labels(found))
+        found, workspace = follow(runs)(), Workspace(view=PlotOptions(**view))
+        shown = workspace.assign_styles(found, labels(found))
         return workspace.scene(shown, shown, MapStore())
 
     return made

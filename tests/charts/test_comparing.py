@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from expmonitor import MonitorError
-from expmonitor.charts.chart import View
+from expmonitor.charts.chart import PlotOptions
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import Versus
 from expmonitor.charts.settings import differing, group_labels, labels
 from expmonitor.charts.tables import Table
-from expmonitor.charts.workspace import Marks, Workspace, load_workspace
+from expmonitor.charts.workspace import RunAnnotations, Workspace, load_workspace
 from expmonitor.model import Run, Series, State
 
 
@@ -89,9 +89,9 @@ def test_tables_keep_text_as_text():
 
 
 def test_a_workspace_comes_back_whole(tmp_path):
-    marks = {"/a": Marks(False, "#112233", "µ", "note", ("x",))}
+    marks = {"/a": RunAnnotations(False, "#112233", "µ", "note", ("x",))}
     saved = Workspace(
-        ["h:a"], marks, view=View(group_by=("lr",)), limits={"k": ((None, 1.0), (0.0, None))}, zoom=(1.0, 2.0)
+        ["h:a"], marks, view=PlotOptions(group_by=("lr",)), limits={"k": ((None, 1.0), (0.0, None))}, zoom=(1.0, 2.0)
     )
     saved.save(tmp_path / "w.json")
     assert load_workspace(tmp_path / "w.json") == saved and json.loads(saved.text())["version"] == 1

@@ -6,7 +6,7 @@ from PyQt5.QtWidgets import QApplication, QDialog, QFileDialog
 
 from expmonitor.gui import Start
 from expmonitor.gui.window import Window
-from expmonitor.sources.location import parse_location
+from expmonitor.location import parse_location
 
 
 class Driver:

@@ -17,7 +17,7 @@ ROUNDS = 300
 SYNC_FOR_EVER = """
 import os, sys
 from expmonitor.sources.cache import Cache
-from expmonitor.sources.location import parse_location
+from expmonitor.location import parse_location
 from expmonitor.tracking.host import Settings
 from expmonitor.tracking.session import Session
 import expmonitor.sources.sftp, filelock, mrcfile

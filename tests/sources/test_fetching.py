@@ -13,10 +13,10 @@ from support.sshd import Sshd
 from support.writers import BEGAN, blobs, scalar_record, write_cryo, write_map, write_relion_iteration
 
 from expmonitor import MonitorError
+from expmonitor.location import parse_location
 from expmonitor.readers import cryo
 from expmonitor.sources import ssh
 from expmonitor.sources.cache import Cache
-from expmonitor.sources.location import parse_location
 from expmonitor.watcher import Link
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from expmonitor import MonitorError
-from expmonitor.sources.location import parse_location
+from expmonitor.location import parse_location
 from expmonitor.sources.ssh import host_aliases
 
 

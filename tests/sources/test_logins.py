@@ -12,7 +12,7 @@ from support.two_factor import CODE, PASSWORD
 from support.writers import write_cryo
 
 from expmonitor import watcher as watching
-from expmonitor.sources.location import parse_location
+from expmonitor.location import parse_location
 from expmonitor.watcher import Link
 
 

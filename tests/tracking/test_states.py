@@ -6,7 +6,7 @@ from support import age, eventually, found_in
 from support.writers import blobs, cryo_stat, write_cryo
 
 from expmonitor.sources.cache import Cache
-from expmonitor.tracking import judge, versions
+from expmonitor.tracking import run_state, versions
 from expmonitor.tracking.notices import Notices
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\n    x()\nValueError: bad mask\n'
@@ -58,7 +58,7 @@ def test_each_notice_comes_once(runs, follow):
 
 
 def test_going_quiet_is_told(runs, watch, monkeypatch):
-    monkeypatch.setattr(judge, "QUIET_AT_LEAST", 3)
+    monkeypatch.setattr(run_state, "QUIET_AT_LEAST", 3)
     (log := runs / "metrics.csv").write_text("step,time,loss\n0,0,1\n")
     watcher = watch(runs)
     eventually(lambda: watcher.steps() == [0] and watcher.hosts[0].caught_up)

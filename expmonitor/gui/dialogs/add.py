@@ -10,11 +10,11 @@ from PyQt5.QtCore import Qt, pyqtSignal
 from PyQt5.QtGui import QKeyEvent
 from PyQt5.QtWidgets import QComboBox, QLineEdit, QListWidget, QListWidgetItem, QWidget
 
+from expmonitor.errors import MonitorError
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import Form
 from expmonitor.gui.widgets import button, label, row
-from expmonitor.model import MonitorError
-from expmonitor.sources.location import LOCAL_NAME, Location, parse_location
+from expmonitor.location import LOCAL_NAME, Location, parse_location
 from expmonitor.sources.ssh import host_aliases
 
 

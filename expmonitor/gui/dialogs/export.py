@@ -8,10 +8,10 @@ from PyQt5.QtWidgets import QDoubleSpinBox, QWidget
 
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.export import DATA, FIGURES, default_size, export
+from expmonitor.errors import MonitorError
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import Form, ask_path
 from expmonitor.gui.widgets import Checklist, Choice, row
-from expmonitor.model import MonitorError
 
 
 class ExportDialog(Form):

@@ -23,11 +23,11 @@ from PyQt5.QtWidgets import (
 )
 
 from expmonitor.analysis.groups import CENTRES
-from expmonitor.charts.chart import Limits, Shown, are_rising
+from expmonitor.charts.chart import Limits, StyledRun, are_rising
 from expmonitor.charts.settings import AUTO
+from expmonitor.errors import MonitorError
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.widgets import Checklist, Choice, column, holder, label, row
-from expmonitor.model import MonitorError
 from expmonitor.sources.ssh import is_secret
 
 _Button = QDialogButtonBox.StandardButton
@@ -151,7 +151,7 @@ class _Swatch(QPushButton):
         dialog.open()
 
 
-def edit_run(parent: QWidget, desk: Desk, runs: list[Shown]) -> None:
+def edit_run(parent: QWidget, desk: Desk, runs: list[StyledRun]) -> None:
     """One run's name, colour, tags and note; for several, the tags that they share."""
     if not runs:
         return

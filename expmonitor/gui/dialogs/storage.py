@@ -9,14 +9,14 @@ from PyQt5 import sip
 from PyQt5.QtWidgets import QDialogButtonBox, QWidget
 
 from expmonitor.charts.tables import Table
+from expmonitor.errors import MonitorError
 from expmonitor.files import counted, size_text
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import Form
 from expmonitor.gui.run_list import ago
 from expmonitor.gui.table import TableView
 from expmonitor.gui.widgets import button, label
-from expmonitor.model import MonitorError
-from expmonitor.sources.cache import Cache, Copy
+from expmonitor.sources.cache import Cache, CachedRun
 from expmonitor.watcher import Link, Watched
 
 
@@ -59,7 +59,7 @@ class OfflineDialog(Form):
 
 
 class _Use(NamedTuple):
-    copy: Copy
+    copy: CachedRun
     total: int
     history: int  # earlier attempts and overwritten maps
 

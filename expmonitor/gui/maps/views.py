@@ -8,16 +8,16 @@ from functools import cached_property, partial
 from PyQt5.QtWidgets import QHBoxLayout, QWidget
 
 from expmonitor.charts import sections
-from expmonitor.charts.chart import Chart, Shown, Spec
+from expmonitor.charts.chart import Chart, Spec, StyledRun
 from expmonitor.charts.diagnostics import map_fsc_chart, other_half
 from expmonitor.charts.maps import Map
 from expmonitor.gui.desk import Desk
-from expmonitor.gui.lanes import explained
 from expmonitor.gui.maps.slices import Contrast, ContrastCard, Cuts, Slice, Triple
 from expmonitor.gui.maps.surface import Surface
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP, Grid
 from expmonitor.gui.widgets import Choice, Elided, check, column, holder, label, row
+from expmonitor.gui.workers import explained
 from expmonitor.model import Volume
 
 MOST_SIDE_BY_SIDE = 6
@@ -33,13 +33,13 @@ class MapView(QWidget):
     def contrast(self) -> Contrast:
         return Contrast(self.desk)
 
-    def show_for(self, owner: Shown, volume: Volume) -> None:
+    def show_for(self, owner: StyledRun, volume: Volume) -> None:
         raise NotImplementedError
 
     def charts(self) -> list[Chart]:
         raise NotImplementedError
 
-    def specs(self, owner: Shown, volume: Volume) -> list[Spec]:
+    def specs(self, owner: StyledRun, volume: Volume) -> list[Spec]:
         """What a workspace can draw again."""
         choice = self.desk.map_choice
         return [choice.cut.spec(owner.run.location, volume, choice.step is None, axis) for axis in sections.PLANES]
@@ -58,7 +58,7 @@ class OneMap(MapView):
         self.triple, self.surface = Triple(desk, self.contrast), Surface(desk)
         self.setLayout(_beside(self.triple, self.contrast, self.surface))
 
-    def show_for(self, owner: Shown, volume: Volume) -> None:
+    def show_for(self, owner: StyledRun, volume: Volume) -> None:
         subject, load = (owner.run.location, volume.name), partial(self.desk.maps.load, owner.run.location, volume)
         self.triple.show_map(subject, load, sections.caption(owner.label, volume))
         self.surface.show_map(subject, volume, load, owner.colour)
@@ -73,7 +73,7 @@ class Gallery(MapView):
         self.grid = Grid(desk, (190, 200), self._fill)
         self.setLayout(column(self.grid))
 
-    def show_for(self, owner: Shown, volume: Volume) -> None:
+    def show_for(self, owner: StyledRun, volume: Volume) -> None:
         location = owner.run.location
         if found := sections.classes(owner.run, self.desk.map_choice.step):
             self.grid.show_items([(location, *each) for each in found])
@@ -103,7 +103,7 @@ class SideBySide(MapView):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         self._columns: list[tuple[QWidget, Elided, Slice, Surface]] = []
-        self._shown: list[tuple[Shown, Volume]] = []
+        self._shown: list[tuple[StyledRun, Volume]] = []
         redraw = desk.map_choice.changed.emit
         self.plane = Choice(lambda axis: redraw(), {2: "XY", 1: "XZ", 0: "YZ"})
         self.fit = check("Fit each onto the first", lambda on: redraw(), _FIT_HINT)
@@ -112,7 +112,7 @@ class SideBySide(MapView):
         controls = row("Plane", self.plane, self.fit, (self.note, 1), self.contrast.levels, self.contrast.auto)
         self.setLayout(column(controls, (self._row, 1)))
 
-    def show_for(self, owner: Shown, volume: Volume) -> None:
+    def show_for(self, owner: StyledRun, volume: Volume) -> None:
         choice, maps, fit = self.desk.map_choice, self.desk.maps, self.fit.isChecked()
         others = ((each, choice.volume(each.run)) for each in self.desk.scene.ticked if each.run is not owner.run)
         shown = [(owner, volume), *((each, own) for each, own in others if own and not own.stack)]
@@ -164,7 +164,7 @@ class SideBySide(MapView):
     def charts(self) -> list[Chart]:
         return [chart for _, _, view, _ in self._columns[: len(self._shown)] for chart in view.as_shown()]
 
-    def specs(self, owner: Shown, volume: Volume) -> list[Spec]:
+    def specs(self, owner: StyledRun, volume: Volume) -> list[Spec]:
         choice = self.desk.map_choice
         cut = replace(choice.cut, levels=self.contrast.levels.levels)
         return [cut.spec(each.run.location, own, choice.step is None, self.plane.value) for each, own in self._shown]
@@ -182,7 +182,7 @@ class Difference(MapView):
         grid = _beside(self.triple, self.contrast, self.fsc)
         self.setLayout(column(row(self.first, "minus", self.other, self.at, self.fit, None), (grid, 1)))
 
-    def show_for(self, owner: Shown, volume: Volume) -> None:
+    def show_for(self, owner: StyledRun, volume: Volume) -> None:
         scene, maps, fit = self.desk.scene, self.desk.maps, self.fit.isChecked()
         runs = {each.run.location: each for each in (*scene.ticked, owner)}
         options = {

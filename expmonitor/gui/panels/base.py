@@ -8,7 +8,7 @@ from PyQt5.QtGui import QShowEvent
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.charts.chart import Chart, Spec
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.plot.card import Card
 
@@ -17,7 +17,7 @@ class Panel(QWidget):
     title: ClassVar[str]
 
     @staticmethod
-    def applies(scene: Scene) -> bool:
+    def applies(scene: PlotContext) -> bool:
         """Whether these runs hold anything for this tab."""
         raise NotImplementedError
 

@@ -13,7 +13,7 @@ from expmonitor.charts import results
 from expmonitor.charts.chart import Spec
 from expmonitor.charts.export import save_text
 from expmonitor.charts.progress import metric_names, parts_of
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
 from expmonitor.charts.settings import differing, is_seed, text_of
 from expmonitor.charts.tables import TABLE_FORMATS, Table
 from expmonitor.charts.vocabulary import natural, rank
@@ -38,7 +38,7 @@ class _Summary(NamedTuple):
     can_scale: bool
 
 
-def _summarise(scene: Scene, objectives: list[str], goal: str, kind: str) -> _Summary:
+def _summarise(scene: PlotContext, objectives: list[str], goal: str, kind: str) -> _Summary:
     runs = [each.run for each in scene.listed]
     names = sorted({name for run in runs for name in metric_names(run)}, key=lambda name: (rank(name), natural(name)))
     usable = [name for name in objectives if name in names]
@@ -56,7 +56,7 @@ class Compare(Panel):
     title = "Compare"
 
     @staticmethod
-    def applies(scene: Scene) -> bool:
+    def applies(scene: PlotContext) -> bool:
         return len(scene.others) > 1
 
     def __init__(self, desk: Desk) -> None:

@@ -11,10 +11,11 @@ from pathlib import Path
 from PyQt5.QtWidgets import QStackedLayout
 
 from expmonitor.charts import sections
-from expmonitor.charts.chart import Chart, Shown, Spec
+from expmonitor.charts.chart import Chart, Spec, StyledRun
 from expmonitor.charts.export import saving
 from expmonitor.charts.maps import Map
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
+from expmonitor.errors import MonitorError
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import ask_path
 from expmonitor.gui.maps.timeline import Timeline
@@ -22,7 +23,7 @@ from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, Side
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.widgets import Choice, button, check, column, row
-from expmonitor.model import MonitorError, Volume
+from expmonitor.model import Volume
 
 _VIEWS = {OneMap: "One map", Gallery: "Classes", SideBySide: "Side by side", Difference: "Difference and FSC"}
 _MAP_WORDS = {"dmodel": "dmodel (last step)"}
@@ -37,7 +38,7 @@ class Density(Panel):
     title = "Density"
 
     @staticmethod
-    def applies(scene: Scene) -> bool:
+    def applies(scene: PlotContext) -> bool:
         return bool(scene.selected and scene.selected.run.volumes)
 
     def __init__(self, desk: Desk) -> None:
@@ -71,7 +72,7 @@ class Density(Panel):
             self._stack.addWidget(self._views[kind])
         return self._views[kind]
 
-    def _subject(self) -> tuple[Shown, Volume] | None:
+    def _subject(self) -> tuple[StyledRun, Volume] | None:
         owner = self.desk.scene.selected
         volume = self.desk.map_choice.volume(owner.run) if owner else None
         return (owner, volume) if owner and volume else None

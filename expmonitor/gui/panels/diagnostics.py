@@ -7,7 +7,7 @@ from collections import Counter
 from PyQt5.QtWidgets import QSplitter
 
 from expmonitor.charts import catalogue
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
 from expmonitor.charts.tables import Table
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.panels.base import Panel
@@ -31,7 +31,7 @@ class Diagnostics(Panel):
     title = "Diagnostics"
 
     @staticmethod
-    def applies(scene: Scene) -> bool:
+    def applies(scene: PlotContext) -> bool:
         run = scene.selected and scene.selected.run
         return bool(run and (run.params or run.tables or catalogue.diagnostic_specs(scene)))
 

@@ -8,7 +8,7 @@ from PyQt5.QtGui import QColor, QFontDatabase, QTextCursor
 from PyQt5.QtWidgets import QPlainTextEdit, QTextEdit
 
 from expmonitor.analysis import logs
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
 from expmonitor.files import size_text
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.panels.base import Panel
@@ -21,7 +21,7 @@ class LogPanel(Panel):
     title = "Log"
 
     @staticmethod
-    def applies(scene: Scene) -> bool:
+    def applies(scene: PlotContext) -> bool:
         return bool(scene.selected and scene.selected.run.logs)
 
     def __init__(self, desk: Desk) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 
 from expmonitor.charts import catalogue
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.card import Card
@@ -19,7 +19,7 @@ class Metrics(Panel):
     title = "Metrics"
 
     @staticmethod
-    def applies(scene: Scene) -> bool:
+    def applies(scene: PlotContext) -> bool:
         return bool(scene.metrics)
 
     def __init__(self, desk: Desk) -> None:

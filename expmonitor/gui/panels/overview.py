@@ -6,7 +6,7 @@ from functools import partial
 
 from expmonitor.charts import catalogue, sections
 from expmonitor.charts.chart import Spec
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
 from expmonitor.gui.desk import Desk
 from expmonitor.gui.maps.slices import Contrast, ContrastCard, Triple
 from expmonitor.gui.panels.base import Panel
@@ -19,7 +19,7 @@ class Overview(Panel):
     title = "Overview"
 
     @staticmethod
-    def applies(scene: Scene) -> bool:
+    def applies(scene: PlotContext) -> bool:
         return bool(scene.metrics) or not (scene.selected and scene.selected.run.volumes)
 
     def __init__(self, desk: Desk) -> None:

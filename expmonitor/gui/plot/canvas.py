@@ -16,7 +16,7 @@ from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.scales import Ticks, linear_ticks, log_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.charts.sections import colour_table
 from expmonitor.gui.plot.axes import Axis
-from expmonitor.gui.plot.painting import Brush, colour, pen
+from expmonitor.gui.plot.painting import ChartPainter, colour, pen
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font
 
@@ -182,7 +182,7 @@ class Canvas(pg.GraphicsView):
                 painter.fillRect(int((self.place(at, 0).x() - self.area.left()) * scale), 0, round(scale), height, grid)
             for at, _ in self._grid[1]:
                 painter.fillRect(0, int((self.place(0, at).y() - self.area.top()) * scale), width, round(scale), grid)
-            Brush(painter, chart, self.x_span, self.y_span, (width, height), scale).paint()
+            ChartPainter(painter, chart, self.x_span, self.y_span, (width, height), scale).paint()
         return image
 
     @staticmethod

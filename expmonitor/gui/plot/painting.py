@@ -62,7 +62,7 @@ def _scaled(values: Array, zero: float, factor: float) -> Array:
     return (np.minimum(np.maximum(values, zero - reach), zero + reach) - zero) * factor
 
 
-class Brush:
+class ChartPainter:
     """Works in the pixels of the device, of which `scale` make one of the screen's points."""
 
     def __init__(self, painter: QPainter, chart: Chart, x: Span, y: Span, size: tuple[int, int], scale: float) -> None:

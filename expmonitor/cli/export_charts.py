@@ -8,21 +8,21 @@ from pathlib import Path
 
 from expmonitor.analysis.progress import AXES, THROUGHPUT
 from expmonitor.charts import catalogue
-from expmonitor.charts.chart import Chart, Spec, View
+from expmonitor.charts.chart import Chart, PlotOptions, Spec
 from expmonitor.charts.export import FIGURES
 from expmonitor.charts.maps import MapStore, Missing
 from expmonitor.charts.progress import matching, metric_lines, metric_names
 from expmonitor.charts.results import Versus, default_objective
-from expmonitor.charts.scene import Scene
+from expmonitor.charts.scene import PlotContext
 from expmonitor.charts.sections import PLANES, Cut, main_volume
 from expmonitor.charts.vocabulary import families
-from expmonitor.cli.gathering import Gathered
-from expmonitor.model import MonitorError
+from expmonitor.cli.load_runs import LoadedRuns
+from expmonitor.errors import MonitorError
 
 _AXIS_ALIASES = {"iteration": "step", "active_time": "active", "active-time": "active", "active time": "active"}
 
 
-def _view(args: Namespace, saved: View) -> View:
+def _view(args: Namespace, saved: PlotOptions) -> PlotOptions:
     asked = {
         "x": _AXIS_ALIASES.get(args.x, args.x),
         "smoothing": args.smooth,
@@ -37,7 +37,7 @@ def _view(args: Namespace, saved: View) -> View:
     return replace(saved, **{name: value for name, value in asked.items() if value is not None})
 
 
-def _names(scene: Scene, patterns: list[str], complaints: list[str]) -> list[str]:
+def _names(scene: PlotContext, patterns: list[str], complaints: list[str]) -> list[str]:
     runs = [each.run for each in scene.compared]
     names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))
     if not patterns:
@@ -55,7 +55,7 @@ def _names(scene: Scene, patterns: list[str], complaints: list[str]) -> list[str
     return list(dict.fromkeys(chosen))
 
 
-def _specs(args: Namespace, scene: Scene, saved: list[str], names: list[str]) -> list[Spec]:
+def _specs(args: Namespace, scene: PlotContext, saved: list[str], names: list[str]) -> list[Spec]:
     if args.slices:
         volumes = ((each.run, main_volume(each.run)) for each in scene.compared)
         return [Cut().spec(run.location, volume, True, axis) for run, volume in volumes if volume for axis in PLANES]
@@ -79,7 +79,7 @@ def _specs(args: Namespace, scene: Scene, saved: list[str], names: list[str]) ->
     return [catalogue.metrics(*members) for members in (*related.values(), *alone)]
 
 
-def charts_for(args: Namespace, found: Gathered) -> tuple[list[Chart], list[str]]:
+def charts_for(args: Namespace, found: LoadedRuns) -> tuple[list[Chart], list[str]]:
     """The charts, and a message for each thing asked for that is not in them."""
     workspace, complaints = found.workspace, list[str]()
     workspace.view = view = _view(args, workspace.view)

@@ -12,7 +12,7 @@ from typing import Any
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
 from expmonitor.charts.maps import Missing
-from expmonitor.model import MonitorError
+from expmonitor.errors import MonitorError
 
 
 def explained(error: Exception) -> Exception:
@@ -31,7 +31,7 @@ def unexpected(error: BaseException) -> str:
     return f"Unexpected {error!r}. Please report it, with what EXPMONITOR_DEBUG=1 prints."
 
 
-class Lane(QObject):
+class LatestTaskWorker(QObject):
     """One thread. Of the requests that wait under one key, only the newest is run."""
 
     _finished = pyqtSignal()

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from expmonitor.charts.workspace import Workspace, load_workspace
-from expmonitor.model import MonitorError
+from expmonitor.errors import MonitorError
 from expmonitor.sources.cache import Cache, disk_problem
 
 
-class Keeper:
+class WorkspaceStore:
     def __init__(self, cache: Cache) -> None:
         self._cache, self._path = cache, cache.root / "workspace.json"
         self._usable = True

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-from expmonitor.model import MonitorError
+from expmonitor.errors import MonitorError
 
 _SCP = re.compile(r"((?:[^/:\s]+@)?(?:\[[^\]/]+\]|[^/:@\s]+)):(.*)", re.DOTALL)
 _SSH_URL = re.compile(r"ssh://((?:[^/]*@)?(?:\[[^\]/]+\]|[^/:@]+))(?::([^/]*))?(/.*)?", re.DOTALL)

@@ -11,13 +11,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from expmonitor.charts.chart import Shown
+from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.query import Query
 from expmonitor.charts.settings import labels
 from expmonitor.charts.tables import printable
 from expmonitor.charts.workspace import Workspace, load_workspace
+from expmonitor.location import Location, parse_location
 from expmonitor.sources.cache import Cache
-from expmonitor.sources.location import Location, parse_location
 from expmonitor.sources.queue import Progress
 from expmonitor.tracking.host import Settings
 from expmonitor.tracking.session import Session
@@ -38,10 +38,10 @@ def workspace_of(args: Namespace) -> tuple[Workspace, list[Location]]:
 
 
 @dataclass
-class Gathered:
+class LoadedRuns:
     workspace: Workspace
-    shown: list[Shown]
-    admitted: list[Shown]
+    shown: list[StyledRun]
+    admitted: list[StyledRun]
     checked: dict[str, float]  # when each remote run's host last answered
     failed: bool
 
@@ -69,7 +69,7 @@ def _progress_bar() -> Iterator[Any]:
             bar.close()
 
 
-def gather(args: Namespace, must_exist: bool = True) -> Gathered:
+def load_runs(args: Namespace, must_exist: bool = True) -> LoadedRuns:
     """With no location, the cache as it is."""
     settings, problems = settings_of(args), list[str]()
     workspace, locations = workspace_of(args)
@@ -85,7 +85,7 @@ def gather(args: Namespace, must_exist: bool = True) -> Gathered:
     finally:
         session.close()
     runs = session.runs()
-    shown = workspace.dress(runs, labels(runs))
+    shown = workspace.assign_styles(runs, labels(runs))
     admitted = workspace.admitted(shown)
     problems += [problem for host in session.hosts for problem in host.problems]
     problems += [each.run.located(problem) for each in admitted for problem in each.run.problems]
@@ -100,4 +100,4 @@ def gather(args: Namespace, must_exist: bool = True) -> Gathered:
         say(f"no run has {key!r}, which the filter asks about. Check its spelling.")
     tracked = (each for host in session.hosts for each in host.tracked.values() if not each.is_local)
     checked = {run.location: each.checked or time.time() for each in tracked for run in each.runs}
-    return Gathered(workspace, shown, admitted, checked, failed)
+    return LoadedRuns(workspace, shown, admitted, checked, failed)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from expmonitor.files import HEAD_BYTES, Entry, Folder
+from expmonitor.location import Location
 from expmonitor.readers import READERS
-from expmonitor.sources.location import Location
 from expmonitor.sources.transfer import SETTLE_SECONDS
 from expmonitor.sources.tree import Tree
 
@@ -75,7 +75,7 @@ def cause(error: OSError) -> str:
     return f"it cannot be read ({error.strerror}). Check it there, or name a folder further down"
 
 
-class Survey:
+class DirectoryScanner:
     def __init__(self, known_head: Callable[[str], bytes | None] = lambda path: None) -> None:
         self.roots: dict[Location, Root] = {}
         self._known_head = known_head  # spares the link what the cache already holds
