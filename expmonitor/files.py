@@ -1,4 +1,4 @@
-"""The words that sources and readers share: listings, needs and a run's files on this disk."""
+"""The words that sources and readers share: listings, fetch policies and a run's files on this disk."""
 
 from __future__ import annotations
 
@@ -9,25 +9,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Literal, NamedTuple
-
-from expmonitor.errors import MonitorError
+from typing import Any, Literal, NamedTuple
 
 HEAD_BYTES = 32 * 1024
 
 
-class Damaged(MonitorError):
-    """A file that cannot be read as it is. The message gives the cause; the catcher adds the name."""
-
-
-class Torn(Damaged):
-    """A file caught while it was being written."""
-
-
-BEING_WRITTEN = "being written"  # in every message about a torn file, by which those are told from the rest
-
-
 class Entry(NamedTuple):
+    """What a listing says of one name."""
+
     size: int
     mtime: float  # on the clock of the machine that holds the file
     kind: Literal["file", "folder", "link", "other"] = "file"
@@ -42,6 +31,14 @@ class Folder:
     files: dict[str, Entry] = field(default_factory=dict)
     folders: dict[str, Folder] = field(default_factory=dict)
     heads: dict[str, bytes] = field(default_factory=dict)
+
+    def entry(self, path: str) -> Entry:
+        """Of a file at any depth, by relative path."""
+        *parents, name = path.split("/")
+        holder = self
+        for parent in parents:
+            holder = holder.folders[parent]
+        return holder.files[name]
 
     def below(self, prefix: str = "") -> Iterator[tuple[str, Folder]]:
         """Every subfolder at any depth, by relative path."""
@@ -68,22 +65,38 @@ class HistoryFingerprint(NamedTuple):
 
 @dataclass(frozen=True)
 class FetchPolicy:
-    role: FetchPriority = FetchPriority.DATA
+    """How one file travels. `check` and `fingerprint` run on the host's thread, so they must keep no state."""
+
+    priority: FetchPriority = FetchPriority.DATA
     appended: bool = False
-    log: bool = False  # the job's own output, for people to read
+    is_log: bool = False  # the job's own output, for people to read
+    is_map: bool = False
     once: bool = False  # written once as a rule, so not worth a stat at every poll
-    check: Callable[[Path], HistoryFingerprint | None] | None = None  # raises Damaged unless the file is whole
+    check: Callable[[Path], Any] | None = None  # parses a download, and raises Damaged unless it is whole
+    fingerprint: Callable[[Any], HistoryFingerprint] | None = None  # of what `check` gave
     holes: tuple[int, ...] = ()  # offsets that read as zeros, which a network file system may yet fill
     limit: int = 4 << 30
 
 
-@dataclass(frozen=True)
+LOG_POLICY = FetchPolicy(FetchPriority.LOG, appended=True, is_log=True, limit=1 << 40)
+
+
+class CheckedFile(NamedTuple):
+    """What a download's check gave, which spares the reader parsing it again."""
+
+    check: Callable[[Path], Any]
+    version: tuple[int, int, int] | None
+    result: Any
+
+
+@dataclass(frozen=True, eq=False)
 class RunFiles:
     """A run's files as a reader sees them, in place or in the cache."""
 
     root: Path
     entries: Mapping[str, Entry]  # all that the run has, fetched or not
-    skipped: Mapping[str, int] = field(default_factory=dict)
+    skipped: Mapping[str, int] = field(default_factory=dict)  # leading bytes that were left on the host
+    checked: Mapping[str, CheckedFile] = field(default_factory=dict)
 
     def path(self, name: str) -> Path:
         return self.root / name
@@ -113,7 +126,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def size_text(size: float) -> str:

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
@@ -19,6 +20,8 @@ LOCAL_NAME = "this computer"
 
 @dataclass(frozen=True)
 class Location:
+    """A folder, file, glob or database on some machine."""
+
     path: str  # absolute; on a host it may be relative to the home folder; on MongoDB, the database
     kind: Literal["local", "ssh", "mongodb"] = "local"
     host: str = ""
@@ -40,7 +43,7 @@ class Location:
     def machine(self) -> str:
         """Locations that agree on this share a connection."""
         if self.kind == "mongodb":
-            return str(self)
+            return str(self).partition("#")[0]
         return (self.host + (f":{self.port}" if self.port else "")) or LOCAL_NAME
 
     @property
@@ -48,10 +51,52 @@ class Location:
         """What reaches this location again, less any secret."""
         source = re.findall(r"(?i)[?&](authSource=\w+|tls=\w+|replicaSet=[\w-]+)", self.uri)
         options = source + ([f"via={self.via}"] if self.via else [])
-        return str(self) + ("?" + "&".join(options) if options else "")
+        if not options:
+            return str(self)
+        address, mark, part = str(self).partition("#")
+        return f"{address}?{'&'.join(options)}{mark}{part}"
 
     def at(self, path: str) -> Location:
         return replace(self, path=posixpath.normpath(path))
+
+
+@dataclass(frozen=True)
+class RunId:
+    """Which run. Its text is the run's location, as the user may type it."""
+
+    place: Location
+    part: str = ""  # one of the runs in an archive or a database
+    attempt: int | None = None  # an earlier one, kept in the cache
+
+    def __str__(self) -> str:
+        text = str(self.place)
+        if self.attempt is not None:
+            text += f"#attempt-{self.attempt}"
+        if self.part:
+            text += f"#{self.part}"
+        return text
+
+
+def selection_in(location: Location) -> RunId | None:
+    """The part or attempt that a # names. It applies only if no file or folder has the whole name."""
+    if match := re.fullmatch(r"(.+)#attempt-(\d{1,9})(?:#(.+))?", location.path, re.DOTALL):
+        return RunId(location.at(match[1]), match[3] or "", int(match[2]))
+    base, _, part = location.path.rpartition("#")
+    return RunId(location.at(base), part) if base and part else None
+
+
+def covers(location: Location, path: str) -> bool:
+    """Whether a search of `location` could find the run at `path` on the same machine."""
+    if location.path == ".":
+        return not path.startswith("/")
+    wanted, parts = location.path.rstrip("/").split("/"), path.split("/")
+    return len(parts) >= len(wanted) and all(
+        part == pattern or fnmatchcase(part, pattern) for pattern, part in zip(wanted, parts, strict=False)
+    )
+
+
+def join(folder: str, name: str) -> str:
+    return name if folder == "." else posixpath.join(folder, name)
 
 
 def parse_location(text: str) -> Location:
@@ -96,4 +141,5 @@ def _mongodb(uri: str) -> Location:
     options = parts.query.split("&")
     via = next((unquote(option[4:]) for option in options if option.startswith("via=")), "")
     query = "&".join(option for option in options if not option.startswith("via="))
-    return Location(database, "mongodb", host, via=via, uri=parts._replace(query=query).geturl())
+    path = f"{database}#{parts.fragment}" if parts.fragment else database
+    return Location(path, "mongodb", host, via=via, uri=parts._replace(query=query, fragment="").geturl())

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from expmonitor.errors import Problem
+from expmonitor.location import RunId
+from expmonitor.meaning import Meaning, guess_meaning
+
 Array = np.ndarray[Any, Any]
+T = TypeVar("T")
 
 
 class State(StrEnum):
+    """Whether a run is alive, and if not, how it ended."""
+
     WAITING = "waiting"
     RUNNING = "running"
     QUIET = "quiet"
@@ -26,6 +34,13 @@ class State(StrEnum):
     @property
     def ended(self) -> bool:
         return self in (State.FINISHED, State.FAILED, State.ABORTED)
+
+
+class Verdict(NamedTuple):
+    """A state, with its evidence."""
+
+    state: State
+    evidence: str
 
 
 def read_only(values: Any) -> Array:
@@ -83,25 +98,78 @@ class Density:
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
 
-@dataclass(frozen=True)
-class Volume:
-    """One version of one of a run's maps, loaded on demand."""
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """An image in memory, indexed [across, up]. NaN is where there is no value."""
 
-    name: str  # shared by all versions: "model", "class001", "half1"
+    values: Array
+    extent: tuple[float, float, float, float]  # left, right, bottom, top
+
+
+@dataclass(frozen=True)
+class Artifact(Generic[T]):
+    """Something large in one of a run's files, which is fetched and read only on demand."""
+
+    name: str
     file: str
-    step: float | None
     version: tuple[object, ...] | None  # changes with the contents; None until the file is on this disk
-    load: Callable[[], Density] = field(compare=False)
+    load: Callable[[], T] = field(compare=False)  # from any thread; raises FileError
+
+
+class VolumeRole(Enum):
+    """What a volume holds."""
+
+    MAP = auto()
+    CLASS = auto()  # the map of one of several classes
+    DIFFERENCE = auto()  # signed about zero
+    STACK = auto()  # 2-D images along z
+
+
+class OtherHalf(NamedTuple):
+    """The map that was made from the other half of the particles."""
+
+    run: RunId  # a map of another run was refined apart, so it may lie turned or mirrored
+    name: str
+
+
+@dataclass(frozen=True)
+class Volume(Artifact[Density]):
+    """One version of one of a run's maps. All its versions share a name."""
+
+    step: float | None = None
     voxel_size: float | None = None  # Å, as the run states it
-    difference: bool = False  # signed about zero
-    stack: bool = False  # 2-D images along z
+    role: VolumeRole = VolumeRole.MAP
+    title: str = ""  # where the name alone would mislead
+    other_half: OtherHalf | None = None
     shares: tuple[float, ...] = ()  # of the particles: one for a class, one an image for a stack
     overwritten: bool = False  # the job replaces this file, so older versions exist only if we keep them
+    cutoff: float | None = None  # 1/Å; the job used no data beyond it
+    prior_rate: float | None = None  # of an exponential prior on the voxel values
+
+    @property
+    def difference(self) -> bool:
+        return self.role == VolumeRole.DIFFERENCE
+
+    @property
+    def stack(self) -> bool:
+        return self.role == VolumeRole.STACK
+
+
+@dataclass(frozen=True)
+class Image(Artifact[Raster]):
+    """A picture with axes. Its name is its topic, such as "noise"."""
+
+    title: str = ""
+    x_label: str = ""
+    y_label: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """A curve or a cloud of points whose x is not the run's progress: an FSC, a set of directions."""
+    """A curve or a cloud of points whose x is not the run's progress.
+
+    The topics: fsc, noise and envelope (x in 1/Å); guinier (1/Å²); directions, in_plane (degrees) and shifts (Å).
+    """
 
     topic: str
     label: str
@@ -109,19 +177,65 @@ class Profile:
     y: Array
     weight: Array | None = None
     step: float | None = None
+    assumed: bool = False  # a prior of the job's, not something that it measured
+    cutoff: float | None = None  # 1/Å; the job used no data beyond it
 
 
-@dataclass(frozen=True)
-class Particles:
-    """A large file of per-particle poses, read only on request."""
+class Breakdown(NamedTuple):
+    """Series of one run that belong on one chart."""
 
-    file: str
-    version: tuple[object, ...] | None
-    load: Callable[[], tuple[Profile, ...]] = field(compare=False)
+    title: str
+    unit: str
+    names: tuple[str, ...]
+    stacked: bool = True  # parts of a whole; otherwise factors, which want a log axis
+
+
+class ScalingPoint(NamedTuple):
+    """A benchmark's place in a table of scaling."""
+
+    model: str
+    gpus: float
+    total_batch: str
+    batch_per_gpu: str
+    milliseconds: float  # a batch
+    throughput: float
+
+
+_ABSENT = object()  # a record can lack a key, or hold None under it
+
+
+class Table:
+    """Named columns of one length, with a line that sums them up."""
+
+    def __init__(self, columns: Mapping[str, Sequence[Any]], summary: str = "") -> None:
+        self._columns, self.summary = dict(columns), summary
+
+    @classmethod
+    def from_records(cls, records: Iterable[Mapping[str, Any]], summary: str = "") -> Table:
+        records = list(records)
+        names = dict.fromkeys(name for record in records for name in record)
+        return cls({name: tuple(record.get(name, _ABSENT) for record in records) for name in names}, summary)
+
+    def __len__(self) -> int:
+        return max(map(len, self._columns.values()), default=0)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._columns)
+
+    def column(self, name: str) -> list[Any]:
+        """With None where a record lacks it."""
+        return [None if cell is _ABSENT else cell for cell in self._columns[name]]
+
+    def records(self) -> list[dict[str, Any]]:
+        rows = (zip(self._columns, row, strict=True) for row in zip(*self._columns.values(), strict=True))
+        return [{name: cell for name, cell in row if cell is not _ABSENT} for row in rows]
 
 
 @dataclass(frozen=True)
 class Log:
+    """A job's own output, as far as it is on this disk."""
+
     name: str
     path: Path
     size: int
@@ -130,31 +244,51 @@ class Log:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    location: str
+    """All that is known of one run at one moment."""
+
+    id: RunId
     name: str
-    format: str
+    format: str  # empty for a location that has given no run yet
     state: State = State.RUNNING
     evidence: str = ""
+    faults: tuple[Problem, ...] = ()
+
     series: Mapping[str, Series] = field(default_factory=dict)
-    params: Mapping[str, Any] = field(default_factory=dict)
-    incidental: frozenset[str] = frozenset()  # parameters that are no settings: counters, own paths, ids
-    scheduled: frozenset[str] = frozenset()  # settings that may move with the step
+    meaning: Callable[[str], Meaning] = guess_meaning  # of a metric, by its name
+    breakdowns: tuple[Breakdown, ...] = ()
+    objective: str | None = None  # the metric to rank by, where the format has one
+    step_name: str = "step"
     last_step: float | None = None  # where the job means to stop
     save_interval: float = 0.0  # seconds that its writer may hold data back
     written: float | None = None  # its newest write, where it shares its files with other runs
+
+    params: Mapping[str, Any] = field(default_factory=dict)
+    incidental: frozenset[str] = frozenset()  # parameters that are no settings: counters, own paths, ids
+    scheduled: frozenset[str] = frozenset()  # settings that may move with the step
+    sweep_axes: tuple[str, str] | None = None  # the parameters to put on x, and to draw a line for each value of
+    scaling: ScalingPoint | None = None
+    summary: Mapping[str, Any] = field(default_factory=dict)  # resolution, particles, pixel_size, box, symmetry
+    project: RunId | None = None
+    inputs: tuple[RunId, ...] = ()  # the runs that it was made from
+
     volumes: tuple[Volume, ...] = ()  # the main map's versions first, each name's in order of step
+    images: tuple[Image, ...] = ()
     profiles: tuple[Profile, ...] = ()
-    planes: Mapping[str, Array] = field(default_factory=dict)  # by spatial frequency, zero at the centre
-    facts: Mapping[str, float] = field(default_factory=dict)  # constants that diagnostics draw
-    particles: Particles | None = None
-    tables: Mapping[str, tuple[Mapping[str, Any], ...]] = field(default_factory=dict)
+    poses: Artifact[tuple[Profile, ...]] | None = None  # directions, in_plane and shifts, from a particle file
+    tables: Mapping[str, Table] = field(default_factory=dict)
     logs: tuple[Log, ...] = ()
-    problems: tuple[str, ...] = ()
-    raw: Mapping[str, Any] = field(default_factory=dict)  # the writer's own objects
 
     def __post_init__(self) -> None:
-        for name in ("series", "params", "planes", "facts", "tables", "raw"):
+        for name in ("series", "params", "summary", "tables"):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+
+    @cached_property
+    def location(self) -> str:
+        return str(self.id)
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return tuple(map(str, self.faults))
 
     @cached_property
     def start(self) -> float | None:
@@ -164,7 +298,8 @@ class Run:
 
     @cached_property
     def step(self) -> float | None:
-        return max((float(s.step[-1]) for s in self.series.values() if len(s)), default=None)
+        steps = (float(s.step[-1]) for s in self.series.values() if len(s))
+        return max(filter(math.isfinite, steps), default=None)
 
     @cached_property
     def clock(self) -> Series | None:
@@ -177,10 +312,10 @@ class Run:
         """Every single curve by its exported name, with the series that gives its axes."""
         return {name: (s, values) for s in self.series.values() for name, values in s.parts()}
 
-    def located(self, problem: str) -> str:
-        """One of its problems, with where the file is."""
-        file, _, cause = problem.partition(": ")
-        return f"{self.location}: {cause if self.location.endswith(f'/{file}') else problem}"
+    def located(self, problem: Problem) -> str:
+        """One of its faults, with where the file is."""
+        is_the_file = problem.file and self.location.endswith(f"/{problem.file}")
+        return f"{self.location}: {problem.message if is_the_file else problem}"
 
     def volume(self, name: str) -> Volume | None:
         """The newest version of a map."""

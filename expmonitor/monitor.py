@@ -12,10 +12,10 @@ import numpy as np
 from expmonitor.analysis.progress import AXES, THROUGHPUT, axis, throughput
 from expmonitor.analysis.smoothing import moving_average, whole_number
 from expmonitor.errors import MonitorError
-from expmonitor.location import Location, parse_location, remote_location
+from expmonitor.location import Location, RunId, parse_location, remote_location
 from expmonitor.model import Array, Run, Series, Volume
 from expmonitor.sources.cache import Cache
-from expmonitor.tracking.host import Settings, covers
+from expmonitor.tracking.host import Settings
 from expmonitor.tracking.session import Session
 
 PathLike = str | os.PathLike[str]
@@ -57,8 +57,8 @@ class _Connected:
     _session: Session
 
     def _fetch(self, force: bool) -> None:
-        for host in self._session.hosts if force else ():
-            host.forget_copies()
+        if force:
+            self._session.force()
         if failures := self._session.fetch():
             raise failures[0]
 
@@ -87,30 +87,34 @@ class ExpMonitor(_Connected):
         ruserhost: str | None = None,
         files: Iterable[str] | None = None,
     ) -> None:
-        text, _, part = os.fspath(expbase).rpartition("#")
-        is_part = text.startswith("mongodb://") or os.path.isfile(text)
-        location = _location(text if is_part else expbase, rbase, lbase, ruserhost)
-        self._attach(_session([location], lbase, files), location, part if is_part else "")
+        location = _location(expbase, rbase, lbase, ruserhost)
+        self._attach(_session([location], lbase, files), location)
 
-    def _attach(self, session: Session, location: Location, part: str = "") -> None:
-        self._session, self._location, self._part = session, location, part
+    def _attach(self, session: Session, location: Location) -> None:
+        self._session, self._location = session, location
         self._host = next(host for host in session.hosts if host.name == location.machine)
         self._maps: dict[str, tuple[Volume, Array]] = {}
         self._versions: object = []
         self._read()
 
     def _read(self) -> bool:
-        own = self._host.tracked.get(self._host.aliases.get(self._location.path, str(self._location)))
-        found = [own] if own else [t for t in self._host.tracked.values() if covers(self._location, t.location.path)]
-        for tracked in found:
-            tracked.read()
-        runs = [run for tracked in found for run in tracked.runs if not self._part or run.name == self._part]
+        own = self._host.aliases.get(self._location.path, RunId(self._location))
+        found = {own: None} if own in self._host.sources else self._host.shown_in([self._location])
+        loaded = self._session.load(self._host, found).loaders
+        loaders = [loaded[source] for source in found]
+        runs = [
+            status.run
+            for source, parts in found.items()
+            for status in loaded[source].statuses(self._host.name)
+            if parts is None or status.run.id.part in parts
+        ]
         if len(runs) > 1:
             some = ", ".join(sorted(run.location for run in runs)[:3])
             raise MonitorError(f"{self._location} holds {len(runs)} runs ({some}…). Name one of them.")
         self._run = runs[0] if runs else self._host.placeholder(self._location)
         before = self._versions
-        self._versions = [t.reader.good_versions(t.files) for t in found]
+        self._documents = loaders[0].result.documents if runs else {}
+        self._versions = [loader.result.versions for loader in loaders]
         return self._versions != before and any(self._versions)
 
     @property
@@ -120,11 +124,11 @@ class ExpMonitor(_Connected):
 
     @property
     def stat(self) -> dict[str, Any] | None:
-        return self._run.raw.get("stat")
+        return self._documents.get("stat")
 
     @property
     def diag(self) -> dict[str, Any] | None:
-        return self._run.raw.get("diag")
+        return self._documents.get("diag")
 
     @property
     def M(self) -> Array | None:
@@ -154,7 +158,7 @@ class ExpMonitor(_Connected):
     def load_data_files(self) -> None:
         """Reads again what is on this disk, with no connection."""
         self._session.look_locally()
-        self._host.reload_cached()
+        self._host.reload_cache()
         self._read()
 
     def get_name(self) -> str:

@@ -31,6 +31,7 @@ settings.load_profile("seeded")
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's cache or ssh config, and none leaves a thread behind."""
     monkeypatch.setenv("EXPMONITOR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", "none")
     monkeypatch.setenv("EXPMONITOR_DEBUG", "1")
     monkeypatch.delenv("SSH_ASKPASS", raising=False)

@@ -27,7 +27,7 @@ def test_all_that_is_recorded_is_read(sshd, runs, read, prefix):
     assert (found.state, found.last_step, dict(found.params), found.problems) == ("finished", 3, {"lr": 0.1}, ())
     assert found.series["train/loss"].epoch.tolist() == [0.5, 1, 1.5] and found.series["test/recall[1]"].values == 0.25
     assert np.array_equal(found.volume("model").load().data, blobs()[:, :20, :10])
-    assert found.tables["Checkpoints"] == ({"file": "best.pt", "bytes": 7},)
+    assert found.tables["Checkpoints"].records() == [{"file": "best.pt", "bytes": 7}]
     assert mrcfile.validate(run.folder / "maps/model-000003.mrc", print_file=io.StringIO())
 
 

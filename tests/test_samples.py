@@ -165,7 +165,7 @@ def test_blocks(case, read):
         for series in wanted.get("series", ()):
             check_logged(run, series)
         for file, about in wanted.get("weights", {}).items():
-            shapes = [row["shape"] for row in run.tables["Checkpoints"] if row["file"] == file]
+            shapes = [row["shape"] for row in run.tables["Checkpoints"].records() if row["file"] == file]
             assert (len(shapes), sum(map(math.prod, shapes))) == (about["arrays"], about["values"])
 
 

@@ -15,7 +15,7 @@ def test_the_first_cache_and_workspace(cli):
     exported = cli("export", "--offline", "--workspace", FIRST / "workspace.json", "-o", "-")
     assert exported == (0, "run,metric,x,value\nbaseline,loss,1,4\nbaseline,loss,2,3\n", "")
     assert load_workspace(FIRST / "workspace.json").runs["cluster:exp/net"].note == "a note"
-    (attempt,) = Cache().copies([])[0].attempts()
+    (attempt,) = Cache().copies([])[0].attempts().values()
     assert attempt.path("metrics.csv").read_text().endswith("3,7\n")
 
 

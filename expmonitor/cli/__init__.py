@@ -6,12 +6,14 @@ import io
 import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from expmonitor.cli import commands
 from expmonitor.cli.arguments import parse
 from expmonitor.cli.load_runs import say
-from expmonitor.errors import MonitorError
+from expmonitor.errors import MonitorError, unexpected
+from expmonitor.logfile import logging_to_file
 
 _COMMANDS = {
     "": commands.window,
@@ -30,6 +32,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
     if argv is None:  # so that ssh is ended on the way out
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    with logging_to_file(args.verbose):
+        return _run(args)
+
+
+def _run(args: Namespace) -> int:
     try:
         status = _COMMANDS[args.command](args)
         sys.stdout.flush()
@@ -44,5 +51,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("EXPMONITOR_DEBUG"):
             raise
-        say(f"unexpected {error!r}. Please report it, with what EXPMONITOR_DEBUG=1 prints.")
+        say(unexpected(error))
     return 1

@@ -73,6 +73,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     )
     config = os.environ.get("EXPMONITOR_SSH_CONFIG")
     add("--ssh-config", metavar="FILE", default=config, help="use this in place of ~/.ssh/config")
+    add("--verbose", action="store_true", help="log every step, to standard error too; its first line names the log")
     add("--via", metavar="SSHHOST", help="reach MongoDB through this host")
     query = _checked(str, lambda text: bool(Query(text)), "a filter")
     add("--where", metavar="FILTER", type=query, action="append", default=[], help="such as 'lr<0.01 state=finished'")

@@ -21,6 +21,7 @@ from expmonitor.sources.cache import Cache
 from expmonitor.sources.queue import Progress
 from expmonitor.tracking.host import Settings
 from expmonitor.tracking.session import Session
+from expmonitor.tracking.snapshot import RunStatus
 
 
 def say(message: str) -> None:
@@ -39,6 +40,8 @@ def workspace_of(args: Namespace) -> tuple[Workspace, list[Location]]:
 
 @dataclass
 class LoadedRuns:
+    """The runs that a command works on."""
+
     workspace: Workspace
     shown: list[StyledRun]
     admitted: list[StyledRun]
@@ -76,28 +79,38 @@ def load_runs(args: Namespace, must_exist: bool = True) -> LoadedRuns:
     offline = args.offline or not locations
     locations = locations or [copy.location for copy in settings.cache.copies(problems) if copy.manifest.reader]
     session = Session(locations, settings)
-    try:
-        if offline:
-            session.look_locally()
-        else:
-            with _progress_bar() as report:
-                problems += map(str, session.fetch(report=report))
-    finally:
-        session.close()
-    runs = session.runs()
+    problems += _update(session, offline)
+    statuses = session.statuses()
+    runs = [status.run for status in statuses]
     shown = workspace.assign_styles(runs, labels(runs))
     admitted = workspace.admitted(shown)
     problems += [problem for host in session.hosts for problem in host.problems]
-    problems += [each.run.located(problem) for each in admitted for problem in each.run.problems]
+    problems += [each.run.located(fault) for each in admitted for fault in each.run.faults]
     for problem in dict.fromkeys(problems):
         say(problem)
-    failed = bool(problems)
-    for host in session.hosts:
-        for run in host.empty_locations() if host.searched or offline else ():
-            say(f"{run.location}: {run.evidence}")
-            failed |= must_exist or not host.searched
-    for key in Query(workspace.where).unknown_keys([each.run for each in shown]):
+    empty_failed = _report_empty(session, statuses, offline, must_exist)
+    for key in Query(workspace.where).unknown_keys(runs):
         say(f"no run has {key!r}, which the filter asks about. Check its spelling.")
-    tracked = (each for host in session.hosts for each in host.tracked.values() if not each.is_local)
-    checked = {run.location: each.checked or time.time() for each in tracked for run in each.runs}
-    return LoadedRuns(workspace, shown, admitted, checked, failed)
+    checked = {each.run.location: each.checked or time.time() for each in statuses if each.is_remote}
+    return LoadedRuns(workspace, shown, admitted, checked, bool(problems) or empty_failed)
+
+
+def _update(session: Session, offline: bool) -> list[str]:
+    try:
+        if offline:
+            session.look_locally()
+            return []
+        with _progress_bar() as report:
+            return list(map(str, session.fetch(report=report)))
+    finally:
+        session.close()
+
+
+def _report_empty(session: Session, statuses: list[RunStatus], offline: bool, must_exist: bool) -> bool:
+    """Says why a location gave no run, unless its host has failed. True if that is a failure."""
+    searched, failed = {host.name for host in session.hosts if host.searched}, False
+    for status in statuses:
+        if status.source is None and (status.host in searched or offline):
+            say(f"{status.run.location}: {status.run.evidence}")
+            failed |= must_exist or status.host not in searched
+    return failed

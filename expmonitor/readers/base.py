@@ -2,42 +2,156 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
-
-from expmonitor.files import (
-    BEING_WRITTEN,
-    Damaged,
-    Entry,
-    FetchPolicy,
-    FetchPriority,
-    Folder,
-    HistoryFingerprint,
-    RunFiles,
-    Torn,
-    size_text,
-    version_of,
-)
-from expmonitor.model import Run
+from expmonitor.errors import PARSE_ERRORS, Problem, ProblemKind, Torn, problem_with
+from expmonitor.files import Entry, FetchPolicy, Folder, RunFiles
+from expmonitor.location import RunId
+from expmonitor.model import Log, Run, Verdict, Volume
+from expmonitor.readers.decoders.mrc import mrc_volume
+from expmonitor.readers.decoders.tail import P, Tail
+from expmonitor.readers.naming import run_name
 
 T = TypeVar("T")
 
-LOG = FetchPolicy(FetchPriority.LOG, appended=True, log=True, limit=1 << 40)
-MAX_DOCUMENT = 256 << 20  # a file that is parsed whole, after decompression
-MAX_DEPTH = 32
-MAX_PARAMS = 100_000
+
+@dataclass(frozen=True)
+class ReadResult:
+    """All that one read has to say."""
+
+    runs: tuple[Run, ...]
+    problems: tuple[Problem, ...] = ()  # they concern each of the runs
+    policies: Mapping[str, FetchPolicy] = field(default_factory=dict)  # where contents overrule `fetch_policies`
+    retry_soon: bool = False  # read again even if no file changes
+    log_ending: Verdict | None = None
+    versions: Mapping[str, object] = field(default_factory=dict)  # of the files that the runs rest on
+    documents: Mapping[str, Any] = field(default_factory=dict)  # the writer's own objects, by file, for scripts
+
+
+@dataclass
+class _Parse:
+    tried: object = None  # the version that `problem` is about
+    good: object = None  # the version that `result` came from
+    result: Any = None
+    problem: Problem | None = None
+
+
+class Reading:
+    """One read in progress: the files, and what is found out about them on the way."""
+
+    def __init__(self, files: RunFiles, parses: dict[tuple[str, object], _Parse]) -> None:
+        self.files = files
+        self.entries = files.entries  # for the reader, without those of its companions
+        self.problems: list[Problem] = []
+        self.policies: dict[str, FetchPolicy] = {}
+        self.documents: dict[str, Any] = {}
+        self.params: dict[str, Any] = {}  # from companions
+        self.retry_soon = False
+        self._parses = parses
+
+    def report(self, problem: Problem) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+        if problem.kind == ProblemKind.UNREADABLE:
+            self.retry_soon = True
+
+    def version(self, name: str) -> tuple[int, int, int] | None:
+        """None if the file is not on this disk, or cannot be reached."""
+        try:
+            return self.files.version(name)
+        except OSError as error:
+            self.report(problem_with(name, error))
+            return None
+
+    def parsed(self, name: str, parse: Callable[[Path], T], quiet: bool = False) -> T | None:
+        """`parse` of a file, once for each version. A damaged or missing one gives the last good result.
+
+        `quiet` is for files that are expected to be caught half written.
+        """
+        version = self.version(name)
+        last = self._parses.setdefault((name, parse), _Parse())
+        if version is None:
+            return last.result
+        if version != last.tried:
+            try:
+                last.result = self._parse(name, parse, version)
+                last.good, last.problem = version, None
+            except PARSE_ERRORS as error:
+                last.problem = problem_with(name, error)
+            may_pass = last.problem is not None and last.problem.kind == ProblemKind.UNREADABLE
+            last.tried = None if may_pass else version
+        if last.problem and not (quiet and last.problem.kind == ProblemKind.BEING_WRITTEN):
+            self.report(last.problem)
+        return last.result
+
+    def _parse(self, name: str, parse: Callable[[Path], T], version: tuple[int, int, int]) -> T:
+        checked = self.files.checked.get(name)
+        if checked and checked.check == parse and checked.version == version:
+            return checked.result
+        result = parse(self.files.path(name))
+        # A file that another was renamed over stayed whole; one rewritten in place may not have.
+        now = self.files.version(name)
+        if now and now != version and now[2] == version[2]:
+            raise Torn("it changed while it was being read")
+        return result
+
+    def follow(self, tail: Tail[P], policy: FetchPolicy | None = None) -> P:
+        """The parser of an appended file, brought up to date. With its `policy`, holes are fetched again."""
+        tail.update(self.files)
+        for problem in tail.problems():
+            self.report(problem)
+        self.retry_soon |= tail.retry_soon
+        if policy and tail.holes:
+            self.policies[tail.name] = replace(policy, holes=tail.holes)
+        return tail.parser
+
+    def volume(self, file: str, name: str, step: float | None, voxel_size: float | None = None, **more: Any) -> Volume:
+        return mrc_volume(self.files.path(file), file, self.version(file), name, step, voxel_size, **more)
+
+    def logs(self, names: Iterable[str]) -> tuple[Log, ...]:
+        """Those that are on this disk."""
+        versions = ((name, self.version(name)) for name in names)
+        return tuple(
+            Log(name, self.files.path(name), version[0], self.files.skipped.get(name, 0))
+            for name, version in versions
+            if version
+        )
+
+    def good_versions(self) -> dict[str, object]:
+        """Each file's version, or for a damaged one the last that could be read."""
+        parsed = {name: parse.good for (name, _), parse in self._parses.items()}
+        versions = {name: self.version(name) for name in self.files.entries if name not in parsed} | parsed
+        return {name: version for name, version in versions.items() if version}
+
+
+class Companion:
+    """Files that attach to a claim of any format whose reader lists them. It keeps no state."""
+
+    def attaches(self, folder: Folder, file: str | None) -> list[str]:
+        """Its files for the run that is this folder, or this `file` in it."""
+        raise NotImplementedError
+
+    def policy(self, name: str) -> FetchPolicy | None:
+        """None for a file that is not its own."""
+        raise NotImplementedError
+
+    def read(self, reading: Reading, names: list[str]) -> None:
+        """Adds to the reading, before the reader has it."""
 
 
 class Reader:
-    """Follows one claim for as long as it is watched, so it may remember what it has parsed."""
+    """One format.
+
+    The class methods see only listings, and run on a host's thread. An instance follows one claim and may remember
+    what it has parsed; it belongs to the thread that parses.
+    """
 
     format: ClassVar[str]
     owns_folder: ClassVar[bool] = True  # files that it leaves in a claimed folder are not runs either
+    companions: ClassVar[tuple[Companion, ...]] = ()  # beside those that every run has
 
     @classmethod
     def wants_head(cls, name: str, folder: Folder) -> bool:
@@ -45,8 +159,8 @@ class Reader:
         return False
 
     @classmethod
-    def skips(cls, folder: Folder, subfolder: str) -> bool:
-        """Whether this subfolder is known to hold bulk data and no runs."""
+    def owns_subfolder(cls, folder: Folder, subfolder: str) -> bool:
+        """Whether this format's own program keeps bulk data there, so that nobody need search it."""
         return False
 
     @classmethod
@@ -59,150 +173,26 @@ class Reader:
         """The same for a file that is a run by itself. `named`: the user asked for this very file."""
         return None
 
-    def __init__(self, location: str, name: str, file: str | None) -> None:
-        self.location, self.name, self.file = location, name, file
-        self.problems: list[str] = []
-        self.impatient = False  # set during a read, to be read again even if nothing changes
-        self._parsed: dict[tuple[str, object], _Parse] = {}
-        self._checked: dict[tuple[str, object], tuple[object, Any]] = {}
-
-    def needs(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
-        """How each file travels."""
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        """How each claimed file travels. One that is left out never does."""
         raise NotImplementedError
 
-    def read(self, files: RunFiles) -> list[Run]:
+    def __init__(self, id: RunId, file: str | None) -> None:
+        self.id, self.file = id, file
+        self._parses: dict[tuple[str, object], _Parse] = {}
+
+    def read_runs(self, reading: Reading) -> list[Run]:
         """The run as it is now; an archive or a database gives several."""
         raise NotImplementedError
 
+    def begin(self, files: RunFiles) -> Reading:
+        return Reading(files, self._parses)
+
     def run(self, **fields: Any) -> Run:
-        own: dict[str, Any] = {"location": self.location, "name": self.name, "format": self.format}
+        own: dict[str, Any] = {"id": self.id, "name": run_name(self.id, bool(self.file)), "format": self.format}
         return Run(**own | fields)
 
     def part(self, key: str, **fields: Any) -> Run:
         """One of several runs in the same file or database."""
-        return self.run(**{"location": f"{self.location}#{key}", "name": key} | fields)
-
-    def good_versions(self, files: RunFiles) -> dict[str, object]:
-        """What the last read rests on: each file's version, or for a damaged one the last that could be read."""
-        read = {name: parse.good for (name, _), parse in self._parsed.items()}
-        return {name: version for name in files.entries if (version := read.get(name, files.version(name)))} | {
-            name: version for name, version in read.items() if version
-        }
-
-    def checking(
-        self,
-        name: str,
-        parse: Callable[[Path], T],
-        mark: Callable[[T], HistoryFingerprint | None] = lambda result: None,
-    ) -> Callable[[Path], HistoryFingerprint | None]:
-        """A download's check by parsing it. `parsed` then need not parse it again."""
-
-        def check(path: Path) -> HistoryFingerprint | None:
-            self._checked[name, parse] = version_of(path), (result := parse(path))
-            return mark(result)
-
-        return check
-
-    def parsed(self, files: RunFiles, name: str, parse: Callable[[Path], T], quiet: bool = False) -> T | None:
-        """`parse` of a file, once for each version. A damaged or missing one gives the last good result.
-
-        `quiet` is for files that are expected to be caught half written.
-        """
-        version = files.version(name)
-        last = self._parsed.setdefault((name, parse), _Parse())
-        if version is not None and version != last.tried:
-            last.tried, last.error = version, None
-            try:
-                checked, fresh = self._checked.pop((name, parse), (None, None))
-                fresh = fresh if checked == version else parse(files.path(name))
-                # A file that another was renamed over stayed whole; one rewritten in place may not have.
-                if (now := files.version(name)) and now != version and now[2] == version[2]:
-                    raise Torn("it changed while it was being read")
-                last.good, last.result = version, fresh
-            except FAULTS as error:
-                last.error = error.with_traceback(None)
-        if last.error and not (quiet and isinstance(last.error, Torn)):
-            self.problems.append(describe(name, last.error))
-        return last.result
-
-
-@dataclass
-class _Parse:
-    tried: object = None
-    good: object = None
-    result: Any = None
-    error: Exception | None = None
-
-
-# What the standard parsers raise on bad input, beside our own.
-FAULTS = (Damaged, OSError, ValueError, EOFError, RecursionError, zlib.error)
-
-
-def describe(name: str, error: Exception) -> str:
-    if isinstance(error, Torn):
-        return f"{name}: {error}, so it is probably {BEING_WRITTEN}. It is read again when it changes."
-    if isinstance(error, Damaged):
-        return f"{name}: {error}."
-    if isinstance(error, UnicodeDecodeError):
-        return f"{name}: its encoding is not UTF-8. Save it as UTF-8."
-    if isinstance(error, RecursionError):
-        return f"{name}: it is nested too deeply (the limit is {MAX_DEPTH} levels). Flatten it."
-    if isinstance(error, PermissionError):
-        return f"{name}: no permission to read it. Ask its owner for read access."
-    reason = error.strerror if isinstance(error, OSError) and error.strerror else error
-    return f"{name}: it cannot be read ({reason}). Check or restore the file."
-
-
-def too_large(size: float, limit: int, what: str = "it") -> Damaged:
-    return Damaged(f"{what} is {size_text(size)} or more, over the limit of {limit >> 20:,} MiB. Use a smaller file")
-
-
-def whole_file(path: Path, limit: int = MAX_DOCUMENT) -> bytes:
-    if (size := path.stat().st_size) > limit:
-        raise too_large(size, limit)
-    return path.read_bytes()
-
-
-def flatten(values: Mapping[Any, Any]) -> dict[str, Any]:
-    """Parameters as plain values, with nested keys joined by '/'."""
-    budget = MAX_PARAMS  # shared references can make a small file expand without bound
-
-    def plain(value: Any, depth: int) -> Any:
-        nonlocal budget
-        if (budget := budget - 1) < 0:
-            raise Damaged(f"it expands to more than {MAX_PARAMS:,} parameters, the limit. Trim it")
-        if depth > MAX_DEPTH:
-            raise RecursionError
-        if isinstance(value, np.ndarray | np.generic):
-            value = value.tolist() if value.size <= 16 else f"array {'×'.join(map(str, value.shape))}"
-        if isinstance(value, Mapping):
-            return {str(key): plain(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
-            return [plain(item, depth + 1) for item in value]
-        return value if value is None or isinstance(value, bool | int | float | str) else str(value)
-
-    def pairs(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in tree.items():
-            if isinstance(value, dict) and value:
-                yield from pairs(value, f"{prefix}{key}/")
-            else:
-                yield prefix + key, value
-
-    return dict(pairs(plain(values, 0), ""))
-
-
-def number(value: Any) -> float | None:
-    """`value` if it is a finite number."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    return float(value) if type(value) in (int, float) and -1e308 < value < 1e308 else None
-
-
-def literal(text: str) -> Any:
-    """The number that `text` spells, or else the text."""
-    for kind in (int, float):
-        try:
-            return text if "_" in text else kind(text)
-        except ValueError:
-            continue
-    return text
+        return self.run(id=replace(self.id, part=key), name=key, **fields)

@@ -11,6 +11,7 @@ which only means that the file is fetched again.
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
@@ -43,17 +44,45 @@ class CachedFile(NamedTuple):
     skipped: int = 0
     appended: bool = False
     unsettled: float | None = None  # when it was fetched, until a later look has confirmed it
-    mark: HistoryFingerprint | None = None
+    fingerprint: HistoryFingerprint | None = None
+
+    def is_of(self, entry: Entry) -> bool:
+        return (self.size, self.mtime) == (entry.size, entry.mtime)
 
 
 @dataclass
 class Manifest:
+    """What the cache knows of one run."""
+
     reader: str = ""
     file: str | None = None  # for a run that is one file of its folder
     entries: dict[str, Entry] = field(default_factory=dict)
-    held: dict[str, CachedFile] = field(default_factory=dict)
+    files: dict[str, CachedFile] = field(default_factory=dict)
     activity: dict[str, Any] = field(default_factory=dict)
     real: str = ""  # the run's path with links resolved
+
+
+def _stored(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "reader": manifest.reader,
+        "file": manifest.file,
+        "entries": {name: [entry.size, entry.mtime, entry.kind] for name, entry in manifest.entries.items()},
+        "held": {
+            name: [file.size, file.mtime, file.skipped, file.appended, file.unsettled, file.fingerprint]
+            for name, file in manifest.files.items()
+        },
+        "activity": manifest.activity,
+        "real": manifest.real,
+    }
+
+
+def _manifest_from(stored: dict[str, Any]) -> Manifest:
+    entries = {name: Entry(size, mtime, kind) for name, (size, mtime, kind) in stored["entries"].items()}
+    files = {
+        name: CachedFile(size, mtime, skipped, appended, unsettled, fingerprint and HistoryFingerprint(*fingerprint))
+        for name, (size, mtime, skipped, appended, unsettled, fingerprint) in stored["held"].items()
+    }
+    return Manifest(stored["reader"], stored["file"], entries, files, stored["activity"], stored.get("real", ""))
 
 
 def _slug(text: str, whole: str) -> str:
@@ -62,14 +91,14 @@ def _slug(text: str, whole: str) -> str:
 
 
 def disk_problem(error: OSError, folder: Path) -> MonitorError:
-    import errno
-
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return MonitorError(f"{folder}: the disk is full. Free some space, or choose another --cache-dir.")
     return MonitorError(f"{folder}: cannot write the cache ({error.strerror}). Choose another --cache-dir.")
 
 
 class Cache:
+    """The folder that holds all copies. It keeps no state, so any thread may use it."""
+
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         # Not the system's cache folder, which may be emptied.
         default = os.environ.get("EXPMONITOR_CACHE_DIR") or platformdirs.user_data_dir("expmonitor")
@@ -99,11 +128,12 @@ class Cache:
 
 
 class CachedRun:
-    """One run's place in the cache. Several programs may share it."""
+    """One run's place in the cache. Several programs may share the place, but only one thread this object."""
 
     def __init__(self, cache: Cache, folder: Path, location: Location) -> None:
         self.cache, self.folder, self.location = cache, folder, location
         self.manifest = Manifest()
+        self.versions_folder = folder / "versions"
         self._manifest_path = os.path.join(folder, "manifest.json")
         self._text = ""
 
@@ -123,15 +153,7 @@ class CachedRun:
             saved = json.loads(text)
             if saved["version"] != LAYOUT:
                 raise ValueError(f"it has version {saved['version']}")
-            held = {name: CachedFile(*row) for name, row in saved["held"].items()}
-            self.manifest = Manifest(
-                saved["reader"],
-                saved["file"],
-                {name: Entry(*row) for name, row in saved["entries"].items()},
-                {name: row._replace(mark=row.mark and HistoryFingerprint(*row.mark)) for name, row in held.items()},
-                saved["activity"],
-                saved.get("real", ""),
-            )
+            self.manifest = _manifest_from(saved)
             self.location = Location(*saved["location"])
         except (FileNotFoundError, NotADirectoryError):
             text, self.manifest = "", Manifest(self.manifest.reader, self.manifest.file)
@@ -145,8 +167,9 @@ class CachedRun:
 
     def _dump(self) -> str:
         place = self.location
-        saved = {"version": LAYOUT, "location": [place.path, place.kind, place.host, place.port]}
-        return json.dumps(saved | vars(self.manifest))
+        return json.dumps(
+            {"version": LAYOUT, "location": [place.path, place.kind, place.host, place.port]} | _stored(self.manifest)
+        )
 
     def _create(self) -> None:
         if not self.folder.is_dir():
@@ -196,7 +219,7 @@ class CachedRun:
         return self.folder / "files" / name
 
     def files(self) -> RunFiles:
-        held = self.manifest.held
+        held = self.manifest.files
         purged = {name: Entry(copy.size, copy.mtime) for name, copy in held.items()}
         skipped = {name: copy.skipped for name, copy in held.items()}
         return RunFiles(self.folder / "files", purged | self.manifest.entries, skipped)
@@ -211,20 +234,30 @@ class CachedRun:
         for part in self.folder.glob("part-*"):
             with suppress(FileNotFoundError):
                 if time.time() - part.stat().st_mtime > 86400 or not _running(int(part.name.split("-")[1])):
-                    shutil.rmtree(part) if part.is_dir() else part.unlink()
+                    if part.is_dir():
+                        shutil.rmtree(part)
+                    else:
+                        part.unlink()
 
-    def attempts(self) -> list[CachedRun]:
+    def attempts(self) -> dict[int, CachedRun]:
+        """By number, oldest first."""
         folders = sorted(self.folder.glob("attempts/[0-9]*"), key=lambda folder: int(folder.name))
-        return [CachedRun.stored(self.cache, folder) for folder in folders]
+        return {int(folder.name): CachedRun.stored(self.cache, folder) for folder in folders}
+
+    def disown(self) -> None:
+        """Its files have turned out to be part of another run, so it is no longer listed."""
+        if self.manifest.reader:
+            with self.editing() as manifest:
+                manifest.reader = ""
 
     def keep_attempt(self, name: str) -> None:
         """Sets the run aside as it is, unless the last attempt has this `name` already. Needs the lock."""
-        earlier = self.attempts()
-        if earlier and earlier[-1].manifest.held.get(name, ())[:2] == self.manifest.held[name][:2]:
+        earlier = list(self.attempts().values())
+        if earlier and earlier[-1].manifest.files.get(name, ())[:2] == self.manifest.files[name][:2]:
             return
         part = self.new_part()
         try:
-            for each, held in self.manifest.held.items():
+            for each, held in self.manifest.files.items():
                 target = part / "files" / each
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with suppress(FileNotFoundError):

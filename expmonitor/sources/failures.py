@@ -7,12 +7,16 @@ from expmonitor.errors import MonitorError
 
 
 class Remedy(Enum):
+    """What must happen before another try."""
+
     RETRY = auto()  # the network's fault: no login was refused
     LOGIN = auto()  # needs the user; trying again unasked could lock the account
     STOP = auto()  # something must be mended first
 
 
 class LinkError(MonitorError):
+    """A failure of the connection, rather than of one file."""
+
     def __init__(self, message: str, remedy: Remedy = Remedy.RETRY) -> None:
         super().__init__(message)
         self.remedy = remedy

@@ -25,6 +25,8 @@ _UNAUTHORISED, _WRONG_PASSWORD = 13, 18
 
 
 class Database:
+    """One connection, for one thread; `close` may come from any."""
+
     def __init__(self, location: Location, ssh_config: str | None) -> None:
         self._location, self._ssh_config = location, ssh_config
         self._client: Any = None
@@ -103,7 +105,7 @@ class Database:
             present = self._names()
             for name in (*inserted, *edited):
                 file = f"{name}.json"
-                if name not in present and file not in copy.manifest.held:
+                if name not in present and file not in copy.manifest.files:
                     continue
                 collection = self._client[self._location.path][name]
                 with copy.editing() as manifest:
@@ -114,9 +116,9 @@ class Database:
                         changed = self._extend(copy, path, collection, projection)
                     else:
                         changed = _rewrite(path, _lines(collection.find({}, projection).sort("_id")))
-                    if changed or file not in manifest.held:
+                    if changed or file not in manifest.files:
                         manifest.entries[file] = entry = Entry(path.stat().st_size, time.time())
-                        manifest.held[file] = CachedFile(entry.size, entry.mtime, appended=True)
+                        manifest.files[file] = CachedFile(entry.size, entry.mtime, appended=True)
 
     def _extend(self, copy: CachedRun, path: Path, collection: Any, projection: dict[str, bool]) -> bool:
         ids = self._held_ids(path)
@@ -125,7 +127,7 @@ class Database:
         if ids and collection.count_documents({"_id": {"$lte": ids[-1]}}) != len(ids):
             lines = dict(zip(ids, path.read_text().splitlines(keepends=True), strict=True))
             ids = [found["_id"] for found in collection.find({}, ["_id"]).sort("_id")]
-            if lines.keys() - set(ids) and path.name in copy.manifest.held:
+            if lines.keys() - set(ids) and path.name in copy.manifest.files:
                 copy.keep_attempt(path.name)
             missing = [each for each in ids if each not in lines]
             for start in range(0, len(missing), _BATCH):

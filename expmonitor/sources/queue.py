@@ -22,12 +22,16 @@ _WIDTH = {False: 400, True: 2}  # how many small, and how many large, files trav
 
 
 class Progress(NamedTuple):
+    """Bytes of all transfers, and the name of the one that matters most."""
+
     name: str
     done: int
     total: int
 
 
 class Outcome(NamedTuple):
+    """How a transfer ended."""
+
     transfer: Transfer
     changed: bool
     error: Exception | None
@@ -44,7 +48,7 @@ class _Job:
 
     @property
     def rank(self) -> tuple[bool, bool]:
-        return self.transfer.need.role >= FetchPriority.MAP, self.large
+        return self.transfer.policy.priority >= FetchPriority.MAP, self.large
 
     def end(self, changed: bool = False, error: Exception | None = None) -> None:
         self.transfer.discard()
@@ -53,6 +57,8 @@ class _Job:
 
 
 class TransferQueue:
+    """Belongs to the thread that owns the connection."""
+
     def __init__(self, sftp: Sftp) -> None:
         self._sftp = sftp
         self._jobs: dict[tuple[CachedRun, str], _Job] = {}
@@ -106,7 +112,7 @@ class TransferQueue:
         try:
             with copy.editing():
                 for job in jobs:
-                    if job.transfer.overwrites_history() and job.transfer.name in copy.manifest.held:
+                    if job.transfer.overwrites_history() and job.transfer.name in copy.manifest.files:
                         copy.keep_attempt(job.transfer.name)
                 changes = [job.transfer.commit() for job in jobs]
         except MonitorError as error:

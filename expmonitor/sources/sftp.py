@@ -72,6 +72,8 @@ class _Client(SFTPClient):
 
 
 class Reply:
+    """The answer to one request, once it has come."""
+
     def __init__(self, sftp: Sftp) -> None:
         self._sftp = sftp
         self._answer: tuple[int, Message] | None = None

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from expmonitor.files import Entry, FetchPolicy, FetchPriority, HistoryFingerprint, Torn
+from expmonitor.errors import Torn
+from expmonitor.files import CheckedFile, Entry, FetchPolicy, FetchPriority, HistoryFingerprint, version_of
 from expmonitor.sources.cache import CachedFile, CachedRun, disk_problem
 
 if TYPE_CHECKING:
@@ -28,32 +29,33 @@ _SPOTS = 16
 _READ_AHEAD = 96
 
 
-def is_due(held: CachedFile | None, entry: Entry, need: FetchPolicy, whole: bool) -> bool:
+def is_due(cached: CachedFile | None, entry: Entry, policy: FetchPolicy, whole: bool) -> bool:
     return (
-        held is None
-        or (held.size, held.mtime) != (entry.size, entry.mtime)
-        or held.unsettled is not None
-        or bool(need.holes)
-        or (whole and held.skipped > 0)
+        cached is None
+        or not cached.is_of(entry)
+        or cached.unsettled is not None
+        or bool(policy.holes)
+        or (whole and cached.skipped > 0)
     )
 
 
 class Transfer:
     """`run` is a task that downloads; `commit` then installs the result, under the run's lock."""
 
-    def __init__(self, copy: CachedRun, remote: str, name: str, need: FetchPolicy, whole: bool, afresh: bool) -> None:
-        self.copy, self.remote, self.name, self.need, self.whole = copy, remote, name, need, whole
+    def __init__(self, copy: CachedRun, remote: str, name: str, policy: FetchPolicy, whole: bool, afresh: bool) -> None:
+        self.copy, self.remote, self.name, self.policy, self.whole = copy, remote, name, policy, whole
         self.entry = copy.manifest.entries[name]
-        self._held = held = copy.manifest.held.get(name)
+        self._cached = cached = copy.manifest.files.get(name)
         self._path = copy.path(name)
-        self._afresh = afresh or bool(whole and held and held.skipped)
+        self._afresh = afresh or bool(whole and cached and cached.skipped)
         self.done = 0
         self.total = self.entry.size
-        if held and (need.appended or held[:2] == self.entry[:2]) and not self._afresh:
-            self.total = max(0, self.entry.size - held.size)
-        if need.role == FetchPriority.LOG and not whole:
+        if cached and (policy.appended or cached.is_of(self.entry)) and not self._afresh:
+            self.total = max(0, self.entry.size - cached.size)
+        if policy.priority == FetchPriority.LOG and not whole:
             self.total = min(self.total, LOG_TAIL)
         self.share = 1  # how many transfers use the link just now
+        self.checked: CheckedFile | None = None
         self._part: Path | None = None
         self._extends: int | None = None  # the local size to which the part is to be added
         self._mends = False
@@ -74,35 +76,35 @@ class Transfer:
 
     def _continue(self) -> Task[bool]:
         """Confirms or extends the copy that we hold. False if the file must come afresh."""
-        held, entry = self._held, self.entry
-        if held is None or self._afresh:
+        cached, entry = self._cached, self.entry
+        if cached is None or self._afresh:
             return False
         size = self._path.stat().st_size
-        end = held.skipped + size
-        same = held[:2] == entry[:2] and end == entry.size
-        if not same and not (self.need.appended and end <= entry.size):
+        end = cached.skipped + size
+        same = cached.is_of(entry) and end == entry.size
+        if not same and not (self.policy.appended and end <= entry.size):
             return False
-        if self.need.role == FetchPriority.LOG and not self.whole and entry.size - end > 16 * LOG_TAIL:
+        if self.policy.priority == FetchPriority.LOG and not self.whole and entry.size - end > 16 * LOG_TAIL:
             self._mends = True  # it ran far ahead while we were away: take only its new end
             return False
         began = time.time()
-        if not (yield from self._agrees(self._path, held.skipped, self.need.holes)):
+        if not (yield from self._agrees(self._path, cached.skipped, self.policy.holes)):
             self._mends = True
             return False
-        spots = (0, size - _SPOT) if self.need.appended and end < entry.size else _spread(size)
-        if not (yield from self._agrees(self._path, held.skipped, spots)):
+        spots = (0, size - _SPOT) if self.policy.appended and end < entry.size else _spread(size)
+        if not (yield from self._agrees(self._path, cached.skipped, spots)):
             return False
         if end < entry.size:
             self._extends = size
             end += yield from self._download(end, entry.size)
-        settled = self.need.appended or held.unsettled is None or abs(began - held.unsettled) >= SETTLE_SECONDS
-        self._result = held._replace(size=end, mtime=entry.mtime, unsettled=None if settled else held.unsettled)
+        settled = self.policy.appended or cached.unsettled is None or abs(began - cached.unsettled) >= SETTLE_SECONDS
+        self._result = cached._replace(size=end, mtime=entry.mtime, unsettled=None if settled else cached.unsettled)
         return True
 
     def _replace(self) -> Task[None]:
         for _ in range(3):
             entry, began = self.entry, time.time()
-            tail_only = self.need.role == FetchPriority.LOG and not self.whole
+            tail_only = self.policy.priority == FetchPriority.LOG and not self.whole
             skipped = max(0, entry.size - LOG_TAIL) if tail_only else 0
             received = yield from self._download(skipped, entry.size)
             assert self._part
@@ -110,25 +112,31 @@ class Transfer:
             yield
             after = reply.attributes()
             self.entry = Entry(after.st_size or 0, after.st_mtime or 0)
-            grew = self.need.appended and self.entry.size > entry.size
+            grew = self.policy.appended and self.entry.size > entry.size
             if skipped + received != entry.size or not (grew or self.entry == entry):
-                if self.entry.size > self.need.limit:
+                if self.entry.size > self.policy.limit:
                     break
                 continue
-            if not received and self._held and self._held.size:
+            if not received and self._cached and self._cached.size:
                 raise Torn("it is empty just now")
             newest = max(after.st_atime or 0, *(e.mtime for e in self.copy.manifest.entries.values()))
             fresh = newest - entry.mtime < OLD_SECONDS
             # A rewrite between two reads gives old and new bytes mixed, with no error.
-            mixable = fresh and not self.need.appended and received > self._sftp.chunk
+            mixable = fresh and not self.policy.appended and received > self._sftp.chunk
             if mixable and not (yield from self._agrees(self._part, 0, _spread(received))):
                 continue
-            mark = self.need.check(self._part) if self.need.check else None
-            self._result = CachedFile(
-                entry.size, entry.mtime, skipped, self.need.appended, began if fresh else None, mark
-            )
+            unsettled = began if fresh else None
+            self._result = CachedFile(entry.size, entry.mtime, skipped, self.policy.appended, unsettled, self._check())
             return
         raise Torn("it changed while it was being fetched")
+
+    def _check(self) -> HistoryFingerprint | None:
+        """Raises unless the download is whole."""
+        assert self._part
+        if not (check := self.policy.check):
+            return None
+        self.checked = CheckedFile(check, version_of(self._part), check(self._part))
+        return self.policy.fingerprint(self.checked.result) if self.policy.fingerprint else None
 
     def _agrees(self, path: Path, skipped: int, offsets: Iterable[int]) -> Task[bool]:
         """Whether the remote file has the local one's bytes at these spots."""
@@ -186,18 +194,18 @@ class Transfer:
         self._part = None
 
     def overwrites_history(self) -> bool:
-        old, new = self._held, self._result
+        old, new = self._cached, self._result
         if not (old and new and old.size and self._part) or self._extends is not None or self._mends:
             return False
-        if old.mark and new.mark:
-            return _restarted(old.mark, new.mark)
-        return self.need.appended and not self._afresh
+        if old.fingerprint and new.fingerprint:
+            return _restarted(old.fingerprint, new.fingerprint)
+        return self.policy.appended and not self._afresh
 
     def commit(self) -> bool:
         """True if the copy changed."""
-        held = self.copy.manifest.held
+        cached = self.copy.manifest.files
         assert self._result
-        if held.get(self.name) != self._held:  # another program was quicker; the next poll judges its copy
+        if cached.get(self.name) != self._cached:  # another program was quicker; the next poll judges its copy
             return True
         if self._part and self._extends is not None:
             if self._path.stat().st_size != self._extends:
@@ -205,12 +213,12 @@ class Transfer:
             with self._part.open("rb") as part, self._path.open("ab") as file:
                 shutil.copyfileobj(part, file)
         elif self._part:
-            if self._held:  # a power cut must not swap a good copy for an empty one
+            if self._cached:  # a power cut must not swap a good copy for an empty one
                 with self._part.open("rb") as part:
                     os.fsync(part.fileno())
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._part.replace(self._path)
-        held[self.name] = self._result
+        cached[self.name] = self._result
         return self._part is not None
 
 

@@ -68,6 +68,8 @@ def _head(path: str) -> bytes:
 
 
 class LocalTree:
+    """This computer's file system, as a `Tree`."""
+
     def stat(self, paths: Sequence[str]) -> list[Entry | OSError]:
         return _each(lambda path: _entry(os.stat(path)), paths)
 

@@ -1,18 +1,22 @@
-"""Which reader each folder and file of a survey belongs to."""
+"""Which reader each folder and file of a search belongs to."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from expmonitor.files import Entry
-from expmonitor.readers import READERS, Reader
-from expmonitor.tracking.scanner import Node, Root, join
+from expmonitor.location import join
+from expmonitor.readers.base import Reader
+from expmonitor.readers.registry import Discovery
+from expmonitor.tracking.search_tree import Node, Root
 
 
 @dataclass(frozen=True)
 class Claim:
+    """The files that make one run, or one archive of runs."""
+
     reader: type[Reader]
     folder: str
     file: str | None
@@ -24,55 +28,33 @@ class Claim:
         return join(self.folder, self.file) if self.file else self.folder
 
 
-def is_slurm_log(name: str) -> bool:
-    return name.startswith("slurm-") and name.endswith(".out")
-
-
-def claims_of(root: Root) -> Iterator[Claim]:
+def claims_of(root: Root, discovery: Discovery) -> Iterator[Claim]:
     taken: set[str] = set()  # subfolders that are part of a run above them
     for node in root.node.walk() if root.node else ():
         folder = node.folder
         inside = node.depth >= len(root.patterns)
-        members: set[str] = set()
         offered = [name for name in folder.files if inside or root.names_file(node.depth, name)]
         if folder.path in taken:
             offered = []
-        elif inside and (claim := _folder_claim(node)):
-            yield claim
-            members |= claim.entries.keys()
-            taken |= {join(folder.path, str(above)) for name in members for above in PurePosixPath(name).parents[:-1]}
-            offered = [] if claim.reader.owns_folder else [name for name in offered if name not in members]
-        for name in sorted(offered):
-            if claim := _file_claim(node, name):
-                yield claim
-                members.add(name)
-        node.unclaimed = [name for name in offered if name in folder.heads and name not in members]
+        elif inside and (found := discovery.claim(folder, None)):
+            reader, entries = found
+            yield Claim(reader, folder.path, None, entries, node.real)
+            taken.update(_subfolders(folder.path, entries))
+            offered = [] if reader.owns_folder else [name for name in offered if name not in entries]
+        yield from _file_claims(node, offered, discovery)
 
 
-def _claim(reader: type[Reader], node: Node, file: str | None, members: list[str]) -> Claim:
-    folder, entries = node.folder, {}
-    for member in members:
-        *parents, name = member.split("/")
-        holder = folder
-        for parent in parents:
-            holder = holder.folders[parent]
-        entries[member] = holder.files[name]
-    return Claim(reader, folder.path, file, entries, join(node.real, file) if file else node.real)
+def _subfolders(folder: str, names: Iterable[str]) -> Iterator[str]:
+    return (join(folder, str(above)) for name in names if "/" in name for above in PurePosixPath(name).parents[:-1])
 
 
-def _folder_claim(node: Node) -> Claim | None:
-    folder = node.folder
-    for reader in READERS:
-        if (members := reader.claim_folder(folder)) is not None:
-            return _claim(reader, node, None, [*members, *filter(is_slurm_log, folder.files)])
-    return None
-
-
-def _file_claim(node: Node, name: str) -> Claim | None:
-    root = node.root
-    # "*" matches everything, so it names nothing outright; "*.csv" does.
-    named = root.names_file(node.depth, name) and (root.literal or not root.patterns[-1].endswith("*"))
-    for reader in READERS:
-        if (members := reader.claim_file(node.folder, name, named)) is not None:
-            return _claim(reader, node, name, members)
-    return None
+def _file_claims(node: Node, offered: list[str], discovery: Discovery) -> Iterator[Claim]:
+    root, folder = node.root, node.folder
+    node.unclaimed = []
+    for name in sorted(offered):
+        # "*" matches everything, so it names nothing outright; "*.csv" does.
+        named = root.names_file(node.depth, name) and (root.literal or not root.patterns[-1].endswith("*"))
+        if found := discovery.claim(folder, name, named):
+            yield Claim(found[0], folder.path, name, found[1], join(node.real, name))
+        elif name in folder.heads:
+            node.unclaimed.append(name)

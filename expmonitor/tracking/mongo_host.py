@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from expmonitor.errors import MonitorError
-from expmonitor.location import Location
-from expmonitor.readers.tensordb import LOGS, NEVER_LOADED, QUEUES, RECORDS, TensorDbReader
+from expmonitor.location import Location, RunId, selection_in
+from expmonitor.readers.tensordb.reader import LOGS, NEVER_LOADED, QUEUES, RECORDS, TensorDbReader
 from expmonitor.sources.mongo import Database
 from expmonitor.sources.ssh import Ask
-from expmonitor.tracking.host import Due, Host, Settings
-from expmonitor.tracking.tracked import Tracked
+from expmonitor.tracking.host import Host, IsDue, Settings
+from expmonitor.tracking.run_source import RunSource
 
 
-class MongoHost(Host):
-    def __init__(self, place: Location, settings: Settings) -> None:
-        super().__init__(place, settings)
-        self.connected = False
-        self._database: Database | None = None
+class MongoConnection:
+    """Belongs to its host's thread, but `close` may come from any."""
 
-    def connect(self, ask: Ask | None) -> None:
+    def __init__(self, ssh_config: str | None) -> None:
+        self.connected = self.prompted = False
+        self.database: Database | None = None
+        self._ssh_config = ssh_config
+
+    def open(self, location: Location, ask: Ask | None) -> None:
         self.close()
-        database = self._database = Database(self.locations[-1], self.settings.ssh_config)
+        database = self.database = Database(location, self._ssh_config)
         try:
             database.open(ask)
         except BaseException:
@@ -31,31 +33,46 @@ class MongoHost(Host):
 
     def close(self) -> None:
         self.connected = False
-        if self._database:
-            self._database.close()
+        if self.database:
+            self.database.close()
 
-    def poll(self, due: Due = lambda tracked: True, deep: bool = False) -> list[Tracked]:
-        assert self._database
-        key = str(self.place)
-        tracked = self.tracked.get(key)
-        tracked = tracked or Tracked(self.place, TensorDbReader, None, self.settings.cache.copy_of(self.place))
-        if not (deep or due(tracked)):
+
+class MongoHost(Host):
+    """The database is its one source."""
+
+    connection: MongoConnection
+
+    def __init__(self, place: Location, settings: Settings) -> None:
+        super().__init__(place.at(place.path.partition("#")[0]), settings)
+        self.connection = MongoConnection(settings.ssh_config)
+
+    def browse(self, path: str) -> tuple[str, list[str]]:
+        raise MonitorError(f"{self.place}: a database has no folders. Add it as it is.")
+
+    def poll(self, due: IsDue = lambda source: True, deep: bool = False) -> list[RunSource]:
+        assert self.connection.database
+        run = RunId(self.place)
+        source = self.sources.get(run) or RunSource(run, TensorDbReader, None, self.settings.cache.copy_of(self.place))
+        if not (deep or due(source)):
             return []
-        copy = tracked.copy
+        copy = source.copy
         copy.manifest.reader = TensorDbReader.format
         try:
-            self._database.copy_into(copy, (*LOGS, *RECORDS), QUEUES, NEVER_LOADED)
+            self.connection.database.copy_into(copy, (*LOGS, *RECORDS), QUEUES, NEVER_LOADED)
         except MonitorError:
-            self.close()
+            self.connection.close()
             raise
         self.searched = True
-        if not copy.manifest.held:
-            self._notes[self.place] = "It has no TensorDB collections yet. Check the database's name."
+        if not copy.manifest.files:
+            self._why_empty[self.place] = "It has no TensorDB collections yet. Check the database's name."
             return []
         copy.note_checked()
-        files = copy.files()
-        tracked.observe(tracked.files.entries, files.entries)
-        if files.entries != tracked.files.entries:
-            tracked.publish(files)
-        self.tracked = self.tracked | {key: tracked}
-        return [tracked]
+        entries = copy.files().entries
+        source.observe(source.files.entries, entries)
+        if entries != source.files.entries:
+            source.offer_copy()
+        self.sources[run] = source
+        for location in self.locations:
+            if selection := selection_in(location):
+                self._select(location, selection)
+        return [source]

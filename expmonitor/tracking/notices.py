@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from expmonitor.meaning import SeriesRole
 from expmonitor.model import Run, State
 
 _WORDS = {
@@ -19,6 +20,8 @@ _WORDS = {
 
 
 class Notice(NamedTuple):
+    """Something that has happened to a run."""
+
     run: Run
     title: str
     detail: str
@@ -33,6 +36,8 @@ class _Seen:
 
 
 class Notices:
+    """Remembers what it has seen of each run, on the thread that parses."""
+
     def __init__(self) -> None:
         self._seen: dict[str, _Seen] = {}
 
@@ -47,13 +52,19 @@ class Notices:
             if seen.step and run.step is not None and run.step < seen.step:  # it began again
                 seen.counts, seen.told_nan = {}, False
             seen.state, seen.step = run.state, run.step
-            for name, series in () if seen.told_nan else run.series.items():
-                first, seen.counts[name] = seen.counts.get(name, 0), len(series)
-                bad = np.argwhere(np.isnan(series.values[first:]))
-                # A metric that was NaN from its start is undefined, not diverged, unless it is the objective.
-                if len(bad) and (first + bad[0, 0] or "loss" in name or "logp" in name):
-                    seen.told_nan = True
-                    detail = f"{name} is NaN at step {series.step[first + bad[0, 0]]:.0f}."
-                    notices += [Notice(run, f"{run.name} has turned NaN", detail)] if known else []
-                    break
+            if not seen.told_nan and (detail := _first_nan(run, seen.counts)):
+                seen.told_nan = True
+                if known:
+                    notices.append(Notice(run, f"{run.name} has turned NaN", detail))
         return notices
+
+
+def _first_nan(run: Run, counts: dict[str, int]) -> str:
+    """Among the points after `counts`, which it brings up to date."""
+    for name, series in run.series.items():
+        first, counts[name] = counts.get(name, 0), len(series)
+        bad = np.argwhere(np.isnan(series.values[first:]))
+        # A metric that was NaN from its start is undefined, not diverged, unless it is a loss.
+        if len(bad) and (first + bad[0, 0] or run.meaning(name).role == SeriesRole.LOSS):
+            return f"{name} is NaN at step {series.step[first + bad[0, 0]]:.0f}."
+    return ""

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import logging
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
-from expmonitor.errors import MonitorError
-from expmonitor.location import Location
+from expmonitor.errors import MonitorError, ProblemKind
+from expmonitor.files import counted
+from expmonitor.location import Location, RunId
 from expmonitor.model import Run
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask, ask_on_terminal
+from expmonitor.tracking.file_host import LocalHost
 from expmonitor.tracking.host import Host, Settings
+from expmonitor.tracking.loader import HostLoader
 from expmonitor.tracking.mongo_host import MongoHost
+from expmonitor.tracking.snapshot import RunStatus
 from expmonitor.tracking.ssh_host import SshHost
 
-_HOSTS = {"local": Host, "ssh": SshHost, "mongodb": MongoHost}
+logger = logging.getLogger(__name__)
+
+_HOSTS: dict[str, Callable[[Location, Settings], Host]] = {"local": LocalHost, "ssh": SshHost, "mongodb": MongoHost}
 
 
 def host_for(location: Location, settings: Settings) -> Host:
@@ -31,17 +39,20 @@ def by_machine(locations: Iterable[Location]) -> dict[str, list[Location]]:
 
 
 class Session:
+    """Hosts and their loaders for one caller, whose thread owns both, but for the time of `fetch`."""
+
     def __init__(self, locations: Iterable[Location], settings: Settings) -> None:
         """Takes up what is on this disk, and connects to nothing."""
         self.hosts = []
         for group in by_machine(locations).values():
             self.hosts.append(host := host_for(group[0], settings))
             host.add(*group)
+        self._loaders = {host: HostLoader() for host in self.hosts}
         self._asking = threading.Lock()
 
     def look_locally(self) -> None:
         for host in self.hosts:
-            if host.place.kind == "local":
+            if not host.is_remote:
                 host.poll()
 
     def fetch(
@@ -56,8 +67,9 @@ class Session:
 
         def update(host: Host) -> None:
             try:
-                host.fetch(one_at_a_time, partial(report, host.name))
+                _fetch(host, one_at_a_time, partial(report, host.name))
             except Exception as error:
+                logger.warning("%s", error)
                 failures.append(error)
 
         threads = [threading.Thread(target=update, args=[host], daemon=True) for host in self.hosts[1:]]
@@ -72,16 +84,55 @@ class Session:
                 raise failure
         return [failure for failure in failures if isinstance(failure, MonitorError)]
 
-    def runs(self) -> list[Run]:
-        runs: list[Run] = []
+    def load(self, host: Host, only: Collection[RunId] | None = None) -> HostLoader:
+        """Parses what is new on a host, or in `only` these of its sources."""
+        loader = self._loaders[host]
+        for _ in loader.load(host.snapshot(), only):
+            pass
+        host.take_feedback(loader.take_feedback())
+        return loader
+
+    def statuses(self) -> list[RunStatus]:
+        """Every run, and a waiting one for each location that has given none."""
+        statuses = []
         for host in self.hosts:
-            for _, tracked in sorted(host.tracked.items()):
-                tracked.read()
-                runs += tracked.runs
-            runs += host.empty_locations()
-        return runs
+            statuses += self.load(host).statuses()
+            statuses += [RunStatus(run, host.name) for run in host.placeholders()]
+        return statuses
+
+    def runs(self) -> list[Run]:
+        return [status.run for status in self.statuses()]
+
+    def force(self) -> None:
+        """Makes the next `fetch` bring every cached file afresh."""
+        for host in self.hosts:
+            if host.downloader:
+                host.downloader.force(host.sources.values())
 
     def close(self) -> None:
         for host in self.hosts:
-            host.cancel_transfers()
-            host.close()
+            host.disconnect()
+
+
+def _fetch(host: Host, ask: Ask, report: Callable[[Progress], None]) -> None:
+    """One whole update. A file that was caught mid-write gets two more chances."""
+    if not host.connected:
+        logger.info("%s: connecting", host.name)
+        host.connect(ask)
+    host.poll()
+    _download(host, report)
+    for pause in (0.2, 0.5):
+        errors = (error for source in host.sources.values() for error in source.fetch_errors.values())
+        if not any(error.kind == ProblemKind.BEING_WRITTEN for error in errors):
+            break
+        time.sleep(pause)
+        host.poll(lambda source: bool(source.fetch_errors))
+        _download(host, report)
+    logger.info("%s: %s found", host.name, counted(len(host.sources), "run"))
+
+
+def _download(host: Host, report: Callable[[Progress], None]) -> None:
+    while host.downloader and host.busy:
+        if progress := host.downloader.progress():
+            report(progress)
+        host.downloader.step()

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import os
 import shutil
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from expmonitor.files import Entry, RunFiles, replacing
+from expmonitor.errors import Problem, ProblemKind
+from expmonitor.files import RunFiles, replacing, version_of
 from expmonitor.model import Run, State, Volume
-from expmonitor.readers.mrc import volume_of
+from expmonitor.readers.decoders.mrc import MAP_SUFFIX, load_volume
+from expmonitor.sources.cache import Cache, disk_problem
+from expmonitor.tracking.snapshot import SourceSnapshot
 
 BUDGET = 1 << 30  # bytes a run
 CACHE_BUDGET = 4 << 30  # for all other runs, when one begins to keep versions
@@ -18,26 +24,37 @@ MOST = 100  # a run
 _NEGLIGIBLE = 100_000  # bytes a map
 
 
-def with_versions(run: Run, files: RunFiles, folder: Path, keep: bool) -> tuple[Volume, ...]:
-    """The run's volumes and the kept ones, after keeping its present map if `keep`."""
-    current = next((v for v in run.volumes if v.overwritten and v.step is not None), None)
+def with_versions(run: Run, source: SourceSnapshot, cache: Cache | None) -> Run:
+    """The run with the kept versions among its volumes. With a `cache`, its present map is kept first."""
+    current = next((volume for volume in run.volumes if volume.overwritten), None)
     if current is None or current.step is None:
-        return run.volumes
-    kept = {int(path.stem): path for path in folder.glob("[0-9]*.mrc")}
-    step = int(current.step)
-    if keep and run.state == State.RUNNING and step not in kept and current.version == files.version(current.file):
-        for stale in [at for at in kept if at > step]:  # the job began again
-            kept.pop(stale).unlink(missing_ok=True)
-        _keep(files, current, folder / f"{step:09}.mrc", kept)
-    own = {volume.step for volume in run.volumes if volume.name == current.name}
-    held = RunFiles(folder, {path.name: Entry(0, 0) for path in kept.values()})
-    older = [
-        volume_of(held, path.name, current.name, at, current.voxel_size)
-        for at, path in kept.items()
-        if at < step and at not in own
-    ]
-    same = [*older, *(volume for volume in run.volumes if volume.name == current.name)]
-    others = (volume for volume in run.volumes if volume.name != current.name)
+        return run
+    folder, step = source.versions_folder, int(current.step)
+    try:
+        kept = {int(path.stem): path for path in folder.glob(f"[0-9]*{MAP_SUFFIX}")}
+        if cache and run.state == State.RUNNING and step not in kept and _is_unchanged(source.files, current):
+            cache.create()
+            for stale in [at for at in kept if at > step]:  # the job began again
+                kept.pop(stale).unlink(missing_ok=True)
+            _keep(source.files, current, folder / f"{step:09}{MAP_SUFFIX}", kept)
+        return replace(run, volumes=_among(run.volumes, current, {at: kept[at] for at in kept if at < step}))
+    except OSError as error:
+        problem = Problem("", ProblemKind.NOT_FETCHED, str(disk_problem(error, folder)))
+        return replace(run, faults=(*run.faults, problem))
+
+
+def _is_unchanged(files: RunFiles, volume: Volume) -> bool:
+    with suppress(OSError):  # the reader reports a file that cannot be reached
+        return volume.version is not None and volume.version == files.version(volume.file)
+    return False
+
+
+def _among(volumes: tuple[Volume, ...], current: Volume, kept: dict[int, Path]) -> tuple[Volume, ...]:
+    same = [volume for volume in volumes if volume.name == current.name]
+    for at in kept.keys() - {volume.step for volume in same}:
+        path, load = kept[at], partial(load_volume, kept[at], current.voxel_size)
+        same.append(replace(current, file=path.name, version=version_of(path), load=load, step=at, overwritten=False))
+    others = (volume for volume in volumes if volume.name != current.name)
     return (*sorted(same, key=lambda volume: volume.step or 0), *others)
 
 
@@ -64,5 +81,5 @@ def _make_room(runs: Path) -> None:
     """Those of the runs that were watched longest ago go first."""
     total = 0
     for folder in sorted(runs.glob("*/*/versions"), key=os.path.getmtime, reverse=True):
-        if (total := total + sum(map(os.path.getsize, folder.glob("*.mrc")))) > CACHE_BUDGET:
+        if (total := total + sum(map(os.path.getsize, folder.glob(f"*{MAP_SUFFIX}")))) > CACHE_BUDGET:
             shutil.rmtree(folder)

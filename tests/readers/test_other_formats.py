@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.writers import dlbs_log, scalar_record, write_cryo, write_relion_iteration, write_training
 
-from expmonitor.readers import dlbs
+from expmonitor.readers.dlbs import reader as dlbs
 
 LADDER = """== PARAMETERS ==
  lr   : 0.002
@@ -69,9 +69,9 @@ def test_ladder(runs, read):
     run = read(runs)
     assert (run.format, run.state, run.params["lr"]) == ("blocks", "finished", 0.002)
     assert run.metrics["V_C_class"][1].tolist() == [2.3, 0.4] and run.metrics["V_C_de[1]"][1].tolist() == [np.inf, 0.25]
-    assert run.tables["Checkpoints"] == (
-        {"file": "trained_params.npz", "array": "W", "shape": [3, 4], "type": "float32"},
-    )
+    assert run.tables["Checkpoints"].records() == [
+        {"file": "trained_params.npz", "array": "W", "shape": [3, 4], "type": "float32"}
+    ]
 
 
 @pytest.mark.parametrize("prefix", ["", "cluster:"])

@@ -1,7 +1,7 @@
 import pytest
 from support.writers import write_relion_iteration
 
-from expmonitor.readers import star
+from expmonitor.readers.relion import star
 
 
 def job(folder, last=3, **options):
@@ -80,7 +80,7 @@ def test_each_iteration_is_parsed_once(runs, follow, monkeypatch):
 
 
 def test_poses_come_from_the_particle_file(runs, read):
-    directions, in_plane, _ = read(job(runs)).particles.load()
+    directions, in_plane, _ = read(job(runs)).poses.load()
     top = directions.weight.argmax()
     assert (directions.x[top], directions.y[top], directions.weight[top]) == pytest.approx((10, 10, 2 / 3), abs=4)
     assert in_plane.y[0] == pytest.approx(2 / 3)

@@ -3,7 +3,7 @@ import json
 import pytest
 from support import age
 
-from expmonitor.readers import delimited
+from expmonitor.readers.decoders import delimited
 
 CLEAN = "step,loss,acc\n1,0.5,0.25\n2,0.125,0.75\n"
 POINTS = {"loss": [(1, 0.5), (2, 0.125)], "acc": [(1, 0.25), (2, 0.75)]}

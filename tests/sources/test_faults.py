@@ -27,7 +27,7 @@ while sys.stdin.readline():  # a fork is a new program without the wait for its 
         session = Session([parse_location(sys.argv[1])], Settings(Cache(), os.environ["EXPMONITOR_SSH_CONFIG"]))
         while True:
             session.fetch()
-            session.hosts[0].forget_copies() if os.urandom(1)[0] < 60 else None
+            session.force() if os.urandom(1)[0] < 60 else None
     print(pid, flush=True)
     os.waitpid(pid, 0)
 """
@@ -69,7 +69,7 @@ def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, sess
                     host.connected or host.connect(None)
                     host.poll()
                     while host.busy:
-                        host.step()
+                        host.downloader.step()
                 except Exception as error:
                     assert "cluster: " in str(error)
                 if fault == "kill":

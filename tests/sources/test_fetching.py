@@ -14,7 +14,7 @@ from support.writers import BEGAN, blobs, scalar_record, write_cryo, write_map, 
 
 from expmonitor import MonitorError
 from expmonitor.location import parse_location
-from expmonitor.readers import cryo
+from expmonitor.readers.decoders.pickles import MAX_PICKLE
 from expmonitor.sources import ssh
 from expmonitor.sources.cache import Cache
 from expmonitor.watcher import Link
@@ -136,8 +136,7 @@ def test_an_overwritten_history_is_kept_but_not_listed(sshd, runs, follow, cli):
     write_cryo(runs, 5, began=BEGAN + 9000)
     assert [run.step for run in update()] == [5]
     assert [run["step"] for run in cli("list", "--json").json] == [5]
-    update.session.hosts[0].open_attempt(f"cluster:{runs}", "1")
-    attempt = update.session.runs()[1]
+    (attempt,) = follow(f"cluster:{runs}#attempt-1")()
     assert attempt.step == 40 and np.array_equal(attempt.volume("model").load().data, blobs() * 40)
 
 
@@ -230,7 +229,7 @@ def test_a_full_disk_is_reported_and_costs_no_copy(sshd, runs, cli):
 
 
 def test_a_file_over_the_limit_is_refused_unfetched(proxy, runs, cli):
-    os.truncate(write_cryo(runs) / "stat", cryo.MAX_PICKLE + 1)
+    os.truncate(write_cryo(runs) / "stat", MAX_PICKLE + 1)
     refused = cli("sync", f"cluster:{runs}")
     assert refused.status == 1 and "stat: it is 537 MB or more, over the limit" in refused.err
     assert proxy.bytes < 1 << 20

@@ -11,14 +11,14 @@ from support.sshd import Sshd, make_key
 from support.two_factor import CODE, PASSWORD
 from support.writers import write_cryo
 
-from expmonitor import watcher as watching
 from expmonitor.location import parse_location
+from expmonitor.tracking import host_thread
 from expmonitor.watcher import Link
 
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(watching, "FIRST_RETRY", 0.05)
+    monkeypatch.setattr(host_thread, "FIRST_RETRY", 0.05)
 
 
 class User:

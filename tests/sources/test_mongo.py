@@ -28,8 +28,10 @@ def test_a_run_for_each_study_with_its_records_and_queue(database, follow, cli, 
     before = db.command("dbHash")["md5"]
     a, b = follow(place := f"mongodb://127.0.0.1:{port}/lab")()
     assert (a.name, len(a.series["TrainLog/loss"]), b.series["TrainLog/loss"].values.tolist()) == ("a", 500, [3.0])
-    assert [job["status"] for job in a.tables["Job queue"]] == ["pending", "running", "finished"]
-    assert a.tables["Saved parameters"][0] == {"lr": 0.1, "weights": "(binary)"} and a.params == {"optimiser": "sgd"}
+    assert [job["status"] for job in a.tables["Job queue"].records()] == ["pending", "running", "finished"]
+    assert a.tables["Saved parameters"].records()[0] == {"lr": 0.1, "weights": "(binary)"} and a.params == {
+        "optimiser": "sgd"
+    }
     assert db.command("dbHash")["md5"] == before
     mongod.process.kill()
     assert len(cli("export", place, "--offline", "--metric", "TrainLog/loss", "-o", "-").rows) == 501

@@ -1,0 +1,97 @@
+"""What a metric means. A reader states it for the names of its own format; any other name is guessed at here."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from enum import Enum, StrEnum, auto
+from functools import lru_cache
+from typing import Any
+
+
+class Goal(StrEnum):
+    """Which way is better."""
+
+    MIN = "min"
+    MAX = "max"
+
+
+class SeriesRole(Enum):
+    """What a series is for."""
+
+    LOSS = auto()  # what the job minimises: NaN in it is never "not defined yet"
+    METRIC = auto()
+    DIAGNOSTIC = auto()  # tells how the method is doing
+    PACE = auto()  # a diagnostic of the job's speed, which makes a derived throughput needless
+    COUNTER = auto()  # bookkeeping: steps, epochs and clocks
+
+
+# In the order in which people look at them. Ranks 0 and 1 are left for a format's own results.
+_HEADLINES = {
+    1: r"episode_reward_mean",
+    2: r"(?i:(epoch_|total_)?(loss|cost)(_epoch)?)",
+    3: r"(?i:(epoch_)?acc(uracy)?(_epoch)?|.*map(50-95)?(\(B\))?)",
+    4: r"(?i:.*(loss|cost)(_epoch|_step)?)",
+    5: r"(?i:.*(acc|auc|f1|reward|error|perplexity|mae|mse|precision|recall).*)",
+    6: r"(?i:.*(loss|cost).*)",
+    7: r"(?i:lr|learning_rate)",
+}
+ORDINARY_RANK = 8
+COUNTER_RANK = 9
+
+_SUBSETS = r"train(?:ing)?|val(?:id(?:ation)?)?|test|eval"
+_SUBSET_FIRST = re.compile(rf"(?i)(?P<subset>{_SUBSETS})(?:Log)?[_/ -](?P<family>.+)")
+_SUBSET_LAST = re.compile(rf"(?i)(?P<family>.+)[_/ -](?P<subset>{_SUBSETS})")
+_COUNTER = re.compile(
+    r"(?i)epoch|iter(ation)?s?|(global_)?step|(wall_?)?time(stamp)?|pid|.*since_restore|time_total_s"
+)
+_HIGHER = re.compile(
+    r"(?i)acc|auc|f1|reward|return|precision|recall|(?<![a-z])m?ap(?![a-z])|iou|dice|bleu|rouge|psnr|ssim|score|r2"
+    r"|throughput|per_second|speedup|pearson|spearman|top_?[15]"
+)
+_LOWER = re.compile(r"(?i)loss|err|cost")
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """How to title, group and rank one metric."""
+
+    family: str  # the name without its subset: train_loss and val_loss share "loss"
+    subset: str  # "train", "val", "test" and the like, in lower case; empty where the name has none
+    title: str  # of the family
+    unit: str = ""  # the y label
+    goal: Goal = Goal.MIN
+    role: SeriesRole = SeriesRole.METRIC
+    rank: int = ORDINARY_RANK  # lower for what people look at first
+    word: str = ""  # its name in the legend of a breakdown
+
+    @property
+    def is_headline(self) -> bool:
+        return self.rank < ORDINARY_RANK
+
+
+def higher_is_better(name: str) -> bool:
+    return bool(_HIGHER.search(name)) and not _LOWER.search(name)
+
+
+@lru_cache(maxsize=20_000)
+def guess_meaning(name: str) -> Meaning:
+    """For logs whose names are the user's own."""
+    match = _SUBSET_FIRST.fullmatch(name) or _SUBSET_LAST.fullmatch(name)
+    subset, family = (match["subset"].lower(), match["family"]) if match else ("", name)
+    if _COUNTER.fullmatch(family):
+        return Meaning(family, subset, family, role=SeriesRole.COUNTER, rank=COUNTER_RANK)
+    return Meaning(
+        family,
+        subset,
+        title=family,
+        goal=Goal.MAX if higher_is_better(name) else Goal.MIN,
+        role=SeriesRole.LOSS if "loss" in name else SeriesRole.METRIC,
+        rank=next((rank for rank, pattern in _HEADLINES.items() if re.fullmatch(pattern, family)), ORDINARY_RANK),
+    )
+
+
+def stated_meaning(name: str, families: dict[str, dict[str, Any]]) -> Meaning:
+    """The guess, corrected by the fields that a format states for that family."""
+    guess = guess_meaning(name)
+    return replace(guess, **families.get(guess.family, {}))

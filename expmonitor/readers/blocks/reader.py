@@ -1,0 +1,210 @@
+"""The tagger and ladder programs, built on Blocks: what they print, their parameters and their checkpoints."""
+
+from __future__ import annotations
+
+import ast
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from expmonitor.errors import Damaged, Torn
+from expmonitor.files import Entry, FetchPolicy, FetchPriority, Folder
+from expmonitor.location import RunId
+from expmonitor.meaning import Meaning, stated_meaning
+from expmonitor.model import Breakdown, Run, Series, State, Table
+from expmonitor.readers.base import Reader, Reading
+from expmonitor.readers.decoders.history import resolve
+from expmonitor.readers.decoders.pickles import MAX_PICKLE, load_pickle
+from expmonitor.readers.decoders.tail import LineParser, Tail
+from expmonitor.readers.decoders.values import flatten, literal, number
+
+_TEXT = re.compile(r".+\.(txt|log|out|err)|std(out|err)")
+_CHECKPOINT = re.compile(r"trained_params.*\.npz")
+_HEADING = re.compile(r"(?:# PARAMETERS #|== PARAMETERS ==)\s*")
+_PARAMETER = re.compile(r" (?:p\.(\w+)\s*=|(\w+)\s*:) (.*)")
+_EPOCH = re.compile(r"e (\d+), i (\d+):(.*)")
+_LOG_PREFIX = re.compile(r"^INFO:[\w.]+:")
+_FETCHED_UNASKED = 64 << 20
+_TIMING = Breakdown("Time reading and training", "seconds", ("rd", "tr"))
+_FAMILIES: dict[str, dict[str, Any]] = {
+    "rd": {"title": "Time reading", "unit": "seconds", "word": "reading"},
+    "tr": {"title": "Time training", "unit": "seconds", "word": "training"},
+    "E": {"rank": 3},  # ladder's error rate
+    "C_class": {"rank": 4},  # and its classification cost
+}
+
+
+def _meaning(name: str) -> Meaning:
+    """Ladder marks training and validation by one letter."""
+    if match := re.fullmatch(r"([TV])_([A-Z].*)", name):
+        name = f"{'train' if match[1] == 'T' else 'validation'}_{match[2]}"
+    return stated_meaning(name, _FAMILIES)
+
+
+def _value(text: str) -> Any:
+    try:
+        return ast.literal_eval(text) if len(text) < 2000 else text
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text
+
+
+class _Printed(LineParser):
+    errors = "replace"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.params: dict[str, Any] = {}
+        self.epochs: list[tuple[int, dict[str, list[float]]]] = []
+        self.finished = False
+        self._section = ""
+
+    def lines(self, text: str) -> None:
+        for line in text.splitlines():
+            line = _LOG_PREFIX.sub("", line)
+            if not line.strip():
+                continue
+            if _HEADING.fullmatch(line):
+                self._section, self.finished = "parameters", False
+            elif self._section == "parameters" and (match := _PARAMETER.fullmatch(line)):
+                self.params[match[1] or match[2]] = _value(match[3].strip())
+            elif match := _EPOCH.match(line):
+                self._section = "epoch"
+                if not self.epochs or self.epochs[-1][0] != int(match[1]):  # the last is printed twice
+                    self.epochs.append((int(match[1]), {}))
+                self._values(f"iteration {match[2]} {match[3]}")
+            elif self.epochs and (self._section == "epoch" and line[0] == "\t" or line.startswith("valid_final")):
+                self._values(line)
+                self.finished |= line.lstrip().startswith(("Test_", "valid_final"))
+            elif self.epochs and (match := re.match(r"Iter \d+, (lr \S+)", line)):
+                self._values(match[1])
+            else:
+                self._section = ""
+
+    def _values(self, text: str) -> None:
+        """Names, each followed by its numbers."""
+        values: list[float] = []
+        for word in text.replace(",", " ").split():
+            if not isinstance(value := literal(word), str):
+                values.append(value)
+            elif word not in ("s", "|"):
+                values = self.epochs[-1][1][word] = []
+
+    def series(self) -> dict[str, Series]:
+        printed: dict[str, list[tuple[int, list[float]]]] = defaultdict(list)
+        for row, (_, values) in enumerate(self.epochs):
+            for name, numbers in values.items():
+                printed[name] += [(row, numbers)] if numbers else []
+        epochs = np.array([epoch for epoch, _ in self.epochs], float)
+        spent = np.cumsum([sum(values.get("rd", []) + values.get("tr", [])) for _, values in self.epochs])
+        series = {}
+        for name, points in filter(lambda item: item[1], printed.items()):
+            rows, width = [row for row, _ in points], max(len(numbers) for _, numbers in points)
+            table = np.array([numbers + [np.nan] * (width - len(numbers)) for _, numbers in points], float)
+            time = spent[rows] if spent[-1] else None
+            logged = Series(name, table[:, 0] if width == 1 else table, epochs[rows], epochs[rows], time=time)
+            series[name] = resolve(logged, may_cycle=False)
+        return series
+
+
+def _read_params(path: Path) -> dict[str, Any]:
+    saved = load_pickle(path)
+    if not isinstance(saved, dict):
+        raise Damaged("it holds no names and values. Check what wrote it")
+    return flatten(saved)
+
+
+def _arrays(path: Path) -> list[dict[str, Any]]:
+    """Names and shapes, from the headers alone."""
+    arrays = []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.namelist():
+                with archive.open(member) as file:
+                    old = np.lib.format.read_magic(file) == (1, 0)
+                    read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+                    shape, _, dtype = read(file)
+                arrays.append({"array": member.removesuffix(".npy"), "shape": list(shape), "type": str(dtype)})
+    except zipfile.BadZipFile:
+        raise Torn("it is not a whole archive") from None
+    return arrays
+
+
+class BlocksReader(Reader):
+    """A tagger or ladder folder, or its printed log."""
+
+    format = "blocks"
+
+    @classmethod
+    def wants_head(cls, name: str, folder: Folder) -> bool:
+        return name == "params" or ("params" in folder.files and bool(_TEXT.fullmatch(name)))
+
+    @classmethod
+    def claim_folder(cls, folder: Folder) -> list[str] | None:
+        # Ladder's `params` is HDF5 with pickles inside, so its parameters come from the log.
+        pickled = ["params"] if b"AttributeDict" in folder.heads.get("params", b"")[:200] else []
+        logs = [name for name in sorted(folder.heads) if cls._is_printed(folder, name)]
+        if not (pickled or (logs and ("params" in folder.files or "log.txt" in logs))):
+            return None
+        log = ["log.txt"] if "log.txt" in logs else logs[-1:]
+        return [*pickled, *log, *filter(_CHECKPOINT.fullmatch, folder.files)]
+
+    @classmethod
+    def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
+        if named and name == "params":
+            return cls.claim_folder(folder)
+        return [name] if cls._is_printed(folder, name) else None
+
+    @staticmethod
+    def _is_printed(folder: Folder, name: str) -> bool:
+        head = folder.heads.get(name, b"")
+        return b"# PARAMETERS #" in head or b"== PARAMETERS ==" in head
+
+    def __init__(self, id: RunId, file: str | None) -> None:
+        super().__init__(id, file)
+        self._tail: Tail[_Printed] | None = None
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        policies = {}
+        for name, entry in entries.items():
+            if _CHECKPOINT.fullmatch(name):
+                priority = FetchPriority.MAP if entry.size <= _FETCHED_UNASKED else FetchPriority.ON_DEMAND
+                policies[name] = FetchPolicy(priority, once=name != "trained_params.npz", check=_arrays)
+            elif name == "params":
+                policies[name] = FetchPolicy(limit=MAX_PICKLE)
+            else:
+                policies[name] = FetchPolicy(appended=True, is_log=True)
+        return policies
+
+    def _printed(self, reading: Reading) -> _Printed:
+        logs = [name for name, policy in self.fetch_policies(reading.entries, self.file).items() if policy.is_log]
+        log = "log.txt" if "log.txt" in logs else max(logs, default=None)
+        if log and (self._tail is None or self._tail.name != log):
+            self._tail = Tail(log, _Printed)
+        return reading.follow(self._tail) if self._tail else _Printed()
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        printed = self._printed(reading)
+        series, params = printed.series(), flatten(printed.params) | (reading.parsed("params", _read_params) or {})
+        checkpoints = Table.from_records(
+            {"file": name} | array
+            for name in sorted(filter(_CHECKPOINT.fullmatch, reading.entries))
+            for array in reading.parsed(name, _arrays) or [{"array": "(not read)"}]
+        )
+        run = self.run(
+            state=State.FINISHED if printed.finished else State.RUNNING,
+            evidence="It printed its final evaluation." if printed.finished else "",
+            series=series,
+            meaning=_meaning,
+            breakdowns=(_TIMING,) if series.keys() >= set(_TIMING.names) else (),
+            params=params,
+            incidental=frozenset({"save_to", "save_dir", "cmd", "name"}),
+            last_step=number(params.get("num_epochs")),
+            tables={"Checkpoints": checkpoints} if checkpoints else {},
+        )
+        return [run]

@@ -1,0 +1,1 @@
+"""Files that come with runs of any format."""

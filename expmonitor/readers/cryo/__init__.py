@@ -1,0 +1,1 @@
+"""The stochastic-gradient cryo-EM reconstruction."""

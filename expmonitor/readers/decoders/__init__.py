@@ -1,0 +1,1 @@
+"""File formats that several families share. Nothing here claims a run."""

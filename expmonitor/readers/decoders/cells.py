@@ -1,0 +1,82 @@
+"""Numbers and time stamps as programs write them, and as spreadsheets write them again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+
+MISSING = {"", "na", "n/a", "#n/a", "none", "null", "-", "--", "–", "—"}
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \xa0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_SLASHED = re.compile(r"(\d\d?)[/-](\d\d?)[/-](\d{4}|\d\d)\b")
+_DAYS = ("%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
+_CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
+
+
+class AmbiguousCell(ValueError):
+    """A cell that can be read in two ways. The message says how to settle it."""
+
+
+class Numbers:
+    """One file's, whose decimal marks must agree."""
+
+    def __init__(self) -> None:
+        self.with_comma = ""  # one that was seen
+        self._doubtful = ""  # such as 1.234
+
+    @property
+    def clash(self) -> str:
+        both = f"it has both {self.with_comma} and {self._doubtful}, so the point may group thousands"
+        return f"{both}. Save it without thousands separators" if self.with_comma and self._doubtful else ""
+
+    def of(self, cell: str, delimiter: str) -> float:
+        text = cell.replace("−", "-").removeprefix("'")
+        if text.endswith("%"):
+            return self.of(text[:-1].strip(), delimiter) / 100
+        if "_" in text:
+            raise ValueError(text)
+        if grouped := _GROUPED.fullmatch(text):
+            mark = grouped[1]
+            if mark not in ".," or grouped[2] or text.count(mark) > 1:
+                return float(text.replace(mark, "").replace(",", "."))
+            if mark == ".":
+                self._doubtful = self._doubtful or text
+            elif delimiter != ";" and not self.with_comma:
+                raise AmbiguousCell(
+                    f"{text} may be a decimal or a number of thousands, and is skipped. "
+                    "Save the file with decimal points and no thousands separators"
+                )
+        value = float(text.replace(",", "."))
+        if "," in text:
+            self.with_comma = self.with_comma or text
+        return value
+
+
+class Dates:
+    """One column's. A date such as 13/03 settles the order of day and month for all of them."""
+
+    def __init__(self) -> None:
+        self._day_first: bool | None = None
+        self._format = ""
+
+    def learn(self, cells: Iterable[str]) -> None:
+        for match in filter(None, map(_SLASHED.match, cells)):
+            if self._day_first is None and max(int(match[1]), int(match[2])) > 12:
+                self._day_first = int(match[1]) > 12
+
+    def seconds(self, cell: str) -> float | None:
+        """Unix time; None for what is no date."""
+        if re.match(r"\d{4}[-/]\d\d[-/]\d\d", cell):
+            return datetime.fromisoformat(cell.replace("/", "-").removesuffix(" UTC")).timestamp()
+        if match := _SLASHED.match(cell):
+            if self._day_first is None and int(match[1]) != int(match[2]):
+                raise AmbiguousCell("day and month could be either way round. Write dates as 2024-03-01")
+            day, month = (match[1], match[2]) if self._day_first else (match[2], match[1])
+            cell = f"{day}.{month}.{match[3]}{cell[match.end() :]}"
+        if re.match(r"\d\d?\.\d\d?\.\d\d|(\d\d?[ -])?[A-Za-z]{3,9}[ -]\d", cell):
+            for spelling in (self._format, *(day + clock for day in _DAYS for clock in _CLOCKS)):
+                with suppress(ValueError):  # then the next spelling
+                    stamp, self._format = datetime.strptime(cell.replace(",", ""), spelling), spelling
+                    return stamp.timestamp()
+        return None

@@ -1,0 +1,246 @@
+"""CSV and TSV as training programs write them, and as spreadsheets save them again."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from expmonitor.errors import Damaged
+from expmonitor.model import Array
+from expmonitor.readers.decoders.cells import MISSING, AmbiguousCell, Dates, Numbers
+from expmonitor.readers.decoders.plain_numbers import plain_numbers
+from expmonitor.readers.decoders.series_builder import (
+    ABSENT,
+    MAX_VECTOR,
+    MODE_KEYS,
+    SUBSETS,
+    AxisColumns,
+    Block,
+    SeriesBuilder,
+)
+from expmonitor.readers.decoders.tail import LineParser
+
+MAX_TITLE_LINES = 50
+_IDENTIFIERS = re.compile(r"(trial|experiment|run)_id|hostname|node_ip|", re.IGNORECASE)
+_NUMERIC = re.compile(r"\s*[+\-−]?([\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?|nan|inf)\s*", re.IGNORECASE)
+_QUICK_BYTES, _QUICK_PIECE = 2048, 4 << 20
+_END = "\x1e"
+csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
+
+
+class Header(NamedTuple):
+    """Where a table's column names stand."""
+
+    line: int  # the last before the rows
+    delimiter: str
+    names: list[str]
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def _are_units(row: list[str], names: list[str], below: list[str]) -> bool:
+    wordy = len(row) == len(names) and not any(map(_NUMERIC.fullmatch, row)) and AxisColumns.of(row).step is None
+    return wordy and any(map(_NUMERIC.fullmatch, below))
+
+
+def _width(row: list[str]) -> int:
+    return max((position + 1 for position, cell in enumerate(row) if cell), default=0)
+
+
+def _fits_under_step(row: list[str], named: list[str], delimiter: str, may_be_empty: bool) -> bool:
+    if delimiter == " " and _width(row) != len(named):
+        return False
+    return may_be_empty or any(map(_NUMERIC.fullmatch, row))
+
+
+def _fits_without_step(row: list[str], names: list[str]) -> bool:
+    named = [name for name in names if name]
+    if not any(map(_NUMERIC.fullmatch, row)) or _width(row) > len(names) or 2 * len(named) <= len(names):
+        return False
+    if len(row) == 2 and not _NUMERIC.fullmatch(row[0]):  # "Exported,2026" in a title
+        return False
+    return not any(map(_NUMERIC.fullmatch, named)) and (len(named) > 1 or _width(row) == 1)
+
+
+def find_header(lines: list[str], alone: bool = False) -> Header | None:
+    """The first line of names above a line with numbers. `alone` takes one with a step and no rows yet."""
+    filled = list(islice(((i, line) for i, line in enumerate(lines) if line.strip(' \t,;|"')), MAX_TITLE_LINES))
+    padded = [*filled, (0, ""), (0, "")]
+    for (index, line), (second, below), (_, further) in zip(filled, padded[1:], padded[2:], strict=False):
+        options = []
+        for delimiter in ",;\t| ":
+            names, row = _cells(line.removeprefix("#"), delimiter), _cells(below, delimiter)
+            named = [name for name in names if name]
+            has_step = len(named) > 1 and AxisColumns.of(named).step is not None
+            if has_step and delimiter != " " and _are_units(row, names, _cells(further, delimiter)):
+                return Header(second, delimiter, names)
+            if has_step and _fits_under_step(row, named, delimiter, alone and not below):
+                options.append((True, len(named), delimiter, names))
+            elif delimiter != " " and _fits_without_step(row, names):
+                options.append((False, len(named), delimiter, names))
+        if options:
+            *_, delimiter, names = max(options, key=lambda option: option[:2])
+            return Header(index, delimiter, names)
+    return None
+
+
+def _distinct(names: list[str]) -> list[str]:
+    counts = dict.fromkeys(names, 0)
+    distinct = []
+    for name in names:
+        counts[name] += 1
+        distinct.append(name if counts[name] == 1 or not name else f"{name} ({counts[name]})")
+    return distinct
+
+
+class Delimited(LineParser):
+    """Parses a table's rows as they arrive."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = SeriesBuilder(AxisColumns())
+        self.params: dict[str, object] = {}
+        self.done = False
+        self._names: list[str] = []
+        self._delimiter = ","
+        self._held = ""  # lines before the header is known, or of a row whose quote is still open
+        self._dates = Dates()
+        self._numeric: set[str] = set()
+        self._first_text: dict[str, str] = {}
+        self._numbers = Numbers()
+
+    @property
+    def understood(self) -> bool:
+        return bool(self._names) or not self._held.strip() or bool(find_header(self._held.split("\n"), True))
+
+    def is_complete(self, line: str) -> bool:
+        header = Header(0, self._delimiter, self._names)
+        header = header if self._names else find_header([*self._held.split("\n"), line]) or header
+        return len(_cells(line, header.delimiter)) >= len(header.names)
+
+    def lines(self, text: str) -> None:
+        text, self._held = self._held + text, ""
+        try:
+            if not self._names:
+                lines = text.split("\n")
+                if not (header := find_header(lines)):
+                    if sum(map(bool, lines)) > 2 * MAX_TITLE_LINES:
+                        raise Damaged("no line of column names stands above its numbers. Add a header")
+                    self._held = text
+                    return
+                self._names, self._delimiter = _distinct(header.names), header.delimiter
+                self.table = SeriesBuilder(AxisColumns.of(self._names))
+                text = "\n".join(lines[header.line + 1 :])
+            if text.strip():
+                self._any_cells(text)
+        except csv.Error as error:
+            raise Damaged(f"it is not a valid table ({error}). Check its quotes") from None
+        if self._delimiter != "," and (clash := self._numbers.clash):
+            self.report(clash)
+
+    def feed(self, data: bytes, offset: int) -> int:
+        if not self._names and len(data) > 4 * _QUICK_BYTES and (taken := super().feed(data[:_QUICK_BYTES], offset)):
+            return taken  # the header, so that the rest can go the quick way
+        end = data.rfind(b"\n") + 1
+        plain = self._names and not self._held and self._delimiter in ",\t" and not self._numbers.with_comma
+        if plain and end > _QUICK_BYTES and not any(map(_IDENTIFIERS.fullmatch, self._names)):
+            block = plain_numbers(memoryview(data)[:end], self._names, self._delimiter)
+            if block is not None:
+                self._note_numbers(block)
+                self.table.add(block, len(block[self._names[0]]))
+                self.piece = _QUICK_PIECE
+                return end
+        self.piece = LineParser.piece
+        return super().feed(data, offset)
+
+    def _any_cells(self, text: str) -> None:
+        lines = list(io.StringIO(text))
+        reader = csv.reader([*lines, _END], delimiter=self._delimiter, skipinitialspace=True)
+        rows: list[list[str]] = []
+        start, step = 0, self.table.plan.step
+        for row in reader:
+            if row and row[-1].endswith(_END):
+                self._held = "".join(lines[start:])
+                break
+            start = reader.line_num
+            if not "".join(row).strip() or row[0].startswith("# "):
+                continue
+            if (names := [cell.strip() for cell in row]) == self._names or step in names:
+                self._add(rows)  # a writer that started again, perhaps with other columns
+                rows, self._names = [], _distinct(names)
+            elif any(names[len(self._names) :]):
+                self._add(rows)
+                rows = []
+                self.report(
+                    f"the row that starts {self._delimiter.join(row)[:40]!r} has more cells than the header, and is "
+                    "skipped. If commas mark decimals, separate the cells with semicolons"
+                )
+            else:
+                rows.append(names + [""] * (len(self._names) - len(names)))
+        self._add(rows)
+
+    def _add(self, rows: list[list[str]]) -> None:
+        if not rows:
+            return
+        block: Block = {}
+        modes, counted = None, np.ones(len(rows), bool)
+        for name, cells in zip(self._names, zip(*rows, strict=False), strict=False):
+            if name == "done":
+                self.done = cells[-1].lower() == "true"
+            if name.lower() in MODE_KEYS and any(cell.lower() in SUBSETS for cell in cells):
+                modes = np.array([cell.lower() if cell.lower() in SUBSETS else "" for cell in cells])
+            elif not _IDENTIFIERS.fullmatch(name):
+                block |= self._column(name, cells)
+                if name == self.table.plan.step:  # a row such as "Total" is no point
+                    counted = (block[name] != ABSENT) | np.array([cell.lower() in MISSING for cell in cells])
+        block = {name: values[counted] for name, values in block.items()}
+        self._note_numbers(block)
+        self.table.add(block, int(counted.sum()), None if modes is None else modes[counted])
+
+    def _note_numbers(self, block: Block) -> None:
+        self._numeric.update(n for n, v in block.items() if n not in self._numeric and (v != ABSENT).any())
+        for name in sorted(self._numeric & self._first_text.keys()):
+            self.report(
+                f"column {name!r} holds {self._first_text[name][:40]!r}, which is not a number and is skipped. "
+                "Correct or empty that cell"
+            )
+
+    def _column(self, name: str, cells: tuple[str, ...]) -> Block:
+        if self._delimiter != ";" and "_" not in "".join(cells):
+            try:
+                return {name: np.array([cell or ABSENT for cell in cells], dtype=float)}
+            except ValueError:
+                pass  # cell by cell, below
+        self._dates.learn(cells if name == self.table.plan.time else ())
+        known = {cell: self._cell(name, cell) for cell in dict.fromkeys(cells)}
+        block = {name: np.array([value if isinstance(value := known[c], float) else ABSENT for c in cells])}
+        for row, cell in enumerate(cells):
+            if isinstance(items := known[cell], list):
+                for index, item in enumerate(items):
+                    part: Array = block.setdefault(f"{name}[{index}]", np.full(len(cells), ABSENT))
+                    part[row] = item
+        return block
+
+    def _cell(self, name: str, cell: str) -> float | list[float] | None:
+        if cell.lower() in MISSING:
+            return None
+        try:
+            if (text := cell.strip('"')).startswith("[") and text.endswith("]"):
+                items = text[1:-1].replace(",", " ").split()
+                return [float(item) for item in items] if len(items) <= MAX_VECTOR else None
+            if name == self.table.plan.time and (seconds := self._dates.seconds(cell)) is not None:
+                return seconds
+            return self._numbers.of(cell, self._delimiter)
+        except AmbiguousCell as error:
+            self.report(f"in column {name!r}, {error}")
+            return None
+        except ValueError:
+            self._first_text.setdefault(name, cell)
+            return None

@@ -1,0 +1,255 @@
+"""TensorBoard event files as series.
+
+Nearly all records differ from some other only in time, step and value. One of each layout is decoded in
+Python, and numpy then lifts those three from all that match it.
+"""
+
+from __future__ import annotations
+
+import posixpath
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from expmonitor.model import Array, Series
+from expmonitor.readers.decoders.checksums import unaligned
+from expmonitor.readers.decoders.event_records import HEADER, LEVELS, Event, Scalar, decode, frame, groups
+from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve
+
+MAX_TAGS = 100_000
+_LAYOUT_BYTES = 4096  # longer records are images and histograms
+_MULTIPLIERS = np.random.RandomState(0).randint(1, 1 << 62, _LAYOUT_BYTES // 4 + 1, dtype=np.uint64)
+_MALFORMED = (ValueError, IndexError, KeyError, TypeError, struct.error)
+
+
+@dataclass
+class _Track:
+    step: Steps = field(default_factory=Steps)
+    time: GrowingArray = field(default_factory=GrowingArray)
+    values: GrowingArray = field(default_factory=GrowingArray)
+
+    def extend(self, step: Any, time: Any, values: Any) -> None:
+        self.step.extend(step)
+        self.time.extend(time)
+        self.values.extend(values)
+
+
+class EventFile:
+    """Parses one file's records as they arrive."""
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+        self.holes: list[int] = []
+        self.params: dict[str, Any] = {}
+        self.plugins: dict[str, str] = {}
+        self.tracks: dict[tuple[str, str], _Track] = {}  # by tag and plugin
+        self.purges: list[tuple[int, dict[tuple[str, str], int]]] = []  # step, and each track's length then
+        self._tags: dict[str, int] = {}
+        self._layouts: dict[bytes, tuple[Scalar, ...]] = {}
+
+    @property
+    def piece(self) -> int:
+        """Some work is done for each tag of each piece, so a piece must hold many records of each."""
+        return min(max(2 << 20, 5000 * len(self._tags)), 64 << 20)
+
+    def feed(self, data: bytes, offset: int) -> int:
+        starts, lengths, damaged, end = frame(data)
+        for start, stop in damaged:
+            self._damaged(offset + start)
+            if (zeros := data.find(bytes(HEADER), start, stop)) >= 0:
+                self.holes.append(offset + zeros)
+        if not end and len(data) >= HEADER and not offset and any(data[4:8]):
+            self._damaged(0)
+        if len(starts):
+            self._records(data + bytes(32), starts, starts + lengths, offset)
+        return end
+
+    def _damaged(self, offset: int) -> None:
+        if not self.problems:
+            self.problems.append(
+                f"a damaged record at byte {offset:,} fails its checksum or is no event. Such records are skipped, "
+                "and the rest is read"
+            )
+
+    def _records(self, data: bytes, starts: Array, ends: Array, offset: int) -> None:
+        octets = np.frombuffer(data, np.uint8)
+        time = unaligned(data, "<f8")[starts + 1]
+        step, bodies = _steps(octets, starts + 9)
+        regular = (octets[starts] == 0x09) & (octets[bodies] == 0x2A) & (bodies < ends)
+        sizes = np.where(regular & (ends - bodies <= _LAYOUT_BYTES), ends - bodies, 0)
+        points: list[tuple[Array, Array, Array]] = []  # record, tag, value
+        singles = [self._by_layout(data, bodies, rows, size, points) if size else rows for size, rows in groups(sizes)]
+        sessions = []
+        for row in np.sort(np.concatenate(singles)).tolist():
+            record = data[starts[row] : ends[row]]
+            if (event := self._decode(record)) is None:
+                self._damaged(offset + starts[row] - HEADER)
+                continue
+            time[row], step[row] = event.time, event.step
+            self.params |= event.params
+            for tag, at, dtype in event.scalars:
+                points.append((np.array([row]), np.array([self._id(tag)]), np.frombuffer(record, dtype, 1, at)))
+            for tag, quantiles in event.histograms:
+                self._track(tag, "histograms").extend([event.step], [event.time], [quantiles])
+            if event.starts_session:
+                sessions.append(row)
+                self.purges.append((event.step, {key: len(track.step) for key, track in self.tracks.items()}))
+        if not points:
+            return
+        with np.errstate(invalid="ignore"):  # a signalling NaN warns when it is widened
+            records, tags = (np.concatenate([point[i] for point in points]) for i in (0, 1))
+            values = np.concatenate([point[2] for point in points], dtype=float)
+        order = np.argsort(records, kind="stable")
+        records, values, names = records[order], values[order], list(self._tags)
+        for tag_id, rows in groups(tags[order]):
+            key, own = (names[tag_id], "scalars"), records[rows]
+            self._track(*key).extend(step[own], time[own], values[rows])
+            for row, (_, counts) in zip(sessions[::-1], self.purges[::-1], strict=False):
+                counts[key] = counts.get(key, 0) + int(np.searchsorted(own, row))
+
+    def _by_layout(
+        self, data: bytes, bodies: Array, rows: Array, size: int, points: list[tuple[Array, Array, Array]]
+    ) -> Array:
+        """Takes the scalars of records whose summaries have one length. Returns the rows that it could not."""
+        left = [rows[:0]]
+        while len(rows) > 4:
+            start = int(bodies[rows[0]])
+            model = self._layout(data[start : start + size])
+            if not model:
+                if len(left) > 8:  # histograms, each different: stop looking
+                    break
+                left.append(rows[:1])
+                rows = rows[1:]
+                continue
+            width = -(-size // 4) * 4
+            masked = unaligned(data, f"V{width}")[bodies[rows]].view(np.uint8).reshape(-1, width)
+            masked[:, size:] = 0
+            for _, at, dtype in model:
+                masked[:, at : at + np.dtype(dtype).itemsize] = 0
+            words = masked.view(np.uint32)
+            keys = np.einsum("ij,j->i", words, _MULTIPLIERS[: width // 4])
+            ordered = np.sort(keys)
+            distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+            which = distinct.searchsorted(keys)
+            first = np.empty(len(distinct), np.intp)
+            first[which[::-1]] = np.arange(len(rows))[::-1]
+            # Tags of one length share their places, so one pass serves them all.
+            places = [scalar[1:] for scalar in model]
+            ids = np.full((len(first), len(model)), -1)
+            for index, row in enumerate(first.tolist()):
+                layout = self._layout(masked[row, :size].tobytes())
+                if [scalar[1:] for scalar in layout] == places:
+                    ids[index] = [self._id(scalar.tag) for scalar in layout]
+            taken = ids[which, 0] >= 0
+            if not np.array_equal(words, twins := words.take(first[which], axis=0)):
+                taken &= (words == twins).all(axis=1)
+            for column, (_, at, dtype) in enumerate(model):
+                values = unaligned(data, dtype)[bodies[rows[taken]] + at]
+                points.append((rows[taken], ids[which[taken], column], values))
+            if not taken[0]:
+                break
+            rows = rows[~taken]
+        return np.concatenate([*left, rows])
+
+    def _layout(self, body: bytes) -> tuple[Scalar, ...]:
+        """Where the scalars lie, if the summary holds nothing else that we use."""
+        if (layout := self._layouts.get(body)) is None:
+            event = self._decode(body)
+            plain = event and not (event.histograms or event.params or event.time or event.step)
+            layout = tuple(event.scalars) if event and plain else ()
+            if layout and len(self._layouts) < MAX_TAGS:
+                self._layouts[body] = layout
+        return layout
+
+    def _decode(self, record: bytes) -> Event | None:
+        try:
+            event = decode(record)
+        except _MALFORMED:
+            return None
+        for tag, plugin in event.plugins.items():
+            self.plugins.setdefault(tag, plugin)
+        return event
+
+    def _id(self, tag: str) -> int:
+        return self._tags.setdefault(tag, len(self._tags))
+
+    def _track(self, tag: str, plugin: str) -> _Track:
+        if (tag, plugin) not in self.tracks:
+            if len(self.tracks) >= MAX_TAGS:
+                raise ValueError(f"it has more than {MAX_TAGS:,} tags, the limit")
+            self.tracks[tag, plugin] = _Track()
+        return self.tracks[tag, plugin]
+
+
+def _steps(octets: Array, positions: Array) -> tuple[Array, Array]:
+    """The step field at each position, which is left out for step 0, and where the next field starts."""
+    steps = np.zeros(len(positions), np.uint64)
+    going = octets[positions] == 0x10
+    positions = positions + going
+    for shift in range(0, 70, 7):
+        if not going.any():
+            break
+        octet = octets[positions] * going
+        steps |= (octet & 0x7F).astype(np.uint64) << np.uint64(shift)
+        positions += going
+        going = octet > 0x7F
+    return steps.view(np.int64), positions
+
+
+class EventSeries:
+    """Joins the files of a run. Each folder's are read in name order, as TensorBoard does."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[object, Series]] = {}
+
+    def of(self, files: Mapping[str, EventFile]) -> dict[str, Series]:
+        series: dict[str, Series] = {}
+        for folder in sorted({posixpath.dirname(name) for name in files}):
+            own = {name: files[name] for name in sorted(files) if posixpath.dirname(name) == folder}
+            plugins = {tag: plugin for file in reversed(own.values()) for tag, plugin in file.plugins.items()}
+            is_hparams = any(file.params for file in own.values()) and "" in map(posixpath.dirname, files)
+            for key in dict.fromkeys(key for file in own.values() for key in file.tracks):
+                if plugins.get(key[0]) == key[1]:
+                    name = key[0] if is_hparams else _metric_name(folder, key[0])
+                    name = f"{folder}/{key[0]}" if name in series else name
+                    series[name] = self._joined(name, key, own, files)
+        return series
+
+    def _joined(
+        self, name: str, key: tuple[str, str], own: Mapping[str, EventFile], files: Mapping[str, EventFile]
+    ) -> Series:
+        tracks = {path: file.tracks[key] for path, file in own.items() if key in file.tracks}
+        purges = list(_purges(key, tracks, own, files))
+        state = [(file, len(tracks[path].step)) for path, file in own.items() if path in tracks], purges
+        if name not in self._known or self._known[name][0] != state:
+            parts = list(tracks.values())
+            values, step, time = (
+                np.concatenate(arrays) if len(arrays := [getattr(t, axis).array for t in parts]) > 1 else arrays[0]
+                for axis in ("values", "step", "time")
+            )
+            series = Series(name, values, step, time=time, quantiles=LEVELS if values.ndim == 2 else ())
+            if purges or len(parts) > 1 or not parts[0].step.ordered:
+                series = resolve(series, purges, np.cumsum([len(part.step) for part in parts]).tolist())
+            self._known[name] = state, series
+        return self._known[name][1]
+
+
+def _purges(
+    key: tuple[str, str], tracks: Mapping[str, _Track], own: Mapping[str, EventFile], files: Mapping[str, EventFile]
+) -> Iterator[tuple[int, float]]:
+    """A purge reaches its own folder, and from the run's top folder all the others."""
+    for path, file in files.items():
+        if file.purges and (path in own or "/" not in path):
+            base = posixpath.basename(path)
+            before = sum(len(track.step) for each, track in tracks.items() if posixpath.basename(each) < base)
+            for step, counts in file.purges:
+                yield before + (counts.get(key, 0) if path in own else 0), step
+
+
+def _metric_name(folder: str, tag: str) -> str:
+    # add_scalars("loss", {"train": x}) writes the tag "loss" into loss/train, or with PyTorch into loss_train.
+    subset = folder.removeprefix(f"{tag}/").removeprefix(tag.replace("/", "_") + "_")
+    return tag if not subset or tag.startswith(f"{subset}/") else f"{subset}/{tag}"

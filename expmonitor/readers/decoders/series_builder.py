@@ -1,0 +1,213 @@
+"""Rows of named numbers, from any source, turned into series as they arrive."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expmonitor.errors import MAX_NESTING, Damaged
+from expmonitor.model import Array, Series
+from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve
+
+# An empty cell is no point at all, while NaN is one. No log holds this number.
+ABSENT = -1.2345678912345e-307
+MAX_COLUMNS = 20_000
+MAX_VECTOR = 1000
+SUBSETS = ("train", "training", "val", "valid", "validation", "test", "eval")
+MODE_KEYS = ("mode", "phase", "split")
+
+_STEPS = ("step", "globalstep", "trainerglobalstep", "steps", "iteration", "trainingiteration", "iter", "iters")
+_EPOCHS = ("epoch", "epochs")
+_TIMES = ("walltime", "timestamp", "timetotals", "time", "runtime", "elapsed", "elapsedtime", "datetime", "date")
+
+_QUOTED_NUMBER = re.compile(r"(?i)-?(nan|inf(inity)?|(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?)")
+_NAMING = re.compile(r"(?i)(^|_)(id|name|tag|version|hash)$")
+
+Block = dict[str, Array]
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+class AxisColumns(NamedTuple):
+    """The columns that give the axes."""
+
+    step: str | None = None
+    epoch: str | None = None
+    time: str | None = None
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> AxisColumns:
+        spelled = {_key(name): name for name in reversed(list(names))}
+        step, epoch, time = (
+            next((spelled[key] for key in keys if key in spelled), None)
+            for keys in ((*_STEPS, *_EPOCHS), _EPOCHS, _TIMES)
+        )
+        return cls(step, epoch, time)
+
+
+def numbers_in(record: Mapping[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, float]]:
+    """The numbers of a JSON object: nested keys joined by '/', a list's items as name[0]."""
+    if depth > MAX_NESTING:
+        raise RecursionError
+    for key, value in record.items():
+        kind = type(value)
+        if kind is float or (kind is int and abs(value) < 1e308):
+            yield prefix + key, value
+        elif kind is dict:
+            yield from numbers_in(value, f"{prefix}{key}/", depth + 1)
+        elif kind is list and len(value) <= MAX_VECTOR:
+            items = {f"{key}[{index}]": item for index, item in enumerate(value) if type(item) in (int, float)}
+            yield from numbers_in(items, prefix, depth + 1)
+        elif kind is str and _QUOTED_NUMBER.fullmatch(value) and not _NAMING.search(key):
+            yield prefix + key, float(value)
+
+
+def block_of(rows: list[dict[str, float]]) -> Block:
+    names = dict.fromkeys(name for row in rows for name in row)
+    _check_width(len(names))
+    return {name: np.array([row.get(name, ABSENT) for row in rows], dtype=float) for name in names}
+
+
+def _by_subset(block: Block, modes: Array) -> Block:
+    return {
+        f"{mode}/{name}" if mode else name: np.where(modes == mode, values, ABSENT)
+        for mode in dict.fromkeys(modes.tolist())
+        for name, values in block.items()
+    }
+
+
+def _check_width(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise Damaged(f"it has more than {MAX_COLUMNS:,} columns, the limit. Log fewer names")
+
+
+class _Axes:
+    def __init__(self, step: Any = (), epoch: Any = (), time: Any = ()) -> None:
+        self.step, self.epoch, self.time = Steps(step), GrowingArray(epoch), GrowingArray(time)
+
+    def extend(self, axes: list[Array | None], rows: Any = slice(None)) -> None:
+        for ours, new in zip((self.step, self.epoch, self.time), axes, strict=True):
+            if new is not None:
+                ours.extend(new[rows])
+
+    def first(self, count: int) -> _Axes:
+        return _Axes(self.step.array[:count], self.epoch.array[:count], self.time.array[:count])
+
+
+class _Column:
+    def __init__(self, axes: _Axes, first_row: int) -> None:
+        self.axes, self.first_row, self.values = axes, first_row, GrowingArray()
+        self.series: Series | None = None
+
+
+class SeriesBuilder:
+    """Takes blocks of rows, and gives a series for each column."""
+
+    def __init__(self, plan: AxisColumns) -> None:
+        self.plan = plan
+        self.rows = 0
+        self._axes = _Axes()  # shared by the columns that have a value in every row
+        self._columns: dict[str, _Column] = {}
+        self._last = {"step": 0.0, "epoch": np.nan, "time": np.nan}
+        self._offsets: dict[float, float] = {}  # by epoch, where the step is a counter within it
+        self._offset = 0.0
+        self._in_days = False
+        self._timed = plan.time is not None
+
+    def add(self, block: Block, count: int, modes: Array | None = None) -> None:
+        """`modes` names each row's subset, where one file interleaves training and validation."""
+        if not count:
+            return
+        before = dict(self._last)
+        counts = block.get(self.plan.step or "")
+        if modes is not None and counts is not None and self.plan.step == "iter":
+            counts = np.where(np.isin(modes, ("", "train")), counts, ABSENT)  # validation counts its own
+        step = self._filled("step", counts, count) if self.plan.step else self.rows + np.arange(count)
+        epoch = self._filled("epoch", block.get(self.plan.epoch), count) if self.plan.epoch else None
+        time = self._filled("time", block.get(self.plan.time), count) if self.plan.time else None
+        if time is not None:
+            time = self._seconds(time, before["time"])
+        block = {name: values for name, values in block.items() if name != self.plan.step}
+        if modes is not None:
+            block = _by_subset(block, modes)
+        present = {name: mask for name, values in block.items() if (mask := values != ABSENT).any()}
+        for name in present.keys() - self._columns.keys():
+            axes = _Axes() if self.rows else self._axes
+            self._columns[name] = _Column(axes, self.rows + int(present[name].argmax()))
+        _check_width(len(self._columns))
+        if epoch is not None and self.plan.epoch != self.plan.step:
+            step = step + self._epoch_offsets(step, epoch, before, present)
+        self._store(block, present, [step, epoch, time])
+        self.rows += count
+
+    def _seconds(self, time: Array, before: float) -> Array:
+        """Unix time, or a running total; anything else under that name is the duration of one step."""
+        time = np.where(time > 1e11, time / 1000, time)
+        if not self.rows and _key(self.plan.time or "") in ("timestamp", "datetime", "date"):
+            self._in_days = 36526 < time[0] < 73051  # a spreadsheet's dates of this century
+        if self._in_days:
+            time = (time - 25569) * 86400
+        if ((np.diff(time, prepend=before) < 0) & (time < 1e9)).any():
+            self._timed = False
+        return time
+
+    def _filled(self, axis: str, values: Array | None, count: int) -> Array:
+        """A row that lacks an axis is where the one before it was."""
+        values = np.full(count, ABSENT) if values is None else values
+        known = (values != ABSENT) & np.isfinite(values)
+        if not known.all():
+            source = np.maximum.accumulate(np.where(known, np.arange(1, count + 1), 0))
+            values = np.append(self._last[axis], values)[source]
+        self._last[axis] = values[-1]
+        return values
+
+    def _epoch_offsets(self, step: Array, epoch: Array, before: dict[str, float], present: Block) -> Array:
+        """What to add to a step that starts again in each epoch, so that it counts on."""
+        last_step, last_epoch = np.append(before["step"], step[:-1]), np.append(before["epoch"], epoch[:-1])
+        turns, offsets = [0], [self._offset]
+        axes = (self.plan.epoch, self.plan.time)
+        for row in np.flatnonzero(((step < last_step) & (epoch > last_epoch)) | (epoch < last_epoch)).tolist():
+            if epoch[row] < last_epoch[row]:
+                earlier = [at for at in self._offsets if at <= epoch[row]]
+                self._offset = self._offsets[max(earlier)] if earlier else 0.0
+            # A test phase that counts from 0 brings only metrics of its own.
+            elif any(
+                mask[row] and self._columns[name].first_row < self.rows + row and name not in axes
+                for name, mask in present.items()
+            ):
+                self._offset = self._offsets[epoch[row]] = self._offset + last_step[row] + (step[row] == 0)
+            turns.append(row)
+            offsets.append(self._offset)
+        return np.repeat(offsets, np.diff([*turns, len(step)]))
+
+    def _store(self, block: Block, present: Block, axes: list[Array | None]) -> None:
+        for name, column in self._columns.items():
+            mask = present.get(name)
+            if column.axes is self._axes and (mask is None or not mask.all()):
+                column.axes = self._axes.first(len(column.values))
+            if mask is not None:
+                column.series = None
+                if column.axes is self._axes:
+                    column.values.extend(block[name])
+                else:
+                    column.values.extend(block[name][mask])
+                    column.axes.extend(axes, mask)
+        self._axes.extend(axes)
+
+    def series(self, prefix: str = "") -> dict[str, Series]:
+        found = {}
+        for name, column in sorted(self._columns.items()):
+            if column.series is None or (column.series.time is not None) != self._timed:
+                axes = column.axes
+                epoch = axes.epoch.array if self.plan.epoch else None
+                time = axes.time.array if self._timed else None
+                logged = Series(prefix + name, column.values.array, axes.step.array, epoch, time=time)
+                # With an epoch column, counters have been dealt with, and an epoch is never one.
+                column.series = logged if axes.step.ordered else resolve(logged, may_cycle=epoch is None)
+            found[prefix + name] = column.series
+        return found

@@ -1,0 +1,166 @@
+"""Follows an appended file, so that each byte is parsed once."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import time
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from expmonitor.errors import PARSE_ERRORS, Damaged, Problem, ProblemKind, problem_with
+from expmonitor.files import RunFiles
+from expmonitor.readers.decoders.values import too_large
+
+MAX_RECORD = 256 << 20
+MAX_FILE = 4 << 30
+LAST_LINE_SECONDS = 10
+_SPOT = 1024
+
+
+class ReadAgain(Exception):
+    """A parser has learnt something that changes how the earlier bytes read."""
+
+
+class Parser(Protocol):
+    """What a `Tail` feeds."""
+
+    problems: list[str]
+    holes: list[int]  # offsets that read as zeros
+
+    @property
+    def piece(self) -> int:
+        """The bytes to feed at once."""
+
+    def feed(self, data: bytes, offset: int) -> int:
+        """Parses the whole records that `data` starts with, and returns their length."""
+
+
+class LineParser:
+    """Base for text: hands on whole lines, whatever ends them."""
+
+    errors = "strict"
+    piece = 1 << 20  # small enough that parsing one never stalls the window
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+        self.holes: list[int] = []
+
+    def lines(self, text: str) -> None:
+        raise NotImplementedError
+
+    def is_complete(self, line: str) -> bool:
+        """Whether a last line that lacks its end has all of its fields."""
+        return True
+
+    def feed(self, data: bytes, offset: int) -> int:
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        text = self.decode(data[:end], offset)
+        if "\0" in text:
+            self.holes.append(offset + data.index(b"\0"))
+            self.report("it holds zero bytes, whose lines are skipped. If it is not UTF-8, save it as UTF-8")
+            text = "".join(line for line in text.splitlines(keepends=True) if "\0" not in line)
+        if text:
+            self.lines(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+        return end
+
+    def decode(self, data: bytes, offset: int) -> str:
+        return data.decode("utf-8" if offset else "utf-8-sig", self.errors)
+
+    def report(self, problem: str) -> None:
+        if len(self.problems) < 5 and problem not in self.problems:
+            self.problems.append(problem)
+
+
+P = TypeVar("P", bound=Parser)
+
+
+class Tail(Generic[P]):
+    """One appended file, and the parser that has had its bytes so far."""
+
+    def __init__(self, name: str, new_parser: Callable[[], P]) -> None:
+        self.name, self._new_parser = name, new_parser
+        self._version: tuple[int, int, int] | None = None
+        self._grew = 0.0
+        self.retry_soon = False  # the last update left something that time alone may settle
+        self._unreadable: Problem | None = None
+        self._begin(new_parser())
+
+    def _begin(self, parser: P) -> None:
+        self.parser = parser
+        self._offset = 0
+        self._spots: dict[int, bytes] = {}  # what the file must still hold for our parse to stand
+        self._line_open = False  # we took a last line that had no end
+        self._damage: Problem | None = None
+
+    @property
+    def holes(self) -> tuple[int, ...]:
+        return tuple(self.parser.holes[:16])
+
+    def problems(self) -> list[Problem]:
+        skipped = [problem_with(self.name, Damaged(text)) for text in self.parser.problems]
+        return [*filter(None, [self._unreadable, self._damage]), *skipped]
+
+    def update(self, files: RunFiles) -> None:
+        """Parses what is new, or everything if the file was replaced, cut or rewritten."""
+        self.retry_soon, self._unreadable = False, None
+        try:
+            self._update(files)
+        except PARSE_ERRORS as error:
+            problem = problem_with(self.name, error)
+            if problem.kind == ProblemKind.UNREADABLE:  # what was parsed stands, and the rest is tried again
+                self._unreadable, self._version = problem, None
+            else:
+                self._begin(self._new_parser())
+                self._damage = problem
+
+    def _update(self, files: RunFiles) -> None:
+        version = files.version(self.name)
+        if not version or not version[0]:  # an empty file is one whose writer has only just opened it again
+            return
+        if version != self._version:
+            self._grew = time.time() if self._version else min(time.time(), files.entries[self.name].mtime)
+            self._version = version
+            if self._damage:
+                self._begin(self._new_parser())
+        elif self._damage or (self._offset >= version[0] and not self.parser.holes):
+            return
+        with files.path(self.name).open("rb") as file:
+            self._read(file.fileno(), version[0])
+        last_line_waits = self._offset < version[0] and time.time() - self._grew < LAST_LINE_SECONDS + 1
+        self.retry_soon = last_line_waits or bool(self.parser.holes)
+
+    def _read(self, file: int, size: int) -> None:
+        if size > MAX_FILE:
+            raise too_large(size, MAX_FILE)
+        line_went_on = self._line_open and os.pread(file, 1, self._offset) not in b"\r\n"
+        if line_went_on or any(os.pread(file, len(ours), at) != ours for at, ours in self._spots.items()):
+            self._begin(self._new_parser())
+        while True:
+            try:
+                self._read_on(file, size)
+                break
+            except ReadAgain as again:
+                self._begin(again.args[0])
+        starts = {0, max(0, self._offset - _SPOT), *self.holes}
+        self._spots = {at: os.pread(file, max(0, min(_SPOT, self._offset - at)), at) for at in starts}
+
+    def _read_on(self, file: int, size: int) -> None:
+        length = self.parser.piece
+        while self._offset < size:
+            data = os.pread(file, min(length, size - self._offset), self._offset)
+            if taken := self.parser.feed(data, self._offset):
+                self._offset, self._line_open, length = self._offset + taken, False, self.parser.piece
+            elif len(data) < length:
+                self._take_last_line(data)
+                return
+            elif (length := length * 4) > MAX_RECORD:
+                raise too_large(len(data), MAX_RECORD, "one of its records")
+
+    def _take_last_line(self, data: bytes) -> None:
+        parser = self.parser
+        if isinstance(parser, LineParser) and time.time() - self._grew >= LAST_LINE_SECONDS:
+            line = data.removeprefix(codecs.BOM_UTF8).decode(errors="replace")
+            if line and not line.endswith("\ufffd") and parser.is_complete(line):
+                parser.feed(data + b"\n", self._offset)
+                self._offset, self._line_open = self._offset + len(data), True

@@ -1,0 +1,230 @@
+"""The Deep Learning Benchmarking Suite: a log a benchmark, and archives of many."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import json
+import posixpath
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from expmonitor.errors import Damaged, Torn, problem_with
+from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, Folder
+from expmonitor.location import RunId
+from expmonitor.meaning import Meaning, stated_meaning
+from expmonitor.model import Run, ScalingPoint, Series, State, Verdict
+from expmonitor.readers.base import Reader, Reading
+from expmonitor.readers.decoders.cells import MISSING, Numbers
+from expmonitor.readers.decoders.tail import LineParser, Tail
+from expmonitor.readers.decoders.values import MAX_DOCUMENT, flatten, literal, number, too_large, whole_file
+
+_KEY = re.compile(r"[ \t]*__(.{1,200}?)__[ \t]*=(.+)")
+_ARCHIVE = re.compile(r".+\.(json|json\.gz|tgz|tar\.gz|csv|csv\.gz)", re.IGNORECASE)
+_ERROR = re.compile(r"(?i)error|exception|out of memory|killed|segmentation|abort")
+_SIGNS = re.compile(
+    rb"(?m)^[ \t]*__(?:exp|results)\.[\w.]+__[ \t]*=|Running subprocess \(\[.*--exp_"
+    rb'|\A\W*data"\s*:\s*\[\s*\{(?s:.*?)"\w+\.\w+"\s*:'
+)
+_COLUMNS = re.compile(rb'(?im)(?:^|[,;\t])[ "]*(?:exp\.model|results\.(?:time|throughput))\w*[ "]*(?:[,;\t]|\r?$)')
+_INCIDENTAL = re.compile(r"(?!exp\.).*|exp\.(id|log_file|status.*|model_title|gpus|docker_args|.*_pid)")
+_LOG_POLICY = FetchPolicy(appended=True, is_log=True)
+_FAMILIES: dict[str, dict[str, Any]] = {
+    "results.throughput": {"title": "Throughput", "unit": "items per second", "rank": 0},
+    "results.time": {"title": "Batch time", "unit": "ms", "rank": 1},
+    "results.time_data": {"title": "Time of each batch", "unit": "ms", "rank": 2},
+}
+
+
+def _meaning(name: str) -> Meaning:
+    return stated_meaning(name, _FAMILIES)
+
+
+class _Benchmark(LineParser):
+    errors = "replace"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: dict[str, Any] = {}
+        self.last_error = ""
+
+    def is_complete(self, line: str) -> bool:
+        match = _KEY.match(line)
+        return not match or self._set(match, {})
+
+    def lines(self, text: str) -> None:
+        for line in text.split("\n"):
+            if match := _KEY.match(line):
+                if not self._set(match, self.values):
+                    self.report(f"the value of {match[1]} is not JSON, and is skipped")
+            elif _ERROR.search(line) and not line.startswith("Running subprocess"):
+                self.last_error = line.strip()[:300]
+
+    @staticmethod
+    def _set(match: re.Match[str], values: dict[str, Any]) -> bool:
+        try:
+            values[match[1].strip()] = json.loads(match[2]) if match[2].strip() else None
+        except ValueError:
+            return False
+        return True
+
+
+@lru_cache(maxsize=10_000)
+def _is_dlbs(head: bytes) -> bool:
+    if head.startswith(b"\x1f\x8b"):
+        try:
+            head = zlib.decompressobj(31).decompress(head, 8 * HEAD_BYTES)
+        except zlib.error:
+            return False
+    return bool(_SIGNS.search(head) or _COLUMNS.search(head))
+
+
+def _read_archive(path: Path) -> list[tuple[str, _Benchmark]]:
+    data = whole_file(path)
+    try:
+        if data.startswith(b"\x1f\x8b"):
+            with gzip.open(io.BytesIO(data)) as file:
+                data = file.read(MAX_DOCUMENT + 1)
+            if len(data) > MAX_DOCUMENT:
+                raise too_large(len(data), MAX_DOCUMENT, "its decompressed content")
+        if data[257:262] == b"ustar":
+            return list(_logs(data))
+        text = data.decode("utf-8-sig")
+        records = json.loads(text).get("data") if text.lstrip().startswith("{") else _rows(text)
+    except (EOFError, tarfile.TarError, json.JSONDecodeError, csv.Error) as error:
+        raise Torn(f"it is not whole ({error})") from None
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise Damaged('its "data" is not a list of benchmarks. Write it again with DLBS\'s logparser')
+    found = []
+    for index, record in enumerate(records):
+        benchmark = _Benchmark()
+        benchmark.values = record
+        found.append((str(record.get("exp.log_file") or record.get("exp.id") or index + 1), benchmark))
+    return found
+
+
+def _logs(data: bytes) -> Iterator[tuple[str, _Benchmark]]:
+    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+        for member in sorted(archive, key=lambda member: member.name):
+            if member.isfile() and member.name.endswith(".log"):
+                benchmark = _Benchmark()
+                benchmark.feed(data[member.offset_data : member.offset_data + member.size] + b"\n", 0)
+                if benchmark.values:
+                    yield member.name, benchmark
+
+
+def _rows(text: str) -> list[dict[str, Any]]:
+    lines = text.splitlines(keepends=True)
+    if not (start := next((at for at, line in enumerate(lines, 1) if _COLUMNS.search(line.encode())), 0)):
+        raise Damaged("it has no column such as exp.model or results.time. Add a header")
+    delimiter, numbers = max(",;\t", key=lines[start - 1].count), Numbers()
+    header, *rows = csv.reader(lines[start - 1 :], delimiter=delimiter, skipinitialspace=True)
+    names = [name.strip().lower() for name in header]
+
+    def value(name: str, cell: str) -> Any:
+        if name == "results.time_data":
+            return json.loads(cell)
+        if name not in ("results.time", "results.throughput"):
+            return cell if name in ("exp.id", "exp.gpus") else literal(cell)
+        try:
+            return numbers.of(cell, delimiter)
+        except ValueError:
+            raise Damaged(f"{name} holds {cell[:40]!r}, which is not clearly a number. Correct or empty it") from None
+
+    cells = (
+        zip(names, map(str.strip, row), strict=False) for row in rows if not re.match(r"(?i)total$", "".join(row[:1]))
+    )
+    records = ({name: value(name, cell) for name, cell in row if name and cell.lower() not in MISSING} for row in cells)
+    return list(filter(None, records))
+
+
+def _fields(benchmark: _Benchmark, archived: bool) -> dict[str, Any]:
+    values = dict(benchmark.values)
+    times = values.pop("results.time_data", None)
+    series = {
+        key: Series(key, np.array([result]), np.zeros(1))
+        for key, value in values.items()
+        if key.startswith("results.") and not key.endswith("_pid") and (result := number(value)) is not None
+    }
+    if isinstance(times, list) and times:
+        batches = np.array([number(time) for time in times], float)
+        series["results.time_data"] = Series("results.time_data", batches, np.arange(len(times)))
+    params = flatten(values)
+    state, evidence = _verdict(values, benchmark.last_error, archived)
+    return {
+        "state": state,
+        "evidence": evidence,
+        "series": series,
+        "meaning": _meaning,
+        "objective": "results.throughput" if "results.throughput" in series else None,
+        "params": params,
+        "incidental": frozenset(filter(_INCIDENTAL.fullmatch, params)),
+        "sweep_axes": ("exp.num_gpus", "exp.model"),
+        "scaling": _scaling(params),
+    }
+
+
+def _verdict(values: Mapping[str, Any], last_error: str, archived: bool) -> Verdict:
+    # exp.status says "ok" from the start, even in runs that fail, so only results count as success.
+    status, reason = str(values.get("exp.status")), values.get("exp.status_msg") or last_error
+    if any((number(values.get(key)) or 0) > 0 for key in ("results.time", "results.throughput")):
+        return Verdict(State.FINISHED, "It reported its results.")
+    if status in ("skipped", "disabled", "inactive", "simulate"):
+        return Verdict(State.ABORTED, f"DLBS marked it {status}. {reason}".strip())
+    if archived or "results.end_time" in values or "failure" in (status, values.get("results.status")):
+        return Verdict(State.FAILED, str(reason or "It ended without results."))
+    return Verdict(State.RUNNING, "")
+
+
+def _scaling(params: Mapping[str, Any]) -> ScalingPoint | None:
+    time, rate = (number(params.get(key)) or 0 for key in ("results.time", "results.throughput"))
+    if time <= 0 or rate <= 0 or number(params.get("exp.num_gpus")) is None:
+        return None
+    total, each = (str(params.get(f"exp.{key}_batch", "")).removesuffix(".0") for key in ("effective", "replica"))
+    model = params.get("exp.model_title") or params.get("exp.model")
+    return ScalingPoint(str(model), params["exp.num_gpus"], total, each, time, rate)
+
+
+class DlbsReader(Reader):
+    """One benchmark's log, or an archive of many."""
+
+    format = "dlbs"
+
+    @classmethod
+    def wants_head(cls, name: str, folder: Folder) -> bool:
+        # Logs, and JSON and CSV archives, are among the tables that are looked at anyway.
+        return name.endswith((".log", "gz")) and (name.endswith(".log") or bool(_ARCHIVE.fullmatch(name)))
+
+    @classmethod
+    def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
+        fits = named or name.endswith(".log") or _ARCHIVE.fullmatch(name)
+        return [name] if fits and _is_dlbs(folder.heads.get(name, b"")) else None
+
+    def __init__(self, id: RunId, file: str | None) -> None:
+        super().__init__(id, file)
+        self._tail = Tail(file or "", _Benchmark)
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        archive = FetchPolicy(check=_read_archive, limit=MAX_DOCUMENT)
+        return {name: archive if _ARCHIVE.fullmatch(name) else _LOG_POLICY for name in entries}
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        assert self.file
+        if not _ARCHIVE.fullmatch(self.file):
+            return [self.run(**_fields(reading.follow(self._tail, _LOG_POLICY), archived=False))]
+        runs: dict[str, Run] = {}
+        for index, (path, benchmark) in enumerate(reading.parsed(self.file, _read_archive) or ()):
+            key = posixpath.basename(path).removesuffix(".log")
+            key = f"{key}-{index + 1}" if key in runs else key
+            faults = tuple(problem_with(path, Damaged(cause)) for cause in benchmark.problems)
+            runs[key] = self.part(key, faults=faults, **_fields(benchmark, archived=True))
+        return list(runs.values()) or [self.run()]

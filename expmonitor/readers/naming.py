@@ -1,0 +1,24 @@
+"""What to call a run."""
+
+import posixpath
+import re
+
+from expmonitor.location import RunId
+
+_GENERIC = re.compile(
+    r"(?i)(partition|job|version_|run[_-]?|seed[_-]?|fold[_-]?|checkpoint-)?\d*"
+    r"|logs?|training|history|metrics|results?|progress|tensorboard|tb|model|map|stat|diag|params|trainer_state"
+)
+
+
+def run_name(run: RunId, is_file: bool) -> str:
+    """The last part of the path, with the one before it where that alone says nothing."""
+    parent, name = posixpath.split(run.place.path)
+    if is_file:
+        name = re.sub(r"(?<=.)\.(log|csv|tsv|jsonl?|txt)$", "", name)
+    above = posixpath.basename(parent)
+    if above and _GENERIC.fullmatch(name):
+        name = f"{above}/{name}"
+    if run.attempt is not None:
+        return f"{name} attempt-{run.attempt}"
+    return name or "/"

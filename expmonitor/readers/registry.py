@@ -1,0 +1,118 @@
+"""The readers, in the order in which they may claim. Every call is guarded: a fault costs only that answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from expmonitor.errors import unexpected
+from expmonitor.files import Entry, FetchPolicy, Folder, RunFiles
+from expmonitor.readers.base import Companion, Reader, ReadResult
+from expmonitor.readers.blocks.reader import BlocksReader
+from expmonitor.readers.companions.job_logs import JobLogs, ending_in, in_reading_order
+from expmonitor.readers.cryo.reader import CryoReader
+from expmonitor.readers.dlbs.reader import DlbsReader
+from expmonitor.readers.maps.reader import MapReader
+from expmonitor.readers.relion.reader import RelionReader
+from expmonitor.readers.tensordb.reader import TensorDbReader
+from expmonitor.readers.training.reader import TrainingReader
+from expmonitor.readers.training.recorded import RecordedReader
+
+T = TypeVar("T")
+
+# Tables come last, since they try any file named outright.
+READERS: list[type[Reader]] = [
+    CryoReader,
+    RelionReader,
+    RecordedReader,
+    BlocksReader,
+    TensorDbReader,
+    DlbsReader,
+    MapReader,
+    TrainingReader,
+]
+COMPANIONS: tuple[Companion, ...] = (JobLogs(),)  # of every run
+
+
+def reader_named(name: str) -> type[Reader] | None:
+    return next((reader for reader in READERS if reader.format == name), None)
+
+
+class Discovery:
+    """Asks all readers about listings. One host's thread owns it."""
+
+    def __init__(self) -> None:
+        self.faults: dict[str, str] = {}  # by folder; the owner clears them before it asks again
+
+    def _ask(self, reader: type[Reader], folder: Folder, question: Callable[..., T], *arguments: object) -> T | None:
+        try:
+            return question(*arguments)
+        except Exception as error:
+            if folder.path not in self.faults:
+                self.faults[folder.path] = f"it could not be searched for {reader.format} runs. {unexpected(error)}"
+            return None
+
+    def wants_head(self, name: str, folder: Folder) -> bool:
+        return any(self._ask(reader, folder, reader.wants_head, name, folder) for reader in READERS)
+
+    def is_bulk_data(self, folder: Folder, subfolder: str) -> bool:
+        return any(self._ask(reader, folder, reader.owns_subfolder, folder, subfolder) for reader in READERS)
+
+    def claim(
+        self, folder: Folder, file: str | None, named: bool = False
+    ) -> tuple[type[Reader], dict[str, Entry]] | None:
+        """The first reader that takes the folder, or this file in it, with its files and its companions'."""
+        for reader in READERS:
+            if (entries := self._ask(reader, folder, _claimed, reader, folder, file, named)) is not None:
+                return reader, entries
+        return None
+
+
+def _claimed(reader: type[Reader], folder: Folder, file: str | None, named: bool) -> dict[str, Entry] | None:
+    names = reader.claim_file(folder, file, named) if file else reader.claim_folder(folder)
+    if names is None:
+        return None
+    attached = [name for companion in (*reader.companions, *COMPANIONS) for name in companion.attaches(folder, file)]
+    return {name: folder.entry(name) for name in (*names, *attached)}
+
+
+def _share_out(
+    reader: type[Reader], entries: Mapping[str, Entry], file: str | None
+) -> tuple[dict[str, Entry], dict[Companion, list[str]]]:
+    """The reader's own files, and each companion's. A file that was named outright is always the reader's."""
+    own, shares = dict(entries), {}
+    for companion in (*reader.companions, *COMPANIONS):
+        shares[companion] = [name for name in own if name != file and companion.policy(name)]
+        for name in shares[companion]:
+            del own[name]
+    return own, shares
+
+
+def policies_for(reader: type[Reader], entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+    own, shares = _share_out(reader, entries, file)
+    policies = {name: policy for each, names in shares.items() for name in names if (policy := each.policy(name))}
+    return policies | reader.fetch_policies(own, file)
+
+
+def read(reader: Reader, files: RunFiles) -> ReadResult:
+    """One read of a claim by its companions and its reader. What these cannot contain, the caller must."""
+    own, shares = _share_out(type(reader), files.entries, reader.file)
+    reading = reader.begin(files)
+    for companion, names in shares.items():
+        companion.read(reading, names)
+    reading.entries = own
+    runs = reader.read_runs(reading)
+    policies = policies_for(type(reader), files.entries, reader.file)
+    logs = reading.logs(in_reading_order(name for name, policy in policies.items() if policy.is_log))
+    ending = None if all(run.state.ended for run in runs) else ending_in(reading, logs)
+    versions = reading.good_versions()
+    return ReadResult(
+        tuple(replace(run, logs=logs) if logs else run for run in runs),
+        tuple(reading.problems),
+        reading.policies,
+        reading.retry_soon,
+        ending,
+        versions,
+        reading.documents,
+    )

@@ -1,0 +1,61 @@
+"""What RELION's labels mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from expmonitor.meaning import ORDINARY_RANK, Goal, Meaning, SeriesRole, guess_meaning
+from expmonitor.model import Breakdown, Series
+
+# The title and the unit.
+_TITLES = {
+    "rlnCurrentResolution": ("Resolution", "Å"),
+    "rlnFinalResolution": ("Final resolution", "Å"),
+    "rlnEstimatedResolution": ("Estimated resolution", "Å"),
+    "rlnLogLikelihood": ("Likelihood", "log likelihood"),
+    "rlnAveragePmax": ("Confidence of the poses", "average Pmax"),
+    "rlnClassDistribution": ("Class shares", "share of particles"),
+    "rlnOverallAccuracyRotations": ("Angular accuracy", "degrees"),
+    "rlnAccuracyRotations": ("Angular accuracy by class", "degrees"),
+    "rlnOverallAccuracyTranslationsAngst": ("Shift accuracy", "Å"),
+    "rlnOverallAccuracyTranslations": ("Shift accuracy", "pixels"),
+    "rlnAccuracyTranslationsAngst": ("Shift accuracy by class", "Å"),
+    "rlnChangesOptimalOrientations": ("Change in orientations", "degrees"),
+    "rlnChangesOptimalOffsets": ("Change in shifts", ""),
+    "rlnChangesOptimalClasses": ("Change in classes", "share of particles"),
+    "rlnSigmaOffsetsAngst": ("Spread of shifts", "Å"),
+    "iteration_time": ("Time per iteration", "seconds"),
+}
+_RANKS = {
+    "rlnCurrentResolution": 0,
+    "rlnFinalResolution": 0,
+    "rlnLogLikelihood": 1,
+    "rlnAveragePmax": 2,
+    "rlnOverallAccuracyRotations": 3,
+    "rlnChangesOptimalOrientations": 3,
+}
+_MAXIMISED = {"rlnLogLikelihood", "rlnAveragePmax"}  # an "accuracy" is an error, in degrees or Å
+_DIAGNOSTIC = re.compile(r"rln(OverallAccuracy|ChangesOptimal|SigmaOffsets)\w*")
+
+
+@lru_cache(maxsize=2000)
+def of_metric(name: str) -> Meaning:
+    if not name.startswith("rln") and name not in _TITLES:
+        return guess_meaning(name)
+    role = SeriesRole.METRIC
+    if name == "iteration_time":
+        role = SeriesRole.PACE
+    elif _DIAGNOSTIC.fullmatch(name):
+        role = SeriesRole.DIAGNOSTIC
+    title, unit = _TITLES.get(name, (name, ""))
+    goal = Goal.MAX if name in _MAXIMISED else Goal.MIN
+    return Meaning(name, "", title, unit, goal, role, _RANKS.get(name, ORDINARY_RANK), word=name.partition("/")[2])
+
+
+def breakdowns(series: Mapping[str, Series]) -> tuple[Breakdown, ...]:
+    shares = series.get("rlnClassDistribution")
+    if shares is None or len(shares.components) < 2:
+        return ()
+    return (Breakdown(*_TITLES[shares.name], (shares.name,)),)

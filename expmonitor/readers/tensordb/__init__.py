@@ -1,0 +1,1 @@
+"""TensorLayer's databases."""

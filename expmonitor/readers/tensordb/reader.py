@@ -1,0 +1,153 @@
+"""TensorLayer's TensorDB and TensorHub, from a file of extended JSON a collection: a dump, or our cache."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from expmonitor.files import Entry, FetchPolicy, Folder
+from expmonitor.location import RunId
+from expmonitor.model import Run, Series, State, Table
+from expmonitor.readers.base import Reader, Reading
+from expmonitor.readers.decoders.json_logs import Records, json_object
+from expmonitor.readers.decoders.series_builder import AxisColumns
+from expmonitor.readers.decoders.tail import LineParser, ReadAgain, Tail
+from expmonitor.readers.decoders.values import flatten, number
+
+LOGS = ("TrainLog", "ValidLog", "TestLog")
+QUEUES = ("JOBS", "Task")  # the only collections whose documents change
+RECORDS = {
+    "Params": "Saved parameters",
+    "Model": "Saved models",
+    "march": "Architectures",
+    "Dataset": "Data sets",
+    "Job": "Job settings",
+}
+COLLECTIONS = (*LOGS, *QUEUES, *RECORDS)
+NEVER_LOADED = ("script", "architecture")
+_RUN_KEYS = ("studyID", "project_name")
+
+
+def _plain(value: dict[str, Any]) -> Any:
+    """Extended JSON's wrapped values. Binary ones are pickles or code, and stay shut."""
+    key, inner = next(iter(value.items()), ("", None))
+    if key in ("$numberDouble", "$numberDecimal", "$numberLong", "$numberInt"):
+        return float(str(inner))
+    if key == "$date":
+        return datetime.fromisoformat(inner).timestamp() if isinstance(inner, str) else (number(inner) or 0) / 1000
+    return inner if key == "$oid" else "(binary)" if key == "$binary" else value
+
+
+class _Collection(LineParser):
+    """A log becomes a table for each study; any other collection stays documents."""
+
+    def __init__(self, is_log: bool, plans: Mapping[str, AxisColumns] | None = None) -> None:
+        super().__init__()
+        self._is_log = is_log
+        self.logs = {study: Records(plan) for study, plan in (plans or {}).items()}
+        self.documents: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self.newest: dict[str, float] = {}
+
+    def is_complete(self, line: str) -> bool:
+        return json_object(line) is not None
+
+    def lines(self, text: str) -> None:
+        arrived = defaultdict(list)
+        for line in filter(str.strip, text.split("\n")):
+            if (document := json_object(line, object_hook=_plain)) is None:
+                self.report(f"the line that starts {line[:30]!r} is not a document, and is skipped")
+                continue
+            study = str(next((document[key] for key in _RUN_KEYS if key in document), "unnamed"))
+            identifier = str(document.get("_id", ""))
+            created = int(identifier[:8], 16) if len(identifier) == 24 and identifier.isalnum() else None
+            self.newest[study] = created or self.newest.get(study, 0)
+            document = {k: v for k, v in document.items() if k not in ("_id", *_RUN_KEYS, *NEVER_LOADED)}
+            # A user's own "time" can be anything, so the id's time is the clock of every log.
+            if self._is_log and created:
+                stamp = number(document.get("time"))
+                document["wall_time"] = stamp if stamp and abs(stamp - created) < 2 else created
+            arrived[study].append(document)
+        for study, documents in arrived.items():
+            if self._is_log:
+                plans = {name: log.table.plan for name, log in self.logs.items()}
+                self.logs.setdefault(study, Records()).add(
+                    documents,
+                    lambda plan, study=study, plans=plans: ReadAgain(_Collection(True, plans | {study: plan})),  # type: ignore[misc]
+                )
+            else:
+                self.documents[study] += documents
+
+
+def _row(document: dict[str, Any]) -> dict[str, Any]:
+    row = flatten(document)
+    for key in row.keys() & {"time", "Since", "Finished"}:
+        if 1e9 < (stamp := number(row[key]) or 0) < 1e10:
+            row[key] = f"{datetime.fromtimestamp(stamp, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return row
+
+
+def _job(document: dict[str, Any]) -> dict[str, Any]:
+    row = _row(document)
+    # In JOBS, Running stays true after the job has finished.
+    status = "finished" if row.get("Finished") else "running" if row.get("Running") else "pending"
+    return {"status": status} | {key: value for key, value in row.items() if key != "Running"}
+
+
+class TensorDbReader(Reader):
+    """A folder of collections, which gives a run for each study."""
+
+    format = "tensordb"
+
+    @classmethod
+    def claim_folder(cls, folder: Folder) -> list[str] | None:
+        if not any(f"{name}.json" in folder.files for name in LOGS):
+            return None
+        return [file for name in COLLECTIONS if (file := f"{name}.json") in folder.files]
+
+    def __init__(self, id: RunId, file: str | None) -> None:
+        super().__init__(id, file)
+        self._tails = {
+            name: Tail(f"{name}.json", lambda is_log=name in LOGS: _Collection(is_log))  # type: ignore[misc]
+            for name in COLLECTIONS
+        }
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        return {name: FetchPolicy(appended=name.removesuffix(".json") not in QUEUES) for name in entries}
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        for name in QUEUES:
+            self._tails[name] = Tail(f"{name}.json", lambda: _Collection(False))
+        found = {name: reading.follow(tail) for name, tail in self._tails.items()}
+        studies = sorted({study for collection in found.values() for study in collection.newest})
+        return [self._study(study, found) for study in studies] or [self.run()]
+
+    def _study(self, study: str, found: Mapping[str, _Collection]) -> Run:
+        series = _series(study, found)
+        jobs = [_job(document) for name in QUEUES for document in found[name].documents.get(study, ())]
+        counts = Counter(str(job["status"]) for job in jobs)
+        tables = {"Job queue": Table.from_records(jobs, ", ".join(f"{n} {status}" for status, n in counts.items()))}
+        for name, title in RECORDS.items():
+            tables[title] = Table.from_records(map(_row, found[name].documents.get(study, ())))
+        params = {key: value for row in tables.pop("Job settings").records() for key, value in row.items()}
+        only_queued = not series and counts.keys() == {"pending"}
+        return self.part(
+            study,
+            state=State.WAITING if only_queued else State.RUNNING,
+            evidence="All of its jobs are pending." if only_queued else "",
+            series=series,
+            params=params,
+            incidental=frozenset({"job_id", "script_name"}),
+            tables={title: table for title, table in tables.items() if table},
+            written=max(collection.newest.get(study, 0) for collection in found.values()) or None,
+        )
+
+
+def _series(study: str, found: Mapping[str, _Collection]) -> dict[str, Series]:
+    series: dict[str, Series] = {}
+    for name in LOGS:
+        if study in found[name].logs:
+            series |= found[name].logs[study].table.series(f"{name}/")
+    return {name: each for name, each in series.items() if not name.endswith("/wall_time")}

@@ -1,0 +1,1 @@
+"""Training logs under the user's own metric names."""

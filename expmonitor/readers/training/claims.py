@@ -1,0 +1,117 @@
+"""Tells training logs from the data sets, configs and other runs that lie beside them."""
+
+from __future__ import annotations
+
+import csv
+import posixpath
+import re
+from functools import lru_cache
+
+from expmonitor.files import HEAD_BYTES, Folder
+from expmonitor.readers.companions.parameter_files import PARAMETER_FILES
+from expmonitor.readers.decoders.delimited import find_header
+from expmonitor.readers.decoders.json_logs import json_object
+from expmonitor.readers.decoders.series_builder import SUBSETS, AxisColumns, numbers_in
+
+TRAINER_STATE = re.compile(r"(?:checkpoint-(\d+)/)?trainer_state\.json")
+TABLE = re.compile(r".+\.(csv|tsv|jsonl|ndjson|json|log|txt)", re.IGNORECASE)
+MOST_PEEKS = 5000  # a folder with more tables is a data set
+_STANDARD = re.compile(rf"(metrics|progress|results?|log|history|scalars|{'|'.join(SUBSETS)})\.\w+", re.IGNORECASE)
+_METRIC = re.compile(r"(?i)loss|(?<![a-z])(acc|accuracy|lr|reward|perplexity|ppl|auc|f1|mse|rmse|mae)(?![a-z])")
+
+
+def is_events(name: str) -> bool:
+    return "tfevents" in posixpath.basename(name) and not name.endswith(".profile-empty")
+
+
+def is_json(head: bytes) -> bool:
+    return re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", head) is not None
+
+
+@lru_cache(maxsize=2 * MOST_PEEKS)
+def is_log(head: bytes) -> bool:
+    """A log counts steps or names a loss. Lenient about the encoding, so that a wrong one gets its message."""
+    lines = head.replace(b"\0", b"").decode("ascii", "ignore").splitlines()
+    if len(head) == HEAD_BYTES:
+        lines = lines[:-1] or lines
+    try:
+        return _is_json_log(head, lines) if is_json(head) else _is_delimited_log(lines)
+    except (RecursionError, csv.Error):
+        return False
+
+
+def _is_json_log(head: bytes, lines: list[str]) -> bool:
+    records = [record for line in lines[:20] if (record := json_object(line)) is not None]
+    names = [name for record in records for name, _ in numbers_in(record)]
+    if head.startswith(b'{"env_info"'):
+        return True
+    if len(records) > 1:
+        return _names_of_a_log(names)
+    # One line is as likely a config, whose "epochs" is a setting.
+    step = AxisColumns.of(name for name in names if not name.endswith("s")).step
+    return bool(step and len(lines) == 1 and any("lr" not in name and _METRIC.search(name) for name in names))
+
+
+def _is_delimited_log(lines: list[str]) -> bool:
+    if (header := find_header(lines[:200], alone=True)) is None:
+        return False
+    is_prose = header.delimiter == " " or any(len(name.split()) > 5 for name in header.names)  # of a console log
+    return not is_prose and _names_of_a_log(header.names)
+
+
+def _names_of_a_log(names: list[str]) -> bool:
+    """Data sets have a "step" too, or "steps" walked; they have labels and ids as well."""
+    step = AxisColumns.of(names).step
+    if step and any(map(_METRIC.search, names)):
+        return True
+    if any(re.fullmatch(r"(?i)label|target|class|is_?fraud|text|id|\w+_id", name) for name in names):
+        return False
+    return (step is not None and step.lower() != "steps") or any("loss" in name.lower() for name in names)
+
+
+def logs_in(folder: Folder) -> list[str]:
+    heads = ((name, head) for name, head in sorted(folder.heads.items()) if TABLE.fullmatch(name))
+    return [name for name, head in heads if name not in PARAMETER_FILES and is_log(head)]
+
+
+def run_files(folder: Folder) -> list[str] | None:
+    events = list(filter(is_events, folder.files))
+    events += [
+        f"{path}/{name}" for path, part in _parts(folder, bool(events)) for name in filter(is_events, part.files)
+    ]
+    states = [name for name in ["trainer_state.json"] if name in folder.files]
+    states += [
+        path
+        for name, part in folder.folders.items()
+        if "trainer_state.json" in part.files and TRAINER_STATE.fullmatch(path := f"{name}/trainer_state.json")
+    ]
+    logs = logs_in(folder)
+    tables = list(filter(_STANDARD.fullmatch, logs))
+    if not (events or states or tables):
+        return None
+    # Several tables under names of their own are several runs.
+    others = [name for name in logs if name not in tables and name not in states]
+    return [*events, *states, *tables, *(others if len(others) == 1 and events else [])]
+
+
+def _parts(folder: Folder, has_events: bool) -> list[tuple[str, Folder]]:
+    """The subfolders whose events belong to this folder's run."""
+    below = folder.below() if has_events else folder.folders.items()
+    candidates = {path: part for path, part in below if any(map(is_events, part.files)) and not logs_in(part)}
+    parts, tuned = [], []
+    for path, part in candidates.items():
+        head = b"".join(head for name, head in part.heads.items() if is_events(name))
+        if path in SUBSETS and (has_events or candidates.keys() & {"train", "training"}):
+            parts.append((path, part))
+        elif has_events and b"_hparams_/experiment" in head and b"_hparams_/session_start_info" in head:
+            tuned.append((path, part))
+        elif has_events and _is_add_scalars(path, head):
+            parts.append((path, part))
+    return parts + (tuned if len(tuned) == 1 else [])
+
+
+def _is_add_scalars(path: str, head: bytes) -> bool:
+    """Such a folder is named for the one tag that it holds."""
+    found = re.findall(rb"(?s)\x2a.\x0a.\x0a([\x01-\x7f])(?=(.{1,127}))", head[:2048])
+    tags = {text[: length[0]].decode(errors="replace") for length, text in found}
+    return len(tags) == 1 and path.replace("/", "_").startswith(tags.pop().replace("/", "_") + "_")

@@ -1,0 +1,81 @@
+"""Runs written by `expmonitor.record`: a training log, with a stated end, checkpoints and maps."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Any
+
+from expmonitor.errors import Damaged, problem_with
+from expmonitor.files import Entry, FetchPolicy, Folder
+from expmonitor.model import Run, State, Table
+from expmonitor.readers.base import Reading
+from expmonitor.readers.decoders.json_logs import read_params
+from expmonitor.readers.decoders.mrc import map_policy
+from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
+from expmonitor.readers.training.reader import TrainingReader
+
+STATUS = "expmonitor.json"
+VERSION = 1
+_MAP = re.compile(r"maps/([^.].*)-(\d+)\.mrc")
+
+
+def _maps(entries: Mapping[str, Entry]) -> list[tuple[str, int, str]]:
+    return sorted((match[1], int(match[2]), match[0]) for match in map(_MAP.fullmatch, entries) if match)
+
+
+class RecordedReader(TrainingReader):
+    """A folder with the recorder's status file."""
+
+    format = "record"
+    owns_folder = True
+
+    @classmethod
+    def claim_folder(cls, folder: Folder) -> list[str] | None:
+        if STATUS not in folder.files:
+            return None
+        saved = [
+            f"{part}/{name}"
+            for part in folder.folders.keys() & {"maps", "checkpoints"}
+            for name in folder.folders[part].files
+            if not name.startswith(".")
+        ]
+        return [*(folder.files.keys() & {STATUS, "metrics.jsonl"}), *saved]
+
+    @classmethod
+    def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
+        return None
+
+    @classmethod
+    def _is_table(cls, name: str, file: str | None) -> bool:
+        return name == "metrics.jsonl"
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        policies = super().fetch_policies(entries, file) | {STATUS: FetchPolicy(check=read_params, limit=MAX_DOCUMENT)}
+        for _, versions in groupby(_maps(entries), key=lambda found: found[0]):
+            *older, newest = (name for *_, name in versions)
+            policies |= dict.fromkeys(older, map_policy(False, once=True)) | {newest: map_policy(True)}
+        return {name: policy for name, policy in policies.items() if name in entries}
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        status = reading.parsed(STATUS, read_params) or {}
+        if (number(status.get("version")) or VERSION) > VERSION:
+            cause = "a newer recorder wrote it, so parts may be missing. Update expmonitor"
+            reading.report(problem_with(STATUS, Damaged(cause)))
+        state = next((state for state in State if state.ended and state == status.get("state")), State.RUNNING)
+        checkpoints = Table.from_records(
+            {"file": name.removeprefix("checkpoints/"), "bytes": entry.size}
+            for name, entry in sorted(reading.entries.items())
+            if name.startswith("checkpoints/")
+        )
+        fields: dict[str, Any] = self._fields(reading) | {
+            "state": state,
+            "evidence": str(status.get("reason") or f"It recorded that it {state}.") if state.ended else "",
+            "last_step": number(status.get("last_step")),
+            "volumes": tuple(reading.volume(file, name, step) for name, step, file in _maps(reading.entries)),
+            "tables": {"Checkpoints": checkpoints} if checkpoints else {},
+        }
+        fields["series"].pop("wall_time", None)  # it is the time axis, and no metric of the user's
+        return [self.run(**fields)]

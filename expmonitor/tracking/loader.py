@@ -1,0 +1,146 @@
+"""From a host's snapshot to frozen runs. A fault in one source costs only that one, and only while it lasts."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from expmonitor.errors import Problem, ProblemKind, problem_with, unexpected
+from expmonitor.files import RunFiles
+from expmonitor.location import RunId
+from expmonitor.model import Run, State
+from expmonitor.readers import registry
+from expmonitor.readers.base import ReadResult
+from expmonitor.sources.cache import Cache
+from expmonitor.tracking.run_state import Observed, state_of
+from expmonitor.tracking.snapshot import Feedback, HostSnapshot, RunStatus, SourceSnapshot
+from expmonitor.tracking.versions import with_versions
+
+logger = logging.getLogger(__name__)
+
+_BACKOFF_FACTOR = 10  # a read that fails slowly must not take all of the parser's time
+_QUICK_SECONDS = 0.1
+
+
+class Loaded(NamedTuple):
+    """One source's runs after a pass."""
+
+    runs: tuple[Run, ...]
+    is_new: bool
+
+
+class RunLoader:
+    """Reads one source again and again. It and its reader belong to the thread that parses."""
+
+    def __init__(self, source: SourceSnapshot, versions_cache: Cache | None) -> None:
+        self.source = source
+        self.runs: tuple[Run, ...] = ()
+        self.result = ReadResult(())  # of the last read that came to an end
+        self._versions_cache = versions_cache
+        self._reader = source.reader(source.id, source.file)
+        self._files: RunFiles | None = None  # that were read last
+        self._fault: Problem | None = None
+        self._retry_at = 0.0
+
+    def load(self, source: SourceSnapshot) -> bool:
+        """Parses what has changed and judges the state. True if `runs` is new."""
+        self.source, began = source, time.monotonic()
+        if self._fault and began < self._retry_at:
+            return False
+        try:
+            return self._load(source)
+        except Exception as error:
+            self._contain(error)
+            self._retry_at = time.monotonic() + _BACKOFF_FACTOR * (time.monotonic() - began - _QUICK_SECONDS)
+            return True
+
+    def _load(self, source: SourceSnapshot) -> bool:
+        stale = source.files is not self._files or self.result.retry_soon or self._fault is not None
+        result = registry.read(self._reader, source.files) if stale else self.result
+        runs = [self._judged(run, result) for run in result.runs]
+        # The age in a quiet run's evidence is not worth a new run at every poll.
+        if not stale and [(run.state, run.faults) for run in runs] == [(run.state, run.faults) for run in self.runs]:
+            return False
+        self.runs = tuple(with_versions(run, source, self._versions_cache) for run in runs)
+        self.result, self._files, self._fault = result, source.files, None
+        return True
+
+    def _judged(self, run: Run, result: ReadResult) -> Run:
+        state, evidence = state_of(Observed(run, self.source, result.log_ending))
+        faults = tuple(dict.fromkeys([*run.faults, *result.problems, *self.source.fetch_errors]))
+        return replace(run, state=state, evidence=evidence, faults=faults)
+
+    def _contain(self, error: Exception) -> None:
+        """What was last read stays in view, with the fault."""
+        source = self.source
+        if isinstance(error, OSError):
+            fault = problem_with("", error)
+        elif self._fault and repr(error) in self._fault.message:  # it is in the log already
+            fault = self._fault
+        else:
+            message = f"It cannot be read as {source.reader.format}. {unexpected(error)}"
+            fault = Problem("", ProblemKind.UNEXPECTED, message)
+        self._fault = fault
+        self._reader = source.reader(source.id, source.file)  # the old one may have stopped half way
+        runs = self.runs or (self._reader.run(state=State.WAITING, evidence="It could not be read."),)
+        self.runs = tuple(replace(run, faults=(fault, *source.fetch_errors)) for run in runs)
+
+    def statuses(self, host: str) -> list[RunStatus]:
+        """The runs that were asked for, and a waiting one for each part that is not among them."""
+        source = self.source
+        statuses = [
+            RunStatus(run, host, source.id, source.checked, run.written or source.activity.changed)
+            for run in self.runs
+            if source.parts is None or run.id.part in source.parts
+        ]
+        if source.parts and self.runs:
+            known = [run.id.part for run in self.runs if run.id.part]
+            why = f"No such run there. It has: {', '.join(known[:20])}." if known else "It is one run. Leave out the #."
+            for part in sorted(source.parts.difference(known)):
+                statuses.append(RunStatus(Run(replace(source.id, part=part), part, "", State.WAITING, why), host))
+        return statuses
+
+    def feedback(self) -> Feedback:
+        states = frozenset(run.state for run in self.runs)
+        return Feedback(self.result.policies, states, any(run.faults for run in self.runs))
+
+
+class HostLoader:
+    """A loader for each source of one host. It belongs to the thread that parses."""
+
+    def __init__(self, versions_cache: Cache | None = None) -> None:
+        """With a `versions_cache`, the maps that running jobs overwrite are kept there."""
+        self.loaders: dict[RunId, RunLoader] = {}
+        self._versions_cache = versions_cache
+        self._host = ""
+        self._told: dict[RunId, Feedback] = {}
+
+    def load(self, host: HostSnapshot, only: Collection[RunId] | None = None) -> Iterator[Loaded]:
+        """Source by source, so that the first can be shown while the others are parsed."""
+        known, self.loaders, self._host = self.loaders, {}, host.name
+        for source in host.sources:
+            loader = known.get(source.id)
+            if loader is None or (loader.source.reader, loader.source.file) != (source.reader, source.file):
+                loader = RunLoader(source, self._versions_cache)
+            self.loaders[source.id] = loader
+        for source in host.sources:
+            if only is not None and source.id not in only:
+                continue
+            loader = self.loaders[source.id]
+            before = {fault for run in loader.runs for fault in run.faults}
+            if is_new := loader.load(source):
+                for fault in {fault for run in loader.runs for fault in run.faults} - before:
+                    level = logging.DEBUG if fault.kind == ProblemKind.BEING_WRITTEN else logging.WARNING
+                    logger.log(level, "%s: %s", source.id, fault)
+            yield Loaded(loader.runs, is_new)
+
+    def take_feedback(self) -> dict[RunId, Feedback]:
+        """What has changed since it was last taken."""
+        told, self._told = self._told, {source: loader.feedback() for source, loader in self.loaders.items()}
+        return {source: feedback for source, feedback in self._told.items() if feedback != told.get(source)}
+
+    def statuses(self) -> list[RunStatus]:
+        return [status for loader in self.loaders.values() for status in loader.statuses(self._host)]

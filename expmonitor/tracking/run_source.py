@@ -1,0 +1,99 @@
+"""One claimed folder or file, as its host follows it."""
+
+from __future__ import annotations
+
+import posixpath
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from expmonitor.errors import Problem, ProblemKind, unexpected
+from expmonitor.files import CheckedFile, Entry, FetchPolicy, RunFiles
+from expmonitor.location import RunId
+from expmonitor.readers.base import Reader
+from expmonitor.readers.registry import policies_for, reader_named
+from expmonitor.sources.cache import CachedRun
+from expmonitor.tracking.activity import Activity
+from expmonitor.tracking.snapshot import Feedback, SourceSnapshot
+
+
+class RunSource:
+    """Belongs to its host's thread. Others see only its `snapshot`."""
+
+    def __init__(self, id: RunId, reader: type[Reader], file: str | None, copy: CachedRun) -> None:
+        self.id, self.reader, self.file, self.copy = id, reader, file, copy
+        self.folder = (posixpath.dirname(id.place.path) or ".") if file else id.place.path
+        self.files = RunFiles(Path(self.folder), {})
+        self.activity = Activity()
+        self.checked: float | None = None
+        self.real = copy.manifest.real
+        self.gone = False  # from its host; the copy stays
+        self.fetch_errors: dict[str, Problem] = {}  # by file: why its newest version is not in the cache
+        self.checked_files: dict[str, CheckedFile] = {}
+        self.wanted: set[str] = set()
+        self.wants_all = False  # everything, not only what a poll fetches
+        self.feedback = Feedback()
+        self._policies: tuple[Mapping[str, Entry] | None, dict[str, FetchPolicy]] = None, {}
+        self._policy_fault: Problem | None = None
+
+    @classmethod
+    def from_cache(cls, copy: CachedRun, attempt: int | None = None) -> RunSource | None:
+        """None for a copy that no reader owns."""
+        if (reader := reader_named(copy.manifest.reader)) is None:
+            return None
+        source = cls(RunId(copy.location, attempt=attempt), reader, copy.manifest.file, copy)
+        source.gone = attempt is not None
+        source.take_up_copy()
+        return source
+
+    def take_up_copy(self) -> None:
+        self.activity = Activity.from_stored(self.copy.manifest.activity)
+        self.checked = self.copy.checked
+        self.offer_copy()
+
+    def offer_copy(self) -> None:
+        """The cached files have changed, so the next snapshot gets them read again."""
+        self.files = replace(self.copy.files(), checked=dict(self.checked_files))
+
+    def observe(self, before: Mapping[str, Entry], entries: Mapping[str, Entry]) -> None:
+        now = time.time()
+        newest = max((entry.mtime for name, entry in entries.items() if before.get(name) != entry), default=None)
+        self.activity = self.activity.after(newest, self.checked, now)
+        self.checked = now
+
+    def policies(self, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
+        if self._policies[0] != entries or self._policy_fault:
+            try:
+                self._policies, self._policy_fault = (entries, policies_for(self.reader, entries, self.file)), None
+            except Exception as error:  # a reader's fault costs only its own run
+                self._policy_fault = self._policy_fault or Problem("", ProblemKind.UNEXPECTED, unexpected(error))
+                return {}
+        overruled = {name: policy for name, policy in self.feedback.policies.items() if name in entries}
+        return self._policies[1] | overruled if overruled else self._policies[1]
+
+    def missing_files(self) -> dict[str, int]:
+        """The bytes of each file that the cache lacks."""
+        entries, lacking = self.copy.manifest.entries, {}
+        for name, policy in self.policies(entries).items():
+            entry, cached = entries[name], self.copy.manifest.files.get(name)
+            if cached is None or cached.skipped:
+                lacking[name] = entry.size
+            elif not cached.is_of(entry):
+                lacking[name] = max(0, entry.size - cached.size) if policy.appended else entry.size
+        return lacking
+
+    def snapshot(self, parts: frozenset[str] | None) -> SourceSnapshot:
+        errors = tuple(filter(None, [self._policy_fault, *self.fetch_errors.values()]))
+        return SourceSnapshot(
+            self.id,
+            self.reader,
+            self.file,
+            self.files,
+            self.copy.versions_folder,
+            self.activity,
+            self.checked,
+            self.gone,
+            errors,
+            parts,
+        )
