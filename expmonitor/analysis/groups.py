@@ -15,6 +15,8 @@ _GRID = 20_000  # runs with unrelated x would otherwise give a grid that grows w
 
 
 class Combined(NamedTuple):
+    """A group's centre and band at each x, and how many runs are behind them."""
+
     x: Array
     centre: Array
     low: Array

@@ -14,6 +14,8 @@ _ERASE = re.compile(r"\x1b\[[02]?K")
 
 
 class Page(NamedTuple):
+    """Some of a log as text, with its place and the log's size in bytes."""
+
     text: str
     start: int
     end: int

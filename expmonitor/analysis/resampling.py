@@ -33,7 +33,7 @@ class Pose(NamedTuple):
         return math.degrees(math.acos(np.clip((np.trace(proper) - 1) / 2, -1, 1)))
 
 
-class Grid(NamedTuple):
+class VoxelGrid(NamedTuple):
     """A map small enough to search or to draw, with the position of its first voxel."""
 
     data: Array
@@ -49,7 +49,7 @@ class Grid(NamedTuple):
         return map_coordinates(self.data, np.moveaxis((points - self.corner) / self.voxel, -1, 0), order=1)
 
 
-def shrunk(data: Array, voxel: Size, edge: int) -> Grid:
+def shrunk(data: Array, voxel: Size, edge: int) -> VoxelGrid:
     """Averaged in blocks, to at most `edge` voxels a side."""
     corner = -(np.array(data.shape) - 1) / 2 * voxel
     factors = -(-np.array(data.shape) // edge)
@@ -61,7 +61,9 @@ def shrunk(data: Array, voxel: Size, edge: int) -> Grid:
             for offset in range(1, factor):
                 total += along[offset:end:factor]
             data = np.moveaxis(total / np.float32(factor), 0, axis)
-    return Grid(np.ascontiguousarray(data, np.float32), factors * np.array(voxel), corner + (factors - 1) / 2 * voxel)
+    return VoxelGrid(
+        np.ascontiguousarray(data, np.float32), factors * np.array(voxel), corner + (factors - 1) / 2 * voxel
+    )
 
 
 def moved(data: Array, voxel: Size, pose: Pose) -> Array:
@@ -74,7 +76,7 @@ def moved(data: Array, voxel: Size, pose: Pose) -> Array:
     return affine_transform(data, matrix, offset, order=3 if data.size <= 200**3 else 1, mode="grid-constant")
 
 
-def _body(grid: Grid) -> tuple[Array, Array, Array]:
+def _body(grid: VoxelGrid) -> tuple[Array, Array, Array]:
     """The points that stand out of the background, their weights, and their centre."""
     level = grid.data.mean() + grid.data.std()
     mask = grid.data >= min(level, grid.data.max())
@@ -97,7 +99,7 @@ def fit(fixed: Array, moving: Array, voxel: Size) -> tuple[Pose, float]:
     from scipy.ndimage import gaussian_filter
     from scipy.spatial.transform import Rotation
 
-    def blurred(data: Array, edge: int, sigma: float) -> Grid:
+    def blurred(data: Array, edge: int, sigma: float) -> VoxelGrid:
         grid = shrunk(data, voxel, edge)
         smooth = gaussian_filter(grid.data - np.median(grid.data), sigma)
         return grid._replace(data=smooth / (smooth.std() or 1))
@@ -122,7 +124,7 @@ def fit(fixed: Array, moving: Array, voxel: Size) -> tuple[Pose, float]:
     return min(good, key=lambda pair: (pair[0].mirrored, pair is not found[0], -pair[1]))
 
 
-def _refined(fixed: Grid, moving: Grid, start: Pose) -> tuple[Pose, float]:
+def _refined(fixed: VoxelGrid, moving: VoxelGrid, start: Pose) -> tuple[Pose, float]:
     from scipy.ndimage import binary_dilation
     from scipy.optimize import least_squares
     from scipy.spatial.transform import Rotation

@@ -1,4 +1,4 @@
-"""Maps and images by spatial frequency, in 1/Å."""
+"""Maps by spatial frequency, in 1/Å."""
 
 from __future__ import annotations
 
@@ -59,14 +59,3 @@ def resolution(frequency: Array, correlation: Array, threshold: float) -> float 
     below = np.flatnonzero(~(correlation[1:] >= threshold))
     last = below[0] if len(below) else len(frequency) - 1
     return 1 / float(frequency[last]) if last and frequency[last] > 0 else None
-
-
-def ring_means(image: Array, pixel: float) -> tuple[Array, Array]:
-    """The finite values of a square spectrum whose zero frequency is at its centre, averaged in rings."""
-    edge = len(image)
-    offsets = np.arange(edge) - edge // 2
-    known = np.isfinite(image)
-    ring, count = np.rint(np.hypot(offsets, offsets[:, None])).astype(int)[known], edge // 2 + 1
-    with np.errstate(invalid="ignore"):
-        means = np.bincount(ring, image[known], count)[:count] / np.bincount(ring, None, count)[:count]
-    return np.arange(count) / (edge * pixel), means

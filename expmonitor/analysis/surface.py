@@ -12,7 +12,7 @@ _MARGIN = 2
 _LIGHT = np.array([-0.35, 0.45, 0.82])
 
 
-class Solid:
+class SurfaceRenderer:
     """A map made ready for rays."""
 
     def __init__(self, data: Array, voxel: Size) -> None:
@@ -23,7 +23,7 @@ class Solid:
         values = zoom(grid.data, factor, order=3, mode="nearest", grid_mode=True) if factor > 1 else grid.data
         self.voxel = grid.voxel / factor
         self.values = np.pad(values, _MARGIN, constant_values=values.min())
-        self.first_level = float(np.quantile(values, 0.99))  # encloses 1% of the voxels, as in ChimeraX
+        self.default_level = float(np.quantile(values, 0.99))  # encloses 1% of the voxels, as in ChimeraX
         self.span = float(np.median(values)), float(values.max())
         self.half_width = float((np.array(values.shape) * self.voxel).max() * 0.45)  # a particle leaves a margin
         self._nearby = maximum_filter(self.values, 3)  # a ray can meet the surface only where this is above it

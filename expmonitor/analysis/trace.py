@@ -22,6 +22,8 @@ class Columns(NamedTuple):
 
 
 class Trace:
+    """A curve with cached summaries. A worker prepares it; only the thread that draws it calls `columns`."""
+
     def __init__(self, x: Array, y: Array) -> None:
         self.x, self.y = x, y
         self._width = 200  # as last asked for
@@ -105,7 +107,8 @@ class Trace:
             kept = self._kept = step, start, start + count * step, self._reduced(start, start + count * step, count)
         x, low, high = kept[3]
         rows = slice(max(0, x.searchsorted(left) - 1), x.searchsorted(right, "right") + 1)
-        return Columns(x[rows], *([low[rows]] * 2 if low is high else (low[rows], high[rows])))
+        lows = low[rows]
+        return Columns(x[rows], lows, lows if low is high else high[rows])
 
     def _reduced(self, left: float, right: float, width: int) -> Columns:
         values, count = self._pyramid[0][0], len(self.x)
@@ -114,7 +117,8 @@ class Trace:
             first = max(0, int(self.x.searchsorted(left)) - 1)
             last = min(last, int(self.x.searchsorted(right, "right")))
         if last - first < (2 * width if self.ordered else 8 * width):
-            return Columns(self.x[first : last + 1], *[values[first : last + 1]] * 2)
+            points = values[first : last + 1]
+            return Columns(self.x[first : last + 1], points, points)
         if self.ordered:
             edges = self.x.searchsorted(left + (right - left) / width * np.arange(width)).clip(first, last)
             edges = edges[np.append(edges[1:], last) > edges]

@@ -1,0 +1,111 @@
+"""From a metric's name to its points, whether the run logged it or it is derived from what the run logged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from expmonitor.analysis.progress import THROUGHPUT, throughput
+from expmonitor.analysis.smoothing import smoothed
+from expmonitor.meaning import SeriesRole
+from expmonitor.model import Array, Run, Series
+
+
+@dataclass(frozen=True)
+class DerivedMetric:
+    """A metric that is computed. A logged one of the same name takes its place."""
+
+    name: str
+    title: str
+    unit: Callable[[Sequence[Run]], str]  # for these runs on one chart
+    source: Callable[[Run], Series | None]  # what it is computed from; None if the run cannot give it
+    compute: Callable[[Run, int], Series | None]  # over a smoothing window of so many points
+    in_overview: Callable[[Run], bool]
+    exported_by_default: Callable[[Run], bool]
+    least: float | None = None  # where its y axis starts
+
+
+def _running_clock(run: Run) -> Series | None:
+    clock = run.clock
+    return clock if clock and clock.time is not None and len(clock) > 1 and clock.time[-1] > clock.time[0] else None
+
+
+def _counts_samples(run: Run) -> bool:
+    return run.clock is not None and run.clock.samples is not None
+
+
+def _throughput_unit(runs: Sequence[Run]) -> str:
+    count_samples = {_counts_samples(run) for run in runs if run.clock}
+    if True not in count_samples:
+        return "steps / s"
+    return "images or steps / s" if False in count_samples else "images / s"
+
+
+DERIVED = {
+    THROUGHPUT: DerivedMetric(
+        THROUGHPUT,
+        title="Throughput",
+        unit=_throughput_unit,
+        source=_running_clock,
+        compute=throughput,
+        in_overview=lambda run: all(run.meaning(name).role != SeriesRole.PACE for name in run.series),
+        exported_by_default=_counts_samples,  # steps a second would only be a curve that no file holds
+        least=0.0,
+    )
+}
+
+
+class Points(NamedTuple):
+    """A metric's values, with the series that gives their axes."""
+
+    series: Series
+    raw: Array
+    smoothed: Array
+
+
+class Metric(NamedTuple):
+    """One curve of one run."""
+
+    run: Run
+    name: str
+    source: Series  # the same object for as long as the values stay the same
+    derived: DerivedMetric | None = None
+
+    def points(self, window: int = 1, exponential: bool = False, all_points: bool = False) -> Points:
+        if self.derived:
+            raw = self.derived.compute(self.run, 1)
+            averaged = self.derived.compute(self.run, window) if window > 1 else raw
+            assert raw is not None and averaged is not None
+            return Points(raw, raw.values, averaged.values)
+        series, values = self.run.metrics[self.name]
+        if all_points and series.all_points:
+            series = series.all_points
+            values = dict(series.parts())[self.name]
+        return Points(series, values, smoothed(values, window, exponential))
+
+
+def resolve(run: Run, name: str) -> Metric | None:
+    """None if the run has no single curve of that name."""
+    if name in run.metrics:
+        return Metric(run, name, run.metrics[name][0])
+    if (derived := DERIVED.get(name)) and (source := derived.source(run)):
+        return Metric(run, name, source, derived)
+    return None
+
+
+def resolve_all(run: Run, name: str) -> list[Metric]:
+    """The curves that a name stands for: one, each column of a vector, or none."""
+    names = [part for part, _ in run.series[name].parts()] if name in run.series else [name]
+    return [metric for each in names if (metric := resolve(run, each))]
+
+
+def derived_metrics(run: Run) -> list[DerivedMetric]:
+    """Those that this run can give."""
+    return [derived for derived in DERIVED.values() if derived.source(run)]
+
+
+def metric_names(run: Run) -> list[str]:
+    """Each curve's exported name, but a distribution's only once."""
+    names = [part for name, s in run.series.items() for part in ([name] if s.quantiles else dict(s.parts()))]
+    return names + [derived.name for derived in derived_metrics(run) if derived.name not in names]
