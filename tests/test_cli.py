@@ -175,7 +175,7 @@ def test_a_workspace_is_redrawn_with_the_seeds_that_came_later(sweep, cli, tmp_p
     saved = Workspace(
         [str(sweep)],
         unticked,
-        view=PlotOptions(group_by=("auto",)),
+        options=PlotOptions(group_by=("auto",)),
         figure=["metrics\tval_loss"],
         group_names={"lr=1": "fast"},
     )
@@ -212,3 +212,26 @@ def test_with_no_display_it_says_so():
     for extra in ({}, {"QT_QPA_PLATFORM": "absent"}) if sys.platform == "linux" else ():
         ended = subprocess.run([sys.executable, "-m", "expmonitor"], env=bare | extra, capture_output=True, text=True)
         assert ended.returncode == 1 and "display" in ended.stderr.lower() and "Traceback" not in ended.stderr
+
+
+def test_compare_puts_the_highest_accuracy_and_the_lowest_loss_first(runs, cli):
+    for name, value in (("middle", 0.5), ("high", 0.9), ("low", 0.1)):
+        (runs / name).mkdir()
+        (runs / name / "metrics.csv").write_text(f"step,accuracy,loss\n1,0.05,1\n2,{value},{value}\n")
+    by_accuracy, by_loss = (cli("compare", runs, "--metric", name, "--json").json for name in ("accuracy", "loss"))
+    assert [(row["name"], row["metrics"]["accuracy"]["best"]) for row in by_accuracy] == [
+        ("high", 0.9),
+        ("middle", 0.5),
+        ("low", 0.1),
+    ]
+    assert [row["name"] for row in by_loss] == ["low", "middle", "high"]
+
+
+def test_a_plain_log_is_not_ranked_as_a_reconstruction(runs, cli):
+    for name, accuracy in (("good", 0.9), ("poor", 0.2)):
+        (runs / name).mkdir()
+        (runs / name / "metrics.csv").write_text(f"step,logp,sigma,acc\n1,-12,3,0\n2,{accuracy - 2},2,{accuracy}\n")
+    assert [(row["name"], *row["metrics"]) for row in cli("compare", runs, "--json").json] == [
+        ("good", "acc"),
+        ("poor", "acc"),
+    ]

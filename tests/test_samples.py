@@ -10,10 +10,10 @@ from support import SHARED, sample
 
 from expmonitor import ExpMonitor
 from expmonitor.analysis.spectra import resolution
-from expmonitor.charts import catalogue, results
-from expmonitor.charts.chart import Spec
+from expmonitor.charts import catalogue, pages, results
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.settings import labels
+from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.workspace import Workspace
 
 
@@ -229,10 +229,10 @@ def test_dlbs_scaling(kind, follow):
     assert checked > 60
 
 
-def scene_of(runs, selected=""):
+def context_of(runs, selected=""):
     workspace = Workspace(selected=selected)
     shown = workspace.assign_styles(runs, labels(runs))
-    return workspace.scene(shown, shown, MapStore())
+    return workspace.context(shown, shown, MapStore())
 
 
 def test_the_sweep_makes_two_groups(cli):
@@ -241,7 +241,7 @@ def test_the_sweep_makes_two_groups(cli):
 
 
 def test_the_upside_down_halves_are_fitted(follow):
-    chart = catalogue.build(Spec("halves_fsc"), scene_of(follow(sample("cryo/halves"))()))
+    chart = catalogue.build(ChartSpec("halves_fsc"), context_of(follow(sample("cryo/halves"))()))
     assert chart.lines[0].trace.y[1:9].min() > 0.95 and "fitted first" in chart.notes[0]
 
 
@@ -254,7 +254,7 @@ def test_every_sample_reads_the_same_over_ssh_and_draws(folder, sshd, follow):
         # RELION's time per iteration comes from file times, which SFTP gives in whole seconds.
         for name in here.series.keys() - {"iteration_time"}:
             assert np.array_equal(here.series[name].values, there.series[name].values, equal_nan=True)
-        scene = scene_of([here])
-        for spec in catalogue.overview_specs(scene) + catalogue.diagnostic_specs(scene):
-            chart = catalogue.build(spec, scene)
+        context = context_of([here])
+        for spec in pages.overview_specs(context) + pages.diagnostic_specs(context):
+            chart = catalogue.build(spec, context)
             assert chart.lines or chart.picture

@@ -1,111 +1,228 @@
-"""Every kind of chart, and which ones a run's content calls for. Adding one is a builder and a line here."""
+"""Every kind of chart, and how a workspace stores one. Adding a kind is a builder and a record here."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
+import inspect
+import json
 from dataclasses import replace
+from typing import NoReturn
 
-from expmonitor.analysis.progress import THROUGHPUT
 from expmonitor.charts import diagnostics, progress, results, sections
-from expmonitor.charts.chart import Chart, Spec
-from expmonitor.charts.scene import PlotContext
-from expmonitor.charts.vocabulary import families, is_bookkeeping, is_headline, natural, rank
+from expmonitor.charts.chart import NO_LIMITS, Chart
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.sections import SliceOptions
+from expmonitor.charts.spec import Arguments, ChartKind, ChartSpec, Offer, Page, StoredArgument
 from expmonitor.errors import MonitorError
-from expmonitor.model import Run
 
-BUILDERS: dict[str, Callable[..., Chart]] = {
-    "metrics": progress.metrics_chart,
-    "stack": progress.stack_chart,
-    "speed_ups": progress.speed_up_chart,
-    "versus": results.versus_chart,
-    "section": sections.saved_section_chart,
-    "histogram": diagnostics.histogram_chart,
-    "amplitudes": diagnostics.amplitude_chart,
-    "spectrum": diagnostics.spectrum_chart,
-    "noise": diagnostics.noise_chart,
-    "noise_image": diagnostics.noise_image_chart,
-    "envelope": diagnostics.envelope_chart,
-    "directions": diagnostics.directions_chart,
-    "in_plane": diagnostics.in_plane_chart,
-    "shifts": diagnostics.shifts_chart,
-    "fsc": diagnostics.saved_fsc_chart,
-    "halves_fsc": diagnostics.halves_fsc_chart,
-    "guinier": diagnostics.guinier_chart,
-}
-POSES = {"directions": "View directions", "in_plane": "In-plane angles", "shifts": "Shifts"}
-SLOW = {"section", "histogram", "amplitudes", "spectrum", "halves_fsc", *POSES}  # these read a large file
-_DIAGNOSTIC = re.compile(r"step_size|rln(OverallAccuracy|ChangesOptimal|SigmaOffsets)\w*|iteration_time")
+_FAULT = "fault"
 
 
-def build(spec: Spec, scene: PlotContext) -> Chart:
-    if spec.kind not in BUILDERS:
-        raise MonitorError(f"A chart of the kind {spec.kind!r} is not known. Update expmonitor.")
-    chart = BUILDERS[spec.kind](scene, *spec.args)
-    x, y = scene.limits.get(spec.key, ((None, None), (None, None)))
-    x_limits = x if x != (None, None) else chart.x_limits
-    return replace(chart, x_limits=x_limits, y_limits=y if y != (None, None) else chart.y_limits).prepared()
+def _write_slice_options(options: SliceOptions) -> str:
+    return json.dumps(
+        {
+            "position": options.position,
+            "projection": options.projection,
+            "levels": options.levels,
+            "colours": options.colours,
+        }
+    )
 
 
-def metrics(*names: str) -> Spec:
-    return Spec("metrics", names)
+def _read_slice_options(text: str) -> SliceOptions:
+    saved = json.loads(text)
+    x, y, z = map(float, saved["position"])
+    levels = (float(saved["levels"][0]), float(saved["levels"][1])) if saved["levels"] else None
+    return SliceOptions((x, y, z), bool(saved["projection"]), levels, str(saved["colours"]))
 
 
-def metric_specs(scene: PlotContext) -> list[Spec]:
-    """One for every series, the telling ones first."""
-    derived = [THROUGHPUT] * any(progress.has_throughput(each.run) for each in scene.compared)
-    return [metrics(name) for name in sorted({*scene.metrics, *derived}, key=lambda name: (rank(name), natural(name)))]
+def _raise_fault(context: PlotContext, message: str, key: str) -> NoReturn:
+    raise MonitorError(message)
 
 
-def _stacks(run: Run) -> list[Spec]:
-    phases = [name for name in run.series if re.fullmatch(r"train_like_timing_(?!total)\w+", name)]
-    found = [Spec("stack", ("Likelihood timing", "seconds", *phases))] if phases else []
-    if {"rd", "tr"} <= run.series.keys():
-        found.append(Spec("stack", ("Time reading and training", "seconds", "rd", "tr")))
-    if (shares := run.series.get("rlnClassDistribution")) and len(shares.components) > 1:
-        found.append(Spec("stack", ("Class shares", "share of particles", shares.name)))
-    return found
+_NAMES = StoredArgument("names", repeated=True)
+_MAP_NAME = StoredArgument("name")
+_OF_EACH_MAP = Offer(Page.DIAGNOSTICS, 70, diagnostics.offer_each_map)
+
+_KINDS = (
+    ChartKind(
+        "metrics",
+        "Metrics",
+        progress.metrics_chart,
+        (_NAMES,),
+        offers=(
+            Offer(Page.OVERVIEW, 10, progress.offer_derived),
+            Offer(Page.DIAGNOSTICS, 40, progress.offer_diagnostic_metrics),
+            Offer(Page.DIAGNOSTICS, 60, progress.offer_distributions),
+        ),
+        follows_selection=False,
+    ),
+    ChartKind(
+        "stack",
+        "Parts of a whole",
+        progress.stack_chart,
+        (StoredArgument("title"), StoredArgument("unit"), _NAMES),
+        offers=(Offer(Page.OVERVIEW, 20, progress.offer_stacks),),
+    ),
+    ChartKind(
+        "speed_ups",
+        "Factors",
+        progress.factors_chart,
+        (_NAMES,),
+        offers=(Offer(Page.DIAGNOSTICS, 50, progress.offer_factors),),
+    ),
+    ChartKind(
+        "versus",
+        "Parameter against result",
+        results.versus_chart,
+        tuple(
+            map(
+                StoredArgument,
+                ("x", "metric", "series", "reduce", "statistic", "baseline_x", "baseline_series", "shape"),
+            )
+        ),
+        follows_selection=False,
+    ),
+    ChartKind(
+        "section",
+        "Slice",
+        sections.saved_section_chart,
+        (
+            StoredArgument("location"),
+            _MAP_NAME,
+            StoredArgument(
+                "step", lambda step: "" if step is None else repr(step), lambda text: float(text) if text else None
+            ),
+            StoredArgument("axis", read=int),
+            StoredArgument("options", _write_slice_options, _read_slice_options),
+        ),
+        slow=True,
+    ),
+    ChartKind(
+        "halves_fsc",
+        "FSC of the halves",
+        diagnostics.halves_fsc_chart,
+        offers=(Offer(Page.DIAGNOSTICS, 10, diagnostics.offer_halves),),
+        slow=True,
+        waiting="Fitting one half onto the other…",
+    ),
+    ChartKind(
+        "fsc",
+        "FSC",
+        diagnostics.saved_fsc_chart,
+        offers=tuple(Offer(page, 30, diagnostics.offer_topic("fsc")) for page in Page),
+    ),
+    ChartKind(
+        "guinier",
+        "Guinier plot",
+        diagnostics.guinier_chart,
+        offers=tuple(Offer(page, 31, diagnostics.offer_topic("guinier")) for page in Page),
+    ),
+    ChartKind("histogram", "Voxel values", diagnostics.histogram_chart, (_MAP_NAME,), (_OF_EACH_MAP,), slow=True),
+    ChartKind("spectrum", "Power spectrum", diagnostics.spectrum_chart, (_MAP_NAME,), (_OF_EACH_MAP,), slow=True),
+    ChartKind(
+        "amplitudes", "Fourier amplitudes", diagnostics.amplitude_chart, (_MAP_NAME,), (_OF_EACH_MAP,), slow=True
+    ),
+    ChartKind(
+        "noise",
+        "Noise by frequency",
+        diagnostics.noise_chart,
+        offers=(Offer(Page.DIAGNOSTICS, 80, diagnostics.offer_topic("noise")),),
+    ),
+    ChartKind(
+        "noise_image",
+        "Noise variance",
+        diagnostics.noise_image_chart,
+        offers=(Offer(Page.DIAGNOSTICS, 81, diagnostics.offer_noise_image),),
+    ),
+    ChartKind(
+        "envelope",
+        "Envelope",
+        diagnostics.envelope_chart,
+        offers=(Offer(Page.DIAGNOSTICS, 82, diagnostics.offer_topic("envelope")),),
+    ),
+    ChartKind(
+        "directions",
+        "View directions",
+        diagnostics.directions_chart,
+        offers=(Offer(Page.DIAGNOSTICS, 90, diagnostics.offer_directions),),
+        slow=True,
+        large_file=True,
+    ),
+    ChartKind(
+        "in_plane",
+        "In-plane angles",
+        diagnostics.in_plane_chart,
+        offers=(Offer(Page.DIAGNOSTICS, 91, diagnostics.offer_topic("in_plane")),),
+        slow=True,
+        large_file=True,
+    ),
+    ChartKind(
+        "shifts",
+        "Shifts",
+        diagnostics.shifts_chart,
+        offers=(Offer(Page.DIAGNOSTICS, 92, diagnostics.offer_topic("shifts")),),
+        slow=True,
+        large_file=True,
+    ),
+    ChartKind(_FAULT, "Not drawn", _raise_fault, follows_selection=False),
+)
+KINDS = {kind.name: kind for kind in _KINDS}
 
 
-def overview_specs(scene: PlotContext) -> list[Spec]:
-    """Losses and accuracies first, train with validation; then the pace, and what the selected run adds."""
-    extras, most = [], 6
-    if any(progress.has_throughput(each.run) and "iteration_time" not in each.run.series for each in scene.compared):
-        extras.append(metrics(THROUGHPUT))
-    if run := scene.selected and scene.selected.run:
-        most = 4 if any(not volume.stack for volume in run.volumes) else 6  # its slices need room too
-        topics = {profile.topic for profile in run.profiles}
-        extras += _stacks(run) + [Spec(topic) for topic in ("fsc", "guinier") if topic in topics]
-    left_out = {name for each in scene.compared for name, series in each.run.series.items() if series.quantiles}
-    left_out |= {name for spec in extras for name in spec.args}
-    # A lone number is no chart, unless it is compared or there is nothing else.
-    results = {name for name in scene.metrics if progress.is_result(scene, name)}
-    alone = {name for name in results if sum(name in each.run.series for each in scene.compared) == 1}
-    left_out |= alone if extras or results < set(scene.metrics) else set()
-    related = families(name for name in scene.metrics if name not in left_out and not is_bookkeeping(name))
-    own = scene.selected.run.series.keys() if scene.selected else set()
-    stems = sorted(related, key=lambda s: (own.isdisjoint(related[s]), rank(s), -len(related[s]), len(s), natural(s)))
-    stems = telling if len(telling := list(filter(is_headline, stems))) > 1 else stems
-    return [metrics(*related[stem]) for stem in stems[: max(2, most - len(extras))]] + extras
+def metrics(*names: str) -> ChartSpec:
+    return ChartSpec("metrics", names=names)
 
 
-def diagnostic_specs(scene: PlotContext) -> list[Spec]:
-    if scene.selected is None:
-        return []
-    run = scene.selected.run
-    topics = {profile.topic for profile in run.profiles} | set(POSES if run.particles else ())
-    found = [Spec("halves_fsc")] * bool(run.volumes and diagnostics.other_half(run, scene.others))
-    found += [Spec(topic) for topic in ("fsc", "guinier") if topic in topics]
-    found += [metrics(name) for name in run.series if _DIAGNOSTIC.fullmatch(name)]
-    if speed_ups := [name for name in run.series if name.startswith("train_is_speedup_")]:
-        found.append(Spec("speed_ups", tuple(speed_ups)))
-    fans = [name for name, series in run.series.items() if series.quantiles]
-    found += [metrics(name) for name in fans if not name.startswith("test_")]
-    main = sections.main_volume(run)
-    for volume in [main, *(each for each in run.volumes if each.difference)]:
-        if volume and not volume.stack:
-            found += [Spec(kind, (volume.name,)) for kind in ("histogram", "spectrum", "amplitudes")]
-    found += [Spec("noise")] * bool(run.planes.keys() & {"noise", "train_noise", "test_noise"})
-    found += [Spec("noise_image")] * ("noise" in run.planes) + [Spec("envelope")] * ("envelope" in run.planes)
-    flat = bool(main and main.stack)
-    return found + [Spec(topic) for topic in POSES if topic in topics and not (flat and topic == "directions")]
+def fault(message: str, key: str = "") -> ChartSpec:
+    """Stands where a chart could not be chosen, or its stored `key` not read, so that the others are still drawn."""
+    return ChartSpec(_FAULT, message=message, key=key)
+
+
+def build(spec: ChartSpec, context: PlotContext) -> Chart:
+    """With the limits that the user typed. Raises MonitorError or NotFetched."""
+    chart = KINDS[spec.kind].build(context, **spec.arguments)
+    x, y = context.limits.get(stored_key(spec), (NO_LIMITS, NO_LIMITS))
+    if x != NO_LIMITS:
+        chart = replace(chart, x_limits=x)
+    if y != NO_LIMITS:
+        chart = replace(chart, y_limits=y)
+    return chart.prepared()
+
+
+def stored_key(spec: ChartSpec) -> str:
+    """The chart in a workspace of version 1: its kind and arguments, joined by tabs. Empty if it cannot be stored."""
+    if spec.kind == _FAULT:
+        return str(spec.arguments["key"])
+    fields = [spec.kind]
+    for argument in KINDS[spec.kind].stored:
+        if argument.name not in spec.arguments:  # the builder's default holds for it, and for those after it
+            break
+        value = spec.arguments[argument.name]
+        fields += map(argument.write, value if argument.repeated else [value])
+    return "\t".join(fields)
+
+
+def parse_key(key: str) -> ChartSpec:
+    """The reverse of `stored_key`. A key that cannot be read gives a chart that says so, and keeps the key."""
+    name, *fields = key.split("\t")
+    if name not in KINDS or name == _FAULT:
+        return fault(f"A chart of the kind {name!r} is not known. Update expmonitor.", key)
+    try:
+        arguments = _read_arguments(KINDS[name].stored, fields)
+        inspect.signature(KINDS[name].build).bind(None, **arguments)  # none that the builder needs is missing
+        return ChartSpec(name, **arguments)
+    except (ValueError, TypeError, LookupError, RecursionError):
+        return fault(
+            f"The workspace holds a damaged chart of the kind {name!r}. Unpin it, or save the view again.", key
+        )
+
+
+def _read_arguments(stored: tuple[StoredArgument, ...], fields: list[str]) -> Arguments:
+    arguments: Arguments = {}
+    for at, argument in enumerate(stored[: len(fields)]):
+        if argument.repeated:
+            return arguments | {argument.name: tuple(map(argument.read, fields[at:]))}
+        arguments[argument.name] = argument.read(fields[at])
+    if len(fields) > len(stored):
+        raise ValueError("too many fields")
+    return arguments

@@ -22,6 +22,7 @@ DASHES = ((), (4, 2.5), (1, 2), (5, 2, 1, 2))  # by a line's style, in line widt
 
 Span = tuple[float, float]
 Limits = tuple[float | None, float | None]
+NO_LIMITS: Limits = (None, None)
 
 
 def are_rising(limits: Limits) -> bool:
@@ -49,22 +50,6 @@ class PlotOptions:
     band: str = "sd"
 
 
-class Spec(NamedTuple):
-    """Which chart: plain enough to be saved in a workspace."""
-
-    kind: str
-    args: tuple[str, ...] = ()
-
-    @property
-    def key(self) -> str:
-        return "\t".join([self.kind, *self.args])
-
-    @classmethod
-    def from_key(cls, key: str) -> Spec:
-        kind, *args = key.split("\t")
-        return cls(kind, tuple(args))
-
-
 class StyledRun(NamedTuple):
     """A run with the label and colour that it has everywhere."""
 
@@ -75,6 +60,8 @@ class StyledRun(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Line:
+    """One curve, band or set of bars."""
+
     label: str  # of its run or group
     metric: str
     colour: str
@@ -91,44 +78,53 @@ class Line:
 
 @dataclass(frozen=True, eq=False)
 class Picture:
+    """An image with its axes and contrast."""
+
     values: Array  # indexed [across, up]
     extent: tuple[float, float, float, float]  # left, right, bottom, top
     levels: Span
     colours: str = "grey"
+    unit: str = ""  # of length, for a scale bar
 
 
 class Guide(NamedTuple):
+    """A labelled rule across a chart."""
+
     axis: Literal["x", "y"]
     at: float
     label: str
 
 
-class Key(NamedTuple):
+class LegendEntry(NamedTuple):
     """An entry of a legend."""
 
     label: str
     colour: str
     style: int = 0
     filled: bool = False
+    names_run: bool = False  # or a group; such entries are the same on every chart, so a figure lists them once
 
 
 @dataclass(frozen=True, eq=False)
 class Chart:
+    """What to draw, free of any toolkit. A worker builds it, and any thread may then read it."""
+
     title: str
     x_label: str = ""
     y_label: str = ""
     lines: tuple[Line, ...] = ()
-    legend: tuple[Key, ...] = ()
+    legend: tuple[LegendEntry, ...] = ()
     guides: tuple[Guide, ...] = ()
     picture: Picture | None = None
     notes: tuple[str, ...] = ()
     log_y: bool = False
-    progress: bool = False  # x is the view's, so it zooms with the other such charts
+    progress: bool = False  # x is the one that the user chose, so it zooms with the other such charts
+    x_is_whole: bool = False  # x counts steps, so ticks fall on whole numbers
     reciprocal_x: bool = False  # x is a frequency, labelled by its length in Å
     x_names: tuple[tuple[float, str], ...] = ()
     x_is_named: bool = False  # x counts through a parameter's values, which are the names
-    x_limits: Limits = (None, None)
-    y_limits: Limits = (None, None)
+    x_limits: Limits = NO_LIMITS
+    y_limits: Limits = NO_LIMITS
     ignore_outliers: bool = False
     bare: bool = False  # no axes: a world map
     outlines: tuple[tuple[Array, Array], ...] = field(default=(), repr=False)
@@ -168,11 +164,12 @@ class Chart:
         traces = [line.raw or line.trace for line in self.lines if line.shape != "area"]
         hidden = sum(trace.not_positive for trace in traces) if self.log_y else 0
         gaps = sum(len(trace.gaps) for trace in traces) if self.progress else 0
-        return (
-            *self.notes,
-            *([f"log y hides {counted(hidden, 'point')} ≤ 0"] if hidden else []),
-            *([f"× marks {gaps:,} NaN or infinite"] if gaps else []),
-        )
+        remarks = list(self.notes)
+        if hidden:
+            remarks.append(f"log y hides {counted(hidden, 'point')} ≤ 0")
+        if gaps:
+            remarks.append(f"× marks {gaps:,} NaN or infinite")
+        return tuple(remarks)
 
     def prepared(self) -> Chart:
         """Does the work that is linear in the points now, so that drawing need not."""

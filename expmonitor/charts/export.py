@@ -134,4 +134,7 @@ def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None
             draw(charts, part, grid_shape(len(charts)), size or default_size(charts), dpi)
             return
         with part.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            write_csv(charts, file) if suffix == ".csv" else _write_json(charts, file)
+            if suffix == ".csv":
+                write_csv(charts, file)
+            else:
+                _write_json(charts, file)

@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from expmonitor.analysis.trace import dotted
-from expmonitor.charts.chart import DASHES, GREY, Chart, Key, Line
+from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, Picture
 from expmonitor.charts.scales import drawable, log_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.charts.sections import colour_table
 from expmonitor.errors import MonitorError
@@ -60,13 +60,7 @@ def draw(charts: Sequence[Chart], path: Path, shape: tuple[int, int], size: tupl
         figure = Figure((width, height), dpi=100, layout="constrained")
         FigureCanvasAgg(figure)
         # Runs are named once, under the whole figure; only what is a chart's own stands with it.
-        owners = {line.label for chart in charts for line in chart.lines}
-        shared = {
-            key.label: key
-            for chart in charts
-            for key in chart.legend
-            if len(charts) == 1 or ((chart.progress or not chart.x_label) and key.label.split(" (n=")[0] in owners)
-        }
+        shared = {key.label: key for chart in charts for key in chart.legend if len(charts) == 1 or key.names_run}
         for index, chart in enumerate(charts):
             axes = figure.add_subplot(rows, columns, index + 1)
             _chart(axes, chart, width / columns)
@@ -89,16 +83,16 @@ def _dashes(style: int) -> Any:
     return (0, DASHES[style]) if style else "-"
 
 
-def _legend(holder: Any, keys: list[Key], inches: float, rows: int, **placing: Any) -> None:
+def _legend(container: Any, keys: list[LegendEntry], inches: float, rows: int, **placing: Any) -> None:
     most = max(1, int(inches / (0.062 * max(len(key.label) for key in keys) + 0.42)))
     if len(keys) > most * rows:  # the charts come first
-        keys = [*keys[: most * rows - 1], Key(f"and {len(keys) - most * rows + 1} more", "#ffffff")]
+        keys = [*keys[: most * rows - 1], LegendEntry(f"and {len(keys) - most * rows + 1} more", "#ffffff")]
     handles = [
         Patch(facecolor=key.colour) if key.filled else Line2D([], [], color=key.colour, linestyle=_dashes(key.style))
         for key in keys
     ]
     columns = math.ceil(len(keys) / math.ceil(len(keys) / most))
-    legend = holder.legend(handles, ["-"] * len(keys), ncols=columns, columnspacing=1.2, handlelength=1.8, **placing)
+    legend = container.legend(handles, ["-"] * len(keys), ncols=columns, columnspacing=1.2, handlelength=1.8, **placing)
     for text, key in zip(legend.get_texts(), keys, strict=True):  # as a label, a leading underscore would hide it
         text.set_text(_encodable(key.label))
 
@@ -117,13 +111,8 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
         xlabel=chart.x_label,
         ylabel=_encodable(chart.y_label or ("" if chart.picture or len(chart.title) > 30 else chart.title)),
     )
-    if picture := chart.picture:
-        colours, (low, high) = ListedColormap(colour_table(picture.colours) / 255), picture.levels
-        image = axes.imshow(picture.values.T, colours, vmin=low, vmax=high, origin="lower", extent=picture.extent)
-        axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
-        for x, y in chart.outlines:
-            axes.plot(x, y, color=GREY, linewidth=0.4, clip_on=False)
-        axes.set_axis_off() if chart.bare else None
+    if chart.picture:
+        _picture(axes, chart, chart.picture)
         return
     left, right = x_range(chart)
     low, high = y_range(chart, (left, right))
@@ -135,6 +124,24 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
         low, high = 10**low, 10**high
     axes.set(xlim=(left, right), ylim=(low, high))
     axes.grid(color="#e8e8e8", linewidth=0.5)
+    _x_ticks(axes, chart, left, right, inches)
+    for line in chart.lines:
+        _line(axes, chart, line, left, right, low)
+    for guide in chart.guides:
+        _guide(axes, guide)
+
+
+def _picture(axes: Any, chart: Chart, picture: Picture) -> None:
+    colours, (low, high) = ListedColormap(colour_table(picture.colours) / 255), picture.levels
+    image = axes.imshow(picture.values.T, colours, vmin=low, vmax=high, origin="lower", extent=picture.extent)
+    axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
+    for x, y in chart.outlines:
+        axes.plot(x, y, color=GREY, linewidth=0.4, clip_on=False)
+    if chart.bare:
+        axes.set_axis_off()
+
+
+def _x_ticks(axes: Any, chart: Chart, left: float, right: float, inches: float) -> None:
     if names := chart.x_names or (reciprocal_ticks(left, right, int(inches * 1.8)) if chart.reciprocal_x else ()):
         crowded = 0.07 * len(names) * max(len(name) for _, name in names) > inches - 0.6
         if crowded and not chart.x_label:  # they are runs, which the legend names
@@ -142,19 +149,21 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
         slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded and chart.x_is_named else {}
         axes.set_xticks([at for at, _ in names], [_encodable(name)[-24:] for _, name in names], **slant)
     else:
-        whole = chart.x_label == "Step" and right - left > 2
+        whole = chart.x_is_whole and right - left > 2
         axes.locator_params("x", nbins=max(3, int(inches * 1.5)), integer=whole)
-    for line in chart.lines:
-        _line(axes, chart, line, left, right, low)
-    for axis, at, label in chart.guides:
-        (axes.axvline if axis == "x" else axes.axhline)(at, color=GREY, linewidth=0.6, linestyle=_dashes(1))
-        place = (
-            ((at, 1), axes.get_xaxis_transform(), (-2, -8))
-            if axis == "x"
-            else ((0, at), axes.get_yaxis_transform(), (3, 2))
-        )
+
+
+def _guide(axes: Any, guide: Guide) -> None:
+    style = {"color": GREY, "linewidth": 0.6, "linestyle": _dashes(1)}
+    if guide.axis == "x":
+        axes.axvline(guide.at, **style)
         axes.annotate(
-            label, place[0], place[2], place[1], "offset points", size=7, ha="right" if axis == "x" else "left"
+            guide.label, (guide.at, 1), (-2, -8), axes.get_xaxis_transform(), "offset points", size=7, ha="right"
+        )
+    else:
+        axes.axhline(guide.at, **style)
+        axes.annotate(
+            guide.label, (0, guide.at), (3, 2), axes.get_yaxis_transform(), "offset points", size=7, ha="left"
         )
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from expmonitor.analysis import resampling, spectra
-from expmonitor.analysis.surface import Solid
+from expmonitor.analysis.surface import SurfaceRenderer
 from expmonitor.charts.chart import Span
 from expmonitor.errors import MonitorError
 from expmonitor.model import Array, Density, Volume
@@ -24,7 +24,7 @@ _MOST_MAPS = 64
 _RESULT_BYTES = 8 << 20
 
 
-class Missing(Exception):
+class NotFetched(Exception):
     """A file that travels only on demand has not been fetched."""
 
     def __init__(self, location: str, file: str) -> None:
@@ -46,6 +46,8 @@ def contrast(values: Array, signed: bool) -> Span:
 
 
 class Map:
+    """A loaded density, with what is computed from it on first use. That takes time, so only workers touch it."""
+
     def __init__(self, density: Density, signed: bool = False, note: str = "") -> None:
         self.density, self.data, self.signed, self.note = density, density.data, signed, note
         self.voxel = density.voxel_size or (1.0, 1.0, 1.0)
@@ -98,8 +100,8 @@ class Map:
         return min(max(0, int(position * self.data.shape[axis])), self.data.shape[axis] - 1)
 
     @cached_property
-    def solid(self) -> Solid:
-        return Solid(self.finite, self.voxel)
+    def renderer(self) -> SurfaceRenderer:
+        return SurfaceRenderer(self.finite, self.voxel)
 
     @cached_property
     def principal(self) -> resampling.Pose:
@@ -128,44 +130,44 @@ class Map:
 
 
 class MapStore:
-    """The least recently used go first, so the newest two always stay."""
+    """A cache that every worker thread shares. The least recently used go first, and the newest two always stay."""
 
     def __init__(self, budget: int = BUDGET) -> None:
         self._budget = budget
-        self._held: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._guard = threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._lock = threading.Lock()
         self._making: dict[Hashable, threading.Lock] = {}
 
     @property
     def size(self) -> int:
-        return sum(size for _, size in self._held.values())
+        return sum(size for _, size in self._entries.values())
 
-    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._guard:
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
             making = self._making.setdefault(key, threading.Lock())
         try:
             with making:  # a second thread waits for the first one's result
-                known = self._held.get(key)
+                known = self._entries.get(key)
                 value = known[0] if known else make()
-                with self._guard:
+                with self._lock:
                     # A map's sample, surface and spectrum are counted with it.
                     size = value.data.nbytes + 3 * _RESULT_BYTES if isinstance(value, Map) else _RESULT_BYTES
-                    self._held[key] = value, size
-                    self._held.move_to_end(key)
-                    while len(self._held) > 2 and (self.size > self._budget or len(self._held) > _MOST_MAPS):
-                        self._held.popitem(last=False)
+                    self._entries[key] = value, size
+                    self._entries.move_to_end(key)
+                    while len(self._entries) > 2 and (self.size > self._budget or len(self._entries) > _MOST_MAPS):
+                        self._entries.popitem(last=False)
                 return value
         finally:
             self._making.pop(key, None)
 
     def load(self, location: str, volume: Volume) -> Map:
         if volume.version is None:
-            raise Missing(location, volume.file)
+            raise NotFetched(location, volume.file)
         if volume.overwritten or volume.difference:  # a live run's past versions would only fill the budget
-            with self._guard:
-                for key in [key for key in self._held if _holds_older(key, location, volume)]:
-                    del self._held[key]
-        return self.remembered((location, volume), lambda: Map(volume.load(), volume.difference))
+            with self._lock:
+                for key in [key for key in self._entries if _holds_older(key, location, volume)]:
+                    del self._entries[key]
+        return self.cached((location, volume), lambda: Map(volume.load(), volume.difference))
 
     def fitted(self, fixed: tuple[str, Volume], moving: tuple[str, Volume]) -> Map:
         """`moving`, laid on `fixed`, with a note of what that took."""
@@ -173,18 +175,20 @@ class MapStore:
         def make() -> Map:
             reference, other = self.pair(fixed, moving)
             pose, correlation = resampling.fit(reference.finite, other.finite, reference.voxel)
-            done = f"{'mirrored, ' * pose.mirrored}turned {pose.degrees:.0f}°"
+            done = f"turned {pose.degrees:.0f}°"
+            if pose.mirrored:
+                done = f"mirrored, {done}"
             shift = f"moved {np.linalg.norm(pose.shift):.1f} {other.unit}"
             return other.moved(pose, f"{done}, {shift}; r = {correlation:.2f}")
 
-        return self.remembered(("fitted", fixed, moving), make)
+        return self.cached(("fitted", fixed, moving), make)
 
     def difference(self, first: tuple[str, Volume], second: tuple[str, Volume], fit: bool) -> Map:
         def make() -> Map:
             a, b = self.pair(first, second, fit)
             return Map(Density(a.data - b.data, a.density.voxel_size), signed=True, note=b.note)
 
-        return self.remembered(("difference", first, second, fit), make)
+        return self.cached(("difference", first, second, fit), make)
 
     def pair(self, first: tuple[str, Volume], second: tuple[str, Volume], fit: bool = False) -> tuple[Map, Map]:
         a, b = self.load(*first), self.load(*second)

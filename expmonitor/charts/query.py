@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from expmonitor.charts.settings import text_of, value_text
 from expmonitor.errors import MonitorError
-from expmonitor.location import LOCAL_NAME
 from expmonitor.model import Run
 
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s<>=!"']+)"""
@@ -31,8 +30,8 @@ def _number(text: str) -> float | None:
 
 
 def _host(run: Run) -> str:
-    match = re.match(r"(?:\w+://([^/]+)|([^/:]+):)", run.location)
-    return (match[1] or match[2]) if match else LOCAL_NAME
+    place = run.id.place
+    return place.host if place.kind == "mongodb" else place.machine
 
 
 class _Term(NamedTuple):
@@ -43,10 +42,13 @@ class _Term(NamedTuple):
     def found(self, run: Run, label: str, tags: Sequence[str]) -> list[str]:
         """All that the key names in this run: a property, a parameter, or else a metric's last value."""
         host = _host(run)
+        hosts = [host, host.rpartition("@")[2].partition(":")[0]]
+        if run.id.place.kind == "local":
+            hosts.append("local")
         own: dict[str, list[str]] = {
             "name": [label, run.name],
             "state": [run.state],
-            "host": [host, host.rpartition("@")[2].partition(":")[0], *["local"] * (host == LOCAL_NAME)],
+            "host": hosts,
             "format": [run.format],
             "tag": list(tags),
         }
@@ -74,6 +76,8 @@ def _same(text: str, wanted: str) -> bool:
 
 
 class Query:
+    """A parsed filter. Unclear text raises MonitorError."""
+
     def __init__(self, text: str) -> None:
         self._terms: list[_Term] = []
         position = 0

@@ -12,16 +12,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from expmonitor.analysis.progress import THROUGHPUT
+from expmonitor.analysis.metrics import DERIVED, metric_names, resolve
 from expmonitor.analysis.trace import Trace
-from expmonitor.charts.chart import Chart, Key, Line, PlotOptions, StyledRun, colour_of
-from expmonitor.charts.progress import curve, metric_names, parts_of
-from expmonitor.charts.scene import PlotContext
-from expmonitor.charts.settings import differing, text_of
-from expmonitor.charts.tables import Table
-from expmonitor.charts.vocabulary import describe, higher_is_better, is_bookkeeping, natural, rank, split_subset
+from expmonitor.charts.chart import Chart, LegendEntry, Line, StyledRun, colour_of
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.names import Meanings
+from expmonitor.charts.settings import differing, natural, text_of
+from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted
+from expmonitor.meaning import Goal, SeriesRole
 from expmonitor.model import Run, State
 
 UNAVAILABLE = "unavailable"
@@ -29,6 +29,8 @@ REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": m
 
 
 class Result(NamedTuple):
+    """One metric of one run, in three numbers."""
+
     last: float
     best: float
     best_step: float
@@ -46,13 +48,12 @@ def result(run: Run, metric: str, maximise: bool) -> Result | None:
 
 
 def _result(run: Run, metric: str, maximise: bool) -> Result | None:
-    if metric in run.metrics:
-        series, values = run.metrics[metric]
-        steps = series.step
-    elif parts_of(run, metric) == [metric] and (found := curve(run, metric, PlotOptions())):
-        steps, values = found.trace.x, found.trace.y
-    else:
+    if (found := resolve(run, metric)) is None:
         return None
+    series, values, _ = found.points()
+    steps = series.step
+    if found.derived:  # it is not defined at every step
+        steps, values = steps[np.isfinite(values)], values[np.isfinite(values)]
     if not len(values):
         return None
     row = int(np.where(np.isfinite(values), -values if maximise else values, np.inf).argmin())
@@ -62,22 +63,29 @@ def _result(run: Run, metric: str, maximise: bool) -> Result | None:
 
 def default_objective(runs: Sequence[Run]) -> list[str]:
     """The most telling metric, on held-out data if there is any, of those that most runs have. Empty if none."""
-    counts = Counter(name for run in runs for name in metric_names(run) if not is_bookkeeping(name))
-    enough = max((count for name, count in counts.items() if name != THROUGHPUT), default=0) / 2
+    meanings, stated = Meanings(runs), {run.objective for run in runs}
+    counts = Counter(name for run in runs for name in metric_names(run))
+    meant = {name: each for name in counts if (each := meanings.of(name)).role != SeriesRole.COUNTER}
+    enough = max((counts[name] for name in meant if name not in DERIVED), default=0) / 2
 
-    def order(name: str) -> tuple[bool, int, int, str]:
-        subset = split_subset(name)[0]
-        return counts[name] <= enough, rank(name), 0 if subset[:1] in ("v", "e") else 1 + (subset != "test"), name
+    def order(name: str) -> tuple[bool, bool, int, int, str]:
+        subset = meant[name].subset
+        held_out = 0 if subset.startswith(("val", "eval")) else 1 if subset == "test" else 2
+        return counts[name] <= enough, name not in stated, meant[name].rank, held_out, name
 
-    return sorted(counts, key=order)[:1]
+    return sorted(meant, key=order)[:1]
 
 
-def directions(metrics: Sequence[str], goal: str = "") -> dict[str, bool]:
+def goals(runs: Sequence[Run], metrics: Sequence[str], goal: str = "") -> dict[str, bool]:
     """Whether each is maximised. `goal` is the user's word, min or max, for the first."""
-    return {name: goal == "max" if goal and not i else higher_is_better(name) for i, name in enumerate(metrics)}
+    meanings = Meanings(runs)
+    maximised = {name: meanings.of(name).goal == Goal.MAX for name in metrics}
+    if goal and metrics:
+        maximised[metrics[0]] = goal == Goal.MAX
+    return maximised
 
 
-def ranked(shown: Sequence[StyledRun], metrics: Mapping[str, bool]) -> list[StyledRun]:
+def ranked(styled: Sequence[StyledRun], metrics: Mapping[str, bool]) -> list[StyledRun]:
     """Best first by the first metric; runs without it come last."""
 
     def order(each: StyledRun) -> float:
@@ -86,39 +94,40 @@ def ranked(shown: Sequence[StyledRun], metrics: Mapping[str, bool]) -> list[Styl
             return math.inf if found is None or math.isnan(found.best) else -found.best if maximise else found.best
         return 0
 
-    return sorted(shown, key=order)
+    return sorted(styled, key=order)
 
 
-def comparison(shown: Sequence[StyledRun], metrics: Mapping[str, bool]) -> Table:
-    shown = ranked(shown, metrics)
-    keys = differing([each.run for each in shown])
+def comparison(styled: Sequence[StyledRun], metrics: Mapping[str, bool]) -> ReportTable:
+    styled = ranked(styled, metrics)
+    keys = differing([each.run for each in styled])
     columns: dict[str, list[Any]] = {}
     for name, maximise in metrics.items():
-        found = [result(each.run, name, maximise) or (UNAVAILABLE, None, None) for each in shown]
-        single = all(len(each.run.metrics[name][1]) == 1 for each in shown if name in each.run.metrics)
-        words = [""] if single and name != THROUGHPUT else ["last", "max" if maximise else "min", "best step"]
+        found = [result(each.run, name, maximise) or (UNAVAILABLE, None, None) for each in styled]
+        single = all(len(metric.source) == 1 for each in styled if (metric := resolve(each.run, name)))
+        words = [""] if single else ["last", "max" if maximise else "min", "best step"]
         columns |= {f"{name} {word}".strip(): [cells[at] for cells in found] for at, word in enumerate(words)}
     rows = (
         (label, str(run.state), *(cells[row] for cells in columns.values()), *map(run.params.get, keys))
-        for row, (run, label, _) in enumerate(shown)
+        for row, (run, label, _) in enumerate(styled)
     )
-    return Table(("run", "state", *columns, *keys), tuple(rows))
+    return ReportTable(("run", "state", *columns, *keys), tuple(rows))
 
 
-def tally(shown: Sequence[StyledRun]) -> list[str]:
+def tally(styled: Sequence[StyledRun]) -> list[str]:
     """The counts by state, then each failure with its reason."""
-    counts = Counter(each.run.state for each in shown)
+    counts = Counter(each.run.state for each in styled)
     by_state = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
-    failed = (each for each in shown if each.run.state in (State.FAILED, State.ABORTED))
+    failed = (each for each in styled if each.run.state in (State.FAILED, State.ABORTED))
+    total = counted(len(styled), "run")
     return [
-        counted(len(shown), "run") + f": {by_state}" * bool(shown),
+        f"{total}: {by_state}" if styled else total,
         *(f"{each.label} {each.run.state}: {each.run.evidence}" for each in failed),
     ]
 
 
 @dataclass(frozen=True)
 class Versus:
-    """Parameter against result. Every field is text, so that it can be a chart's arguments."""
+    """Parameter against result. Its fields are the arguments of the chart kind "versus"."""
 
     x: str
     metric: str
@@ -154,7 +163,7 @@ class Versus:
 
 
 def _over(points: Mapping[str, float], base: Mapping[str, float | None]) -> dict[str, float]:
-    """A point with no baseline is left out, rather than shown undivided among ratios."""
+    """A point with no baseline is left out, rather than styled undivided among ratios."""
     return {x: value / divisor for x, value in points.items() if (divisor := base.get(x))}
 
 
@@ -165,27 +174,35 @@ def _by_value(text: str) -> tuple[float, Any]:
         return math.inf, natural(text)
 
 
-def versus_chart(scene: PlotContext, *args: str) -> Chart:
-    versus = Versus(*args)
-    table, lacking = versus.values([each.run for each in scene.listed])
-    xs = sorted({x for points in table.values() for x in points}, key=_by_value)
-    if not xs:
-        baseline = ", with that baseline" * bool(versus.baseline_x or versus.baseline_series)
-        raise MonitorError(f"No run has both {versus.x!r} and {versus.metric!r}{baseline}. Choose others.")
+def _versus_lines(versus: Versus, table: dict[str, dict[str, float]], xs: list[str]) -> list[Line]:
     bars, lines = versus.shape == "bars", []
     width = 0.8 / len(table)
     for index, (name, points) in enumerate(table.items()):
         # Settings are usually spaced by factors, so they get even places rather than a linear axis.
-        places = np.array([xs.index(x) for x in points], float) + bars * width * (index - (len(table) - 1) / 2)
+        places = np.array([xs.index(x) for x in points], float)
+        if bars:
+            places += width * (index - (len(table) - 1) / 2)
         label = f"{versus.series}={name}" if versus.series else "all runs"
         trace = Trace(places, np.array(list(points.values())))
         lines.append(
             Line(label, versus.metric, colour_of(index), trace, shape="bars" if bars else "dotted_line", width=width)
         )
+    return lines
+
+
+def versus_chart(context: PlotContext, x: str, metric: str, **choices: str) -> Chart:
+    versus, runs = Versus(x, metric, **choices), [each.run for each in context.listed]
+    table, lacking = versus.values(runs)
+    xs = sorted({x for points in table.values() for x in points}, key=_by_value)
+    if not xs:
+        baseline = ", with that baseline" if versus.baseline_x or versus.baseline_series else ""
+        raise MonitorError(f"No run has both {versus.x!r} and {versus.metric!r}{baseline}. Choose others.")
+    lines, bars = _versus_lines(versus, table, xs), versus.shape == "bars"
     bases = [
         f"{key}={at}" for key, at in ((versus.x, versus.baseline_x), (versus.series, versus.baseline_series)) if at
     ]
-    title, unit = describe(versus.metric)
+    meaning = Meanings(runs).of(metric)
+    title, unit = (metric, "") if meaning.subset else (meaning.title, meaning.unit)
     left_out = [f"{counted(lacking, 'run')} without a result left out"] if lacking else []
     baseless = [f"no baseline for {line.label}" for line in lines if not len(line.trace.x)]
     return Chart(
@@ -193,9 +210,9 @@ def versus_chart(scene: PlotContext, *args: str) -> Chart:
         versus.x,
         f"relative to {', '.join(bases)}" if bases else unit or versus.metric,
         tuple(lines),
-        tuple(Key(line.label, line.colour, filled=bars) for line in lines if versus.series),
+        tuple(LegendEntry(line.label, line.colour, filled=bars) for line in lines if versus.series),
         notes=(f"{versus.reduce} of each run's {versus.statistic}", *left_out, *baseless),
-        log_y=scene.view.log_y,
+        log_y=context.options.log_y,
         x_names=tuple((float(place), x) for place, x in enumerate(xs)),
         x_is_named=True,
         x_limits=(-0.5, len(xs) - 0.5),
@@ -203,26 +220,17 @@ def versus_chart(scene: PlotContext, *args: str) -> Chart:
 
 
 def can_scale(runs: Sequence[Run]) -> bool:
-    return any("exp.num_gpus" in run.params and "results.time" in run.series for run in runs)
+    return any(run.scaling for run in runs)
 
 
-def scaling(runs: Sequence[Run], kind: str) -> Table:
-    """DLBS's strong or weak scaling, against the fewest GPUs measured. Repeats are averaged."""
-    batch = "exp.effective_batch" if kind == "strong" else "exp.replica_batch"
+def scaling(runs: Sequence[Run], kind: str) -> ReportTable:
+    """Benchmarks' strong or weak scaling, against the fewest GPUs measured. Repeats are averaged."""
     measured: dict[tuple[str, str, float], list[tuple[float, float]]] = defaultdict(list)
-    for run in runs:
-        time, rate = (result(run, f"results.{name}", False) for name in ("time", "throughput"))
-        if (
-            time
-            and rate
-            and time.last > 0
-            and rate.last > 0
-            and isinstance(run.params.get("exp.num_gpus"), int | float)
-        ):
-            model = run.params.get("exp.model_title") or run.params.get("exp.model")
-            measured[str(model), text_of(run, batch) or "", run.params["exp.num_gpus"]].append((time.last, rate.last))
+    for point in filter(None, (run.scaling for run in runs)):
+        batch = point.total_batch if kind == "strong" else point.batch_per_gpu
+        measured[point.model, batch, point.gpus].append((point.milliseconds, point.throughput))
     if not measured:
-        raise MonitorError("No run has exp.num_gpus, results.time and results.throughput. Name DLBS benchmarks.")
+        raise MonitorError("No run has a number of GPUs, a batch time and a throughput. Name DLBS benchmarks.")
     means = {key: np.mean(pairs, axis=0).tolist() for key, pairs in measured.items()}
     fewest = min(gpus for *_, gpus in means)
     rows = []
@@ -234,4 +242,6 @@ def scaling(runs: Sequence[Run], kind: str) -> Table:
             speed_up, efficiency = rate / base[1], math.floor(10000 * share * base[0] / time + 1e-9) / 100
         rows.append((model, size, gpus, time, rate, speed_up, efficiency))
     per = "effective batch" if kind == "strong" else "batch per GPU"
-    return Table(("model", per, "GPUs", "batch time (ms)", "throughput", "speed-up", "efficiency (%)"), tuple(rows))
+    return ReportTable(
+        ("model", per, "GPUs", "batch time (ms)", "throughput", "speed-up", "efficiency (%)"), tuple(rows)
+    )

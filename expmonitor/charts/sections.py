@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from expmonitor.charts.chart import Chart, Picture, Span, Spec
+from expmonitor.charts.chart import Chart, Picture, Span
+from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import Map, contrast
-from expmonitor.charts.scene import PlotContext
+from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import MonitorError
-from expmonitor.model import Array, Run, Volume
+from expmonitor.model import Array, Run, Volume, VolumeRole
 
 PLANES = {2: (0, 1), 1: (0, 2), 0: (1, 2)}  # by the axis that is cut: the axes across and up
 DIVERGING = "diverging"
@@ -33,7 +32,7 @@ def colour_table(name: str) -> Array:
 
 
 @dataclass(frozen=True)
-class Cut:
+class SliceOptions:
     """How a map is shown. Positions are fractions of the box, so that they carry over between maps."""
 
     position: tuple[float, float, float] = (0.5, 0.5, 0.5)
@@ -41,15 +40,9 @@ class Cut:
     levels: Span | None = None  # None follows the map
     colours: str = "grey"
 
-    def spec(self, location: str, volume: Volume, newest: bool, axis: int) -> Spec:
-        step = "" if newest or volume.step is None else repr(volume.step)
-        return Spec("section", (location, volume.name, step, str(axis), json.dumps(asdict(self))))
-
-    @classmethod
-    def from_text(cls, text: str) -> Self:
-        saved = json.loads(text)
-        levels = saved["levels"] and tuple(saved["levels"])
-        return cls(tuple(saved["position"]), saved["projection"], levels, saved["colours"])
+    def spec(self, location: str, volume: Volume, newest: bool, axis: int) -> ChartSpec:
+        step = None if newest else volume.step
+        return ChartSpec("section", location=location, name=volume.name, step=step, axis=axis, options=self)
 
 
 def main_volume(run: Run) -> Volume | None:
@@ -71,29 +64,33 @@ def caption(label: str, volume: Volume) -> str:
     return f"{label}, {volume.name}" + ("" if volume.step is None else f" at step {volume.step:.0f}")
 
 
-def section_chart(loaded: Map, axis: int, cut: Cut, notes: tuple[str, ...] = ()) -> Chart:
+def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[str, ...] = ()) -> Chart:
     across, up = PLANES[axis]
-    values = loaded.section(axis, None if cut.projection else cut.position[axis])
-    levels = cut.levels or loaded.levels_for(cut.projection)
+    values = loaded.section(axis, None if options.projection else options.position[axis])
+    levels = options.levels or loaded.levels_for(options.projection)
     width, height = (loaded.data.shape[each] * loaded.voxel[each] for each in (across, up))
-    plane, depth = "XYZ"[across] + "XYZ"[up], loaded.index(axis, cut.position[axis]) * loaded.voxel[axis]
-    title = f"{plane} projection" if cut.projection else f"{plane} slice, {'xyz'[axis]} = {depth:.4g} {loaded.unit}"
-    picture = Picture(values, (0, width, 0, height), levels, DIVERGING if loaded.signed else cut.colours)
+    plane, depth = "XYZ"[across] + "XYZ"[up], loaded.index(axis, options.position[axis]) * loaded.voxel[axis]
+    title = f"{plane} projection" if options.projection else f"{plane} slice, {'xyz'[axis]} = {depth:.4g} {loaded.unit}"
+    picture = Picture(
+        values, (0, width, 0, height), levels, DIVERGING if loaded.signed else options.colours, loaded.unit
+    )
     x_label, y_label = (f"{'xyz'[each]} ({loaded.unit})" for each in (across, up))
     return Chart(title, x_label, y_label, picture=picture, notes=notes)
 
 
-def saved_section_chart(scene: PlotContext, location: str, name: str, step: str, axis: str, cut: str) -> Chart:
-    owner = next((each for each in scene.listed if each.run.location == location), None)
-    if not owner or not (volume := chosen_volume(owner.run, name, float(step) if step else None)):
+def saved_section_chart(
+    context: PlotContext, location: str, name: str, step: float | None, axis: int, options: SliceOptions
+) -> Chart:
+    owner = next((each for each in context.listed if each.run.location == location), None)
+    if not owner or not (volume := chosen_volume(owner.run, name, step)):
         raise MonitorError(f"{location} has no map {name!r} any more. Save the view again.")
-    loaded = scene.maps.load(location, volume)
-    return section_chart(loaded, int(axis), Cut.from_text(cut), (caption(owner.label, volume),))
+    loaded = context.maps.load(location, volume)
+    return section_chart(loaded, axis, options, (caption(owner.label, volume),))
 
 
 def classes(run: Run, step: float | None) -> list[tuple[Volume, int | None]]:
     """Each class at that step: a map, or an image's place in a stack."""
-    names = dict.fromkeys(v.name for v in run.volumes if v.stack or (v.shares and v.name.startswith("class")))
+    names = dict.fromkeys(v.name for v in run.volumes if v.stack or (v.shares and v.role == VolumeRole.CLASS))
     found: list[tuple[Volume, int | None]] = []
     for volume in filter(None, (chosen_volume(run, name, step) for name in names)):
         found += [(volume, index) for index in range(len(volume.shares))] if volume.stack else [(volume, None)]
@@ -106,5 +103,5 @@ def class_chart(loaded: Map, volume: Volume, index: int | None, colours: str) ->
     name = volume.name if index is None else f"{'class' if volume.shares else 'image '}{index + 1:03}"
     share = f": {volume.shares[index or 0]:.1%}" if volume.shares else ""
     width, height = np.multiply(image.shape, loaded.voxel[:2]).tolist()
-    picture = Picture(image, (0, width, 0, height), contrast(image, False), colours)
+    picture = Picture(image, (0, width, 0, height), contrast(image, False), colours, loaded.unit)
     return Chart(name + share, f"x ({loaded.unit})", f"y ({loaded.unit})", picture=picture, bare=True)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from expmonitor.charts.vocabulary import natural
 from expmonitor.errors import MonitorError
 from expmonitor.model import Run
 
@@ -19,6 +18,12 @@ _OWN = re.compile(
     r"|(start|end)_time|(out(put)?|log(ging)?|save|work|run|checkpoint|ckpt|results?|exp)_?(dir|path|folder|file|to))"
 )
 _SEED_IN_NAME = re.compile(r"(?i)[_/ -]*(?<![a-z])(seed|s|rep|run|version)[_=-]?\d+(?![\d.])")
+
+
+def natural(text: str) -> list[tuple[float, str]]:
+    """A sort key under which run2 comes before run10."""
+    parts = re.findall(r"(\d{1,18}(?:\.\d+)?)|(\D+)", text.lower())
+    return [(float(digits), "") if digits else (-1.0, letters) for digits, letters in parts]
 
 
 def is_seed(key: str) -> bool:
@@ -37,7 +42,7 @@ def _ending_in(name: str, keys: tuple[str, ...]) -> list[str]:
 
 
 def text_of(run: Run, name: str) -> str | None:
-    """A parameter by its name, or by the end of it: `model` finds `exp.model`."""
+    """A parameter by its name, or by the end of it: `lr` finds `optimiser.lr`."""
     keys = [name] if name in run.params else _ending_in(name, tuple(run.params))
     return value_text(run.params[min(keys, key=lambda key: (key in run.incidental, len(key), key))]) if keys else None
 
@@ -98,7 +103,7 @@ def labels(runs: Sequence[Run]) -> list[str]:
             for row, text in zip(rows, texts, strict=True):
                 found[row] = text
     for rows in _collisions(found):
-        paths = [re.split(r"(?<=[/:#])", runs[row].location) for row in rows]
+        paths = [_segments(runs[row].location) for row in rows]
         for length in range(2, max(map(len, paths)) + 2):
             if len(set(tails := ["".join(path[-length:]) for path in paths])) == len(rows):
                 break
@@ -106,6 +111,12 @@ def labels(runs: Sequence[Run]) -> list[str]:
             found[row] = tail
     counts = Counter(found)
     return [label if counts[label] == 1 else run.location for label, run in zip(found, runs, strict=True)]
+
+
+def _segments(text: str) -> list[str]:
+    """The pieces by which a label may grow, each with the separator that ends it."""
+    ends = [at + 1 for at, letter in enumerate(text) if letter in "/:#"]
+    return [text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True)]
 
 
 def _collisions(names: list[str]) -> list[list[int]]:

@@ -30,7 +30,9 @@ def cell_text(value: Any) -> str:
     return "" if value is None else printable(value_text(value))
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
+    """Rows to show or print."""
+
     columns: tuple[str, ...]
     rows: tuple[tuple[Any, ...], ...]
 
@@ -72,4 +74,4 @@ class Table(NamedTuple):
         )
 
 
-TABLE_FORMATS = {".csv": Table.csv, ".md": Table.markdown, ".tex": Table.latex}
+TABLE_FORMATS = {".csv": ReportTable.csv, ".md": ReportTable.markdown, ".tex": ReportTable.latex}

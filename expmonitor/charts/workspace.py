@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple
 
 from expmonitor.analysis.groups import BANDS, CENTRES
 from expmonitor.charts.chart import PALETTE, Limits, PlotOptions, StyledRun
+from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import save_text
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.query import Query
-from expmonitor.charts.scene import PlotContext
 from expmonitor.errors import MonitorError
 from expmonitor.model import Run
 
@@ -23,7 +23,7 @@ VERSION = 1
 MAX_BYTES = 32 << 20
 
 
-@dataclass
+@dataclass(frozen=True)
 class RunAnnotations:
     """What the user has said about one run."""
 
@@ -34,22 +34,24 @@ class RunAnnotations:
     tags: tuple[str, ...] = ()
 
     @property
-    def written(self) -> bool:
+    def has_text(self) -> bool:
         return bool(self.name or self.note or self.tags)
 
 
 @dataclass
 class Workspace:
+    """All that is saved. In the window only WorkspaceModel edits it, on the GUI thread; other threads get a copy."""
+
     locations: list[str] = field(default_factory=list)
     runs: dict[str, RunAnnotations] = field(default_factory=dict)  # a run that is not here yet counts as ticked
     selected: str = ""
     where: str = ""
-    view: PlotOptions = PlotOptions()
+    options: PlotOptions = PlotOptions()
     group_names: dict[str, str] = field(default_factory=dict)
     group_colours: dict[str, str] = field(default_factory=dict)
     limits: dict[str, tuple[Limits, Limits]] = field(default_factory=dict)
     zoom: tuple[float, float] | None = None
-    pinned: list[str] = field(default_factory=list)  # charts, by key
+    pinned: list[str] = field(default_factory=list)  # charts, by `catalogue.stored_key`
     figure: list[str] = field(default_factory=list)  # the charts that were in view
     size: tuple[float, float] | None = None  # of the last exported figure, in cm
     objectives: list[str] = field(default_factory=list)
@@ -57,35 +59,63 @@ class Workspace:
     interval: float | None = None
     window: dict[str, str] = field(default_factory=dict)
 
+    def copy(self) -> Workspace:
+        return replace(deepcopy(replace(self, runs={})), runs=dict(self.runs))
+
+    def annotations(self, location: str) -> RunAnnotations:
+        return self.runs.get(location) or RunAnnotations()
+
+    def annotate(self, location: str, **fields: Any) -> None:
+        self.runs[location] = replace(self.annotations(location), **fields)
+
+    def assign_colours(self, runs: Sequence[Run]) -> None:
+        """A new run takes the least used colour, and keeps it."""
+        used = Counter(self.annotations(run.location).colour for run in runs)
+        for run in runs:
+            if not self.annotations(run.location).colour:
+                colour = min(PALETTE, key=used.__getitem__)
+                used[colour] += 1
+                self.annotate(run.location, colour=colour)
+
     def assign_styles(self, runs: Sequence[Run], labels: Sequence[str]) -> list[StyledRun]:
-        """Labels and colours. A new run takes the least used colour, and keeps it."""
-        used = Counter(self.runs[run.location].colour for run in runs if run.location in self.runs)
-        shown = []
-        for run, label in zip(runs, labels, strict=True):
-            marks = self.runs.setdefault(run.location, RunAnnotations())
-            if not marks.colour:
-                marks.colour = min(PALETTE, key=used.__getitem__)
-                used[marks.colour] += 1
-            shown.append(StyledRun(run, marks.name or label, marks.colour))
-        return shown
+        self.assign_colours(runs)
+        return self.styled(runs, labels)
 
-    def admitted(self, shown: Sequence[StyledRun]) -> list[StyledRun]:
+    def styled(self, runs: Sequence[Run], labels: Sequence[str]) -> list[StyledRun]:
+        """With the user's names and colours. This, `admitted` and `context` edit nothing."""
+        annotations = (self.annotations(run.location) for run in runs)
+        return [
+            StyledRun(run, own.name or label, own.colour)
+            for run, label, own in zip(runs, labels, annotations, strict=True)
+        ]
+
+    def admitted(self, runs: Sequence[StyledRun]) -> list[StyledRun]:
+        """Those that pass the filter."""
         query = Query(self.where)
-        return [each for each in shown if query.admits(each.run, each.label, self.runs[each.run.location].tags)]
+        return [each for each in runs if query.admits(each.run, each.label, self.annotations(each.run.location).tags)]
 
-    def scene(self, shown: Sequence[StyledRun], admitted: Sequence[StyledRun], maps: MapStore) -> PlotContext:
-        ticked = tuple(each for each in admitted if self.runs[each.run.location].ticked)
-        selected = next((each for each in admitted if each.run.location == self.selected), None)
-        candidates = [*(each for each in ticked if each.run.series or each.run.volumes), *ticked, *admitted]
-        others = tuple(each.run for each in shown)
-        names, colours = dict(self.group_names), dict(self.group_colours)
-        selected = selected or next(iter(candidates), None)
+    def context(self, runs: Sequence[StyledRun], admitted: Sequence[StyledRun], maps: MapStore) -> PlotContext:
+        ticked = tuple(each for each in admitted if self.annotations(each.run.location).ticked)
+        candidates = [
+            *(each for each in admitted if each.run.location == self.selected),
+            *(each for each in ticked if each.run.series or each.run.volumes),
+            *ticked,
+            *admitted,
+        ]
         return PlotContext(
-            ticked, selected, self.view, tuple(admitted), others, dict(self.limits), names, colours, maps
+            ticked=ticked,
+            selected=next(iter(candidates), None),
+            options=self.options,
+            listed=tuple(admitted),
+            all_runs=tuple(each.run for each in runs),
+            limits=dict(self.limits),
+            group_names=dict(self.group_names),
+            group_colours=dict(self.group_colours),
+            maps=maps,
         )
 
     def text(self) -> str:
-        return json.dumps({"version": VERSION} | asdict(self), indent=1) + "\n"
+        return json.dumps({"version": VERSION} | _WORKSPACE.write(self), indent=1) + "\n"
 
     def save(self, path: Path) -> None:
         save_text(path, self.text())
@@ -100,9 +130,9 @@ def load_workspace(path: Path) -> Workspace:
             raise ValueError("it states no version")
         if saved["version"] > VERSION:
             raise MonitorError(f"{path}: a newer expmonitor saved this workspace. Update expmonitor to open it.")
-        workspace = _typed(saved, Workspace, "the workspace")
-        view = workspace.view
-        if view.smoothing < 1 or view.centre not in CENTRES or view.band not in BANDS:
+        workspace = _WORKSPACE.read(saved, "the workspace")
+        options = workspace.options
+        if options.smoothing < 1 or options.centre not in CENTRES or options.band not in BANDS:
             raise ValueError("its smoothing, centre or band is not valid")
     except OSError as error:
         raise MonitorError(f"{path}: cannot be opened ({error.strerror}). Check the path.") from None
@@ -113,20 +143,93 @@ def load_workspace(path: Path) -> Workspace:
     return workspace
 
 
-def _typed(value: Any, kind: Any, name: str) -> Any:
-    """`value` as the annotation `kind` describes it, so that a hand-edited file fails here and not later."""
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin is UnionType:
-        return None if value is None else _typed(value, parts[0], name)
-    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
-        hints = get_type_hints(kind)
-        return kind(**{f.name: _typed(value[f.name], hints[f.name], f.name) for f in fields(kind) if f.name in value})
-    if origin is dict and isinstance(value, dict):
-        return {key: _typed(item, parts[1], name) for key, item in value.items()}
-    if origin in (list, tuple) and isinstance(value, list):
-        kinds = parts if origin is tuple and parts[-1] is not ... else parts[:1] * len(value)
-        if len(kinds) == len(value):
-            return origin(_typed(item, each, name) for item, each in zip(value, kinds, strict=True))
-    if type(value) is kind or (kind is float and type(value) is int):
-        return value
-    raise ValueError(f"{name} has the wrong form")
+class _Form(NamedTuple):
+    """How one value is stored. Reading checks it, so that a hand-edited file fails here and not later."""
+
+    read: Callable[[Any, str], Any]  # from the stored value, and the name to give in an error
+    write: Callable[[Any], Any] = lambda value: value
+
+
+def _checked(value: Any, name: str, *types: type) -> Any:
+    if type(value) not in types:
+        raise ValueError(f"{name} has the wrong form")
+    return value
+
+
+def _plain(*types: type) -> _Form:
+    return _Form(lambda value, name: _checked(value, name, *types))
+
+
+def _optional(form: _Form) -> _Form:
+    return _Form(lambda value, name: None if value is None else form.read(value, name))
+
+
+def _array(item: _Form, into: type, length: int | None = None) -> _Form:
+    def read(value: Any, name: str) -> Any:
+        if length not in (None, len(_checked(value, name, list))):
+            raise ValueError(f"{name} has the wrong form")
+        return into(item.read(each, name) for each in value)
+
+    return _Form(read)
+
+
+def _mapping(item: _Form) -> _Form:
+    return _Form(
+        lambda value, name: {key: item.read(each, name) for key, each in _checked(value, name, dict).items()},
+        lambda value: {key: item.write(each) for key, each in value.items()},
+    )
+
+
+def _record(kind: type, *fields: tuple[str, str, _Form]) -> _Form:
+    """Each field is its stored key, its attribute and its form. A key that is absent leaves the default."""
+
+    def read(value: Any, name: str) -> Any:
+        saved = _checked(value, name, dict)
+        return kind(**{attribute: form.read(saved[key], key) for key, attribute, form in fields if key in saved})
+
+    return _Form(read, lambda value: {key: form.write(getattr(value, attribute)) for key, attribute, form in fields})
+
+
+_TEXT, _FLAG, _NUMBER = _plain(str), _plain(bool), _plain(int, float)
+_PAIR = _optional(_array(_NUMBER, tuple, 2))
+
+# Version 1. The stored keys, on the left, never change.
+_ANNOTATIONS = _record(
+    RunAnnotations,
+    ("ticked", "ticked", _FLAG),
+    ("colour", "colour", _TEXT),
+    ("name", "name", _TEXT),
+    ("note", "note", _TEXT),
+    ("tags", "tags", _array(_TEXT, tuple)),
+)
+_OPTIONS = _record(
+    PlotOptions,
+    ("x", "x", _TEXT),
+    ("smoothing", "smoothing", _plain(int)),
+    ("exponential", "exponential", _FLAG),
+    ("log_y", "log_y", _FLAG),
+    ("all_points", "all_points", _FLAG),
+    ("ignore_outliers", "ignore_outliers", _FLAG),
+    ("group_by", "group_by", _array(_TEXT, tuple)),
+    ("centre", "centre", _TEXT),
+    ("band", "band", _TEXT),
+)
+_WORKSPACE = _record(
+    Workspace,
+    ("locations", "locations", _array(_TEXT, list)),
+    ("runs", "runs", _mapping(_ANNOTATIONS)),
+    ("selected", "selected", _TEXT),
+    ("where", "where", _TEXT),
+    ("view", "options", _OPTIONS),
+    ("group_names", "group_names", _mapping(_TEXT)),
+    ("group_colours", "group_colours", _mapping(_TEXT)),
+    ("limits", "limits", _mapping(_array(_array(_optional(_NUMBER), tuple, 2), tuple, 2))),
+    ("zoom", "zoom", _PAIR),
+    ("pinned", "pinned", _array(_TEXT, list)),
+    ("figure", "figure", _array(_TEXT, list)),
+    ("size", "size", _PAIR),
+    ("objectives", "objectives", _array(_TEXT, list)),
+    ("goal", "goal", _TEXT),
+    ("interval", "interval", _optional(_NUMBER)),
+    ("window", "window", _mapping(_TEXT)),
+)

@@ -11,15 +11,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from expmonitor.analysis.metrics import metric_names
 from expmonitor.charts import export as files
 from expmonitor.charts import results
-from expmonitor.charts.progress import matching, metric_names
+from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.names import matching
 from expmonitor.charts.query import Query
 from expmonitor.charts.settings import differing
-from expmonitor.charts.tables import TABLE_FORMATS, Table, printable
+from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
 from expmonitor.cli.export_charts import charts_for
-from expmonitor.cli.load_runs import load_runs, say, settings_of, workspace_of
-from expmonitor.files import BEING_WRITTEN, counted, duration_text
+from expmonitor.cli.load_runs import LoadedRuns, load_runs, say, settings_of, workspace_of
+from expmonitor.errors import ProblemKind
+from expmonitor.files import counted, duration_text
+from expmonitor.gui.launch import launch
+from expmonitor.gui.start import StartOptions
 from expmonitor.sources.ssh import ask_on_terminal
 from expmonitor.tracking.notices import Notice
 from expmonitor.watcher import INTERVAL, Link, Watcher
@@ -34,9 +39,7 @@ def _whole(value: float | None) -> float | None:
 
 
 def window(args: Namespace) -> int:
-    from expmonitor.gui import Start, run
-
-    start = Start(
+    start = StartOptions(
         settings_of(args),
         tuple(args.locations),
         args.workspace,
@@ -46,7 +49,7 @@ def window(args: Namespace) -> int:
         not args.no_notices,
         demo=args.command == "demo",
     )
-    return run(start)
+    return launch(start)
 
 
 def list_runs(args: Namespace) -> int:
@@ -68,7 +71,7 @@ def list_runs(args: Namespace) -> int:
                     "metrics": metric_names(run),
                     "maps": list(dict.fromkeys(volume.name for volume in run.volumes)),
                     "params": dict(run.params),
-                    "tables": {title: [dict(row) for row in rows] for title, rows in run.tables.items()},
+                    "tables": {title: table.records() for title, table in run.tables.items()},
                     "problems": run.problems,
                 }
                 for run, label, _ in found.admitted
@@ -88,7 +91,9 @@ def list_runs(args: Namespace) -> int:
             )
             for run, label, _ in found.admitted
         )
-        print(Table(("name", "format", "state", "step", "of", "checked", "location"), tuple(rows)).aligned(), end="")
+        print(
+            ReportTable(("name", "format", "state", "step", "of", "checked", "location"), tuple(rows)).aligned(), end=""
+        )
     else:
         say("no run matches the filter." if found.shown else "the cache is empty. Name a location.")
     return int(found.failed)
@@ -104,15 +109,30 @@ def sync(args: Namespace) -> int:
     return int(found.failed)
 
 
+def _watch_messages(watcher: Watcher) -> set[str]:
+    hosts = watcher.hosts
+    messages = {message for host in hosts for message in host.messages}
+    messages |= {f"{host.name}: live" for host in hosts if host.link == Link.LIVE and host.caught_up}
+    faults = ((each.run, fault) for each in watcher.runs for fault in each.run.faults)
+    return messages | {run.located(fault) for run, fault in faults if fault.kind != ProblemKind.BEING_WRITTEN}
+
+
 def _watch(args: Namespace) -> int:
     """Ends only when interrupted, or when every host needs the user."""
     workspace, locations = workspace_of(args)
     query = Query(workspace.where)
     events: queue.SimpleQueue[Notice | None] = queue.SimpleQueue()
     interval = args.interval or INTERVAL
-    watcher = Watcher(settings_of(args), ask_on_terminal, lambda: events.put(None), events.put, interval, args.offline)
-    watcher.keeps_versions = False
-    said: set[str] = set()
+    watcher = Watcher(
+        settings_of(args),
+        ask_on_terminal,
+        lambda: events.put(None),
+        events.put,
+        interval,
+        args.offline,
+        keep_versions=False,
+    )
+    printed: set[str] = set()
     try:
         watcher.add(locations)
         while True:
@@ -120,13 +140,10 @@ def _watch(args: Namespace) -> int:
             if notice and not args.no_notices and query.admits(notice.run, notice.run.name):
                 print(printable(f"{time.strftime('%H:%M:%S')} {notice.title}. {notice.detail}"), flush=True)
             hosts = watcher.hosts
-            troubles = {message for host in hosts for message in host.messages}
-            troubles |= {f"{host.name}: live" for host in hosts if host.link == Link.LIVE and host.caught_up}
-            lasting = ((each.run, text) for each in watcher.runs for text in each.run.problems)
-            troubles |= {run.located(text) for run, text in lasting if BEING_WRITTEN not in text}
-            for message in sorted(troubles - said):
+            messages = _watch_messages(watcher)
+            for message in sorted(messages - printed):
                 say(message)
-            said = troubles
+            printed = messages
             if hosts and all(host.stuck for host in hosts):
                 return 1
     finally:
@@ -135,31 +152,58 @@ def _watch(args: Namespace) -> int:
 
 def export(args: Namespace) -> int:
     found = load_runs(args)
-    charts, complaints = charts_for(args, found)
-    for complaint in complaints:
-        say(complaint)
+    charts, errors = charts_for(args, found)
+    for error in errors:
+        say(error)
     if not charts:
         return 1
     if args.output == "-":
         files.write_csv(charts, sys.stdout)
     else:
         files.export(charts, Path(args.output), args.size or found.workspace.size, args.dpi)
-    return int(found.failed or bool(complaints))
+    return int(found.failed or bool(errors))
 
 
-def compare(args: Namespace) -> int:
-    found = load_runs(args)
-    shown = found.admitted
-    runs = [each.run for each in shown]
+def _compared_metrics(args: Namespace, found: LoadedRuns) -> tuple[dict[str, bool], bool]:
+    """Whether each is maximised, and whether any that was asked for is unknown."""
+    runs, unknown = [each.run for each in found.admitted], False
     names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))
     asked = args.metric or found.workspace.objectives or results.default_objective(runs)
     for pattern in asked:
         if not matching(names, pattern):
             say(f"no run has the metric {pattern!r}. `expmonitor list --json` names their metrics.")
-            found.failed = True
+            unknown = True
     chosen = list(dict.fromkeys(name for pattern in asked for name in matching(names, pattern) or [pattern]))
-    metrics = results.directions(chosen, args.goal or ("" if args.metric else found.workspace.goal))
-    table = results.scaling(runs, args.scaling) if args.scaling else results.comparison(shown, metrics)
+    return results.goals(runs, chosen, args.goal or ("" if args.metric else found.workspace.goal)), unknown
+
+
+def _comparison_records(styled: list[StyledRun], metrics: dict[str, bool]) -> list[dict[str, Any]]:
+    keys = differing([each.run for each in styled])
+
+    def numbers(result: results.Result | None) -> dict[str, float] | None:
+        return None if result is None else {"last": result.last, "best": result.best, "best_step": result.best_step}
+
+    return [
+        {
+            "location": run.location,
+            "name": label,
+            "state": run.state,
+            "evidence": run.evidence,
+            "params": {key: run.params[key] for key in keys if key in run.params},
+            "metrics": {name: numbers(results.result(run, name, maximise)) for name, maximise in metrics.items()},
+        }
+        for run, label, _ in results.ranked(styled, metrics)
+    ]
+
+
+def compare(args: Namespace) -> int:
+    found = load_runs(args)
+    styled = found.admitted
+    metrics, unknown = _compared_metrics(args, found)
+    if args.scaling:
+        table = results.scaling([each.run for each in styled], args.scaling)
+    else:
+        table = results.comparison(styled, metrics)
     if args.output == "-":
         print(table.csv(), end="")
     elif args.output:
@@ -167,23 +211,7 @@ def compare(args: Namespace) -> int:
     elif args.json and args.scaling:
         _print_json([dict(zip(table.columns, row, strict=True)) for row in table.rows])
     elif args.json:
-        keys = differing(runs)
-        _print_json(
-            [
-                {
-                    "location": run.location,
-                    "name": label,
-                    "state": run.state,
-                    "evidence": run.evidence,
-                    "params": {key: run.params[key] for key in keys if key in run.params},
-                    "metrics": {
-                        name: (each := results.result(run, name, maximise)) and each._asdict()
-                        for name, maximise in metrics.items()
-                    },
-                }
-                for run, label, _ in results.ranked(shown, metrics)
-            ]
-        )
+        _print_json(_comparison_records(styled, metrics))
     else:
-        print(table.aligned(), *map(printable, results.tally(shown)), sep="\n")
-    return int(found.failed)
+        print(table.aligned(), *map(printable, results.tally(styled)), sep="\n")
+    return int(found.failed or unknown)

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 
-from expmonitor.analysis.progress import AXES, THROUGHPUT
-from expmonitor.charts import catalogue
-from expmonitor.charts.chart import Chart, PlotOptions, Spec
+from expmonitor.analysis.metrics import DERIVED, metric_names
+from expmonitor.analysis.progress import AXES
+from expmonitor.charts import catalogue, pages
+from expmonitor.charts.chart import Chart, PlotOptions, Span
+from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import FIGURES
-from expmonitor.charts.maps import MapStore, Missing
-from expmonitor.charts.progress import matching, metric_lines, metric_names
-from expmonitor.charts.results import Versus, default_objective
-from expmonitor.charts.scene import PlotContext
-from expmonitor.charts.sections import PLANES, Cut, main_volume
-from expmonitor.charts.vocabulary import families
+from expmonitor.charts.maps import MapStore, NotFetched
+from expmonitor.charts.names import matching
+from expmonitor.charts.progress import metric_lines
+from expmonitor.charts.results import default_objective
+from expmonitor.charts.sections import PLANES, SliceOptions, main_volume
+from expmonitor.charts.spec import ChartSpec
 from expmonitor.cli.load_runs import LoadedRuns
-from expmonitor.errors import MonitorError
+from expmonitor.errors import MonitorError, unexpected
 
 _AXIS_ALIASES = {"iteration": "step", "active_time": "active", "active-time": "active", "active time": "active"}
 
 
-def _view(args: Namespace, saved: PlotOptions) -> PlotOptions:
+def _options(args: Namespace, saved: PlotOptions) -> PlotOptions:
     asked = {
         "x": _AXIS_ALIASES.get(args.x, args.x),
         "smoothing": args.smooth,
@@ -37,83 +39,124 @@ def _view(args: Namespace, saved: PlotOptions) -> PlotOptions:
     return replace(saved, **{name: value for name, value in asked.items() if value is not None})
 
 
-def _names(scene: PlotContext, patterns: list[str], complaints: list[str]) -> list[str]:
-    runs = [each.run for each in scene.compared]
+def _default_names(context: PlotContext, names: list[str]) -> list[str]:
+    """Without distributions, each of which would add a hundred curves."""
+    runs = [each.run for each in context.compared]
+    left_out = {name for run in runs for name, series in run.series.items() if series.quantiles}
+    for name, derived in DERIVED.items():
+        if context.meanings.is_derived(name) and not any(map(derived.exported_by_default, runs)):
+            left_out.add(name)
+    return [name for name in names if name not in left_out]
+
+
+def _names(context: PlotContext, patterns: list[str], errors: list[str]) -> list[str]:
+    runs = [each.run for each in context.compared]
     names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))
     if not patterns:
-        # Unasked, a distribution would add a hundred curves, and steps a second one that no file holds.
-        fans = {name for run in runs for name, series in run.series.items() if series.quantiles}
-        counted = any(THROUGHPUT in run.series or (run.clock and run.clock.samples is not None) for run in runs)
-        return [name for name in names if name not in fans and (counted or name != THROUGHPUT)]
+        return _default_names(context, names)
     chosen: list[str] = []
     for pattern in patterns:
-        found = matching(names, pattern) or [pattern] * any(pattern in run.metrics for run in runs)
-        if not found:
+        if found := matching(names, pattern):
+            chosen += found
+        elif any(pattern in run.metrics for run in runs):  # one column of a distribution
+            chosen.append(pattern)
+        else:
             some = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
-            complaints.append(f"no run has a metric {pattern!r}. They have: {some or 'none'}.")
-        chosen += found
+            errors.append(f"no run has a metric {pattern!r}. They have: {some or 'none'}.")
     return list(dict.fromkeys(chosen))
 
 
-def _specs(args: Namespace, scene: PlotContext, saved: list[str], names: list[str]) -> list[Spec]:
+def _versus_spec(args: Namespace, metric: str) -> ChartSpec:
+    return ChartSpec(
+        "versus",
+        x=args.versus,
+        metric=metric,
+        series=args.series,
+        reduce=args.reduce,
+        statistic=args.of,
+        baseline_x=args.baseline_x,
+        baseline_series=args.baseline_series,
+        shape="bars" if args.bars else "lines",
+    )
+
+
+def _family_specs(context: PlotContext, names: list[str]) -> list[ChartSpec]:
+    related = [family.names for family in context.meanings.families(names)]
+    alone = [(name,) for name in names if all(name not in members for members in related)]
+    return [catalogue.metrics(*members) for members in dict.fromkeys([*related, *alone])]
+
+
+def _specs(args: Namespace, context: PlotContext, saved: list[str], names: list[str]) -> list[ChartSpec]:
     if args.slices:
-        volumes = ((each.run, main_volume(each.run)) for each in scene.compared)
-        return [Cut().spec(run.location, volume, True, axis) for run, volume in volumes if volume for axis in PLANES]
+        volumes = ((each.run, main_volume(each.run)) for each in context.compared)
+        return [
+            SliceOptions().spec(run.location, volume, True, axis)
+            for run, volume in volumes
+            if volume
+            for axis in PLANES
+        ]
     if args.versus:
-        options = (
-            args.series,
-            args.reduce,
-            args.of,
-            args.baseline_x,
-            args.baseline_series,
-            "bars" if args.bars else "lines",
-        )
-        chosen = names if args.metric else default_objective([each.run for each in scene.listed])
-        return [Spec("versus", astuple(Versus(args.versus, name, *options))) for name in chosen]
+        chosen = names if args.metric else default_objective([each.run for each in context.listed])
+        return [_versus_spec(args, name) for name in chosen]
     if not args.metric:
-        return list(map(Spec.from_key, saved)) or catalogue.overview_specs(scene)
+        return list(map(catalogue.parse_key, saved)) or pages.overview_specs(context)
     if args.together and names:
         return [catalogue.metrics(*names)]
-    related = families(names)
-    alone = [(name,) for name in names if all(name not in members for members in related.values())]
-    return [catalogue.metrics(*members) for members in (*related.values(), *alone)]
+    return _family_specs(context, names)
+
+
+def _all_curves(args: Namespace, context: PlotContext, names: list[str], errors: list[str]) -> list[Chart]:
+    """For a data file: one untitled chart that holds every curve, run by run."""
+    lacking: list[str] = []
+    lines = [line for name in names for line in metric_lines(context, name, lacking)]
+    if not (args.metric or context.options.group_by):  # a metric that lacks the x is no failure while others have it
+        lacking = [label for label in lacking if all(each.label != label for each in lines)]
+    errors += [f"{label} has no {context.options.x!r} for its values. Choose another --x." for label in lacking]
+    order = {each.label: row for row, each in enumerate(context.compared)}
+    lines.sort(key=lambda line: order.get(line.label, 0))
+    return [Chart("", lines=tuple(lines))] if lines or not errors else []
+
+
+def _chart(args: Namespace, spec: ChartSpec, context: PlotContext, zoom: Span | None) -> Chart:
+    """Every failure is a MonitorError, so that it costs only this chart."""
+    try:
+        chart = catalogue.build(spec, context)
+    except NotFetched as missing:
+        raise MonitorError(f"{missing.location}: {missing} Run `expmonitor sync --all-maps` on it.") from None
+    except MonitorError:
+        raise
+    except Exception as error:
+        raise MonitorError(f"{catalogue.KINDS[spec.kind].title}: {unexpected(error)}") from None
+    if not (chart.lines or chart.picture):
+        raise MonitorError(f"{chart.title}: nothing to draw. {'; '.join(chart.notes) or 'No run has it'}.")
+    if zoom and chart.progress:
+        chart = replace(chart, x_limits=zoom)
+    return replace(chart, x_limits=args.xlim or chart.x_limits, y_limits=args.ylim or chart.y_limits)
+
+
+def _context(args: Namespace, found: LoadedRuns) -> PlotContext:
+    workspace = replace(found.workspace, options=_options(args, found.workspace.options))
+    context, x = workspace.context(found.shown, found.admitted, MapStore()), workspace.options.x
+    if not any(each.run.format for each in context.compared):
+        raise MonitorError("there is no run to export." + (" Check the filter." if workspace.where else ""))
+    if x not in AXES and not any(x in each.run.metrics for each in context.compared):
+        args.error(f"--x must be {', '.join(AXES)} or a metric's name, not {x!r}")
+    return context
 
 
 def charts_for(args: Namespace, found: LoadedRuns) -> tuple[list[Chart], list[str]]:
     """The charts, and a message for each thing asked for that is not in them."""
-    workspace, complaints = found.workspace, list[str]()
-    workspace.view = view = _view(args, workspace.view)
-    scene = workspace.scene(found.shown, found.admitted, MapStore())
-    if not any(each.run.format for each in scene.compared):
-        return [], ["there is no run to export." + " Check the filter." * bool(workspace.where)]
-    if view.x not in AXES and not any(view.x in each.run.metrics for each in scene.compared):
-        args.error(f"--x must be {', '.join(AXES)} or a metric's name, not {view.x!r}")
-    names = _names(scene, args.metric, complaints)
-    saved = workspace.figure if not args.metric else []
+    context, errors = _context(args, found), list[str]()
+    names = _names(context, args.metric, errors)
+    saved = [] if args.metric else found.workspace.figure
     if not (Path(args.output).suffix.lower() in FIGURES or args.versus or args.slices or saved):
-        lacking: list[str] = []
-        lines = tuple(line for name in names for line in metric_lines(scene, name, lacking))
-        # With no metric named, one that lacks the x is no failure while others of its run have it.
-        lacking = [
-            label for label in lacking if args.metric or view.group_by or all(each.label != label for each in lines)
-        ]
-        complaints += [f"{label} has no {view.x!r} for its values. Choose another --x." for label in lacking]
-        order = {each.label: row for row, each in enumerate(scene.compared)}
-        by_run = tuple(sorted(lines, key=lambda line: order.get(line.label, 0)))
-        return [Chart("", lines=by_run)] if lines or not complaints else [], complaints
-    charts = []
-    for spec in _specs(args, scene, saved, names):
+        return _all_curves(args, context, names, errors), errors
+    charts, zoom = [], found.workspace.zoom if saved and not args.x else None
+    for spec in _specs(args, context, saved, names):
         try:
-            chart = catalogue.build(spec, scene)
-        except Missing as missing:
-            complaints.append(f"{missing.location}: {missing} Run `expmonitor sync --all-maps` on it.")
+            charts.append(_chart(args, spec, context, zoom))
         except MonitorError as error:
-            complaints.append(str(error))
-        else:
-            zoom = workspace.zoom if chart.progress and saved and not args.x else None
-            x_limits, y_limits = args.xlim or zoom or chart.x_limits, args.ylim or chart.y_limits
-            if chart.lines or chart.picture:
-                charts.append(replace(chart, x_limits=x_limits, y_limits=y_limits))
-            else:
-                complaints.append(f"{chart.title}: nothing to draw. {'; '.join(chart.notes) or 'No run has it'}.")
-    return charts, complaints or ([] if charts else ["these runs have nothing to draw. Try --metric or --slices."])
+            errors.append(str(error))
+    if not (charts or errors):
+        errors.append("these runs have nothing to draw. Try --metric or --slices.")
+    return charts, errors

@@ -2,20 +2,30 @@ import json
 
 import numpy as np
 import pytest
+from support import ROOT
 
 from expmonitor import MonitorError
 from expmonitor.charts.chart import PlotOptions
+from expmonitor.charts.maps import MapStore
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import Versus
 from expmonitor.charts.settings import differing, group_labels, labels
-from expmonitor.charts.tables import Table
+from expmonitor.charts.tables import ReportTable
 from expmonitor.charts.workspace import RunAnnotations, Workspace, load_workspace
+from expmonitor.location import RunId, parse_location
 from expmonitor.model import Run, Series, State
 
 
 def run(location, loss=(1.0,), traits=None, **params):
     series = {"loss": Series("loss", np.array(loss), np.arange(len(loss)))}
-    return Run(location, location.rpartition("/")[2], "table", series=series, params=params, **(traits or {}))
+    return Run(
+        RunId(parse_location(location)),
+        location.rpartition("/")[2],
+        "table",
+        series=series,
+        params=params,
+        **(traits or {}),
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,7 +92,7 @@ def test_parameter_against_result():
 
 
 def test_tables_keep_text_as_text():
-    table = Table(("run", "best"), (("=a|<b>_", -0.1), ("50%", None)))
+    table = ReportTable(("run", "best"), (("=a|<b>_", -0.1), ("50%", None)))
     assert table.csv() == "run,best\n'=a|<b>_,-0.1\n50%,\n"
     assert table.markdown().splitlines()[1:3] == ["| --- | ---: |", r"| =a\|\<b\>\_ | -0.1 |"]
     assert r"50\% &  \\" in table.latex()
@@ -91,7 +101,7 @@ def test_tables_keep_text_as_text():
 def test_a_workspace_comes_back_whole(tmp_path):
     marks = {"/a": RunAnnotations(False, "#112233", "µ", "note", ("x",))}
     saved = Workspace(
-        ["h:a"], marks, view=PlotOptions(group_by=("lr",)), limits={"k": ((None, 1.0), (0.0, None))}, zoom=(1.0, 2.0)
+        ["h:a"], marks, options=PlotOptions(group_by=("lr",)), limits={"k": ((None, 1.0), (0.0, None))}, zoom=(1.0, 2.0)
     )
     saved.save(tmp_path / "w.json")
     assert load_workspace(tmp_path / "w.json") == saved and json.loads(saved.text())["version"] == 1
@@ -112,3 +122,15 @@ def test_a_damaged_workspace_is_kept_and_reported(tmp_path, text, words):
     with pytest.raises(MonitorError, match=f"w.json: .*{words}"):
         load_workspace(tmp_path / "w.json")
     assert (tmp_path / "w.json").read_text() == text
+
+
+def test_a_workspace_of_version_1_is_written_as_it_was_read():
+    stored = ROOT / "tests/stored/1/workspace.json"
+    assert load_workspace(stored).text() == stored.read_text()
+
+
+def test_composing_the_context_edits_nothing():
+    workspace = Workspace(where="tag!=x")
+    styled = workspace.styled([run("/a"), run("/b")], ["a", "b"])
+    assert len(workspace.context(styled, workspace.admitted(styled), MapStore()).ticked) == 2
+    assert workspace == Workspace(where="tag!=x")

@@ -8,13 +8,15 @@ from functools import cached_property
 
 from expmonitor.charts.chart import Limits, PlotOptions, StyledRun, colour_of
 from expmonitor.charts.maps import MapStore
-from expmonitor.charts.settings import group_labels
-from expmonitor.charts.vocabulary import natural
+from expmonitor.charts.names import Meanings
+from expmonitor.charts.settings import group_labels, natural
 from expmonitor.model import Run
 
 
 @dataclass(frozen=True)
 class Group:
+    """Runs that are drawn as one line with a band."""
+
     label: str
     colour: str
     runs: tuple[Run, ...]
@@ -22,11 +24,13 @@ class Group:
 
 @dataclass(frozen=True)
 class PlotContext:
+    """The runs and choices of one moment. It is frozen, so a worker may build charts from it."""
+
     ticked: tuple[StyledRun, ...] = ()  # compared
     selected: StyledRun | None = None  # fills the charts of one run
-    view: PlotOptions = PlotOptions()
+    options: PlotOptions = PlotOptions()
     listed: tuple[StyledRun, ...] = ()  # all that pass the filter, ticked or not
-    others: tuple[Run, ...] = ()  # every known run: the selected one's other half may be among them
+    all_runs: tuple[Run, ...] = ()  # every known run: the selected one's other half may be among them
     limits: Mapping[str, tuple[Limits, Limits]] = field(default_factory=dict)  # typed by the user, by chart
     group_names: Mapping[str, str] = field(default_factory=dict)
     group_colours: Mapping[str, str] = field(default_factory=dict)
@@ -36,17 +40,25 @@ class PlotContext:
     def compared(self) -> tuple[StyledRun, ...]:
         return self.ticked or ((self.selected,) if self.selected else ())
 
+    @property
+    def selected_run(self) -> Run | None:
+        return self.selected.run if self.selected else None
+
     @cached_property
     def metrics(self) -> list[str]:
         """Every series of the compared runs."""
         return list(dict.fromkeys(name for each in self.compared for name in each.run.series))
 
     @cached_property
+    def meanings(self) -> Meanings:
+        return Meanings(each.run for each in self.compared)
+
+    @cached_property
     def groups(self) -> dict[str, Group]:
         """By the label that their parameters give them."""
         runs = [each.run for each in self.compared if each.run.series]
         members: dict[str, list[Run]] = {}
-        for run, key in zip(runs, group_labels(runs, self.view.group_by), strict=True):
+        for run, key in zip(runs, group_labels(runs, self.options.group_by), strict=True):
             members.setdefault(key, []).append(run)
         return {
             key: Group(

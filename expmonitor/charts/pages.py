@@ -1,0 +1,110 @@
+"""Which charts the runs in view call for. A fault in choosing some costs only those, and gets a card of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from expmonitor.analysis.metrics import derived_metrics
+from expmonitor.charts.catalogue import KINDS, fault, metrics
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.names import Family
+from expmonitor.charts.progress import is_result
+from expmonitor.charts.settings import natural
+from expmonitor.charts.spec import ChartKind, ChartSpec, Offer, Page
+from expmonitor.errors import unexpected
+from expmonitor.meaning import SeriesRole
+
+_Chooser = Callable[[PlotContext], list[ChartSpec]]
+
+_OVERVIEW_CHARTS = 6
+_OVERVIEW_CHARTS_OVER_A_MAP = 4
+
+
+def overview_specs(context: PlotContext) -> list[ChartSpec]:
+    """Losses and accuracies first, train with validation; then the pace, and what the selected run adds."""
+    extras = _offered(Page.OVERVIEW, context)
+    return list(dict.fromkeys(_guarded(partial(_headlines, extras), context) + extras))
+
+
+def diagnostic_specs(context: PlotContext) -> list[ChartSpec]:
+    return _offered(Page.DIAGNOSTICS, context)
+
+
+def metric_specs(context: PlotContext) -> list[ChartSpec]:
+    """One for every series, the telling ones first."""
+
+    def choose(context: PlotContext) -> list[ChartSpec]:
+        derived = (each.name for styled in context.compared for each in derived_metrics(styled.run))
+        return [metrics(name) for name in context.meanings.in_order([*context.metrics, *derived])]
+
+    return _guarded(choose, context)
+
+
+def _guarded(choose: _Chooser, context: PlotContext) -> list[ChartSpec]:
+    try:
+        return choose(context)
+    except Exception as error:
+        message = unexpected(error)
+    # The other runs keep their charts.
+    odd = [each for each in context.compared if _fails(choose, replace(context, ticked=(each,), selected=each))]
+    found: list[ChartSpec] = []
+    if rest := tuple(each for each in context.compared if each not in odd):
+        selected = context.selected if context.selected in rest else None
+        with suppress(Exception):  # the card below tells of it
+            found = choose(replace(context, ticked=rest, selected=selected))
+    whose = ", ".join(each.label for each in odd[:3]) or "these runs"
+    return [*found, fault(f"Some charts of {whose} are left out. {message}")]
+
+
+def _fails(choose: _Chooser, context: PlotContext) -> bool:
+    try:
+        choose(context)
+    except Exception:
+        return True
+    return False
+
+
+def _specs_of(kind: ChartKind, offer: Offer, context: PlotContext) -> list[ChartSpec]:
+    return [ChartSpec(kind.name, **arguments) for arguments in offer.choose(context)]
+
+
+def _offered(page: Page, context: PlotContext) -> list[ChartSpec]:
+    placed = []
+    for kind in KINDS.values():
+        for offer in kind.offers:
+            if offer.page == page:
+                specs = _guarded(partial(_specs_of, kind, offer), context)
+                placed += [((offer.position, turn), spec) for turn, spec in enumerate(specs)]
+    return list(dict.fromkeys(spec for _, spec in sorted(placed, key=lambda pair: pair[0])))
+
+
+def _candidates(extras: list[ChartSpec], context: PlotContext) -> list[str]:
+    """The metrics that could have a chart of their own in the overview."""
+    runs = [each.run for each in context.compared]
+    left_out = {name for run in runs for name, series in run.series.items() if series.quantiles}
+    left_out |= {name for spec in extras for name in spec.arguments.get("names", ())}
+    # A lone number is no chart, unless it is compared or there is nothing else.
+    results = {name for name in context.metrics if is_result(context, name)}
+    if extras or results < set(context.metrics):
+        left_out |= {name for name in results if sum(name in run.series for run in runs) == 1}
+    return [name for name in context.metrics if name not in left_out]
+
+
+def _headlines(extras: list[ChartSpec], context: PlotContext) -> list[ChartSpec]:
+    run = context.selected.run if context.selected else None
+    own = set(run.series if run else ())
+
+    def order(family: Family) -> tuple[object, ...]:
+        stem = family.meaning.family
+        return own.isdisjoint(family.names), family.meaning.rank, -len(family.names), len(stem), natural(stem)
+
+    families = context.meanings.families(_candidates(extras, context))
+    families = sorted((each for each in families if each.meaning.role != SeriesRole.COUNTER), key=order)
+    if len(telling := [each for each in families if each.meaning.is_headline]) > 1:
+        families = telling
+    has_map = run is not None and any(not volume.stack for volume in run.volumes)
+    most = _OVERVIEW_CHARTS_OVER_A_MAP if has_map else _OVERVIEW_CHARTS
+    return [metrics(*family.names) for family in families[: max(2, most - len(extras))]]

@@ -1,0 +1,70 @@
+"""Which chart is meant, and the record that describes a kind of chart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from expmonitor.charts.chart import Chart
+from expmonitor.charts.context import PlotContext
+
+Arguments = dict[str, Any]
+
+
+class ChartSpec:
+    """A kind of chart by name, with the keyword arguments of its builder. It is immutable."""
+
+    def __init__(self, kind: str, /, **arguments: Hashable) -> None:
+        self.kind = kind
+        self.arguments: Mapping[str, Any] = MappingProxyType(arguments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ChartSpec) and (self.kind, self.arguments) == (other.kind, other.arguments)
+
+    def __hash__(self) -> int:
+        return hash((self.kind, frozenset(self.arguments.items())))
+
+    def __repr__(self) -> str:
+        return f"ChartSpec({self.kind!r}, **{dict(self.arguments)})"
+
+
+class StoredArgument(NamedTuple):
+    """How one argument is written in a workspace."""
+
+    name: str
+    write: Callable[[Any], str] = str
+    read: Callable[[str], Any] = str
+    repeated: bool = False  # a tuple, which takes all the remaining fields
+
+
+class Page(Enum):
+    """Where charts appear by themselves."""
+
+    OVERVIEW = auto()
+    DIAGNOSTICS = auto()
+
+
+class Offer(NamedTuple):
+    """When a kind appears on a page. Kinds that share a position take turns."""
+
+    page: Page
+    position: int
+    choose: Callable[[PlotContext], list[Arguments]]  # one entry a chart; it must be quick, and read no file
+
+
+@dataclass(frozen=True)
+class ChartKind:
+    """All that the window and the exports know about one kind of chart."""
+
+    name: str  # workspaces store it, so it never changes
+    title: str  # for its card while there is no chart
+    build: Callable[..., Chart]  # from a PlotContext and the spec's arguments, on a worker thread
+    stored: tuple[StoredArgument, ...] = ()  # in the order of the stored key; add new ones last
+    offers: tuple[Offer, ...] = ()
+    follows_selection: bool = True  # it shows the selected run, not the ticked ones
+    slow: bool = False  # it reads a map or a like file, so it must not hold up the quick charts
+    large_file: bool = False  # its file is fetched only when the user says so
+    waiting: str = "Working…"  # what its card says meanwhile, if it is slow
