@@ -8,8 +8,11 @@ from PyQt5.QtTest import QTest
 from support.sweep import two_clusters
 
 from expmonitor.charts.export import export
-from expmonitor.gui import Start
 from expmonitor.gui.app import application
+from expmonitor.gui.panels.compare import ComparePanel
+from expmonitor.gui.panels.density import DensityPanel
+from expmonitor.gui.panels.overview import OverviewPanel
+from expmonitor.gui.start import StartOptions
 from expmonitor.gui.window import Window
 from expmonitor.location import parse_location
 from expmonitor.sources.cache import Cache
@@ -23,7 +26,7 @@ APP = application()
 def window(config=None, places=(), **options):
     with tempfile.TemporaryDirectory() as cache:
         shown = Window(
-            Start(Settings(Cache(cache), config), tuple(map(parse_location, places)), notices=False, **options)
+            StartOptions(Settings(Cache(cache), config), tuple(map(parse_location, places)), notices=False, **options)
         )
         shown.resize(1440, 860)
         shown.show()
@@ -32,13 +35,13 @@ def window(config=None, places=(), **options):
 
 
 def wait(shown, runs, step):
-    while sum((each.run.step or 0) >= step for each in shown.desk.shown) < runs:
+    while sum((each.run.step or 0) >= step for each in shown.model.runs) < runs:
         QTest.qWait(100)
 
 
 def take(shown, name):
     QTest.qWait(2000)
-    while not shown.desk.idle:
+    while not shown.idle:
         QTest.qWait(20)
     shown.grab().save(str(IMAGES / f"{name}.png"))
 
@@ -46,24 +49,24 @@ def take(shown, name):
 IMAGES.mkdir(exist_ok=True)
 with window(demo=True) as shown:
     wait(shown, 3, 100)
-    shown.desk.select(shown.desk.shown[1].run.location)
+    shown.model.select(shown.model.runs[1].run.location)
     take(shown, "overview")
-    shown.show_tab("Density")
-    shown.set_theme("dark")
+    shown.tabs.show_panel(DensityPanel)
+    shown.model.set_theme("dark")
     take(shown, "density")
-    shown.set_theme("light")
+    shown.model.set_theme("light")
 
 with tempfile.TemporaryDirectory() as folder:
     servers, config = two_clusters(Path(folder))
     try:
         with window(str(config), ["north:sweep", "south:sweep"]) as shown:
             wait(shown, 12, 599)
-            shown.show_tab("Compare")
+            shown.tabs.show_panel(ComparePanel)
             take(shown, "compare")
-            shown.show_tab("Overview")
-            shown.desk.set_view(group_by=("auto",), log_y=True)
+            shown.tabs.show_panel(OverviewPanel)
+            shown.model.set_options(group_by=("auto",), log_y=True)
             take(shown, "groups")
-            export(shown.panel.charts()[:1], IMAGES / "figure.png", (14, 9), dpi=130)
+            export(shown.tabs.panel.charts()[:1], IMAGES / "figure.png", (14, 9), dpi=130)
     finally:
         for server in servers:
             server.stop()

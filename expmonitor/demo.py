@@ -65,6 +65,8 @@ def phantom(points: Array) -> Array:
 
 
 class Reconstruction:
+    """One job, which writes its folder as it goes."""
+
     def __init__(self, folder: Path, rate: float, camera: Camera, truth: Array) -> None:
         self.folder, self.rate, self._camera, self._truth = folder, rate, camera, truth
         self._random = np.random.default_rng(1)
@@ -143,9 +145,11 @@ def reconstructions(folder: Path) -> list[Reconstruction]:
 
 
 class Demo(threading.Thread):
-    def __init__(self, folder: Path, complain: Callable[[str], None]) -> None:
+    """The thread that advances the reconstructions. It calls `report_error` from that thread."""
+
+    def __init__(self, folder: Path, report_error: Callable[[str], None]) -> None:
         super().__init__(name="expmonitor demo", daemon=True)
-        self._folder, self._complain, self._stopping = folder, complain, threading.Event()
+        self._folder, self._report_error, self._stopping = folder, report_error, threading.Event()
 
     def run(self) -> None:
         try:
@@ -157,7 +161,7 @@ class Demo(threading.Thread):
                 if self._stopping.wait(max(0.02, SECONDS_AN_ITERATION - (time.monotonic() - began))):
                     return
         except OSError as error:
-            self._complain(f"{self._folder}: the demo cannot write there ({error.strerror}). Free some space.")
+            self._report_error(f"{self._folder}: the demo cannot write there ({error.strerror}). Free some space.")
 
     def stop(self) -> None:
         self._stopping.set()

@@ -15,9 +15,9 @@ from typing import Any
 from PyQt5.QtCore import QSocketNotifier, Qt, QTimer, QtMsgType, qInstallMessageHandler
 from PyQt5.QtWidgets import QApplication
 
-from expmonitor.gui import QT_REMEDY, Start
+from expmonitor.errors import unexpected
+from expmonitor.gui.start import QT_REMEDY, StartOptions
 from expmonitor.gui.window import Window
-from expmonitor.gui.workers import unexpected
 from expmonitor.sources.cache import Cache
 
 
@@ -49,14 +49,14 @@ def application() -> QApplication:
     return app
 
 
-def run(start: Start) -> int:
+def run(start: StartOptions) -> int:
     app = application()
     with ExitStack() as stack:
         if start.demo:  # it leaves nothing behind, and the user's own runs and notes alone
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="expmonitor-", ignore_cleanup_errors=True))
             start = replace(start, settings=replace(start.settings, cache=Cache(folder)))
         window = Window(start)
-        sys.excepthook = lambda kind, error, trace: window.desk.complain(unexpected(error))
+        sys.excepthook = lambda kind, error, trace: window.messages.report_error(unexpected(error))
         # Python's handlers run only between bytecodes, so a signal must also wake Qt's loop.
         reader, writer = map(stack.enter_context, socket.socketpair())
         writer.setblocking(False)

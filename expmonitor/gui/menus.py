@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QAction, QMenu
+from PyQt5.QtWidgets import QAction, QMenu, QMenuBar
 
 from expmonitor.gui.dialogs import forms
 from expmonitor.gui.dialogs.add import AddDialog
 from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog
-from expmonitor.gui.panels import PANELS
-from expmonitor.gui.run_list import ago
-from expmonitor.sources.cache import CachedRun
-from expmonitor.watcher import Watched
+from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.panels.compare import ComparePanel
+from expmonitor.gui.panels.density import DensityPanel
+from expmonitor.gui.panels.registry import PANELS
+from expmonitor.gui.run_list import RunList, ago
+from expmonitor.gui.services import Services
+from expmonitor.gui.tabs import P, Tabs
+from expmonitor.gui.watch_list import WatchList
+from expmonitor.location import Location, RunId
+from expmonitor.watcher import Attempt, RunStatus
 
-if TYPE_CHECKING:
-    from expmonitor.gui.window import Window
-
-_VIEW_SWITCHES = {
+_OPTION_SWITCHES = {
     "log_y": ("&Log y", "Ctrl+L"),
     "exponential": ("&Exponential smoothing", ""),
     "ignore_outliers": ("Ignore &outliers", "Ctrl+I"),
@@ -28,133 +32,175 @@ _VIEW_SWITCHES = {
 }
 
 
+@dataclass(frozen=True)
+class WindowCommands:
+    """What the menus need the main window to do."""
+
+    start_demo: Callable[[], object]
+    open_workspace: Callable[[], object]
+    save_workspace: Callable[[], object]
+    save_workspace_as: Callable[[], object]
+    focus_filter: Callable[[], object]
+    choose_x: Callable[[], object]
+    edit_groups: Callable[[], object]
+    quit: Callable[[], object]
+
+
 def _plain(text: str) -> str:
     return text.replace("&", "&&").replace("\t", " ")
 
 
 class Menus:
-    def __init__(self, window: Window) -> None:
-        self._window, self._desk = window, window.desk
-        self.actions: dict[str, QAction] = {}
-        self._file(window.menuBar().addMenu("&File"))
-        self.runs = window.menuBar().addMenu("&Runs")
-        self._runs(self.runs)
-        self._view(window.menuBar().addMenu("&View"))
-        window.desk.changed.connect(self._update)
-        window.run_list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
-        window.run_list.customContextMenuRequested.connect(lambda at: self.runs.popup(window.run_list.mapToGlobal(at)))
+    """Fills the menu bar. The toolbar and the welcome page show some of the same `actions`."""
 
-    def _add(
-        self, menu: QMenu, name: str, text: str, keys: str, do: Callable[..., object], on: bool | None = None
+    def __init__(
+        self,
+        bar: QMenuBar,
+        services: Services,
+        watch_list: WatchList,
+        tabs: Tabs,
+        run_list: RunList,
+        commands: WindowCommands,
     ) -> None:
+        self._bar, self._watch_list, self._tabs, self._run_list = bar, watch_list, tabs, run_list
+        self._model, self._bridge, self._workers = services.model, services.bridge, services.workers
+        self._commands = commands
+        self.actions: dict[str, QAction] = {}
+        self._needs_panel: dict[str, type[Panel]] = {}  # by action
+        self._file(bar.addMenu("&File"))
+        self.runs = bar.addMenu("&Runs")
+        self._runs(self.runs)
+        self._view(bar.addMenu("&View"))
+        self._model.changed.connect(self._update)
+        self._model.theme_changed.connect(lambda name: self.actions["dark"].setChecked(name == "dark"))
+        run_list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        run_list.customContextMenuRequested.connect(lambda at: self.runs.popup(run_list.mapToGlobal(at)))
+
+    def _add(self, menu: QMenu, name: str, text: str, keys: str, command: Callable[[], object]) -> None:
         action = self.actions[name] = menu.addAction(text)
         action.setShortcut(keys)
-        action.setCheckable(on is not None)
-        action.setChecked(bool(on))
-        action.triggered.connect(lambda checked: do() if on is None else do(checked))
+        action.triggered.connect(lambda: command())
+
+    def _add_switch(
+        self, menu: QMenu, name: str, text: str, keys: str, command: Callable[[bool], object], on: bool = False
+    ) -> None:
+        self._add(menu, name, text, keys, lambda: command(self.actions[name].isChecked()))
+        self.actions[name].setCheckable(True)
+        self.actions[name].setChecked(on)
+
+    def _add_for_panel(self, menu: QMenu, name: str, text: str, kind: type[P], command: Callable[[P], object]) -> None:
+        self._add(menu, name, text, "", lambda: self._tabs.run_on(kind, command))
+        self._needs_panel[name] = kind
 
     def _file(self, menu: QMenu) -> None:
-        window, desk, add = self._window, self._desk, partial(self._add, menu)
-        add("add", "&Add runs…", "Ctrl+N", lambda: AddDialog(window, desk).open())
-        add("folder", "Open &folder…", "Ctrl+O", window.ask_for_folder)
-        add("demo", "Try the &demo", "", window.start_demo)
+        bar, commands, add = self._bar, self._commands, partial(self._add, menu)
+        watcher, workers = self._bridge.watcher, self._workers
+        add("add", "&Add runs…", "Ctrl+N", lambda: AddDialog(bar, watcher, workers, self._watch_list.add).open())
+        add("folder", "Open &folder…", "Ctrl+O", self._ask_for_folder)
+        add("demo", "Try the &demo", "", commands.start_demo)
         menu.addSeparator()
-        add("open", "Open &workspace…", "Ctrl+Shift+O", window.ask_to_open)
-        add("save", "&Save workspace", "Ctrl+S", lambda: window.ask_to_save(again=True))
-        add("save_as", "Save workspace as…", "Ctrl+Shift+S", lambda: window.ask_to_save(again=False))
+        add("open", "Open &workspace…", "Ctrl+Shift+O", commands.open_workspace)
+        add("save", "&Save workspace", "Ctrl+S", commands.save_workspace)
+        add("save_as", "Save workspace as…", "Ctrl+Shift+S", commands.save_workspace_as)
         menu.addSeparator()
-        add("export", "&Export…", "Ctrl+E", window.export)
-        add("table", "Save the comparison &table…", "", lambda: window.on_tab("Compare", "ask_to_save"))
-        add("map", "Save &map…", "", lambda: window.on_tab("Density", "ask_to_save"))
-        add("chimerax", "Open map in &ChimeraX", "", lambda: window.on_tab("Density", "open_in_chimerax"))
+        add("export", "&Export…", "Ctrl+E", self._tabs.export)
+        self._add_for_panel(menu, "table", "Save the comparison &table…", ComparePanel, ComparePanel.ask_to_save)
+        self._add_for_panel(menu, "map", "Save &map…", DensityPanel, DensityPanel.ask_to_save)
+        self._add_for_panel(menu, "chimerax", "Open map in &ChimeraX", DensityPanel, DensityPanel.open_in_chimerax)
         menu.addSeparator()
-        add("storage", "St&orage…", "", lambda: StorageDialog(window, desk).open())
-        add("quit", "&Quit", "Ctrl+Q", window.close)
+        add("storage", "St&orage…", "", lambda: StorageDialog(bar, self._bridge, workers).open())
+        add("quit", "&Quit", "Ctrl+Q", commands.quit)
 
     def _runs(self, menu: QMenu) -> None:
-        window, desk, add = self._window, self._desk, partial(self._add, menu)
-        watcher, picked = desk.watcher, window.run_list.picked
+        bar, model, watcher, picked = self._bar, self._model, self._bridge.watcher, self._run_list.picked
+        add, add_switch = partial(self._add, menu), partial(self._add_switch, menu)
 
         def listed() -> list[str]:
-            return [each.run.location for each in desk.scene.listed]
+            return [each.run.location for each in model.context.listed]
 
-        add("edit", "&Name, colour, tags and note…", "F2", lambda: forms.edit_run(window, desk, picked()))
-        add("only", "Tick &only these", "Ctrl+T", lambda: desk.tick_only(each.run.location for each in picked()))
-        add("all", "Tick &all", "Ctrl+Shift+A", lambda: desk.tick(listed(), True))
-        add("none", "&Untick all", "", lambda: desk.tick(listed(), False))
-        add("filter", "&Filter", "Ctrl+F", window.filter.setFocus)
+        def set_notices(on: bool) -> None:
+            model.set_preference("notices", "on" if on else "off")
+
+        add("edit", "&Name, colour, tags and note…", "F2", lambda: forms.edit_run(bar, model, picked()))
+        add("only", "Tick &only these", "Ctrl+T", lambda: model.tick_only(each.run.location for each in picked()))
+        add("all", "Tick &all", "Ctrl+Shift+A", lambda: model.tick(listed(), True))
+        add("none", "&Untick all", "", lambda: model.tick(listed(), False))
+        add("filter", "&Filter", "Ctrl+F", self._commands.focus_filter)
         menu.addSeparator()
-        add("offline", "&Make available offline…", "", lambda: OfflineDialog(window, desk, self._watched(True)).open())
+        add("offline", "&Make available offline…", "", self._make_available_offline)
         self.attempts, self.places = menu.addMenu("Open an &earlier attempt"), menu.addMenu("&Stop watching")
         menu.aboutToShow.connect(self._fill_submenus)
         menu.addSeparator()
         add("refresh", "&Refresh", "F5", watcher.refresh)
-        add("live", "&Live", "", lambda on: watcher.configure(watcher.interval, not on), not watcher.offline)
+        add_switch("live", "&Live", "", lambda on: watcher.configure(watcher.interval, not on), not watcher.offline)
         self.actions["live"].setToolTip("When off, no network call is made")
-        add("interval", "Polling &interval…", "", lambda: forms.edit_interval(window, desk))
+        add("interval", "Polling &interval…", "", lambda: forms.edit_interval(bar, model, watcher))
         add("cancel", "&Cancel downloads", "", watcher.cancel_transfers)
-        add("notices", "&Desktop notices", "", lambda on: window.remember("notices", "on" if on else "off"), True)
+        add_switch("notices", "&Desktop notices", "", set_notices, True)
 
     def _view(self, menu: QMenu) -> None:
-        window, desk, add = self._window, self._desk, partial(self._add, menu)
-        for index, panel in enumerate(PANELS, 1):
-            add(panel.title, panel.title, f"Ctrl+{index}", partial(window.show_tab, panel.title))
-        menu.addSeparator()
-        for name, (text, keys) in _VIEW_SWITCHES.items():
-            add(name, text, keys, lambda on, name=name: desk.set_view(**{name: on}), False)
-        add(
-            "smoother",
-            "Smooth &more",
-            "Ctrl+]",
-            lambda: desk.set_view(smoothing=min(10**6, desk.scene.view.smoothing * 2)),
-        )
-        add(
-            "rougher", "Smooth le&ss", "Ctrl+[", lambda: desk.set_view(smoothing=max(1, desk.scene.view.smoothing // 2))
-        )
-        add("x", "Choose &x…", "", lambda: window.toolbar.across.showPopup())
-        add("groups", "&Groups…", "Ctrl+G", lambda: forms.edit_groups(window, desk, window.toolbar.settings))
-        add("reset", "Reset &zoom", "Ctrl+0", desk.reset_zoom)
-        add("shrink", "&Back from an enlarged chart", "Esc", lambda: window.enlarge(None))
-        menu.addSeparator()
-        add("dark", "&Dark theme", "Ctrl+D", lambda on: window.set_theme("dark" if on else "light"), False)
+        model, add, add_switch = self._model, partial(self._add, menu), partial(self._add_switch, menu)
 
-    def _watched(self, with_ticked: bool) -> list[Watched]:
+        def set_option(name: str, on: bool) -> None:
+            model.set_options(**{name: on})
+
+        def scale_smoothing(factor: float) -> None:
+            model.set_options(smoothing=min(10**6, max(1, int(model.options.smoothing * factor))))
+
+        for index, kind in enumerate(PANELS, 1):
+            add(kind.title, kind.title, f"Ctrl+{index}", partial(self._tabs.show_panel, kind))
+            self._needs_panel[kind.title] = kind
+        menu.addSeparator()
+        for name, (text, keys) in _OPTION_SWITCHES.items():
+            add_switch(name, text, keys, partial(set_option, name))
+        add("smoother", "Smooth &more", "Ctrl+]", lambda: scale_smoothing(2))
+        add("rougher", "Smooth le&ss", "Ctrl+[", lambda: scale_smoothing(0.5))
+        add("x", "Choose &x…", "", self._commands.choose_x)
+        add("groups", "&Groups…", "Ctrl+G", self._commands.edit_groups)
+        add("reset", "Reset &zoom", "Ctrl+0", model.reset_zoom)
+        add("shrink", "&Back from an enlarged chart", "Esc", lambda: self._tabs.enlarge(None))
+        menu.addSeparator()
+        add_switch("dark", "&Dark theme", "Ctrl+D", lambda on: model.set_theme("dark" if on else "light"))
+
+    def _ask_for_folder(self) -> None:
+        def add(path: Path) -> None:
+            self._watch_list.add([Location(str(path))])
+
+        forms.ask_path(self._bar, "Open a run, or a folder of runs", None, "", add)
+
+    def _make_available_offline(self) -> None:
+        OfflineDialog(self._bar, self._bridge, self._workers, self._picked(with_ticked=True)).open()
+
+    def _picked(self, with_ticked: bool) -> list[RunStatus]:
         """The highlighted runs; if that is only one, perhaps the ticked ones too."""
-        picked = self._window.run_list.picked()
-        runs = [*picked, *self._desk.scene.ticked] if with_ticked and len(picked) < 2 else picked
-        return [self._desk.watched[each.run.location] for each in runs if each.run.location in self._desk.watched]
+        runs, statuses = self._run_list.picked(), self._bridge.statuses
+        if with_ticked and len(runs) < 2:
+            runs += self._model.context.ticked
+        return [statuses[each.run.location] for each in runs if each.run.location in statuses]
 
     def _fill_submenus(self) -> None:
-        desk = self._desk
         self.places.clear()
-        for location in (location for host in desk.hosts for location in host.locations):
-            self.places.addAction(_plain(str(location)), partial(desk.remove, location))
-        self.places.setEnabled(bool(desk.hosts))
+        for location in self._bridge.locations:
+            self.places.addAction(_plain(str(location)), partial(self._watch_list.remove, location))
+        self.places.setEnabled(bool(self._bridge.hosts))
         self.attempts.clear()
         self.attempts.setEnabled(False)
-        for watched in self._watched(False)[:1]:
-            if tracked := watched.tracked:
-                desk.in_background(tracked.copy.attempts, partial(self._offer_attempts, watched.host, tracked.key))
+        for status in self._picked(with_ticked=False)[:1]:
+            if source := status.source:
+                self._workers.when_done(self._bridge.watcher.attempts(source), partial(self._offer_attempts, source))
 
-    def _offer_attempts(self, host: str, key: str, attempts: list[CachedRun]) -> None:
-        def show(number: str) -> None:
-            self._desk.watcher.on_host(host, lambda host: host.open_attempt(key, number))
-
+    def _offer_attempts(self, source: RunId, attempts: list[Attempt]) -> None:
         self.attempts.clear()
         self.attempts.setEnabled(bool(attempts))
         for attempt in attempts:
-            number = attempt.folder.name
-            changed = ago(max((held.mtime for held in attempt.manifest.held.values()), default=None))
-            self.attempts.addAction(f"Attempt {number}, last written {changed}", partial(show, number))
+            show = partial(self._open_attempt, source, attempt.number)
+            self.attempts.addAction(f"Attempt {attempt.number}, last written {ago(attempt.last_written)}", show)
+
+    def _open_attempt(self, source: RunId, number: int) -> None:
+        self._workers.when_done(self._bridge.watcher.open_attempt(source, number), lambda _: None)
 
     def _update(self) -> None:
-        scene = self._desk.scene
-        for name in _VIEW_SWITCHES:
-            self.actions[name].setChecked(getattr(scene.view, name))
-        for name, tab in (
-            ("table", "Compare"),
-            ("map", "Density"),
-            ("chimerax", "Density"),
-            *((p.title,) * 2 for p in PANELS),
-        ):
-            self.actions[name].setEnabled(self._window.offers(tab))
+        for name in _OPTION_SWITCHES:
+            self.actions[name].setChecked(getattr(self._model.context.options, name))
+        for name, kind in self._needs_panel.items():
+            self.actions[name].setEnabled(self._tabs.offers(kind))

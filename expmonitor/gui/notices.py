@@ -8,22 +8,25 @@ import subprocess
 
 from PyQt5.QtWidgets import QApplication, QSystemTrayIcon, QWidget
 
-from expmonitor.gui.desk import Desk
+from expmonitor.gui.messages import Messages
+from expmonitor.gui.workers import Workers
 from expmonitor.tracking.notices import Notice
 
 
-class Announcer:
-    def __init__(self, window: QWidget, desk: Desk) -> None:
-        self._window, self._desk = window, desk
+class DesktopNotifier:
+    """Shows a notice in the status bar and on the desktop."""
+
+    def __init__(self, window: QWidget, workers: Workers, messages: Messages) -> None:
+        self._window, self._workers, self._messages = window, workers, messages
         self._tray: QSystemTrayIcon | None = None
 
     def announce(self, notice: Notice) -> None:
-        self._desk.said.emit(f"{notice.title}. {notice.detail}")
+        self._messages.show_status(f"{notice.title}. {notice.detail}")
         QApplication.alert(self._window)
-        self._desk.in_background(lambda: _send(notice), lambda sent: None if sent else self._by_tray(notice))
+        self._workers.run_file_task(lambda: _send(notice), lambda sent: self._by_tray(notice, sent))
 
-    def _by_tray(self, notice: Notice) -> None:
-        if QSystemTrayIcon.isSystemTrayAvailable():
+    def _by_tray(self, notice: Notice, already_sent: bool) -> None:
+        if not already_sent and QSystemTrayIcon.isSystemTrayAvailable():
             self._tray = self._tray or QSystemTrayIcon(self._window.windowIcon(), self._window)
             self._tray.show()
             self._tray.showMessage(notice.title, notice.detail)

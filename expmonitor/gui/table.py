@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+from PyQt5 import sip
 from PyQt5.QtCore import QAbstractTableModel, QModelIndex, Qt, pyqtSignal
 from PyQt5.QtGui import QColor, QKeyEvent, QKeySequence
 from PyQt5.QtWidgets import QApplication, QTableView
 
-from expmonitor.charts.settings import value_text
-from expmonitor.charts.tables import Table, cell_text
-from expmonitor.charts.vocabulary import natural
+from expmonitor.charts.settings import natural, value_text
+from expmonitor.charts.tables import ReportTable, cell_text
 from expmonitor.gui.widgets import tip
+from expmonitor.gui.workers import LatestTaskWorker
 
 _Role = Qt.ItemDataRole
 _WIDEST = 260
@@ -23,10 +24,36 @@ def _is_number(cell: Any) -> bool:
     return type(cell) in (int, float) and not (isinstance(cell, float) and math.isnan(cell))
 
 
+class _Order(NamedTuple):
+    column: str  # by name, since columns come and go
+    descending: bool
+
+
+def _searched(table: ReportTable, words: list[str]) -> ReportTable:
+    def matches(row: tuple[Any, ...]) -> bool:
+        text = " ".join(map(cell_text, row)).lower()
+        return all(word in text for word in words)
+
+    return table._replace(rows=tuple(filter(matches, table.rows))) if words else table
+
+
+def _sorted(table: ReportTable, order: _Order | None) -> ReportTable:
+    """What is not a number stays below the numbers either way."""
+    if order is None or order.column not in table.columns:
+        return table
+    at = table.columns.index(order.column)
+    numbers = sorted(
+        (row for row in table.rows if _is_number(row[at])), key=lambda row: row[at], reverse=order.descending
+    )
+    rest = (row for row in table.rows if not _is_number(row[at]))
+    texts = sorted(rest, key=lambda row: natural(cell_text(row[at])), reverse=order.descending)
+    return table._replace(rows=(*numbers, *texts))
+
+
 class _Model(QAbstractTableModel):
     def __init__(self) -> None:
         super().__init__()
-        self.table = Table((), ())
+        self.table = ReportTable((), ())
         self.colours: Mapping[str, str] = {}
         self.numeric: list[bool] = []
 
@@ -62,13 +89,17 @@ class _Model(QAbstractTableModel):
 
 
 class TableView(QTableView):
+    """Its rows are made, searched and sorted on `worker`, so they appear a moment after each call."""
+
     chosen = pyqtSignal(tuple)  # the cells of the row that was clicked
 
-    def __init__(self) -> None:
+    def __init__(self, worker: LatestTaskWorker) -> None:
         super().__init__()
-        self._model, self._whole = _Model(), Table((), ())
+        self._worker, self._model = worker, _Model()
+        self._make_table: Callable[[], ReportTable] = lambda: ReportTable((), ())
         self._words: list[str] = []
-        self._order: tuple[str, bool] | None = None  # by a column's name, since columns come and go
+        self._order: _Order | None = None
+        self.first_column_width: int | None = None  # None fits it to its text
         self.setModel(self._model)
         self.setShowGrid(False)
         self.setWordWrap(False)
@@ -81,51 +112,65 @@ class TableView(QTableView):
         self.horizontalHeader().sectionClicked.connect(self.sort_by)
         self.clicked.connect(lambda index: self.chosen.emit(self._model.table.rows[index.row()]))
 
-    def as_shown(self) -> Table:
+    def as_shown(self) -> ReportTable:
         return self._model.table
 
-    def show_table(self, table: Table, colours: Mapping[str, str] | None = None) -> None:
-        self._whole, self._model.colours = table, colours or {}
-        self._present()
+    def show_table(self, make_table: Callable[[], ReportTable], colours: Mapping[str, str] | None = None) -> None:
+        """`colours` are by the text of a row's first cell."""
+        self._make_table, self._model.colours = make_table, colours or {}
+        self._request()
 
     def search(self, text: str) -> None:
         self._words = text.lower().split()
-        self._present()
+        self._request()
 
     def sort_by(self, column: int) -> None:
-        name = self._whole.columns[column]
-        self._order = name, self._order == (name, False)
-        self._present()
+        name = self._model.table.columns[column]
+        self._order = _Order(name, descending=self._order == _Order(name, False))
+        self._request()
 
-    def _present(self) -> None:
-        model, (columns, rows) = self._model, self._whole
-        if self._words:
-            rows = tuple(
-                row for row in rows if all(word in " ".join(map(cell_text, row)).lower() for word in self._words)
-            )
-        header = self.horizontalHeader()
-        header.setSortIndicatorShown(bool(self._order and self._order[0] in columns))
-        if self._order and self._order[0] in columns:
-            at, descending = columns.index(self._order[0]), self._order[1]
-            # What is not a number stays below the numbers either way.
-            numbers = sorted((row for row in rows if _is_number(row[at])), key=lambda row: row[at], reverse=descending)
-            rest = (row for row in rows if not _is_number(row[at]))
-            rows = (*numbers, *sorted(rest, key=lambda row: natural(cell_text(row[at])), reverse=descending))
-            header.setSortIndicator(at, Qt.SortOrder(descending))
-        before, table = model.table, Table(columns, rows)
-        if (before.columns, len(before.rows)) == (columns, len(rows)):  # the scroll position and selection stay
+    def _request(self) -> None:
+        make_table, words, order = self._make_table, self._words, self._order
+
+        def arrange() -> tuple[ReportTable, list[bool]]:
+            table = _sorted(_searched(make_table(), words), order)
+            return table, [len(table.columns) > 2 and table.is_numeric(at) for at in range(len(table.columns))]
+
+        def arrived(result: tuple[ReportTable, list[bool]] | Exception) -> None:
+            if sip.isdeleted(self):
+                return
+            if isinstance(result, Exception):
+                result = ReportTable(("problem",), ((str(result),),)), [False]
+            self._present(*result)
+
+        self._worker.submit(id(self), arrange, arrived)
+
+    def _present(self, table: ReportTable, numeric: list[bool]) -> None:
+        model, header, before = self._model, self.horizontalHeader(), self._model.table
+        header.setSortIndicatorShown(False)
+        if self._order and self._order.column in table.columns:
+            header.setSortIndicatorShown(True)
+            header.setSortIndicator(table.columns.index(self._order.column), Qt.SortOrder(self._order.descending))
+        if (before.columns, len(before.rows)) == (table.columns, len(table.rows)):  # the scroll and selection stay
             model.table = table
             self.viewport().update()
             return
         model.beginResetModel()
-        model.table, model.numeric = table, [len(columns) > 2 and table.is_numeric(at) for at in range(len(columns))]
+        model.table, model.numeric = table, numeric
         model.endResetModel()
-        header.setStretchLastSection(len(columns) <= 2)
-        if before.columns != columns or not before.rows:
-            for at, name in enumerate(columns):
-                longest = max([name, *(cell_text(row[at]) for row in rows[:100])], key=len)
-                width = self.fontMetrics().horizontalAdvance(longest[:80]) + 34 + 22 * bool(model.colours and not at)
-                self.setColumnWidth(at, min(width, _WIDEST if len(columns) > 2 else 10 if at else 175))
+        header.setStretchLastSection(len(table.columns) <= 2)
+        if before.columns != table.columns or not before.rows:
+            self._fit_columns(table)
+
+    def _fit_columns(self, table: ReportTable) -> None:
+        for at, name in enumerate(table.columns):
+            longest = max([name, *(cell_text(row[at]) for row in table.rows[:100])], key=len)
+            width = self.fontMetrics().horizontalAdvance(longest[:80]) + 34
+            if self._model.colours and at == 0:
+                width += 22
+            self.setColumnWidth(at, min(width, _WIDEST if len(table.columns) > 2 else 10 if at else 175))
+        if self.first_column_width:
+            self.setColumnWidth(0, self.first_column_width)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.matches(QKeySequence.StandardKey.Copy):

@@ -13,6 +13,8 @@ from expmonitor.model import State
 
 
 class Theme(NamedTuple):
+    """The colours of one theme, by what they are for."""
+
     window: str
     card: str
     border: str

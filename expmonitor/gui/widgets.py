@@ -49,7 +49,7 @@ def label(text: str = "", name: str = "", wrap: bool = False) -> QLabel:
     return made
 
 
-class Elided(QLabel):
+class ElidedLabel(QLabel):
     """Lines that give way when space is short, with the whole text as their tip."""
 
     def __init__(self, name: str = "", most_lines: int = 1) -> None:
@@ -109,7 +109,7 @@ def card_layout(*items: Item) -> QVBoxLayout:
     return layout
 
 
-def holder(layout: QLayout, name: str = "") -> QWidget:
+def container(layout: QLayout, name: str = "") -> QWidget:
     made = QWidget()
     made.setObjectName(name)
     made.setLayout(layout)
@@ -150,6 +150,8 @@ def search_box(hint: str, action: Callable[[str], object]) -> QLineEdit:
 
 
 class Checklist(QListWidget):
+    """Texts with a tick box each."""
+
     def __init__(self, texts: Iterable[str], ticked: Callable[[str], bool]) -> None:
         super().__init__()
         self._items = [QListWidgetItem(text, self) for text in texts]
@@ -175,7 +177,7 @@ class Slider(QSlider):
                 self.setValue(value)
 
 
-class Choice(QComboBox):
+class ValueComboBox(QComboBox):
     """Values with their captions. Only the user's choices reach `action`."""
 
     def __init__(

@@ -5,103 +5,142 @@ from __future__ import annotations
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from PyQt5.QtCore import QByteArray, Qt, QTimer
 from PyQt5.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
-from PyQt5.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QTabWidget, QWidget
+from PyQt5.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QWidget
 
-from expmonitor.charts.chart import Chart, Spec
+from expmonitor.charts.catalogue import stored_key
 from expmonitor.charts.workspace import Workspace
+from expmonitor.demo import Demo
 from expmonitor.errors import MonitorError
-from expmonitor.gui import Start
-from expmonitor.gui.desk import Desk
-from expmonitor.gui.dialogs.export import ExportDialog
-from expmonitor.gui.dialogs.forms import ask_login, ask_path
-from expmonitor.gui.menus import Menus
-from expmonitor.gui.notices import Announcer
-from expmonitor.gui.panels import PANELS, Panel
-from expmonitor.gui.panels.enlarged import Enlarged
+from expmonitor.gui.dialogs.forms import ask_login, ask_path, edit_groups
+from expmonitor.gui.maps.view_model import MapViewModel
+from expmonitor.gui.menus import Menus, WindowCommands
+from expmonitor.gui.messages import Messages
+from expmonitor.gui.notices import DesktopNotifier
 from expmonitor.gui.run_list import RunList
-from expmonitor.gui.status_widgets import Banner, Heading, Status
+from expmonitor.gui.services import Services
+from expmonitor.gui.start import StartOptions
+from expmonitor.gui.status_widgets import Banner, RunHeading, StatusBar
+from expmonitor.gui.tabs import Tabs
 from expmonitor.gui.theme import apply_theme, resource, system_theme
 from expmonitor.gui.toolbar import Toolbar
-from expmonitor.gui.widgets import button, column, holder, label, row, search_box
-from expmonitor.gui.workspace_store import WorkspaceStore, snapshot
+from expmonitor.gui.watch_list import WatchList
+from expmonitor.gui.watcher_bridge import WatcherBridge
+from expmonitor.gui.widgets import button, column, container, label, row, search_box
+from expmonitor.gui.workers import Workers
+from expmonitor.gui.workspace_model import WorkspaceModel
+from expmonitor.gui.workspace_store import WorkspaceStore
 from expmonitor.location import Location, parse_location
+from expmonitor.tracking.notices import Notice
+from expmonitor.watcher import INTERVAL
 
 _WORKSPACES = "expmonitor workspace (*.json)"
+_AUTOSAVE_MS = 2000
+
+
+def _first_workspace(store: WorkspaceStore, start: StartOptions) -> tuple[Workspace, str]:
+    """What the window opens with, and any problem with the last one."""
+    workspace, problem = store.last()
+    if start.workspace:
+        workspace = store.load(start.workspace)
+    elif start.locations:  # what was open stays listed, but gives way
+        workspace.selected, workspace.zoom, workspace.where = "", None, ""
+        for location in workspace.runs:
+            workspace.annotate(location, ticked=False)
+    workspace.where = start.where or workspace.where
+    workspace.window.setdefault("theme", system_theme())
+    return workspace, problem
 
 
 class Window(QMainWindow):
-    def __init__(self, start: Start) -> None:
+    """Makes the model, the watcher's bridge and the workers, joins the widgets to them, and saves the workspace."""
+
+    def __init__(self, start: StartOptions) -> None:
         super().__init__()
-        self._keeper, self._file = WorkspaceStore(start.settings.cache), start.workspace
-        workspace, problem = self._keeper.last()
-        workspace = self._keeper.opened(start.workspace) if start.workspace else workspace
-        if start.locations and not start.workspace:  # what was open stays listed, but gives way
-            workspace.selected, workspace.zoom, workspace.where = "", None, ""
-            for marks in workspace.runs.values():
-                marks.ticked = False
-        workspace.where = start.where or workspace.where
-        apply_theme(workspace.window.setdefault("theme", system_theme()))
-        self.desk = desk = Desk(start, workspace, self)
-        desk.open(workspace, start.locations)  # now, so that the runs load while the widgets are built
-        self._demo: Any = None
+        self._store, self._file = WorkspaceStore(start.settings.cache), start.workspace
+        self._demo: tuple[Demo, tempfile.TemporaryDirectory[str]] | None = None
         self._closed = False
+        workspace, problem = _first_workspace(self._store, start)
+        self.model, self.messages = WorkspaceModel(workspace, self), Messages(self)
+        self.workers, self.map_view = Workers(self.messages, self), MapViewModel(self)
+        interval = start.interval or workspace.interval or INTERVAL
+        self.bridge = WatcherBridge(start.settings, interval, start.offline, self.messages, self)
+        self.watch_list = WatchList(self.model, self.bridge, self.messages)
+        self.model.theme_changed.connect(apply_theme)  # before any widget's own slot, which reads the theme
+        apply_theme(self.model.preference("theme"))
+        self.banner = Banner(self.model, self.bridge, self.messages)
+        self.watch_list.open(workspace, start.locations)  # now, so that the runs load while the widgets are built
         self._build()
-        announcer, wanted = Announcer(self, desk), self.menus.actions["notices"]
-        desk.noticed.connect(lambda notice: announcer.announce(notice) if wanted.isChecked() else None)
-        desk.asked.connect(lambda *question: ask_login(self, *question))
-        desk.changed.connect(self._offer_tabs)
-        desk.enlarged.connect(self.enlarge)
-        self._autosave = QTimer(self)
-        self._autosave.setSingleShot(True)
-        self._autosave.timeout.connect(self._keep)
-        desk.edited.connect(lambda: self._autosave.start(2000))
-        self._reflect(workspace)
-        self.restoreGeometry(QByteArray.fromHex(workspace.window.get("geometry", "").encode()))
-        self.splitter.restoreState(QByteArray.fromHex(workspace.window.get("splitter", "").encode()))
-        wanted.setChecked(start.notices and workspace.window.get("notices") != "off")
+        self._connect()
+        self._show_workspace()
+        self.restoreGeometry(QByteArray.fromHex(self.model.preference("geometry").encode()))
+        self.splitter.restoreState(QByteArray.fromHex(self.model.preference("splitter").encode()))
+        self.menus.actions["notices"].setChecked(start.notices and self.model.preference("notices") != "off")
         self.run_list.setFocus()
         if problem:
-            desk.complain(problem)
+            self.messages.report_error(problem)
         if start.demo:
             self.start_demo()
 
+    @property
+    def idle(self) -> bool:
+        """Whether all that was asked for has been drawn."""
+        return self.model.idle and self.workers.idle
+
     def _build(self) -> None:
-        desk = self.desk
+        model = self.model
+        services = Services(model, self.map_view, self.bridge, self.workers, self.messages)
         self.setWindowIcon(QIcon(str(resource("expmonitor.svg"))))
         self.setAcceptDrops(True)
         self.resize(
             self.screen().availableSize().boundedTo(self.size().scaled(1500, 940, Qt.AspectRatioMode.IgnoreAspectRatio))
         )
-        self.run_list, self.filter = RunList(desk), search_box("Filter: lr<0.01 state=running", self._filtered)
+        self.run_list = RunList(model, self.bridge)
+        self.filter = search_box("Filter: lr<0.01 state=running", model.set_filter)
         self.filter_problem = label(name="error", wrap=True)
-        sidebar = holder(
-            column(column(self.filter, self.filter_problem, margin=8), (self.run_list, 1), spacing=0), "sidebar"
-        )
-        self.tabs, self._panels = QTabWidget(), dict[str, Panel]()
-        for panel in PANELS:
-            self.tabs.addTab(holder(column()), panel.title)
-        self.tabs.currentChanged.connect(lambda: self.panel)
-        self.tabs.tabBarClicked.connect(lambda index: self.show_tab(PANELS[index].title))
-        self._enlarged: Enlarged | None = None
-        self.stage = QStackedWidget()
-        self.stage.addWidget(self.tabs)
+        self.filter_problem.hide()
+        sidebar = column(column(self.filter, self.filter_problem, margin=8), (self.run_list, 1), spacing=0)
+        self.tabs = Tabs(services)
         self.splitter = QSplitter()
         self.splitter.setHandleWidth(2)
-        self.splitter.addWidget(sidebar)
-        self.splitter.addWidget(holder(column(Heading(desk), (self.stage, 1), spacing=0)))
+        self.splitter.addWidget(container(sidebar, "sidebar"))
+        self.splitter.addWidget(container(column(RunHeading(model), (self.tabs, 1), spacing=0)))
         self.splitter.setStretchFactor(1, 1)
         self.splitter.setSizes([255, 1000])
-        self.menus, self.banner, self.pages = Menus(self), Banner(desk), QStackedWidget()
+        self.menus = Menus(self.menuBar(), services, self.watch_list, self.tabs, self.run_list, self._commands())
+        self.pages = QStackedWidget()
         self.pages.addWidget(self._welcome())
         self.pages.addWidget(self.splitter)
-        self.setCentralWidget(holder(column(self.banner, (self.pages, 1), spacing=0)))
-        self.toolbar, self.status = Toolbar(desk, self.menus.actions), Status(desk)
+        self.setCentralWidget(container(column(self.banner, (self.pages, 1), spacing=0)))
+        self.toolbar = Toolbar(model, self.workers.tables, self.messages, self.menus.actions)
         self.addToolBar(self.toolbar)
+        self.status = StatusBar(model, self.bridge, self.messages)
         self.setStatusBar(self.status)
+
+    def _commands(self) -> WindowCommands:
+        return WindowCommands(
+            start_demo=self.start_demo,
+            open_workspace=lambda: ask_path(self, "Open workspace", None, _WORKSPACES, self.open_workspace),
+            save_workspace=self._save,
+            save_workspace_as=self._save_as,
+            focus_filter=self.filter.setFocus,
+            choose_x=lambda: self.toolbar.across.showPopup(),
+            edit_groups=lambda: edit_groups(self, self.model, self.toolbar.settings),
+            quit=self.close,
+        )
+
+    def _connect(self) -> None:
+        self._notifier = DesktopNotifier(self, self.workers, self.messages)
+        self.bridge.notice_received.connect(self._announce)
+        self.messages.login_requested.connect(lambda *question: ask_login(self, *question))
+        self.model.selection_changed.connect(self.map_view.reset)
+        self.model.changed.connect(self._update)
+        self._autosave_timer = QTimer(self)
+        self._autosave_timer.setSingleShot(True)
+        self._autosave_timer.timeout.connect(self._autosave)
+        self.model.edited.connect(lambda: self._autosave_timer.start(_AUTOSAVE_MS))
 
     def _welcome(self) -> QWidget:
         icon, title = label(), label("Watch your experiments, wherever they run", "title")
@@ -112,140 +151,71 @@ class Window(QMainWindow):
         for each in buttons:
             each.setMinimumSize(170, 38)
         lines = [icon], [title], ["If ssh reaches it, so does this. You can also drop folders here."], buttons
-        return holder(column(None, *(row(None, *line, None, spacing=12) for line in lines), None, None, spacing=16))
+        return container(column(None, *(row(None, *line, None, spacing=12) for line in lines), None, None, spacing=16))
 
-    def _reflect(self, workspace: Workspace) -> None:
-        self.filter.setText(workspace.where)
-        self.set_theme(workspace.window.get("theme", "light"))
-        self.pages.setCurrentIndex(bool(workspace.locations))
+    def _show_workspace(self) -> None:
+        self.filter.setText(self.model.filter_text)
+        self.model.set_theme(self.model.preference("theme", "light"))
         self.setWindowTitle(f"{self._file.name} – expmonitor" if self._file else "expmonitor")
+        self.model.changed.emit()  # for the widgets that were built after the workspace was opened
 
-    def _filtered(self, text: str) -> None:
-        self.desk.workspace.where = text
-        self.desk.redraw()
+    def _update(self) -> None:
+        self.pages.setCurrentIndex(bool(self.model.locations or self.model.runs))
+        self.filter_problem.setText(self.model.filter_problem)
+        self.filter_problem.setVisible(bool(self.model.filter_problem))
 
-    def remember(self, key: str, value: str) -> None:
-        self.desk.workspace.window[key] = value
-        self.desk.edited.emit()
-
-    def set_theme(self, name: str) -> None:
-        apply_theme(name)
-        self.menus.actions["dark"].setChecked(name == "dark")
-        self.remember("theme", name)
-        self.desk.restyled.emit()
-
-    @property
-    def panel(self) -> Panel:
-        """The one in view, built on first use."""
-        if self._enlarged and self.stage.currentWidget() is self._enlarged:
-            return self._enlarged
-        kind = PANELS[self.tabs.currentIndex()]
-        if kind.title not in self._panels:
-            self._panels[kind.title] = kind(self.desk)
-            self.tabs.currentWidget().layout().addWidget(self._panels[kind.title])
-            self._panels[kind.title].show()
-        return self._panels[kind.title]
-
-    def offers(self, title: str) -> bool:
-        return any(panel.title == title and panel.applies(self.desk.scene) for panel in PANELS)
-
-    def _offer_tabs(self) -> None:
-        desk = self.desk
-        self.pages.setCurrentIndex(bool(desk.workspace.locations or desk.shown))
-        self.filter_problem.setText(desk.filter_problem)
-        self.filter_problem.setVisible(bool(desk.filter_problem))
-        offered = [panel.applies(desk.scene) for panel in PANELS]
-        # The tab that the user chose comes back as soon as a run has something for it.
-        wanted = next(
-            (i for i, panel in enumerate(PANELS) if panel.title == desk.workspace.window.get("tab") and offered[i]),
-            None,
-        )
-        for index in sorted(range(len(PANELS)), key=lambda index: not offered[index]):
-            if self.tabs.isTabVisible(index) != offered[index]:
-                self.tabs.setTabVisible(index, offered[index])
-        self.tabs.setCurrentIndex(offered.index(True) if wanted is None else wanted)
-        _ = self.panel
-
-    def show_tab(self, title: str) -> Panel:
-        self.enlarge(None)
-        self.remember("tab", title)
-        self.tabs.setCurrentIndex([panel.title for panel in PANELS].index(title))
-        return self.panel
-
-    def on_tab(self, title: str, method: str) -> None:
-        panel = self.show_tab(title)
-        QTimer.singleShot(0, getattr(panel, method))
-
-    def enlarge(self, spec: Spec | None) -> None:
-        if spec is None or self.stage.currentWidget() is self._enlarged:
-            self.stage.setCurrentWidget(self.tabs)
-            return
-        if not self._enlarged:
-            self._enlarged = Enlarged(self.desk)
-            self.stage.addWidget(self._enlarged)
-        self._enlarged.show_spec(spec)
-        self.stage.setCurrentWidget(self._enlarged)
-
-    def export(self) -> None:
-        charts: list[Chart] = self.panel.charts()
-        if charts:
-            ExportDialog(self, self.desk, charts).open()
-        else:
-            self.desk.said.emit("This tab has no chart to export.")
-
-    def ask_for_folder(self) -> None:
-        ask_path(self, "Open a run, or a folder of runs", None, "", lambda path: self.desk.add([Location(str(path))]))
-
-    def ask_to_open(self) -> None:
-        ask_path(self, "Open workspace", None, _WORKSPACES, self.open_workspace)
+    def _announce(self, notice: Notice) -> None:
+        if self.menus.actions["notices"].isChecked():
+            self._notifier.announce(notice)
 
     def open_workspace(self, path: Path) -> None:
         def opened(workspace: Workspace) -> None:
             self._file = path
-            self.desk.open(workspace)
-            self._reflect(workspace)
+            self.watch_list.open(workspace)
+            self._show_workspace()
 
-        self._keep()
-        self.desk.in_background(lambda: self._keeper.opened(path), opened)
+        self._autosave()
+        self.workers.run_file_task(lambda: self._store.load(path), opened)
 
-    def ask_to_save(self, again: bool) -> None:
-        if again and self._file:
+    def _save(self) -> None:
+        if self._file:
             self.save_workspace(self._file)
         else:
-            ask_path(self, "Save workspace", "workspace.json", _WORKSPACES, self.save_workspace)
+            self._save_as()
+
+    def _save_as(self) -> None:
+        ask_path(self, "Save workspace", "workspace.json", _WORKSPACES, self.save_workspace)
 
     def save_workspace(self, path: Path) -> None:
         workspace = self._snapshot()
         # A file to pass on should not tell of runs that it does not open.
-        workspace.runs = {key: marks for key, marks in workspace.runs.items() if key in self.desk.watched}
+        workspace.runs = {key: each for key, each in workspace.runs.items() if key in self.bridge.statuses}
 
         def saved(_: object) -> None:
             self._file = path
             self.setWindowTitle(f"{path.name} – expmonitor")
-            self.desk.said.emit(f"Saved {path}")
+            self.messages.show_status(f"Saved {path}")
 
-        self.desk.in_background(lambda: workspace.save(path), saved)
+        self.workers.run_file_task(lambda: workspace.save(path), saved)
 
     def _snapshot(self) -> Workspace:
-        workspace = self.desk.workspace
-        workspace.figure = [spec.key for spec in self.panel.specs()] or workspace.figure
+        figure = [key for spec in self.tabs.panel.specs() if (key := stored_key(spec))]
         states = {"geometry": self.saveGeometry(), "splitter": self.splitter.saveState()}
-        workspace.window |= {name: state.toHex().data().decode() for name, state in states.items()}
-        return snapshot(workspace)
+        self.model.record_layout(figure, {name: state.toHex().data().decode() for name, state in states.items()})
+        return self.model.snapshot()
 
-    def _keep(self) -> None:
+    def _autosave(self) -> None:
         workspace = self._snapshot()
-        self.desk.in_background(lambda: self._keeper.keep(workspace))
+        self.workers.run_file_task(lambda: self._store.save(workspace))
 
     def start_demo(self) -> None:
-        from expmonitor.demo import Demo
-
         if self._demo is None:
-            self._demo_folder = tempfile.TemporaryDirectory(prefix="expmonitor-demo-", ignore_cleanup_errors=True)
-            self._demo = Demo(Path(self._demo_folder.name), self.desk.complain)
-            self._demo.start()
-            self.desk.watcher.configure(min(1.0, self.desk.watcher.interval), self.desk.watcher.offline)
-        self.desk.add([Location(self._demo_folder.name)], remembered=False)
+            folder = tempfile.TemporaryDirectory(prefix="expmonitor-demo-", ignore_cleanup_errors=True)
+            demo, watcher = Demo(Path(folder.name), self.messages.report_error), self.bridge.watcher
+            self._demo = demo, folder
+            demo.start()
+            watcher.configure(min(1.0, watcher.interval), watcher.offline)
+        self.watch_list.add([Location(self._demo[1].name)], remembered=False)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
@@ -254,7 +224,7 @@ class Window(QMainWindow):
 
     def dropEvent(self, event: QDropEvent) -> None:
         event.setDropAction(Qt.DropAction.CopyAction)
-        self.desk.add([parse_location(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
+        self.watch_list.add([parse_location(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.shut_down()
@@ -263,13 +233,15 @@ class Window(QMainWindow):
         if self._closed:
             return
         self._closed = True
-        self._autosave.stop()
-        self.desk.stop()
-        self.desk.files.join(1)  # a save that is under way must not land after this one
+        self._autosave_timer.stop()
+        self.bridge.watcher.stop()
+        self.workers.stop()
+        self.workers.files.join(1)  # a save that is under way must not land after this one
         if self._demo:
-            self._demo.stop()
-            self._demo_folder.cleanup()
+            demo, folder = self._demo
+            demo.stop()
+            folder.cleanup()
         try:
-            self._keeper.keep(self._snapshot())
+            self._store.save(self._snapshot())
         except MonitorError as error:
             print(f"expmonitor: {error}", file=sys.stderr)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +12,8 @@ from expmonitor.sources.cache import Cache, disk_problem
 
 
 class WorkspaceStore:
+    """The last workspace, in the cache's folder. The file worker uses it, but for the window's start and end."""
+
     def __init__(self, cache: Cache) -> None:
         self._cache, self._path = cache, cache.root / "workspace.json"
         self._usable = True
@@ -35,27 +36,20 @@ class WorkspaceStore:
     def with_notes(self, workspace: Workspace) -> Workspace:
         """Notes belong to runs, so those written under another workspace, or in another window, are kept."""
         last, _ = self.last()
-        kept = {key: replace(marks, ticked=True) for key, marks in last.runs.items() if marks.written}
+        kept = {key: replace(earlier, ticked=True) for key, earlier in last.runs.items() if earlier.has_text}
         return replace(workspace, runs=kept | workspace.runs)
 
-    def opened(self, path: Path) -> Workspace:
+    def load(self, path: Path) -> Workspace:
         workspace = load_workspace(path)
-        for key, marks in self.last()[0].runs.items():
+        for key, earlier in self.last()[0].runs.items():
             if (own := workspace.runs.get(key)) and not (own.note or own.tags):
-                own.note, own.tags = marks.note, marks.tags
+                workspace.annotate(key, note=earlier.note, tags=earlier.tags)
         return self.with_notes(workspace)
 
-    def keep(self, workspace: Workspace) -> None:
+    def save(self, workspace: Workspace) -> None:
         if self._usable:
             try:
                 self._cache.create()
             except OSError as error:
                 raise disk_problem(error, self._cache.root) from None
             self.with_notes(workspace).save(self._path)
-
-
-def snapshot(workspace: Workspace) -> Workspace:
-    """A copy that another thread can write out."""
-    copy = deepcopy(replace(workspace, runs={}))
-    copy.runs = {key: replace(marks) for key, marks in workspace.runs.items()}
-    return copy

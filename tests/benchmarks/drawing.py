@@ -19,8 +19,8 @@ from support.writers import blobs, write_map
 from benchmarks.measuring import race, report, seconds
 from benchmarks.reading import write_events
 from expmonitor.charts import catalogue
-from expmonitor.gui import Start
 from expmonitor.gui.app import application
+from expmonitor.gui.start import StartOptions
 from expmonitor.gui.window import Window
 from expmonitor.location import parse_location
 from expmonitor.sources.cache import Cache
@@ -36,7 +36,7 @@ class Hook:  # patches the painter when the program itself imports it
         if (module := sys.modules.get("expmonitor.gui.plot.painting")) and hasattr(module, "ChartPainter"):
             sys.meta_path.remove(self)
             paint = module.ChartPainter.paint
-            module.ChartPainter.paint = lambda brush: (paint(brush), os._exit(0))
+            module.ChartPainter.paint = lambda painter: (paint(painter), os._exit(0))
 
 sys.meta_path.insert(0, Hook())
 main(sys.argv[1:])
@@ -55,7 +55,7 @@ def wait(condition, every=2):
 @contextmanager
 def window(*places, **options):
     made = Window(
-        Start(Settings(Cache()), tuple(parse_location(str(place)) for place in places), notices=False, **options)
+        StartOptions(Settings(Cache()), tuple(parse_location(str(place)) for place in places), notices=False, **options)
     )
     made.resize(1600, 900)
     made.show()
@@ -89,15 +89,15 @@ def panning(folder):
         spans = [(count * at / 4, count * (1 - at / 4) - count * at / 8) for at in np.linspace(0.02, 0.8, 40)]
         ours = {}
         with window(folder / str(runs)) as shown:
-            wait(lambda shown=shown, runs=runs: sum(bool(each.run.step) for each in shown.desk.shown) == runs)
+            wait(lambda shown=shown, runs=runs: sum(bool(each.run.step) for each in shown.model.runs) == runs)
             shown.menus.actions["all"].trigger()
-            shown.enlarge(catalogue.metrics("loss"))
+            shown.tabs.enlarge(catalogue.metrics("loss"))
             for smoothing in (1, count // 100):
-                shown.desk.set_view(smoothing=smoothing)
-                wait(lambda shown=shown: shown.desk.idle)
-                assert len(shown.panel.card.chart.lines) == runs
-                ours[smoothing > 1] = frame(shown.panel.card.canvas.moved.emit, spans)
-            size = shown.panel.card.canvas.size()
+                shown.model.set_options(smoothing=smoothing)
+                wait(lambda shown=shown: shown.idle)
+                assert len(shown.tabs.panel.card.chart.lines) == runs
+                ours[smoothing > 1] = frame(shown.tabs.panel.card.canvas.moved.emit, spans)
+            size = shown.tabs.panel.card.canvas.size()
         plot = pyqtgraph.PlotWidget(background="w")
         plot.resize(size)
         plot.show()
@@ -122,22 +122,25 @@ def write_large_map(path):
 
 def maps(folder):
     with window(write_large_map(folder / "large.mrc")) as shown:
-        desk = shown.desk
-        wait(lambda: shown.panel.title == "Density" and shown.panel.view.surface.stage.image)
-        view = shown.panel.view
-        wait(lambda: desk.idle and view.surface.resting)
+        wait(lambda: shown.tabs.panel.title == "Density" and shown.tabs.panel.view.surface.canvas.image)
+        view = shown.tabs.panel.view
+        wait(lambda: shown.idle and view.surface.is_refined)
 
-        def until_idle(lane):
-            while not lane.idle:
+        def until_idle(worker):
+            while not worker.idle:
                 APP.processEvents(QEventLoop.WaitForMoreEvents)
 
-        for cut in view.triple.slices:
-            rate = 1 / frame(lambda at, cut=cut: (cut.slider.setValue(at), until_idle(desk.slices)), range(100, 400, 5))
+        for cut in view.orthogonal.slices:
+            rate = 1 / frame(
+                lambda at, cut=cut: (cut.slider.setValue(at), until_idle(shown.workers.slices)), range(100, 400, 5)
+            )
             report(
                 f"scrubbing a 512³ map along {'xyz'[cut.axis]}", f"{rate:.0f} frames/s", target="≥ 30", met=rate >= 30
             )
         turns = Rotation.random(60, random_state=0).as_matrix()
-        rate = 1 / frame(lambda turn: (desk.map_choice.set_surface(turn=turn), until_idle(desk.surfaces)), turns)
+        rate = 1 / frame(
+            lambda turn: (shown.map_view.set_surface(rotation=turn), until_idle(shown.workers.surfaces)), turns
+        )
         report("turning its surface", f"{rate:.0f} frames/s", target="≥ 15", met=rate >= 15)
 
 

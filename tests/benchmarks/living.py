@@ -40,14 +40,14 @@ def stalls(folder):
     for _ in range(3):
         with window() as shown:
             ticks = []
-            wait(lambda shown=shown: shown.desk.idle, every=300)
-            shown.desk.add([Location(str(folder / "runs"))])
+            wait(lambda shown=shown: shown.idle, every=300)
+            shown.watch_list.add([Location(str(folder / "runs"))])
 
             def loaded(shown=shown, ticks=ticks):
                 ticks.append(time.perf_counter())
-                if sum(bool(each.run.step) for each in shown.desk.shown) < 201 or not shown.desk.idle:
+                if sum(bool(each.run.step) for each in shown.model.runs) < 201 or not shown.idle:
                     return False
-                return (chart := shown.panel.triple.slices[0].chart) and len(chart.picture.values) == 512
+                return (chart := shown.tabs.panel.orthogonal.slices[0].chart) and len(chart.picture.values) == 512
 
             wait(loaded)
             longest.append(np.diff(ticks).max())
@@ -67,7 +67,7 @@ def updates(folder):
             for log in logs:
                 with log.open("a") as file:
                     file.write(f"{update},{1 / update},{1 - 1 / update}\n")
-            wait(lambda at=update: [each.run.step for each in shown.desk.shown] == [at] * 20 and shown.desk.idle)
+            wait(lambda at=update: [each.run.step for each in shown.model.runs] == [at] * 20 and shown.idle)
             if update in (100, 1100):
                 memory[update] = np.array([resident_megabytes(), allocated_megabytes()])
         (grown, allocated), data = memory[1100] - memory[100], 1000 * 20 * 3 * 8 / 1e6
@@ -79,7 +79,7 @@ def updates(folder):
             "flat but for the data",
             grown < 2 * data + 2,
         )
-        shown.desk.watcher.configure(INTERVAL, False)
+        shown.bridge.watcher.configure(INTERVAL, False)
         for pause in (5, 30):
             began, cpu = time.monotonic(), time.process_time()
             wait(lambda: True, every=pause * 1000)

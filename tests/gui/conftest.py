@@ -4,7 +4,8 @@ from PyQt5.QtCore import QEvent, QPoint, QPointF, Qt
 from PyQt5.QtGui import QMouseEvent, QWheelEvent
 from PyQt5.QtWidgets import QApplication, QDialog, QFileDialog
 
-from expmonitor.gui import Start
+from expmonitor.gui.panels.registry import PANELS
+from expmonitor.gui.start import StartOptions
 from expmonitor.gui.window import Window
 from expmonitor.location import parse_location
 
@@ -13,23 +14,24 @@ class Driver:
     """The real window, and a user's hands."""
 
     def __init__(self, window, qtbot):
-        self.window, self.desk, self.qtbot = window, window.desk, qtbot
+        self.window, self.model, self.qtbot = window, window.model, qtbot
 
     def until(self, condition):
-        self.qtbot.waitUntil(lambda: bool(condition()) and self.desk.idle, timeout=40_000)
+        self.qtbot.waitUntil(lambda: bool(condition()) and self.window.idle, timeout=40_000)
         self.window.grab()  # so that a fault in painting fails the test
 
     def steps(self):
-        return [each.run.step for each in self.desk.shown]
+        return [each.run.step for each in self.model.runs]
 
     def tab(self, title):
-        self.until(lambda: self.window.offers(title))
-        panel = self.window.show_tab(title)
+        (kind,) = (each for each in PANELS if each.title == title)
+        self.until(lambda: self.window.tabs.offers(kind))
+        panel = self.window.tabs.show_panel(kind)
         self.until(lambda: True)
         return panel
 
     def tabs(self):
-        tabs = self.window.tabs
+        tabs = self.window.tabs.pages
         return [tabs.tabText(index) for index in range(tabs.count()) if tabs.isTabVisible(index)]
 
     def act(self, name):
@@ -69,7 +71,9 @@ def opened(qtbot, setup):
     windows = []
 
     def start(*places, **options):
-        window = Window(Start(setup(), tuple(parse_location(str(each)) for each in places), interval=0.1, **options))
+        window = Window(
+            StartOptions(setup(), tuple(parse_location(str(each)) for each in places), interval=0.1, **options)
+        )
         windows.append(window)
         window.resize(1280, 720)
         window.show()

@@ -1,4 +1,6 @@
 import json
+import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,8 +10,11 @@ from PyQt5.QtWidgets import QApplication, QLineEdit, QPlainTextEdit
 from support.clicks import choose
 from support.writers import dlbs_log, write_cryo, write_training
 
+from expmonitor.charts import catalogue
+from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.gui.dialogs.forms import Form
+from expmonitor.gui.plot.painting import ChartPainter
 from expmonitor.sources.cache import Cache
 
 
@@ -24,8 +29,8 @@ def sweep(runs, opened):
 
 
 def first_card(user):
-    user.until(lambda: user.window.panel.cards() and user.window.panel.cards()[0].chart)
-    return user.window.panel.cards()[0]
+    user.until(lambda: user.window.tabs.panel.cards() and user.window.tabs.panel.cards()[0].chart)
+    return user.window.tabs.panel.cards()[0]
 
 
 def test_only_tabs_with_something_to_show_appear_in_both_themes(runs, opened):
@@ -70,7 +75,7 @@ def test_smoothing_x_log_hover_zoom_and_reset(sweep):
         pytest.approx(line.raw.y[5:10].mean()),
     )
     sweep.mouse(card.canvas, middle := card.canvas.area.center(), button=Qt.NoButton)
-    assert all(each.label in card.readout.text() for each in sweep.desk.shown)
+    assert all(each.label in card.readout.text() for each in sweep.model.runs)
     sweep.mouse(card.canvas, middle, middle + QPointF(80, 0))
     assert card.canvas.x_span[0] < whole[0]
     sweep.act("reset")
@@ -90,7 +95,7 @@ def test_metrics_are_filtered_joined_enlarged_pinned_and_limited(sweep):
     assert "below its upper" in sweep.dialog(Form).problem.text()
     boxes[2].setText("0")
     sweep.dialog(Form).accept()
-    card.canvas.doubled.emit()
+    card.canvas.double_clicked.emit()
     assert first_card(sweep) is not card and first_card(sweep).canvas.y_span == (0, 2)
     panel.search.setText("epoch")
     sweep.act("shrink")
@@ -118,7 +123,7 @@ def test_a_spike_among_many_points_is_painted_and_nan_leaves_a_gap(runs, opened)
     )
     user = opened(runs)
     canvas = first_card(user).canvas
-    image, colour = canvas.grab().toImage(), QColor(user.desk.shown[0].colour)
+    image, colour = canvas.grab().toImage(), QColor(user.model.runs[0].colour)
 
     def inked(x, y):
         at = canvas.place(x, y).toPoint()
@@ -139,6 +144,7 @@ def test_compare_sorts_copies_and_plots(sweep, tmp_path):
     table = panel.table.as_shown()
     assert table.columns[2:] == ("val_loss last", "val_loss min", "val_loss best step", "lr", "seed")
     panel.table.sort_by(5), panel.table.sort_by(5)
+    sweep.until(lambda: True)
     assert [row[5] for row in panel.table.as_shown().rows] == [1, 1, 0.1, 0.1]
     assert panel.card.chart.lines[0].trace.y[1] == pytest.approx(np.mean([row[2] for row in table.rows if row[5] == 1]))
     choose(panel.goal, "max")
@@ -192,12 +198,14 @@ def test_groups_notes_and_a_figure_that_can_be_redrawn(sweep, opened, cli, tmp_p
     sweep.window.close()
     again = opened(where="tag=paper")
     again.until(lambda: len(again.steps()) == 4)
-    assert [each.label for each in again.desk.scene.listed] == ["<b>base"] and again.window.panel.title == "Metrics"
-    assert again.desk.workspace.runs[again.desk.scene.selected.run.location].note == "keep this"
+    assert [each.label for each in again.model.context.listed] == [
+        "<b>base"
+    ] and again.window.tabs.panel.title == "Metrics"
+    assert again.model.annotations(again.model.context.selected.run.location).note == "keep this"
 
 
 def test_opening_a_workspace_replaces_the_runs_and_keeps_notes(sweep, runs, tmp_path):
-    sweep.desk.workspace.runs[str(runs / "lr0.1_1")].note = "kept"
+    sweep.model.annotate(str(runs / "lr0.1_1"), note="kept")
     Workspace([str(write_cryo(tmp_path / "ring"))]).save(tmp_path / "w.json")
     sweep.window.open_workspace(tmp_path / "w.json")
     sweep.until(lambda: sweep.steps() == [20])
@@ -212,3 +220,60 @@ def test_a_damaged_last_workspace_is_set_aside_and_reported(opened):
     assert "not a whole workspace" in user.window.banner.text.text()
     user.window.close()
     assert [path.read_text() for path in Cache().root.glob("workspace-unread-*")] == ["{cut"]
+
+
+def test_a_chart_that_cannot_be_built_says_so_in_its_card_until_it_can(sweep, monkeypatch, caplog):
+    kind = catalogue.KINDS["metrics"]
+
+    def build(context, names):
+        return 1 / 0 if "val_loss" in names else kind.build(context, names)
+
+    panel = sweep.tab("Metrics")
+    with monkeypatch.context() as patch:
+        patch.setitem(catalogue.KINDS, "metrics", replace(kind, build=build))
+        sweep.act("log_y")
+        (broken,) = (card for card in panel.cards() if not card.chart)
+    assert "ZeroDivisionError" in broken.message.text() and broken.message.isVisible() and len(panel.cards()) > 1
+    assert "Traceback" in caplog.text and not sweep.window.banner.isVisible()
+    sweep.act("log_y")
+    assert all(card.chart for card in panel.cards()) and not broken.message.isVisible()
+
+
+@pytest.mark.parametrize("remedy", ["log_y", "reset"])
+def test_a_chart_that_cannot_be_painted_says_so_in_its_card_until_it_can(sweep, monkeypatch, remedy):
+    paint = ChartPainter.paint
+    panel = sweep.tab("Metrics")
+    with monkeypatch.context() as patch:
+        patch.setattr(ChartPainter, "paint", lambda self: 1 / 0 if self._chart.title == "val_loss" else paint(self))
+        sweep.act("log_y")
+        sweep.until(lambda: not all(card.chart for card in panel.cards()))
+        (broken,) = (card for card in panel.cards() if not card.chart)
+    assert "ZeroDivisionError" in broken.message.text() and broken.title.text() == "val_loss"
+    sweep.act(remedy)
+    assert broken.canvas.isVisible() and broken.canvas.chart is broken.chart is not None
+
+
+def test_a_card_drops_the_late_answer_for_the_chart_that_it_showed_before(sweep, monkeypatch):
+    kind, release = catalogue.KINDS["metrics"], threading.Event()
+
+    def late(context):
+        release.wait(30)
+        return kind.build(context, ("train_loss",))
+
+    monkeypatch.setitem(catalogue.KINDS, "late", replace(kind, name="late", build=late, offers=(), slow=True))
+    card = first_card(sweep)
+    card.show_spec(ChartSpec("late"))
+    card.show_spec(catalogue.metrics("val_loss"))
+    sweep.qtbot.waitUntil(lambda: card.chart is not None)
+    release.set()
+    sweep.until(lambda: True)
+    assert card.chart.title == "val_loss"
+
+
+def test_a_pinned_chart_of_an_unknown_kind_costs_one_card_and_can_be_unpinned(sweep):
+    sweep.model.toggle_pin("hologram\tloss")
+    sweep.until(lambda: "not known" in sweep.window.tabs.panel.cards()[0].message.text())
+    unknown, *others = sweep.window.tabs.panel.cards()
+    assert others and all(card.chart for card in others)
+    unknown.menu_actions()["Unpin from Overview"]()
+    assert first_card(sweep) and sweep.model.pinned == ()

@@ -38,7 +38,7 @@ def test_the_window_follows_a_run_rewritten_in_place_and_then_shows_it_offline(s
     place = f"{prefix}{write_cryo(runs / 'ring')}"
     user = opened(place)
     overview = user.tab("Overview")
-    cut = overview.triple.slices[0]
+    cut = overview.orthogonal.slices[0]
     user.until(lambda: cut.chart and overview.cards() and overview.cards()[0].chart)
     objective, error = overview.cards()[:2]
     user.wheel(objective.canvas, 400)
@@ -62,12 +62,12 @@ def test_the_window_follows_a_run_rewritten_in_place_and_then_shows_it_offline(s
     assert view == (objective.canvas.x_span, objective.canvas.y_span, cut.chart.title, cut.chart.picture.levels)
     sshd.stop()
     user.until(lambda: not prefix or "cluster: " in user.window.banner.text.text())
-    assert user.desk.shown[0].run.state == "running" and objective.chart
+    assert user.model.runs[0].run.state == "running" and objective.chart
     user.window.close()
     again = opened(offline=True)
     overview = again.tab("Overview")
-    again.until(lambda: again.steps() == [60] and overview.triple.slices[0].chart)
-    assert np.allclose(overview.triple.slices[0].chart.picture.values, blobs()[:, :, 12] * 60)
+    again.until(lambda: again.steps() == [60] and overview.orthogonal.slices[0].chart)
+    assert np.allclose(overview.orthogonal.slices[0].chart.picture.values, blobs()[:, :, 12] * 60)
     assert overview.cards()[0].canvas.x_span == view[0] and "checked" in again.window.status.ages.text()
 
 
@@ -100,7 +100,7 @@ def test_the_add_dialog_offers_aliases_and_browses(sshd, runs, opened):
     dialog.folders.itemClicked.emit(dialog.folders.item(1))
     dialog.accept()
     user.until(lambda: user.steps() == [20])
-    assert (user.desk.shown[0].run.location, sshd.logins) == (f"cluster:{runs}/a ring", 1)
+    assert (user.model.runs[0].run.location, sshd.logins) == (f"cluster:{runs}/a ring", 1)
 
 
 def test_checkpoints_come_on_demand_or_for_offline_use_and_only_the_user_deletes(sshd, runs, opened):
@@ -108,7 +108,7 @@ def test_checkpoints_come_on_demand_or_for_offline_use_and_only_the_user_deletes
         write_map(write_cryo(runs, 100) / f"model-{step:06}.mrc", blobs() * step)
     user = opened(f"cluster:{runs}")
     density = user.tab("Density")
-    cut = density.view.triple.slices[0]
+    cut = density.view.orthogonal.slices[0]
     user.until(lambda: cut.chart)
     density.timeline.slider.setValue(1)
     user.until(lambda: cut.chart and np.allclose(cut.chart.picture.values, blobs()[:, :, 12] * 10))
@@ -120,8 +120,8 @@ def test_checkpoints_come_on_demand_or_for_offline_use_and_only_the_user_deletes
     )
     dialog.accept()
     user.until(lambda: found_in(Cache().root, "model-000005.mrc"))
-    user.desk.remove(user.desk.hosts[0].locations[0])
-    user.until(lambda: not user.desk.shown)
+    user.window.watch_list.remove(user.window.bridge.locations[0])
+    user.until(lambda: not user.model.runs)
     user.act("storage")
     storage = user.dialog(Form)
     assert storage.table.as_shown().rows[0][0] == f"cluster:{runs}"
@@ -189,8 +189,10 @@ def test_a_signal_ends_the_program_and_its_ssh_even_on_a_stalled_link(proxy, run
 def test_the_demo_shows_three_live_runs_and_is_not_remembered(opened):
     user = opened()
     user.act("demo")
-    user.until(lambda: len(user.steps()) == 3 and all(user.steps()) and user.window.panel.triple.slices[0].chart)
-    assert user.desk.workspace.locations == []
+    user.until(
+        lambda: len(user.steps()) == 3 and all(user.steps()) and user.window.tabs.panel.orthogonal.slices[0].chart
+    )
+    assert user.model.locations == ()
 
 
 def test_the_demo_really_reconstructs(runs, read):

@@ -11,7 +11,7 @@ def test_crosshair_value_projection_and_levels(runs, opened):
     write_map(runs / "a.mrc", blobs())
     user = opened(runs / "a.mrc")
     panel = user.tab("Density")
-    xy, xz, yz = panel.view.triple.slices
+    xy, xz, yz = panel.view.orthogonal.slices
     assert user.tabs() == ["Density", "Diagnostics"]
     user.mouse(xy.canvas, xy.canvas.place(19, 31))
     assert np.array_equal(xz.chart.picture.values, blobs()[:, 15]) and np.array_equal(
@@ -28,7 +28,7 @@ def test_crosshair_value_projection_and_levels(runs, opened):
 
 def test_the_surface_is_coarse_while_it_turns_and_fine_at_rest(runs, opened):
     user = opened(write_cryo(runs))
-    stage = user.tab("Density").view.surface.stage
+    stage = user.tab("Density").view.surface.canvas
     user.until(lambda: stage.image and stage.image.width() > 300)
     before = stage.image.copy()
     sizes = []
@@ -48,7 +48,7 @@ def test_a_click_on_a_curve_goes_to_the_nearest_map_and_play_locks_the_contrast(
     user.mouse(canvas, canvas.place(11, 989))
     assert overview.version.text() == "model at step 10"
     panel = user.tab("Density")
-    cut = panel.view.triple.slices[0]
+    cut = panel.view.orthogonal.slices[0]
     levels = cut.chart.picture.levels
     panel.timeline.play.click()
     user.until(lambda: panel.timeline.play.text() == "Play")
@@ -82,6 +82,7 @@ def test_classes_show_their_shares_and_particles_wait_to_be_asked_for(sshd, runs
     panel.cards()[-1].fetch.click()
     user.until(lambda: panel.cards()[-1].chart)
     panel.search.setText("iter 5")
+    user.until(lambda: True)
     assert ("iter", 5) in panel.table.as_shown().rows and len(panel.table.as_shown().rows) < 4
 
 

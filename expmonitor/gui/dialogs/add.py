@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from PyQt5 import sip
@@ -11,20 +12,25 @@ from PyQt5.QtGui import QKeyEvent
 from PyQt5.QtWidgets import QComboBox, QLineEdit, QListWidget, QListWidgetItem, QWidget
 
 from expmonitor.errors import MonitorError
-from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import Form
 from expmonitor.gui.widgets import button, label, row
+from expmonitor.gui.workers import Workers
 from expmonitor.location import LOCAL_NAME, Location, parse_location
 from expmonitor.sources.ssh import host_aliases
+from expmonitor.watcher import Watcher
 
 
 class AddDialog(Form):
+    """Asks for a location, and hands it to `add`."""
+
     _listed = pyqtSignal(object)
 
-    def __init__(self, parent: QWidget, desk: Desk) -> None:
+    def __init__(
+        self, parent: QWidget, watcher: Watcher, workers: Workers, add: Callable[[list[Location]], object]
+    ) -> None:
         super().__init__(parent, "Add runs", self._add, "Add")
-        self._desk, self._folder = desk, ""
-        self._asked: Future[tuple[str, list[str]]] | None = None
+        self._watcher, self._add_locations, self._folder = watcher, add, ""
+        self._listing: Future[tuple[str, list[str]]] | None = None
         self.host, self.path, self.folders = QComboBox(), QLineEdit(), QListWidget()
         self.host.setEditable(True)
         self.host.lineEdit().setPlaceholderText("alias, user@host or user@host:port")
@@ -40,8 +46,8 @@ class AddDialog(Form):
             signal.connect(self._point_at)
         self.folders.itemActivated.connect(lambda: self._browse())
         self._listed.connect(self._show)
-        config = desk.watcher.settings.ssh_config
-        desk.in_background(lambda: host_aliases(config), self._offer)
+        config = self._watcher.settings.ssh_config
+        workers.run_file_task(lambda: host_aliases(config), self._offer)
 
     def _offer(self, aliases: list[str]) -> None:
         if not sip.isdeleted(self):
@@ -61,7 +67,7 @@ class AddDialog(Form):
     def _add(self) -> None:
         if not self.path.text().strip():
             raise MonitorError("Type a path, or Browse for one. For the whole home folder, type ~.")
-        self._desk.add([self.location()])
+        self._add_locations([self.location()])
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if not (
@@ -76,20 +82,25 @@ class AddDialog(Form):
         try:
             location = self.location()
         except MonitorError as error:
-            self.refuse(str(error))
+            self.show_error(str(error))
             return
         if location.kind != "mongodb":
-            self.refuse("")
+            self.show_error("")
             self.hint.setText(f"Listing {location}…")
-            self._asked = self._desk.watcher.browse(location)
-            self._asked.add_done_callback(lambda done: None if sip.isdeleted(self) else self._listed.emit(done))
+            self._listing = self._watcher.browse(location)
+            self._listing.add_done_callback(self._forward)
+
+    def _forward(self, done: Future[tuple[str, list[str]]]) -> None:
+        """On the host's thread."""
+        if not sip.isdeleted(self):
+            self._listed.emit(done)
 
     def _show(self, done: Future[tuple[str, list[str]]]) -> None:
-        if done is not self._asked:
+        if done is not self._listing:
             return
         self.hint.setText("" if done.exception() else "Double-click a folder to open it.")
         if error := done.exception():
-            self.refuse(str(error))
+            self.show_error(str(error))
             return
         self._folder, names = done.result()
         if ":" not in self.path.text().partition("/")[0]:

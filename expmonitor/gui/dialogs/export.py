@@ -9,18 +9,27 @@ from PyQt5.QtWidgets import QDoubleSpinBox, QWidget
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.export import DATA, FIGURES, default_size, export
 from expmonitor.errors import MonitorError
-from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import Form, ask_path
-from expmonitor.gui.widgets import Checklist, Choice, row
+from expmonitor.gui.messages import Messages
+from expmonitor.gui.widgets import Checklist, ValueComboBox, row
+from expmonitor.gui.workers import Workers
+from expmonitor.gui.workspace_model import WorkspaceModel
 
 
 class ExportDialog(Form):
-    def __init__(self, parent: QWidget, desk: Desk, charts: list[Chart]) -> None:
+    """Asks which of the charts to save, and how."""
+
+    def __init__(
+        self, parent: QWidget, model: WorkspaceModel, workers: Workers, messages: Messages, charts: list[Chart]
+    ) -> None:
         super().__init__(parent, "Export", self._ask, "Save…")
-        self._desk, self._charts, self._owner = desk, charts, parent
+        self._model, self._workers, self._messages = model, workers, messages
+        self._charts, self._owner = charts, parent
         self.chosen = Checklist((chart.title for chart in charts), lambda title: True)
-        self.kind = Choice(lambda suffix: self._enable(), {suffix: suffix[1:].upper() for suffix in (*FIGURES, *DATA)})
-        self.beside = Choice(lambda suffix: None, {".csv": "as CSV", ".json": "as JSON", "": "no"})
+        self.kind = ValueComboBox(
+            lambda suffix: self._enable(), {suffix: suffix[1:].upper() for suffix in (*FIGURES, *DATA)}
+        )
+        self.beside = ValueComboBox(lambda suffix: None, {".csv": "as CSV", ".json": "as JSON", "": "no"})
         self.sides = QDoubleSpinBox(), QDoubleSpinBox()
         for box in self.sides:
             box.setRange(3, 200)
@@ -45,10 +54,11 @@ class ExportDialog(Form):
             field.setEnabled(self.kind.value in FIGURES)
 
     def _ask(self) -> None:
-        desk, charts, suffix, beside = self._desk, self._picked(), self.kind.value, self.beside.value
+        charts, suffix, beside = self._picked(), self.kind.value, self.beside.value
         if not charts:
             raise MonitorError("Tick at least one chart.")
-        size = desk.workspace.size = self.sides[0].value(), self.sides[1].value()
+        size = self.sides[0].value(), self.sides[1].value()
+        self._model.set_figure_size(size)
 
         def save(path: Path) -> str:
             export(charts, path, size)
@@ -59,6 +69,6 @@ class ExportDialog(Form):
             return f"Saved {path} and {data.name}"
 
         def chosen(path: Path) -> None:
-            desk.in_background(lambda: save(path), desk.said.emit)
+            self._workers.run_file_task(lambda: save(path), self._messages.show_status)
 
         ask_path(self._owner, "Export", f"figure{suffix}", f"{suffix[1:].upper()} (*{suffix})", chosen)

@@ -26,9 +26,10 @@ from expmonitor.analysis.groups import CENTRES
 from expmonitor.charts.chart import Limits, StyledRun, are_rising
 from expmonitor.charts.settings import AUTO
 from expmonitor.errors import MonitorError
-from expmonitor.gui.desk import Desk
-from expmonitor.gui.widgets import Checklist, Choice, column, holder, label, row
+from expmonitor.gui.widgets import Checklist, ValueComboBox, column, container, label, row
+from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.sources.ssh import is_secret
+from expmonitor.watcher import Watcher
 
 _Button = QDialogButtonBox.StandardButton
 
@@ -60,7 +61,7 @@ class Form(QDialog):
         default = [each for each in self.findChildren(QPushButton) if each.isDefault()]
         next(iter([*boxes, *default]), self).setFocus()
 
-    def refuse(self, message: str) -> None:
+    def show_error(self, message: str) -> None:
         self.problem.setText(message)
         self.problem.setVisible(bool(message))
 
@@ -68,7 +69,7 @@ class Form(QDialog):
         try:
             self._apply()
         except MonitorError as error:
-            self.refuse(str(error))
+            self.show_error(str(error))
         else:
             super().accept()
 
@@ -107,8 +108,8 @@ def ask_login(parent: QWidget, host: str, prompt: str, answer: Future[str | None
     form.open()
 
 
-def edit_limits(parent: QWidget, desk: Desk, key: str) -> None:
-    known = desk.workspace.limits.get(key, ((None, None), (None, None)))
+def edit_limits(parent: QWidget, model: WorkspaceModel, key: str) -> None:
+    known = model.limits(key)
     boxes = [[QLineEdit("" if end is None else f"{end:.12g}") for end in ends] for ends in known]
 
     def read(pair: list[QLineEdit]) -> Limits:
@@ -121,9 +122,7 @@ def edit_limits(parent: QWidget, desk: Desk, key: str) -> None:
         return low, high
 
     def apply() -> None:
-        desk.workspace.limits[key] = read(boxes[0]), read(boxes[1])
-        desk.reset_zoom()
-        desk.redraw()
+        model.set_limits(key, read(boxes[0]), read(boxes[1]))
 
     form = Form(parent, "Limits", apply)
     for name, (low, high) in zip("xy", boxes, strict=True):
@@ -151,59 +150,57 @@ class _Swatch(QPushButton):
         dialog.open()
 
 
-def edit_run(parent: QWidget, desk: Desk, runs: list[StyledRun]) -> None:
+def edit_run(parent: QWidget, model: WorkspaceModel, runs: list[StyledRun]) -> None:
     """One run's name, colour, tags and note; for several, the tags that they share."""
     if not runs:
         return
-    marks = [desk.workspace.runs[each.run.location] for each in runs]
-    shared = [tag for tag in marks[0].tags if all(tag in each.tags for each in marks)]
+    annotations = [model.annotations(each.run.location) for each in runs]
+    shared = [tag for tag in annotations[0].tags if all(tag in each.tags for each in annotations)]
     name, swatch, tags, note = (
-        QLineEdit(marks[0].name),
+        QLineEdit(annotations[0].name),
         _Swatch(runs[0].colour),
         QLineEdit(" ".join(shared)),
-        QPlainTextEdit(marks[0].note),
+        QPlainTextEdit(annotations[0].note),
     )
 
     def apply() -> None:
         wanted = name.text().strip()
         if len(runs) == 1 and any(
-            each.label == wanted and each.run.location != runs[0].run.location for each in desk.shown
+            each.label == wanted and each.run.location != runs[0].run.location for each in model.runs
         ):
             raise MonitorError(f"Another run is called {wanted!r}. Choose a different name.")
-        for each in marks:
-            each.tags = tuple(
-                dict.fromkeys([*(tag for tag in each.tags if tag not in shared), *re.findall(r"[^\s,#]+", tags.text())])
-            )
+        typed = re.findall(r"[^\s,#]+", tags.text())
+        for each, before in zip(runs, annotations, strict=True):
+            own = (tag for tag in before.tags if tag not in shared)
+            model.annotate(each.run.location, tags=tuple(dict.fromkeys([*own, *typed])))
         if len(runs) == 1:
-            marks[0].name, marks[0].colour, marks[0].note = wanted, swatch.colour, note.toPlainText().strip()
-        desk.redraw()
+            model.annotate(runs[0].run.location, name=wanted, colour=swatch.colour, note=note.toPlainText().strip())
 
     form = Form(parent, "Name, colour, tags and note" if len(runs) == 1 else f"Tags of {len(runs)} runs", apply)
     name.setPlaceholderText(runs[0].run.name)
     tags.setPlaceholderText("baseline paper; filter by tag=paper")
-    for caption, field in (("Name", holder(row((name, 1), swatch))), ("Tags", tags), ("Note", note)):
+    for caption, field in (("Name", container(row((name, 1), swatch))), ("Tags", tags), ("Note", note)):
         if len(runs) == 1 or field is tags:
             form.fields.addRow(caption, field)
     form.open()
 
 
-def edit_groups(parent: QWidget, desk: Desk, keys: list[str]) -> None:
-    view, workspace = desk.workspace.view, desk.workspace
-    offered = dict.fromkeys([*keys, *(key for key in view.group_by if key != AUTO)])
-    by = Checklist(offered, view.group_by.__contains__)
-    centre, band = Choice(lambda value: None), Choice(lambda value: None)
-    centre.offer({name: name for name in CENTRES}, view.centre)
-    band.offer({"sd": "± standard deviation", "se": "± standard error", "minmax": "minimum to maximum"}, view.band)
-    edits = {key: (QLineEdit(group.label), _Swatch(group.colour)) for key, group in desk.groups().items()}
+def edit_groups(parent: QWidget, model: WorkspaceModel, keys: list[str]) -> None:
+    options = model.options
+    offered = dict.fromkeys([*keys, *(key for key in options.group_by if key != AUTO)])
+    by = Checklist(offered, options.group_by.__contains__)
+    centre, band = ValueComboBox(lambda value: None), ValueComboBox(lambda value: None)
+    centre.offer({name: name for name in CENTRES}, options.centre)
+    band.offer({"sd": "± standard deviation", "se": "± standard error", "minmax": "minimum to maximum"}, options.band)
+    edits = {key: (QLineEdit(group.label), _Swatch(group.colour)) for key, group in model.groups().items()}
 
     def apply() -> None:
         names = {key: name.text().strip() or key for key, (name, _) in edits.items()}
         if len(set(names.values())) < len(names):
             raise MonitorError("Two groups have the same name. Change one.")
-        workspace.group_names |= names
-        workspace.group_colours |= {key: swatch.colour for key, (_, swatch) in edits.items()}
+        model.style_groups(names, {key: swatch.colour for key, (_, swatch) in edits.items()})
         chosen = tuple(by.ticked().values())
-        desk.set_view(group_by=chosen or (AUTO,), centre=centre.value, band=band.value)
+        model.set_options(group_by=chosen or (AUTO,), centre=centre.value, band=band.value)
 
     form = Form(parent, "Groups", apply)
     form.fields.addRow("Group by", by)
@@ -215,17 +212,16 @@ def edit_groups(parent: QWidget, desk: Desk, keys: list[str]) -> None:
     form.open()
 
 
-def edit_interval(parent: QWidget, desk: Desk) -> None:
+def edit_interval(parent: QWidget, model: WorkspaceModel, watcher: Watcher) -> None:
     seconds = QDoubleSpinBox()
     seconds.setRange(0.1, 86400)
     seconds.setDecimals(1)
     seconds.setSuffix(" s")
-    seconds.setValue(desk.watcher.interval)
+    seconds.setValue(watcher.interval)
 
     def apply() -> None:
-        desk.workspace.interval = seconds.value()
-        desk.watcher.configure(seconds.value(), desk.watcher.offline)
-        desk.edited.emit()
+        model.set_interval(seconds.value())
+        watcher.configure(seconds.value(), watcher.offline)
 
     form = Form(parent, "Polling interval", apply)
     form.fields.addRow("Look at running jobs every", seconds)

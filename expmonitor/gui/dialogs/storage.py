@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import shutil
+from functools import partial
 from typing import NamedTuple
 
 from PyQt5 import sip
 from PyQt5.QtWidgets import QDialogButtonBox, QWidget
 
-from expmonitor.charts.tables import Table
+from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted, size_text
-from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import Form
 from expmonitor.gui.run_list import ago
 from expmonitor.gui.table import TableView
+from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import button, label
+from expmonitor.gui.workers import Workers
+from expmonitor.location import RunId
 from expmonitor.sources.cache import Cache, CachedRun
-from expmonitor.watcher import Link, Watched
+from expmonitor.watcher import Link, RunStatus
 
 
 def _megabytes(size: int) -> float:
@@ -25,37 +28,43 @@ def _megabytes(size: int) -> float:
 
 
 class OfflineDialog(Form):
-    def __init__(self, parent: QWidget, desk: Desk, runs: list[Watched]) -> None:
+    """Lists what the cache lacks of these runs, and fetches it."""
+
+    def __init__(self, parent: QWidget, bridge: WatcherBridge, workers: Workers, runs: list[RunStatus]) -> None:
         super().__init__(parent, "Make available offline", self._fetch, "Fetch")
-        self._desk, self._runs = desk, list({each.tracked: each for each in runs if each.tracked}.values())
-        self.summary, self.table = label("Counting…", wrap=True), TableView()
+        self._bridge, self._runs = bridge, {each.source: each for each in runs if each.source}
+        self._missing: dict[RunId, dict[str, int]] = {}
+        self.summary, self.table = label("Counting…", wrap=True), TableView(workers.tables)
         self.fields.addRow(self.summary)
         self.fields.addRow(self.table)
         self.ok.setEnabled(False)
         self.resize(640, 420)
-        desk.in_background(self._missing, self._show)
+        for source in self._runs:
+            workers.when_done(bridge.watcher.missing_files(source), partial(self._counted, source))
+        if not self._runs:
+            self._show([])
 
-    def _missing(self) -> list[tuple[str, str, int]]:
-        lacking = ((each.run.name, each.tracked.missing()) for each in self._runs if each.tracked)
-        return [(name, file, size) for name, files in lacking for file, size in sorted(files.items())]
+    def _counted(self, source: RunId, files: dict[str, int]) -> None:
+        self._missing[source] = files
+        if len(self._missing) == len(self._runs) and not sip.isdeleted(self):
+            by_run = ((each.run.name, self._missing[key]) for key, each in self._runs.items())
+            self._show([(name, file, size) for name, own in by_run for file, size in sorted(own.items())])
 
     def _show(self, missing: list[tuple[str, str, int]]) -> None:
-        if sip.isdeleted(self):
-            return
         nothing = "Everything is on this disk." if self._runs else "No run is ticked or selected. Choose some first."
         total = size_text(sum(size for *_, size in missing))
         self.summary.setText(f"Missing: {counted(len(missing), 'file')}, {total}." if missing else nothing)
         self.table.show_table(
-            Table(("run", "file", "MB"), tuple((*names, _megabytes(size)) for *names, size in missing))
+            lambda: ReportTable(("run", "file", "MB"), tuple((*names, _megabytes(size)) for *names, size in missing))
         )
         self.ok.setEnabled(bool(missing))
 
     def _fetch(self) -> None:
-        hosts = {each.host for each in self._runs if each.tracked and not each.tracked.is_local}
-        if away := [host.name for host in self._desk.hosts if host.name in hosts and host.link != Link.LIVE]:
+        hosts = {each.host for each in self._runs.values() if each.is_remote}
+        if away := [host.name for host in self._bridge.hosts if host.name in hosts and host.link != Link.LIVE]:
             raise MonitorError(f"{', '.join(away)}: not live. Connect first, and try again.")
-        for each in self._runs:
-            self._desk.watcher.want(each, None)
+        for source in self._runs:
+            self._bridge.watcher.want(source, None)
 
 
 class _Use(NamedTuple):
@@ -72,11 +81,13 @@ def _uses(cache: Cache) -> tuple[list[_Use], list[str]]:
 
 
 class StorageDialog(Form):
-    def __init__(self, parent: QWidget, desk: Desk) -> None:
+    """Lists the cached runs by size, and deletes those that the user picks."""
+
+    def __init__(self, parent: QWidget, bridge: WatcherBridge, workers: Workers) -> None:
         super().__init__(parent, "Storage", lambda: None, "Close")
-        self._desk, self._cache = desk, desk.watcher.settings.cache
+        self._bridge, self._workers, self._cache = bridge, workers, bridge.watcher.settings.cache
         self._uses: dict[str, _Use] = {}
-        self.summary, self.table = label("Counting…", wrap=True), TableView()
+        self.summary, self.table = label("Counting…", wrap=True), TableView(workers.tables)
         self.fields.addRow(self.summary)
         self.fields.addRow(self.table)
         self.buttons.button(QDialogButtonBox.StandardButton.Cancel).deleteLater()
@@ -85,32 +96,32 @@ class StorageDialog(Form):
         self.remove = button("Delete copy…", lambda: self._confirm(whole=True))
         for each in (self.trim, self.remove):
             self.buttons.addButton(each, QDialogButtonBox.ButtonRole.ActionRole)
+        self.table.first_column_width = 400
         self.resize(760, 460)
         self._count()
 
     def _count(self, *_: object) -> None:
-        self._desk.in_background(lambda: _uses(self._cache), self._show)
+        self._workers.run_file_task(lambda: _uses(self._cache), self._show)
 
     def _show(self, found: tuple[list[_Use], list[str]]) -> None:
         if sip.isdeleted(self):
             return
         self._uses = {str(use.copy.location): use for use in found[0]}
         self.summary.setText(f"{size_text(sum(use.total for use in found[0]))} in {self._cache.root}")
-        self.refuse("\n".join(found[1][:3]))
-        rows = (
+        self.show_error("\n".join(found[1][:3]))
+        rows = tuple(
             (key, _megabytes(use.total), _megabytes(use.history), ago(use.copy.checked))
             for key, use in self._uses.items()
         )
-        self.table.show_table(Table(("run", "MB", "of which history", "checked"), tuple(rows)))
-        self.table.setColumnWidth(0, 400)
+        self.table.show_table(lambda: ReportTable(("run", "MB", "of which history", "checked"), rows))
 
     def _confirm(self, whole: bool) -> None:
         rows = self.table.as_shown().rows
-        chosen = [self._uses[rows[index.row()][0]] for index in self.table.selectionModel().selectedRows()]
-        self.refuse("" if chosen else "Select the runs first.")
+        keys = (rows[index.row()][0] for index in self.table.selectionModel().selectedRows())
+        chosen = [self._uses[key] for key in keys if key in self._uses]
+        self.show_error("" if chosen else "Select the runs first.")
         if not chosen:
             return
-        desk = self._desk
 
         def delete() -> None:
             for use in chosen:
@@ -121,13 +132,12 @@ class StorageDialog(Form):
                         shutil.rmtree(folder)
 
         def deleted(_: object) -> None:
-            for host in desk.hosts:
-                desk.watcher.on_host(host.name, lambda host: host.reload_cached())
+            self._bridge.watcher.reload_cache()
             if not sip.isdeleted(self):
                 self._count()
 
         freed = size_text(sum(use.total if whole else use.history for use in chosen))
-        form = Form(self, "Free space", lambda: desk.in_background(delete, deleted), "Delete")
+        form = Form(self, "Free space", lambda: self._workers.run_file_task(delete, deleted), "Delete")
         warning = "If the host has purged them, this is the last copy. A run that is still watched is fetched again."
         what = (
             f"the copies of {counted(len(chosen), 'run')}" if whole else f"the history of {counted(len(chosen), 'run')}"

@@ -8,7 +8,7 @@ from PyQt5.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.charts.chart import Picture, Span
-from expmonitor.gui.maps.choice import MapChoice
+from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.plot.legend import gradient
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font
@@ -17,15 +17,17 @@ from expmonitor.model import Array
 _EDGE = 6
 
 
-class Levels(QWidget):
-    def __init__(self, choice: MapChoice) -> None:
+class LevelsWidget(QWidget):
+    """Dragging a handle sets the levels of every slice."""
+
+    def __init__(self, map_view: MapViewModel) -> None:
         super().__init__()
-        self._choice = choice
+        self._map_view = map_view
         self.levels: Span = (0.0, 1.0)
         self._span: Span = (0.0, 1.0)
         self._heights: Array = np.zeros(0)
         self._colours, self._signed = "grey", False
-        self._held: int | None = None
+        self._dragged_handle: int | None = None
         self.setFont(small_font())
         self.setMinimumSize(120, 2 * self.fontMetrics().height() + 14)
         self.setCursor(Qt.CursorShape.SizeHorCursor)
@@ -33,7 +35,7 @@ class Levels(QWidget):
 
     def show_for(self, picture: Picture, histogram: tuple[Array, Span], signed: bool) -> None:
         self._colours, self._signed = picture.colours, signed
-        if self._held is None:
+        if self._dragged_handle is None:
             self.levels, (counts, span) = picture.levels, histogram
             self._heights, self._span = np.log1p(counts) / (np.log1p(counts.max()) or 1), span
         self.update()
@@ -63,20 +65,20 @@ class Levels(QWidget):
         painter.drawText(QPointF(min(max(high, left + before + 8), self.width() - after), baseline), last)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        self._held = int(event.x() > sum(map(self._x, self.levels)) / 2)
+        self._dragged_handle = int(event.x() > sum(map(self._x, self.levels)) / 2)
         self.mouseMoveEvent(event)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if self._held is None:
+        if self._dragged_handle is None:
             return
         (start, end), (low, high) = self._span, self.levels
         value, least = start + (event.x() - _EDGE) / (self.width() - 2 * _EDGE) * (end - start), (end - start) / 500
         if self._signed:  # zero stays in the middle
             self.levels = -max(abs(value), least), max(abs(value), least)
         else:
-            self.levels = (low, max(value, low + least)) if self._held else (min(value, high - least), high)
-        self._choice.set_cut(levels=self.levels)
+            self.levels = (low, max(value, low + least)) if self._dragged_handle else (min(value, high - least), high)
+        self._map_view.set_slice_options(levels=self.levels)
         self.update()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        self._held = None
+        self._dragged_handle = None

@@ -9,15 +9,16 @@ from PyQt5.QtWidgets import QFrame, QSizePolicy, QWidget
 
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.maps import Map
-from expmonitor.charts.sections import PLANES, Cut, section_chart
-from expmonitor.gui.desk import Desk
-from expmonitor.gui.maps.levels import Levels
+from expmonitor.charts.sections import PLANES, SliceOptions, section_chart
+from expmonitor.gui.maps.levels import LevelsWidget
+from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.plot.card import Card
+from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import Slider, check, column
 from expmonitor.model import Array
 
 
-class Cuts(NamedTuple):
+class SliceCharts(NamedTuple):
     """What a worker makes of a map. It holds no map, so the store's budget stands."""
 
     charts: dict[int, Chart]
@@ -26,14 +27,16 @@ class Cuts(NamedTuple):
     signed: bool
 
     @classmethod
-    def of(cls, loaded: Map, cut: Cut, notes: tuple[str, ...]) -> Cuts:
-        charts = {axis: section_chart(loaded, axis, cut, notes) for axis in PLANES}
-        return cls(charts, loaded.data.shape, loaded.histogram(cut.projection), loaded.signed)
+    def of(cls, loaded: Map, slice_options: SliceOptions, notes: tuple[str, ...]) -> SliceCharts:
+        charts = {axis: section_chart(loaded, axis, slice_options, notes) for axis in PLANES}
+        return cls(charts, loaded.data.shape, loaded.histogram(slice_options.projection), loaded.signed)
 
 
-class Slice(Card):
-    def __init__(self, desk: Desk, axis: int) -> None:
-        super().__init__(desk)
+class SliceCard(Card):
+    """One slice, with a slider through the map."""
+
+    def __init__(self, services: Services, axis: int) -> None:
+        super().__init__(services)
         self.axis = axis
         self._shape: tuple[int, ...] = (1, 1, 1)
         self.canvas.is_slice = True
@@ -42,18 +45,20 @@ class Slice(Card):
         )
         self.middle.addWidget(self.slider)
 
-    def show_cuts(self, cuts: Cuts | Exception) -> None:
-        if isinstance(cuts, Exception):
-            self.show_result(cuts)
+    def show_slices(self, sliced: SliceCharts | Exception) -> None:
+        if isinstance(sliced, Exception):
+            self.show_result(sliced)
             return
-        chart, cut, self._shape = cuts.charts[self.axis], self.desk.map_choice.cut, cuts.shape
+        chart, slice_options, self._shape = sliced.charts[self.axis], self._map_view.slice_options, sliced.shape
         assert chart.picture
-        indices = [min(int(share * edge), edge - 1) for share, edge in zip(cut.position, cuts.shape, strict=True)]
-        x, y = ((indices[each] + 0.5) / cuts.shape[each] for each in PLANES[self.axis])
+        indices = [
+            min(int(share * edge), edge - 1) for share, edge in zip(slice_options.position, sliced.shape, strict=True)
+        ]
+        x, y = ((indices[each] + 0.5) / sliced.shape[each] for each in PLANES[self.axis])
         self.canvas.crosshair = (
-            (None, None) if cut.projection else (x * chart.picture.extent[1], y * chart.picture.extent[3])
+            (None, None) if slice_options.projection else (x * chart.picture.extent[1], y * chart.picture.extent[3])
         )
-        self.slider.place(indices[self.axis], 0 if cut.projection else cuts.shape[self.axis] - 1)
+        self.slider.place(indices[self.axis], 0 if slice_options.projection else sliced.shape[self.axis] - 1)
         self.show_result(chart)
 
     def _click(self, x: float, y: float) -> None:
@@ -62,57 +67,63 @@ class Slice(Card):
             self._place(dict(zip(PLANES[self.axis], (x / width, y / height), strict=True)))
 
     def _place(self, shares: dict[int, float]) -> None:
-        choice = self.desk.map_choice
-        choice.set_cut(
-            position=tuple(min(max(shares.get(axis, at), 0), 1) for axis, at in enumerate(choice.cut.position))
+        map_view = self._map_view
+        map_view.set_slice_options(
+            position=tuple(
+                min(max(shares.get(axis, at), 0), 1) for axis, at in enumerate(map_view.slice_options.position)
+            )
         )
 
 
-class Contrast:
+class ContrastControls:
     """The levels and their Auto box, which any slices can drive."""
 
-    def __init__(self, desk: Desk) -> None:
-        choice = self._choice = desk.map_choice
-        self.levels = Levels(choice)
+    def __init__(self, map_view: MapViewModel) -> None:
+        self._map_view = map_view
+        self.levels = LevelsWidget(map_view)
         hint = "The contrast follows the map. Untick it, or drag a handle, to lock it."
-        self.auto = check("Auto contrast", lambda on: choice.set_cut(levels=None if on else self.levels.levels), hint)
+        self.auto = check(
+            "Auto contrast", lambda on: map_view.set_slice_options(levels=None if on else self.levels.levels), hint
+        )
 
-    def show_cuts(self, cuts: Cuts | Exception) -> None:
-        self.auto.setChecked(self._choice.cut.levels is None)
-        if not isinstance(cuts, Exception) and (picture := cuts.charts[2].picture):
-            self.levels.show_for(picture, cuts.histogram, cuts.signed)
+    def show_slices(self, sliced: SliceCharts | Exception) -> None:
+        self.auto.setChecked(self._map_view.slice_options.levels is None)
+        if not isinstance(sliced, Exception) and (picture := sliced.charts[2].picture):
+            self.levels.show_for(picture, sliced.histogram, sliced.signed)
 
 
 class ContrastCard(QFrame):
-    def __init__(self, contrast: Contrast, *above: QWidget) -> None:
+    """The contrast controls in a frame like a chart's."""
+
+    def __init__(self, contrast: ContrastControls, *above: QWidget) -> None:
         super().__init__()
         self.setObjectName("card")
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.setLayout(column(*above, (contrast.levels, 1), contrast.auto, margin=9, spacing=4))
 
 
-class Triple:
+class OrthogonalSlices:
     """The three orthogonal slices of one map; their owner lays them out."""
 
-    def __init__(self, desk: Desk, contrast: Contrast) -> None:
-        self._desk, self._contrast = desk, contrast
-        self.slices = [Slice(desk, axis) for axis in PLANES]
+    def __init__(self, services: Services, contrast: ContrastControls) -> None:
+        self._map_view, self._worker, self._contrast = services.map_view, services.workers.slices, contrast
+        self.slices = [SliceCard(services, axis) for axis in PLANES]
         self._subject: object = None
 
     def show_map(self, subject: object, load: Callable[[], Map], caption: str, waiting: str = "Loading…") -> None:
         """While a newer version of the same `subject` loads, the last one stays up."""
         if subject != self._subject:
             for each in self.slices:
-                each.say(waiting)
-        self._subject, cut = subject, self._desk.map_choice.cut
+                each.show_message(waiting)
+        self._subject, slice_options = subject, self._map_view.slice_options
 
-        def arrived(cuts: Cuts | Exception) -> None:
+        def arrived(sliced: SliceCharts | Exception) -> None:
             if subject == self._subject:
-                self._contrast.show_cuts(cuts)
+                self._contrast.show_slices(sliced)
                 for view in self.slices:
-                    view.show_cuts(cuts)
+                    view.show_slices(sliced)
 
-        self._desk.slices.submit(id(self), lambda: Cuts.of(load(), cut, (caption,)), arrived)
+        self._worker.submit(id(self), lambda: SliceCharts.of(load(), slice_options, (caption,)), arrived)
 
     def charts(self) -> list[Chart]:
         return [chart for each in self.slices for chart in each.as_shown()]

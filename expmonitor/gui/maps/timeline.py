@@ -8,17 +8,20 @@ from PyQt5.QtCore import QTimer
 from PyQt5.QtGui import QHideEvent
 from PyQt5.QtWidgets import QWidget
 
-from expmonitor.gui.desk import Desk
+from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.widgets import Slider, button, label, row
+from expmonitor.gui.workers import Workers
 from expmonitor.model import Run, Volume
 
 _FRAME_MS = 300
 
 
 class Timeline(QWidget):
-    def __init__(self, desk: Desk, lock_contrast: Callable[[], None]) -> None:
+    """A slider over the versions, and a button that plays them."""
+
+    def __init__(self, map_view: MapViewModel, workers: Workers, lock_contrast: Callable[[], None]) -> None:
         super().__init__()
-        self._desk, self._lock_contrast = desk, lock_contrast
+        self._map_view, self._workers, self._lock_contrast = map_view, workers, lock_contrast
         self._run: Run | None = None
         self._versions: list[Volume] = []
         self.slider, self.where = Slider(self._go), label(name="muted")
@@ -33,14 +36,14 @@ class Timeline(QWidget):
         steps = [each.step for each in self._versions]
         self.slider.place(steps.index(volume.step), len(steps) - 1)
         self.setVisible(len(steps) > 1)
-        newest = ", the newest" * (self._desk.map_choice.step is None)
+        newest = ", the newest" if self._map_view.step is None else ""
         self.where.setText("" if volume.step is None else f"step {volume.step:.0f}{newest}")
         self.where.setMinimumWidth(self.fontMetrics().horizontalAdvance(f"step {steps[-1] or 0:.0f}, the newest") + 4)
 
     def _go(self, index: int) -> None:
         if self._run:
             self._lock_contrast()  # or every version would look equally strong
-            self._desk.map_choice.go_to(self._run, self._versions[index].step)
+            self._map_view.go_to(self._run, self._versions[index].step)
 
     def _toggle(self) -> None:
         if self._timer.isActive():
@@ -55,7 +58,7 @@ class Timeline(QWidget):
         if self.slider.value() == self.slider.maximum():
             self._toggle()
         elif (
-            self._desk.slices.idle and self._desk.surfaces.idle and self._versions[self.slider.value()].version
+            self._workers.slices.idle and self._workers.surfaces.idle and self._versions[self.slider.value()].version
         ):  # this frame has been seen
             self.slider.setValue(self.slider.value() + 1)
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
 from PyQt5.QtWidgets import QHBoxLayout, QWidget
 
 from expmonitor.charts import sections
-from expmonitor.charts.chart import Chart, Spec, StyledRun
-from expmonitor.charts.diagnostics import map_fsc_chart, other_half
+from expmonitor.charts.chart import Chart, StyledRun
+from expmonitor.charts.diagnostics import map_fsc_chart
 from expmonitor.charts.maps import Map
-from expmonitor.gui.desk import Desk
-from expmonitor.gui.maps.slices import Contrast, ContrastCard, Cuts, Slice, Triple
-from expmonitor.gui.maps.surface import Surface
+from expmonitor.charts.spec import ChartSpec
+from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices, SliceCard, SliceCharts
+from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.grid import GAP, Grid
-from expmonitor.gui.widgets import Choice, Elided, check, column, holder, label, row
-from expmonitor.gui.workers import explained
+from expmonitor.gui.plot.grid import GAP, CardGrid
+from expmonitor.gui.services import Services
+from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, check, column, container, label, row
+from expmonitor.gui.workers import as_user_error
 from expmonitor.model import Volume
 
 MOST_SIDE_BY_SIDE = 6
@@ -25,13 +27,19 @@ _FIT_HINT = "Independent runs can end turned or mirrored against each other"
 
 
 class MapView(QWidget):
-    def __init__(self, desk: Desk) -> None:
+    """One way of looking at maps. A subclass supplies `show_for` and `charts`."""
+
+    def __init__(self, services: Services) -> None:
         super().__init__()
-        self.desk = desk
+        self.services = services
+        self.model, self.map_view, self.workers = services.model, services.map_view, services.workers
 
     @cached_property
-    def contrast(self) -> Contrast:
-        return Contrast(self.desk)
+    def contrast(self) -> ContrastControls:
+        return ContrastControls(self.map_view)
+
+    def _new_surface(self) -> SurfaceCard:
+        return SurfaceCard(self.map_view, self.workers.surfaces, self.services.bridge)
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         raise NotImplementedError
@@ -39,43 +47,50 @@ class MapView(QWidget):
     def charts(self) -> list[Chart]:
         raise NotImplementedError
 
-    def specs(self, owner: StyledRun, volume: Volume) -> list[Spec]:
+    def specs(self, owner: StyledRun, volume: Volume) -> list[ChartSpec]:
         """What a workspace can draw again."""
-        choice = self.desk.map_choice
-        return [choice.cut.spec(owner.run.location, volume, choice.step is None, axis) for axis in sections.PLANES]
+        map_view = self.map_view
+        return [
+            map_view.slice_options.spec(owner.run.location, volume, map_view.step is None, axis)
+            for axis in sections.PLANES
+        ]
 
 
-def _beside(triple: Triple, contrast: Contrast, other: QWidget) -> QHBoxLayout:
+def _beside(orthogonal: OrthogonalSlices, contrast: ContrastControls, other: QWidget) -> QHBoxLayout:
     """The slices and their contrast in a square, with `other` as large beside it."""
-    cells = [(cell, 1) for cell in (*triple.slices, ContrastCard(contrast, label("Voxel values", "title")))]
+    cells = [(cell, 1) for cell in (*orthogonal.slices, ContrastCard(contrast, label("Voxel values", "title")))]
     square = column((row(*cells[:2], spacing=GAP), 1), (row(*cells[2:], spacing=GAP), 1), spacing=GAP)
     return row((square, 4), (other, 3), spacing=GAP)
 
 
 class OneMap(MapView):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self.triple, self.surface = Triple(desk, self.contrast), Surface(desk)
-        self.setLayout(_beside(self.triple, self.contrast, self.surface))
+    """Three slices beside the surface."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self.orthogonal, self.surface = OrthogonalSlices(services, self.contrast), self._new_surface()
+        self.setLayout(_beside(self.orthogonal, self.contrast, self.surface))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
-        subject, load = (owner.run.location, volume.name), partial(self.desk.maps.load, owner.run.location, volume)
-        self.triple.show_map(subject, load, sections.caption(owner.label, volume))
+        subject, load = (owner.run.location, volume.name), partial(self.model.maps.load, owner.run.location, volume)
+        self.orthogonal.show_map(subject, load, sections.caption(owner.label, volume))
         self.surface.show_map(subject, volume, load, owner.colour)
 
     def charts(self) -> list[Chart]:
-        return self.triple.charts()
+        return self.orthogonal.charts()
 
 
 class Gallery(MapView):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self.grid = Grid(desk, (190, 200), self._fill)
+    """Every class, or every image of a stack."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self.grid = CardGrid(services, (190, 200), self._fill)
         self.setLayout(column(self.grid))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         location = owner.run.location
-        if found := sections.classes(owner.run, self.desk.map_choice.step):
+        if found := sections.classes(owner.run, self.map_view.step):
             self.grid.show_items([(location, *each) for each in found])
         else:  # a stack on its own: only the file knows how many images it has
 
@@ -83,46 +98,48 @@ class Gallery(MapView):
                 images = range(0 if isinstance(count, Exception) else count)
                 self.grid.show_items([(location, volume, index) for index in images], str(count))
 
-            self.desk.slices.submit(id(self), lambda: self.desk.maps.load(location, volume).data.shape[2], counted)
+            self.workers.slices.submit(id(self), lambda: self.model.maps.load(location, volume).data.shape[2], counted)
 
     def _fill(self, card: Card, item: tuple[str, Volume, int | None]) -> None:
-        (location, volume, index), colours = item, self.desk.map_choice.cut.colours
+        (location, volume, index), colours = item, self.map_view.slice_options.colours
         card.canvas.is_slice = True
         card.menu_button.hide()
 
         def make() -> Chart:
-            return sections.class_chart(self.desk.maps.load(location, volume), volume, index, colours)
+            return sections.class_chart(self.model.maps.load(location, volume), volume, index, colours)
 
-        self.desk.slices.submit(id(card), make, card.show_result)
+        self.workers.slices.submit(id(card), make, card.show_result)
 
     def charts(self) -> list[Chart]:
         return [chart for card in self.grid.cards for chart in card.as_shown()]
 
 
 class SideBySide(MapView):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self._columns: list[tuple[QWidget, Elided, Slice, Surface]] = []
+    """One slice and the surface of each ticked run's map."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._columns: list[tuple[QWidget, ElidedLabel, SliceCard, SurfaceCard]] = []
         self._shown: list[tuple[StyledRun, Volume]] = []
-        redraw = desk.map_choice.changed.emit
-        self.plane = Choice(lambda axis: redraw(), {2: "XY", 1: "XZ", 0: "YZ"})
+        redraw = self.map_view.changed.emit
+        self.plane = ValueComboBox(lambda axis: redraw(), {2: "XY", 1: "XZ", 0: "YZ"})
         self.fit = check("Fit each onto the first", lambda on: redraw(), _FIT_HINT)
-        self.note, self._row = Elided("muted"), row(spacing=GAP)
+        self.note, self._row = ElidedLabel("muted"), row(spacing=GAP)
         self.contrast.levels.setFixedWidth(220)
         controls = row("Plane", self.plane, self.fit, (self.note, 1), self.contrast.levels, self.contrast.auto)
         self.setLayout(column(controls, (self._row, 1)))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
-        choice, maps, fit = self.desk.map_choice, self.desk.maps, self.fit.isChecked()
-        others = ((each, choice.volume(each.run)) for each in self.desk.scene.ticked if each.run is not owner.run)
+        map_view, maps, fit = self.map_view, self.model.maps, self.fit.isChecked()
+        others = ((each, map_view.volume(each.run)) for each in self.model.context.ticked if each.run is not owner.run)
         shown = [(owner, volume), *((each, own) for each, own in others if own and not own.stack)]
         self.note.setText(
-            f"The first {MOST_SIDE_BY_SIDE} of {len(shown)} ticked maps" * (len(shown) > MOST_SIDE_BY_SIDE)
+            f"The first {MOST_SIDE_BY_SIDE} of {len(shown)} ticked maps" if len(shown) > MOST_SIDE_BY_SIDE else ""
         )
         shown = self._shown = shown[:MOST_SIDE_BY_SIDE]
         while len(self._columns) < len(shown):
-            name, view, surface = Elided("title"), Slice(self.desk, 2), Surface(self.desk)
-            self._columns.append((holder(column(name, (view, 1), (surface, 1))), name, view, surface))
+            name, view, surface = ElidedLabel("title"), SliceCard(self.services, 2), self._new_surface()
+            self._columns.append((container(column(name, (view, 1), (surface, 1))), name, view, surface))
             self._row.addWidget(self._columns[-1][0], 1)
         first = owner.run.location, volume
         keys = [(each.run.location, own) for each, own in shown]
@@ -133,58 +150,72 @@ class SideBySide(MapView):
                 (each, own), view.axis = shown[index], self.plane.value
                 name.setText(sections.caption(each.label, own))
                 surface.show_map((each.run.location, own.name, fit), (own, fit and volume), loads[index], each.colour)
-        cut = choice.cut
+        self._request_slices(shown, loads, fit)
 
-        def cut_all() -> list[tuple[Cuts | Exception, str]]:
-            results: list[tuple[Cuts | Exception, str]] = []
-            shared = cut
+    def _request_slices(
+        self, shown: list[tuple[StyledRun, Volume]], loads: Sequence[Callable[[], Map]], fit: bool
+    ) -> None:
+        slice_options = self.map_view.slice_options
+
+        def slice_all() -> list[tuple[SliceCharts | Exception, str]]:
+            results: list[tuple[SliceCharts | Exception, str]] = []
+            shared = slice_options
             for (each, own), load in zip(shown, loads, strict=True):
                 try:
                     loaded = load()
                     # One contrast for all, so that what looks stronger is stronger.
-                    shared = replace(shared, levels=shared.levels or loaded.levels_for(cut.projection))
+                    shared = replace(shared, levels=shared.levels or loaded.levels_for(slice_options.projection))
                     notes = (sections.caption(each.label, own), *filter(None, [loaded.note]))
-                    results.append((Cuts.of(loaded, shared, notes), loaded.note))
+                    results.append((SliceCharts.of(loaded, shared, notes), loaded.note))
                 except Exception as error:  # one bad map must not blank its neighbours
-                    results.append((explained(error), ""))
+                    results.append((as_user_error(error), ""))
             return results
 
         if fit:
             self.note.setText("Fitting…")
-        self.desk.slices.submit(id(self), cut_all, self._arrived)
+        self.workers.slices.submit(id(self), slice_all, self._arrived)
 
-    def _arrived(self, results: list[tuple[Cuts | Exception, str]]) -> None:
+    def _arrived(self, results: list[tuple[SliceCharts | Exception, str]]) -> None:
         if self.note.text() == "Fitting…":
             self.note.setText("")
-        self.contrast.show_cuts(results[0][0])
-        for (_, _, view, surface), (cuts, note) in zip(self._columns, results, strict=False):
-            view.show_cuts(cuts)
+        self.contrast.show_slices(results[0][0])
+        for (_, _, view, surface), (sliced, note) in zip(self._columns, results, strict=False):
+            view.show_slices(sliced)
             surface.caption.setText(note and f"fitted: {note}")
 
     def charts(self) -> list[Chart]:
         return [chart for _, _, view, _ in self._columns[: len(self._shown)] for chart in view.as_shown()]
 
-    def specs(self, owner: StyledRun, volume: Volume) -> list[Spec]:
-        choice = self.desk.map_choice
-        cut = replace(choice.cut, levels=self.contrast.levels.levels)
-        return [cut.spec(each.run.location, own, choice.step is None, self.plane.value) for each, own in self._shown]
+    def specs(self, owner: StyledRun, volume: Volume) -> list[ChartSpec]:
+        map_view = self.map_view
+        slice_options = replace(map_view.slice_options, levels=self.contrast.levels.levels)
+        return [
+            slice_options.spec(each.run.location, own, map_view.step is None, self.plane.value)
+            for each, own in self._shown
+        ]
 
 
 class Difference(MapView):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        redraw = desk.map_choice.changed.emit
-        self.other = Choice(lambda key: redraw(), letters=28)
+    """One map minus another, beside their FSC."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        redraw = self.map_view.changed.emit
+        self.other = ValueComboBox(lambda key: redraw(), letters=28)
         self.fit = check("Fit it first", lambda on: redraw(), _FIT_HINT)
-        self.first, self.triple, self.fsc = Elided("title"), Triple(desk, self.contrast), Card(desk)
-        self.at = Elided("muted")
+        self.first, self.orthogonal, self.fsc = (
+            ElidedLabel("title"),
+            OrthogonalSlices(services, self.contrast),
+            Card(services),
+        )
+        self.at = ElidedLabel("muted")
         self._pair: object = None
-        grid = _beside(self.triple, self.contrast, self.fsc)
+        grid = _beside(self.orthogonal, self.contrast, self.fsc)
         self.setLayout(column(row(self.first, "minus", self.other, self.at, self.fit, None), (grid, 1)))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
-        scene, maps, fit = self.desk.scene, self.desk.maps, self.fit.isChecked()
-        runs = {each.run.location: each for each in (*scene.ticked, owner)}
+        context, maps, fit = self.model.context, self.model.maps, self.fit.isChecked()
+        runs = {each.run.location: each for each in (*context.ticked, owner)}
         options = {
             (location, own.name): f"{each.label}, {own.name}"
             for location, each in runs.items()
@@ -198,7 +229,7 @@ class Difference(MapView):
         location, name = self.other.value if self.other.value in options else next(iter(options))
         other = runs[location].run
         is_same = other is owner.run and name == volume.name
-        second = sections.chosen_volume(other, name, None if is_same else self.desk.map_choice.step)
+        second = sections.chosen_volume(other, name, None if is_same else self.map_view.step)
         assert second
         keys = (owner.run.location, volume), (location, second)
         self.at.setText("" if second.step is None else f"at step {second.step:.0f}")
@@ -207,16 +238,16 @@ class Difference(MapView):
             return maps.difference(*keys, fit)
 
         waiting, pair = "Fitting…" if fit else "Loading…", (keys[0][0], volume.name, location, name, fit)
-        self.triple.show_map(pair, load, f"{self.first.text()} minus {options[location, name]}", waiting)
+        self.orthogonal.show_map(pair, load, f"{self.first.text()} minus {options[location, name]}", waiting)
         if pair != self._pair:
-            self.fsc.say(waiting)
+            self.fsc.show_message(waiting)
         self._pair = pair
-        split = other is owner.run and {volume.name[:5], name[:5]} == {"half1", "half2"}
-        halves = split or other_half(owner.run, [other]) is other
-        measure = partial(map_fsc_chart, maps, owner, volume, other, second, fit, halves)
-        self.desk.slow.submit(
-            id(self), measure, lambda chart: self.fsc.show_result(chart) if pair == self._pair else None
-        )
+
+        def arrived(chart: Chart | Exception) -> None:
+            if pair == self._pair:
+                self.fsc.show_result(chart)
+
+        self.workers.analysis.submit(id(self), partial(map_fsc_chart, maps, owner, volume, other, second, fit), arrived)
 
     def charts(self) -> list[Chart]:
-        return self.triple.charts() + self.fsc.as_shown()
+        return self.orthogonal.charts() + self.fsc.as_shown()

@@ -7,25 +7,29 @@ from typing import ClassVar
 from PyQt5.QtGui import QShowEvent
 from PyQt5.QtWidgets import QWidget
 
-from expmonitor.charts.chart import Chart, Spec
-from expmonitor.charts.scene import PlotContext
-from expmonitor.gui.desk import Desk
+from expmonitor.charts.chart import Chart
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.plot.card import Card
+from expmonitor.gui.services import Services
 
 
 class Panel(QWidget):
+    """A tab. A subclass supplies `title`, `applies` and `refresh`, and `cards` if it has charts."""
+
     title: ClassVar[str]
 
     @staticmethod
-    def applies(scene: PlotContext) -> bool:
+    def applies(context: PlotContext) -> bool:
         """Whether these runs hold anything for this tab."""
         raise NotImplementedError
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, services: Services) -> None:
         super().__init__()
-        self.desk = desk
+        self.services = services
+        self.model, self.workers, self.messages = services.model, services.workers, services.messages
         self._stale = True
-        desk.changed.connect(self.invalidate)
+        self.model.changed.connect(self.invalidate)
 
     def refresh(self) -> None:
         raise NotImplementedError
@@ -46,6 +50,6 @@ class Panel(QWidget):
         """What is in view, for export."""
         return [chart for card in self.cards() for chart in card.as_shown()]
 
-    def specs(self) -> list[Spec]:
+    def specs(self) -> list[ChartSpec]:
         """The same, as a workspace remembers it."""
         return [card.spec for card in self.cards() if card.spec]

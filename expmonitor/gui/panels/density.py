@@ -11,22 +11,22 @@ from pathlib import Path
 from PyQt5.QtWidgets import QStackedLayout
 
 from expmonitor.charts import sections
-from expmonitor.charts.chart import Chart, Spec, StyledRun
+from expmonitor.charts.chart import Chart, StyledRun
+from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import saving
 from expmonitor.charts.maps import Map
-from expmonitor.charts.scene import PlotContext
+from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import MonitorError
-from expmonitor.gui.desk import Desk
 from expmonitor.gui.dialogs.forms import ask_path
 from expmonitor.gui.maps.timeline import Timeline
 from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, SideBySide
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.grid import GAP
-from expmonitor.gui.widgets import Choice, button, check, column, row
+from expmonitor.gui.services import Services
+from expmonitor.gui.widgets import ValueComboBox, button, check, column, row
 from expmonitor.model import Volume
 
 _VIEWS = {OneMap: "One map", Gallery: "Classes", SideBySide: "Side by side", Difference: "Difference and FSC"}
-_MAP_WORDS = {"dmodel": "dmodel (last step)"}
 
 
 def chimerax() -> str | None:
@@ -34,56 +34,58 @@ def chimerax() -> str | None:
     return shutil.which("chimerax") or shutil.which("ChimeraX") or next(reversed(on_mac), None)
 
 
-class Density(Panel):
+class DensityPanel(Panel):
+    """Chooses a map and a way of looking at it, and saves it."""
+
     title = "Density"
 
     @staticmethod
-    def applies(scene: PlotContext) -> bool:
-        return bool(scene.selected and scene.selected.run.volumes)
+    def applies(context: PlotContext) -> bool:
+        return bool(context.selected and context.selected.run.volumes)
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        choice = desk.map_choice
-        self.which = Choice(choice.begin_again)
-        self.mode = Choice(lambda view: choice.begin_again(choice.name))
-        self.kind = Choice(
-            lambda on: choice.set_cut(projection=on, levels=None), {False: "Slices", True: "Projections"}
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        map_view = self.map_view = services.map_view
+        self.which = ValueComboBox(map_view.reset)
+        self.mode = ValueComboBox(lambda view: map_view.reset(map_view.name))
+        self.kind = ValueComboBox(
+            lambda on: map_view.set_slice_options(projection=on, levels=None), {False: "Slices", True: "Projections"}
         )
         names = {name: name.capitalize() for name in sections.COLOUR_MAPS if name != sections.DIVERGING}
-        self.colours = Choice(lambda name: choice.set_cut(colours=name), names)
+        self.colours = ValueComboBox(lambda name: map_view.set_slice_options(colours=name), names)
         hint = "Turns the surface, and a saved map, to the principal axes"
-        self.aligned = check("Align axes", lambda on: choice.set_surface(aligned=on), hint)
+        self.aligned = check("Align axes", lambda on: map_view.set_surface(aligned=on), hint)
         self.save = button("Save map…", self.ask_to_save)
         self.viewer = button("ChimeraX", self.open_in_chimerax)
         self.viewer.hide()
-        desk.in_background(chimerax, lambda path: self.viewer.setVisible(bool(path)))
-        self.timeline = Timeline(desk, self._lock_contrast)
+        self.workers.run_file_task(chimerax, lambda path: self.viewer.setVisible(bool(path)))
+        self.timeline = Timeline(map_view, self.workers, self._lock_contrast)
         self._views: dict[type[MapView], MapView] = {}
         self._stack = QStackedLayout()
         controls = row(self.which, self.mode, self.kind, self.colours, self.aligned, None, self.viewer, self.save)
         self.setLayout(column(controls, (self._stack, 1), self.timeline, margin=GAP))
-        choice.changed.connect(self.invalidate)
+        map_view.changed.connect(self.invalidate)
 
     @property
     def view(self) -> MapView:
         kind = self.mode.value or OneMap
         if kind not in self._views:
-            self._views[kind] = kind(self.desk)
+            self._views[kind] = kind(self.services)
             self._stack.addWidget(self._views[kind])
         return self._views[kind]
 
     def _subject(self) -> tuple[StyledRun, Volume] | None:
-        owner = self.desk.scene.selected
-        volume = self.desk.map_choice.volume(owner.run) if owner else None
+        owner = self.model.context.selected
+        volume = self.map_view.volume(owner.run) if owner else None
         return (owner, volume) if owner and volume else None
 
     def refresh(self) -> None:
         if not (subject := self._subject()):
             return
         owner, volume = subject
-        run, scene = owner.run, self.desk.scene
-        self.which.offer({each.name: _MAP_WORDS.get(each.name, each.name) for each in run.volumes}, volume.name)
-        neighbours = any(each.run.volumes and each.run is not run for each in scene.ticked)
+        run, context = owner.run, self.model.context
+        self.which.offer({each.name: each.title or each.name for each in run.volumes}, volume.name)
+        neighbours = any(each.run.volumes and each.run is not run for each in context.ticked)
         offered = {
             OneMap: not volume.stack,
             Gallery: volume.stack or bool(sections.classes(run, None)),
@@ -91,7 +93,7 @@ class Density(Panel):
             Difference: (neighbours or sum(not v.difference for v in run.volumes) > 1) and not volume.stack,
         }
         self.mode.offer({view: name for view, name in _VIEWS.items() if offered[view]})
-        self.kind.offer({False: "Slices", True: "Projections"}, self.desk.map_choice.cut.projection)
+        self.kind.offer({False: "Slices", True: "Projections"}, self.map_view.slice_options.projection)
         for control in (self.kind, self.aligned):
             control.setVisible(self.mode.value is not Gallery)
         self.colours.setVisible(not volume.difference and self.mode.value is not Difference)
@@ -100,11 +102,11 @@ class Density(Panel):
         self.timeline.show_for(run, volume)
 
     def _lock_contrast(self) -> None:
-        if self.desk.map_choice.cut.levels is None and self.mode.value is not Gallery:
-            self.desk.map_choice.set_cut(levels=self.view.contrast.levels.levels)
+        if self.map_view.slice_options.levels is None and self.mode.value is not Gallery:
+            self.map_view.set_slice_options(levels=self.view.contrast.levels.levels)
 
     def _loader(self) -> Callable[[], Map]:
-        subject, maps, aligned = self._subject(), self.desk.maps, self.desk.map_choice.aligned
+        subject, maps, aligned = self._subject(), self.model.maps, self.map_view.surface.aligned
 
         def load() -> Map:
             if subject is None:
@@ -116,7 +118,9 @@ class Density(Panel):
 
     def ask_to_save(self) -> None:
         if subject := self._subject():
-            suffix = "_aligned" * self.desk.map_choice.aligned + (".mrcs" if subject[1].stack else ".mrc")
+            suffix = ".mrcs" if subject[1].stack else ".mrc"
+            if self.map_view.surface.aligned:
+                suffix = f"_aligned{suffix}"
             ask_path(self, "Save map", subject[1].name + suffix, "MRC map (*.mrc *.mrcs)", self.save_to)
 
     def save_to(self, path: Path) -> None:
@@ -126,11 +130,11 @@ class Density(Panel):
             with saving(path) as part:
                 load().save(part)
 
-        self.desk.in_background(save, lambda _: self.desk.said.emit(f"Saved {path}"))
+        self.workers.run_file_task(save, lambda _: self.messages.show_status(f"Saved {path}"))
 
     def open_in_chimerax(self) -> None:
         """It gets a copy under our own name: it takes some names for scripts, and a job may rewrite the map."""
-        load, cache = self._loader(), self.desk.watcher.settings.cache
+        load, cache = self._loader(), self.services.bridge.watcher.settings.cache
 
         def start() -> None:
             if not (program := chimerax()):
@@ -141,10 +145,10 @@ class Density(Panel):
             quiet = subprocess.DEVNULL
             subprocess.Popen([program, str(path)], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
 
-        self.desk.in_background(start)
+        self.workers.run_file_task(start)
 
     def charts(self) -> list[Chart]:
         return self.view.charts()
 
-    def specs(self) -> list[Spec]:
+    def specs(self) -> list[ChartSpec]:
         return self.view.specs(*subject) if (subject := self._subject()) else []

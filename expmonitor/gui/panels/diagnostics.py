@@ -2,45 +2,51 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from functools import partial
 
 from PyQt5.QtWidgets import QSplitter
 
-from expmonitor.charts import catalogue
-from expmonitor.charts.scene import PlotContext
-from expmonitor.charts.tables import Table
-from expmonitor.gui.desk import Desk
+from expmonitor.charts import pages
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.tables import ReportTable
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.grid import GAP, Grid
+from expmonitor.gui.plot.grid import GAP, CardGrid
+from expmonitor.gui.services import Services
 from expmonitor.gui.table import TableView
-from expmonitor.gui.widgets import Choice, Elided, column, holder, row, search_box
+from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, column, container, row, search_box
 from expmonitor.model import Run
 
 _PARAMETERS = "Parameters"
 
 
-def _table(run: Run, title: str) -> Table:
+def _table(run: Run, title: str) -> ReportTable:
     if title not in run.tables:
-        return Table(("name", "value"), tuple(sorted(run.params.items())))
-    columns = tuple(dict.fromkeys(key for record in run.tables[title] for key in record))
-    return Table(columns, tuple(tuple(map(record.get, columns)) for record in run.tables[title]))
+        return ReportTable(("name", "value"), tuple(sorted(run.params.items())))
+    table = run.tables[title]
+    return ReportTable(table.names, tuple(zip(*map(table.column, table.names), strict=True)))
 
 
-class Diagnostics(Panel):
+class DiagnosticsPanel(Panel):
+    """Charts on the left, and one table at a time on the right."""
+
     title = "Diagnostics"
 
     @staticmethod
-    def applies(scene: PlotContext) -> bool:
-        run = scene.selected and scene.selected.run
-        return bool(run and (run.params or run.tables or catalogue.diagnostic_specs(scene)))
+    def applies(context: PlotContext) -> bool:
+        run = context.selected and context.selected.run
+        return bool(run and (run.params or run.tables or pages.diagnostic_specs(context)))
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self.grid, self.table, self.summary = Grid(desk, (320, 250)), TableView(), Elided("muted")
-        self.which = Choice(lambda title: self.refresh())
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self.grid, self.table, self.summary = (
+            CardGrid(services, (320, 250)),
+            TableView(self.workers.tables),
+            ElidedLabel("muted"),
+        )
+        self.which = ValueComboBox(lambda title: self.refresh())
         self.search = search_box("Search", self.table.search)
-        self.records = holder(column(row(self.which, (self.search, 1)), (self.table, 1), self.summary))
+        self.records = container(column(row(self.which, (self.search, 1)), (self.table, 1), self.summary))
         splitter = QSplitter()
         splitter.setHandleWidth(GAP)
         for index, (part, share) in enumerate(((self.grid, 5), (self.records, 2))):
@@ -50,18 +56,18 @@ class Diagnostics(Panel):
         self.setLayout(column(splitter, margin=GAP))
 
     def refresh(self) -> None:
-        if (selected := self.desk.scene.selected) is None:
+        if (selected := self.model.context.selected) is None:
             return
-        run, specs = selected.run, catalogue.diagnostic_specs(self.desk.scene)
+        run, specs = selected.run, pages.diagnostic_specs(self.model.context)
         self.grid.setVisible(bool(specs))
         self.grid.show_items(specs)
-        titles = [*[_PARAMETERS] * bool(run.params), *run.tables]
+        titles = [_PARAMETERS, *run.tables] if run.params else list(run.tables)
         self.records.setVisible(bool(titles))
         self.which.offer({title: title for title in titles})
-        self.table.show_table(_table(run, self.which.value))
-        counts = Counter(str(record["status"]) for record in run.tables.get(self.which.value, ()) if "status" in record)
-        self.summary.setText(", ".join(f"{count} {status}" for status, count in counts.items()))
-        self.summary.setVisible(bool(counts))
+        title = self.which.value
+        self.table.show_table(partial(_table, run, title))
+        self.summary.setText(run.tables[title].summary if title in run.tables else "")
+        self.summary.setVisible(bool(self.summary.text()))
 
     def cards(self) -> list[Card]:
         return self.grid.cards

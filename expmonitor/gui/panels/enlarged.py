@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from expmonitor.charts.chart import Spec
-from expmonitor.gui.desk import Desk
+from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
+from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import button, column, row
 
 
-class Enlarged(Panel):
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self.card = Card(desk)
+class EnlargedPanel(Panel):
+    """It has no tab of its own."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self.card = Card(services)
         self.card.legend.most_rows = 6
-        back = button("← Back", lambda: desk.enlarged.emit(None))
+        back = button("← Back", lambda: self.model.enlarge_requested.emit(None))
         hint = "Drag to pan, scroll to zoom; Esc goes back."
         self.setLayout(column(row(back, hint, None, spacing=12), (self.card, 1), margin=GAP))
 
-    def show_spec(self, spec: Spec) -> None:
-        self.card.say("")
+    def show_spec(self, spec: ChartSpec) -> None:
+        self.card.clear()
         self.card.show_spec(spec)
 
     def refresh(self) -> None:

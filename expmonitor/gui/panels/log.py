@@ -3,40 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from PyQt5.QtGui import QColor, QFontDatabase, QTextCursor
 from PyQt5.QtWidgets import QPlainTextEdit, QTextEdit
 
 from expmonitor.analysis import logs
-from expmonitor.charts.scene import PlotContext
+from expmonitor.charts.context import PlotContext
 from expmonitor.files import size_text
-from expmonitor.gui.desk import Desk
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.grid import GAP
-from expmonitor.gui.widgets import Choice, Elided, button, check, column, row, search_box
+from expmonitor.gui.services import Services
+from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, button, check, column, row, search_box
 from expmonitor.model import Log
 
 
+class _Excerpt(NamedTuple):
+    page: logs.Page
+    line: int | None = None  # of a match, in the page
+    offset: int | None = None  # of the same, in the file
+
+
 class LogPanel(Panel):
+    """Follows, pages through and searches one log."""
+
     title = "Log"
 
     @staticmethod
-    def applies(scene: PlotContext) -> bool:
-        return bool(scene.selected and scene.selected.run.logs)
+    def applies(context: PlotContext) -> bool:
+        return bool(context.selected and context.selected.run.logs)
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
         self._log: Log | None = None
         self._page = logs.Page("", 0, 0, 0)
         self._found: int | None = None
-        self.which = Choice(lambda name: self.refresh())
+        self.which = ValueComboBox(lambda name: self.refresh())
         self.search = search_box("Search", lambda text: self._forget_match())
         self.search.returnPressed.connect(lambda: self.find_text(backward=True))
-        self.follow = check("Follow", lambda on: self._read(None) if on else None, "Stay at the end as the log grows")
-        self.earlier = button("Earlier", lambda: self._turn(self._page.start))
-        self.later = button("Later", lambda: self._turn(self._page.end + logs.PAGE))
+        self.follow = check("Follow", self._set_following, "Stay at the end as the log grows")
+        self.earlier = button("Earlier", lambda: self._go_to_page(self._page.start))
+        self.later = button("Later", lambda: self._go_to_page(self._page.end + logs.PAGE))
         self.whole = button("Fetch the whole log", self._fetch_whole)
-        self.where, self.text = Elided("muted"), QPlainTextEdit()
+        self.where, self.text = ElidedLabel("muted"), QPlainTextEdit()
         self.text.setReadOnly(True)
         font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
         font.setPointSizeF(self.font().pointSizeF())
@@ -53,7 +62,7 @@ class LogPanel(Panel):
         )
 
     def refresh(self) -> None:
-        if not ((selected := self.desk.scene.selected) and (found := selected.run.logs)):
+        if not ((selected := self.model.context.selected) and (found := selected.run.logs)):
             return
         telling = next((log for log in found if selected.run.evidence.startswith(f"{log.name}:")), found[0])
         same_run = self._log and self._log.path in [log.path for log in found]
@@ -66,26 +75,33 @@ class LogPanel(Panel):
         if before != self._log and self.follow.isChecked():
             self._read(None)
 
-    def _fetch_whole(self) -> None:
-        if (selected := self.desk.scene.selected) and self._log:
-            self.desk.watcher.want(self.desk.watched[selected.run.location], self._log.name)
+    def _set_following(self, on: bool) -> None:
+        if on:
+            self._read(None)
 
-    def _turn(self, end: int) -> None:
+    def _fetch_whole(self) -> None:
+        bridge, selected = self.services.bridge, self.model.context.selected
+        if selected and self._log and (source := bridge.statuses[selected.run.location].source):
+            bridge.watcher.want(source, self._log.name)
+
+    def _go_to_page(self, end: int) -> None:
         self.follow.setChecked(False)
         self._read(end, to_end=end <= self._page.end)
 
     def _read(self, end: int | None, to_end: bool = True) -> None:
         if log := self._log:
-            self._request(lambda: (logs.read_page(log.path, end), None), to_end)
+            self._request(lambda: _Excerpt(logs.read_page(log.path, end)), to_end)
 
-    def _request(self, work: Callable[[], tuple[logs.Page, int | None] | None], to_end: bool) -> None:
+    def _request(self, work: Callable[[], _Excerpt | None], to_end: bool) -> None:
         log = self._log
 
-        def arrived(result: tuple[logs.Page, int | None] | Exception | None) -> None:
+        def arrived(result: _Excerpt | Exception | None) -> None:
             if not (log and self._log and log.path == self._log.path):
                 return
-            if isinstance(result, tuple):
-                self._show(log, *result, to_end)
+            if isinstance(result, _Excerpt):
+                if result.offset is not None:
+                    self._found = result.offset
+                self._show(log, result.page, result.line, to_end)
             elif result is None and log.skipped:
                 self.where.setText(
                     f"No match in this direction, but the first {size_text(log.skipped)} are not fetched."
@@ -95,7 +111,7 @@ class LogPanel(Panel):
                     str(result or f"No {'more' if self._found is not None else 'match'} in this direction.")
                 )
 
-        self.desk.files.submit(id(self), work, arrived)
+        self.workers.files.submit(id(self), work, arrived)
 
     def _show(self, log: Log, page: logs.Page, line: int | None, to_end: bool) -> None:
         self._page, bar = page, self.text.verticalScrollBar()
@@ -126,11 +142,11 @@ class LogPanel(Panel):
         fresh = self._page.end if backward else self._page.start
         offset = fresh if self._found is None else self._found + (not backward)
 
-        def search() -> tuple[logs.Page, int] | None:
+        def search() -> _Excerpt | None:
             if (found := logs.find(log.path, text, offset, backward)) is None:
                 return None
-            self._found, page = found, logs.read_page(log.path, found + logs.PAGE // 2)
-            return page, logs.line_at(log.path, page, found)
+            page = logs.read_page(log.path, found + logs.PAGE // 2)
+            return _Excerpt(page, logs.line_at(log.path, page, found), found)
 
         self.where.setText("Searching…")
         self._request(search, False)

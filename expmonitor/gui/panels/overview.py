@@ -4,61 +4,66 @@ from __future__ import annotations
 
 from functools import partial
 
-from expmonitor.charts import catalogue, sections
-from expmonitor.charts.chart import Spec
-from expmonitor.charts.scene import PlotContext
-from expmonitor.gui.desk import Desk
-from expmonitor.gui.maps.slices import Contrast, ContrastCard, Triple
+from expmonitor.charts import catalogue, pages, sections
+from expmonitor.charts.context import PlotContext
+from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.grid import GAP, Grid
-from expmonitor.gui.widgets import Elided, button, column, holder, row
+from expmonitor.gui.plot.grid import GAP, CardGrid
+from expmonitor.gui.services import Services
+from expmonitor.gui.widgets import ElidedLabel, button, column, container, row
 
 
-class Overview(Panel):
+class OverviewPanel(Panel):
+    """The pinned charts, then those that the runs call for."""
+
     title = "Overview"
 
     @staticmethod
-    def applies(scene: PlotContext) -> bool:
-        return bool(scene.metrics) or not (scene.selected and scene.selected.run.volumes)
+    def applies(context: PlotContext) -> bool:
+        return bool(context.metrics) or not (context.selected and context.selected.run.volumes)
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self.grid = Grid(desk, (310, 165))
-        self.contrast = Contrast(desk)
-        self.triple = Triple(desk, self.contrast)
-        self.name, self.version = Elided("title"), Elided("muted")
-        self.newest = button("Show the newest", desk.map_choice.begin_again)
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self.map_view = services.map_view
+        self.grid = CardGrid(services, (310, 165))
+        self.contrast = ContrastControls(self.map_view)
+        self.orthogonal = OrthogonalSlices(services, self.contrast)
+        self.name, self.version = ElidedLabel("title"), ElidedLabel("muted")
+        self.newest = button("Show the newest", self.map_view.reset)
         controls = ContrastCard(self.contrast, self.name, self.version, self.newest)
-        self.maps = holder(row(*((each, 1) for each in self.triple.slices), (controls, 1), spacing=GAP))
+        self.maps = container(row(*((each, 1) for each in self.orthogonal.slices), (controls, 1), spacing=GAP))
         self.setLayout(column((self.grid, 9), (self.maps, 4), margin=GAP, spacing=GAP))
-        desk.map_choice.changed.connect(lambda: self._show_map() if self.isVisible() else self.invalidate())
+        self.map_view.changed.connect(self._map_changed)
+
+    def _map_changed(self) -> None:
+        if self.isVisible():
+            self._show_map()
+        else:
+            self.invalidate()
 
     def refresh(self) -> None:
         self._show_map()
-        scene = self.desk.scene
-        pinned = map(Spec.from_key, self.desk.workspace.pinned)
-        specs = dict.fromkeys([*pinned, *catalogue.overview_specs(scene)])
-        nothing = (
-            scene.selected.run.evidence
-            if scene.selected
-            else "No run matches the filter."
-            if scene.others
-            else "Looking for runs…"
-        )
+        context = self.model.context
+        pinned = map(catalogue.parse_key, self.model.pinned)
+        specs = dict.fromkeys([*pinned, *pages.overview_specs(context)])
+        if context.selected:
+            nothing = context.selected.run.evidence
+        else:
+            nothing = "No run matches the filter." if context.all_runs else "Looking for runs…"
         self.grid.show_items(list(specs), nothing or "These runs have no curves.")
 
     def _show_map(self) -> None:
-        owner, choice = self.desk.scene.selected, self.desk.map_choice
-        volume = choice.volume(owner.run) if owner else None
+        owner, map_view = self.model.context.selected, self.map_view
+        volume = map_view.volume(owner.run) if owner else None
         self.maps.setVisible(bool(volume and not volume.stack))
         if not (owner and volume) or volume.stack:
             return
         self.name.setText(owner.label)
         self.version.setText(sections.caption("", volume).lstrip(", "))
-        self.newest.setVisible(choice.step is not None)
-        load = partial(self.desk.maps.load, owner.run.location, volume)
-        self.triple.show_map((owner.run.location, volume.name), load, sections.caption(owner.label, volume))
+        self.newest.setVisible(map_view.step is not None)
+        load = partial(self.model.maps.load, owner.run.location, volume)
+        self.orthogonal.show_map((owner.run.location, volume.name), load, sections.caption(owner.label, volume))
 
     def cards(self) -> list[Card]:
         return self.grid.cards

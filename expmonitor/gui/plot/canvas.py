@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,9 +14,10 @@ from PyQt5.QtCore import QEvent, QLineF, QPoint, QPointF, QRectF, Qt, pyqtSignal
 from PyQt5.QtGui import QColor, QFontMetrics, QImage, QMouseEvent, QPainter, QWheelEvent
 from PyQt5.QtWidgets import QWidget
 
-from expmonitor.charts.chart import Chart, Span
+from expmonitor.charts.chart import Chart, Picture, Span
 from expmonitor.charts.scales import Ticks, linear_ticks, log_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.charts.sections import colour_table
+from expmonitor.errors import unexpected
 from expmonitor.gui.plot.axes import Axis
 from expmonitor.gui.plot.painting import ChartPainter, colour, pen
 from expmonitor.gui.theme import theme
@@ -34,7 +37,8 @@ class Canvas(pg.GraphicsView):
     moved = pyqtSignal(object)  # an x range; for a picture, (x range, y range)
     pointed = pyqtSignal(object)  # the data coordinates under the pointer, or None
     clicked = pyqtSignal(float, float)
-    doubled = pyqtSignal()
+    double_clicked = pyqtSignal()
+    failed = pyqtSignal(object, str)  # a chart that could not be drawn, and why; it may come while painting
 
     def __init__(self, parent: QWidget | None = None) -> None:
         super().__init__(parent, useOpenGL=False, background=None)
@@ -51,7 +55,7 @@ class Canvas(pg.GraphicsView):
         self._drawing: QImage | None = None
         self._grid: tuple[Ticks, Ticks] = (), ()
         self._pressed: tuple[QPoint, Span, Span] | None = None
-        self._cornered = self._dragged = False
+        self._label_in_corner = self._dragged = False
         self.setCacheMode(self.CacheModeFlag.CacheNone)
         self.setViewportUpdateMode(self.ViewportUpdateMode.FullViewportUpdate)
         self.setMinimumSize(60, 50)
@@ -64,10 +68,20 @@ class Canvas(pg.GraphicsView):
     def draw(self, chart: Chart | None, x: Span | None = None, y: Span | None = None) -> None:
         """With no range, all of the data."""
         self.chart = chart
-        if chart:
-            self.x_span = x or x_range(chart)
-            self.y_span = y or y_range(chart, self.x_span)
+        with self._contained():
+            if chart:
+                self.x_span = x or x_range(chart)
+                self.y_span = y or y_range(chart, self.x_span)
         self._lay_out()
+
+    @contextmanager
+    def _contained(self) -> Iterator[None]:
+        """A chart that cannot be drawn is dropped, so that it does not fail again at every repaint."""
+        try:
+            yield
+        except Exception as error:
+            chart, self.chart = self.chart, None
+            self.failed.emit(chart, unexpected(error))
 
     def resizeEvent(self, event: Any) -> None:
         super().resizeEvent(event)
@@ -75,6 +89,10 @@ class Canvas(pg.GraphicsView):
             self._lay_out()
 
     def _lay_out(self) -> None:
+        with self._contained():
+            self._place_axes()
+
+    def _place_axes(self) -> None:
         chart, metrics = self.chart, QFontMetrics(small_font())
         framed = bool(chart and not (chart.bare or self.is_slice))
         line, self._drawing, self._grid = metrics.height(), None, ((), ())
@@ -86,8 +104,10 @@ class Canvas(pg.GraphicsView):
             # One margin for all charts, unless their labels need more.
             widest = max([metrics.horizontalAdvance("0.000"), *(metrics.horizontalAdvance(t) for _, t in y_ticks)])
             # Where height is scarce, a short x label stands in the corner instead of on a line of its own.
-            self._cornered = self.height() < 12 * line and metrics.horizontalAdvance(chart.x_label) < widest + line
-            self.area.adjust(widest + line + 10, line // 2, -14, -(1 if self._cornered else 2) * line - 6)
+            self._label_in_corner = (
+                self.height() < 12 * line and metrics.horizontalAdvance(chart.x_label) < widest + line
+            )
+            self.area.adjust(widest + line + 10, line // 2, -14, -(1 if self._label_in_corner else 2) * line - 6)
         if chart and chart.picture:
             left, right, bottom, top = chart.picture.extent
             scale = min((self.area.width() - 2) / (right - left), (self.area.height() - 2) / (top - bottom))
@@ -115,9 +135,7 @@ class Canvas(pg.GraphicsView):
             return chart.x_names[::every] if every == 1 or chart.x_label else ()  # runs are in the legend too
         if chart.reciprocal_x:
             return reciprocal_ticks(*self.x_span, most)
-        return linear_ticks(
-            *self.x_span, min(most, 10), chart.x_label == "Step" and self.x_span[1] - self.x_span[0] > 1
-        )
+        return linear_ticks(*self.x_span, min(most, 10), chart.x_is_whole and self.x_span[1] - self.x_span[0] > 1)
 
     def place(self, x: float, y: float) -> QPointF:
         (left, right), (bottom, top), area = self.x_span, self.y_span, self.area
@@ -136,8 +154,13 @@ class Canvas(pg.GraphicsView):
         painter.fillRect(rect, QColor(theme().card))
         if not (chart := self.chart) or self.area.width() < 2 or self.area.height() < 2:
             return
-        area = self.area
         painter.save()
+        with self._contained():
+            self._paint(painter, chart)
+        painter.restore()
+
+    def _paint(self, painter: QPainter, chart: Chart) -> None:
+        area = self.area
         painter.setFont(small_font())
         if self._left.isVisible():
             self._captions(painter, chart)
@@ -151,7 +174,6 @@ class Canvas(pg.GraphicsView):
         else:
             painter.drawImage(area, self._drawing)
         self._overlays(painter, chart)
-        painter.restore()
 
     def _captions(self, painter: QPainter, chart: Chart) -> None:
         area, metrics = self.area, painter.fontMetrics()
@@ -160,11 +182,12 @@ class Canvas(pg.GraphicsView):
         text = metrics.elidedText(chart.x_label, elide, int(area.width()) + 20)
         below = QRectF(area.left() - 10, area.bottom() + line + 5, area.width() + 20, line)
         corner = QRectF(0, area.bottom() + 4, area.left() - 8, line)
-        painter.drawText(corner if self._cornered else below, _CENTRED, text)
+        painter.drawText(corner if self._label_in_corner else below, _CENTRED, text)
         widest = max([metrics.horizontalAdvance("0.000"), *(metrics.horizontalAdvance(t) for _, t in self._grid[1])])
         painter.save()
         length = max(
-            area.height(), min(self.height() - line * self._cornered, metrics.horizontalAdvance(chart.y_label) + 2)
+            area.height(),
+            min(self.height() - (line if self._label_in_corner else 0), metrics.horizontalAdvance(chart.y_label) + 2),
         )
         painter.translate(area.left() - widest - line - 10, max(area.center().y() + length / 2, length))
         painter.rotate(-90)
@@ -222,14 +245,14 @@ class Canvas(pg.GraphicsView):
         painter.setPen(pen(colour(theme().muted, 0.5), 1))
         for xs, ys in chart.outlines:
             painter.drawPolyline(*map(self.place, xs.tolist(), ys.tolist()))
-        if self.is_slice:
-            self._scale_bar(painter, chart)
+        if self.is_slice and chart.picture:
+            self._scale_bar(painter, chart.picture)
 
-    def _scale_bar(self, painter: QPainter, chart: Chart) -> None:
+    def _scale_bar(self, painter: QPainter, picture: Picture) -> None:
         width = self.x_span[1] - self.x_span[0]
         length = linear_ticks(0, width, 6)[1][0]
         pixels, area, metrics = length / width * self.area.width(), self.area, painter.fontMetrics()
-        text = f"{length:g} {chart.x_label.partition('(')[2].rstrip(')')}"
+        text = f"{length:g} {picture.unit}"
         plate = QRectF(
             area.left(), area.bottom() - metrics.height() - 4, pixels + metrics.horizontalAdvance(text) + 18, 99
         )
@@ -279,7 +302,7 @@ class Canvas(pg.GraphicsView):
         self._pressed = None
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
-        self.doubled.emit()
+        self.double_clicked.emit()
 
     def leaveEvent(self, event: QEvent) -> None:
         self.pointed.emit(None)

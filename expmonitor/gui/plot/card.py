@@ -6,43 +6,55 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from PyQt5.QtCore import QPoint, Qt
 from PyQt5.QtGui import QContextMenuEvent
 from PyQt5.QtWidgets import QApplication, QFrame, QLabel, QMenu, QSizePolicy
 
-from expmonitor.analysis.progress import axis
 from expmonitor.charts import catalogue
-from expmonitor.charts.chart import Chart, Span, Spec
-from expmonitor.charts.maps import Missing
-from expmonitor.files import BEING_WRITTEN
-from expmonitor.gui.desk import Desk
+from expmonitor.charts.chart import Chart, Span
+from expmonitor.charts.maps import NotFetched
+from expmonitor.charts.progress import step_near
+from expmonitor.charts.spec import ChartSpec
+from expmonitor.errors import is_being_written
 from expmonitor.gui.dialogs.export import ExportDialog
 from expmonitor.gui.dialogs.forms import edit_limits
 from expmonitor.gui.plot.canvas import Canvas
 from expmonitor.gui.plot.legend import Legend
 from expmonitor.gui.plot.readout import curve_readout, nearest_points, picture_readout
+from expmonitor.gui.services import Services
 from expmonitor.gui.theme import theme
-from expmonitor.gui.widgets import Elided, button, card_layout, column, holder, label, row, small_button, small_font
+from expmonitor.gui.widgets import (
+    ElidedLabel,
+    button,
+    card_layout,
+    column,
+    container,
+    label,
+    row,
+    small_button,
+    small_font,
+)
 
 
 class Card(QFrame):
     """Shows the chart of a spec, which it builds off the GUI thread, or a chart that it is handed."""
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, services: Services) -> None:
         super().__init__()
-        self.desk = desk
-        self.spec: Spec | None = None
+        self._model, self._map_view, self._bridge = services.model, services.map_view, services.bridge
+        self._workers, self._messages = services.workers, services.messages
+        self.spec: ChartSpec | None = None
         self.chart: Chart | None = None
-        self._zoom: Any = None  # its own; charts of progress share the desk's
+        self._zoom: Any = None  # its own; charts of progress share the model's
         self._drawn_for: object = None
         self._subject: object = None
-        self._behind = False  # the zoom moved while it was hidden
-        self._missing: Missing | None = None
+        self._zoom_pending = False  # the zoom moved while it was hidden
+        self._missing: NotFetched | None = None
+        self._undrawn: Chart | None = None  # it failed to draw, and is tried again when the zoom changes
         self.setObjectName("card")
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.title, self.remarks = Elided("title"), Elided("muted")
-        self.subtitle = Elided("muted")  # the remarks, where they do not fit beside the title
+        self.title, self.remarks = ElidedLabel("title"), ElidedLabel("muted")
+        self.subtitle = ElidedLabel("muted")  # the remarks, where they do not fit beside the title
         for text in (self.remarks, self.subtitle):
             text.setFont(small_font())
         self.remarks.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
@@ -51,10 +63,10 @@ class Card(QFrame):
         self.message = label(name="muted", wrap=True)
         self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.fetch = button("Fetch the particle file", self._fetch)
-        self._instead = holder(column(None, self.message, row(None, self.fetch, None), None))
+        self._placeholder = container(column(None, self.message, row(None, self.fetch, None), None))
         self.menu_button = small_button("⋯", "Enlarge, pin, set limits or export", lambda: self._menu(None))
         heading = row(self.title, (self.remarks, 1), self.menu_button)
-        self.middle = row((self.canvas, 1), (self._instead, 1))
+        self.middle = row((self.canvas, 1), (self._placeholder, 1))
         self.setLayout(card_layout(heading, self.subtitle, (self.middle, 1), self.legend))
         self.readout = QLabel(self)
         self.readout.setObjectName("readout")
@@ -62,63 +74,85 @@ class Card(QFrame):
         self.readout.setWindowFlags(Qt.WindowType.ToolTip)
         self.readout.setTextFormat(Qt.TextFormat.RichText)
         self.canvas.moved.connect(self._move)
+        self.canvas.failed.connect(self._drawing_failed, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
         self.canvas.pointed.connect(self._point)
         self.canvas.clicked.connect(self._click)
-        self.canvas.doubled.connect(self._enlarge)
-        desk.zoomed.connect(self._follow_zoom)
-        desk.zoom_reset.connect(lambda: self._move(None))
-        desk.restyled.connect(self.canvas.restyle)
-        self.say("")
+        self.canvas.double_clicked.connect(self._enlarge)
+        self._model.zoom_changed.connect(self._follow_zoom)
+        self._model.zoom_reset.connect(lambda: self._move(None))
+        self._model.theme_changed.connect(self.canvas.restyle)
+        self.show_message("")
 
-    def show_spec(self, spec: Spec) -> None:
-        scene = self.desk.scene
-        subject = None if spec.kind in ("metrics", "versus") else scene.selected and scene.selected.run.location
-        slow = spec.kind in catalogue.SLOW
+    def show_spec(self, spec: ChartSpec) -> None:
+        context, kind = self._model.context, catalogue.KINDS[spec.kind]
+        subject = spec, context.selected.run.location if kind.follows_selection and context.selected else None
         if spec != self.spec:
             self._zoom = None
-        if (spec, subject) != self._subject:  # rather than another chart meanwhile
+        if subject != self._subject:  # rather than another chart meanwhile
             self.title.setText("")
-            self.say("Fitting one half onto the other…" if spec.kind == "halves_fsc" else "Working…" * slow)
-        self.spec, self._subject = spec, (spec, subject)
-        options = spec, scene.view, scene.limits.get(spec.key), [each.run.location for each in scene.compared]
+            self.show_message(kind.waiting if kind.slow else "")
+        self.spec, self._subject = spec, subject
+        limits = context.limits.get(catalogue.stored_key(spec))
+        options = spec, context.options, limits, [each.run.location for each in context.compared]
 
         def arrived(result: Chart | Exception) -> None:
-            if self._subject == (spec, subject):
-                self.show_result(result, keep_y=options == self._drawn_for)
-                self._drawn_for = options
+            if subject != self._subject:  # the card has been given to another chart since
+                return
+            self.show_result(result, keep_y=options == self._drawn_for)
+            self._drawn_for = options
 
-        (self.desk.slow if slow else self.desk.quick).submit(id(self), lambda: catalogue.build(spec, scene), arrived)
+        worker = self._workers.analysis if kind.slow else self._workers.charts
+        worker.submit(id(self), lambda: catalogue.build(spec, context), arrived)
+
+    def clear(self) -> None:
+        """An answer that is still to come is dropped."""
+        self._subject = None
+        self.show_message("")
 
     def show_result(self, result: Chart | Exception, keep_y: bool = False) -> None:
-        if isinstance(result, Missing) and self.spec and self.spec.kind in catalogue.POSES:
-            self.title.setText(catalogue.POSES[self.spec.kind])
-            self.say(f"This comes from {result.file}, which can be large.", result)
-        elif isinstance(result, Exception):
-            if not (self.chart and BEING_WRITTEN in str(result)):  # then the last good one stands
-                self.say(self.desk.fetch(result) if isinstance(result, Missing) else str(result))
+        if isinstance(result, Exception):
+            self._show_error(result)
         elif not (result.lines or result.picture):
             self.title.setText(result.title)
-            self.say("; ".join(result.notes).capitalize() or "No ticked run has this.")
+            self.show_message("; ".join(result.notes).capitalize() or "No ticked run has this.")
         else:
-            self.chart = result
+            self.chart, self._undrawn = result, None
             self.title.setText(result.title)
-            self._remark()
-            self._instead.hide()
+            self._show_remarks()
+            self._placeholder.hide()
             self.canvas.show()
             self.legend.show_for(None if self.canvas.is_slice else result)
             self._draw(self.canvas.y_span if keep_y and self._x_zoom() else None)
 
-    def say(self, message: str, missing: Missing | None = None) -> None:
-        self.chart, self._missing = None, missing
+    def _show_error(self, error: Exception) -> None:
+        kind = catalogue.KINDS[self.spec.kind] if self.spec else None
+        if self.chart and is_being_written(error):  # the last good one stands
+            return
+        if kind and not self.title.text():
+            self.title.setText(kind.title)
+        if not isinstance(error, NotFetched):
+            self.show_message(str(error))
+        elif kind and kind.large_file:
+            self.show_message(f"This comes from {error.file}, which can be large.", error)
+        else:
+            self.show_message(self._bridge.fetch(error))
+
+    def _drawing_failed(self, chart: Chart | None, message: str) -> None:
+        if chart is self.chart and self.canvas.chart is None:  # nothing has been drawn since
+            self.show_message(message)
+            self._undrawn = chart
+
+    def show_message(self, message: str, missing: NotFetched | None = None) -> None:
+        self.chart, self._undrawn, self._missing = None, None, missing
         self.message.setText(message)
-        self._remark()
+        self._show_remarks()
         self.fetch.setVisible(missing is not None)
         self.canvas.hide()
         self.canvas.draw(None)
-        self._instead.show()
+        self._placeholder.show()
         self.legend.show_for(None)
 
-    def _remark(self) -> None:
+    def _show_remarks(self) -> None:
         text = " · ".join(self.chart.remarks) if self.chart and not self.canvas.is_slice else ""
         room = self.width() - self.title.sizeHint().width() - 50
         below = bool(text) and self.height() > 220 and self.remarks.fontMetrics().horizontalAdvance(text) > room
@@ -127,35 +161,38 @@ class Card(QFrame):
         self.subtitle.setVisible(below)
 
     def resizeEvent(self, event: Any) -> None:
-        self._remark()
+        self._show_remarks()
 
     def _fetch(self) -> None:
         if self._missing:
-            self.say(self.desk.fetch(self._missing))
+            self.show_message(self._bridge.fetch(self._missing))
 
     def _x_zoom(self) -> Span | None:
         chart = self.chart
-        return None if not chart or chart.picture else self.desk.workspace.zoom if chart.progress else self._zoom
+        return None if not chart or chart.picture else self._model.zoom if chart.progress else self._zoom
 
     def _draw(self, y: Span | None = None) -> None:
-        self._behind = False
+        self._zoom_pending = False
         if self.chart and self.chart.picture and self._zoom and self._zoom[0] == self.chart.picture.extent:
             self.canvas.draw(self.chart, *self._zoom[1])
         else:
             self.canvas.draw(self.chart, self._x_zoom(), y)
 
     def _follow_zoom(self) -> None:
-        self._behind = bool(self.chart and self.chart.progress)
-        if self._behind and self.isVisible():
+        if self._undrawn:
+            self._zoom = None
+            self.show_result(self._undrawn)
+        self._zoom_pending = bool(self.chart and self.chart.progress)
+        if self._zoom_pending and self.isVisible():
             self._draw()
 
     def showEvent(self, event: Any) -> None:
-        if self._behind:
+        if self._zoom_pending:
             self._draw()
 
     def _move(self, span: Any) -> None:
         if span and self.chart and self.chart.progress:
-            self.desk.set_zoom(span)
+            self._model.set_zoom(span)
         else:
             self._zoom = (self.chart.picture.extent, span) if span and self.chart and self.chart.picture else span
             self._draw()
@@ -171,17 +208,17 @@ class Card(QFrame):
             self.canvas.crosshair = x, None
             self.canvas.viewport().update()
         if text and at:
-            self.readout.setText(text)
-            self.readout.adjustSize()
-            pointer = self.canvas.mapToGlobal(self.canvas.place(*at).toPoint())
-            edge = self.window().geometry()
-            x = (
-                pointer.x() + 18
-                if pointer.x() + 18 + self.readout.width() < edge.right()
-                else pointer.x() - 18 - self.readout.width()
-            )
-            self.readout.move(x, min(pointer.y() + 14, edge.bottom() - self.readout.height()))
+            self._show_readout(text, at)
         self.readout.setVisible(bool(text))
+
+    def _show_readout(self, text: str, at: tuple[float, float]) -> None:
+        self.readout.setText(text)
+        self.readout.adjustSize()
+        pointer, edge = self.canvas.mapToGlobal(self.canvas.place(*at).toPoint()), self.window().geometry()
+        x = pointer.x() + 18
+        if x + self.readout.width() >= edge.right():
+            x = pointer.x() - 18 - self.readout.width()
+        self.readout.move(x, min(pointer.y() + 14, edge.bottom() - self.readout.height()))
 
     def hideEvent(self, event: Any) -> None:
         self.readout.hide()
@@ -189,18 +226,19 @@ class Card(QFrame):
     def _click(self, x: float, y: float) -> None:
         """Goes to the map that is nearest this point of a curve."""
         points = nearest_points(self.chart, x, y) if self.chart and self.chart.progress else []
-        owner = next((each for each in self.desk.scene.listed if points and each.label == points[0].line.label), None)
+        owner = next(
+            (each for each in self._model.context.listed if points and each.label == points[0].line.label), None
+        )
         if owner is None:
             return
         run, at = owner.run, points[0].x
-        self.desk.select(run.location)
-        series = run.metrics[points[0].line.metric][0] if points[0].line.metric in run.metrics else run.clock
-        if run.volumes and series and (places := axis(run, series, self.desk.scene.view.x)) is not None:
-            self.desk.map_choice.go_to(run, float(series.step[np.nanargmin(np.abs(places - at))]))
+        self._model.select(run.location)
+        if run.volumes and (step := step_near(run, points[0].line.metric, self._model.context.options, at)) is not None:
+            self._map_view.go_to(run, step)
 
     def _enlarge(self) -> None:
         if self.spec:
-            self.desk.enlarged.emit(self.spec)
+            self._model.enlarge_requested.emit(self.spec)
 
     def as_shown(self) -> list[Chart]:
         """With the zoom, for export."""
@@ -210,15 +248,17 @@ class Card(QFrame):
         self._menu(event.globalPos())
 
     def menu_actions(self) -> dict[str, Callable[[], None]]:
-        actions: dict[str, Callable[[], None]] = {"Reset zoom": self.desk.reset_zoom}
-        if spec := self.spec:
-            pinned = spec.key in self.desk.workspace.pinned
+        actions: dict[str, Callable[[], None]] = {"Reset zoom": self._model.reset_zoom}
+        if self.spec and (key := catalogue.stored_key(self.spec)):
+            pinned = key in self._model.pinned
             actions["Enlarge or shrink"] = self._enlarge
-            actions["Unpin from Overview" if pinned else "Pin to Overview"] = lambda: self.desk.pin(spec.key)
-            actions["Limits…"] = lambda: edit_limits(self, self.desk, spec.key)
+            actions["Unpin from Overview" if pinned else "Pin to Overview"] = lambda: self._model.toggle_pin(key)
+            actions["Limits…"] = lambda: edit_limits(self, self._model, key)
         if self.chart:
             actions["Copy picture"] = lambda: QApplication.clipboard().setPixmap(self.grab())
-            actions["Export…"] = lambda: ExportDialog(self, self.desk, self.as_shown()).open()
+            actions["Export…"] = lambda: ExportDialog(
+                self, self._model, self._workers, self._messages, self.as_shown()
+            ).open()
         return actions
 
     def _menu(self, at: QPoint | None) -> None:

@@ -9,23 +9,25 @@ from PyQt5.QtCore import Qt
 from PyQt5.QtGui import QResizeEvent, QWheelEvent
 from PyQt5.QtWidgets import QScrollBar, QWidget
 
-from expmonitor.gui.desk import Desk
 from expmonitor.gui.plot.card import Card
+from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import label
 
 GAP = 8
 
 
-class Grid(QWidget):
+class CardGrid(QWidget):
     """Scrolls by whole rows. `fill` puts an item in a card; by default items are specs."""
 
-    def __init__(self, desk: Desk, least: tuple[int, int], fill: Callable[[Card, Any], None] = Card.show_spec) -> None:
+    def __init__(
+        self, services: Services, least: tuple[int, int], fill: Callable[[Card, Any], None] = Card.show_spec
+    ) -> None:
         super().__init__()
-        self._desk, self._least, self._fill = desk, least, fill
+        self._services, self._least, self._fill = services, least, fill
         self.items: Sequence[Any] = ()
         self._pool: list[Card] = []
-        self._holding: dict[Card, Any] = {}
-        self._turned = 0
+        self._item_of: dict[Card, Any] = {}
+        self._wheel_angle = 0
         self.bar = QScrollBar(Qt.Orientation.Vertical, self)
         self.bar.valueChanged.connect(lambda: self._arrange(False))
         self._empty = label(name="muted", wrap=True)
@@ -36,7 +38,7 @@ class Grid(QWidget):
     @property
     def cards(self) -> list[Card]:
         """Those in view, in reading order."""
-        return list(self._holding)
+        return list(self._item_of)
 
     def show_items(self, items: Sequence[Any], otherwise: str = "") -> None:
         self.items = items
@@ -47,9 +49,9 @@ class Grid(QWidget):
         self._arrange(False)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
-        self._turned += event.angleDelta().y()
-        rows = int(self._turned / 120)
-        self._turned -= rows * 120
+        self._wheel_angle += event.angleDelta().y()
+        rows = int(self._wheel_angle / 120)
+        self._wheel_angle -= rows * 120
         self.bar.setValue(self.bar.value() - rows)
 
     def _shape(self) -> tuple[int, int]:
@@ -79,25 +81,29 @@ class Grid(QWidget):
         self._empty.setGeometry(self.rect())
         wanted = self.items[self.bar.value() * columns :][: rows * columns]
         if len(self._pool) < len(wanted):  # one a turn of the event loop: a screenful at once would stall it
-            self._pool.append(card := Card(self._desk))
+            self._pool.append(card := Card(self._services))
             card.setParent(self)
-            self._desk.quick.submit(id(self), lambda: None, lambda _: self._arrange(False))
+            self._services.workers.charts.submit(id(self), lambda: None, lambda _: self._arrange(False))
         placed = wanted[: len(self._pool)]
-        before = {item: card for card, item in self._holding.items()}
-        spare = [card for card in self._pool if card not in self._holding or self._holding[card] not in placed]
-        self._holding = {before.get(item) or spare.pop(0): item for item in placed}
-        width, height = (self.width() - 12 * bool(self.bar.maximum()) + GAP) / columns, (self.height() + GAP) / rows
-        for index, (card, item) in enumerate(self._holding.items()):
-            beside = columns if self.bar.maximum() else min(columns, len(wanted) - index // columns * columns)
+        before = {item: card for card, item in self._item_of.items()}
+        spare = [card for card in self._pool if card not in self._item_of or self._item_of[card] not in placed]
+        self._item_of = {before.get(item) or spare.pop(0): item for item in placed}
+        self._place(rows, columns, len(wanted))
+        for card, item in self._item_of.items():
+            if changed or item not in before:
+                self._fill(card, item)
+            card.show()
+        for card in spare:
+            card.hide()
+            card.clear()
+
+    def _place(self, rows: int, columns: int, count: int) -> None:
+        width, height = (self.width() - (12 if self.bar.maximum() else 0) + GAP) / columns, (self.height() + GAP) / rows
+        for index, card in enumerate(self._item_of):
+            beside = columns if self.bar.maximum() else min(columns, count - index // columns * columns)
             own = width * columns / beside  # a short last row fills its place
             card.setGeometry(
                 round(index % columns * own), round(index // columns * height), round(own) - GAP, round(height) - GAP
             )
             card.canvas.wheel_zooms = not self.bar.maximum()
             card.legend.most_rows = 1 if height < 230 else 2 if height < 500 else 5
-            if changed or item not in before:
-                self._fill(card, item)
-            card.show()
-        for card in spare:
-            card.hide()
-            card.say("")

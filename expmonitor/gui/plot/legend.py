@@ -6,7 +6,7 @@ from PyQt5.QtCore import QLineF, QPointF, QRectF, Qt
 from PyQt5.QtGui import QColor, QLinearGradient, QPainter, QPaintEvent, QResizeEvent
 from PyQt5.QtWidgets import QWidget
 
-from expmonitor.charts.chart import Chart, Key
+from expmonitor.charts.chart import Chart, LegendEntry
 from expmonitor.charts.sections import colour_table
 from expmonitor.gui.plot.painting import WIDTH, colour, pen
 from expmonitor.gui.theme import theme
@@ -23,7 +23,7 @@ def gradient(colours: str, left: float, right: float) -> QLinearGradient:
     return made
 
 
-def _swatch(key: Key) -> int:
+def _swatch(key: LegendEntry) -> int:
     """Only a dashed line needs length to be told apart."""
     return 24 if key.style else 15 if key.colour else 0
 
@@ -36,7 +36,7 @@ class Legend(QWidget):
         self.setFont(small_font())
         self.most_rows = _MOST_ROWS
         self._chart: Chart | None = None
-        self._placed: list[tuple[Key, float, int]] = []
+        self._placed: list[tuple[LegendEntry, float, int]] = []
         self.setFixedHeight(0)
 
     def show_for(self, chart: Chart | None) -> None:
@@ -58,7 +58,7 @@ class Legend(QWidget):
                 x, row = 0, row + 1
             kept = metrics.horizontalAdvance(more) + _GAP if row + 1 == self.most_rows and key is not keys[-1] else 0
             if x and x + width + kept > self.width():
-                self._placed.append((Key(more, ""), x, row))
+                self._placed.append((LegendEntry(more, ""), x, row))
                 break
             self._placed.append((key._replace(label=text), x, row))
             x += width + _GAP

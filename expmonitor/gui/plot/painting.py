@@ -62,6 +62,14 @@ def _scaled(values: Array, zero: float, factor: float) -> Array:
     return (np.minimum(np.maximum(values, zero - reach), zero + reach) - zero) * factor
 
 
+def _zigzag(x: Array, bottom: Array, top: Array, tall: Array) -> tuple[Array, Array]:
+    """A path in which each tall column has both of its ends, in the order in which the curve moves."""
+    rising = np.append(bottom[1:] < bottom[:-1], True)
+    ends = np.column_stack([np.where(rising, bottom, top), np.where(rising, top, bottom)])
+    kept = np.column_stack([tall, np.ones(len(x), bool)]).ravel()
+    return x.repeat(2)[kept], ends.ravel()[kept]
+
+
 class ChartPainter:
     """Works in the pixels of the device, of which `scale` make one of the screen's points."""
 
@@ -128,34 +136,38 @@ class ChartPainter:
             self._painter.drawPolygon(_polygon(*outline))
 
     def _curve(self, line: Line, trace: Trace, ink: QColor) -> None:
-        faint, count = trace is line.raw, len(self._chart.lines)
+        faint = trace is line.raw
         x, bottom, top = self._columns(trace)
-        painter, scale, y = self._painter, self._scale, bottom
+        scale, y = self._scale, bottom
         if bottom is not top:
             spread = bottom - top
             tall = spread > 1.5 * scale
             if trace.ordered and spread[tall].sum() > 4 * self._width:  # noise: its outline says it all
-                ink = colour(line.colour, 0.6) if 1 < count <= _LAYERS and not faint else ink
+                ink = colour(line.colour, 0.6) if 1 < len(self._chart.lines) <= _LAYERS and not faint else ink
                 self._fill(x, bottom + scale / 2, top - scale / 2, ink, False)
                 if len(self._chart.scaled(trace).gaps):
                     self._dots(x, bottom, ink, lone_only=True)
                 return
-            if tall.any():  # such a column gets both of its ends, in the order in which the curve moves
-                rising = np.append(bottom[1:] < bottom[:-1], True)
-                ends = np.column_stack([np.where(rising, bottom, top), np.where(rising, top, bottom)])
-                kept = np.column_stack([tall, np.ones(len(x), bool)]).ravel()
-                x, y = x.repeat(2)[kept], ends.ravel()[kept]
+            if tall.any():
+                x, y = _zigzag(x, bottom, top, tall)
         whole = not len(self._chart.scaled(trace).gaps)
+        self._stroke(x, y, ink, line.style, faint, whole)
+        sparse = line.shape == "dotted_line" or (self._chart.progress and len(trace.x) <= 12)
+        if not faint and (sparse or not whole):
+            self._dots(x, y, ink, lone_only=not sparse)
+
+    def _stroke(self, x: Array, y: Array, ink: QColor, style: int, faint: bool, whole: bool) -> None:
+        painter, scale, count = self._painter, self._scale, len(self._chart.lines)
         travel = float(np.fmax(np.abs(y[1:] - y[:-1]), 0).sum()) / self._width
         shape = _polygon(x, y) if whole else arrayToQPath(x, y, connect="finite")
         draw: Callable[..., None] = painter.drawPolyline if whole else painter.drawPath
         painter.setBrush(Qt.BrushStyle.NoBrush)
         painter.setRenderHint(_ANTIALIASING, travel * count < 400 and count <= _CROWD)
-        if not faint and count <= _FEW_LINES and travel < 4 and len(x) < 300 and (not line.style or np.ptp(x) < 2e4):
-            painter.setPen(pen(ink, WIDTH * scale, line.style, WIDTH * scale))
+        if not faint and count <= _FEW_LINES and travel < 4 and len(x) < 300 and (not style or np.ptp(x) < 2e4):
+            painter.setPen(pen(ink, WIDTH * scale, style, WIDTH * scale))
             draw(shape)
         else:  # thin strokes side by side look like one wide one
-            painter.setPen(pen(ink, 0, 0 if faint else line.style, WIDTH * scale))
+            painter.setPen(pen(ink, 0, 0 if faint else style, WIDTH * scale))
             thin = faint or travel > 25 or count > _CROWD
             for right, down in (
                 [(0, 0)] if thin and scale < 2 else [(0, 0), (0.35 * scale, 0.45 * scale), (0.7 * scale, 0)]
@@ -163,10 +175,6 @@ class ChartPainter:
                 painter.translate(right, down)
                 draw(shape)
                 painter.resetTransform()
-        if not faint:
-            sparse = line.shape == "dotted_line" or (self._chart.progress and len(trace.x) <= 12)
-            if sparse or not whole:
-                self._dots(x, y, ink, lone_only=not sparse)
 
     def _dots(self, x: Array, y: Array, ink: QColor, lone_only: bool) -> None:
         chosen = dotted(y, not lone_only)
@@ -184,7 +192,7 @@ class ChartPainter:
             lefts.round().tolist(), rights.round().tolist(), self._down(trace.y).tolist(), strict=True
         ):
             if np.isfinite(top):
-                gap = self._scale * (right - left > 5 * self._scale)
+                gap = self._scale if right - left > 5 * self._scale else 0
                 self._painter.fillRect(
                     QRectF(QPointF(left, top), QPointF(right - gap, floor)).normalized(), colour(line.colour)
                 )

@@ -12,7 +12,9 @@ from expmonitor.charts.tables import cell_text
 _MOST_ROWS = 14
 
 
-class Near(NamedTuple):
+class NearestPoint(NamedTuple):
+    """One point of one line."""
+
     line: Line
     row: int
 
@@ -21,11 +23,11 @@ class Near(NamedTuple):
         return float(self.line.trace.x[self.row])
 
 
-def nearest_points(chart: Chart, x: float, y: float) -> list[Near]:
+def nearest_points(chart: Chart, x: float, y: float) -> list[NearestPoint]:
     """Each line's point at this x, the one closest to the pointer first."""
-    found = [Near(line, row) for line in chart.lines if (row := line.trace.nearest(x)) is not None]
+    found = [NearestPoint(line, row) for line in chart.lines if (row := line.trace.nearest(x)) is not None]
 
-    def distance(near: Near) -> tuple[bool, float]:
+    def distance(near: NearestPoint) -> tuple[bool, float]:
         left, right = near.line.trace.x_span or (x, x)
         gap = abs(float(chart.scaled(near.line.trace).y[near.row]) - y)
         return not left <= x <= right, gap if math.isfinite(gap) else math.inf
@@ -33,7 +35,7 @@ def nearest_points(chart: Chart, x: float, y: float) -> list[Near]:
     return sorted(found, key=distance)
 
 
-def curve_readout(chart: Chart, points: list[Near], x: float, muted: str) -> str:
+def curve_readout(chart: Chart, points: list[NearestPoint], x: float, muted: str) -> str:
     """As HTML, in the order of the chart's lines."""
     several = len({line.metric for line in chart.lines}) > 1
     alone = len({line.label for line in chart.lines}) == 1
@@ -49,7 +51,7 @@ def curve_readout(chart: Chart, points: list[Near], x: float, muted: str) -> str
             f"<td align='right'>&nbsp;<b>{cell_text(float(line.trace.y[row]))}</b></td>"
             f"<td style='color: {muted}'>&nbsp;{html.escape(', '.join(extras))}</td></tr>"
         )
-    more = f"and {len(points) - _MOST_ROWS} further from the pointer" * (len(points) > _MOST_ROWS)
+    more = f"and {len(points) - _MOST_ROWS} further from the pointer" if len(points) > _MOST_ROWS else ""
     return f"<b>{html.escape(f'{chart.x_label}: {_x_text(chart, x)}')}</b><table>{''.join(rows)}</table>{more}"
 
 

@@ -1,0 +1,11 @@
+"""Every tab, in order. Adding one is a `Panel` and a line here."""
+
+from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.panels.compare import ComparePanel
+from expmonitor.gui.panels.density import DensityPanel
+from expmonitor.gui.panels.diagnostics import DiagnosticsPanel
+from expmonitor.gui.panels.log import LogPanel
+from expmonitor.gui.panels.metrics import MetricsPanel
+from expmonitor.gui.panels.overview import OverviewPanel
+
+PANELS: tuple[type[Panel], ...] = (OverviewPanel, MetricsPanel, DensityPanel, DiagnosticsPanel, ComparePanel, LogPanel)

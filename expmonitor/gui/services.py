@@ -1,0 +1,22 @@
+"""The objects that the window's widgets share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from expmonitor.gui.maps.view_model import MapViewModel
+from expmonitor.gui.messages import Messages
+from expmonitor.gui.watcher_bridge import WatcherBridge
+from expmonitor.gui.workers import Workers
+from expmonitor.gui.workspace_model import WorkspaceModel
+
+
+@dataclass(frozen=True)
+class Services:
+    """For chart cards, which use all five, and what holds cards. Any other widget takes only those that it uses."""
+
+    model: WorkspaceModel
+    map_view: MapViewModel
+    bridge: WatcherBridge
+    workers: Workers
+    messages: Messages

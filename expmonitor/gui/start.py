@@ -1,0 +1,25 @@
+"""What the command line asks of the window."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from expmonitor.location import Location
+from expmonitor.tracking.host import Settings
+
+QT_REMEDY = "Check $DISPLAY, and that Qt's system libraries are installed: scripts/setup names them."
+
+
+@dataclass(frozen=True)
+class StartOptions:
+    """What the window opens with."""
+
+    settings: Settings
+    locations: tuple[Location, ...] = ()
+    workspace: Path | None = None
+    where: str = ""
+    offline: bool = False
+    interval: float | None = None
+    notices: bool = True
+    demo: bool = False

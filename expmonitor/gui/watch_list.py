@@ -1,0 +1,60 @@
+"""Which locations are watched."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from expmonitor.charts.workspace import Workspace
+from expmonitor.errors import MonitorError
+from expmonitor.gui.messages import Messages
+from expmonitor.gui.watcher_bridge import WatcherBridge
+from expmonitor.gui.workspace_model import MOST_TICKED_BY_DEFAULT, WorkspaceModel
+from expmonitor.location import Location, parse_location
+
+
+class WatchList:
+    """Keeps the watcher and the workspace on the same locations, and hands the runs that turn up to the model."""
+
+    def __init__(self, model: WorkspaceModel, bridge: WatcherBridge, messages: Messages) -> None:
+        self._model, self._bridge, self._messages = model, bridge, messages
+        self._to_tick: list[Location] = []
+        bridge.runs_changed.connect(self._update_model)
+
+    def open(self, workspace: Workspace, named: Sequence[Location] = ()) -> None:
+        """Watches the workspace's locations in place of the present ones. Those that are `named` come into view."""
+        for location in self._bridge.locations:
+            if location.saved not in workspace.locations:
+                self._bridge.watcher.remove(location)
+        self._model.set_workspace(workspace)
+        saved = []
+        for text in workspace.locations:
+            try:
+                saved.append(parse_location(text))
+            except MonitorError as error:
+                self._messages.report_error(str(error))
+        self.add(named, also=[location for location in saved if location not in named])
+
+    def add(self, locations: Sequence[Location], also: Sequence[Location] = (), remembered: bool = True) -> None:
+        """`also` are watched without being brought into view."""
+        if remembered:
+            self._model.set_locations([*self._model.locations, *(each.saved for each in locations)])
+        self._to_tick += locations
+        self._bridge.watcher.add([*locations, *also])
+        self._update_model()
+
+    def remove(self, location: Location) -> None:
+        """Stops watching. The cached copies stay, and so do notes."""
+        bridge, selected = self._bridge, self._model.selected
+        if [each for each in bridge.locations if bridge.lies_in(selected, each)] == [location]:
+            self._model.select("")
+        self._model.set_locations(text for text in self._model.locations if text != location.saved)
+        bridge.watcher.remove(location)
+
+    def _update_model(self) -> None:
+        """Runs that are asked for again come into view, even if they were unticked last time."""
+        bridge, ticked = self._bridge, []
+        for location in list(self._to_tick):
+            if found := [run.location for run in bridge.runs if run.format and bridge.lies_in(run.location, location)]:
+                self._to_tick.remove(location)
+                ticked += found[:MOST_TICKED_BY_DEFAULT]
+        self._model.set_runs(bridge.runs, bridge.labels, ticked)

@@ -1,0 +1,95 @@
+"""Brings what the watcher's threads publish to the GUI thread."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from PyQt5.QtCore import QObject, pyqtSignal
+
+from expmonitor.charts.maps import NotFetched
+from expmonitor.charts.settings import labels, natural
+from expmonitor.gui.messages import Messages
+from expmonitor.location import Location, covers
+from expmonitor.model import Run
+from expmonitor.tracking.host import Settings
+from expmonitor.watcher import HostStatus, Link, RunStatus, Watcher
+
+
+class _Listing(NamedTuple):
+    """The runs by host and then by location, with their labels."""
+
+    runs: tuple[Run, ...] = ()
+    labels: tuple[str, ...] = ()
+
+
+def _listing(statuses: Sequence[RunStatus]) -> _Listing:
+    hosts = list(dict.fromkeys(each.host for each in statuses))
+    pairs = list(zip(statuses, labels([each.run for each in statuses]), strict=True))
+    pairs.sort(key=lambda pair: (hosts.index(pair[0].host), natural(pair[0].run.location)))
+    return _Listing(tuple(status.run for status, _ in pairs), tuple(label for _, label in pairs))
+
+
+class WatcherBridge(QObject):
+    """The watcher's latest frozen status, for the GUI thread. Commands go to `watcher`, whose methods never wait."""
+
+    runs_changed = pyqtSignal()
+    polled = pyqtSignal()  # the hosts' links or the runs' ages are new
+    notice_received = pyqtSignal(object)
+    _published = pyqtSignal(object, object, object)
+
+    def __init__(self, settings: Settings, interval: float, offline: bool, messages: Messages, parent: QObject) -> None:
+        super().__init__(parent)
+        self.statuses: dict[str, RunStatus] = {}  # by the run's location
+        self.hosts: tuple[HostStatus, ...] = ()
+        self._listing = _Listing()
+        self._last_published: tuple[list[Run], _Listing] = [], self._listing  # the parser thread's own
+        self._published.connect(self._receive)
+        notify = self.notice_received.emit
+        self.watcher = Watcher(settings, messages.ask_login, self._publish, notify, interval, offline)
+
+    def _publish(self) -> None:
+        """On the parser thread, since labelling a thousand runs takes a while."""
+        statuses = self.watcher.runs
+        if (runs := [each.run for each in statuses]) != self._last_published[0]:
+            self._last_published = runs, _listing(statuses)
+        self._published.emit(statuses, self.watcher.hosts, self._last_published[1])
+
+    def _receive(self, statuses: Sequence[RunStatus], hosts: tuple[HostStatus, ...], listing: _Listing) -> None:
+        self.statuses, self.hosts = {each.run.location: each for each in statuses}, hosts
+        if listing is not self._listing:
+            self._listing = listing
+            self.runs_changed.emit()
+        self.polled.emit()
+
+    @property
+    def runs(self) -> tuple[Run, ...]:
+        return self._listing.runs
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._listing.labels
+
+    @property
+    def locations(self) -> list[Location]:
+        return [location for host in self.hosts for location in host.locations]
+
+    def link(self, host: str) -> Link:
+        return next((each.link for each in self.hosts if each.name == host), Link.CONNECTING)
+
+    def lies_in(self, run: str, location: Location) -> bool:
+        if (status := self.statuses.get(run)) is None:
+            return False
+        if status.source is None:
+            return run == str(location)
+        return status.host == location.machine and covers(location, status.source.place.path)
+
+    def fetch(self, missing: NotFetched) -> str:
+        """Asks for the file, and says what to expect."""
+        status = self.statuses.get(missing.location)
+        if status is None or status.source is None or not status.is_remote:
+            return f"{missing.file} is no longer there."
+        self.watcher.want(status.source, missing.file)
+        if self.link(status.host) == Link.LIVE:
+            return f"Fetching {missing.file}…"
+        return f"{missing.file} is not in the cache. It will come when {status.host} is live."

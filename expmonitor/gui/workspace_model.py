@@ -1,0 +1,248 @@
+"""The workspace as the window edits it, and the plot context that follows from it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from PyQt5.QtCore import QObject, QTimer, pyqtSignal
+
+from expmonitor.charts.chart import NO_LIMITS, PALETTE, Limits, PlotOptions, Span, StyledRun
+from expmonitor.charts.context import Group, PlotContext
+from expmonitor.charts.maps import MapStore
+from expmonitor.charts.workspace import RunAnnotations, Workspace
+from expmonitor.errors import MonitorError
+from expmonitor.model import Run
+
+MOST_TICKED_BY_DEFAULT = 24  # more curves than this cannot be told apart
+
+
+class WorkspaceModel(QObject):
+    """The user's choices. Widgets call its setters and draw from `context` when it signals.
+
+    It belongs to the GUI thread. A worker may be given `context`, which is frozen, or a `snapshot()`.
+    """
+
+    changed = pyqtSignal()  # `context` is new
+    edited = pyqtSignal()  # the workspace is worth saving
+    selection_changed = pyqtSignal()
+    zoom_changed = pyqtSignal()
+    zoom_reset = pyqtSignal()
+    theme_changed = pyqtSignal(str)
+    enlarge_requested = pyqtSignal(object)  # a spec, or None to go back to the tabs
+
+    def __init__(self, workspace: Workspace, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self._workspace = workspace
+        self._runs: Sequence[Run] = ()
+        self._labels: Sequence[str] = ()
+        self.maps = MapStore()
+        self.context = PlotContext(maps=self.maps)
+        self.runs: list[StyledRun] = []  # all of them, whatever the filter
+        self.filter_problem = ""
+        self._update_timer = QTimer(self)
+        self._update_timer.setSingleShot(True)
+        self._update_timer.timeout.connect(self._update_context)
+
+    @property
+    def idle(self) -> bool:
+        """Whether `context` reflects every edit."""
+        return not self._update_timer.isActive()
+
+    def snapshot(self) -> Workspace:
+        return self._workspace.copy()
+
+    def _update_context(self) -> None:
+        self._compose()
+        self.changed.emit()
+
+    def _compose(self) -> None:
+        self._update_timer.stop()
+        self.runs = self._workspace.styled(self._runs, self._labels)
+        try:
+            listed, self.filter_problem = self._workspace.admitted(self.runs), ""
+        except MonitorError as error:
+            listed, self.filter_problem = self.runs, str(error)
+        self.context = self._workspace.context(self.runs, listed, self.maps)
+
+    def _schedule_update(self) -> None:
+        """Several edits in a row draw once."""
+        self._update_timer.start(0)
+        self.edited.emit()
+
+    # The runs
+
+    def set_workspace(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self.set_runs(self._runs, self._labels)
+
+    def set_runs(self, runs: Sequence[Run], labels: Sequence[str], ticked: Iterable[str] = ()) -> None:
+        """New runs get a tick and a colour here, so that composing the context edits nothing."""
+        workspace, self._runs, self._labels = self._workspace, runs, labels
+        if new := [run for run in runs if run.location not in workspace.runs]:
+            already = sum(workspace.runs[run.location].ticked for run in runs if run.location in workspace.runs)
+            for count, run in enumerate(new, already):
+                workspace.annotate(run.location, ticked=count < MOST_TICKED_BY_DEFAULT or bool(self.options.group_by))
+            self.edited.emit()
+        for location in ticked:
+            workspace.annotate(location, ticked=True)
+        workspace.assign_colours(runs)
+        self._compose()
+        if (selected := self.context.selected) and not workspace.selected and selected.run.step is not None:
+            workspace.selected = selected.run.location  # so that a run that turns up later does not displace it
+        self.changed.emit()
+
+    @property
+    def locations(self) -> tuple[str, ...]:
+        return tuple(self._workspace.locations)
+
+    def set_locations(self, locations: Iterable[str]) -> None:
+        self._workspace.locations = list(dict.fromkeys(locations))
+        self._schedule_update()
+
+    @property
+    def selected(self) -> str:
+        """The location that the user chose. `context.selected` stands in for it while it is not listed."""
+        return self._workspace.selected
+
+    def select(self, location: str) -> None:
+        if location != self._workspace.selected:
+            self._workspace.selected = location
+            self.selection_changed.emit()
+            self._schedule_update()
+
+    def annotations(self, location: str) -> RunAnnotations:
+        return self._workspace.annotations(location)
+
+    def annotate(self, location: str, **fields: Any) -> None:
+        self._workspace.annotate(location, **fields)
+        self._schedule_update()
+
+    def tick(self, locations: Iterable[str], ticked: bool) -> None:
+        """A run that joins the comparison changes colour only if another in it has the same."""
+        used = Counter(each.colour for each in self.runs if self.annotations(each.run.location).ticked)
+        for location in locations:
+            before = self.annotations(location)
+            colour = before.colour
+            if ticked and not before.ticked:
+                least_used = min(PALETTE, key=used.__getitem__)
+                if colour in PALETTE and used[colour] > used[least_used]:
+                    colour = least_used
+                used[colour] += 1
+            self._workspace.annotate(location, ticked=ticked, colour=colour)
+        self._schedule_update()
+
+    def tick_only(self, locations: Iterable[str]) -> None:
+        self.tick([each.run.location for each in self.runs], False)
+        self.tick(locations, True)
+
+    @property
+    def filter_text(self) -> str:
+        return self._workspace.where
+
+    def set_filter(self, text: str) -> None:
+        self._workspace.where = text
+        self._schedule_update()
+
+    # Groups and the comparison
+
+    def groups(self) -> dict[str, Group]:
+        """Empty if runs are not grouped, or cannot be; the charts then say why."""
+        try:
+            return self.context.groups if self.context.options.group_by else {}
+        except MonitorError:
+            return {}
+
+    def group_colours(self) -> dict[Run, str]:
+        return {run: group.colour for group in self.groups().values() for run in group.runs}
+
+    def style_groups(self, names: Mapping[str, str], colours: Mapping[str, str]) -> None:
+        self._workspace.group_names |= names
+        self._workspace.group_colours |= colours
+        self._schedule_update()
+
+    @property
+    def objectives(self) -> tuple[str, ...]:
+        return tuple(self._workspace.objectives)
+
+    @property
+    def goal(self) -> str:
+        return self._workspace.goal
+
+    def set_objectives(self, metrics: Iterable[str], goal: str) -> None:
+        self._workspace.objectives, self._workspace.goal = list(dict.fromkeys(metrics)), goal
+        self._schedule_update()
+
+    # The charts, by their stored keys
+
+    @property
+    def options(self) -> PlotOptions:
+        return self._workspace.options
+
+    def set_options(self, **fields: Any) -> None:
+        workspace = self._workspace
+        if fields.get("x", self.options.x) != self.options.x:
+            workspace.limits = {key: (NO_LIMITS, y) for key, (_, y) in workspace.limits.items()}
+            self.set_zoom(None)
+        workspace.options = replace(self.options, **fields)
+        self._schedule_update()
+
+    @property
+    def zoom(self) -> Span | None:
+        return self._workspace.zoom
+
+    def set_zoom(self, span: Span | None) -> None:
+        self._workspace.zoom = span
+        self.zoom_changed.emit()
+        self.edited.emit()
+
+    def reset_zoom(self) -> None:
+        self.set_zoom(None)
+        self.zoom_reset.emit()
+
+    def limits(self, key: str) -> tuple[Limits, Limits]:
+        return self._workspace.limits.get(key, (NO_LIMITS, NO_LIMITS))
+
+    def set_limits(self, key: str, x: Limits, y: Limits) -> None:
+        self._workspace.limits[key] = x, y
+        self.reset_zoom()
+        self._schedule_update()
+
+    @property
+    def pinned(self) -> tuple[str, ...]:
+        return tuple(self._workspace.pinned)
+
+    def toggle_pin(self, key: str) -> None:
+        if key in self._workspace.pinned:
+            self._workspace.pinned.remove(key)
+        else:
+            self._workspace.pinned.append(key)
+        self._schedule_update()
+
+    # What is only remembered: nothing is drawn again
+
+    def set_figure_size(self, size: tuple[float, float]) -> None:
+        self._workspace.size = size
+        self.edited.emit()
+
+    def set_interval(self, seconds: float) -> None:
+        self._workspace.interval = seconds
+        self.edited.emit()
+
+    def preference(self, name: str, default: str = "") -> str:
+        return self._workspace.window.get(name, default)
+
+    def set_preference(self, name: str, value: str) -> None:
+        self._workspace.window[name] = value
+        self.edited.emit()
+
+    def set_theme(self, name: str) -> None:
+        self.set_preference("theme", name)
+        self.theme_changed.emit(name)
+
+    def record_layout(self, figure: Sequence[str], states: Mapping[str, str]) -> None:
+        """The charts in view and the widgets' geometry, just before a save; so it does not ask for another."""
+        self._workspace.figure = list(figure) or self._workspace.figure
+        self._workspace.window |= states
