@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 from support import eventually, free_port, listening, program
+from support.permissions import modes_apply, obedient_sftp
 from support.proxy import Proxy
 from support.sshd import Sshd
 from support.two_factor import TwoFactor
@@ -60,6 +61,15 @@ def sshd(tmp_path, monkeypatch, closing):
     server = closing(Sshd(tmp_path / "sshd"))
     monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", str(server.config))
     return server
+
+
+@pytest.fixture
+def obedient(tmp_path, monkeypatch, closing):
+    """As `sshd`; and file modes bind both ends, even for root."""
+    server = closing(Sshd(tmp_path / "sshd", sftp=obedient_sftp()))
+    monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", str(server.config))
+    with modes_apply():
+        yield server
 
 
 @pytest.fixture

@@ -42,6 +42,15 @@ def test_permuted_axes_and_unequal_voxels(runs, load, axes):
     assert np.array_equal(density.data, DENSITY) and density.voxel_size == (1, 2, 3)
 
 
+def test_the_origin_is_the_headers_or_else_that_of_the_first_voxel(runs, load):
+    with mrcfile.new(runs / "a.mrc", DENSITY.T.astype("f4")) as file:
+        file.voxel_size = 2
+        file.header.nxstart, file.header.nystart, file.header.nzstart = -1, 2, 3
+    assert load(runs / "a.mrc").origin == (-2, 4, 6)
+    patch(runs / "a.mrc", 196, struct.pack("<3f", 10, 20, -30))
+    assert load(runs / "a.mrc").origin == (10, 20, -30)
+
+
 @pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("bz2", bz2)])
 def test_compressed(runs, load, read, suffix, packer):
     write_map(runs / "a.mrc", DENSITY)

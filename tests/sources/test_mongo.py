@@ -33,6 +33,7 @@ def test_a_run_for_each_study_with_its_records_and_queue(database, follow, cli, 
         "optimiser": "sgd"
     }
     assert db.command("dbHash")["md5"] == before
+    assert [run["name"] for run in cli("list", "--json", f"{place}#b").json] == ["b"]
     mongod.process.kill()
     assert len(cli("export", place, "--offline", "--metric", "TrainLog/loss", "-o", "-").rows) == 501
     assert [run["name"] for run in cli("list", "--json").json] == ["a", "b"]

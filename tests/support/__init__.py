@@ -15,7 +15,9 @@ SHARED = ROOT.parent / "shared"
 
 def program(name):
     """A missing server is a skip on a laptop, but a failure under CI."""
-    places = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(ROOT / ".tools/mongodb/bin")])
+    places = os.pathsep.join(
+        [os.environ["PATH"], "/usr/sbin", "/usr/lib/openssh", "/usr/libexec/openssh", str(ROOT / ".tools/mongodb/bin")]
+    )
     if not (path := shutil.which(name, path=places)):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed; scripts/test installs it")
     return path

@@ -43,6 +43,13 @@ def test_quiet_is_judged_by_the_runs_own_rhythm(runs, read, pace, state):
     assert read(runs).state == state
 
 
+@pytest.mark.parametrize(("seconds", "state"), [(300, "running"), (420, "quiet")])
+def test_five_minutes_are_allowed_for_the_hosts_clock(runs, read, seconds, state):
+    (runs / "metrics.csv").write_text("step,time,loss\n" + "".join(f"{i},{i},1\n" for i in range(9)))
+    age(runs, seconds)
+    assert read(runs).state == state
+
+
 def test_each_notice_comes_once(runs, follow):
     update, notices = follow(write_cryo(runs)), Notices()
     assert notices.about(update()) == []

@@ -134,7 +134,15 @@ def read_history(path: Path) -> Records:
 
 
 def read_params(path: Path) -> dict[str, Any]:
-    found = read_json(path, MAX_PARAMETER_FILE) if path.suffix == ".json" else _read_yaml(path)
+    return read_json_params(path) if path.suffix == ".json" else _flat(_read_yaml(path))
+
+
+def read_json_params(path: Path) -> dict[str, Any]:
+    """Whatever the file is called: a download has a name of its own until it is checked."""
+    return _flat(read_json(path, MAX_PARAMETER_FILE))
+
+
+def _flat(found: Any) -> dict[str, Any]:
     if found is not None and not isinstance(found, dict):
         raise Damaged("it holds no names and values. Check the file")
     return flatten(found or {})

@@ -11,7 +11,7 @@ from expmonitor.errors import Damaged, problem_with
 from expmonitor.files import Entry, FetchPolicy, Folder
 from expmonitor.model import Run, State, Table
 from expmonitor.readers.base import Reading
-from expmonitor.readers.decoders.json_logs import read_params
+from expmonitor.readers.decoders.json_logs import read_json_params
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
 from expmonitor.readers.training.reader import TrainingReader
@@ -53,14 +53,16 @@ class RecordedReader(TrainingReader):
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
-        policies = super().fetch_policies(entries, file) | {STATUS: FetchPolicy(check=read_params, limit=MAX_DOCUMENT)}
+        policies = super().fetch_policies(entries, file) | {
+            STATUS: FetchPolicy(check=read_json_params, limit=MAX_DOCUMENT)
+        }
         for _, versions in groupby(_maps(entries), key=lambda found: found[0]):
             *older, newest = (name for *_, name in versions)
             policies |= dict.fromkeys(older, map_policy(False, once=True)) | {newest: map_policy(True)}
         return {name: policy for name, policy in policies.items() if name in entries}
 
     def read_runs(self, reading: Reading) -> list[Run]:
-        status = reading.parsed(STATUS, read_params) or {}
+        status = reading.parsed(STATUS, read_json_params) or {}
         if (number(status.get("version")) or VERSION) > VERSION:
             cause = "a newer recorder wrote it, so parts may be missing. Update expmonitor"
             reading.report(problem_with(STATUS, Damaged(cause)))
