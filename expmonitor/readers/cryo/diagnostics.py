@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,15 +22,15 @@ class Diagnostics:
     """What `diag` adds to a run."""
 
     profiles: tuple[Profile, ...] = ()
-    noise: Raster | None = None
+    noise: Callable[[], Raster] | None = None
     cutoff: float | None = None  # 1/Å
     prior_rate: float | None = None
 
     def images(self, version: tuple[object, ...] | None) -> tuple[Image, ...]:
-        if (noise := self.noise) is None:
+        if self.noise is None:
             return ()
         axis = "Frequency (1/Å)"
-        return (Image("noise", "diag", version or (), lambda: noise, "Noise variance", axis, axis),)
+        return (Image("noise", "diag", version or (), self.noise, "Noise variance", axis, axis),)
 
 
 def diagnostics(diag: Mapping[str, Any], params: Mapping[str, Any]) -> Diagnostics:
@@ -50,7 +50,7 @@ def diagnostics(diag: Mapping[str, Any], params: Mapping[str, Any]) -> Diagnosti
         *_noise(planes, params.get("sigma"), edge, spectra),
         *_envelope(planes.get("envelope_mle"), known.get("learn_like_envelope_bfactor"), spectra),
     )
-    noise = spectra.raster(planes["sigma2_mle"]) if "sigma2_mle" in planes else None
+    noise = partial(spectra.raster, planes["sigma2_mle"]) if "sigma2_mle" in planes else None
     return Diagnostics(profiles, noise, cutoff, prior_rate)
 
 
@@ -60,32 +60,30 @@ class _Spectra(NamedTuple):
     voxel_size: float
     cutoff: float | None
 
-    def _in_use(self, plane: Array) -> Array:
-        """Beyond the cut-off nothing is estimated."""
-        return np.where(_radii(len(plane)) / (len(plane) * self.voxel_size) <= (self.cutoff or np.inf), plane, np.nan)
-
     def profile(self, topic: str, label: str, plane: Array, assumed: bool = False) -> Profile:
         """The finite values, averaged in rings."""
-        plane, count = self._in_use(plane), len(plane) // 2 + 1
-        known = np.isfinite(plane)
-        ring = np.rint(_radii(len(plane))[known]).astype(int)
-        sizes = np.bincount(ring, None, count)[:count]
-        rings = np.flatnonzero(sizes)
-        means = np.bincount(ring, plane[known], count)[rings] / sizes[rings]
+        in_use, ring = _layout(len(plane), self.voxel_size, self.cutoff)
+        known = in_use & np.isfinite(plane)
+        sizes = np.bincount(ring := ring[known])[: len(plane) // 2 + 1]
+        rings = sizes.nonzero()[0]
+        means = np.bincount(ring, plane[known])[rings] / sizes[rings]
         return Profile(topic, label, rings / (len(plane) * self.voxel_size), means, assumed=assumed, cutoff=self.cutoff)
 
     def raster(self, plane: Array) -> Raster:
-        plane, middle = self._in_use(plane), len(plane) // 2
+        plane, middle = np.where(_layout(len(plane), self.voxel_size, self.cutoff)[0], plane, np.nan), len(plane) // 2
         rows = np.flatnonzero(np.isfinite(plane).any(axis=0) | (np.arange(len(plane)) == middle))
         step = 1 / (len(plane) * self.voxel_size)
         low, high = (rows[0] - middle - 0.5) * step, (rows[-1] - middle + 0.5) * step
         return Raster(read_only(plane[np.ix_(rows, rows)]), (low, high, low, high))
 
 
-@lru_cache(maxsize=4)
-def _radii(edge: int) -> Array:
+@lru_cache(maxsize=8)
+def _layout(edge: int, voxel_size: float, cutoff: float | None) -> tuple[Array, Array]:
+    """For each pixel, whether it is in use, and its ring. Beyond the cut-off nothing is estimated."""
     offsets = np.arange(edge) - edge // 2
-    return np.hypot(offsets, offsets[:, None])
+    frequencies = offsets / (edge * voxel_size)
+    in_use = np.hypot(frequencies, frequencies[:, None]) <= (cutoff or np.inf)
+    return in_use, np.rint(np.hypot(offsets, offsets[:, None])).astype(int)
 
 
 def _noise(planes: Mapping[str, Array], sigma: Any, edge: int, spectra: _Spectra) -> Iterator[Profile]:

@@ -69,10 +69,11 @@ def _read_stat(path: Path) -> _Stat:
     if stat and not any(name.endswith("iteration") for name in columns):
         raise Damaged("it has no 'iteration' column. Check what wrote it")
     series, unplaced = {}, 0
+    all_placed = all(np.isfinite(column).all() for name, column in columns.items() if name.endswith("iteration"))
     for name in sorted(columns):
         if (each := _series(name, columns)) is None:
             continue
-        if not (placed := np.isfinite(each.step)).all():
+        if not all_placed and not (placed := np.isfinite(each.step)).all():
             unplaced = max(unplaced, int((~placed).sum()))
             each = each.take(np.flatnonzero(placed))
         if len(each):
