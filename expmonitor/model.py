@@ -252,6 +252,9 @@ class Run:
     state: State = State.RUNNING
     evidence: str = ""
     faults: tuple[Problem, ...] = ()
+    gone: bool = False  # from its location; this is what was last seen
+    attempts: int = 0  # earlier ones, kept in the cache
+    former_locations: tuple[str, ...] = ()  # before it was renamed, oldest first
 
     series: Mapping[str, Series] = field(default_factory=dict)
     meaning: Callable[[str], Meaning] = guess_meaning  # of a metric, by its name

@@ -39,6 +39,7 @@ class HostStatus:
     locations: tuple[Location, ...]
     stuck: bool  # it will not try again by itself
     caught_up: bool  # from here on, a change gives a notice
+    notes: tuple[str, ...] = ()  # what a search passed over, and why
 
 
 class Watcher:
@@ -221,7 +222,14 @@ class _ParserThread(threading.Thread):
             messages = tuple(filter(None, [report.message, self._errors.get(host.name), *host.problems]))
             hosts.append(
                 HostStatus(
-                    host.name, report.link, messages, host.progress, host.locations, report.stuck, followed.caught_up
+                    host.name,
+                    report.link,
+                    messages,
+                    host.progress,
+                    host.locations,
+                    report.stuck,
+                    followed.caught_up,
+                    host.notes,
                 )
             )
         self.runs, self.hosts = tuple(runs), tuple(hosts)

@@ -109,17 +109,17 @@ class Cache:
         self.root.mkdir(0o700, parents=True, exist_ok=True)
         self.runs.mkdir(0o700, exist_ok=True)
 
-    def _host_folder(self, location: Location) -> Path:
+    def host_folder(self, location: Location) -> Path:
         return self.runs / _slug(location.machine, location.machine)
 
     def copy_of(self, location: Location) -> CachedRun:
         name = _slug(posixpath.basename(location.path), location.path)
-        return CachedRun(self, self._host_folder(location) / name, location)
+        return CachedRun(self, self.host_folder(location) / name, location)
 
     def copies(self, problems: list[str], on: Location | None = None) -> list[CachedRun]:
         """Every cached run, or those of one host."""
         found = []
-        for path in self._host_folder(on).glob("*/manifest.json") if on else self.runs.glob("*/*/manifest.json"):
+        for path in self.host_folder(on).glob("*/manifest.json") if on else self.runs.glob("*/*/manifest.json"):
             try:
                 found.append(CachedRun.stored(self, path.parent))
             except MonitorError as error:

@@ -25,7 +25,9 @@ class FileHost(Host):
 
     def __init__(self, place: Location, settings: Settings) -> None:
         super().__init__(place, settings)
-        self._scanner = DirectoryScanner(self._known_head)
+        self._scanner = DirectoryScanner(
+            self._known_head, settings.cache.host_folder(place) if self.is_remote else None
+        )
         self._claims: dict[RunId, Claim] = {}
 
     @abstractmethod
@@ -77,7 +79,7 @@ class FileHost(Host):
             self._reclaim()
         self.searched = True
         self._why_empty = {location: root.missing for location, root in self._scanner.roots.items()}
-        self._problems = self._scanner.problems()
+        self._problems, self.notes = self._scanner.problems(), self._scanner.notes()
         seen = [self.sources[run] for run, claim in self._claims.items() if run in polled or claim != before.get(run)]
         for source in seen:
             self._update(source, self._claims[source.id].entries)

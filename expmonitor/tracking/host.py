@@ -68,6 +68,7 @@ class Host(ABC):
         self.searched = False
         self._selections: dict[Location, RunId] = {}  # the locations that name a part or an attempt by #
         self._problems: list[str] = []  # of the last poll
+        self.notes: tuple[str, ...] = ()  # what the last search passed over
         self._why_empty: dict[Location, str] = {}
         self._cache_problems: list[str] = []
 
@@ -220,4 +221,5 @@ class Host(ABC):
             self.placeholders(),
             self.problems,
             self.downloader.progress() if self.downloader and self.busy else None,
+            self.notes,
         )

@@ -7,6 +7,7 @@ import posixpath
 import re
 import time
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 
 from expmonitor.files import HEAD_BYTES, Entry, Folder
 from expmonitor.location import Location, join
@@ -34,7 +35,7 @@ def cause(error: OSError) -> str:
 class DirectoryScanner:
     """Keeps the listings under one host's locations, on that host's thread."""
 
-    def __init__(self, known_head: Callable[[str], bytes | None] = lambda path: None) -> None:
+    def __init__(self, known_head: Callable[[str], bytes | None], memory: Path | None) -> None:
         self.roots: dict[Location, Root] = {}
         self._known_head = known_head  # spares the link what the cache already holds
         self._discovery = Discovery()
@@ -69,6 +70,13 @@ class DirectoryScanner:
         for location in list(self.roots)[:1]:
             problems += [f"{location.at(path)}: {text}" for path, text in self._discovery.faults.items()]
         return problems
+
+    def notes(self) -> tuple[str, ...]:
+        return ()
+
+    def folder(self, path: str) -> Folder | None:
+        """The last listing of a folder, if a search has reached it."""
+        return next((node.folder for node in self.nodes() if node.folder.path == path), None)
 
     def is_unreadable(self, path: str) -> bool:
         """Whether a fault hides what is in this folder, so that nothing there can be called gone."""

@@ -41,6 +41,7 @@ class HostSnapshot:
     placeholders: tuple[Run, ...] = ()  # a waiting run for each location that has given none
     problems: tuple[str, ...] = ()
     progress: Progress | None = None
+    notes: tuple[str, ...] = ()  # what a search passed over, and why; no failure
 
 
 @dataclass(frozen=True)
