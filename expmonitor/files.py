@@ -7,9 +7,11 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+
+from expmonitor.errors import Problem
 
 HEAD_BYTES = 32 * 1024
 
@@ -56,16 +58,17 @@ class FetchPriority(IntEnum):
     ON_DEMAND = 3
 
 
-class HistoryFingerprint(NamedTuple):
-    """Tells a history that grew from one that was begun again."""
+class Rewriting(Enum):
+    """What it means when a file's contents are replaced."""
 
-    origin: str
-    length: int
+    UNUSUAL = auto()  # whatever was in it is kept as an earlier attempt
+    CUMULATIVE = auto()  # each save repeats the points of the last; one that does not is another attempt's
+    ROUTINE = auto()  # it holds only the present, so the last save is of no further use
 
 
 @dataclass(frozen=True)
 class FetchPolicy:
-    """How one file travels. `check` and `fingerprint` run on the host's thread, so they must keep no state."""
+    """How one file travels. `check` runs on the host's thread, so it must keep no state."""
 
     priority: FetchPriority = FetchPriority.DATA
     appended: bool = False
@@ -73,7 +76,7 @@ class FetchPolicy:
     is_map: bool = False
     once: bool = False  # written once as a rule, so not worth a stat at every poll
     check: Callable[[Path], Any] | None = None  # parses a download, and raises Damaged unless it is whole
-    fingerprint: Callable[[Any], HistoryFingerprint] | None = None  # of what `check` gave
+    rewriting: Rewriting = Rewriting.UNUSUAL
     holes: tuple[int, ...] = ()  # offsets that read as zeros, which a network file system may yet fill
     limit: int = 4 << 30
 
@@ -97,12 +100,16 @@ class RunFiles:
     entries: Mapping[str, Entry]  # all that the run has, fetched or not
     skipped: Mapping[str, int] = field(default_factory=dict)  # leading bytes that were left on the host
     checked: Mapping[str, CheckedFile] = field(default_factory=dict)
+    moved: Mapping[str, Path] = field(default_factory=dict)  # those that are not under `root`
+    purged: tuple[str, ...] = ()  # those that only the cache still has
+    attempts: int = 0  # how many earlier ones the cache has
+    problems: tuple[Problem, ...] = ()  # of the copy itself
 
     def path(self, name: str) -> Path:
-        return self.root / name
+        return self.moved.get(name) or self.root / name
 
     def version(self, name: str) -> tuple[int, int, int] | None:
-        return version_of(os.path.join(self.root, name)) if name in self.entries else None
+        return version_of(self.moved.get(name) or os.path.join(self.root, name)) if name in self.entries else None
 
 
 def version_of(path: str | Path) -> tuple[int, int, int] | None:

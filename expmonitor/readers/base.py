@@ -67,13 +67,16 @@ class Reading:
             return None
 
     def parsed(self, name: str, parse: Callable[[Path], T], quiet: bool = False) -> T | None:
-        """`parse` of a file, once for each version. A damaged or missing one gives the last good result.
+        """`parse` of a file, once for each version. A damaged or unreadable one gives the last good result.
 
         `quiet` is for files that are expected to be caught half written.
         """
         version = self.version(name)
         last = self._parses.setdefault((name, parse), _Parse())
         if version is None:
+            if all(problem.file != name for problem in self.problems):  # it is not there, so nothing of it stands
+                del self._parses[name, parse]
+                return None
             return last.result
         if version != last.tried:
             try:

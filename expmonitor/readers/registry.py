@@ -89,6 +89,11 @@ def _share_out(
     return own, shares
 
 
+def own_files(reader: type[Reader], entries: Mapping[str, Entry], file: str | None) -> dict[str, Entry]:
+    """Without those of its companions, which make no run by themselves."""
+    return _share_out(reader, entries, file)[0]
+
+
 def policies_for(reader: type[Reader], entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
     own, shares = _share_out(reader, entries, file)
     policies = {name: policy for each, names in shares.items() for name in names if (policy := each.policy(name))}

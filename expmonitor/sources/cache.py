@@ -1,9 +1,12 @@
 """The local copy of remote runs. It may be the last one, so only the user ever deletes from it.
 
     v1/HOST/RUN/manifest.json   the remote listing, and the remote size and mtime of each copy
+                manifest.spare  the same again
                 files/          the copies, under their own names
-                attempts/N/     a manifest and files, as they were before a restart overwrote them
+                displaced/      copies that were just replaced, until it is known whether a new attempt did it
+                attempts/N/     a manifest and files, as they were before a rerun
                 versions/       maps that the job has since overwritten
+                resume-*        the start of a download that was interrupted
 
 A file enters by rename and its manifest follows, so after a crash the manifest is at worst out of date,
 which only means that the file is fetched again.
@@ -13,7 +16,6 @@ from __future__ import annotations
 
 import errno
 import hashlib
-import json
 import os
 import posixpath
 import re
@@ -22,72 +24,28 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import platformdirs
 
-from expmonitor.errors import MonitorError
-from expmonitor.files import Entry, HistoryFingerprint, RunFiles, version_of
+from expmonitor.errors import MonitorError, Problem, ProblemKind
+from expmonitor.files import Entry, RunFiles, size_text, version_of
 from expmonitor.location import Location
+from expmonitor.sources.manifest import VERSION, CachedFile, Manifest, manifest_text, parse_manifest
 
-LAYOUT = 1
 LOCK_SECONDS = 30
+_MANIFESTS = ("manifest.json", "manifest.spare")
+_WORTH_A_LINK = 1 << 20
+_FAR_BEHIND = 1 << 20  # less is only the bytes that are on their way
+_RESUME_SECONDS = 7 * 86400
 
 
-class CachedFile(NamedTuple):
-    """The remote file that a copy was taken from."""
-
-    size: int
-    mtime: float
-    skipped: int = 0
-    appended: bool = False
-    unsettled: float | None = None  # when it was fetched, until a later look has confirmed it
-    fingerprint: HistoryFingerprint | None = None
-
-    def is_of(self, entry: Entry) -> bool:
-        return (self.size, self.mtime) == (entry.size, entry.mtime)
-
-
-@dataclass
-class Manifest:
-    """What the cache knows of one run."""
-
-    reader: str = ""
-    file: str | None = None  # for a run that is one file of its folder
-    entries: dict[str, Entry] = field(default_factory=dict)
-    files: dict[str, CachedFile] = field(default_factory=dict)
-    activity: dict[str, Any] = field(default_factory=dict)
-    real: str = ""  # the run's path with links resolved
-
-
-def _stored(manifest: Manifest) -> dict[str, Any]:
-    return {
-        "reader": manifest.reader,
-        "file": manifest.file,
-        "entries": {name: [entry.size, entry.mtime, entry.kind] for name, entry in manifest.entries.items()},
-        "held": {
-            name: [file.size, file.mtime, file.skipped, file.appended, file.unsettled, file.fingerprint]
-            for name, file in manifest.files.items()
-        },
-        "activity": manifest.activity,
-        "real": manifest.real,
-    }
-
-
-def _manifest_from(stored: dict[str, Any]) -> Manifest:
-    entries = {name: Entry(size, mtime, kind) for name, (size, mtime, kind) in stored["entries"].items()}
-    files = {
-        name: CachedFile(size, mtime, skipped, appended, unsettled, fingerprint and HistoryFingerprint(*fingerprint))
-        for name, (size, mtime, skipped, appended, unsettled, fingerprint) in stored["held"].items()
-    }
-    return Manifest(stored["reader"], stored["file"], entries, files, stored["activity"], stored.get("real", ""))
+def digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
 
 
 def _slug(text: str, whole: str) -> str:
-    readable = re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:40]
-    return f"{readable}-{hashlib.sha256(os.fsencode(whole)).hexdigest()[:12]}"
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', text)[:40]}-{digest(whole)}"
 
 
 def disk_problem(error: OSError, folder: Path) -> MonitorError:
@@ -103,7 +61,7 @@ class Cache:
         # Not the system's cache folder, which may be emptied.
         default = os.environ.get("EXPMONITOR_CACHE_DIR") or platformdirs.user_data_dir("expmonitor")
         self.root = Path(root or default).expanduser().absolute()
-        self.runs = self.root / f"v{LAYOUT}"
+        self.runs = self.root / f"v{VERSION}"
 
     def create(self) -> None:
         self.root.mkdir(0o700, parents=True, exist_ok=True)
@@ -119,9 +77,15 @@ class Cache:
     def copies(self, problems: list[str], on: Location | None = None) -> list[CachedRun]:
         """Every cached run, or those of one host."""
         found = []
-        for path in self.host_folder(on).glob("*/manifest.json") if on else self.runs.glob("*/*/manifest.json"):
+        manifests = self.host_folder(on).glob("*/manifest.*") if on else self.runs.glob("*/*/manifest.*")
+        try:
+            folders = {path.parent for path in manifests}
+        except OSError as error:
+            folders = set()
+            problems.append(f"{self.root}: cannot read the cache ({error.strerror}). Choose another --cache-dir.")
+        for folder in folders:
             try:
-                found.append(CachedRun.stored(self, path.parent))
+                found.append(CachedRun.stored(self, folder))
             except MonitorError as error:
                 problems.append(str(error))
         return sorted(found, key=lambda copy: str(copy.location))
@@ -134,7 +98,9 @@ class CachedRun:
         self.cache, self.folder, self.location = cache, folder, location
         self.manifest = Manifest()
         self.versions_folder = folder / "versions"
-        self._manifest_path = os.path.join(folder, "manifest.json")
+        self.damage = ""  # why the manifest could not be read, until it has been written again
+        self._displaced = folder / "displaced"
+        self._manifest_path = os.path.join(folder, _MANIFESTS[0])
         self._text = ""
 
     @classmethod
@@ -144,32 +110,25 @@ class CachedRun:
         return copy
 
     def reload(self) -> bool:
-        """Reads the manifest; True if another program has changed it."""
-        try:
-            with open(self._manifest_path, encoding="ascii") as file:
-                text = file.read()
-            if text == self._text:
-                return False
-            saved = json.loads(text)
-            if saved["version"] != LAYOUT:
-                raise ValueError(f"it has version {saved['version']}")
-            self.manifest = _manifest_from(saved)
-            self.location = Location(*saved["location"])
-        except (FileNotFoundError, NotADirectoryError):
-            text, self.manifest = "", Manifest(self.manifest.reader, self.manifest.file)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise MonitorError(
-                f"{self._manifest_path}: cannot be read ({error}). The files beside it are kept; "
-                "sync the run again to rebuild it."
-            ) from None
-        changed, self._text = text != self._text, text
-        return changed
-
-    def _dump(self) -> str:
-        place = self.location
-        return json.dumps(
-            {"version": LAYOUT, "location": [place.path, place.kind, place.host, place.port]} | _stored(self.manifest)
-        )
+        """Reads the manifest, or failing that its spare; True if another program has changed it."""
+        before, damage = self._text, ""
+        for name in _MANIFESTS:
+            try:
+                with open(os.path.join(self.folder, name), encoding="ascii") as file:
+                    text = file.read()
+                if text != self._text or not text:
+                    (self.manifest, self.location), self._text = parse_manifest(text), text
+                break
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except (OSError, ValueError) as error:
+                damage = damage or f"{self.folder / name}: cannot be read ({error})."
+        else:
+            if damage:
+                raise MonitorError(f"{damage} Sync the run again to rebuild it, or open {self.folder}/files as it is.")
+            self._text, self.manifest = "", Manifest(self.manifest.reader, self.manifest.file)
+        self.damage = damage and f"{damage} Its spare is used; sync the run again to mend it."
+        return self._text != before
 
     def _create(self) -> None:
         if not self.folder.is_dir():
@@ -186,43 +145,89 @@ class CachedRun:
             with FileLock(self.folder / "lock", timeout=LOCK_SECONDS):
                 with suppress(MonitorError):  # already reported when it was listed; this rebuilds it
                     self.reload()
-                yield self.manifest
-                if (text := self._dump()) != self._text:
-                    part = self.new_part()
-                    try:
-                        part.write_text(text, encoding="ascii")
-                        part.replace(self._manifest_path)
-                    finally:
-                        part.unlink(missing_ok=True)
-                    self._text = text
+                if not self._text:
+                    self._adopt_files()
+                try:
+                    yield self.manifest
+                    self._save()
+                except BaseException:
+                    self._text = "unsaved"  # so that the next reload undoes the edits
+                    raise
         except Timeout:
             raise MonitorError(f"{self.folder}: another expmonitor holds it. Close or resume that one.") from None
         except OSError as error:
-            self._text = "unsaved"
             raise disk_problem(error, self.cache.root) from None
+
+    def _save(self) -> None:
+        text = manifest_text(self.manifest, self.location)
+        if text == self._text and not self.damage:
+            return
+        for name in _MANIFESTS:
+            part = self.new_part()
+            try:
+                part.write_text(text, encoding="ascii")
+                part.replace(self.folder / name)
+            except OSError:
+                part.unlink(missing_ok=True)
+                raise
+        self._text, self.damage = text, ""
+
+    def _adopt_files(self) -> None:
+        """Copies that no manifest tells of stay part of the run, and are compared with the host's."""
+        for name in _names_in(self.folder / "files"):
+            found = self.path(name).stat()
+            self.manifest.files.setdefault(name, CachedFile(found.st_size, found.st_mtime))
 
     @property
     def checked(self) -> float | None:
         """When the host last answered for this run: the manifest's own mtime, which is cheap to set."""
         try:
             return os.stat(self._manifest_path).st_mtime
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError:  # `reload` says why
             return None
 
     def note_checked(self) -> None:
-        with suppress(FileNotFoundError):
+        try:
             os.utime(self._manifest_path)
+        except FileNotFoundError:
+            self.damage = self.damage or f"{self._manifest_path} is missing. Sync the run again to mend it."
+        except OSError as error:
+            raise disk_problem(error, self.cache.root) from None
 
     def path(self, name: str) -> Path:
         if any(part in ("", ".", "..") for part in name.split("/")):
             raise MonitorError(f"{self.location}: the file name {name!r} would leave the cache, so it is skipped.")
         return self.folder / "files" / name
 
+    def size_on_disk(self, name: str) -> int | None:
+        try:
+            return os.stat(f"{self.folder}/files/{name}").st_size
+        except OSError:  # it is fetched again, which says why if that fails too
+            return None
+
     def files(self) -> RunFiles:
-        held = self.manifest.files
-        purged = {name: Entry(copy.size, copy.mtime) for name, copy in held.items()}
-        skipped = {name: copy.skipped for name, copy in held.items()}
-        return RunFiles(self.folder / "files", purged | self.manifest.entries, skipped)
+        manifest = self.manifest
+        purged = {name: Entry(manifest.files[name].size, manifest.files[name].mtime) for name in manifest.purged()}
+        return RunFiles(
+            self.folder / "files",
+            purged | manifest.entries,
+            {name: cached.skipped for name, cached in manifest.files.items()},
+            purged=tuple(purged),
+            attempts=len(self._attempt_numbers()),
+            problems=tuple(self._problems()),
+        )
+
+    def _problems(self) -> Iterator[Problem]:
+        if self.damage:
+            yield Problem("", ProblemKind.DAMAGED, self.damage)
+        for name, cached in self.manifest.files.items():
+            size, entry = self.size_on_disk(name), self.manifest.entries.get(name)
+            if size is None or (cached.appended and size < cached.local_size):
+                remedy = "Sync the run again" if entry else "The host has purged it; restore the cache from a backup"
+                yield Problem(name, ProblemKind.DAMAGED, f"its copy in the cache is cut short or missing. {remedy}.")
+            elif cached.appended and entry and entry.size - cached.size > _FAR_BEHIND and not cached.skipped:
+                arrived = f"{size_text(cached.size)} of its {size_text(entry.size)}"
+                yield Problem(name, ProblemKind.NOT_FETCHED, f"only {arrived} have come. A sync brings the rest.")
 
     def new_part(self) -> Path:
         """A name for something that is not whole yet."""
@@ -231,18 +236,18 @@ class CachedRun:
 
     def sweep(self) -> None:
         """Removes what killed programs left half done."""
-        for part in self.folder.glob("part-*"):
-            with suppress(FileNotFoundError):
-                if time.time() - part.stat().st_mtime > 86400 or not _running(int(part.name.split("-")[1])):
-                    if part.is_dir():
-                        shutil.rmtree(part)
+        with suppress(OSError):  # a cache that cannot be written says so at the next poll
+            for name in os.listdir(self.folder):
+                if name.startswith(("part-", "resume-")) and _is_abandoned(path := self.folder / name):
+                    if path.is_dir():
+                        shutil.rmtree(path)
                     else:
-                        part.unlink()
+                        path.unlink()
 
-    def attempts(self) -> dict[int, CachedRun]:
-        """By number, oldest first."""
-        folders = sorted(self.folder.glob("attempts/[0-9]*"), key=lambda folder: int(folder.name))
-        return {int(folder.name): CachedRun.stored(self.cache, folder) for folder in folders}
+    def size(self, part: str = "") -> int:
+        """A live run's temporary files can vanish while this counts."""
+        paths = (os.path.join(folder, name) for folder, _, names in os.walk(self.folder / part) for name in names)
+        return sum({inode: size for size, _, inode in filter(None, map(version_of, paths))}.values())
 
     def disown(self) -> None:
         """Its files have turned out to be part of another run, so it is no longer listed."""
@@ -250,39 +255,147 @@ class CachedRun:
             with self.editing() as manifest:
                 manifest.reader = ""
 
-    def keep_attempt(self, name: str) -> None:
-        """Sets the run aside as it is, unless the last attempt has this `name` already. Needs the lock."""
-        earlier = list(self.attempts().values())
-        if earlier and earlier[-1].manifest.files.get(name, ())[:2] == self.manifest.files[name][:2]:
-            return
+    def move_to(self, location: Location, file: str | None) -> CachedRun:
+        """Follows a rename on the host. Returns the copy at its new place."""
+        moved = self.cache.copy_of(location)
+        with self.editing() as manifest:
+            if manifest.file and file and file != manifest.file:
+                self._rename_file(manifest.file, file)
+            manifest.former = tuple(path for path in (*manifest.former, self.location.path) if path != location.path)
+            manifest.gone, self.location = False, location
+            self.folder.rename(moved.folder)
+            self.folder = moved.folder
+        moved.reload()
+        return moved
+
+    def _rename_file(self, old: str, new: str) -> None:
+        manifest = self.manifest
+        self.path(old).rename(self.path(new))
+        manifest.file, manifest.files[new] = new, manifest.files.pop(old)
+        manifest.entries = {new if name == old else name: entry for name, entry in manifest.entries.items()}
+
+    # A change to a run: it begins, displaces copies, and ends with or without an attempt being kept.
+    # Those that write need the lock.
+
+    @property
+    def is_changing(self) -> bool:
+        return self.manifest.before is not None or os.path.exists(self._displaced)
+
+    def begin_change(self) -> None:
+        if self.manifest.before is None and self.manifest.files:
+            self.manifest.before = self.manifest.frozen()
+
+    def displace(self, name: str) -> None:
+        """Holds on to a copy that is about to be replaced."""
+        self.begin_change()
+        (target := self._displaced / name).parent.mkdir(parents=True, exist_ok=True)
+        _link(self.path(name), target)
+
+    def is_displaced(self, name: str) -> bool:
+        return os.path.exists(self._displaced / name)
+
+    def displaced(self) -> dict[str, Path]:
+        return {name: self._displaced / name for name in _names_in(self._displaced)}
+
+    def release(self, name: str) -> None:
+        """The copy that took its place holds all that it did."""
+        (self._displaced / name).unlink()
+        if self.manifest.before and name in self.manifest.files:
+            self.manifest.before.files[name] = self.manifest.files[name]
+
+    def forget(self, name: str) -> None:
+        self.path(name).unlink(missing_ok=True)
+        del self.manifest.files[name]
+
+    def end_change(self) -> None:
+        if self._displaced.exists():
+            shutil.rmtree(self._displaced)
+        self.manifest.before = None
+
+    def _attempt_numbers(self) -> list[int]:
+        try:
+            return sorted(int(name) for name in os.listdir(self.folder / "attempts") if name.isdecimal())
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
+
+    def attempts(self) -> dict[int, CachedRun]:
+        """By number, oldest first."""
+        return {n: CachedRun.stored(self.cache, self.folder / "attempts" / str(n)) for n in self._attempt_numbers()}
+
+    def last_attempt_has(self, name: str) -> bool:
+        """Whether it holds this file as it was before the change."""
+        if not (numbers := self._attempt_numbers()):
+            return False
+        kept = self.folder / "attempts" / str(numbers[-1]) / "files" / name
+        ours = self._displaced / name if self.is_displaced(name) else self.path(name)
+        return kept.exists() and (kept.samefile(ours) or holds(kept, ours))
+
+    def keep_attempt(self) -> None:
+        """Sets the run aside as it was before the change."""
+        before, displaced = (self.manifest.before or self.manifest).frozen(), self.displaced()
         part = self.new_part()
         try:
-            for each, held in self.manifest.files.items():
-                target = part / "files" / each
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with suppress(FileNotFoundError):
-                    # A link is free, but would follow a file that is extended in place.
-                    (shutil.copyfile if held.appended else os.link)(self.path(each), target)
-            (part / "manifest.json").write_text(self._dump(), encoding="ascii")
+            part.mkdir()
+            for name in list(before.files):
+                if name not in displaced:  # it may have grown since
+                    before.files[name] = self.manifest.files.get(name, before.files[name])
+                source = displaced.get(name) or self.path(name)
+                if not _duplicate(source, part / "files" / name, before.files[name].appended and name not in displaced):
+                    del before.files[name]
+            before.entries |= {name: Entry(file.size, file.mtime) for name, file in before.files.items()}
+            for name in _MANIFESTS:
+                (part / name).write_text(manifest_text(before, self.location), encoding="ascii")
             (self.folder / "attempts").mkdir(exist_ok=True)
-            kept = self.folder / "attempts" / str(int(earlier[-1].folder.name) + 1 if earlier else 1)
+            kept = self.folder / "attempts" / str(max(self._attempt_numbers(), default=0) + 1)
             part.rename(kept)
         finally:
             shutil.rmtree(part, ignore_errors=True)
         with suppress(FileNotFoundError):
-            (self.folder / "versions").rename(kept / "versions")
-
-    def size(self, part: str = "") -> int:
-        """A live run's temporary files can vanish while this counts."""
-        paths = (os.path.join(folder, name) for folder, _, names in os.walk(self.folder / part) for name in names)
-        return sum({inode: size for size, _, inode in filter(None, map(version_of, paths))}.values())
+            self.versions_folder.rename(kept / "versions")
 
 
-def _running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
+def holds(whole: Path, piece: Path, offset: int = 0) -> bool:
+    """Whether one file has all of another's bytes, from `offset` on."""
+    if offset < 0 or whole.stat().st_size < offset + piece.stat().st_size:
         return False
-    except PermissionError:
-        return True
+    with whole.open("rb") as outer, piece.open("rb") as inner:
+        outer.seek(offset)
+        return all(outer.read(len(chunk)) == chunk for chunk in iter(lambda: inner.read(1 << 18), b""))
+
+
+def _names_in(folder: Path) -> list[str]:
+    return [os.path.relpath(os.path.join(above, name), folder) for above, _, names in os.walk(folder) for name in names]
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):  # a file system with no links, as on a USB disk
+            raise
+        shutil.copyfile(source, target)
+
+
+def _duplicate(source: Path, target: Path, may_grow: bool) -> bool:
+    """False if the source is missing. A link is free, but would follow a file that is extended in place."""
+    if not source.exists():
+        return False
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if may_grow or source.stat().st_size < _WORTH_A_LINK:
+        shutil.copyfile(source, target)
+    else:
+        _link(source, target)
     return True
+
+
+def _is_abandoned(path: Path) -> bool:
+    age = time.time() - path.stat().st_mtime
+    if path.name.startswith("resume-"):
+        return age > _RESUME_SECONDS
+    try:
+        os.kill(int(path.name.split("-")[1]), 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:  # it is another user's, and runs
+        pass
+    return age > 86400

@@ -16,8 +16,9 @@ from urllib.parse import quote, urlsplit
 from expmonitor.files import Entry, replacing
 from expmonitor.location import Location, parse_location
 from expmonitor.sources import ssh
-from expmonitor.sources.cache import CachedFile, CachedRun
+from expmonitor.sources.cache import CachedRun
 from expmonitor.sources.failures import LinkError, Remedy
+from expmonitor.sources.manifest import CachedFile
 
 _BATCH = 5000
 _TIMEOUT_MS = 10_000
@@ -128,7 +129,7 @@ class Database:
             lines = dict(zip(ids, path.read_text().splitlines(keepends=True), strict=True))
             ids = [found["_id"] for found in collection.find({}, ["_id"]).sort("_id")]
             if lines.keys() - set(ids) and path.name in copy.manifest.files:
-                copy.keep_attempt(path.name)
+                self._keep_attempt(copy, path.name)
             missing = [each for each in ids if each not in lines]
             for start in range(0, len(missing), _BATCH):
                 for found in collection.find({"_id": {"$in": missing[start : start + _BATCH]}}, projection):
@@ -142,6 +143,12 @@ class Database:
                 changed = True
         self._ids[path.name] = path.stat().st_size, ids
         return changed
+
+    @staticmethod
+    def _keep_attempt(copy: CachedRun, name: str) -> None:
+        """One for all the collections that were emptied together."""
+        if not copy.last_attempt_has(name):
+            copy.keep_attempt()
 
     def _held_ids(self, path: Path) -> list[Any]:
         from bson import json_util

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -62,6 +62,8 @@ class TransferQueue:
     def __init__(self, sftp: Sftp) -> None:
         self._sftp = sftp
         self._jobs: dict[tuple[CachedRun, str], _Job] = {}
+        self._data_jobs: Counter[CachedRun] = Counter()
+        self.extended: set[CachedRun] = set()  # by an instalment, since the owner last emptied this
         self._finished = 0  # bytes, since the queue was last empty
 
     def __bool__(self) -> bool:
@@ -75,6 +77,8 @@ class TransferQueue:
             self._finished = 0
         job = _Job(transfer, transfer.run(self._sftp), transfer.total > LARGE, report)
         self._jobs[transfer.copy, transfer.name] = job
+        if transfer.policy.priority == FetchPriority.DATA:
+            self._data_jobs[transfer.copy] += 1
 
     def progress(self) -> Progress | None:
         transfers = [job.transfer for job in self._jobs.values()]
@@ -102,18 +106,38 @@ class TransferQueue:
         self._sftp.flush()
         for copy, its_jobs in arrived.items():
             self._commit(copy, [self._remove(job) for job in its_jobs])
+        for job in jobs:
+            if job.transfer.instalment_is_due:
+                self._commit_instalment(job)
+
+    def _commit_instalment(self, job: _Job) -> None:
+        transfer = job.transfer
+        try:
+            with transfer.copy.editing():
+                transfer.commit()
+        except MonitorError as error:
+            self._remove(job).task.close()
+            job.end(error=error)
+            return
+        self.extended.add(transfer.copy)
+        if transfer.overtaken:
+            self._remove(job).task.close()
+            job.end(changed=True)
+
+    def is_bringing_data(self, copy: CachedRun) -> bool:
+        """Whether files with points or parameters are on their way to this copy."""
+        return self._data_jobs[copy] > 0
 
     def _remove(self, job: _Job) -> _Job:
         self._finished += job.transfer.total
+        if job.transfer.policy.priority == FetchPriority.DATA:
+            self._data_jobs[job.transfer.copy] -= 1
         return self._jobs.pop((job.transfer.copy, job.transfer.name))
 
     @staticmethod
     def _commit(copy: CachedRun, jobs: list[_Job]) -> None:
         try:
             with copy.editing():
-                for job in jobs:
-                    if job.transfer.overwrites_history() and job.transfer.name in copy.manifest.files:
-                        copy.keep_attempt(job.transfer.name)
                 changes = [job.transfer.commit() for job in jobs]
         except MonitorError as error:
             for job in jobs:
@@ -122,9 +146,19 @@ class TransferQueue:
             for job, changed in zip(jobs, changes, strict=True):
                 job.end(changed)
 
-    def cancel(self, chosen: Callable[[Transfer], bool] = lambda transfer: True) -> list[Transfer]:
-        jobs = [job for job in self._jobs.values() if chosen(job.transfer)]
+    def cancel(self) -> list[Transfer]:
+        jobs = list(self._jobs.values())
         for job in jobs:
             self._remove(job).task.close()
             job.transfer.discard()
         return [job.transfer for job in jobs]
+
+    def suspend(self) -> int:
+        """Ends every transfer, but keeps what has come for the next. Returns how many bytes had."""
+        progress = self.progress()
+        for job in list(self._jobs.values()):
+            if job.transfer.has_instalment:
+                self._commit_instalment(job)
+            job.transfer.suspend()
+        self.cancel()
+        return progress.done if progress else 0

@@ -23,6 +23,7 @@ from expmonitor.sources import ssh
 from expmonitor.sources.failures import NO_SERVER
 from expmonitor.sources.tree import MAX_ENTRIES, crowded, kind_of
 
+A = TypeVar("A")
 T = TypeVar("T")
 Task = Generator[None, None, T]
 
@@ -158,9 +159,7 @@ class Sftp:
     def look(self, path: str) -> Reply:
         return self._request(protocol.CMD_STAT, os.fsencode(path))
 
-    def _together(
-        self, task: Callable[[str], Task[T]], paths: Sequence[str], width: int = OPEN_FILES
-    ) -> list[T | OSError]:
+    def _together(self, task: Callable[[A], Task[T]], paths: Sequence[A], width: int = OPEN_FILES) -> list[T | OSError]:
         answers: list[Any] = [None] * len(paths)
         waiting = deque(enumerate(map(task, paths)))
         active: deque[tuple[int, Task[T]]] = deque()
@@ -194,16 +193,21 @@ class Sftp:
         return self._together(task, paths, IN_FLIGHT)
 
     def head(self, paths: Sequence[str]) -> list[bytes | OSError]:
-        def task(path: str) -> Task[bytes]:
-            opened = self.open(path)
+        return self.pieces([(path, 0, HEAD_BYTES) for path in paths])
+
+    def pieces(self, wanted: Sequence[tuple[str, int, int]]) -> list[bytes | OSError]:
+        """By path, offset and length."""
+
+        def task(piece: tuple[str, int, int]) -> Task[bytes]:
+            opened = self.open(piece[0])
             yield
             handle = opened.data()
-            reply = self.read(handle, 0, HEAD_BYTES)
+            reply = self.read(handle, *piece[1:])
             self.release(handle)
             yield
             return reply.data()
 
-        return self._together(task, paths)
+        return self._together(task, wanted)
 
     def listing(self, paths: Sequence[str]) -> list[dict[str, Entry] | OSError]:
         return self._together(self._list, paths)

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from expmonitor.errors import Torn
-from expmonitor.files import CheckedFile, Entry, FetchPolicy, FetchPriority, HistoryFingerprint, version_of
-from expmonitor.sources.cache import CachedFile, CachedRun, disk_problem
+from expmonitor.files import CheckedFile, Entry, FetchPolicy, FetchPriority, Rewriting, version_of
+from expmonitor.sources.cache import CachedRun, digest, disk_problem, holds
+from expmonitor.sources.manifest import CachedFile
 
 if TYPE_CHECKING:
     from expmonitor.sources.sftp import Reply, Sftp, Task
@@ -24,6 +25,9 @@ LOG_TAIL = 4 << 20
 # show that the file was OLD_SECONDS old already.
 SETTLE_SECONDS = 2.0
 OLD_SECONDS = 10
+RESUMABLE = 1 << 20  # of less, an interrupted download is not worth keeping
+COMPARED_WHOLE = 64 << 20  # an appended file up to this size, whose time alone has changed
+_INSTALMENT_SECONDS = 1.0
 _SPOT = 2048
 _SPOTS = 16
 _READ_AHEAD = 96
@@ -40,7 +44,10 @@ def is_due(cached: CachedFile | None, entry: Entry, policy: FetchPolicy, whole: 
 
 
 class Transfer:
-    """`run` is a task that downloads; `commit` then installs the result, under the run's lock."""
+    """`run` is a task that downloads; `commit` then installs the result, under the run's lock.
+
+    What is appended to a copy may be committed in instalments on the way.
+    """
 
     def __init__(self, copy: CachedRun, remote: str, name: str, policy: FetchPolicy, whole: bool, afresh: bool) -> None:
         self.copy, self.remote, self.name, self.policy, self.whole = copy, remote, name, policy, whole
@@ -55,10 +62,14 @@ class Transfer:
         if policy.priority == FetchPriority.LOG and not whole:
             self.total = min(self.total, LOG_TAIL)
         self.share = 1  # how many transfers use the link just now
+        self.overtaken = False  # the copy is no longer the one that it set out from
         self.checked: CheckedFile | None = None
         self._part: Path | None = None
         self._extends: int | None = None  # the local size to which the part is to be added
-        self._mends = False
+        self._skips_ahead = False
+        self._resume_path: Path | None = None  # while the part is the start of a whole file
+        self._written = 0  # bytes in the part
+        self._committed_at = time.monotonic()
         self._result: CachedFile | None = None
 
     def run(self, sftp: Sftp) -> Task[None]:
@@ -68,75 +79,109 @@ class Transfer:
         try:
             if not (yield from self._continue()):
                 yield from self._replace()
-        except BaseException:
-            self.discard()
-            raise
         finally:
             sftp.release(self._handle)
 
     def _continue(self) -> Task[bool]:
         """Confirms or extends the copy that we hold. False if the file must come afresh."""
-        cached, entry = self._cached, self.entry
-        if cached is None or self._afresh:
+        cached, entry, size = self._cached, self.entry, self.copy.size_on_disk(self.name)
+        if size is None and self._comes_in_instalments():
+            cached, size = CachedFile(0, entry.mtime, appended=True), 0
+        elif cached is None or size is None or self._afresh:
             return False
-        size = self._path.stat().st_size
-        end = cached.skipped + size
-        same = cached.is_of(entry) and end == entry.size
-        if not same and not (self.policy.appended and end <= entry.size):
+        end, began = cached.skipped + size, time.time()
+        if not self._may_continue(cached, end):
             return False
-        if self.policy.priority == FetchPriority.LOG and not self.whole and entry.size - end > 16 * LOG_TAIL:
-            self._mends = True  # it ran far ahead while we were away: take only its new end
+        grew = end < entry.size
+        spots = (0, size // 2, size - _SPOT) if grew else _spread(size)
+        if size and not (yield from self._agrees(self._path, cached.skipped, (*spots, *self.policy.holes))):
             return False
-        began = time.time()
-        if not (yield from self._agrees(self._path, cached.skipped, self.policy.holes)):
-            self._mends = True
-            return False
-        spots = (0, size - _SPOT) if self.policy.appended and end < entry.size else _spread(size)
-        if not (yield from self._agrees(self._path, cached.skipped, spots)):
-            return False
-        if end < entry.size:
+        unsettled = cached.unsettled
+        if grew:
+            unsettled = began if self._is_fresh(0) else None
+        elif unsettled is not None and abs(began - unsettled) >= SETTLE_SECONDS:
+            unsettled = None
+        self._result = CachedFile(end, entry.mtime, cached.skipped, self.policy.appended, unsettled)
+        if grew:
             self._extends = size
-            end += yield from self._download(end, entry.size)
-        settled = self.policy.appended or cached.unsettled is None or abs(began - cached.unsettled) >= SETTLE_SECONDS
-        self._result = cached._replace(size=end, mtime=entry.mtime, unsettled=None if settled else cached.unsettled)
+            yield from self._download(end, entry.size)
         return True
+
+    def _comes_in_instalments(self) -> bool:
+        return self.policy.appended and self.policy.priority != FetchPriority.LOG and self.entry.size > RESUMABLE
+
+    def _may_continue(self, cached: CachedFile, end: int) -> bool:
+        """Whether spots can settle it."""
+        entry, is_log = self.entry, self.policy.priority == FetchPriority.LOG
+        if end == entry.size and cached.is_of(entry):
+            return True
+        if not self.policy.appended or end > entry.size:
+            return False
+        if end == entry.size == cached.size:  # edited, or only touched
+            return is_log or end > COMPARED_WHOLE
+        # A log that ran far ahead while we were away: take only its new end.
+        self._skips_ahead = is_log and not self.whole and entry.size - end > 16 * LOG_TAIL
+        return not self._skips_ahead
+
+    def _is_fresh(self, accessed: float) -> bool:
+        newest = max(accessed, self.entry.mtime, *(entry.mtime for entry in self.copy.manifest.entries.values()))
+        return newest - self.entry.mtime < OLD_SECONDS
 
     def _replace(self) -> Task[None]:
         for _ in range(3):
             entry, began = self.entry, time.time()
             tail_only = self.policy.priority == FetchPriority.LOG and not self.whole
             skipped = max(0, entry.size - LOG_TAIL) if tail_only else 0
-            received = yield from self._download(skipped, entry.size)
-            assert self._part
+            self.discard()
+            resumed = 0 if skipped else self._resume()
+            received = resumed + (yield from self._download(skipped + resumed, entry.size))
             reply = self._sftp.look(self.remote)
             yield
             after = reply.attributes()
             self.entry = Entry(after.st_size or 0, after.st_mtime or 0)
+            if self.entry.size > self.policy.limit:
+                break
             grew = self.policy.appended and self.entry.size > entry.size
             if skipped + received != entry.size or not (grew or self.entry == entry):
-                if self.entry.size > self.policy.limit:
-                    break
                 continue
-            if not received and self._cached and self._cached.size:
-                raise Torn("it is empty just now")
-            newest = max(after.st_atime or 0, *(e.mtime for e in self.copy.manifest.entries.values()))
-            fresh = newest - entry.mtime < OLD_SECONDS
-            # A rewrite between two reads gives old and new bytes mixed, with no error.
-            mixable = fresh and not self.policy.appended and received > self._sftp.chunk
-            if mixable and not (yield from self._agrees(self._part, 0, _spread(received))):
-                continue
-            unsettled = began if fresh else None
-            self._result = CachedFile(entry.size, entry.mtime, skipped, self.policy.appended, unsettled, self._check())
-            return
+            fresh = self._is_fresh(after.st_atime or 0)
+            if (yield from self._is_one_version(received, fresh, resumed)):
+                self._check()
+                self._result = CachedFile(
+                    entry.size, entry.mtime, skipped, self.policy.appended, began if fresh else None
+                )
+                return
         raise Torn("it changed while it was being fetched")
 
-    def _check(self) -> HistoryFingerprint | None:
+    def _is_one_version(self, received: int, fresh: bool, resumed: int) -> Task[bool]:
+        """A rewrite between two reads gives old and new bytes mixed, with no error."""
+        assert self._part
+        if not received and self._cached and self._cached.size and self.policy.priority != FetchPriority.LOG:
+            raise Torn("it is empty just now")
+        if resumed or (fresh and not self.policy.appended and received > self._sftp.chunk):
+            return (yield from self._agrees(self._part, 0, _spread(received)))
+        return True
+
+    def _resume(self) -> int:
+        """Takes over what an interrupted download of this version has left, and returns its size."""
+        if self.entry.size <= RESUMABLE:
+            return 0
+        prefix = f"resume-{digest(self.name)}-"
+        self._resume_path = self.copy.folder / f"{prefix}{self.entry.size}-{self.entry.mtime:.0f}"
+        for left in self.copy.folder.glob(f"{prefix}*"):
+            with suppress(FileNotFoundError):  # another program has taken it
+                if left == self._resume_path:
+                    self._part = left.rename(self.copy.new_part())
+                    self._written = self._part.stat().st_size
+                else:
+                    left.unlink()
+        return self._written
+
+    def _check(self) -> None:
         """Raises unless the download is whole."""
         assert self._part
-        if not (check := self.policy.check):
-            return None
-        self.checked = CheckedFile(check, version_of(self._part), check(self._part))
-        return self.policy.fingerprint(self.checked.result) if self.policy.fingerprint else None
+        if check := self.policy.check:
+            self.checked = CheckedFile(check, version_of(self._part), check(self._part))
 
     def _agrees(self, path: Path, skipped: int, offsets: Iterable[int]) -> Task[bool]:
         """Whether the remote file has the local one's bytes at these spots."""
@@ -150,8 +195,7 @@ class Transfer:
         return all(reply.data() == ours for ours, reply in spots)
 
     def _download(self, start: int, end: int) -> Task[int]:
-        """Fills a new part, and returns its size, which is short if the file shrank."""
-        self.discard()
+        """Adds to the part, and returns how much, which is short if the file shrank."""
         self.done, self.total = 0, end - start
         self._write(b"")
         pending: deque[tuple[int, Reply]] = deque()
@@ -184,6 +228,7 @@ class Transfer:
             self._part = self._part or self.copy.new_part()
             with self._part.open("ab") as part:
                 part.write(data)
+            self._written += len(data)
         except OSError as error:
             raise disk_problem(error, self.copy.cache.root) from None
 
@@ -191,39 +236,85 @@ class Transfer:
         if self._part:
             with suppress(FileNotFoundError):
                 self._part.unlink()
-        self._part = None
+        self._part, self._written = None, 0
 
-    def overwrites_history(self) -> bool:
-        old, new = self._cached, self._result
-        if not (old and new and old.size and self._part) or self._extends is not None or self._mends:
-            return False
-        if old.fingerprint and new.fingerprint:
-            return _restarted(old.fingerprint, new.fingerprint)
-        return self.policy.appended and not self._afresh
+    @property
+    def has_instalment(self) -> bool:
+        """Whether `commit` could add something to the copy before the download has ended."""
+        return self._extends is not None and self._written > 0
+
+    @property
+    def instalment_is_due(self) -> bool:
+        return self.has_instalment and time.monotonic() - self._committed_at > _INSTALMENT_SECONDS
+
+    def suspend(self) -> None:
+        """Leaves what has come of a whole file for a later download of the same version."""
+        if self._part and self._resume_path and self._written >= RESUMABLE:
+            with suppress(OSError):  # then it starts again
+                self._part.replace(self._resume_path)
+        self.discard()
 
     def commit(self) -> bool:
         """True if the copy changed."""
-        cached = self.copy.manifest.files
+        files = self.copy.manifest.files
         assert self._result
-        if cached.get(self.name) != self._cached:  # another program was quicker; the next poll judges its copy
+        if self.name not in files and self._extends is None and self._part:  # it has gone to an earlier attempt
+            self._cached = None
+        if files.get(self.name) != self._cached:  # another program was quicker
+            self.overtaken = True
             return True
-        if self._part and self._extends is not None:
-            if self._path.stat().st_size != self._extends:
-                return True
-            with self._part.open("rb") as part, self._path.open("ab") as file:
-                shutil.copyfileobj(part, file)
+        changed = self._extend() if self._extends is not None else self._install()
+        if not self.overtaken:
+            files[self.name] = self._cached = self._result
+        return changed
+
+    def _extend(self) -> bool:
+        assert self._result and self._extends is not None
+        if (self.copy.size_on_disk(self.name) or 0) != self._extends:
+            self.overtaken = True
         elif self._part:
-            if self._cached:  # a power cut must not swap a good copy for an empty one
-                with self._part.open("rb") as part:
-                    os.fsync(part.fileno())
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._part.replace(self._path)
-        cached[self.name] = self._result
-        return self._part is not None
+            if self._extends:
+                with self._part.open("rb") as part, self._path.open("ab") as file:
+                    shutil.copyfileobj(part, file)
+            else:
+                self._part.replace(self._path)
+            self._extends += self._written
+            self._result = self._result._replace(size=self._result.skipped + self._extends)
+            self._committed_at = time.monotonic()
+            self.discard()
+        return True
 
+    def _install(self) -> bool:
+        if self._part is None:
+            return False
+        if self._path.exists():
+            if not self._make_way(self._part):
+                return self.overtaken
+            with self._part.open("rb") as part:  # a power cut must not swap a good copy for an empty one
+                os.fsync(part.fileno())
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._part.replace(self._path)
+        return True
 
-def _restarted(old: HistoryFingerprint, new: HistoryFingerprint) -> bool:
-    return old.length > 0 and (new.origin != old.origin or new.length < old.length)
+    def _make_way(self, part: Path) -> bool:
+        """Displaces the old copy, unless the new one has all its bytes. False if the old one is to stay."""
+        copy, old, new = self.copy, self._cached, self._result
+        assert new
+        if self.policy.rewriting == Rewriting.ROUTINE:
+            if copy.manifest.before and not copy.is_displaced(self.name):
+                copy.displace(self.name)
+            return True
+        size = self._path.stat().st_size
+        if old is None or self._skips_ahead or (size != old.local_size and old.is_of(self.entry)):  # or it is damaged
+            return True
+        if holds(part, self._path, old.skipped - new.skipped):
+            return size != self._written
+        if copy.is_displaced(self.name):  # and not judged yet, so this one would be lost
+            self.overtaken = True
+            return False
+        copy.displace(self.name)
+        return True
 
 
 def _spread(size: int) -> range:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import logging
-import os
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from expmonitor.sources.cache import CachedRun
 from expmonitor.sources.failures import LinkError
 from expmonitor.sources.queue import Outcome, Progress, TransferQueue
 from expmonitor.sources.transfer import Transfer, is_due
+from expmonitor.tracking.attempts import judge_change
 from expmonitor.tracking.run_source import RunSource
 
 if TYPE_CHECKING:
@@ -46,6 +46,9 @@ class Downloader:
         self._sources: dict[CachedRun, RunSource] = {}
         self._backoff: dict[tuple[RunId, str], _Backoff] = {}
         self._cancelled: set[tuple[RunId, str]] = set()
+        self._changed: set[RunSource] = set()  # their copies, since they were last offered for reading
+        self._overtaken: set[RunSource] = set()  # a transfer of theirs came to nothing, and is to be made again
+        self.salvaged = 0  # bytes that the last broken link left for the next
         self._forced: set[tuple[RunId, str]] = set()
 
     @property
@@ -54,11 +57,14 @@ class Downloader:
 
     def use(self, sftp: Sftp) -> None:
         """After each login."""
-        self._drop_all()
+        self.suspend()
         self._queue = TransferQueue(sftp)
 
-    def _drop_all(self) -> list[Transfer]:
-        return self._queue.cancel() if self._queue else []
+    def suspend(self) -> None:
+        """Ends the transfers, so that later ones go on from there."""
+        if self._queue is not None:
+            self.salvaged = self._queue.suspend()
+            self._offer_changes()
 
     def step(self) -> None:
         """Advances the transfers a little."""
@@ -66,15 +72,40 @@ class Downloader:
             try:
                 self._queue.step()
             except LinkError:
-                self._drop_all()
+                self.suspend()
                 raise
+            self._offer_changes()
+            for source in self._overtaken - self._changed:
+                self._overtaken.remove(source)
+                if "" not in source.fetch_errors:
+                    self.request(source, source.copy.manifest.entries, is_new=False)
+
+    def _offer_changes(self) -> None:
+        """A run's data is offered together, so that it is never read as half one attempt and half the next."""
+        assert self._queue is not None
+        extended, self._queue.extended = self._queue.extended, set()
+        ready = {source for source in self._changed if not self._queue.is_bringing_data(source.copy)}
+        for source in ready | {self._sources[copy] for copy in extended}:
+            self._changed.discard(source)
+            self._judge(source)
+            source.offer_copy()
+
+    @staticmethod
+    def _judge(source: RunSource) -> None:
+        if not source.copy.is_changing:
+            return
+        try:
+            judge_change(source)
+            source.displaced_checks.clear()
+        except Exception as error:  # the displaced files stay, and it is tried again at the next poll
+            source.fetch_errors[""] = _fetch_problem("", error)
 
     def progress(self) -> Progress | None:
         return self._queue.progress() if self._queue else None
 
     def cancel(self) -> None:
         """Large files stay cancelled until they are asked for again."""
-        for transfer in self._drop_all():
+        for transfer in self._queue.cancel() if self._queue else ():
             source, name = self._sources[transfer.copy], transfer.name
             if transfer.policy.priority >= FetchPriority.MAP or transfer.total > 1 << 20:
                 source.wanted.discard(name)
@@ -82,6 +113,7 @@ class Downloader:
                 self._cancelled.add((source.id, name))
                 message = "its download was cancelled. Refresh to fetch it."
                 source.fetch_errors[name] = Problem(name, ProblemKind.NOT_FETCHED, message)
+        self.suspend()
 
     def clear_backoff(self) -> None:
         """Lets files that were slow, bad or cancelled travel at the next poll."""
@@ -93,11 +125,15 @@ class Downloader:
         self.clear_backoff()
         self._forced = {(source.id, name) for source in sources for name in source.copy.manifest.files}
 
-    def request(self, source: RunSource, entries: Mapping[str, Entry]) -> None:
-        """Queues those of a source's files that should travel now."""
+    def request(self, source: RunSource, entries: Mapping[str, Entry], is_new: bool) -> None:
+        """Queues those of a source's files that should travel now. `is_new`: it must be read again in any case."""
+        assert self._queue is not None
         self._sources[source.copy] = source
         for name, policy in source.policies(entries).items():
             self._consider(source, name, policy, entries[name])
+        if is_new or source.copy.is_changing:
+            self._changed.add(source)
+            self._offer_changes()
 
     def _travels_unasked(self, policy: FetchPolicy, is_cached: bool) -> bool:
         if self._only is not None:
@@ -117,9 +153,9 @@ class Downloader:
         cached = copy.manifest.files.get(name)
         if not (asked or self._travels_unasked(policy, cached is not None)) or (copy, name) in self._queue:
             return
-        afresh = key in self._forced or not os.path.exists(f"{copy.folder}/files/{name}")
+        afresh, is_whole = key in self._forced, cached and cached.local_size == copy.size_on_disk(name)
         self._forced.discard(key)
-        if not (afresh or is_due(cached, entry, policy, asked)):
+        if not (afresh or not is_whole or is_due(cached, entry, policy, asked)):
             source.fetch_errors.pop(name, None)
         elif self._is_backing_off(key, entry) or (key in self._cancelled and not asked):
             return
@@ -143,10 +179,14 @@ class Downloader:
             failures = last.failures + 1 if last and last.entry == transfer.entry else 1
             self._backoff[key] = _Backoff(transfer.entry, now + (60 if failures >= _TRIES else 0), failures)
             source.fetch_errors[name] = _fetch_problem(name, error)
-        if outcome.changed:
-            if transfer.checked:
-                source.checked_files[name] = transfer.checked
-            source.offer_copy()
+        if transfer.overtaken:
+            self._overtaken.add(source)
+        if outcome.changed and transfer.checked:
+            if name in source.checked_files and source.copy.manifest.before:
+                source.displaced_checks.setdefault(name, source.checked_files[name])
+            source.checked_files[name] = transfer.checked
+        if outcome.changed or source.copy.manifest.before:
+            self._changed.add(source)
 
 
 def _fetch_problem(name: str, error: Exception) -> Problem:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import errno
 import posixpath
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from expmonitor.errors import MonitorError
 from expmonitor.files import Entry, RunFiles
 from expmonitor.location import Location, RunId, join, selection_in
+from expmonitor.readers.registry import own_files
 from expmonitor.sources.tree import LocalTree, Tree
 from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.host import Host, IsDue, Settings
+from expmonitor.tracking.renames import local_renames
 from expmonitor.tracking.run_source import RunSource
 from expmonitor.tracking.scanner import DirectoryScanner, cause
 from expmonitor.tracking.search_tree import Root
@@ -29,6 +33,8 @@ class FileHost(Host):
             self._known_head, settings.cache.host_folder(place) if self.is_remote else None
         )
         self._claims: dict[RunId, Claim] = {}
+        self._polling = False
+        self._remnants: set[RunId] = set()  # claims that no search gives, for what is left of a known run
 
     @abstractmethod
     def _tree(self) -> Tree: ...
@@ -36,6 +42,14 @@ class FileHost(Host):
     @abstractmethod
     def _update(self, source: RunSource, entries: dict[str, Entry]) -> None:
         """Takes a new listing of a source's files."""
+
+    @abstractmethod
+    def _follow_renames(self, new: Mapping[RunId, Claim], claims: Mapping[RunId, Claim]) -> None:
+        """Gives each `new` claim the source that it had under another name, if any."""
+
+    def _mark_gone(self, source: RunSource) -> None:
+        source.gone = True
+        source.fetch_errors.clear()
 
     def _known_head(self, path: str) -> bytes | None:
         """A file's first bytes, if they can be had without asking the tree."""
@@ -65,6 +79,8 @@ class FileHost(Host):
         return real if isinstance(real, str) else path, [name for name in folders if not name.startswith(".")]
 
     def poll(self, due: IsDue = lambda source: True, deep: bool = False) -> list[RunSource]:
+        interrupted, self._polling = self._polling, True
+        deep |= interrupted  # it may have noted changes that it never acted on
         polled = {run for run in self._claims if deep or due(self.sources[run])}
         # A folder that holds several runs may get another at any time.
         resting = {claim.folder for run, claim in self._claims.items() if run not in polled}
@@ -72,12 +88,10 @@ class FileHost(Host):
         before, orphaned = self._claims, not self.sources.keys() >= set(self.aliases.values())
         changed = self._scanner.look(self._tree(), self._watched(polled), resting, deep)
         selections = self._absent_with_selection()
-        if new := [each.place for each in selections.values() if each.place not in self._scanner.roots]:
-            self._scanner.roots |= {place: Root(place) for place in new}
-            changed |= self._scanner.look(self._tree(), {}, set(), False)
-        if changed or orphaned or not self.searched:
+        changed |= self._search_too([selection.place for selection in selections.values()])
+        if any((changed, orphaned, interrupted, not self.searched, polled & self._remnants)):
             self._reclaim()
-        self.searched = True
+        self.searched, self._polling = True, False
         self._why_empty = {location: root.missing for location, root in self._scanner.roots.items()}
         self._problems, self.notes = self._scanner.problems(), self._scanner.notes()
         seen = [self.sources[run] for run, claim in self._claims.items() if run in polled or claim != before.get(run)]
@@ -86,6 +100,11 @@ class FileHost(Host):
         for location, selection in selections.items():
             self._select(location, selection)
         return seen
+
+    def _search_too(self, places: list[Location]) -> bool:
+        new = {place: Root(place) for place in places if place not in self._scanner.roots}
+        self._scanner.roots |= new
+        return bool(new) and self._scanner.look(self._tree(), {}, set(), False)
 
     def _absent_with_selection(self) -> dict[Location, RunId]:
         absent = (location for location in self.locations if self._scanner.roots[location].missing)
@@ -114,25 +133,72 @@ class FileHost(Host):
         for run in found.keys() - self._claims.keys():
             self.aliases[run.place.path] = by_real[found[run].real]
             self.sources.pop(run, None)
+        new: dict[RunId, Claim] = {}
+        # A rename can free a name that another run was then given.
+        while (unknown := {run: each for run, each in self._claims.items() if run not in self.sources}).keys() - new:
+            self._follow_renames(new := unknown, self._claims)
+        self._review_lost()
         for run, claim in self._claims.items():
             source = self.sources.get(run)
             if source is None or source.reader is not claim.reader:
                 copy = source.copy if source else self.settings.cache.copy_of(run.place)
                 source = self.sources[run] = RunSource(run, claim.reader, claim.file, copy)
             source.gone, source.real = False, claim.real
-        self._mark_lost([each for run, each in self.sources.items() if run not in self._claims and not each.gone])
 
-    def _mark_lost(self, lost: list[RunSource]) -> None:
+    def _review_lost(self) -> None:
+        """Looks for the files of each known run that the search did not give, or gave to another reader."""
+        lost = [
+            source
+            for run, source in self.sources.items()
+            if run.attempt is None and (run not in self._claims or self._claims[run].reader is not source.reader)
+            if not (source.gone and self.searched) and not self._scanner.is_unreadable(source.folder)
+        ]
+        self._remnants = set()
         if not lost:
             return
-        claimed = {join(claim.folder, name) for claim in self._claims.values() for name in claim.entries}
-        for source in lost:
-            names = [source.file] if source.file else source.files.entries
-            if any(join(source.folder, name) in claimed for name in names):  # it is part of another run
-                del self.sources[source.id]
+        listed = [(source, name) for source in lost for name in source.listing]
+        remaining: dict[RunSource, dict[str, Entry]] = {source: {} for source in lost}
+        for (source, name), entry in zip(
+            listed, self._tree().stat([join(s.folder, n) for s, n in listed]), strict=True
+        ):
+            if isinstance(entry, Entry):
+                remaining[source][name] = entry
+            elif entry.errno not in (errno.ENOENT, errno.ENOTDIR):  # it may well be there
+                remaining[source][name] = source.listing[name]
+        owners = {join(claim.folder, name): run for run, claim in self._claims.items() for name in claim.entries}
+        for source, entries in remaining.items():
+            self._place_lost(source, entries, owners)
+
+    def _place_lost(self, source: RunSource, remaining: dict[str, Entry], owners: Mapping[str, RunId]) -> None:
+        own = own_files(source.reader, remaining, source.file)
+        others = {owners[path] for name in own if (path := join(source.folder, name)) in owners} & self._claims.keys()
+        is_purged = bool(source.copy.manifest.files.keys() - remaining.keys())
+        if own and (
+            (not others and source.id not in self._claims)
+            or (others and is_purged and self._are_remains(others, source, remaining))
+        ):
+            for run in others - {source.id}:
+                del self._claims[run]
+                self.sources.pop(run, None)
+            self._claims[source.id] = Claim(source.reader, source.folder, source.file, remaining, source.real)
+            self._remnants.add(source.id)
+        elif source.id in self._claims:  # the other reader takes it over, with its copy
+            return
+        elif others and not is_purged and not source.files.attempts:  # it has turned out to be part of another run
+            del self.sources[source.id]
+            with suppress(MonitorError):  # the other run reports a cache that cannot be written
                 source.copy.disown()
-            elif not self._scanner.is_unreadable(source.folder):
-                source.gone = True
+        else:
+            self._mark_gone(source)
+
+    def _are_remains(self, runs: Iterable[RunId], source: RunSource, remaining: Mapping[str, Entry]) -> bool:
+        """Whether these claims hold only what a purge has left of a source."""
+        left = {
+            join(source.folder, name)
+            for name, entry in remaining.items()
+            if entry == source.listing[name] or source.copy.manifest.has_grown(name, entry)
+        }
+        return all(join(self._claims[run].folder, name) in left for run in runs for name in self._claims[run].entries)
 
 
 class LocalHost(FileHost):
@@ -146,3 +212,12 @@ class LocalHost(FileHost):
         source.observe(before, entries)
         if entries != before:
             source.files = RunFiles(Path(source.folder), entries)
+
+    def _follow_renames(self, new: Mapping[RunId, Claim], claims: Mapping[RunId, Claim]) -> None:
+        lost = [source for run, source in self.sources.items() if run not in claims]
+        for run, old in local_renames(new, lost).items():
+            del self.sources[old.id]
+            moved = self.sources[run] = RunSource(
+                run, old.reader, new[run].file, self.settings.cache.copy_of(run.place)
+            )
+            moved.former = (*old.former, old.id.place.path)

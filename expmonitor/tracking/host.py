@@ -11,7 +11,7 @@ from expmonitor.files import counted
 from expmonitor.location import Location, RunId, covers, selection_in
 from expmonitor.model import Run, State
 from expmonitor.readers.naming import run_name
-from expmonitor.sources.cache import Cache
+from expmonitor.sources.cache import Cache, CachedRun
 from expmonitor.sources.ssh import Ask
 from expmonitor.tracking.downloader import Downloader
 from expmonitor.tracking.run_source import RunSource
@@ -71,6 +71,7 @@ class Host(ABC):
         self.notes: tuple[str, ...] = ()  # what the last search passed over
         self._why_empty: dict[Location, str] = {}
         self._cache_problems: list[str] = []
+        self._unwatched: list[CachedRun] = []  # of this host, but under none of the locations
 
     @abstractmethod
     def poll(self, due: IsDue = lambda source: True, deep: bool = False) -> list[RunSource]:
@@ -100,7 +101,7 @@ class Host(ABC):
 
     def disconnect(self) -> None:
         if self.downloader:
-            self.downloader.cancel()
+            self.downloader.suspend()
         if self.connection:
             self.connection.close()
 
@@ -159,17 +160,24 @@ class Host(ABC):
     def reload_cache(self) -> None:
         """Takes up what another program has fetched or deleted."""
         if self.is_remote:
-            for source in self.sources.values():
-                if source.copy.reload():
+            for source in list(self.sources.values()):
+                changed = source.copy.reload()
+                if not source.copy.manifest.files and (source.gone or source.id.attempt is not None):
+                    del self.sources[source.id]
+                elif changed or len(source.copy.attempts()) != source.files.attempts:
                     source.take_up_copy()
             self.add(*self.locations)
 
     def _load_cached(self, locations: tuple[Location, ...]) -> None:
-        self._cache_problems = []
+        self._cache_problems, self._unwatched = [], []
         named, by_real = set(locations), {source.real: run for run, source in self.sources.items()}
         for copy in self.settings.cache.copies(self._cache_problems, self.place):
             is_ours = copy.location in named or any(covers(each, copy.location.path) for each in locations)
-            if not is_ours or RunId(copy.location) in self.sources or not (source := RunSource.from_cache(copy)):
+            if RunId(copy.location) in self.sources:
+                continue
+            if not is_ours:
+                self._unwatched.append(copy)
+            if not is_ours or not (source := RunSource.from_cache(copy, RunId(copy.location))):
                 continue
             if source.real and source.real in by_real:
                 self.aliases[copy.location.path] = by_real[source.real]
@@ -185,9 +193,9 @@ class Host(ABC):
         ]
 
     def open_attempt(self, run: RunId, number: int) -> None:
-        """Lists a run as it was before a restart overwrote it."""
+        """Lists a run as it was before a rerun."""
         copy = self.sources[run].copy.attempts().get(number)
-        if copy and (source := RunSource.from_cache(copy, number)):
+        if copy and (source := RunSource.from_cache(copy, replace(run, attempt=number))):
             self.sources[source.id] = source
 
     def missing_files(self, run: RunId) -> dict[str, int]:

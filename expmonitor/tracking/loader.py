@@ -32,6 +32,10 @@ class Loaded(NamedTuple):
     is_new: bool
 
 
+def _status(run: Run) -> tuple[object, ...]:
+    return run.state, run.faults, run.gone
+
+
 class RunLoader:
     """Reads one source again and again. It and its reader belong to the thread that parses."""
 
@@ -59,10 +63,14 @@ class RunLoader:
 
     def _load(self, source: SourceSnapshot) -> bool:
         stale = source.files is not self._files or self.result.retry_soon or self._fault is not None
+        if source.gone and source.id.place.kind == "local" and self.runs:  # what was read is all that is left
+            stale = False
+        if self._files and source.files.attempts != self._files.attempts:  # nothing of the last attempt may stand
+            self._reader = source.reader(source.id, source.file)
         result = registry.read(self._reader, source.files) if stale else self.result
         runs = [self._judged(run, result) for run in result.runs]
         # The age in a quiet run's evidence is not worth a new run at every poll.
-        if not stale and [(run.state, run.faults) for run in runs] == [(run.state, run.faults) for run in self.runs]:
+        if not stale and list(map(_status, runs)) == list(map(_status, self.runs)):
             return False
         self.runs = tuple(with_versions(run, source, self._versions_cache) for run in runs)
         self.result, self._files, self._fault = result, source.files, None
@@ -70,8 +78,18 @@ class RunLoader:
 
     def _judged(self, run: Run, result: ReadResult) -> Run:
         state, evidence = state_of(Observed(run, self.source, result.log_ending))
-        faults = tuple(dict.fromkeys([*run.faults, *result.problems, *self.source.fetch_errors]))
-        return replace(run, state=state, evidence=evidence, faults=faults)
+        source = self.source
+        faults = tuple(dict.fromkeys([*run.faults, *result.problems, *source.files.problems, *source.fetch_errors]))
+        former = tuple(str(replace(run.id, place=run.id.place.at(path))) for path in source.former)
+        return replace(
+            run,
+            state=state,
+            evidence=evidence,
+            faults=faults,
+            gone=source.gone,
+            attempts=source.files.attempts,
+            former_locations=former,
+        )
 
     def _contain(self, error: Exception) -> None:
         """What was last read stays in view, with the fault."""

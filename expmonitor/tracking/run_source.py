@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from expmonitor.errors import Problem, ProblemKind, unexpected
-from expmonitor.files import CheckedFile, Entry, FetchPolicy, RunFiles
+from expmonitor.files import CheckedFile, Entry, FetchPolicy, FetchPriority, RunFiles
 from expmonitor.location import RunId
 from expmonitor.readers.base import Reader
 from expmonitor.readers.registry import policies_for, reader_named
@@ -29,8 +29,10 @@ class RunSource:
         self.checked: float | None = None
         self.real = copy.manifest.real
         self.gone = False  # from its host; the copy stays
+        self.former: tuple[str, ...] = ()  # its paths before it was renamed
         self.fetch_errors: dict[str, Problem] = {}  # by file: why its newest version is not in the cache
         self.checked_files: dict[str, CheckedFile] = {}
+        self.displaced_checks: dict[str, CheckedFile] = {}
         self.wanted: set[str] = set()
         self.wants_all = False  # everything, not only what a poll fetches
         self.feedback = Feedback()
@@ -38,18 +40,23 @@ class RunSource:
         self._policy_fault: Problem | None = None
 
     @classmethod
-    def from_cache(cls, copy: CachedRun, attempt: int | None = None) -> RunSource | None:
+    def from_cache(cls, copy: CachedRun, id: RunId) -> RunSource | None:
         """None for a copy that no reader owns."""
         if (reader := reader_named(copy.manifest.reader)) is None:
             return None
-        source = cls(RunId(copy.location, attempt=attempt), reader, copy.manifest.file, copy)
-        source.gone = attempt is not None
+        source = cls(id, reader, copy.manifest.file, copy)
         source.take_up_copy()
         return source
 
+    @property
+    def listing(self) -> Mapping[str, Entry]:
+        """Its files on the host, as last seen."""
+        return self.files.entries if self.id.place.kind == "local" else self.copy.manifest.entries
+
     def take_up_copy(self) -> None:
         self.activity = Activity.from_stored(self.copy.manifest.activity)
-        self.checked = self.copy.checked
+        self.checked, self.former = self.copy.checked, self.copy.manifest.former
+        self.gone = self.copy.manifest.gone and self.id.attempt is None
         self.offer_copy()
 
     def offer_copy(self) -> None:
@@ -71,6 +78,14 @@ class RunSource:
                 return {}
         overruled = {name: policy for name, policy in self.feedback.policies.items() if name in entries}
         return self._policies[1] | overruled if overruled else self._policies[1]
+
+    @property
+    def has_maps_on_demand(self) -> bool:
+        if self.gone or self.id.attempt is not None:
+            return False
+        return any(
+            each.is_map and each.priority == FetchPriority.ON_DEMAND for each in self.policies(self.listing).values()
+        )
 
     def missing_files(self) -> dict[str, int]:
         """The bytes of each file that the cache lacks."""
@@ -96,4 +111,5 @@ class RunSource:
             self.gone,
             errors,
             parts,
+            self.former if self.id.attempt is None else (),
         )

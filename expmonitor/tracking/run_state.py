@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from expmonitor.analysis.progress import rhythm
-from expmonitor.files import duration_text
+from expmonitor.files import counted, duration_text
 from expmonitor.model import Run, State, Verdict
 from expmonitor.tracking.snapshot import SourceSnapshot
 
@@ -35,8 +35,8 @@ def _log(observed: Observed) -> Verdict | None:
 
 
 def _absence(observed: Observed) -> Verdict | None:
-    if observed.source.gone:
-        return Verdict(State.QUIET, "Its files are no longer there; this is what was last seen.")
+    if observed.source.gone or observed.source.id.attempt is not None:
+        return Verdict(State.QUIET, "It showed no sign of an end.")
     return None
 
 
@@ -62,4 +62,19 @@ STATE_SOURCES: tuple[Callable[[Observed], Verdict | None], ...] = (_own_files, _
 
 
 def state_of(observed: Observed) -> Verdict:
-    return next(verdict for source in STATE_SOURCES if (verdict := source(observed)))
+    state, evidence = next(verdict for source in STATE_SOURCES if (verdict := source(observed)))
+    if remark := _remark(observed.source):
+        evidence = f"{evidence} {remark}" if evidence.endswith(".") else f"{evidence}. {remark}"
+    return Verdict(state, evidence)
+
+
+def _remark(source: SourceSnapshot) -> str:
+    """How what is shown differs from what is at the location."""
+    if source.id.attempt is not None:
+        return "This is an earlier attempt, kept in the cache."
+    if source.gone:
+        return "It is gone: its files are no longer there, and this is what was last seen."
+    if purged := source.files.purged:
+        some = ", ".join(purged[:3]) + (", …" if len(purged) > 3 else "")
+        return f"The host has purged {counted(len(purged), 'file')} ({some}), shown from the cache."
+    return ""

@@ -13,8 +13,10 @@ from expmonitor.errors import MonitorError, ProblemKind
 from expmonitor.files import counted
 from expmonitor.location import Location, RunId
 from expmonitor.model import Run
+from expmonitor.sources.failures import LinkError, Remedy
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask, ask_on_terminal
+from expmonitor.sources.transfer import RESUMABLE
 from expmonitor.tracking.file_host import LocalHost
 from expmonitor.tracking.host import Host, Settings
 from expmonitor.tracking.loader import HostLoader
@@ -24,6 +26,7 @@ from expmonitor.tracking.ssh_host import SshHost
 
 logger = logging.getLogger(__name__)
 
+_MOST_LOGINS = 10  # in one update
 _HOSTS: dict[str, Callable[[Location, Settings], Host]] = {"local": LocalHost, "ssh": SshHost, "mongodb": MongoHost}
 
 
@@ -68,6 +71,7 @@ class Session:
         def update(host: Host) -> None:
             try:
                 _fetch(host, one_at_a_time, partial(report, host.name))
+                self._fetch_what_reading_asks_for(host, partial(report, host.name))
             except Exception as error:
                 logger.warning("%s", error)
                 failures.append(error)
@@ -83,6 +87,15 @@ class Session:
             if not isinstance(failure, MonitorError):
                 raise failure
         return [failure for failure in failures if isinstance(failure, MonitorError)]
+
+    def _fetch_what_reading_asks_for(self, host: Host, report: Callable[[Progress], None]) -> None:
+        """Which map is the current one can depend on the contents of other files."""
+        if host.downloader and (waiting := [source for source in host.sources.values() if source.has_maps_on_demand]):
+            self.load(host, {source.id for source in waiting})
+            for source in waiting:
+                if source.feedback.policies:
+                    host.downloader.request(source, source.listing, is_new=False)
+            _download(host, report)
 
     def load(self, host: Host, only: Collection[RunId] | None = None) -> HostLoader:
         """Parses what is new on a host, or in `only` these of its sources."""
@@ -116,11 +129,17 @@ class Session:
 
 def _fetch(host: Host, ask: Ask, report: Callable[[Progress], None]) -> None:
     """One whole update. A file that was caught mid-write gets two more chances."""
-    if not host.connected:
-        logger.info("%s: connecting", host.name)
-        host.connect(ask)
-    host.poll()
-    _download(host, report)
+    for tries_left in reversed(range(_MOST_LOGINS)):
+        if not host.connected:
+            logger.info("%s: connecting", host.name)
+            host.connect(ask)
+        try:
+            host.poll()
+            _download(host, report)
+            break
+        except LinkError as error:
+            if not tries_left or not _is_worth_resuming(host, error):
+                raise
     for pause in (0.2, 0.5):
         errors = (error for source in host.sources.values() for error in source.fetch_errors.values())
         if not any(error.kind == ProblemKind.BEING_WRITTEN for error in errors):
@@ -129,6 +148,13 @@ def _fetch(host: Host, ask: Ask, report: Callable[[Progress], None]) -> None:
         host.poll(lambda source: bool(source.fetch_errors))
         _download(host, report)
     logger.info("%s: %s found", host.name, counted(len(host.sources), "run"))
+
+
+def _is_worth_resuming(host: Host, error: LinkError) -> bool:
+    """A link that breaks in the middle of a download is opened again while that gains ground and needs no prompt."""
+    if not (host.downloader and host.connection) or host.connection.prompted or error.remedy != Remedy.RETRY:
+        return False
+    return host.downloader.salvaged >= RESUMABLE
 
 
 def _download(host: Host, report: Callable[[Progress], None]) -> None:

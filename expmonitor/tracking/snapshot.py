@@ -29,6 +29,7 @@ class SourceSnapshot:
     gone: bool  # from its host
     fetch_errors: tuple[Problem, ...]
     parts: frozenset[str] | None = None  # of its runs, where only some were asked for
+    former: tuple[str, ...] = ()  # its paths before it was renamed
 
 
 @dataclass(frozen=True)

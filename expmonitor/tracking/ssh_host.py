@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import os
+import time
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from expmonitor.errors import MonitorError, Problem, ProblemKind
 from expmonitor.files import HEAD_BYTES, Entry
-from expmonitor.location import Location, join
+from expmonitor.location import Location, RunId, join
+from expmonitor.sources.manifest import Manifest
 from expmonitor.sources.sftp_connection import SftpConnection
 from expmonitor.sources.ssh import Ask
 from expmonitor.sources.tree import Tree
+from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.downloader import Downloader
 from expmonitor.tracking.file_host import FileHost
 from expmonitor.tracking.host import Settings
+from expmonitor.tracking.renames import remote_renames
 from expmonitor.tracking.run_source import RunSource
 
 
@@ -55,28 +61,84 @@ class SshHost(FileHost):
 
     def _update(self, source: RunSource, entries: dict[str, Entry]) -> None:
         try:
-            self._record(source, entries)
+            is_new = self._record(source, entries)
         except MonitorError as error:
             source.fetch_errors[""] = Problem("", ProblemKind.NOT_FETCHED, str(error))
             return
         for name in source.fetch_errors.keys() - entries.keys():
             del source.fetch_errors[name]
-        self.downloader.request(source, entries)
+        self.downloader.request(source, entries, is_new)
 
     @staticmethod
-    def _record(source: RunSource, entries: dict[str, Entry]) -> None:
-        copy = source.copy
-        with suppress(MonitorError):  # a damaged manifest is rebuilt just below
-            if copy.reload():
-                source.take_up_copy()
+    def _record(source: RunSource, entries: dict[str, Entry]) -> bool:
+        """Saves the listing. True if the run must be read again even though no file travels."""
+        copy, unreadable = source.copy, False
+        try:
+            is_new = copy.reload()
+        except MonitorError:  # it is rebuilt just below
+            is_new = unreadable = True
         before, activity = copy.manifest.entries, source.activity
         source.observe(before, entries)
-        described = source.reader.format, source.file, source.real
-        is_described = described == (copy.manifest.reader, copy.manifest.file, copy.manifest.real)
-        if entries != before or activity != source.activity or not is_described:
+        described = source.reader.format, source.file, source.real, False
+        is_described = described == (copy.manifest.reader, copy.manifest.file, copy.manifest.real, copy.manifest.gone)
+        if entries != before or activity != source.activity or not is_described or copy.damage or unreadable:
+            is_new |= bool(copy.damage) or entries.keys() != before.keys()
             with copy.editing() as manifest:
-                manifest.reader, manifest.file, manifest.real = described
+                if not manifest.reader:
+                    manifest.reader, manifest.file = described[:2]
+                if not _has_only_grown(manifest, entries) or manifest.reader != source.reader.format:
+                    copy.begin_change()
+                manifest.reader, manifest.file, manifest.real, manifest.gone = described
                 manifest.entries, manifest.activity = entries, source.activity.stored()
-        if entries.keys() != before.keys() or not source.files.entries:
-            source.offer_copy()
         copy.note_checked()
+        return is_new or not source.files.entries
+
+    def _follow_renames(self, new: Mapping[RunId, Claim], claims: Mapping[RunId, Claim]) -> None:
+        new = {
+            run: claim
+            for run, claim in new.items()
+            if not os.path.exists(self.settings.cache.copy_of(run.place).folder)
+        }
+        known = [
+            source
+            for run, source in self.sources.items()
+            if run.attempt is None and (run not in claims or claims[run].entries != source.copy.manifest.entries)
+        ]
+        known += self._left_elsewhere(new.values())
+        for run, old in remote_renames(new, known, claims, self.connection.sftp.pieces).items():
+            self.downloader.suspend()
+            try:
+                moved = RunSource.from_cache(old.copy.move_to(run.place, new[run].file), run)
+            except MonitorError as error:
+                self._cache_problems.append(str(error))
+                continue
+            self.sources = {each: source for each, source in self.sources.items() if each.place != old.id.place}
+            self._unwatched = [copy for copy in self._unwatched if copy is not old.copy]
+            if moved:
+                self.sources[run] = moved
+
+    def _left_elsewhere(self, new: Iterable[Claim]) -> list[RunSource]:
+        """Cached runs of other locations that share a file's size and time with a claim, and have left their path."""
+        stamps = {(entry.size, entry.mtime) for claim in new for entry in claim.entries.values()}
+        alike = [copy for copy in self._unwatched if any(file[:2] in stamps for file in copy.manifest.files.values())]
+        found = self._tree().stat([copy.location.path for copy in alike])
+        absent = (copy for copy, entry in zip(alike, found, strict=True) if isinstance(entry, FileNotFoundError))
+        return [source for copy in absent if (source := RunSource.from_cache(copy, RunId(copy.location)))]
+
+    def _mark_gone(self, source: RunSource) -> None:
+        super()._mark_gone(source)
+        source.checked = time.time()
+        try:
+            with source.copy.editing() as manifest:
+                manifest.gone = True
+        except MonitorError as error:
+            source.fetch_errors[""] = Problem("", ProblemKind.NOT_FETCHED, str(error))
+        else:
+            self.downloader.request(source, {}, is_new=False)  # which ends a change that was under way
+
+
+def _has_only_grown(manifest: Manifest, entries: Mapping[str, Entry]) -> bool:
+    """The common change, which needs no judging. If it proves to be a rewrite, its transfer begins one."""
+    if entries.keys() != manifest.entries.keys():
+        return False
+    return all(entry == manifest.entries[name] or manifest.has_grown(name, entry) for name, entry in entries.items())

@@ -3,34 +3,16 @@
 import os
 import pickle
 import random
-import subprocess
-import sys
 import time
 
 import numpy as np
 from support import eventually, found_in
+from support.rival import rival_syncs
 from support.writers import blobs, cryo_stat, write_cryo, write_map
 
 from expmonitor.sources.cache import Cache
 
 ROUNDS = 300
-SYNC_FOR_EVER = """
-import os, sys
-from expmonitor.sources.cache import Cache
-from expmonitor.location import parse_location
-from expmonitor.tracking.host import Settings
-from expmonitor.tracking.session import Session
-import expmonitor.sources.sftp, filelock, mrcfile
-
-while sys.stdin.readline():  # a fork is a new program without the wait for its imports
-    if (pid := os.fork()) == 0:
-        session = Session([parse_location(sys.argv[1])], Settings(Cache(), os.environ["EXPMONITOR_SSH_CONFIG"]))
-        while True:
-            session.fetch()
-            session.force() if os.urandom(1)[0] < 60 else None
-    print(pid, flush=True)
-    os.waitpid(pid, 0)
-"""
 
 
 def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, session, monkeypatch, tmp_path_factory):
@@ -41,13 +23,7 @@ def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, sess
     log.write_text("step,loss\n0,0\n")
     ours = session(place)
     assert ours.fetch() == []
-    command = [sys.executable, "-c", SYNC_FOR_EVER, place]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as rival:
-
-        def start():
-            rival.stdin.write("\n")
-            return int(rival.stdout.readline())
-
+    with rival_syncs(place) as start:
         pid, unwritten, shape = start(), "", blobs()
         try:
             for count in range(11, 11 + ROUNDS):
@@ -83,7 +59,6 @@ def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, sess
                 assert np.array_equal(net.series["loss"].values, 2 * np.arange(len(net.series["loss"])))
         finally:
             os.kill(pid, 9)
-            rival.stdin.close()
     proxy.cut_at = None
     write_cryo(runs / "ring", 100)
     with log.open("a") as file:

@@ -14,6 +14,7 @@ class Proxy:
         self.port = self._server.getsockname()[1]
         self.bytes = self.connections = 0
         self.cut_at = None  # a count of bytes
+        self.cut_every = None  # bytes until the next cut
         self.pause = 0.0  # seconds after each piece, to make a slow link
         self.flowing = threading.Event()
         self.flowing.set()
@@ -56,7 +57,7 @@ class Proxy:
             sink.shutdown(socket.SHUT_WR)
 
     def cut(self):
-        self.cut_at, ends, self._open = None, self._open, []
+        self.cut_at, ends, self._open = self.cut_every and self.bytes + self.cut_every, self._open, []
         for end in ends:
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)

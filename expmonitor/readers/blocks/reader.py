@@ -7,13 +7,14 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from expmonitor.errors import Damaged, Torn
-from expmonitor.files import Entry, FetchPolicy, FetchPriority, Folder
+from expmonitor.files import Entry, FetchPolicy, FetchPriority, Folder, Rewriting
 from expmonitor.location import RunId
 from expmonitor.meaning import Meaning, stated_meaning
 from expmonitor.model import Breakdown, Run, Series, State, Table
@@ -174,7 +175,9 @@ class BlocksReader(Reader):
         for name, entry in entries.items():
             if _CHECKPOINT.fullmatch(name):
                 priority = FetchPriority.MAP if entry.size <= _FETCHED_UNASKED else FetchPriority.ON_DEMAND
-                policies[name] = FetchPolicy(priority, once=name != "trained_params.npz", check=_arrays)
+                policies[name] = FetchPolicy(priority, once=True, check=_arrays)
+                if name == "trained_params.npz":  # the latest
+                    policies[name] = replace(policies[name], once=False, rewriting=Rewriting.ROUTINE)
             elif name == "params":
                 policies[name] = FetchPolicy(limit=MAX_PICKLE)
             else:

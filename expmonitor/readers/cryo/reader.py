@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from expmonitor.errors import Damaged, problem_with
-from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder, HistoryFingerprint, counted
+from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder, Rewriting, counted
 from expmonitor.location import RunId
 from expmonitor.model import Array, OtherHalf, Run, Series, State, Verdict, Volume, VolumeRole
 from expmonitor.readers.base import Reader, Reading
@@ -54,13 +54,6 @@ class _Stat(NamedTuple):
     document: dict[str, Any]
     series: dict[str, Series]
     unplaced: int  # rows whose iteration is no number
-
-
-def _fingerprint(stat: _Stat) -> HistoryFingerprint:
-    steps = stat.series.get("iteration")
-    if steps is None:
-        return HistoryFingerprint("", 0)
-    return HistoryFingerprint("" if steps.time is None else repr(float(steps.time[0])), len(steps))
 
 
 def _read_stat(path: Path) -> _Stat:
@@ -118,11 +111,11 @@ def _read_diag(path: Path) -> _Diag:
 
 
 _POLICIES = {
-    "stat": FetchPolicy(check=_read_stat, fingerprint=_fingerprint, limit=MAX_PICKLE),
-    "diag": FetchPolicy(check=_read_diag, limit=MAX_PICKLE),
+    "stat": FetchPolicy(check=_read_stat, rewriting=Rewriting.CUMULATIVE, limit=MAX_PICKLE),
+    "diag": FetchPolicy(check=_read_diag, rewriting=Rewriting.ROUTINE, limit=MAX_PICKLE),
     "stdout": LOG_POLICY,
-    "model.mrc": map_policy(current=True),
-    "dmodel.mrc": map_policy(current=True),
+    "model.mrc": replace(map_policy(current=True), rewriting=Rewriting.ROUTINE),
+    "dmodel.mrc": replace(map_policy(current=True), rewriting=Rewriting.ROUTINE),
 }
 
 
@@ -219,8 +212,11 @@ class CryoReader(Reader):
     def _last_whole(self, reading: Reading, now: Volume) -> Volume | None:
         """Curves arrive before maps, so a map keeps the step at which we first saw it."""
         reading.parsed(now.file, check_map)
+        if now.file not in reading.entries:
+            self._maps.pop(now.file, None)
+            return None
         known = self._maps.get(now.file)
-        is_whole = now.file in reading.entries and all(problem.file != now.file for problem in reading.problems)
+        is_whole = all(problem.file != now.file for problem in reading.problems)
         if is_whole and (known is None or known.version != now.version or known.step is None):
             self._maps[now.file] = now
         return self._maps.get(now.file)

@@ -116,15 +116,22 @@ class Tail(Generic[P]):
 
     def _update(self, files: RunFiles) -> None:
         version = files.version(self.name)
-        if not version or not version[0]:  # an empty file is one whose writer has only just opened it again
+        if version is None:
+            self._version = None
+            self._begin(self._new_parser())
+            return
+        if not version[0]:  # its writer has only just opened it again
             return
         if version != self._version:
             self._grew = time.time() if self._version else min(time.time(), files.entries[self.name].mtime)
-            self._version = version
-            if self._damage:
+            # What changed without growing, or is another file under the name, may differ anywhere.
+            if self._damage or (self._version and (version[0] == self._version[0] or version[2] != self._version[2])):
                 self._begin(self._new_parser())
+            self._version = version
         elif self._damage or (self._offset >= version[0] and not self.parser.holes):
             return
+        if version[0] + files.skipped.get(self.name, 0) < files.entries[self.name].size:
+            self._grew = time.time()  # the rest has yet to come, so its last line may be cut
         with files.path(self.name).open("rb") as file:
             self._read(file.fileno(), version[0])
         last_line_waits = self._offset < version[0] and time.time() - self._grew < LAST_LINE_SECONDS + 1

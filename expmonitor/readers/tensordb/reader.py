@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from expmonitor.files import Entry, FetchPolicy, Folder
+from expmonitor.files import Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.location import RunId
 from expmonitor.model import Run, Series, State, Table
 from expmonitor.readers.base import Reader, Reading
@@ -115,7 +115,8 @@ class TensorDbReader(Reader):
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
-        return {name: FetchPolicy(appended=name.removesuffix(".json") not in QUEUES) for name in entries}
+        queue = FetchPolicy(rewriting=Rewriting.ROUTINE)
+        return {name: queue if name.removesuffix(".json") in QUEUES else FetchPolicy(appended=True) for name in entries}
 
     def read_runs(self, reading: Reading) -> list[Run]:
         for name in QUEUES:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from expmonitor.errors import Damaged, problem_with
-from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, Folder, HistoryFingerprint
+from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.location import RunId
 from expmonitor.model import Run, Series, State
 from expmonitor.readers.base import Reader, Reading
@@ -29,15 +29,8 @@ _EVENT_FLUSH_SECONDS = 120
 _CHECKPOINT_SECONDS = 1800  # a trainer state changes only at a checkpoint
 
 
-def _table_fingerprint(path: Path) -> HistoryFingerprint:
-    """Lightning rewrites its file when a column appears; the first row's cells then stay the same."""
-    with path.open("rb") as file:
-        row = next(iter(file.read(HEAD_BYTES).splitlines()[1:2]), b"")
-    return HistoryFingerprint(repr(sorted(filter(None, row.split(b","))))[:500], path.stat().st_size if row else 0)
-
-
-_EVENTS_POLICY = FetchPolicy(appended=True)
-_TABLE_POLICY = FetchPolicy(appended=True, check=_table_fingerprint, fingerprint=lambda found: found)
+_APPENDED = FetchPolicy(appended=True)
+_STATE_POLICY = FetchPolicy(check=read_history, rewriting=Rewriting.CUMULATIVE, limit=MAX_DOCUMENT)
 
 
 def _newest_states(names: Mapping[str, Entry]) -> list[str]:
@@ -90,18 +83,15 @@ class TrainingReader(Reader):
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
-        policies = dict.fromkeys(_newest_states(entries), FetchPolicy(check=read_history, limit=MAX_DOCUMENT))
-        for name in entries:
-            if claims.is_events(name):
-                policies[name] = _EVENTS_POLICY
-            elif cls._is_table(name, file):
-                policies[name] = _TABLE_POLICY
-        return policies
+        policies = dict.fromkeys(_newest_states(entries), _STATE_POLICY)
+        logs = (name for name in entries if claims.is_events(name) or cls._is_table(name, file))
+        return policies | dict.fromkeys(logs, _APPENDED)
 
     def read_runs(self, reading: Reading) -> list[Run]:
         return [self.run(**self._fields(reading))]
 
     def _fields(self, reading: Reading) -> dict[str, Any]:
+        self._tails = {name: tail for name, tail in self._tails.items() if name in reading.entries}
         events, state = self._event_files(reading), _trainer_state(reading)
         sources = self._tables(reading, state)
         series = self._events.of(events)
@@ -133,7 +123,7 @@ class TrainingReader(Reader):
             if name not in self._tails:
                 self._tails[name] = Tail(name, EventFile)
         tails = (tail for tail in self._tails.values() if claims.is_events(tail.name))
-        return {tail.name: reading.follow(tail, _EVENTS_POLICY) for tail in tails}
+        return {tail.name: reading.follow(tail, _APPENDED) for tail in tails}
 
     def _tables(self, reading: Reading, state: Records | None) -> list[tuple[str, Records | Delimited]]:
         """Each with the prefix of its metrics. Where a metric is logged twice the CSV wins, so it comes last."""
@@ -152,7 +142,7 @@ class TrainingReader(Reader):
             return reading.parsed(name, read_history)
         if name not in self._tails or not isinstance(self._tails[name].parser, kind):
             self._tails[name] = Tail(name, kind)
-        parser = reading.follow(self._tails[name], _TABLE_POLICY)
+        parser = reading.follow(self._tails[name], _APPENDED)
         if isinstance(parser, JsonLines):
             return parser.records
         if not parser.understood or (parser.table.rows and not parser.table.series()):

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from expmonitor.errors import Damaged, problem_with
-from expmonitor.files import Entry, FetchPolicy, Folder
+from expmonitor.files import Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.model import Run, State, Table
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.json_logs import read_json_params
@@ -53,9 +53,8 @@ class RecordedReader(TrainingReader):
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
-        policies = super().fetch_policies(entries, file) | {
-            STATUS: FetchPolicy(check=read_json_params, limit=MAX_DOCUMENT)
-        }
+        status = FetchPolicy(check=read_json_params, rewriting=Rewriting.ROUTINE, limit=MAX_DOCUMENT)
+        policies = super().fetch_policies(entries, file) | {STATUS: status}
         for _, versions in groupby(_maps(entries), key=lambda found: found[0]):
             *older, newest = (name for *_, name in versions)
             policies |= dict.fromkeys(older, map_policy(False, once=True)) | {newest: map_policy(True)}

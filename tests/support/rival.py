@@ -1,0 +1,36 @@
+"""Other programs that sync into the same cache, for a test to kill."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+SYNC_FOR_EVER = """
+import os, sys
+from expmonitor.sources.cache import Cache
+from expmonitor.location import parse_location
+from expmonitor.tracking.host import Settings
+from expmonitor.tracking.session import Session
+import expmonitor.sources.sftp, filelock, gemmi, mrcfile, yaml
+
+while sys.stdin.readline():  # a fork is a new program without the wait for its imports
+    if (pid := os.fork()) == 0:
+        session = Session([parse_location(sys.argv[1])], Settings(Cache(), os.environ["EXPMONITOR_SSH_CONFIG"]))
+        while True:
+            session.fetch()
+            session.force() if os.urandom(1)[0] < 60 else None
+    print(pid, flush=True)
+    os.waitpid(pid, 0)
+"""
+
+
+@contextmanager
+def rival_syncs(place):
+    """Gives a function that starts one, once the last has ended, and returns its process id."""
+    command = [sys.executable, "-c", SYNC_FOR_EVER, place]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as parent:
+
+        def start():
+            parent.stdin.write("\n")
+            return int(parent.stdout.readline())
+
+        yield start

@@ -1,0 +1,139 @@
+"""The cache's two laws, under a seeded series of all that happens to runs, links and programs.
+
+1. After a sync, a remote location reads as the same folder does locally, but for what the host has merely purged.
+2. Every point, parameter and map that was ever cached can still be opened, with its own parameters.
+"""
+
+import os
+import random
+import shutil
+import time
+
+import pytest
+from support.rival import rival_syncs
+from support.specimens import SPECIMENS, contents, lay_down
+
+from expmonitor.sources.cache import Cache
+
+ROUNDS = int(os.environ.get("EXPMONITOR_TEST_ROUNDS", 30))
+
+
+class Job:
+    """One run on the host, and a twin of it from which nothing is purged."""
+
+    def __init__(self, specimen, runs, twin, chance):
+        self.specimen, self.folder, self.twin, self.chance = specimen, runs / "run0", twin, chance
+        self.seed, self.count, self.clock = 0, 3, time.time() - 10**6
+        self.is_mixed = False  # it holds files of two attempts
+        self.purged = set()
+        self._write()
+
+    def _write(self, only=slice(None)):
+        files = dict(list(self.specimen(self.count, self.seed).items())[only])
+        self.clock += 100
+        for name, data in files.items():
+            if not (self.twin / name).exists() or (self.twin / name).read_bytes() != data:
+                self.purged.discard(name)
+                for folder in (self.folder, self.twin):
+                    os.utime(lay_down(folder, {name: data}) / name, (self.clock, self.clock))
+
+    def append(self):
+        self.count += self.chance.randint(1, 2)
+        self._write()
+
+    def overwrite(self, only=slice(None)):
+        if self.purged:  # whether a purged file outlives this depends on what else there is
+            return self.delete_and_rerun()
+        self.seed, self.count, self.is_mixed = self.seed + 1, self.chance.randint(2, 5), True
+        return self._write(only)
+
+    def begin_overwriting(self):
+        """Only the rerun's first file so far."""
+        self.overwrite(slice(1))
+
+    def delete_and_rerun(self):
+        shutil.rmtree(self.folder), shutil.rmtree(self.twin)
+        self.seed, self.count, self.is_mixed, self.purged = self.seed + 1, self.chance.randint(2, 5), False, set()
+        self._write()
+
+    def purge(self):
+        """The oldest of what is cached."""
+        cached = {name for copy in Cache().copies([]) if not copy.manifest.gone for name in copy.manifest.files}
+        names = [name for name in self.specimen(self.count, self.seed) if name in cached - self.purged]
+        if len(names) > 2 and not self.is_mixed:
+            (self.folder / names[0]).unlink()
+            self.purged.add(names[0])
+
+    def rename(self):
+        if self.purged & set(list(self.specimen(1, 0))[:1]):  # without its first file, it may pass for another format
+            return
+        self.folder = self.folder.rename(self.folder.with_name(f"run{int(self.folder.name[3:]) + 1}"))
+
+
+def facts(run, with_params):
+    """Each point and map. What a job routinely overwrites is left out."""
+    seed = [value for key, value in run.params.items() if "seed" in key or key == "learnrate"] if with_params else []
+    found = {("seed", str(value)) for key, value in run.params.items() if "seed" in key or key == "learnrate"}
+    for name, series in run.series.items():
+        series = series.all_points or series
+        if "time" not in name:
+            points = zip(series.step, map(str, series.values.tolist()), strict=True)
+            found |= {(str(seed), name, *point) for point in points}
+    kept = (volume for volume in run.volumes if volume.version and not (volume.overwritten or volume.difference))
+    return found | {(str(seed), volume.name, volume.load().data.tobytes()) for volume in kept}
+
+
+def damage(chance, job):
+    """One copy that the host still has, or a manifest."""
+    (copy,) = Cache().copies([])
+    listed = [name for name in copy.manifest.files if (job.folder / name).exists()]
+    path = chance.choice([copy.folder / "manifest.json", *map(copy.path, listed)])
+    if chance.random() < 0.3:
+        path.unlink()
+    else:
+        os.truncate(path, chance.randrange(path.stat().st_size))
+
+
+@pytest.mark.parametrize("specimen", SPECIMENS)
+def test_both_laws(proxy, runs, tmp_path, tmp_path_factory, monkeypatch, session, specimen):
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("t")))  # for what the killed ones leave
+    chance, place = random.Random(specimen.__name__ + os.environ.get("EXPMONITOR_TEST_SEED", "")), f"cluster:{runs}"
+    job, ours, seen, story = Job(specimen, runs, tmp_path / "twin", chance), session(place), set(), []
+    changes = ["append", "append", "overwrite", "begin_overwriting", "delete_and_rerun", "purge", "rename", "damage"]
+    with rival_syncs(place) as start_rival:
+        for change in ["append", *chance.choices(changes, k=ROUNDS)]:
+            trouble = chance.choice(["", "", "cut", "kill", "restart"])
+            story.append((change, trouble))
+            damage(chance, job) if change == "damage" else getattr(job, change)()
+            if trouble == "kill":
+                rival, enough = start_rival(), proxy.bytes + chance.randrange(3000, 9000)
+                deadline = time.monotonic() + 2
+                while proxy.bytes < enough and time.monotonic() < deadline:
+                    time.sleep(0.001)
+                os.kill(rival, 9)
+            elif trouble == "cut":
+                proxy.cut_at = proxy.bytes + chance.randrange(5000)
+                ours.fetch()
+                proxy.cut()
+                ours.close()
+            elif trouble == "restart":
+                ours.close()
+                ours = session(place)
+            assert ours.fetch() == [], story
+
+            local = session(job.twin)
+            local.look_locally()
+            assert len(ours.runs()) == 1, (story, [each.location for each in ours.runs()])
+            (remote,), (right,) = ours.runs(), local.runs()
+            assert (remote.problems, remote.gone) == ((), False), story
+            assert contents(remote) == contents(right), story
+            assert remote.location.startswith(f"cluster:{job.folder}"), story
+            if not job.purged:
+                assert "purged" not in remote.evidence, story
+
+            seen |= facts(remote, False) | (set() if job.is_mixed else facts(remote, True))
+            source = str(remote.id.place)
+            kept = session(source, *(f"{source}#attempt-{n + 1}" for n in range(remote.attempts))).runs()
+            assert len(kept) == remote.attempts + 1 and not any(run.problems for run in kept), story
+            assert not seen - {fact for run in kept for own in (True, False) for fact in facts(run, own)}, story
+            assert remote.attempts <= job.seed, story
