@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,10 +12,12 @@ from expmonitor.readers.base import Companion, Reader, ReadResult
 from expmonitor.readers.blocks.reader import BlocksReader
 from expmonitor.readers.companions.job_logs import JobLogs, ending_in, in_reading_order
 from expmonitor.readers.cryo.reader import CryoReader
+from expmonitor.readers.decoders.mrc import MAP_NAME
 from expmonitor.readers.dlbs.reader import DlbsReader
-from expmonitor.readers.maps.reader import MapReader
+from expmonitor.readers.maps.reader import MOST_IN_A_FOLDER, MapReader
 from expmonitor.readers.relion.reader import RelionReader
 from expmonitor.readers.tensordb.reader import TensorDbReader
+from expmonitor.readers.training import claims
 from expmonitor.readers.training.reader import TrainingReader
 from expmonitor.readers.training.recorded import RecordedReader
 
@@ -55,6 +57,21 @@ class Discovery:
 
     def wants_head(self, name: str, folder: Folder) -> bool:
         return any(self._ask(reader, folder, reader.wants_head, name, folder) for reader in READERS)
+
+    @staticmethod
+    def may_be_data(name: str) -> bool:
+        """Whether data sets have such files too, so that a crowd of them may be judged by a few."""
+        return bool(claims.TABLE.fullmatch(name) or name.endswith("gz")) and not claims.is_events(name)
+
+    @staticmethod
+    def is_named_like_a_log(name: str) -> bool:
+        return claims.is_named_like_a_log(name)
+
+    @staticmethod
+    def crowd_of_maps(unclaimed: Iterable[str]) -> int:
+        """How many of a folder's files are maps that were left for being so many."""
+        count = sum(1 for name in unclaimed if MAP_NAME.fullmatch(name))
+        return count if count > MOST_IN_A_FOLDER else 0
 
     def is_bulk_data(self, folder: Folder, subfolder: str) -> bool:
         return any(self._ask(reader, folder, reader.owns_subfolder, folder, subfolder) for reader in READERS)

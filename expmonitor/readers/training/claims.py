@@ -15,20 +15,25 @@ from expmonitor.readers.decoders.series_builder import SUBSETS, AxisColumns, num
 
 TRAINER_STATE = re.compile(r"(?:checkpoint-(\d+)/)?trainer_state\.json")
 TABLE = re.compile(r".+\.(csv|tsv|jsonl|ndjson|json|log|txt)", re.IGNORECASE)
-MOST_PEEKS = 5000  # a folder with more tables is a data set
 _STANDARD = re.compile(rf"(metrics|progress|results?|log|history|scalars|{'|'.join(SUBSETS)})\.\w+", re.IGNORECASE)
+_LOG_WORD = re.compile(r"(?i)(?<![a-z])(log|metric|loss(e)?|history|progress|result|scalar|curve|stat)s?(?![a-z])")
 _METRIC = re.compile(r"(?i)loss|(?<![a-z])(acc|accuracy|lr|reward|perplexity|ppl|auc|f1|mse|rmse|mae)(?![a-z])")
 
 
 def is_events(name: str) -> bool:
-    return "tfevents" in posixpath.basename(name) and not name.endswith(".profile-empty")
+    return "tfevents" in name and "tfevents" in posixpath.basename(name) and not name.endswith(".profile-empty")
+
+
+def is_named_like_a_log(name: str) -> bool:
+    """Such a file is not judged by the data that it lies among."""
+    return bool(_STANDARD.fullmatch(name) or _LOG_WORD.search(name))
 
 
 def is_json(head: bytes) -> bool:
     return re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", head) is not None
 
 
-@lru_cache(maxsize=2 * MOST_PEEKS)
+@lru_cache(maxsize=10_000)
 def is_log(head: bytes) -> bool:
     """A log counts steps or names a loss. Lenient about the encoding, so that a wrong one gets its message."""
     lines = head.replace(b"\0", b"").decode("ascii", "ignore").splitlines()

@@ -56,9 +56,7 @@ class TrainingReader(Reader):
             return above is not None
         known = name in PARAMETER_FILES or name == "trainer_state.json"
         in_checkpoint = "trainer_state.json" in folder.files and "/checkpoint-" in f"/{folder.path}"
-        return not (known or in_checkpoint or len(folder.files) > claims.MOST_PEEKS) and bool(
-            claims.TABLE.fullmatch(name)
-        )
+        return not (known or in_checkpoint) and bool(claims.TABLE.fullmatch(name))
 
     @classmethod
     def claim_folder(cls, folder: Folder) -> list[str] | None:
