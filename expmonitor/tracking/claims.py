@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from expmonitor.files import Entry
 from expmonitor.location import join
@@ -28,20 +29,60 @@ class Claim:
         return join(self.folder, self.file) if self.file else self.folder
 
 
-def claims_of(root: Root, discovery: Discovery) -> Iterator[Claim]:
-    taken: set[str] = set()  # subfolders that are part of a run above them
-    for node in root.node.walk() if root.node else ():
-        folder = node.folder
-        inside = node.depth >= len(root.patterns)
-        offered = [name for name in folder.files if inside or root.names_file(node.depth, name)]
-        if folder.path in taken:
-            offered = []
-        elif inside and (found := discovery.claim(folder, None)):
-            reader, entries = found
-            yield Claim(reader, folder.path, None, entries, node.real)
-            taken.update(_subfolders(folder.path, entries))
-            offered = [] if reader.owns_folder else [name for name in offered if name not in entries]
-        yield from _file_claims(node, offered, discovery)
+class _Answer(NamedTuple):
+    """What the readers said of one folder."""
+
+    version: int
+    names_version: int
+    claims: list[Claim]
+    taken: set[str]  # subfolders that are part of its run
+    offered: bool  # its files were put to them one by one, since no run owns it
+
+
+class Claimer:
+    """Asks the readers again only about the folders that have changed."""
+
+    def __init__(self, discovery: Discovery) -> None:
+        self._discovery = discovery
+        self._answers: dict[Node, _Answer] = {}
+
+    def claims(self, roots: Iterable[Root]) -> dict[Node, list[Claim]]:
+        """By the folder that they are in."""
+        known, self._answers = self._answers, {}
+        for root in roots:
+            taken: set[str] = set()
+            for node in root.node.walk() if root.node else ():
+                if node.folder.path in taken:
+                    node.unclaimed, node.passed_maps = [], 0
+                    continue
+                answer = known.get(node)
+                if answer is None or answer.version != node.version:
+                    answer = self._ask(node, answer)
+                self._answers[node] = answer
+                taken |= answer.taken
+        return {node: answer.claims for node, answer in self._answers.items() if answer.claims}
+
+    def is_part_of_a_run(self, node: Node) -> bool:
+        return node not in self._answers or bool(self._answers[node].claims)
+
+    def _ask(self, node: Node, last: _Answer | None) -> _Answer:
+        folder, claims = node.folder, []
+        inside = node.depth >= len(node.root.patterns)
+        own: dict[str, Entry] = {}
+        is_open = True
+        if inside and (found := self._discovery.claim(folder, None)):
+            reader, own = found
+            claims.append(Claim(reader, folder.path, None, own, node.real))
+            is_open = not reader.owns_folder
+        names: Iterable[str] = folder.files.keys() - node.passed if is_open else ()
+        same_names = last is not None and last.offered and is_open and last.names_version == node.names_version
+        if last and same_names:  # a file that was refused by its name alone would be refused again
+            names = {*folder.heads, *(name for claim in last.claims for name in claim.entries if name in folder.files)}
+        offered = [name for name in names if name not in own and (inside or node.root.names_file(node.depth, name))]
+        claims += _file_claims(node, offered, self._discovery)
+        if not same_names and node.recalled is None:
+            node.passed_maps = self._discovery.crowd_of_maps(set(offered) - {claim.file for claim in claims})
+        return _Answer(node.version, node.names_version, claims, set(_subfolders(folder.path, own)), is_open)
 
 
 def _subfolders(folder: str, names: Iterable[str]) -> Iterator[str]:

@@ -6,7 +6,9 @@ import errno
 import posixpath
 import re
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from expmonitor.files import HEAD_BYTES, Entry, Folder
@@ -14,22 +16,36 @@ from expmonitor.location import Location, join
 from expmonitor.readers.registry import Discovery
 from expmonitor.sources.transfer import SETTLE_SECONDS
 from expmonitor.sources.tree import Tree
-from expmonitor.tracking.claims import Claim, claims_of
-from expmonitor.tracking.search_tree import Node, Root
+from expmonitor.tracking.claims import Claim, Claimer
+from expmonitor.tracking.likeness import shape, suffix
+from expmonitor.tracking.memory import Memory
+from expmonitor.tracking.passed_over import notes_of
+from expmonitor.tracking.peeks import DECIDED, Peeker
+from expmonitor.tracking.rota import Rota
+from expmonitor.tracking.search_tree import Listing, Node, Root
+from expmonitor.tracking.search_tree import cause as cause
+from expmonitor.tracking.subfolders import Crowd, Door, doors_of, enter, thin_out
 
-MAX_DEPTH = 10
-MAX_FOLDERS = 20_000
-WATCHED_SPARES = 300  # folders, and files, of no run yet that a poll looks at; the rest wait for a deep search
-_DECIDED = 512  # bytes of a claimed file that settle what it is
-_NEVER_RUNS = re.compile(r"\..*|__pycache__|node_modules|site-packages|venv")
+WATCHED_SPARES = 300  # files of no run yet that a poll looks at; the rest wait for a deep search
+LARGE = 1000  # entries that make a folder dear to list
+_ENTRIES_A_POLL = 4000  # what a large folder that keeps changing may cost, on average
+# A folder holds data if so many of its files share a suffix, differ only by a number, or were passed over.
+_LIKE_SUFFIXES, _LIKE_NAMES, _LIKE_PASSED = 100, 10, 4
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
 _GLOB = re.compile(r"[*?[]")
 
+_Peeks = list[tuple[Node, str]]
 
-def cause(error: OSError) -> str:
-    if error.errno == errno.EACCES:
-        return "no permission to read it. Ask its owner for access"
-    return f"it cannot be read ({error.strerror}). Check it there, or name a folder further down"
+
+@dataclass(frozen=True)
+class _Survey:
+    """All that follows from the listings, kept until one changes so that an idle poll walks no tree."""
+
+    tops: list[Node | None]
+    by_path: dict[str, list[Node]]
+    claims: list[Claim]
+    with_runs: set[Node]  # in or below them
+    notes: tuple[str, ...]
 
 
 class DirectoryScanner:
@@ -37,8 +53,15 @@ class DirectoryScanner:
 
     def __init__(self, known_head: Callable[[str], bytes | None], memory: Path | None) -> None:
         self.roots: dict[Location, Root] = {}
-        self._known_head = known_head  # spares the link what the cache already holds
         self._discovery = Discovery()
+        self._memory = Memory(memory)
+        self._peeker = Peeker(self._discovery, known_head, self._memory)
+        self._claimer = Claimer(self._discovery)
+        self._known: _Survey | None = None
+        self._rota: Rota | None = None  # dear to make, so it outlives a survey in which only files changed
+        self._ranked_by: tuple[list[Node | None], set[Node]] = [], set()
+        self._poll = 0
+        self._unfinished: dict[Node, None] = {}  # folders whose listing or heads are still to come
 
     def nodes(self) -> Iterator[Node]:
         for root in self.roots.values():
@@ -49,21 +72,26 @@ class DirectoryScanner:
 
         True if any listing changed.
         """
+        self._poll += 1
+        before = self._survey()
         faulty, self._discovery.faults = self._discovery.faults, {}
-        level = [*self._stale(tree, watched, resting, deep, faulty.keys()), *self._find_roots(tree)]
-        changed = bool(faulty)  # so that the readers are asked again
-        peeks: list[tuple[Node, str]] = []
-        while level:
-            listed, level = level, []
-            for node, entries in zip(listed, self._listings(tree, listed), strict=True):
-                before = node.folder.files, set(node.children), node.unreadable
-                level += self._take(node, entries)
-                changed |= before != (node.folder.files, set(node.children), node.unreadable)
-                peeks += self._wanted_heads(node, before[0])
-        return self._peek(tree, peeks) or changed
+        for node in (node for path in faulty for node in before.by_path.get(path, ())):
+            node.retry = True
+            self._changed(node, names=True)  # so that the readers are asked again
+        spares = [node for nodes in before.by_path.values() for node in nodes] if deep else []
+        self._rota = self._rota or Rota(filter(None, before.tops), before.with_runs)
+        spares += self._rota.due(self._poll, resting | watched.keys())
+        chosen = [node for path in (*watched, *faulty) for node in before.by_path.get(path, ())] + spares
+        # Those left over from a look that the link cut short.
+        chosen += [node for node in self._unfinished if node in before.by_path.get(node.folder.path, ())]
+        stale, peeks = self._stale(tree, list(dict.fromkeys(chosen)), watched, deep)
+        listed = self._search(tree, [*stale, *self._find_roots(tree)], peeks)
+        changed = self._survey() is not before
+        self._remember(listed)
+        return changed
 
     def claims(self) -> list[Claim]:
-        return [claim for root in self.roots.values() for claim in claims_of(root, self._discovery)]
+        return list(self._survey().claims)
 
     def problems(self) -> list[str]:
         problems = [text for root in self.roots.values() for text in root.problems.values()]
@@ -72,44 +100,162 @@ class DirectoryScanner:
         return problems
 
     def notes(self) -> tuple[str, ...]:
-        return ()
+        """What the search passed over, and why."""
+        return self._survey().notes
 
     def folder(self, path: str) -> Folder | None:
         """The last listing of a folder, if a search has reached it."""
-        return next((node.folder for node in self.nodes() if node.folder.path == path), None)
+        nodes = (self._known or self._survey()).by_path.get(path, ())
+        listed = (node for node in nodes if node.recalled is None and self.roots.get(node.root.location) is node.root)
+        return next((node.folder for node in listed), None)
 
     def is_unreadable(self, path: str) -> bool:
-        """Whether a fault hides what is in this folder, so that nothing there can be called gone."""
+        """Whether a fault or a crowd hides what is in this folder, so that nothing there can be called gone."""
+        by_path, above = self._survey().by_path, path
+        while above not in by_path and above != posixpath.dirname(above):
+            above, name = posixpath.split(above)
+            if any(name in node.held for node in by_path.get(above or ".", ())):
+                return True
         faulty = [*self._discovery.faults, *(where for root in self.roots.values() for where in root.problems)]
         return any(f"{path}/".startswith(f"{where}/") or posixpath.dirname(where) == path for where in faulty)
 
-    def _due(self, watched: Collection[str], resting: set[str]) -> list[Node]:
-        nodes = list(self.nodes())
-        spare = [node for node in nodes if node.folder.path not in resting and node.folder.path not in watched]
-        spare.sort(key=lambda node: node.depth)
-        return [node for node in nodes if node.folder.path in watched] + spare[:WATCHED_SPARES]
+    def _survey(self) -> _Survey:
+        tops = [root.node for root in self.roots.values()]
+        if self._known is None or self._known.tops != tops:
+            claims = self._claimer.claims(self.roots.values())
+            by_path: dict[str, list[Node]] = {}
+            for node in self.nodes():
+                by_path.setdefault(node.folder.path, []).append(node)
+            with_runs = {above for node in claims for above in node.lineage()}
+            if self._ranked_by != (tops, with_runs):
+                self._rota, self._ranked_by = None, (tops, with_runs)
+            self._known = _Survey(
+                tops,
+                by_path,
+                [claim for found in claims.values() for claim in found],
+                with_runs,
+                tuple(note for root in self.roots.values() for note in notes_of(root)),
+            )
+        return self._known
+
+    def _changed(self, node: Node, names: bool = False) -> None:
+        node.touch()
+        node.names_version += names
+        self._known = None
 
     def _stale(
-        self, tree: Tree, watched: dict[str, set[str]], resting: set[str], deep: bool, faulty: Collection[str]
-    ) -> list[Node]:
-        """The folders to list again, found by one round of stats."""
-        chosen = list(self.nodes()) if deep else self._due(watched, resting - set(faulty))
+        self, tree: Tree, chosen: list[Node], watched: dict[str, set[str]], deep: bool
+    ) -> tuple[list[Node], _Peeks]:
+        """The folders to list again and the files to peek at again, found by one round of stats."""
         files = [(node, name) for node in chosen for name in watched.get(node.folder.path, ())]
-        files += _undecided(chosen)[:WATCHED_SPARES]
+        files = list(dict.fromkeys(files + _undecided(chosen)[:WATCHED_SPARES]))
         found = tree.stat([node.folder.path for node in chosen] + [join(n.folder.path, name) for n, name in files])
-        stale = dict.fromkeys(node for node in chosen if deep or not node.settled or node.folder.path in faulty)
-        for node, entry in zip(chosen, found, strict=False):
-            if isinstance(entry, OSError) or entry.mtime != node.mtime:
-                node.mtime, node.noticed = getattr(entry, "mtime", 0), time.monotonic()
-                stale[node] = None
+        stale = {node: None for node, now in zip(chosen, found, strict=False) if self._is_stale(node, now, deep)}
+        grown = []
         for (node, name), entry in zip(files, found[len(chosen) :], strict=True):
-            if entry != node.folder.files.get(name):
+            if entry == node.folder.files.get(name):
+                continue
+            if _is_large(node) and name in node.folder.files and isinstance(entry, Entry) and entry.kind == "file":
+                grown.append((node, name, entry))  # a row in a log is no reason to list the images beside it
+            else:
                 stale[node] = None
-        return list(stale)
+        return list(stale), self._grow([each for each in grown if each[0] not in stale])
+
+    def _grow(self, grown: list[tuple[Node, str, Entry]]) -> _Peeks:
+        for node, name, entry in grown:
+            node.folder.files[name] = entry
+            self._changed(node)
+        return [(node, name) for node, name, _ in grown if _is_undecided(node, name)]
+
+    def _is_stale(self, node: Node, now: Entry | OSError, deep: bool) -> bool:
+        forced = deep or node.retry or node in self._unfinished or isinstance(now, OSError)
+        if self._poll < node.rests_until and not forced:
+            return False
+        if isinstance(now, OSError) or now.mtime != node.mtime:
+            self._rota = self._rota if node.stirred else None
+            node.rests_until = self._poll + _size(node) // _ENTRIES_A_POLL if node.mtime else 0
+            node.mtime, node.noticed, node.stirred = getattr(now, "mtime", 0), time.monotonic(), self._poll
+            node.settled, self._unfinished[node] = False, None
+            return True
+        # A large folder is listed once more when its second has surely ended, not at each poll until then.
+        waits = _is_large(node) and time.monotonic() - node.noticed < SETTLE_SECONDS
+        return forced or not (node.settled or waits)
+
+    def _search(self, tree: Tree, level: list[Node], peeks: _Peeks) -> list[Node]:
+        """Lists these folders and all that is new below them, and returns what it listed."""
+        crowds: list[Crowd] = []
+        while level or peeks:
+            while level:
+                self._unfinished |= dict.fromkeys(level)
+                doors = self._list(tree, level, peeks)
+                doors, new = thin_out(doors)
+                crowds += new
+                level = self._to_list(enter(doors) + [node for crowd in new for node in crowd.advance()])
+            for node in self._peeker.peek(tree, peeks):
+                self._changed(node)
+            peeks = []
+            crowds = [crowd for crowd in crowds if crowd.waiting and self._goes_on(crowd)]
+            level = self._to_list([node for crowd in crowds for node in crowd.advance()])
+        listed, self._unfinished = list(self._unfinished), {}
+        for node in listed:
+            node.root.searched = True
+            self._weigh(node)
+        return listed
+
+    def _list(self, tree: Tree, nodes: list[Node], peeks: _Peeks) -> list[Door]:
+        doors = []
+        for node, entries in zip(nodes, self._listings(tree, nodes), strict=True):
+            files, before = node.folder.files, _state(node)
+            doors += self._take(node, entries)
+            if before != _state(node):
+                self._rota = None
+            if files != node.folder.files or before != _state(node):
+                self._changed(node, names=files.keys() != node.folder.files.keys())
+            peeks += self._wanted_heads(node, files)
+        return doors
+
+    def _goes_on(self, crowd: Crowd) -> bool:
+        if not self._survey().with_runs.isdisjoint(crowd.batch):
+            return True
+        for node in crowd.batch:
+            node.sampled = True
+        self._rota = None
+        return False
+
+    def _to_list(self, new: list[Node]) -> list[Node]:
+        """Those of these new folders that no earlier search has found barren."""
+        for node in new:
+            self._known = self._rota = None
+            node.stirred = self._poll if node.root.searched else 0
+            if node.depth > len(node.root.patterns) and (counts := self._memory.barren(node.real, node.mtime)):
+                node.recalled, node.passed_maps = counts
+                node.settled = node.holds_like_files = True
+        return [node for node in new if node.recalled is None]
+
+    def _weigh(self, node: Node) -> None:
+        """Notes whether the folder looks like a part of a data set."""
+        like = (
+            _commonest(map(suffix, node.folder.files)) >= _LIKE_SUFFIXES
+            or _commonest(map(suffix, node.passed)) >= _LIKE_PASSED
+            or _commonest(map(shape, node.folder.files)) >= _LIKE_NAMES
+        )
+        if like != node.holds_like_files or node.retry:
+            node.holds_like_files, self._rota = like, None
+
+    def _remember(self, listed: list[Node]) -> None:
+        for node in listed:
+            if len(node.folder.files) < LARGE or node.depth <= len(node.root.patterns):
+                continue
+            in_doubt = not node.settled or node.retry or self._discovery.faults or _undecided([node])
+            if in_doubt or node.children or node.held or node.skipped or self._claimer.is_part_of_a_run(node):
+                self._memory.doubt(node.real, node.mtime)
+            else:
+                self._memory.call_barren(node.real, node.mtime, len(node.passed), node.passed_maps)
+        self._memory.save()
 
     def _find_roots(self, tree: Tree) -> list[Node]:
         roots = [root for root in self.roots.values() if root.node is None]
-        bases: list[tuple[Root, str]] = []
+        bases: list[tuple[Root, str, float]] = []
         for root, entry in zip(roots, tree.stat([root.location.path for root in roots]), strict=True):
             parts = root.location.path.split("/")
             root.literal = not isinstance(entry, OSError)
@@ -119,12 +265,13 @@ class DirectoryScanner:
                 self._note_missing(root, entry)
                 continue
             root.patterns = tuple(parts[fixed:])
-            bases.append((root, "/".join(parts[:fixed]) or ("/" if fixed else ".")))
-        for (root, base), real in zip(bases, tree.real_path([base for _, base in bases]), strict=True):
-            root.missing, root.problems = "", {}
-            root.node = Node(Folder(base), root, 0, base if isinstance(real, OSError) else real, 0)
+            mtime = 0 if root.patterns else getattr(entry, "mtime", 0)
+            bases.append((root, "/".join(parts[:fixed]) or ("/" if fixed else "."), mtime))
+        for (root, base, mtime), real in zip(bases, tree.real_path([each[1] for each in bases]), strict=True):
+            root.missing, root.problems, root.searched = "", {}, False
+            root.node = Node(Folder(base), root, 0, base if isinstance(real, OSError) else real, mtime)
             root.reached = {root.node.real: root.node}
-        return [root.node for root, _ in bases if root.node]
+        return [root.node for root, *_ in bases if root.node]
 
     @staticmethod
     def _note_missing(root: Root, error: OSError) -> None:
@@ -135,8 +282,7 @@ class DirectoryScanner:
             root.problems[root.location.path] = f"{root.location}: {cause(error)}."
 
     @staticmethod
-    def _listings(tree: Tree, nodes: list[Node]) -> list[dict[str, tuple[Entry, str]] | OSError]:
-        """Each entry with links followed, and its real path."""
+    def _listings(tree: Tree, nodes: list[Node]) -> list[Listing | OSError]:
         listings = tree.listing([node.folder.path for node in nodes])
         links = [
             join(node.folder.path, name)
@@ -160,107 +306,64 @@ class DirectoryScanner:
             for node, listing in zip(nodes, listings, strict=True)
         ]
 
-    def _take(self, node: Node, entries: dict[str, tuple[Entry, str]] | OSError) -> list[Node]:
+    def _take(self, node: Node, entries: Listing | OSError) -> list[Door]:
         """Records a listing, and returns the subfolders that are new."""
         root, folder = node.root, node.folder
-        node.settled = time.monotonic() - node.noticed >= SETTLE_SECONDS
-        node.unreadable = False
+        node.unreadable = node.retry = False
         root.problems.pop(folder.path, None)
         if isinstance(entries, OSError):
             if entries.errno not in _ABSENT:  # what was listed stands, and it is tried again at the next look
                 root.problems[folder.path] = f"{root.location.at(folder.path)}: {cause(entries)}."
-                node.settled, node.unreadable = False, True
+                node.retry = node.unreadable = True
                 return []
             if node is root.node:
                 self._note_missing(root, entries)
             entries = {}
-        before = folder.files
+        # To spare a second listing, our clock may vouch for a large folder that has not been seen to change.
+        is_old = len(entries) >= LARGE and not node.stirred and time.time() - node.mtime > SETTLE_SECONDS
+        node.settled = is_old or time.monotonic() - node.noticed >= SETTLE_SECONDS
+        before, node.recalled = folder.files, None
         folder.files = {name: entry for name, (entry, _) in entries.items() if entry.kind == "file"}
         for name in before.keys() - folder.files.keys():
             root.problems.pop(join(folder.path, name), None)
         folder.heads = {name: head for name, head in folder.heads.items() if name in folder.files}
         node.unclaimed = [name for name in node.unclaimed if name in folder.files]
-        _drop_children(node, {name for name, (entry, _) in entries.items() if entry.kind == "folder"})
-        return self._new_children(node, entries)
-
-    def _new_children(self, node: Node, entries: dict[str, tuple[Entry, str]]) -> list[Node]:
-        root, folder, new = node.root, node.folder, []
-        # Real folders go first, so that a run is known by its own name rather than by a link's.
-        for name, (entry, link) in sorted(entries.items(), key=lambda item: (bool(item[1][1]), item[0])):
-            if entry.kind != "folder" or name in node.children or not self._enters(node, name, link):
-                continue
-            if node.depth >= MAX_DEPTH + len(root.patterns):
-                root.problems["depth"] = (
-                    f"{root.location.at(folder.path)}: the search stops {MAX_DEPTH} folders deep, its limit. "
-                    "Name a folder further down."
-                )
-            elif len(root.reached) >= MAX_FOLDERS:
-                root.problems["count"] = (
-                    f"{root.location}: the search stops at {MAX_FOLDERS:,} folders, its limit. "
-                    "Name a folder further down."
-                )
-            else:
-                real = link or posixpath.join(node.real, name)
-                child = Node(Folder(join(folder.path, name), folder), root, node.depth + 1, real, entry.mtime)
-                node.children[name], folder.folders[name], root.reached[real] = child, child.folder, child
-                new.append(child)
-        return new
-
-    def _enters(self, node: Node, name: str, link: str) -> bool:
-        root = node.root
-        if (link or posixpath.join(node.real, name)) in root.reached:
-            return False
-        if node.depth < len(root.patterns):
-            return root.admits(node.depth, name)
-        top = f"{root.node.real}/" if root.node else ""
-        leads_back = link and (link.startswith(top) or top.startswith(link.rstrip("/") + "/"))
-        return not (leads_back or _NEVER_RUNS.fullmatch(name) or self._discovery.is_bulk_data(node.folder, name))
+        node.passed &= folder.files.keys()
+        return doors_of(node, entries, self._discovery)
 
     def _wanted_heads(self, node: Node, before: dict[str, Entry]) -> Iterator[tuple[Node, str]]:
         folder, root = node.folder, node.root
         for name, entry in folder.files.items():
-            if name in folder.heads:
-                undecided = name in node.unclaimed or len(folder.heads[name]) < _DECIDED
-                if entry != before.get(name) and undecided:
+            if name in folder.heads or name in node.passed:
+                if entry != before.get(name) and (name in node.passed or _is_undecided(node, name)):
                     yield node, name
             elif root.names_file(node.depth, name) or (
                 node.depth >= len(root.patterns) and self._discovery.wants_head(name, folder)
             ):
                 yield node, name
 
-    def _peek(self, tree: Tree, peeks: list[tuple[Node, str]]) -> bool:
-        """Reads these files' first bytes. True if any were had."""
-        asked, failed = [], 0
-        for node, name in peeks:
-            head = None if name in node.folder.heads else self._known_head(join(node.folder.path, name))
-            if head and len(head) >= min(_DECIDED, node.folder.files[name].size):
-                node.folder.heads[name] = head
-            else:
-                asked.append((node, name))
-        heads = tree.head([join(node.folder.path, name) for node, name in asked])
-        for (node, name), answer in zip(asked, heads, strict=True):
-            path = join(node.folder.path, name)
-            node.root.problems.pop(path, None)
-            if not isinstance(answer, OSError):
-                node.folder.heads[name] = answer
-                continue
-            failed += 1
-            if answer.errno != errno.ENOENT:
-                node.root.problems[path] = f"{node.root.location.at(path)}: {cause(answer)}."
-                node.settled = False  # so that it is tried again
-        return len(peeks) > failed
+
+def _state(node: Node) -> tuple[object, ...]:
+    return set(node.children), len(node.held), node.skipped, node.unreadable, node.recalled
 
 
-def _drop_children(node: Node, present: set[str]) -> None:
-    for name in node.children.keys() - present:
-        del node.folder.folders[name]
-        for gone in node.children.pop(name).walk():
-            node.root.reached.pop(gone.real, None)
-            for path in (gone.folder.path, *(join(gone.folder.path, file) for file in gone.folder.files)):
-                node.root.problems.pop(path, None)
+def _size(node: Node) -> int:
+    return len(node.folder.files) + len(node.children) + len(node.held)
+
+
+def _is_large(node: Node) -> bool:
+    return _size(node) >= LARGE
+
+
+def _commonest(kinds: Iterable[str]) -> int:
+    return max(Counter(kinds).values(), default=0)
+
+
+def _is_undecided(node: Node, name: str) -> bool:
+    return name in node.folder.heads and (name in node.unclaimed or len(node.folder.heads[name]) < DECIDED)
 
 
 def _undecided(nodes: list[Node]) -> list[tuple[Node, str]]:
     """The files that are still too short to rule out, newest first."""
-    short = [(node, name) for node in nodes for name in node.unclaimed if len(node.folder.heads[name]) < HEAD_BYTES]
+    short = [(node, name) for node in nodes for name in node.unclaimed if node.folder.files[name].size < HEAD_BYTES]
     return sorted(short, key=lambda pair: -pair[0].folder.files[pair[1]].mtime)

@@ -2,13 +2,31 @@
 
 from __future__ import annotations
 
+import errno
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from fnmatch import fnmatchcase
 
-from expmonitor.files import Folder
-from expmonitor.location import Location
+from expmonitor.files import Entry, Folder
+from expmonitor.location import Location, join
+
+Listing = dict[str, tuple[Entry, str]]  # each entry with links followed, and for a link to a folder its real path
+
+
+def cause(error: OSError) -> str:
+    if error.errno == errno.EACCES:
+        return "no permission to read it. Ask its owner for access"
+    return f"it cannot be read ({error.strerror}). Check it there, or name a folder further down"
+
+
+class Skip(Enum):
+    """Why a subfolder is not entered."""
+
+    ENVIRONMENT = auto()
+    PART_OF_ENVIRONMENT = auto()
+    BULK = auto()
 
 
 @dataclass(eq=False)
@@ -19,6 +37,7 @@ class Root:
     node: Node | None = None
     patterns: tuple[str, ...] = ()
     literal: bool = False
+    searched: bool = False  # a folder that is found from now on is a new one
     missing: str = ""
     problems: dict[str, str] = field(default_factory=dict)
     reached: dict[str, Node] = field(default_factory=dict)  # by real path, which ends loops of links
@@ -43,11 +62,54 @@ class Node:
     depth: int
     real: str
     mtime: float
+    parent: Node | None = None
     noticed: float = field(default_factory=time.monotonic)
     settled: bool = False  # listed well after its mtime's second had ended
     unreadable: bool = False  # its listing is the last that could be had
+    retry: bool = False  # it, or a file in it, could not be read
     children: dict[str, Node] = field(default_factory=dict)
     unclaimed: list[str] = field(default_factory=list)  # peeked files that no reader has taken
+    version: int = 0  # rises with any change in or below it
+    names_version: int = 0  # rises when a file comes or goes
+
+    # What was passed over.
+    passed: set[str] = field(default_factory=set)  # files judged by their like
+    held: dict[str, float] = field(default_factory=dict)  # the same for subfolders, with the time each had
+    skipped: dict[str, Skip] = field(default_factory=dict)
+    passed_maps: int = 0
+    recalled: int | None = None  # if it is not listed, since an earlier search found no run: the files passed then
+    holds_like_files: bool = False
+    sampled: bool = False  # it stands for like folders that were not entered
+
+    # Numbers of polls.
+    checked: int = 0  # when it last had its turn
+    stirred: int = 0  # when it was seen to appear or change
+    rests_until: int = 0
+
+    @property
+    def passed_files(self) -> int:
+        return self.recalled or len(self.passed)
+
+    def lineage(self) -> Iterator[Node]:
+        """Itself, and every folder above it."""
+        node: Node | None = self
+        while node:
+            yield node
+            node = node.parent
+
+    def touch(self) -> None:
+        """A run may span subfolders, so the claims of the folders above are in doubt too."""
+        for node in self.lineage():
+            node.version += 1
+
+    def drop(self, name: str) -> None:
+        """Forgets a subfolder."""
+        del self.folder.folders[name]
+        for gone in self.children.pop(name).walk():
+            self.root.reached.pop(gone.real, None)
+            for path in (gone.folder.path, *(join(gone.folder.path, file) for file in gone.folder.files)):
+                self.root.problems.pop(path, None)
+        self.touch()
 
     def walk(self) -> Iterator[Node]:
         yield self
