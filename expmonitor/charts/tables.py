@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from expmonitor.charts.settings import value_text
 
+_WIDEST = 300
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 
@@ -67,7 +68,11 @@ class ReportTable(NamedTuple):
 
     def aligned(self) -> str:
         texts = self._texts()
-        widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+        # One enormous cell overflows its column, rather than widen every row.
+        widths = [
+            max((len(cell) for cell in column if len(cell) <= _WIDEST), default=0)
+            for column in zip(*texts, strict=True)
+        ]
         pads = [str.rjust if self.is_numeric(column) else str.ljust for column in range(len(widths))]
         return "".join(
             "  ".join(map(lambda pad, *cell: pad(*cell), pads, row, widths)).rstrip() + "\n" for row in texts

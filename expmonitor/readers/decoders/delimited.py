@@ -16,18 +16,22 @@ from expmonitor.readers.decoders.cells import MISSING, AmbiguousCell, Dates, Num
 from expmonitor.readers.decoders.plain_numbers import plain_numbers
 from expmonitor.readers.decoders.series_builder import (
     ABSENT,
+    BLOCK_CELLS,
     MAX_VECTOR,
     MODE_KEYS,
     SUBSETS,
     AxisColumns,
     Block,
     SeriesBuilder,
+    check_width,
 )
 from expmonitor.readers.decoders.tail import LineParser
 
 MAX_TITLE_LINES = 50
+MAX_PADDING = 10_000_000  # cells that short rows lack, beyond ten for each that is there
+_BLANK_LINES = re.compile(r"(?m)^[ \t,;\n]*\n")
 _IDENTIFIERS = re.compile(r"(trial|experiment|run)_id|hostname|node_ip|", re.IGNORECASE)
-_NUMERIC = re.compile(r"\s*[+\-−]?([\d.,]*\d[\d.,]*([eE][+-]?\d+)?%?|nan|inf)\s*", re.IGNORECASE)
+_NUMERIC = re.compile(r"\s*[+\-−]?([.,]*\d[\d.,]*([eE][+-]?\d+)?%?|nan|inf)\s*", re.IGNORECASE)
 _QUICK_BYTES, _QUICK_PIECE = 2048, 4 << 20
 _END = "\x1e"
 csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
@@ -115,6 +119,7 @@ class Delimited(LineParser):
         self._numeric: set[str] = set()
         self._first_text: dict[str, str] = {}
         self._numbers = Numbers()
+        self._padding = 0
 
     @property
     def understood(self) -> bool:
@@ -127,6 +132,8 @@ class Delimited(LineParser):
 
     def lines(self, text: str) -> None:
         text, self._held = self._held + text, ""
+        if '"' not in text:  # a spreadsheet can leave millions
+            text = _BLANK_LINES.sub("", text)
         try:
             if not self._names:
                 lines = text.split("\n")
@@ -135,6 +142,7 @@ class Delimited(LineParser):
                         raise Damaged("no line of column names stands above its numbers. Add a header")
                     self._held = text
                     return
+                check_width(len(header.names))
                 self._names, self._delimiter = _distinct(header.names), header.delimiter
                 self.table = SeriesBuilder(AxisColumns.of(self._names))
                 text = "\n".join(lines[header.line + 1 :])
@@ -150,7 +158,7 @@ class Delimited(LineParser):
             return taken  # the header, so that the rest can go the quick way
         end = data.rfind(b"\n") + 1
         plain = self._names and not self._held and self._delimiter in ",\t" and not self._numbers.with_comma
-        if plain and end > _QUICK_BYTES and not any(map(_IDENTIFIERS.fullmatch, self._names)):
+        if plain and not self.in_zeros and end > _QUICK_BYTES and not any(map(_IDENTIFIERS.fullmatch, self._names)):
             block = plain_numbers(memoryview(data)[:end], self._names, self._delimiter)
             if block is not None:
                 self._note_numbers(block)
@@ -183,12 +191,22 @@ class Delimited(LineParser):
                     "skipped. If commas mark decimals, separate the cells with semicolons"
                 )
             else:
-                rows.append(names + [""] * (len(self._names) - len(names)))
+                rows.append(names[: len(self._names)])
         self._add(rows)
 
     def _add(self, rows: list[list[str]]) -> None:
-        if not rows:
-            return
+        """Short rows are padded only to the widest of a few, or a wide header would cost in every row."""
+        count = max(1, BLOCK_CELLS // max(map(len, rows), default=1))
+        for start in range(0, len(rows), count):
+            some = rows[start : start + count]
+            width, cells = max(map(len, some)), sum(map(len, some))
+            self._padding += width * len(some) - cells - 10 * cells
+            if self._padding > MAX_PADDING:
+                raise Damaged(f"its rows lack more than {MAX_PADDING:,} cells, the limit. Split it by its columns")
+            self._add_block([row + [""] * (width - len(row)) for row in some])
+
+    def _add_block(self, rows: list[list[str]]) -> None:
+        self.done = False
         block: Block = {}
         modes, counted = None, np.ones(len(rows), bool)
         for name, cells in zip(self._names, zip(*rows, strict=False), strict=False):

@@ -14,6 +14,7 @@ from expmonitor.readers.decoders.checksums import checksums, unaligned
 
 HEADER, FOOTER = 12, 4
 LEVELS = (0, 0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 1)  # the median, and ±½, 1 and 1½ sigma
+_LONG_GAP = 4096  # a shorter end that is no record may be one that is being written
 _FLOATS = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 19: "<f2"}
 
 
@@ -42,8 +43,16 @@ def _lengths_at(data: bytes, width: int) -> Array:
     high = octets[7 : 7 + count].copy()
     for at in range(width, 7):
         high |= octets[at : at + count]
-    found = np.flatnonzero(high == 0)
-    return found[unaligned(data, "<u4")[found] != 0]
+    low = octets[:count].copy()
+    for at in range(1, width):
+        low |= octets[at : at + count]
+    return np.flatnonzero((high == 0) & (low != 0))
+
+
+def _gap(data: bytes) -> Framed:
+    """Passes over bytes that hold no record, all but those with which one could start."""
+    end = len(data) - HEADER
+    return Framed(np.empty(0, int), np.empty(0, int), [(0, end)], end)
 
 
 def _records(data: bytes, candidates: Array) -> tuple[Array, Array, Array]:
@@ -62,6 +71,8 @@ def frame(data: bytes) -> Framed:
     """Finds records by their checksummed lengths, all at once, which also finds the way past damage."""
     if len(data) < HEADER:
         return Framed(np.empty(0, int), np.empty(0, int), [], 0)
+    if len(data) >= _LONG_GAP and not np.frombuffer(data, np.uint8).max():
+        return _gap(data)
     # Nearly all files hold only short records, whose lengths have more zeros and so fewer look-alikes.
     for width in (2, 4):
         heads, ends, good = _records(data, _lengths_at(data, width))
@@ -74,6 +85,8 @@ def frame(data: bytes) -> Framed:
             and ends[-1] + HEADER > len(data)
         ):
             return Framed(heads[good] + HEADER, lengths[good], [], int(ends[-1] if good[-1] else heads[-1]))
+    if len(data) >= _LONG_GAP and not len(heads):
+        return _gap(data)
     kept, damaged, position = [], [], 0
     last_good = heads[good][-1] if good.any() else -1
     for row, (head, end) in enumerate(zip(heads.tolist(), ends.tolist(), strict=True)):

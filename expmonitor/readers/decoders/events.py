@@ -22,6 +22,7 @@ from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve
 MAX_TAGS = 100_000
 _LAYOUT_BYTES = 4096  # longer records are images and histograms
 _MULTIPLIERS = np.random.RandomState(0).randint(1, 1 << 62, _LAYOUT_BYTES // 4 + 1, dtype=np.uint64)
+_PADDING = bytes(1024)
 _MALFORMED = (ValueError, IndexError, KeyError, TypeError, struct.error)
 
 
@@ -47,6 +48,7 @@ class EventFile:
         self.plugins: dict[str, str] = {}
         self.tracks: dict[tuple[str, str], _Track] = {}  # by tag and plugin
         self.purges: list[tuple[int, dict[tuple[str, str], int]]] = []  # step, and each track's length then
+        self._zeros_end = -1  # so that zeros that span many pieces are one hole
         self._tags: dict[str, int] = {}
         self._layouts: dict[bytes, tuple[Scalar, ...]] = {}
 
@@ -58,9 +60,16 @@ class EventFile:
     def feed(self, data: bytes, offset: int) -> int:
         starts, lengths, damaged, end = frame(data)
         for start, stop in damaged:
+            if data.startswith(_PADDING, start, stop) and not self.problems:
+                self.problems.append(
+                    f"it holds zeros in place of records from byte {offset + start:,}. They are skipped, and the rest "
+                    "is read. If a crash left them, remove them"
+                )
             self._damaged(offset + start)
             if (zeros := data.find(bytes(HEADER), start, stop)) >= 0:
-                self.holes.append(offset + zeros)
+                if offset + zeros != self._zeros_end:
+                    self.holes.append(offset + zeros)
+                self._zeros_end = offset + stop
         if not end and len(data) >= HEADER and not offset and any(data[4:8]):
             self._damaged(0)
         if len(starts):

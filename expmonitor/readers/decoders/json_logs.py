@@ -13,19 +13,22 @@ from typing import Any
 import numpy as np
 
 from expmonitor.errors import Damaged, Torn
+from expmonitor.readers.decoders.json_values import MAX_RECORDS, MAX_TEXT, parse_json, too_many
 from expmonitor.readers.decoders.series_builder import (
     MODE_KEYS,
     SUBSETS,
     AxisColumns,
     SeriesBuilder,
-    block_of,
+    blocks_of,
+    check_width,
     numbers_in,
 )
 from expmonitor.readers.decoders.tail import LineParser, ReadAgain
-from expmonitor.readers.decoders.values import MAX_DOCUMENT, flatten, literal, whole_file
+from expmonitor.readers.decoders.values import flatten, whole_file
+from expmonitor.readers.decoders.yaml_values import parse_yaml
 
 MAX_PARAMETER_FILE = 16 << 20
-_BATCH = 2000  # rows; bounds the dense block made of sparse ones
+MAX_BARREN = 100_000  # records without a number, beyond ten for each that has one
 
 
 class Records:
@@ -36,10 +39,15 @@ class Records:
         self.params: dict[str, Any] = {}
         self.done = False
         self._first = True
+        self._barren = 0
 
     def add(self, records: list[dict[str, Any]], again: Callable[[AxisColumns], Exception] | None = None) -> None:
         rows = [self._numbers(record) for record in records]
-        plan = AxisColumns.of(dict.fromkeys([*filter(None, self.table.plan), *(name for row in rows for name in row)]))
+        names = dict.fromkeys(name for row in rows for name in row)
+        check_width(len(names))
+        useful = sum(map(bool, rows))
+        self.count_barren(len(rows) - useful - 10 * useful)
+        plan = AxisColumns.of([*filter(None, self.table.plan), *names])
         if plan != self.table.plan:
             if again and not self._first:
                 raise again(plan)
@@ -49,14 +57,21 @@ class Records:
             if plan.step and not rows[0].keys() & {plan.step, plan.epoch} and _describes_run(records[0]):
                 self.params |= flatten(records[0])
                 records, rows = records[1:], rows[1:]
-        for start in range(0, len(rows), _BATCH):
-            modes = [_mode(record) for record in records[start : start + _BATCH]]
-            block = block_of(rows[start : start + _BATCH])
+        for block, span in blocks_of(rows):
+            modes = [_mode(record) for record in records[span]]
             self.table.add(block, len(modes), np.array(modes) if any(modes) else None)
         if records:
             self.done = records[-1].get("done") is True
 
+    def count_barren(self, count: int) -> None:
+        """Stops a file that is no log before all of it has been parsed."""
+        self._barren += count
+        if self._barren > MAX_BARREN:
+            raise Damaged(f"more than {MAX_BARREN:,} of its records hold no number, the limit. Remove them")
+
     def _numbers(self, record: dict[str, Any]) -> dict[str, float]:
+        if not record:
+            return {}
         if isinstance(record.get("config"), dict):  # Ray Tune repeats it in every result
             self.params = self.params or flatten(record["config"])
             record = {key: value for key, value in record.items() if key != "config"}
@@ -78,7 +93,7 @@ def _mode(record: dict[str, Any]) -> str:
 
 def json_object(line: str, **options: Any) -> dict[str, Any] | None:
     try:
-        record = json.loads(line.strip().removesuffix(","), **options)
+        record = parse_json(line.strip().removesuffix(","), **options)
     except ValueError:
         return None
     return record if isinstance(record, dict) else None
@@ -102,6 +117,7 @@ class JsonLines(LineParser):
             if (record := json_object(line)) is not None:
                 records.append(record)
             elif line.strip() not in ("[", "]"):
+                self.records.count_barren(1)
                 self.report(f"record {self._count} ({line[:30]!r}) is not a JSON object, and is skipped")
         self.records.add(records, lambda plan: ReadAgain(JsonLines(plan)))
 
@@ -109,21 +125,30 @@ class JsonLines(LineParser):
 def read_json(path: Path, limit: int) -> Any:
     text = whole_file(path, limit).decode("utf-8-sig")
     try:
-        return json.loads(text)
+        return parse_json(text)
     except json.JSONDecodeError as error:
         if not text.rstrip().endswith(("}", "]")) or error.pos >= len(text.rstrip()):
             raise Torn("it ends early") from None
         raise Damaged(f"it is not valid JSON ({error}). Correct or restore it") from None
 
 
+def _records_of(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    """At a cost by the values that there are, however the columns' lengths differ."""
+    if (count := max(map(len, columns.values()), default=0)) > MAX_RECORDS:
+        raise too_many(MAX_RECORDS, "values in one list")
+    records: list[dict[str, Any]] = [{} for _ in range(count)]
+    for key, values in columns.items():
+        for record, value in zip(records, values, strict=False):
+            record[key] = value
+    return records
+
+
 def read_history(path: Path) -> Records:
     """A whole JSON document: a trainer state, a list of records, or a list of values for each name."""
-    document = read_json(path, MAX_DOCUMENT)
+    document = read_json(path, MAX_TEXT)
     history = document.get("log_history") if isinstance(document, dict) else document
     if history is None and isinstance(document, dict):
-        columns = {key: values for key, values in document.items() if isinstance(values, list)}
-        rows = range(max(map(len, columns.values()), default=0))
-        history = [{key: values[row] for key, values in columns.items() if row < len(values)} for row in rows] or None
+        history = _records_of({key: values for key, values in document.items() if isinstance(values, list)}) or None
     if not isinstance(history, list) or not all(isinstance(record, dict) for record in history):
         raise Damaged("it holds no list of logged values. Name a log, such as trainer_state.json")
     records = Records()
@@ -134,7 +159,9 @@ def read_history(path: Path) -> Records:
 
 
 def read_params(path: Path) -> dict[str, Any]:
-    return read_json_params(path) if path.suffix == ".json" else _flat(_read_yaml(path))
+    if path.suffix == ".json":
+        return read_json_params(path)
+    return _flat(parse_yaml(whole_file(path, MAX_PARAMETER_FILE).decode("utf-8-sig")))
 
 
 def read_json_params(path: Path) -> dict[str, Any]:
@@ -146,29 +173,3 @@ def _flat(found: Any) -> dict[str, Any]:
     if found is not None and not isinstance(found, dict):
         raise Damaged("it holds no names and values. Check the file")
     return flatten(found or {})
-
-
-def _read_yaml(path: Path) -> Any:
-    import yaml
-
-    class Loader(yaml.SafeLoader):
-        """Shows what Python objects were saved with, and builds none of them."""
-
-        def flatten_mapping(self, node: Any) -> None:
-            super().flatten_mapping(node)
-            if len(node.value) > 100_000:  # merge keys can double it at every level
-                raise RecursionError
-
-    def untagged(loader: Any, tag: str, node: Any) -> Any:
-        if isinstance(node, yaml.MappingNode):
-            return loader.construct_mapping(node)
-        return loader.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else node.value or tag
-
-    Loader.add_multi_constructor("", untagged)
-    # YAML 1.1 reads 1e-3 as text.
-    Loader.add_implicit_resolver("!number", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789"))
-    Loader.add_constructor("!number", lambda loader, node: literal(node.value))
-    try:
-        return yaml.load(whole_file(path, MAX_PARAMETER_FILE).decode("utf-8-sig"), Loader)
-    except yaml.YAMLError as error:
-        raise Damaged(f"it is not valid YAML ({' '.join(str(error).split())[:200]}). Correct it") from None

@@ -16,6 +16,8 @@ from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve
 ABSENT = -1.2345678912345e-307
 MAX_COLUMNS = 20_000
 MAX_VECTOR = 1000
+MAX_NAME = 1000  # of an object or list, whose every item repeats it
+BLOCK_CELLS = 2_000_000  # bounds the dense block made of sparse rows
 SUBSETS = ("train", "training", "val", "valid", "validation", "test", "eval")
 MODE_KEYS = ("mode", "phase", "split")
 
@@ -58,6 +60,8 @@ def numbers_in(record: Mapping[str, Any], prefix: str = "", depth: int = 0) -> I
         kind = type(value)
         if kind is float or (kind is int and abs(value) < 1e308):
             yield prefix + key, value
+        elif len(prefix) + len(key) > MAX_NAME:
+            continue
         elif kind is dict:
             yield from numbers_in(value, f"{prefix}{key}/", depth + 1)
         elif kind is list and len(value) <= MAX_VECTOR:
@@ -67,10 +71,25 @@ def numbers_in(record: Mapping[str, Any], prefix: str = "", depth: int = 0) -> I
             yield prefix + key, float(value)
 
 
-def block_of(rows: list[dict[str, float]]) -> Block:
-    names = dict.fromkeys(name for row in rows for name in row)
-    _check_width(len(names))
-    return {name: np.array([row.get(name, ABSENT) for row in rows], dtype=float) for name in names}
+def blocks_of(rows: list[dict[str, float]]) -> Iterator[tuple[Block, slice]]:
+    """The rows in dense blocks of bounded size, each with the rows that it holds."""
+    names: dict[str, float] = {}
+    start = 0
+    for at, row in enumerate(rows):
+        names |= row
+        if (at + 1 - start) * len(names) >= BLOCK_CELLS or at + 1 == len(rows):
+            yield _block(rows[start : at + 1], list(names)), slice(start, at + 1)
+            names, start = {}, at + 1
+
+
+def _block(rows: list[dict[str, float]], names: list[str]) -> Block:
+    if len(rows) * len(names) <= 3 * sum(map(len, rows)):
+        return {name: np.array([row.get(name, ABSENT) for row in rows], dtype=float) for name in names}
+    block = {name: np.full(len(rows), ABSENT) for name in names}
+    for at, row in enumerate(rows):
+        for name, value in row.items():
+            block[name][at] = value
+    return block
 
 
 def _by_subset(block: Block, modes: Array) -> Block:
@@ -81,7 +100,7 @@ def _by_subset(block: Block, modes: Array) -> Block:
     }
 
 
-def _check_width(count: int) -> None:
+def check_width(count: int) -> None:
     if count > MAX_COLUMNS:
         raise Damaged(f"it has more than {MAX_COLUMNS:,} columns, the limit. Log fewer names")
 
@@ -139,7 +158,7 @@ class SeriesBuilder:
         for name in present.keys() - self._columns.keys():
             axes = _Axes() if self.rows else self._axes
             self._columns[name] = _Column(axes, self.rows + int(present[name].argmax()))
-        _check_width(len(self._columns))
+        check_width(len(self._columns))
         if epoch is not None and self.plan.epoch != self.plan.step:
             step = step + self._epoch_offsets(step, epoch, before, present)
         self._store(block, present, [step, epoch, time])

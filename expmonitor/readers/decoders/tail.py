@@ -16,6 +16,7 @@ MAX_RECORD = 256 << 20
 MAX_FILE = 4 << 30
 LAST_LINE_SECONDS = 10
 _SPOT = 1024
+_LONG_LINE = 4096
 
 
 class ReadAgain(Exception):
@@ -45,6 +46,7 @@ class LineParser:
     def __init__(self) -> None:
         self.problems: list[str] = []
         self.holes: list[int] = []
+        self.in_zeros = False  # within a line that holds zero bytes, and whose start has been passed over
 
     def lines(self, text: str) -> None:
         raise NotImplementedError
@@ -55,14 +57,30 @@ class LineParser:
 
     def feed(self, data: bytes, offset: int) -> int:
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        text = self.decode(data[:end], offset)
+        if not end and (self.in_zeros or (len(data) >= _LONG_LINE and b"\0" in data)):
+            # Padding can be gigabytes without a line's end, so it is not held until one comes.
+            if not self.in_zeros:
+                self._found_zeros(offset + data.index(b"\0"))
+            self.in_zeros = True
+            return len(data)
+        start = 0
+        if self.in_zeros:
+            start = min(at for at in (data.find(b"\n"), data.find(b"\r")) if at >= 0)
+            self.in_zeros = False
+        text = self.decode(data[start:end], offset)
         if "\0" in text:
-            self.holes.append(offset + data.index(b"\0"))
-            self.report("it holds zero bytes, whose lines are skipped. If it is not UTF-8, save it as UTF-8")
+            self._found_zeros(offset + data.index(b"\0", start))
             text = "".join(line for line in text.splitlines(keepends=True) if "\0" not in line)
         if text:
             self.lines(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
         return end
+
+    def _found_zeros(self, offset: int) -> None:
+        self.holes.append(offset)
+        self.report(
+            "it holds zero bytes, whose lines are skipped. If it is not UTF-8, save it as UTF-8; if a crash left "
+            "them, remove them"
+        )
 
     def decode(self, data: bytes, offset: int) -> str:
         return data.decode("utf-8" if offset else "utf-8-sig", self.errors)
