@@ -15,6 +15,14 @@ from expmonitor.errors import MonitorError
 _SCP = re.compile(r"((?:[^/:\s]+@)?(?:\[[^\]/]+\]|[^/:@\s]+)):(.*)", re.DOTALL)
 _SSH_URL = re.compile(r"ssh://((?:[^/]*@)?(?:\[[^\]/]+\]|[^/:@]+))(?::([^/]*))?(/.*)?", re.DOTALL)
 _SAFE_HOST = re.compile(r"(?:\w[\w.@+\\-]*@)?(?:\w[\w.+-]*|\[[\w:.%]+\])")
+# user:password@host:path. A relative path such as runs/a@b:c reads the same, and is written ./runs/a@b:c.
+_SCP_PASSWORD = re.compile(
+    r"\s*(?:[^/:@\[]+:(?!/|~/|\./|\.\./).*|[^/:@]+@[^/:@]+\.[^/:@]+:[^/]*)"
+    r"@(?:[^\W\d][\w.+-]*|\d+(?:\.\d+){3}|\d+[^\W\d][\w.-]*|\[[\w:.%]+\]):.*",
+    re.DOTALL,
+)
+_HOST_PASSWORD = re.compile(r"(?:ssh://|(?!ssh://))[^/\[]*?:[^/]*@.*", re.DOTALL)
+_NO_PASSWORD = "Write user@host without a password: you are asked for it when it is needed."
 LOCAL_NAME = "this computer"
 
 
@@ -49,6 +57,8 @@ class Location:
     @property
     def saved(self) -> str:
         """What reaches this location again, less any secret."""
+        if self.kind == "ssh" and has_password(str(self)):  # it only looks so
+            return str(replace(self, path=f"./{self.path}"))
         source = re.findall(r"(?i)[?&](authSource=\w+|tls=\w+|replicaSet=[\w-]+)", self.uri)
         options = source + ([f"via={self.via}"] if self.via else [])
         if not options:
@@ -99,7 +109,24 @@ def join(folder: str, name: str) -> str:
     return name if folder == "." else posixpath.join(folder, name)
 
 
+def has_password(text: str) -> bool:
+    """Whether a location holds an SSH password. Then no part of it may be shown, logged or saved."""
+    if text.startswith("mongodb://"):
+        return any(host_has_password(unquote(via)) for via in re.findall(r"[?&]via=([^&]*)", text))
+    if text.startswith("ssh://"):
+        return host_has_password(text)
+    return bool(_SCP_PASSWORD.fullmatch(text)) and not os.path.exists(text)
+
+
+def host_has_password(host: str) -> bool:
+    return bool(_HOST_PASSWORD.fullmatch(host))
+
+
 def parse_location(text: str) -> Location:
+    if has_password(text):
+        raise MonitorError(
+            f"That location seems to hold a password. {_NO_PASSWORD} If the @ is part of a path, write host:./path."
+        )
     if text.startswith("mongodb://"):
         return _mongodb(text)
     if text.startswith("ssh://"):
@@ -120,8 +147,9 @@ def parse_location(text: str) -> Location:
 
 def remote_location(host: str, path: str, port: int | None = None) -> Location:
     if not _SAFE_HOST.fullmatch(host):
-        shown = re.sub(r":[^@]*@", ":…@", host)
-        raise MonitorError(f"{shown!r} is not a host name. Write user@host or an ssh alias, with no password.")
+        if re.search(":.*@", host, re.DOTALL):
+            raise MonitorError(f"That host name holds a password. {_NO_PASSWORD}")
+        raise MonitorError(f"{host!r} is not a host name. Write user@host or an ssh alias, with no password.")
     path = re.sub(r"^~(/+|$)", "", path)
     return Location(re.sub("^//", "/", posixpath.normpath(path)), "ssh", host, port)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -11,31 +12,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from expmonitor.analysis.groups import BANDS, CENTRES
+from expmonitor.charts.annotations import Annotations, RunAnnotations, follow_renames
 from expmonitor.charts.chart import PALETTE, Limits, PlotOptions, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import save_text
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.query import Query
 from expmonitor.errors import MonitorError
+from expmonitor.location import has_password
 from expmonitor.model import Run
 
 VERSION = 1
 MAX_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
-class RunAnnotations:
-    """What the user has said about one run."""
-
-    ticked: bool = True
-    colour: str = ""
-    name: str = ""
-    note: str = ""
-    tags: tuple[str, ...] = ()
-
-    @property
-    def has_text(self) -> bool:
-        return bool(self.name or self.note or self.tags)
+def is_interval(seconds: float) -> bool:
+    return 0.1 <= seconds <= 86400
 
 
 @dataclass
@@ -59,8 +51,26 @@ class Workspace:
     interval: float | None = None
     window: dict[str, str] = field(default_factory=dict)
 
+    # Not stored. `baseline` is `runs` as of the last merge with other windows' edits, and all copies share it.
+    baseline: Annotations = field(default_factory=dict, compare=False, repr=False)
+    problem: str = field(default="", compare=False)  # what was left out when it was opened
+
     def copy(self) -> Workspace:
-        return replace(deepcopy(replace(self, runs={})), runs=dict(self.runs))
+        return replace(deepcopy(replace(self, runs={}, baseline={})), runs=dict(self.runs), baseline=self.baseline)
+
+    def set_baseline(self, runs: Annotations) -> None:
+        self.baseline.clear()
+        self.baseline.update(runs)
+
+    def follow_renames(self, runs: Sequence[Run]) -> dict[str, str]:
+        """Annotations and the selection go with a renamed run. Returns the new location by the old one."""
+        renamed = {run.location: run.former_locations for run in runs if run.former_locations}
+        moves = follow_renames(self.runs, renamed)
+        if self.selected in moves:
+            self.selected = moves[self.selected]
+        elif all(run.location != self.selected for run in runs):
+            self.selected = next((key for key, former in renamed.items() if self.selected in former), self.selected)
+        return moves
 
     def annotations(self, location: str) -> RunAnnotations:
         return self.runs.get(location) or RunAnnotations()
@@ -78,6 +88,7 @@ class Workspace:
                 self.annotate(run.location, colour=colour)
 
     def assign_styles(self, runs: Sequence[Run], labels: Sequence[str]) -> list[StyledRun]:
+        self.follow_renames(runs)
         self.assign_colours(runs)
         return self.styled(runs, labels)
 
@@ -140,7 +151,36 @@ def load_workspace(path: Path) -> Workspace:
         raise MonitorError(
             f"{path}: it is not a whole workspace ({error}). It is kept: mend it, or save a new one."
         ) from None
+    if workspace.interval is not None and not is_interval(workspace.interval):
+        workspace.interval = None
+    if _drop_passwords(workspace):
+        workspace.problem = (
+            f"{path}: a location in it holds a password, and is left out. Add it again as user@host:path, and "
+            "consider changing the password."
+        )
     return workspace
+
+
+def _drop_passwords(workspace: Workspace) -> bool:
+    """Earlier releases took user:password@host:path for a path, and saved it wherever a run is named."""
+    dropped = list(filter(has_password, workspace.locations))
+    workspace.locations = [text for text in workspace.locations if text not in dropped]
+    watched = tuple(re.split(r"[*?\[]", text.replace(":./", ":"))[0].removesuffix(".") for text in workspace.locations)
+    for key in filter(has_password, [*workspace.runs, workspace.selected]):
+        # A run that was found under a watched folder, or written about, only looks as if it held one.
+        if not (key.startswith(watched) or workspace.annotations(key).has_text):
+            dropped.append(key)
+
+    def is_clean(text: str) -> bool:
+        return not any(each in text for each in dropped)
+
+    workspace.runs = {key: each for key, each in workspace.runs.items() if is_clean(key)}
+    workspace.limits = {key: each for key, each in workspace.limits.items() if is_clean(key)}
+    workspace.pinned = list(filter(is_clean, workspace.pinned))
+    workspace.figure = list(filter(is_clean, workspace.figure))
+    if not is_clean(workspace.selected):
+        workspace.selected = ""
+    return bool(dropped)
 
 
 class _Form(NamedTuple):
@@ -180,14 +220,21 @@ def _mapping(item: _Form) -> _Form:
     )
 
 
-def _record(kind: type, *fields: tuple[str, str, _Form]) -> _Form:
-    """Each field is its stored key, its attribute and its form. A key that is absent leaves the default."""
+def _record(kind: type, *fields: tuple[str, str, _Form], sparse: tuple[str, ...] = ()) -> _Form:
+    """Each field is its stored key, its attribute and its form. A key that is absent leaves the default.
+
+    The keys in `sparse` are written only where they hold something.
+    """
 
     def read(value: Any, name: str) -> Any:
         saved = _checked(value, name, dict)
         return kind(**{attribute: form.read(saved[key], key) for key, attribute, form in fields if key in saved})
 
-    return _Form(read, lambda value: {key: form.write(getattr(value, attribute)) for key, attribute, form in fields})
+    def write(value: Any) -> dict[str, Any]:
+        written = {key: form.write(getattr(value, attribute)) for key, attribute, form in fields}
+        return {key: each for key, each in written.items() if each or key not in sparse}
+
+    return _Form(read, write)
 
 
 _TEXT, _FLAG, _NUMBER = _plain(str), _plain(bool), _plain(int, float)
@@ -201,6 +248,8 @@ _ANNOTATIONS = _record(
     ("name", "name", _TEXT),
     ("note", "note", _TEXT),
     ("tags", "tags", _array(_TEXT, tuple)),
+    ("renamed_from", "followed", _array(_TEXT, tuple)),
+    sparse=("renamed_from",),
 )
 _OPTIONS = _record(
     PlotOptions,

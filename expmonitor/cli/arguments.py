@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from expmonitor.analysis.groups import BANDS, CENTRES
 from expmonitor.charts.chart import are_rising
@@ -16,8 +16,9 @@ from expmonitor.charts.export import DATA, FIGURES
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import REDUCTIONS
 from expmonitor.charts.tables import TABLE_FORMATS
+from expmonitor.charts.workspace import is_interval
 from expmonitor.errors import MonitorError
-from expmonitor.location import parse_location
+from expmonitor.location import has_password, host_has_password, parse_location
 
 T = TypeVar("T")
 
@@ -33,6 +34,25 @@ _LOCATIONS = (
     "A folder above many runs finds them all"
 )
 _CM = {"cm": 1.0, "mm": 0.1, "in": 2.54}
+
+
+class _Parser(argparse.ArgumentParser):
+    """Its errors quote the words that they are about, but for those with a password."""
+
+    words: Sequence[str] = ()
+
+    def error(self, message: str) -> NoReturn:
+        for word in self.words:
+            if re.search(":.*@", word, re.DOTALL) and not word.startswith("/"):
+                for part in (word, word.partition("=")[2] if word.startswith("--") else word):
+                    message = message.replace(repr(part), "'…'").replace(part or word, "…")
+        super().error(message)
+
+
+def _via(text: str) -> str:
+    if host_has_password(text) or has_password(f"{text}:"):
+        raise argparse.ArgumentTypeError("write user@host without a password: you are asked for it when it is needed")
+    return text
 
 
 def _checked(convert: Callable[[str], T], holds: Callable[[T], bool], wanted: str) -> Callable[[str], T]:
@@ -74,13 +94,13 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     config = os.environ.get("EXPMONITOR_SSH_CONFIG")
     add("--ssh-config", metavar="FILE", default=config, help="use this in place of ~/.ssh/config")
     add("--verbose", action="store_true", help="log every step, to standard error too; its first line names the log")
-    add("--via", metavar="SSHHOST", help="reach MongoDB through this host")
+    add("--via", metavar="SSHHOST", type=_via, help="reach MongoDB through this host")
     query = _checked(str, lambda text: bool(Query(text)), "a filter")
     add("--where", metavar="FILTER", type=query, action="append", default=[], help="such as 'lr<0.01 state=finished'")
 
 
 def _add_watching(parser: argparse.ArgumentParser) -> None:
-    seconds = _checked(float, lambda value: 0.1 <= value <= 86400, "between 0.1 and 86400 seconds")
+    seconds = _checked(float, is_interval, "between 0.1 and 86400 seconds")
     parser.add_argument("--interval", metavar="SECONDS", type=seconds, help="between polls (default: 5)")
     parser.add_argument("--no-notices", action="store_true", help="do not announce ends, silence or NaN")
 
@@ -144,13 +164,14 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FILE", type=_output(*TABLE_FORMATS), help="CSV, Markdown or LaTeX; - is CSV")
 
 
-def _parser(command: str) -> argparse.ArgumentParser:
+def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
     others = "commands:\n" + "".join(f"  {name:9}{summary}\n" for name, summary in _SUMMARIES.items())
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog=f"expmonitor {command}".strip(),
         description=_SUMMARIES.get(command, f"Opens the window on these runs.\n\n{others}"),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.words = words
     parser.set_defaults(command=command, workspace=None, all_maps=False, error=parser.error)
     if command != "demo":
         parser.add_argument("locations", metavar="LOCATION", nargs="*", help=_LOCATIONS)
@@ -171,7 +192,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     words = list(argv)
-    common = argparse.ArgumentParser(prog="expmonitor", add_help=False, allow_abbrev=False)
+    common = _Parser(prog="expmonitor", add_help=False, allow_abbrev=False)
+    common.words = words
     _add_common(common)
     first = next(iter(common.parse_known_args(words)[1]), "")
     command = first if first in _SUMMARIES else ""
@@ -179,7 +201,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         words.remove(command)
     # Intermixed parsing mishandles "--", after which every word is a location.
     end = words.index("--") if "--" in words else len(words)
-    args = _parser(command).parse_intermixed_args(words[:end])
+    args = _parser(command, words).parse_intermixed_args(words[:end])
     try:
         locations = list(map(parse_location, [*getattr(args, "locations", []), *words[end + 1 :]]))
     except MonitorError as error:

@@ -16,6 +16,7 @@ from expmonitor.charts.query import Query
 from expmonitor.charts.settings import labels
 from expmonitor.charts.tables import printable
 from expmonitor.charts.workspace import Workspace, load_workspace
+from expmonitor.errors import MonitorError
 from expmonitor.location import Location, parse_location
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.queue import Progress
@@ -34,6 +35,10 @@ def settings_of(args: Namespace) -> Settings:
 
 def workspace_of(args: Namespace) -> tuple[Workspace, list[Location]]:
     workspace = load_workspace(args.workspace) if args.workspace else Workspace()
+    if workspace.problem and not (workspace.locations or args.locations):
+        raise MonitorError(workspace.problem)  # or the whole cache would stand in for it
+    if workspace.problem:
+        say(workspace.problem)
     workspace.where = " ".join([workspace.where, *args.where]).strip()
     return workspace, [*map(parse_location, workspace.locations), *args.locations]
 
@@ -47,6 +52,7 @@ class LoadedRuns:
     admitted: list[StyledRun]
     checked: dict[str, float]  # when each remote run's host last answered
     failed: bool
+    notes: list[str]  # what the searches passed over
 
 
 @contextmanager
@@ -92,7 +98,9 @@ def load_runs(args: Namespace, must_exist: bool = True) -> LoadedRuns:
     for key in Query(workspace.where).unknown_keys(runs):
         say(f"no run has {key!r}, which the filter asks about. Check its spelling.")
     checked = {each.run.location: each.checked or time.time() for each in statuses if each.is_remote}
-    return LoadedRuns(workspace, shown, admitted, checked, bool(problems) or empty_failed)
+    notes = list(dict.fromkeys(note for host in session.hosts for note in host.notes))
+    failed = bool(problems or workspace.problem) or empty_failed
+    return LoadedRuns(workspace, shown, admitted, checked, failed, notes)
 
 
 def _update(session: Session, offline: bool) -> list[str]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from PyQt5.QtCore import QByteArray, Qt, QTimer
 from PyQt5.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PyQt5.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QWidget
 
+from expmonitor.charts.annotations import Annotations
 from expmonitor.charts.catalogue import stored_key
 from expmonitor.charts.workspace import Workspace
 from expmonitor.demo import Demo
@@ -45,6 +47,7 @@ def _first_workspace(store: WorkspaceStore, start: StartOptions) -> tuple[Worksp
     workspace, problem = store.last()
     if start.workspace:
         workspace = store.load(start.workspace)
+        problem = problem or workspace.problem
     elif start.locations:  # what was open stays listed, but gives way
         workspace.selected, workspace.zoom, workspace.where = "", None, ""
         for location in workspace.runs:
@@ -62,6 +65,7 @@ class Window(QMainWindow):
         self._store, self._file = WorkspaceStore(start.settings.cache), start.workspace
         self._demo: tuple[Demo, tempfile.TemporaryDirectory[str]] | None = None
         self._closed = False
+        self._last_sent: Workspace | None = None  # to the store
         workspace, problem = _first_workspace(self._store, start)
         self.model, self.messages = WorkspaceModel(workspace, self), Messages(self)
         self.workers, self.map_view = Workers(self.messages, self), MapViewModel(self)
@@ -173,6 +177,8 @@ class Window(QMainWindow):
             self._file = path
             self.watch_list.open(workspace)
             self._show_workspace()
+            if workspace.problem:
+                self.messages.report_error(workspace.problem)
 
         self._autosave()
         self.workers.run_file_task(lambda: self._store.load(path), opened)
@@ -187,16 +193,20 @@ class Window(QMainWindow):
         ask_path(self, "Save workspace", "workspace.json", _WORKSPACES, self.save_workspace)
 
     def save_workspace(self, path: Path) -> None:
-        workspace = self._snapshot()
-        # A file to pass on should not tell of runs that it does not open.
-        workspace.runs = {key: each for key, each in workspace.runs.items() if key in self.bridge.statuses}
+        workspace, listed = self._snapshot(), set(self.bridge.statuses)
+
+        def save() -> None:
+            runs = self._store.with_other_edits(workspace)
+            # A file to pass on should not tell of runs that it does not open.
+            replace(workspace, runs={key: each for key, each in runs.items() if key in listed}).save(path)
 
         def saved(_: object) -> None:
             self._file = path
             self.setWindowTitle(f"{path.name} – expmonitor")
             self.messages.show_status(f"Saved {path}")
 
-        self.workers.run_file_task(lambda: workspace.save(path), saved)
+        self.workers.run_file_task(save, saved)
+        self._autosave()
 
     def _snapshot(self) -> Workspace:
         figure = [key for spec in self.tabs.panel.specs() if (key := stored_key(spec))]
@@ -205,8 +215,13 @@ class Window(QMainWindow):
         return self.model.snapshot()
 
     def _autosave(self) -> None:
-        workspace = self._snapshot()
-        self.workers.run_file_task(lambda: self._store.save(workspace))
+        workspace = self._last_sent = self._snapshot()
+
+        def saved(runs: Annotations) -> None:
+            if workspace is self._last_sent:  # or else the later save brings the same edits
+                self.model.take_up(workspace, runs)
+
+        self.workers.run_file_task(lambda: self._store.save(workspace), saved)
 
     def start_demo(self) -> None:
         if self._demo is None:

@@ -9,10 +9,11 @@ from typing import Any
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
+from expmonitor.charts.annotations import Annotations, RunAnnotations, merged
 from expmonitor.charts.chart import NO_LIMITS, PALETTE, Limits, PlotOptions, Span, StyledRun
 from expmonitor.charts.context import Group, PlotContext
 from expmonitor.charts.maps import MapStore
-from expmonitor.charts.workspace import RunAnnotations, Workspace
+from expmonitor.charts.workspace import Workspace
 from expmonitor.errors import MonitorError
 from expmonitor.model import Run
 
@@ -81,8 +82,13 @@ class WorkspaceModel(QObject):
     def set_runs(self, runs: Sequence[Run], labels: Sequence[str], ticked: Iterable[str] = ()) -> None:
         """New runs get a tick and a colour here, so that composing the context edits nothing."""
         workspace, self._runs, self._labels = self._workspace, runs, labels
-        if new := [run for run in runs if run.location not in workspace.runs]:
-            already = sum(workspace.runs[run.location].ticked for run in runs if run.location in workspace.runs)
+        before = dict(workspace.runs)
+        moves = workspace.follow_renames(runs)
+        known = (before.keys() - moves.keys()) | set(moves.values())
+        if workspace.runs != before:
+            self.edited.emit()
+        if new := [run for run in runs if run.location not in known]:
+            already = sum(workspace.runs[run.location].ticked for run in runs if run.location in known)
             for count, run in enumerate(new, already):
                 workspace.annotate(run.location, ticked=count < MOST_TICKED_BY_DEFAULT or bool(self.options.group_by))
             self.edited.emit()
@@ -93,6 +99,25 @@ class WorkspaceModel(QObject):
         if (selected := self.context.selected) and not workspace.selected and selected.run.step is not None:
             workspace.selected = selected.run.location  # so that a run that turns up later does not displace it
         self.changed.emit()
+
+    def take_up(self, sent: Workspace, saved: Annotations) -> None:
+        """Takes up other windows' edits from a save of `sent`. No other save may be under way."""
+        workspace = self._workspace
+        if sent.baseline is not workspace.baseline:  # another workspace has been opened since
+            return
+        # Ticks stay this window's own, and of the runs that it does not know only what was written matters.
+        theirs = {
+            key: replace(each, ticked=sent.annotations(key).ticked)
+            for key, each in saved.items()
+            if key in sent.runs or each.has_text
+        }
+        for run in self._runs:  # renamed, as another window has seen first: it keeps its look until this one does
+            if run.location not in theirs and (own := sent.runs.get(run.location)):
+                theirs[run.location] = RunAnnotations(own.ticked, own.colour)
+        if theirs != sent.runs:
+            workspace.runs = merged(sent.runs, workspace.runs, theirs)
+            workspace.set_baseline(theirs)
+            self._update_timer.start(0)
 
     @property
     def locations(self) -> tuple[str, ...]:

@@ -1,14 +1,21 @@
-"""Saves the workspace: by itself for the next start, and to a named file when asked."""
+"""Saves the workspace for the next start, without undoing what another window has saved."""
 
 from __future__ import annotations
 
+import fcntl
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from expmonitor.charts.annotations import Annotations, merged
 from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.errors import MonitorError
+from expmonitor.files import replacing
 from expmonitor.sources.cache import Cache, disk_problem
+
+LOCK_SECONDS = 5
 
 
 class WorkspaceStore:
@@ -19,37 +26,85 @@ class WorkspaceStore:
         self._usable = True
 
     def last(self) -> tuple[Workspace, str]:
-        """What was open last time, and why not if it cannot be read. A damaged file is set aside."""
-        if not self._path.exists():
-            return Workspace(), ""
+        """What was open last time, and what of it could not be opened."""
+        found, problem = self._read()
+        if found is None:
+            return Workspace(), problem
+        found.baseline.update(found.runs)
+        if found.problem:  # a password leaves the disk at once
+            with suppress(MonitorError):  # the window's own saves will report it
+                self.save(found)
+        return found, found.problem
+
+    def load(self, path: Path) -> Workspace:
+        """A named workspace. Names, notes and tags belong to runs, so it gains those that it lacks."""
+        workspace = load_workspace(path)
+        for key, earlier in self.last()[0].runs.items():
+            if own := workspace.runs.get(key):
+                workspace.annotate(
+                    key, name=own.name or earlier.name, note=own.note or earlier.note, tags=own.tags or earlier.tags
+                )
+            elif earlier.has_text:
+                workspace.runs[key] = replace(earlier, ticked=True)
+            else:
+                continue
+            workspace.baseline[key] = earlier
+        return workspace
+
+    def with_other_edits(self, workspace: Workspace) -> Annotations:
+        """Its annotations, and what other windows have saved since its baseline."""
+        last, _ = self._read()
+        return merged(workspace.baseline, workspace.runs, last.runs) if last else workspace.runs
+
+    def save(self, workspace: Workspace) -> Annotations:
+        """Returns the annotations as saved, other windows' edits included. Raises MonitorError."""
         try:
+            self._cache.create()
+            with self._locked():
+                runs = self.with_other_edits(workspace)
+                if not self._usable:
+                    return runs
+                with replacing(self._path) as part:
+                    part.write_text(replace(workspace, runs=runs).text(), encoding="utf-8")
+                workspace.set_baseline(workspace.runs)
+        except OSError as error:
+            raise MonitorError(
+                f"{disk_problem(error, self._cache.root)} Names, notes and tags are not saved."
+            ) from None
+        return runs
+
+    def _read(self) -> tuple[Workspace | None, str]:
+        """A damaged file is set aside."""
+        try:
+            if not self._path.exists():
+                return None, ""
             return load_workspace(self._path), ""
+        except OSError as error:
+            return None, str(disk_problem(error, self._cache.root))
         except MonitorError as error:
             aside = self._path.with_name(f"workspace-unread-{time.strftime('%Y%m%d-%H%M%S')}.json")
             try:
                 self._path.rename(aside)
             except OSError:
                 self._usable = False
-                return Workspace(), f"{error} Nothing will be saved over it."
-            return Workspace(), f"{error} Its name is now {aside.name}."
+                return None, f"{error} Nothing will be saved over it."
+            return None, f"{error} Its name is now {aside.name}."
 
-    def with_notes(self, workspace: Workspace) -> Workspace:
-        """Notes belong to runs, so those written under another workspace, or in another window, are kept."""
-        last, _ = self.last()
-        kept = {key: replace(earlier, ticked=True) for key, earlier in last.runs.items() if earlier.has_text}
-        return replace(workspace, runs=kept | workspace.runs)
-
-    def load(self, path: Path) -> Workspace:
-        workspace = load_workspace(path)
-        for key, earlier in self.last()[0].runs.items():
-            if (own := workspace.runs.get(key)) and not (own.note or own.tags):
-                workspace.annotate(key, note=earlier.note, tags=earlier.tags)
-        return self.with_notes(workspace)
-
-    def save(self, workspace: Workspace) -> None:
-        if self._usable:
-            try:
-                self._cache.create()
-            except OSError as error:
-                raise disk_problem(error, self._cache.root) from None
-            self.with_notes(workspace).save(self._path)
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        deadline = time.monotonic() + LOCK_SECONDS
+        with self._path.with_suffix(".lock").open("a") as lock:
+            while True:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    if time.monotonic() < deadline:
+                        time.sleep(0.02)
+                        continue
+                    raise MonitorError(
+                        f"{self._path}: not saved, since another window holds it. Resume or close that window."
+                    ) from None
+                except OSError:
+                    pass  # some network file systems have no locks, and a merge without one is still better than none
+                break
+            yield

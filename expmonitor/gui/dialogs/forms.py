@@ -170,11 +170,15 @@ def edit_run(parent: QWidget, model: WorkspaceModel, runs: list[StyledRun]) -> N
         ):
             raise MonitorError(f"Another run is called {wanted!r}. Choose a different name.")
         typed = re.findall(r"[^\s,#]+", tags.text())
-        for each, before in zip(runs, annotations, strict=True):
-            own = (tag for tag in before.tags if tag not in shared)
-            model.annotate(each.run.location, tags=tuple(dict.fromkeys([*own, *typed])))
+        # Only what was edited is set, since another window's edits may have arrived while this was open.
+        for each in runs:
+            own = (tag for tag in model.annotations(each.run.location).tags if tag not in shared)
+            if typed != shared:
+                model.annotate(each.run.location, tags=tuple(dict.fromkeys([*own, *typed])))
         if len(runs) == 1:
-            model.annotate(runs[0].run.location, name=wanted, colour=swatch.colour, note=note.toPlainText().strip())
+            fields = {"name": wanted, "colour": swatch.colour, "note": note.toPlainText().strip()}
+            edited = {key: value for key, value in fields.items() if value != getattr(annotations[0], key)}
+            model.annotate(runs[0].run.location, **edited)
 
     form = Form(parent, "Name, colour, tags and note" if len(runs) == 1 else f"Tags of {len(runs)} runs", apply)
     name.setPlaceholderText(runs[0].run.name)
