@@ -101,6 +101,8 @@ def comparison(styled: Sequence[StyledRun], metrics: Mapping[str, bool]) -> Repo
     styled = ranked(styled, metrics)
     keys = differing([each.run for each in styled])
     columns: dict[str, list[Any]] = {}
+    if any(each.run.gone for each in styled):
+        columns["files"] = ["gone" if each.run.gone else None for each in styled]
     for name, maximise in metrics.items():
         found = [result(each.run, name, maximise) or (UNAVAILABLE, None, None) for each in styled]
         single = all(len(metric.source) == 1 for each in styled if (metric := resolve(each.run, name)))
@@ -117,6 +119,8 @@ def tally(styled: Sequence[StyledRun]) -> list[str]:
     """The counts by state, then each failure with its reason."""
     counts = Counter(each.run.state for each in styled)
     by_state = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
+    if gone := sum(each.run.gone for each in styled):
+        by_state += f"; {gone} gone"
     failed = (each for each in styled if each.run.state in (State.FAILED, State.ABORTED))
     total = counted(len(styled), "run")
     return [

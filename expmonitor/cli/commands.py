@@ -25,6 +25,7 @@ from expmonitor.errors import ProblemKind
 from expmonitor.files import counted, duration_text
 from expmonitor.gui.launch import launch
 from expmonitor.gui.start import StartOptions
+from expmonitor.model import Run
 from expmonitor.sources.ssh import ask_on_terminal
 from expmonitor.tracking.notices import Notice
 from expmonitor.watcher import INTERVAL, Link, Watcher
@@ -52,8 +53,33 @@ def window(args: Namespace) -> int:
     return launch(start)
 
 
+def _checked_text(run: Run, checked: float | None) -> str:
+    age = "" if checked is None else f"{duration_text(time.time() - checked)} ago"
+    if run.gone:
+        return f"gone; {age}" if age else "gone"
+    return age or "in place"
+
+
+def _run_table(found: LoadedRuns) -> ReportTable:
+    runs = [each.run for each in found.admitted]
+    columns: dict[str, list[Any]] = {
+        "name": [each.label for each in found.admitted],
+        "format": [run.format for run in runs],
+        "state": [str(run.state) for run in runs],
+        "step": [run.step for run in runs],
+        "of": [run.last_step for run in runs],
+        "checked": [_checked_text(run, found.checked.get(run.location)) for run in runs],
+    }
+    if any(run.attempts for run in runs):
+        columns["earlier attempts"] = [run.attempts or None for run in runs]
+    columns["location"] = [run.location for run in runs]
+    return ReportTable(tuple(columns), tuple(zip(*columns.values(), strict=True)))
+
+
 def list_runs(args: Namespace) -> int:
     found = load_runs(args, must_exist=False)
+    for note in found.notes:
+        say(note)
     if args.json:
         _print_json(
             [
@@ -63,6 +89,8 @@ def list_runs(args: Namespace) -> int:
                     "format": run.format,
                     "state": run.state,
                     "evidence": run.evidence,
+                    "gone": run.gone,
+                    "attempts": run.attempts,
                     "step": _whole(run.step),
                     "last_step": _whole(run.last_step),
                     "checked": datetime.fromtimestamp(at, UTC).isoformat()
@@ -78,22 +106,7 @@ def list_runs(args: Namespace) -> int:
             ]
         )
     elif found.admitted:
-        ages = {location: f"{duration_text(time.time() - at)} ago" for location, at in found.checked.items()}
-        rows = (
-            (
-                label,
-                run.format,
-                str(run.state),
-                run.step,
-                run.last_step,
-                ages.get(run.location, "in place"),
-                run.location,
-            )
-            for run, label, _ in found.admitted
-        )
-        print(
-            ReportTable(("name", "format", "state", "step", "of", "checked", "location"), tuple(rows)).aligned(), end=""
-        )
+        print(_run_table(found).aligned(), end="")
     else:
         say("no run matches the filter." if found.shown else "the cache is empty. Name a location.")
     return int(found.failed)
@@ -103,15 +116,19 @@ def sync(args: Namespace) -> int:
     if args.watch:
         return _watch(args)
     found = load_runs(args)
+    for note in found.notes:
+        say(note)
     count = sum(bool(each.run.format) for each in found.admitted)
     outcome = "as the cache has them" if args.offline else "with the problems above" if found.failed else "up to date"
+    if gone := sum(each.run.gone for each in found.admitted):
+        outcome += f"; {gone:,} gone"
     print(f"{counted(count, 'run')}, {outcome}")
     return int(found.failed)
 
 
 def _watch_messages(watcher: Watcher) -> set[str]:
     hosts = watcher.hosts
-    messages = {message for host in hosts for message in host.messages}
+    messages = {message for host in hosts for message in (*host.messages, *host.notes)}
     messages |= {f"{host.name}: live" for host in hosts if host.link == Link.LIVE and host.caught_up}
     faults = ((each.run, fault) for each in watcher.runs for fault in each.run.faults)
     return messages | {run.located(fault) for run, fault in faults if fault.kind != ProblemKind.BEING_WRITTEN}
@@ -189,6 +206,7 @@ def _comparison_records(styled: list[StyledRun], metrics: dict[str, bool]) -> li
             "name": label,
             "state": run.state,
             "evidence": run.evidence,
+            "gone": run.gone,
             "params": {key: run.params[key] for key in keys if key in run.params},
             "metrics": {name: numbers(results.result(run, name, maximise)) for name, maximise in metrics.items()},
         }

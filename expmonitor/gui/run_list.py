@@ -17,11 +17,11 @@ from PyQt5.QtCore import (
     Qt,
 )
 from PyQt5.QtGui import QColor, QFont, QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPen
-from PyQt5.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+from PyQt5.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QToolTip
 
 from expmonitor.analysis.progress import seconds_left
 from expmonitor.charts.chart import StyledRun
-from expmonitor.files import duration_text
+from expmonitor.files import counted, duration_text
 from expmonitor.gui.theme import theme
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import small_font, tip
@@ -31,6 +31,7 @@ from expmonitor.model import Run
 from expmonitor.watcher import Link, RunStatus
 
 _TICK_WIDTH = 32
+_MOST_NOTES = 12
 _LEFT = int(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
 _RIGHT = int(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
 _Role = Qt.ItemDataRole
@@ -48,9 +49,28 @@ def progress_text(run: Run) -> str:
     parts = []
     if run.step:
         parts.append(f"{run.step:,.0f} / {run.last_step:,.0f}" if run.last_step else f"{run.step_name} {run.step:,.0f}")
-    if (left := seconds_left(run)) is not None:
+    if not run.gone and (left := seconds_left(run)) is not None:
         parts.append(f"{duration_text(left)} left")
     return " · ".join(parts) or run.format
+
+
+def details_text(run: Run) -> str:
+    """The marks come first, where a narrow list cuts least."""
+    marks = [f"↻{run.attempts}"] if run.attempts else []
+    return " · ".join([*marks, progress_text(run)])
+
+
+def state_text(run: Run) -> str:
+    return f"gone · {run.state}" if run.gone else str(run.state)
+
+
+def state_colour(run: Run) -> str:
+    return theme().muted if run.gone else theme().of_state(run.state)
+
+
+def notes_tip(notes: tuple[str, ...]) -> str:
+    more = [f"and {len(notes) - _MOST_NOTES} more, which `expmonitor list` prints"] if len(notes) > _MOST_NOTES else []
+    return tip("\n".join([*notes[:_MOST_NOTES], *more]))
 
 
 def _key(row: str | StyledRun) -> str:
@@ -76,6 +96,8 @@ class _Rows(QAbstractListModel):
         item = self.rows[index.row()]
         if role == _Role.DisplayRole:
             return item if isinstance(item, str) else item.label
+        if role == _Role.ToolTipRole and isinstance(item, str) and (notes := self._bridge.notes(item)):
+            return notes_tip(notes)
         if role != _Role.ToolTipRole or isinstance(item, str) or item.run.location not in self._bridge.statuses:
             return None
         run, note = item.run, self._model.annotations(item.run.location).note
@@ -84,6 +106,7 @@ class _Rows(QAbstractListModel):
             run.location,
             f"{run.state}: {run.evidence}",
             ages(self._bridge.statuses[run.location]),
+            f"↻ {counted(run.attempts, 'earlier attempt')} kept" if run.attempts else "",
             note,
         ]
         return tip("\n".join(filter(None, [*lines, *run.problems[:5]])))
@@ -96,7 +119,8 @@ class _Painter(QStyledItemDelegate):
 
     def sizeHint(self, option: QStyleOptionViewItem, index: QModelIndex) -> QSize:
         line = self._view.fontMetrics().height()
-        return QSize(100, line + 14 if isinstance(self._view.rows[index.row()], str) else 2 * line + 14)
+        item = self._view.rows[index.row()]
+        return QSize(100, line + 14 if isinstance(item, str) and not self._bridge.notes(item) else 2 * line + 14)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex) -> None:
         painter.save()
@@ -122,6 +146,12 @@ class _Painter(QStyledItemDelegate):
         painter.drawText(line, _LEFT, QFontMetrics(left[2]).elidedText(left[0], Qt.TextElideMode.ElideMiddle, room))
 
     def _host(self, painter: QPainter, rect: QRect, name: str) -> None:
+        if notes := self._bridge.notes(name):
+            height = self._view.fontMetrics().height()
+            rect = rect.adjusted(0, 0, 0, -height)
+            below = QRect(rect.left() + 22, rect.bottom() - 3, rect.width() - 32, height)
+            text = f"{counted(len(notes), 'note')} on what was passed over"
+            self._pair(painter, below, (text, theme().muted, small_font()), ("", theme().muted))
         link = self._bridge.link(name)
         colours = {Link.LIVE: theme().running, Link.ERROR: theme().failed, Link.NEEDS_LOGIN: theme().quiet}
         bold = self._view.font()
@@ -153,17 +183,16 @@ class _Painter(QStyledItemDelegate):
             painter.setPen(QPen(QColor("white"), 1.7))
             painter.drawPolyline(*(box.topLeft() + QPointF(x, y) for x, y in ((3, 6.8), (5.6, 9.4), (10.2, 3.8))))
         first = QRect(rect.left() + _TICK_WIDTH, rect.top() + 5, rect.width() - _TICK_WIDTH - 10, line)
-        state = f"⚠ {run.state}" if run.faults else run.state
-        self._pair(
-            painter, first, (styled.label, colours.text, self._view.font()), (state, colours.of_state(run.state))
-        )
-        details = " · ".join([progress_text(run), *(f"#{tag}" for tag in annotations.tags)])
+        name_colour = colours.muted if run.gone else colours.text
+        state = f"⚠ {state_text(run)}" if run.faults else state_text(run)
+        self._pair(painter, first, (styled.label, name_colour, self._view.font()), (state, state_colour(run)))
+        details = " · ".join([details_text(run), *(f"#{tag}" for tag in annotations.tags)])
         if annotations.note:
             details += " · ✎"
         live = self._bridge.link(status.host) == Link.LIVE
         age = "" if not status.source else ago(status.changed) if live else f"copy of {ago(status.checked)}"
         self._pair(painter, first.translated(0, line), (details, colours.muted, small_font()), (age, colours.muted))
-        if run.last_step and run.step and not run.state.ended:
+        if run.last_step and run.step and not (run.state.ended or run.gone):
             bar = QRectF(first.left(), rect.bottom() - 5, first.width(), 2)
             painter.fillRect(bar, QColor(colours.border))
             bar.setWidth(bar.width() * min(1, max(0, run.step / run.last_step)))
@@ -179,6 +208,7 @@ class RunList(QListView):
         self.folded: set[str] = set()
         self.group_colours: dict[Run, str] = {}
         self._filling = False
+        self._hosts_with_notes: set[str] = set()
         self.setModel(self._rows)
         self.setItemDelegate(_Painter(self, model, bridge))
         self.setSelectionMode(self.SelectionMode.ExtendedSelection)
@@ -201,6 +231,9 @@ class RunList(QListView):
     def _polled(self) -> None:
         if [item for item in self.rows if isinstance(item, str)] != [host.name for host in self._bridge.hosts]:
             self._fill()
+        if (with_notes := {host.name for host in self._bridge.hosts if host.notes}) != self._hosts_with_notes:
+            self._hosts_with_notes = with_notes
+            self.scheduleDelayedItemsLayout()  # their rows are taller
         self.viewport().update()
 
     def _fill(self) -> None:
@@ -249,13 +282,26 @@ class RunList(QListView):
     def mousePressEvent(self, event: QMouseEvent) -> None:
         index, left = self.indexAt(event.pos()), event.button() == Qt.MouseButton.LeftButton
         item = self.rows[index.row()] if index.isValid() else None
-        if isinstance(item, str) and left:
+        if isinstance(item, str) and left and not self._notes_at(event):
             self.folded ^= {item}
             self._fill()
         elif isinstance(item, StyledRun) and left and event.x() < _TICK_WIDTH:
             self._toggle([item])
         elif isinstance(item, StyledRun):
             super().mousePressEvent(event)
+
+    def _notes_at(self, event: QMouseEvent) -> tuple[str, ...]:
+        """A host's, if the mouse is on the line that counts them."""
+        index = self.indexAt(event.pos())
+        item = self.rows[index.row()] if index.isValid() else None
+        is_lower = event.y() > self.visualRect(index).center().y()
+        return self._bridge.notes(item) if isinstance(item, str) and is_lower else ()
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        if notes := self._notes_at(event):  # not on the press, since a release hides any tip
+            QToolTip.showText(event.globalPos(), notes_tip(notes), self)
+        else:
+            super().mouseReleaseEvent(event)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         if event.x() >= _TICK_WIDTH and (index := self.indexAt(event.pos())).isValid():

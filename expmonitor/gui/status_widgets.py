@@ -9,8 +9,7 @@ from PyQt5.QtWidgets import QFrame, QProgressBar, QStatusBar, QWidget
 from expmonitor.errors import ProblemKind
 from expmonitor.files import size_text
 from expmonitor.gui.messages import Messages
-from expmonitor.gui.run_list import ages
-from expmonitor.gui.theme import theme
+from expmonitor.gui.run_list import ages, state_colour, state_text
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import ElidedLabel, button, label, row, small_button, tip
 from expmonitor.gui.workspace_model import WorkspaceModel
@@ -94,11 +93,11 @@ class RunHeading(QWidget):
         hidden = selected and selected.run.series and selected not in self._model.context.compared
         self.aside.setText("Tick it to see its curves" if hidden else "")
         self.name.setText(selected.label if selected else "")
-        self.state.setText(selected.run.state if selected else "")
+        self.state.setText(state_text(selected.run) if selected else "")
         if selected:
             note = self._model.annotations(selected.run.location).note
             palette = self.state.palette()
-            palette.setColor(QPalette.ColorRole.WindowText, QColor(theme().of_state(selected.run.state)))
+            palette.setColor(QPalette.ColorRole.WindowText, QColor(state_colour(selected.run)))
             self.state.setPalette(palette)
             self.evidence.setText(f"{selected.run.evidence}  ✎ {note}" if note else selected.run.evidence)
         else:

@@ -80,7 +80,8 @@ class _Model(QAbstractTableModel):
     def data(self, index: QModelIndex, role: int = _Role.DisplayRole) -> Any:
         cell = self.table.rows[index.row()][index.column()]
         if role == _Role.DisplayRole:
-            return cell_text(cell)[:300]
+            text = cell_text(cell)
+            return text if len(text) <= 300 else f"{text[:150]}…{text[-150:]}"
         if role == _Role.ToolTipRole and cell is not None:
             return tip(value_text(cell)[:3000])
         if role == _Role.DecorationRole and not index.column() and isinstance(cell, str) and cell in self.colours:

@@ -77,6 +77,9 @@ class WatcherBridge(QObject):
     def link(self, host: str) -> Link:
         return next((each.link for each in self.hosts if each.name == host), Link.CONNECTING)
 
+    def notes(self, host: str) -> tuple[str, ...]:
+        return next((each.notes for each in self.hosts if each.name == host), ())
+
     def lies_in(self, run: str, location: Location) -> bool:
         if (status := self.statuses.get(run)) is None:
             return False

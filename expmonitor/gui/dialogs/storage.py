@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from PyQt5 import sip
+from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QDialogButtonBox, QWidget
 
 from expmonitor.charts.tables import ReportTable
@@ -97,6 +98,7 @@ class StorageDialog(Form):
         for each in (self.trim, self.remove):
             self.buttons.addButton(each, QDialogButtonBox.ButtonRole.ActionRole)
         self.table.first_column_width = 400
+        self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)  # runs differ at the ends of their paths
         self.resize(760, 460)
         self._count()
 
