@@ -108,7 +108,7 @@ class Menus:
         self._add_for_panel(menu, "map", "Save &map…", DensityPanel, DensityPanel.ask_to_save)
         self._add_for_panel(menu, "chimerax", "Open map in &ChimeraX", DensityPanel, DensityPanel.open_in_chimerax)
         menu.addSeparator()
-        add("storage", "St&orage…", "", lambda: StorageDialog(bar, self._bridge, workers).open())
+        add("storage", "St&orage…", "", lambda: StorageDialog(bar, self._bridge, workers, self._model).open())
         add("quit", "&Quit", "Ctrl+Q", commands.quit)
 
     def _runs(self, menu: QMenu) -> None:

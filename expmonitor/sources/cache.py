@@ -85,7 +85,8 @@ class Cache:
             problems.append(f"{self.root}: cannot read the cache ({error.strerror}). Choose another --cache-dir.")
         for folder in folders:
             try:
-                found.append(CachedRun.stored(self, folder))
+                if (copy := CachedRun.stored(self, folder)).exists:
+                    found.append(copy.settled())
             except MonitorError as error:
                 problems.append(str(error))
         return sorted(found, key=lambda copy: str(copy.location))
@@ -129,6 +130,11 @@ class CachedRun:
             self._text, self.manifest = "", Manifest(self.manifest.reader, self.manifest.file)
         self.damage = damage and f"{damage} Its spare is used; sync the run again to mend it."
         return self._text != before
+
+    @property
+    def exists(self) -> bool:
+        """Whether a manifest was there at the last `reload`."""
+        return bool(self._text)
 
     def _create(self) -> None:
         if not self.folder.is_dir():
@@ -213,7 +219,7 @@ class CachedRun:
             purged | manifest.entries,
             {name: cached.skipped for name, cached in manifest.files.items()},
             purged=tuple(purged),
-            attempts=len(self._attempt_numbers()),
+            attempts=len(self.attempt_numbers()),
             problems=tuple(self._problems()),
         )
 
@@ -257,16 +263,27 @@ class CachedRun:
 
     def move_to(self, location: Location, file: str | None) -> CachedRun:
         """Follows a rename on the host. Returns the copy at its new place."""
-        moved = self.cache.copy_of(location)
         with self.editing() as manifest:
+            if not manifest.files:
+                raise MonitorError(f"{self.folder}: another expmonitor has moved or deleted it.")
             if manifest.file and file and file != manifest.file:
                 self._rename_file(manifest.file, file)
             manifest.former = tuple(path for path in (*manifest.former, self.location.path) if path != location.path)
             manifest.gone, self.location = False, location
-            self.folder.rename(moved.folder)
-            self.folder = moved.folder
-        moved.reload()
-        return moved
+        return self.settled()
+
+    def settled(self) -> CachedRun:
+        """The copy in the folder that its location names. A rename changes the manifest first, and the folder then."""
+        home = self.cache.copy_of(self.location)
+        if home.folder == self.folder:
+            return self
+        try:
+            self.folder.rename(home.folder)
+        except OSError as error:
+            if error.errno != errno.ENOENT:  # which means that another program has just moved it
+                return self  # it works from here too
+        home.reload()
+        return home
 
     def _rename_file(self, old: str, new: str) -> None:
         manifest = self.manifest
@@ -288,6 +305,8 @@ class CachedRun:
     def displace(self, name: str) -> None:
         """Holds on to a copy that is about to be replaced."""
         self.begin_change()
+        if self.manifest.before and name in self.manifest.files:  # it may have come since the change began
+            self.manifest.before.files.setdefault(name, self.manifest.files[name])
         (target := self._displaced / name).parent.mkdir(parents=True, exist_ok=True)
         _link(self.path(name), target)
 
@@ -312,7 +331,7 @@ class CachedRun:
             shutil.rmtree(self._displaced)
         self.manifest.before = None
 
-    def _attempt_numbers(self) -> list[int]:
+    def attempt_numbers(self) -> list[int]:
         try:
             return sorted(int(name) for name in os.listdir(self.folder / "attempts") if name.isdecimal())
         except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -320,11 +339,11 @@ class CachedRun:
 
     def attempts(self) -> dict[int, CachedRun]:
         """By number, oldest first."""
-        return {n: CachedRun.stored(self.cache, self.folder / "attempts" / str(n)) for n in self._attempt_numbers()}
+        return {n: CachedRun.stored(self.cache, self.folder / "attempts" / str(n)) for n in self.attempt_numbers()}
 
     def last_attempt_has(self, name: str) -> bool:
         """Whether it holds this file as it was before the change."""
-        if not (numbers := self._attempt_numbers()):
+        if not (numbers := self.attempt_numbers()):
             return False
         kept = self.folder / "attempts" / str(numbers[-1]) / "files" / name
         ours = self._displaced / name if self.is_displaced(name) else self.path(name)
@@ -333,6 +352,7 @@ class CachedRun:
     def keep_attempt(self) -> None:
         """Sets the run aside as it was before the change."""
         before, displaced = (self.manifest.before or self.manifest).frozen(), self.displaced()
+        before.files |= {name: self.manifest.files[name] for name in self.manifest.purged() if name not in displaced}
         part = self.new_part()
         try:
             part.mkdir()
@@ -346,7 +366,7 @@ class CachedRun:
             for name in _MANIFESTS:
                 (part / name).write_text(manifest_text(before, self.location), encoding="ascii")
             (self.folder / "attempts").mkdir(exist_ok=True)
-            kept = self.folder / "attempts" / str(max(self._attempt_numbers(), default=0) + 1)
+            kept = self.folder / "attempts" / str(max(self.attempt_numbers(), default=0) + 1)
             part.rename(kept)
         finally:
             shutil.rmtree(part, ignore_errors=True)

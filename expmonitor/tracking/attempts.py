@@ -115,9 +115,11 @@ class _Change:
             return False
         if not all(map(self._is_data, self._displaced)):  # a map or a log
             return True
-        old, new = self._views()
+        # By themselves too, since purged files of the old attempt could hide the difference.
+        old = [self._view(names, old=True) for names in (self._telling(self._before), self._displaced)]
+        new = [self._view(names) for names in (self._telling(self._now), self._displaced)]
         moves_on = all(self._is(name, Rewriting.CUMULATIVE) for name in self._displaced)
-        return not (_points_kept(old, new) and (moves_on or _params_kept(old, new)))
+        return not (all(map(_points_kept, old, new)) and (moves_on or all(map(_params_kept, old, new))))
 
     def _is_replaced(self) -> bool:
         """Whether the files that have vanished were deleted for a rerun, rather than purged."""
@@ -134,17 +136,15 @@ class _Change:
         old, new = self._before.entries[name], self._now.entries.get(name)
         if new is None or new == old:
             return new is not None
-        return new.size >= old.size and (self._is_appended(name) or self._is(name, Rewriting.CUMULATIVE))
+        is_growing = name in self._before.files and new.size >= old.size
+        return is_growing and (self._is_appended(name) or self._is(name, Rewriting.CUMULATIVE))
 
     def _is_undecided(self) -> bool:
         """Whether what could show a rerun has yet to come."""
-        for name, cached in self._now.files.items():
-            entry = self._now.entries.get(name)
-            if entry and self._is(name, Rewriting.CUMULATIVE) and not cached.is_of(entry):
-                return True
-        if not self._new:
-            return False
         due = self._source.policies(self._now.entries)
+        for name in due.keys() & self._now.files.keys():
+            if self._is(name, Rewriting.CUMULATIVE) and not self._now.files[name].is_of(self._now.entries[name]):
+                return True
         if any(name in due and name not in self._now.files for name in self._new):
             return True
         return (
@@ -153,16 +153,14 @@ class _Change:
 
     def _is_hidden(self) -> bool:
         """Whether new files make the reader pass over old ones, as when a job is continued from an earlier point."""
-        return not all(map(self._is_appended, self._new)) and not _points_kept(*self._views())
+        if all(map(self._is_appended, self._new)):
+            return False
+        return not _points_kept(self._view(self._telling(self._before), old=True), self._view(self._telling(self._now)))
 
-    def _views(self) -> tuple[list[Run], list[Run]]:
-        """Before and after. A file that has only grown cannot make the difference, and could take long to parse."""
-
-        def telling(manifest: Manifest) -> list[str]:
-            names = manifest.entries.keys() | manifest.files.keys()
-            return [name for name in names if name in self._displaced or not self._is_appended(name)]
-
-        return self._view(telling(self._before), old=True), self._view(telling(self._now))
+    def _telling(self, manifest: Manifest) -> list[str]:
+        """A file that has only grown cannot make the difference, and could take long to parse."""
+        names = manifest.entries.keys() | manifest.files.keys()
+        return [name for name in names if name in self._displaced or not self._is_appended(name)]
 
     def _view(self, names: Iterable[str], old: bool = False) -> list[Run]:
         """The runs that only these files give."""

@@ -18,8 +18,8 @@ from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.host import Host, IsDue, Settings
 from expmonitor.tracking.renames import local_renames
 from expmonitor.tracking.run_source import RunSource
-from expmonitor.tracking.scanner import DirectoryScanner, cause
-from expmonitor.tracking.search_tree import Root
+from expmonitor.tracking.scanner import DirectoryScanner
+from expmonitor.tracking.search_tree import Root, cause
 
 _RECENT_FILES = 4  # of those written once, the newest may not be finished
 
@@ -81,12 +81,11 @@ class FileHost(Host):
     def poll(self, due: IsDue = lambda source: True, deep: bool = False) -> list[RunSource]:
         interrupted, self._polling = self._polling, True
         deep |= interrupted  # it may have noted changes that it never acted on
+        if interrupted:
+            self._claims = {run: claim for run, claim in self._claims.items() if run in self.sources}
         polled = {run for run in self._claims if deep or due(self.sources[run])}
-        # A folder that holds several runs may get another at any time.
-        resting = {claim.folder for run, claim in self._claims.items() if run not in polled}
-        resting -= {claim.folder for claim in self._claims.values() if claim.file}
         before, orphaned = self._claims, not self.sources.keys() >= set(self.aliases.values())
-        changed = self._scanner.look(self._tree(), self._watched(polled), resting, deep)
+        changed = self._scanner.look(self._tree(), self._watched(polled), self._resting(polled), deep)
         selections = self._absent_with_selection()
         changed |= self._search_too([selection.place for selection in selections.values()])
         if any((changed, orphaned, interrupted, not self.searched, polled & self._remnants)):
@@ -109,6 +108,11 @@ class FileHost(Host):
     def _absent_with_selection(self) -> dict[Location, RunId]:
         absent = (location for location in self.locations if self._scanner.roots[location].missing)
         return {location: selection for location in absent if (selection := selection_in(location))}
+
+    def _resting(self, polled: set[RunId]) -> set[str]:
+        """The folders to leave alone. One that holds several runs may get another at any time."""
+        resting = {claim.folder for run, claim in self._claims.items() if run not in polled}
+        return resting - {claim.folder for claim in self._claims.values() if claim.file}
 
     def _watched(self, runs: Iterable[RunId]) -> dict[str, set[str]]:
         """By folder, the files whose size and time tell whether these runs have changed."""

@@ -210,6 +210,10 @@ class Host(ABC):
         if not self.searched:
             why = "The cache holds no copy of it yet. Sync it while the host can be reached."
         why = self._why_empty.get(location) or why
+        path = (selection_in(location) or RunId(location)).place.path
+        for copy in (*self._unwatched, *(source.copy for source in self.sources.values())):
+            if path in copy.manifest.former:
+                why = f"It was renamed, and is now {copy.location}."
         return Run(RunId(location), run_name(RunId(location), False), "", State.WAITING, why)
 
     def placeholders(self) -> tuple[Run, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -21,6 +22,8 @@ from expmonitor.tracking.file_host import FileHost
 from expmonitor.tracking.host import Settings
 from expmonitor.tracking.renames import remote_renames
 from expmonitor.tracking.run_source import RunSource
+
+logger = logging.getLogger(__name__)
 
 
 class SshHost(FileHost):
@@ -91,9 +94,11 @@ class SshHost(FileHost):
                 manifest.reader, manifest.file, manifest.real, manifest.gone = described
                 manifest.entries, manifest.activity = entries, source.activity.stored()
         copy.note_checked()
+        source.former = copy.manifest.former
         return is_new or not source.files.entries
 
     def _follow_renames(self, new: Mapping[RunId, Claim], claims: Mapping[RunId, Claim]) -> None:
+        self._drop_moved([run for run in self.sources if run not in claims])
         new = {
             run: claim
             for run, claim in new.items()
@@ -109,13 +114,28 @@ class SshHost(FileHost):
             self.downloader.suspend()
             try:
                 moved = RunSource.from_cache(old.copy.move_to(run.place, new[run].file), run)
-            except MonitorError as error:
-                self._cache_problems.append(str(error))
+            except MonitorError as error:  # then it is fetched under its new name
+                logger.warning("%s", error)
                 continue
+            opened = [each.attempt for each in self.sources if each.place == old.id.place and each.attempt]
             self.sources = {each: source for each, source in self.sources.items() if each.place != old.id.place}
             self._unwatched = [copy for copy in self._unwatched if copy is not old.copy]
             if moved:
                 self.sources[run] = moved
+                for number in opened:
+                    self.open_attempt(run, number)
+
+    def _drop_moved(self, runs: list[RunId]) -> None:
+        """Those whose copy another program has taken to a new name."""
+        for run in runs:
+            copy = self.sources[run].copy
+            with suppress(MonitorError):  # a damaged manifest is still there
+                had_files = bool(copy.manifest.files)
+                copy.reload()
+                if had_files and (not copy.exists or (copy.location != run.place and run.attempt is None)):
+                    del self.sources[run]
+                    if copy.exists:
+                        copy.settled()
 
     def _left_elsewhere(self, new: Iterable[Claim]) -> list[RunSource]:
         """Cached runs of other locations that share a file's size and time with a claim, and have left their path."""

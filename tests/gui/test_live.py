@@ -140,6 +140,16 @@ def test_an_earlier_attempt_opens_from_the_menu(sshd, runs, opened):
     user.until(user.window.menus.attempts.actions)
     user.window.menus.attempts.actions()[0].trigger()
     user.until(lambda: user.steps() == [6, 40])
+    user.model.annotate(attempt := f"cluster:{runs}#attempt-1", note="diverged")
+    user.act("storage")
+    storage = user.dialog(Form)
+    user.until(lambda: storage.table.as_shown().rows)
+    assert storage.table.as_shown().rows[0][3:5] == (1, "whole")
+    storage.table.selectRow(0)
+    storage.trim.click()
+    user.dialog(Form).accept()
+    user.until(lambda: user.steps() == [6] and not user.model.runs[0].run.attempts)
+    assert user.model.annotations(attempt).note == ""
 
 
 @pytest.mark.parametrize("wanted", [True, False])

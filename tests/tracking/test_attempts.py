@@ -180,6 +180,7 @@ def test_a_rename_is_followed_without_fetching_again(proxy, runs, listed, cli):
     assert [(run["name"], run["attempts"]) for run in listed()] == [("y", 0), ("z", 0)] and proxy.bytes < 120_000
     run = ExpMonitor(f"cluster:{runs}/z").run
     assert (run.former_locations, run.series["loss"].values[0]) == ((f"cluster:{runs}/old1",), 1)
+    assert f"now cluster:{runs}/z." in cli("export", f"cluster:{runs}/old1#attempt-1", "-o", "-").err
     (runs / "z").rename(runs.parent / "elsewhere")
     cli("sync", f"cluster:{runs.parent}/elsewhere")
     assert sorted(run["name"] for run in cli("list", "--json").json) == ["elsewhere", "y"]

@@ -103,7 +103,7 @@ def test_both_laws(proxy, runs, tmp_path, tmp_path_factory, monkeypatch, session
     with rival_syncs(place) as start_rival:
         for change in ["append", *chance.choices(changes, k=ROUNDS)]:
             trouble = chance.choice(["", "", "cut", "kill", "restart"])
-            story.append((change, trouble))
+            story.append(f"{change} {trouble}")
             damage(chance, job) if change == "damage" else getattr(job, change)()
             if trouble == "kill":
                 rival, enough = start_rival(), proxy.bytes + chance.randrange(3000, 9000)
@@ -119,21 +119,22 @@ def test_both_laws(proxy, runs, tmp_path, tmp_path_factory, monkeypatch, session
             elif trouble == "restart":
                 ours.close()
                 ours = session(place)
-            assert ours.fetch() == [], story
+            assert ours.fetch() == [], story[-6:]
 
             local = session(job.twin)
             local.look_locally()
-            assert len(ours.runs()) == 1, (story, [each.location for each in ours.runs()])
+            assert len(ours.runs()) == 1, story[-6:]
             (remote,), (right,) = ours.runs(), local.runs()
-            assert (remote.problems, remote.gone) == ((), False), story
-            assert contents(remote) == contents(right), story
-            assert remote.location.startswith(f"cluster:{job.folder}"), story
+            assert (remote.problems, remote.gone) == ((), False), story[-6:]
+            assert contents(remote) == contents(right), story[-6:]
+            assert remote.location.startswith(f"cluster:{job.folder}"), story[-6:]
             if not job.purged:
-                assert "purged" not in remote.evidence, story
+                assert "purged" not in remote.evidence, story[-6:]
 
             seen |= facts(remote, False) | (set() if job.is_mixed else facts(remote, True))
             source = str(remote.id.place)
             kept = session(source, *(f"{source}#attempt-{n + 1}" for n in range(remote.attempts))).runs()
-            assert len(kept) == remote.attempts + 1 and not any(run.problems for run in kept), story
-            assert not seen - {fact for run in kept for own in (True, False) for fact in facts(run, own)}, story
-            assert remote.attempts <= job.seed, story
+            assert len(kept) == remote.attempts + 1 and not any(run.problems for run in kept), story[-6:]
+            lost = seen - {fact for run in kept for own in (True, False) for fact in facts(run, own)}
+            assert not lost, story[-6:]
+            assert remote.attempts <= job.seed, story[-6:]

@@ -19,6 +19,7 @@ from expmonitor.gui.table import TableView
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import button, label
 from expmonitor.gui.workers import Workers
+from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.location import RunId
 from expmonitor.sources.cache import Cache, CachedRun
 from expmonitor.watcher import Link, RunStatus
@@ -72,20 +73,31 @@ class _Use(NamedTuple):
     copy: CachedRun
     total: int
     history: int  # earlier attempts and overwritten maps
+    attempts: int
 
 
 def _uses(cache: Cache) -> tuple[list[_Use], list[str]]:
     problems: list[str] = []
     copies = cache.copies(problems)
-    uses = [_Use(copy, total := copy.size(), total - copy.size("files")) for copy in copies]
+    uses = [
+        _Use(copy, copy.size(), copy.size("attempts") + copy.size("versions"), len(copy.attempt_numbers()))
+        for copy in copies
+    ]
     return sorted(uses, key=lambda use: -use.total), problems
+
+
+def _on_host(copy: CachedRun) -> str:
+    if copy.manifest.gone:
+        return "gone"
+    return "partly purged" if copy.manifest.purged() else "whole"
 
 
 class StorageDialog(Form):
     """Lists the cached runs by size, and deletes those that the user picks."""
 
-    def __init__(self, parent: QWidget, bridge: WatcherBridge, workers: Workers) -> None:
+    def __init__(self, parent: QWidget, bridge: WatcherBridge, workers: Workers, model: WorkspaceModel) -> None:
         super().__init__(parent, "Storage", lambda: None, "Close")
+        self._model = model
         self._bridge, self._workers, self._cache = bridge, workers, bridge.watcher.settings.cache
         self._uses: dict[str, _Use] = {}
         self.summary, self.table = label("Counting…", wrap=True), TableView(workers.tables)
@@ -99,7 +111,7 @@ class StorageDialog(Form):
             self.buttons.addButton(each, QDialogButtonBox.ButtonRole.ActionRole)
         self.table.first_column_width = 400
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)  # runs differ at the ends of their paths
-        self.resize(760, 460)
+        self.resize(960, 460)
         self._count()
 
     def _count(self, *_: object) -> None:
@@ -112,10 +124,19 @@ class StorageDialog(Form):
         self.summary.setText(f"{size_text(sum(use.total for use in found[0]))} in {self._cache.root}")
         self.show_error("\n".join(found[1][:3]))
         rows = tuple(
-            (key, _megabytes(use.total), _megabytes(use.history), ago(use.copy.checked))
+            (
+                key,
+                _megabytes(use.total),
+                _megabytes(use.history),
+                use.attempts,
+                _on_host(use.copy),
+                ago(use.copy.checked),
+            )
             for key, use in self._uses.items()
         )
-        self.table.show_table(lambda: ReportTable(("run", "MB", "of which history", "checked"), rows))
+        self.table.show_table(
+            lambda: ReportTable(("run", "MB", "of which history", "attempts", "on the host", "checked"), rows)
+        )
 
     def _confirm(self, whole: bool) -> None:
         rows = self.table.as_shown().rows
@@ -134,6 +155,9 @@ class StorageDialog(Form):
                         shutil.rmtree(folder)
 
         def deleted(_: object) -> None:
+            for use in chosen:  # later attempts will take these numbers
+                for number in range(1, use.attempts + 1):
+                    self._model.annotate(str(RunId(use.copy.location, attempt=number)), name="", note="", tags=())
             self._bridge.watcher.reload_cache()
             if not sip.isdeleted(self):
                 self._count()
