@@ -168,7 +168,7 @@ class CachedRun:
         text = manifest_text(self.manifest, self.location)
         if text == self._text and not self.damage:
             return
-        for name in _MANIFESTS:
+        for name in _MANIFESTS if self.manifest.files else _MANIFESTS[:1]:
             part = self.new_part()
             try:
                 part.write_text(text, encoding="ascii")
