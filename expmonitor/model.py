@@ -41,6 +41,8 @@ class Verdict(NamedTuple):
 
     state: State
     evidence: str
+    detail: str = ""  # a finer word than the state, such as "time limit", "cancelled", "out of memory" or "requeued"
+    is_certain: bool = True  # false for a `running` that only the lack of an end suggests
 
 
 def read_only(values: Any) -> Array:
@@ -240,6 +242,41 @@ class Log:
     path: Path
     size: int
     skipped: int = 0  # leading bytes that were left on the host
+    source: RunId | None = None  # whom to ask for the rest, if not the run that shows it
+
+
+@dataclass(frozen=True)
+class Job:
+    """One of a scheduler's jobs, or one task of an array. With no `as_of`, only its log tells of it."""
+
+    id: str  # "7", or "7_3" for a task of the array 7
+    name: str = ""
+    state: str = ""  # the scheduler's word, such as PENDING; empty where it has none
+    reason: str = ""  # the scheduler's word for why it waits or ended
+    node: str = ""
+    exit_code: int | None = None  # 128 + N for signal N
+    time_used: float | None = None  # seconds, at `as_of`
+    time_left: float | None = None  # seconds until its limit, at `as_of`; None with no limit, or once it has ended
+    as_of: float | None = None  # when the scheduler said so, on this computer's clock
+    output: str = ""  # the paths of its logs on the host
+    error_output: str = ""
+    work_dir: str = ""
+    raw_id: str = ""  # an array's task has a plain number too
+    restarts: int = 0
+    started: float | None = None  # on the host's clock
+    ended: float | None = None
+    commands: tuple[str, ...] = ()  # of its steps
+
+    # Added by the thread that parses:
+    logs: tuple[Log, ...] = ()  # those that are on this disk
+    verdict: Verdict | None = None  # the scheduler's word or else its log's, as a run's state
+    runs: tuple[str, ...] = ()  # the locations of the runs that it is tied to
+    tie: str = ""  # the evidence for that, or why there is none
+
+    @property
+    def array(self) -> str:
+        """The id of its array; empty if it is in none."""
+        return self.id.partition("_")[0] if "_" in self.id else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,6 +288,9 @@ class Run:
     format: str  # empty for a location that has given no run yet
     state: State = State.RUNNING
     evidence: str = ""
+    detail: str = ""  # as in `Verdict`
+    is_certain: bool = True
+    job: Job | None = None  # the scheduler's, where one is tied to it
     faults: tuple[Problem, ...] = ()
     gone: bool = False  # from its location; this is what was last seen
     attempts: int = 0  # earlier ones, kept in the cache

@@ -11,6 +11,7 @@ from functools import partial
 
 from expmonitor.errors import unexpected
 from expmonitor.location import Location, RunId
+from expmonitor.model import Job
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask
@@ -40,6 +41,9 @@ class HostStatus:
     stuck: bool  # it will not try again by itself
     caught_up: bool  # from here on, a change gives a notice
     notes: tuple[str, ...] = ()  # what a search passed over, and why
+    jobs: tuple[Job, ...] = ()  # the scheduler's, and those that only a log tells of
+    jobs_as_of: float | None = None  # when the scheduler last answered
+    scheduler_note: str = ""  # why it cannot be asked just now
 
 
 class Watcher:
@@ -123,6 +127,16 @@ class Watcher:
     def open_attempt(self, source: RunId, number: int) -> Future[None]:
         """Lists the run as it was before a restart overwrote it."""
         return self._thread_for(source.place).call(lambda host: host.open_attempt(source, number))
+
+    def use_scheduler(self, wanted: bool) -> None:
+        """When off, no scheduler command runs on any host."""
+        self.settings = replace(self.settings, scheduler=wanted)
+
+    def tie_job(self, host: str, job: str, run: str | None) -> None:
+        """Ties a job to the run at this location by hand. "" ties it to none, and None leaves it to the evidence."""
+
+    def want_job_log(self, host: str, job: str) -> None:
+        """Fetches the end of a job's log, and follows it."""
 
     def reload_cache(self) -> None:
         """After copies were deleted."""

@@ -28,6 +28,7 @@ class Settings:
     ssh_config: str | None = None
     all_maps: bool = False
     only: frozenset[str] | None = None  # the only files to fetch
+    scheduler: bool = True  # ask it, where there is one
     paced: bool = False  # polled over and over; a single fetch takes all that there is
 
 

@@ -33,7 +33,7 @@ class Loaded(NamedTuple):
 
 
 def _status(run: Run) -> tuple[object, ...]:
-    return run.state, run.faults, run.gone
+    return run.state, run.detail, run.is_certain, run.faults, run.gone
 
 
 class RunLoader:
@@ -77,7 +77,7 @@ class RunLoader:
         return True
 
     def _judged(self, run: Run, result: ReadResult) -> Run:
-        state, evidence = state_of(Observed(run, self.source, result.log_ending))
+        state, evidence, detail, is_certain = state_of(Observed(run, self.source, result.log_ending))
         source = self.source
         faults = tuple(dict.fromkeys([*run.faults, *result.problems, *source.files.problems, *source.fetch_errors]))
         former = tuple(str(replace(run.id, place=run.id.place.at(path))) for path in source.former)
@@ -85,6 +85,8 @@ class RunLoader:
             run,
             state=state,
             evidence=evidence,
+            detail=detail,
+            is_certain=is_certain,
             faults=faults,
             gone=source.gone,
             attempts=source.files.attempts,

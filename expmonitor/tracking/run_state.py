@@ -23,11 +23,16 @@ class Observed(NamedTuple):
     run: Run  # as its reader gave it
     source: SourceSnapshot
     log_ending: Verdict | None
+    of_job: Verdict | None = None  # from the scheduler, if it has a current word on this run
 
 
 def _own_files(observed: Observed) -> Verdict | None:
     run = observed.run
     return None if run.state == State.RUNNING else Verdict(run.state, run.evidence)
+
+
+def _scheduler(observed: Observed) -> Verdict | None:
+    return observed.of_job
 
 
 def _log(observed: Observed) -> Verdict | None:
@@ -58,14 +63,15 @@ def _age(observed: Observed) -> Verdict:
     return Verdict(State.RUNNING, "It has written lately, and shows no sign of an end.")
 
 
-STATE_SOURCES: tuple[Callable[[Observed], Verdict | None], ...] = (_own_files, _log, _absence, _age)
+STATE_SOURCES: tuple[Callable[[Observed], Verdict | None], ...] = (_own_files, _scheduler, _log, _absence, _age)
 
 
 def state_of(observed: Observed) -> Verdict:
-    state, evidence = next(verdict for source in STATE_SOURCES if (verdict := source(observed)))
+    verdict = next(verdict for source in STATE_SOURCES if (verdict := source(observed)))
+    evidence = verdict.evidence
     if remark := _remark(observed.source):
         evidence = f"{evidence} {remark}" if evidence.endswith(".") else f"{evidence}. {remark}"
-    return Verdict(state, evidence)
+    return verdict._replace(evidence=evidence)
 
 
 def _remark(source: SourceSnapshot) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from expmonitor.errors import Problem
 from expmonitor.files import FetchPolicy, RunFiles
 from expmonitor.location import Location, RunId
-from expmonitor.model import Run, State
+from expmonitor.model import Job, Run, State
 from expmonitor.readers.base import Reader
 from expmonitor.sources.queue import Progress
 from expmonitor.tracking.activity import Activity
@@ -43,6 +43,8 @@ class HostSnapshot:
     problems: tuple[str, ...] = ()
     progress: Progress | None = None
     notes: tuple[str, ...] = ()  # what a search passed over, and why; no failure
+    jobs: tuple[Job, ...] = ()  # as the scheduler told of them
+    jobs_as_of: float | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from expmonitor.model import State
+from expmonitor.model import State, Verdict
 
 _TAIL = 32 * 1024
 _ENDINGS = (
@@ -17,7 +17,7 @@ _PROGRESS = re.compile(r"(?i)^(?!.*(slurm|srun|error|job|wandb)).*\b(iteration|i
 _RANK = re.compile(r"^\[rank\d+\]: ?|\x1b\[[0-9;]*m")
 
 
-def log_ending(path: Path) -> tuple[State, str] | None:
+def log_ending(path: Path) -> Verdict | None:
     """The line that shows how the job died, if it got no further afterwards."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL))
@@ -27,11 +27,11 @@ def log_ending(path: Path) -> tuple[State, str] | None:
     for pattern, state in _ENDINGS:
         index = next((i for i in reversed(range(len(lines))) if re.search(pattern, lines[i])), None)
         if index is not None and sum(bool(_PROGRESS.search(line)) for line in lines[index + 1 :]) <= 1:
-            return state, lines[index].strip()
+            return Verdict(state, lines[index].strip())
     starts = [index for index, line in enumerate(lines) if "Traceback (most recent call last)" in line]
     if not starts or (starts[-1] and lines[starts[-1] - 1].startswith(("Exception ignored", "Exception in thread"))):
         return None
     after = [line for line in lines[starts[-1] + 1 :] if not line[0].isspace()]
     if not after or len(after) > 40 or any(map(_PROGRESS.search, after[1:])):
         return None
-    return State.ABORTED if after[0].startswith("KeyboardInterrupt") else State.FAILED, after[0].strip()
+    return Verdict(State.ABORTED if after[0].startswith("KeyboardInterrupt") else State.FAILED, after[0].strip())

@@ -39,5 +39,5 @@ def ending_in(reading: Reading, logs: Sequence[Log]) -> Verdict | None:
         if reading.files.entries[log.name].mtime < newest - _AFTERWARDS:
             continue
         if ending := reading.parsed(log.name, log_ending, quiet=True):
-            return Verdict(ending[0], f"{log.name}: {ending[1]}")
+            return ending._replace(evidence=f"{log.name}: {ending.evidence}")
     return None

@@ -231,7 +231,7 @@ def _fields(benchmark: _Benchmark, file: str, archived: bool) -> dict[str, Any]:
     except (Damaged, RecursionError) as error:  # it costs only this benchmark's parameters
         params = {}
         faults.append(problem_with(file, error))
-    state, evidence = _verdict(values, benchmark.last_error, archived)
+    state, evidence, *_ = _verdict(values, benchmark.last_error, archived)
     return {
         "state": state,
         "evidence": evidence,
