@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class SftpConnection:
-    """Belongs to its host's thread, but `close` may come from any."""
+    """Belongs to its host's thread, but `close` and `shell_command` may come from any."""
 
     def __init__(self, ssh_config: str | None) -> None:
         self.prompted = False
@@ -30,6 +30,14 @@ class SftpConnection:
     def sftp(self) -> Sftp:
         assert self._sftp is not None, "open comes first"
         return self._sftp
+
+    def shell_command(self) -> list[str] | None:
+        """A program that runs its standard input with the host's sh, over this login. It never logs in or prompts.
+
+        It fails where the server allows no second channel or no commands. A login script may print before it.
+        """
+        stream = self._stream
+        return stream.beside([], ["sh -s"]) if stream and self.connected else None
 
     def open(self, location: Location, ask: Ask | None) -> None:
         try:

@@ -20,13 +20,14 @@ from pathlib import Path
 
 from expmonitor.location import Location
 from expmonitor.sources.failures import LinkError, Remedy, explain
+from expmonitor.sources.ssh_config import literal, open_master, settings_for
 
 Ask = Callable[[str, str], str | None]  # (host, the server's words) -> the answer, or None to cancel
 
 STALL_SECONDS = 20.0
 APPROVAL_SECONDS = 120.0  # after a prompt, the server may be waiting for a tap on a phone
 _OPTIONS = (
-    "ControlMaster=no",  # use an open master, but never become one that outlives us or that others rely on
+    "ControlPersist=no",
     "NumberOfPasswordPrompts=1",
     "ConnectTimeout=15",
     "ServerAliveInterval=5",
@@ -71,9 +72,10 @@ class SshStream:
     def __init__(self, location: Location, config: str | None) -> None:
         self.host = location.machine
         self.prompted = False
-        self._command = ["ssh", *(word for option in _OPTIONS for word in ("-o", option))]
-        self._command += ["-F", config] if config else []
-        self._command += ["-p", str(location.port)] if location.port else []
+        self._arguments = ["-F", config] if config else []
+        self._arguments += ["-p", str(location.port)] if location.port else []
+        self._folder = socket_folder()
+        self._master: str | None = None
         self._destination = re.sub(r"[\[\]]", "", location.host)
         self._process: subprocess.Popen[bytes] | None = None
         self._closing = threading.Lock()
@@ -90,8 +92,9 @@ class SshStream:
         What a login script prints before that is dropped. With no `ask`, a prompt ends the attempt.
         """
         self.socket.sendall(hello)
+        ssh = ["ssh", *(word for option in _OPTIONS for word in ("-o", option)), *self._sharing(), *self._arguments]
         with _prompt_line() as (prompts, environment):
-            self._start([*self._command, *options, "--", self._destination, *command], environment)
+            self._start([*ssh, *options, "--", self._destination, *command], environment)
             received = b""
             while not (match := reply.search(received)):
                 wait = APPROVAL_SECONDS if self.prompted else STALL_SECONDS
@@ -113,6 +116,24 @@ class SshStream:
                         Remedy.STOP,
                     )
             return received[match.start() :]
+
+    def _sharing(self) -> list[str]:
+        """Uses the user's open master, or else becomes one on a socket that their own sessions cannot find."""
+        settings = settings_for([*self._arguments, "--", self._destination])
+        theirs = open_master(settings)
+        path = theirs or f"{self._folder.name}/master"
+        if not (theirs and settings.get("controlmaster") in ("ask", "autoask")):  # it would ask at every use
+            self._master = path
+        return ["-o", f"ControlMaster={'no' if theirs else 'yes'}", "-S", literal(path)]
+
+    def beside(self, options: Sequence[str], command: Sequence[str]) -> list[str] | None:
+        """An ssh command that opens another channel on this login, or else fails."""
+        if not (self._master and self.alive()):
+            return None
+        # When a master is gone or refuses a channel, ssh logs in by itself. This proxy leaves it no way to.
+        never_log_in = ["-o", "ProxyCommand=false", "-o", "BatchMode=yes"]
+        shared = ["-F", os.devnull, "-S", literal(self._master), *never_log_in]
+        return ["ssh", *shared, "-T", *options, "--", self._destination, *command]
 
     def _start(self, command: list[str], environment: dict[str, str]) -> None:
         with self._closing, self._far_end:
@@ -172,6 +193,7 @@ class SshStream:
                 with suppress(ProcessLookupError):
                     os.killpg(self._process.pid, signal.SIGKILL)
                 self._process.wait()
+            self._folder.cleanup()
 
     def __del__(self) -> None:
         for resource in (self.socket, self._far_end, self._said):
