@@ -15,7 +15,7 @@ import numpy as np
 
 from expmonitor.errors import Problem
 from expmonitor.location import RunId
-from expmonitor.meaning import Meaning, guess_meaning
+from expmonitor.meaning import Meaning, SeriesRole, guess_meaning
 
 Array = np.ndarray[Any, Any]
 T = TypeVar("T")
@@ -354,6 +354,27 @@ class Run:
     def metrics(self) -> Mapping[str, tuple[Series, Array]]:
         """Every single curve by its exported name, with the series that gives its axes."""
         return {name: (s, values) for s in self.series.values() for name, values in s.parts()}
+
+    @cached_property
+    def first_nan(self) -> tuple[str, float] | None:
+        """The metric that first turned NaN and stayed so, and the step at which it did."""
+        found = []
+        for name, series in self.series.items():
+            # Only the last point is looked at, unless it is NaN.
+            if not len(series) or not (columns := np.isnan(series.values[-1:]).ravel()).any():
+                continue
+            is_loss = self.meaning(name).role == SeriesRole.LOSS
+            for column in series.values.reshape(len(series), -1).T[columns]:
+                numbers = np.flatnonzero(~np.isnan(column))
+                first = numbers[-1] + 1 if len(numbers) else 0
+                # Unless it is a loss, one that was NaN from its start is undefined, not diverged,
+                # and one that has come back from as long a spell may do so again.
+                if is_loss or (first and len(column) - first >= np.diff(numbers).max(initial=0)):
+                    found.append((float(series.step[first]), not is_loss, name))
+        if not found:
+            return None
+        step, _, name = min(found)
+        return name, step
 
     def located(self, problem: Problem) -> str:
         """One of its faults, with where the file is."""

@@ -5,13 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from expmonitor.analysis.smoothing import trailing
-from expmonitor.model import Array, Run, Series, State
+from expmonitor.model import Array, Job, Run, Series, State
 
 AXES = ("step", "epoch", "samples", "time", "active")
 THROUGHPUT = "throughput"
 RECENT = 200  # points that tell the present pace
 PAUSE_SECONDS = 300
 PAUSE_FACTOR = 10
+PACE_POINTS = 20  # later iterations are often slower, so only the last few set the pace
+STEADY_POINTS = 5  # fewer than these, or
+STEADY_SECONDS = 10  # a shorter stretch than this, tells no pace to warn by
+STEADY_WINDOW = 120  # seconds over which a fast writer's pace must hold
 
 
 def axis(run: Run, series: Series, name: str) -> Array | None:
@@ -73,9 +77,46 @@ def seconds_left(run: Run) -> float | None:
     clock = run.clock
     if run.state != State.RUNNING or run.last_step is None or clock is None or clock.time is None:
         return None
-    # Later iterations are often slower, so only the last few set the pace.
-    first = max([0, len(clock) - 20, *clock.restarts])
+    first = max([0, len(clock) - PACE_POINTS, *clock.restarts])
     steps, seconds = clock.step[-1] - clock.step[first], clock.time[-1] - clock.time[first]
     if not (steps > 0 and seconds > 0):
         return None
     return max(0.0, float((run.last_step - clock.step[-1]) * seconds / steps))
+
+
+def overrun(run: Run) -> float | None:
+    """The seconds by which a running run will outlast its job's time limit; None if it will not, or none can tell."""
+    job, left = run.job, seconds_left(run)
+    if job is None or job.state != "RUNNING" or job.time_left is None or not left:
+        return None
+    allowed = max(0.0, job.time_left + _since_last_point(run, job))
+    least = _least_seconds_left(run)
+    return left - allowed if least is not None and min(left, least) > allowed else None
+
+
+def _least_seconds_left(run: Run) -> float | None:
+    """At the pace of the faster half of the last stretch, so that one stall or a slow start raises no alarm."""
+    clock = run.clock
+    assert clock is not None and clock.time is not None and run.last_step is not None
+    last = len(clock) - 1
+    window = int(np.searchsorted(clock.time, clock.time[last] - STEADY_WINDOW))
+    first = max([0, min(len(clock) - PACE_POINTS, window), *clock.restarts])
+    if len(clock) - first < STEADY_POINTS or not clock.time[last] - clock.time[first] >= STEADY_SECONDS:
+        return None
+    marks = [first, (first + last) // 2, last]
+    steps, seconds = np.diff(clock.step[marks]), np.diff(clock.time[marks])
+    if not (steps > 0).all():
+        return None
+    return float((run.last_step - clock.step[last]) * (seconds / steps).min())
+
+
+def _since_last_point(run: Run, job: Job) -> float:
+    """From the run's last point to the scheduler's word, where both are on the host's clock; otherwise 0."""
+    assert run.clock is not None and run.clock.time is not None
+    if job.started is None or job.time_used is None:
+        return 0.0
+    since = job.started + job.time_used - float(run.clock.time[-1])
+    # A point from before the job, or from well after the word, is on some other clock.
+    if not -PAUSE_SECONDS <= since <= job.time_used:
+        return 0.0
+    return min(since, rhythm(run) or 0.0)  # a longer wait has not brought the next point nearer
