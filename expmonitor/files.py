@@ -79,6 +79,7 @@ class FetchPolicy:
     rewriting: Rewriting = Rewriting.UNUSUAL
     holes: tuple[int, ...] = ()  # offsets that read as zeros, which a network file system may yet fill
     limit: int = 4 << 30
+    tail: int | None = None  # of a log, the bytes to fetch unasked, if fewer than usual
 
 
 LOG_POLICY = FetchPolicy(FetchPriority.LOG, appended=True, is_log=True, limit=1 << 40)

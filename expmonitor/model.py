@@ -245,6 +245,13 @@ class Log:
     source: RunId | None = None  # whom to ask for the rest, if not the run that shows it
 
 
+LEFT_THE_QUEUE = "UNKNOWN"  # the state of a job whose end nobody recorded
+_JOB_ENDINGS = frozenset(
+    {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"}
+    | {"TIMEOUT", "DEADLINE", "CANCELLED", "PREEMPTED", "REVOKED"}
+)
+
+
 @dataclass(frozen=True)
 class Job:
     """One of a scheduler's jobs, or one task of an array. With no `as_of`, only its log tells of it."""
@@ -276,7 +283,18 @@ class Job:
     @property
     def array(self) -> str:
         """The id of its array; empty if it is in none."""
-        return self.id.partition("_")[0] if "_" in self.id else ""
+        array, _, task = self.id.partition("_")
+        return array if array.isdigit() and task[:1].isdigit() else ""
+
+    @property
+    def has_ended(self) -> bool:
+        """By the scheduler's word."""
+        return self.state in _JOB_ENDINGS
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it waits or runs, by the scheduler's word."""
+        return self.state not in ("", LEFT_THE_QUEUE) and not self.has_ended
 
 
 @dataclass(frozen=True, eq=False)

@@ -131,12 +131,16 @@ class Watcher:
     def use_scheduler(self, wanted: bool) -> None:
         """When off, no scheduler command runs on any host."""
         self.settings = replace(self.settings, scheduler=wanted)
+        for thread in self._threads.values():
+            thread.use_scheduler(wanted)
 
     def tie_job(self, host: str, job: str, run: str | None) -> None:
         """Ties a job to the run at this location by hand. "" ties it to none, and None leaves it to the evidence."""
+        self._threads[host].call(lambda each: each.scheduler.tie(job, run))
 
     def want_job_log(self, host: str, job: str) -> None:
         """Fetches the end of a job's log, and follows it."""
+        self._threads[host].call(lambda each: each.want_job_log(job))
 
     def reload_cache(self) -> None:
         """After copies were deleted."""
@@ -213,12 +217,12 @@ class _ParserThread(threading.Thread):
         for loaded in followed.loader.load(report.host):
             if self._stopped:
                 return
-            if report.settled:  # until the first fetch is over, a change is only us catching up
-                for notice in self._notices.about(loaded.runs):
-                    self._tell(partial(self._notify, notice))
             if loaded.is_new and time.monotonic() - published > _PUBLISH_SECONDS:
                 self._publish()
                 published = time.monotonic()
+        if report.settled:  # until the first fetch is over, a change is only us catching up
+            for notice in self._notices.about(followed.loader.listed_runs()):
+                self._tell(partial(self._notify, notice))
         if feedback := followed.loader.take_feedback():
             followed.thread.call(lambda host: host.take_feedback(feedback))
         followed.caught_up = report.settled
@@ -244,6 +248,9 @@ class _ParserThread(threading.Thread):
                     report.stuck,
                     followed.caught_up,
                     host.notes,
+                    followed.loader.jobs,
+                    host.book.as_of if host.with_scheduler else None,
+                    host.scheduler_note,
                 )
             )
         self.runs, self.hosts = tuple(runs), tuple(hosts)

@@ -93,6 +93,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     )
     config = os.environ.get("EXPMONITOR_SSH_CONFIG")
     add("--ssh-config", metavar="FILE", default=config, help="use this in place of ~/.ssh/config")
+    add("--no-scheduler", action="store_true", help="run no squeue, scontrol or sacct: go by the files alone")
     add("--verbose", action="store_true", help="log every step, to standard error too; its first line names the log")
     add("--via", metavar="SSHHOST", type=_via, help="reach MongoDB through this host")
     query = _checked(str, lambda text: bool(Query(text)), "a filter")
@@ -182,6 +183,8 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
         parser.add_argument("--workspace", metavar="FILE", type=Path, help="take the runs and the view from this file")
     if command in ("list", "compare"):
         parser.add_argument("--json", action="store_true")
+    if command == "list":
+        parser.add_argument("--jobs", action="store_true", help="a row for each of your jobs on these hosts instead")
     if command == "sync":
         parser.add_argument("--watch", action="store_true", help="keep at it, and print notices")
         parser.add_argument("--all-maps", action="store_true", help="checkpoints and every iteration's maps too")

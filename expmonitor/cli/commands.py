@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from expmonitor.analysis.metrics import metric_names
+from expmonitor.analysis.progress import overrun
 from expmonitor.charts import export as files
 from expmonitor.charts import results
 from expmonitor.charts.chart import StyledRun
@@ -20,6 +21,7 @@ from expmonitor.charts.query import Query
 from expmonitor.charts.settings import differing
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
 from expmonitor.cli.export_charts import charts_for
+from expmonitor.cli.job_list import job_facts, job_record, job_table
 from expmonitor.cli.load_runs import LoadedRuns, load_runs, say, settings_of, workspace_of
 from expmonitor.errors import ProblemKind
 from expmonitor.files import counted, duration_text
@@ -60,6 +62,18 @@ def _checked_text(run: Run, checked: float | None) -> str:
     return age or "in place"
 
 
+def _remark(run: Run, changed: float | None) -> str:
+    """What the state alone does not tell."""
+    remarks = [run.detail]
+    if not run.is_certain and changed:
+        remarks.append(f"last wrote {duration_text(time.time() - changed)} ago")
+    if excess := overrun(run):
+        remarks.append(f"will pass its time limit by {duration_text(excess)}")
+    if run.first_nan:
+        remarks.append("turned NaN")
+    return "; ".join(filter(None, remarks))
+
+
 def _run_table(found: LoadedRuns) -> ReportTable:
     runs = [each.run for each in found.admitted]
     columns: dict[str, list[Any]] = {
@@ -70,6 +84,10 @@ def _run_table(found: LoadedRuns) -> ReportTable:
         "of": [run.last_step for run in runs],
         "checked": [_checked_text(run, found.checked.get(run.location)) for run in runs],
     }
+    if any(remarks := [_remark(run, found.changed.get(run.location)) for run in runs]):
+        columns["remark"] = [remark or None for remark in remarks]
+    if any(run.job for run in runs):
+        columns["job"] = [run.job.id if run.job else None for run in runs]
     if any(run.attempts for run in runs):
         columns["earlier attempts"] = [run.attempts or None for run in runs]
     columns["location"] = [run.location for run in runs]
@@ -80,7 +98,13 @@ def list_runs(args: Namespace) -> int:
     found = load_runs(args, must_exist=False)
     for note in found.notes:
         say(note)
-    if args.json:
+    if args.jobs and args.json:
+        _print_json([job_record(host, job) for host, job in found.jobs])
+    elif args.jobs and found.jobs:
+        print(job_table(found).aligned(), end="")
+    elif args.jobs:
+        say("no job is known there: no scheduler has told of one, and no job's log was found.")
+    elif args.json:
         _print_json(
             [
                 {
@@ -89,6 +113,11 @@ def list_runs(args: Namespace) -> int:
                     "format": run.format,
                     "state": run.state,
                     "evidence": run.evidence,
+                    "detail": run.detail,
+                    "certain": run.is_certain,
+                    "job": job_facts(run.job) if run.job else None,
+                    "overrun": overrun(run),
+                    "logs": [log.name for log in run.logs],
                     "gone": run.gone,
                     "attempts": run.attempts,
                     "step": _whole(run.step),

@@ -8,7 +8,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from expmonitor.charts.chart import StyledRun
@@ -18,6 +18,8 @@ from expmonitor.charts.tables import printable
 from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.errors import MonitorError
 from expmonitor.location import Location, parse_location
+from expmonitor.model import Job
+from expmonitor.readers.registry import reader_named
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.queue import Progress
 from expmonitor.tracking.host import Settings
@@ -30,7 +32,7 @@ def say(message: str) -> None:
 
 
 def settings_of(args: Namespace) -> Settings:
-    return Settings(Cache(args.cache_dir), args.ssh_config, args.all_maps)
+    return Settings(Cache(args.cache_dir), args.ssh_config, args.all_maps, scheduler=not args.no_scheduler)
 
 
 def workspace_of(args: Namespace) -> tuple[Workspace, list[Location]]:
@@ -51,8 +53,10 @@ class LoadedRuns:
     shown: list[StyledRun]
     admitted: list[StyledRun]
     checked: dict[str, float]  # when each remote run's host last answered
+    changed: dict[str, float | None]  # when each run last wrote
     failed: bool
-    notes: list[str]  # what the searches passed over
+    notes: list[str]  # what the searches passed over, and why a scheduler could not be asked
+    jobs: list[tuple[str, Job]]  # each with its host
 
 
 @contextmanager
@@ -83,7 +87,9 @@ def load_runs(args: Namespace, must_exist: bool = True) -> LoadedRuns:
     settings, problems = settings_of(args), list[str]()
     workspace, locations = workspace_of(args)
     offline = args.offline or not locations
-    locations = locations or [copy.location for copy in settings.cache.copies(problems) if copy.manifest.reader]
+    if not locations:
+        locations = [copy.location for copy in settings.cache.copies(problems) if reader_named(copy.manifest.reader)]
+        settings = replace(settings, names_logs=False)
     session = Session(locations, settings)
     problems += _update(session, offline)
     statuses = session.statuses()
@@ -98,9 +104,10 @@ def load_runs(args: Namespace, must_exist: bool = True) -> LoadedRuns:
     for key in Query(workspace.where).unknown_keys(runs):
         say(f"no run has {key!r}, which the filter asks about. Check its spelling.")
     checked = {each.run.location: each.checked or time.time() for each in statuses if each.is_remote}
-    notes = list(dict.fromkeys(note for host in session.hosts for note in host.notes))
+    changed = {each.run.location: each.changed for each in statuses}
+    notes = list(dict.fromkeys(note for host in session.hosts for note in (*host.notes, host.scheduler.note) if note))
     failed = bool(problems or workspace.problem) or empty_failed
-    return LoadedRuns(workspace, shown, admitted, checked, failed, notes)
+    return LoadedRuns(workspace, shown, admitted, checked, changed, failed, notes, session.jobs())
 
 
 def _update(session: Session, offline: bool) -> list[str]:

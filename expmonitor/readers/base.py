@@ -19,6 +19,17 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class JobLog:
+    """What one log tells of its job."""
+
+    log: Log
+    job: str  # the id in its name, if any
+    written: float
+    ending: Verdict | None
+    mentions: tuple[str, ...]  # paths
+
+
+@dataclass(frozen=True)
 class ReadResult:
     """All that one read has to say."""
 
@@ -29,6 +40,7 @@ class ReadResult:
     log_ending: Verdict | None = None
     versions: Mapping[str, object] = field(default_factory=dict)  # of the files that the runs rest on
     documents: Mapping[str, Any] = field(default_factory=dict)  # the writer's own objects, by file, for scripts
+    job_logs: tuple[JobLog, ...] = ()
 
 
 @dataclass
@@ -154,6 +166,7 @@ class Reader:
 
     format: ClassVar[str]
     owns_folder: ClassVar[bool] = True  # files that it leaves in a claimed folder are not runs either
+    only_logs: ClassVar[bool] = False  # its files are a job's logs, which may well belong to another run
     companions: ClassVar[tuple[Companion, ...]] = ()  # beside those that every run has
 
     @classmethod

@@ -10,10 +10,11 @@ from expmonitor.errors import unexpected
 from expmonitor.files import Entry, FetchPolicy, Folder, RunFiles
 from expmonitor.readers.base import Companion, Reader, ReadResult
 from expmonitor.readers.blocks.reader import BlocksReader
-from expmonitor.readers.companions.job_logs import JobLogs, ending_in, in_reading_order
+from expmonitor.readers.companions.job_logs import JobLogs, ending_in, in_reading_order, job_logs_in
 from expmonitor.readers.cryo.reader import CryoReader
 from expmonitor.readers.decoders.mrc import MAP_NAME
 from expmonitor.readers.dlbs.reader import DlbsReader
+from expmonitor.readers.logs.reader import LogReader
 from expmonitor.readers.maps.reader import MOST_IN_A_FOLDER, MapReader
 from expmonitor.readers.relion.reader import RelionReader
 from expmonitor.readers.tensordb.reader import TensorDbReader
@@ -32,6 +33,7 @@ READERS: list[type[Reader]] = [
     TensorDbReader,
     DlbsReader,
     MapReader,
+    LogReader,
     TrainingReader,
 ]
 COMPANIONS: tuple[Companion, ...] = (JobLogs(),)  # of every run
@@ -99,7 +101,7 @@ def _share_out(
 ) -> tuple[dict[str, Entry], dict[Companion, list[str]]]:
     """The reader's own files, and each companion's. A file that was named outright is always the reader's."""
     own, shares = dict(entries), {}
-    for companion in (*reader.companions, *COMPANIONS):
+    for companion in () if reader.only_logs else (*reader.companions, *COMPANIONS):
         shares[companion] = [name for name in own if name != file and companion.policy(name)]
         for name in shares[companion]:
             del own[name]
@@ -126,8 +128,9 @@ def read(reader: Reader, files: RunFiles) -> ReadResult:
     reading.entries = own
     runs = reader.read_runs(reading)
     policies = policies_for(type(reader), files.entries, reader.file)
-    logs = reading.logs(in_reading_order(name for name, policy in policies.items() if policy.is_log))
+    logs = reading.logs(in_reading_order((name for name, policy in policies.items() if policy.is_log), files.entries))
     ending = None if all(run.state.ended for run in runs) else ending_in(reading, logs)
+    job_logs = job_logs_in(reading, logs, reader.only_logs)
     versions = reading.good_versions()
     return ReadResult(
         tuple(replace(run, logs=logs) if logs else run for run in runs),
@@ -137,4 +140,5 @@ def read(reader: Reader, files: RunFiles) -> ReadResult:
         ending,
         versions,
         reading.documents,
+        job_logs,
     )

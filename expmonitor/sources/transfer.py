@@ -60,7 +60,7 @@ class Transfer:
         if cached and (policy.appended or cached.is_of(self.entry)) and not self._afresh:
             self.total = max(0, self.entry.size - cached.size)
         if policy.priority == FetchPriority.LOG and not whole:
-            self.total = min(self.total, LOG_TAIL)
+            self.total = min(self.total, policy.tail or LOG_TAIL)
         self.share = 1  # how many transfers use the link just now
         self.overtaken = False  # the copy is no longer the one that it set out from
         self.checked: CheckedFile | None = None
@@ -120,7 +120,7 @@ class Transfer:
         if end == entry.size == cached.size:  # edited, or only touched
             return is_log or end > COMPARED_WHOLE
         # A log that ran far ahead while we were away: take only its new end.
-        self._skips_ahead = is_log and not self.whole and entry.size - end > 16 * LOG_TAIL
+        self._skips_ahead = is_log and not self.whole and entry.size - end > 16 * (self.policy.tail or LOG_TAIL)
         return not self._skips_ahead
 
     def _is_fresh(self, accessed: float) -> bool:
@@ -131,7 +131,7 @@ class Transfer:
         for _ in range(3):
             entry, began = self.entry, time.time()
             tail_only = self.policy.priority == FetchPriority.LOG and not self.whole
-            skipped = max(0, entry.size - LOG_TAIL) if tail_only else 0
+            skipped = max(0, entry.size - (self.policy.tail or LOG_TAIL)) if tail_only else 0
             self.discard()
             resumed = 0 if skipped else self._resume()
             received = resumed + (yield from self._download(skipped + resumed, entry.size))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import posixpath
+import shutil
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,15 +13,18 @@ from pathlib import Path
 from expmonitor.errors import MonitorError
 from expmonitor.files import Entry, RunFiles
 from expmonitor.location import Location, RunId, join, selection_in
+from expmonitor.readers.logs.reader import OutsideLogReader
 from expmonitor.readers.registry import own_files
 from expmonitor.sources.tree import LocalTree, Tree
 from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.host import Host, IsDue, Settings
+from expmonitor.tracking.outside_logs import LogFinder, openings
 from expmonitor.tracking.renames import local_renames
 from expmonitor.tracking.run_source import RunSource
 from expmonitor.tracking.scanner import DirectoryScanner
 from expmonitor.tracking.search_tree import Root, cause
 
+_MOST_KEPT_LOGS = 5000
 _RECENT_FILES = 4  # of those written once, the newest may not be finished
 
 
@@ -34,6 +38,7 @@ class FileHost(Host):
         )
         self._claims: dict[RunId, Claim] = {}
         self._polling = False
+        self._log_finder = LogFinder()
         self._remnants: set[RunId] = set()  # claims that no search gives, for what is left of a known run
 
     @abstractmethod
@@ -98,7 +103,42 @@ class FileHost(Host):
             self._update(source, self._claims[source.id].entries)
         for location, selection in selections.items():
             self._select(location, selection)
+        self._follow_logs(deep)
         return seen
+
+    def take_jobs(self) -> None:
+        super().take_jobs()
+        if self.searched and self.connected:
+            self._follow_logs(deep=False)
+
+    def _follow_logs(self, deep: bool) -> None:
+        """Those beyond the locations."""
+        book = self.scheduler.book
+        roots = [root for root in self._scanner.roots.values() if root.node]
+        jobs = book.jobs.values() if self.scheduler.wanted else ()
+        found = self._log_finder.look(
+            self._tree(), roots, self.sources.values(), jobs, self._wanted_logs | book.ties.keys(), deep
+        )
+        self.outside_logs = {log.id: log for log in map(self._outside_log, self._log_finder.present)}
+        for path, entry in found.items():
+            self._update(self.outside_logs[RunId(self.place.at(path))], {posixpath.basename(path): entry})
+        if self.is_remote:
+            logs = (*self.sources.values(), *self.outside_logs.values())
+            known = openings(self._tree(), [log for log in logs if log.reader.only_logs], book.openings)
+            self.scheduler.keep(outside=self._kept_outside(), openings=known)
+
+    def _kept_outside(self) -> tuple[str, ...]:
+        """With those of other locations, which may be opened offline too."""
+        paths = dict.fromkeys([*self.scheduler.book.outside, *self._log_finder.present])
+        return tuple(paths)[-_MOST_KEPT_LOGS:]
+
+    def _outside_log(self, path: str) -> RunSource:
+        run = RunId(self.place.at(path))
+        if run in self.outside_logs:
+            return self.outside_logs[run]
+        source = RunSource(run, OutsideLogReader, posixpath.basename(path), self.settings.cache.copy_of(run.place))
+        source.real = path
+        return source
 
     def _search_too(self, places: list[Location]) -> bool:
         new = {place: Root(place) for place in places if place not in self._scanner.roots}
@@ -210,6 +250,9 @@ class LocalHost(FileHost):
 
     def _tree(self) -> Tree:
         return LocalTree()
+
+    def _shell_command(self) -> list[str] | None:
+        return ["/bin/sh", "-s"] if shutil.which("squeue") else None
 
     def _update(self, source: RunSource, entries: dict[str, Entry]) -> None:
         before = source.files.entries

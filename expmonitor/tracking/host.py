@@ -10,11 +10,13 @@ from typing import NamedTuple, Protocol
 from expmonitor.files import counted
 from expmonitor.location import Location, RunId, covers, selection_in
 from expmonitor.model import Run, State
+from expmonitor.readers.companions.job_logs import id_order, job_id_in
 from expmonitor.readers.naming import run_name
 from expmonitor.sources.cache import Cache, CachedRun
 from expmonitor.sources.ssh import Ask
 from expmonitor.tracking.downloader import Downloader
 from expmonitor.tracking.run_source import RunSource
+from expmonitor.tracking.scheduler import Scheduler
 from expmonitor.tracking.snapshot import Feedback, HostSnapshot
 
 IsDue = Callable[[RunSource], bool]
@@ -29,6 +31,7 @@ class Settings:
     all_maps: bool = False
     only: frozenset[str] | None = None  # the only files to fetch
     scheduler: bool = True  # ask it, where there is one
+    names_logs: bool = True  # a log that is a location counts as asked for, and so as a run
     paced: bool = False  # polled over and over; a single fetch takes all that there is
 
 
@@ -66,12 +69,15 @@ class Host(ABC):
         self.locations: tuple[Location, ...] = ()
         self.sources: dict[RunId, RunSource] = {}
         self.aliases: dict[str, RunId] = {}  # other paths of a source
+        self.outside_logs: dict[RunId, RunSource] = {}
+        self.scheduler = Scheduler(place, settings.cache, settings.scheduler)
         self.searched = False
         self._selections: dict[Location, RunId] = {}  # the locations that name a part or an attempt by #
         self._problems: list[str] = []  # of the last poll
         self.notes: tuple[str, ...] = ()  # what the last search passed over
         self._why_empty: dict[Location, str] = {}
         self._cache_problems: list[str] = []
+        self._wanted_logs: set[str] = set()  # by job
         self._unwatched: list[CachedRun] = []  # of this host, but under none of the locations
 
     @abstractmethod
@@ -81,6 +87,27 @@ class Host(ABC):
     @abstractmethod
     def browse(self, path: str) -> tuple[str, list[str]]:
         """A folder's real path and its subfolders."""
+
+    def ask_scheduler(self) -> None:
+        """Starts a round of questions, if one is due. It does not wait for the answers."""
+        if self.scheduler.is_due() and (command := self._shell_command()):
+            names = (
+                name for source in (*self.sources.values(), *self.outside_logs.values()) for name in source.listing
+            )
+            self.scheduler.ask(command, sorted(set(map(job_id_in, names)) - {""}, key=id_order, reverse=True))
+
+    def _shell_command(self) -> list[str] | None:
+        """A program that runs its input with this host's sh; None where there is no scheduler to ask."""
+        return None
+
+    def take_jobs(self) -> None:
+        """Takes up the scheduler's answers so far, and starts to fetch the logs that they name."""
+        self.scheduler.collect()
+
+    def want_job_log(self, job: str) -> None:
+        """Follows a job's log even if the job is not among the newest."""
+        self._wanted_logs.add(job)
+        self.take_jobs()
 
     @property
     def is_remote(self) -> bool:
@@ -101,6 +128,7 @@ class Host(ABC):
             self.connection.open(replace(newest, path=self.place.path), ask)
 
     def disconnect(self) -> None:
+        self.scheduler.drop()
         if self.downloader:
             self.downloader.suspend()
         if self.connection:
@@ -200,7 +228,11 @@ class Host(ABC):
             self.sources[source.id] = source
 
     def missing_files(self, run: RunId) -> dict[str, int]:
-        return self.sources[run].missing_files() if self.is_remote and run in self.sources else {}
+        source = self.source(run)
+        return source.missing_files() if source and self.is_remote else {}
+
+    def source(self, run: RunId) -> RunSource | None:
+        return self.sources.get(run) or self.outside_logs.get(run)
 
     def take_feedback(self, feedback: Mapping[RunId, Feedback]) -> None:
         for run in feedback.keys() & self.sources.keys():
@@ -227,12 +259,25 @@ class Host(ABC):
 
     def snapshot(self) -> HostSnapshot:
         shown = self.shown_in(self.locations) if self._selections else dict.fromkeys(self.sources)
+        sources = [self.sources[run].snapshot(shown[run], self._is_named(run)) for run in sorted(shown, key=str)]
+        sources += [log.snapshot(None, is_outside=True) for run, log in self.outside_logs.items() if run not in shown]
         return HostSnapshot(
             self.name,
             self.locations,
-            tuple(self.sources[run].snapshot(shown[run]) for run in sorted(shown, key=str)),
+            tuple(sources),
             self.placeholders(),
             self.problems,
             self.downloader.progress() if self.downloader and self.busy else None,
             self.notes,
+            self.scheduler.book,
+            self.scheduler.wanted,
+            self.scheduler.note,
         )
+
+    def _is_named(self, run: RunId) -> bool:
+        if not (self.settings.names_logs and self.sources[run].reader.only_logs):
+            return False
+        # "*" matches everything, so it names nothing outright; "*.out" does.
+        depth = run.place.path.count("/")
+        exact = (each for each in self.locations if each.path.count("/") == depth and not each.path.endswith("*"))
+        return any(each.path != "." and covers(each, run.place.path) for each in exact)

@@ -78,6 +78,7 @@ class HostThread(threading.Thread):
         self._polled: dict[RunId, float] = {}
         self._searched = time.monotonic()
         self._reported_at = 0.0
+        host.scheduler.answered = lambda: self._commands.put(host.take_jobs)
 
     def call(self, action: Callable[[Host], T]) -> Future[T]:
         """Runs `action` on this thread."""
@@ -113,6 +114,9 @@ class HostThread(threading.Thread):
     def want(self, run: RunId, file: str | None) -> None:
         self._commands.put(partial(self._want, run, file))
 
+    def use_scheduler(self, wanted: bool) -> None:
+        self._commands.put(partial(self._use_scheduler, wanted))
+
     def cancel_transfers(self) -> None:
         if downloader := self._host.downloader:
             self._commands.put(downloader.cancel)
@@ -121,6 +125,7 @@ class HostThread(threading.Thread):
         """Ends the connection at once, and with it whatever the thread is waiting for."""
         self._stopping.set()
         self._commands.put(lambda: None)
+        self._host.scheduler.stop()
         if self._host.connection:
             self._host.connection.close()
 
@@ -186,6 +191,8 @@ class HostThread(threading.Thread):
         if deep := began - self._searched > DEEP_SEARCH_SECONDS:
             self._searched = began
         seen = self._host.poll(self._is_due, deep)
+        if not self._schedule.offline:
+            self._host.ask_scheduler()
         self._polled |= {source.id: began for source in seen}
         took = time.monotonic() - began
         logger.debug("%s: polled %s in %.3f s", self._host.name, counted(len(seen), "run"), took)
@@ -218,7 +225,7 @@ class HostThread(threading.Thread):
 
     def _send_report(self) -> None:
         busy = self._host.busy
-        self._settled |= not busy and self._host.searched
+        self._settled |= not busy and self._host.searched and not self._host.scheduler.is_awaited
         if not busy or time.monotonic() - self._reported_at > _REPORT_SECONDS:
             self._reported_at = time.monotonic()
             self.report = HostReport(self._host.snapshot(), self._link, self._message, self._stuck, self._settled)
@@ -244,7 +251,16 @@ class HostThread(threading.Thread):
         self._wake_at = self._wake_at or 0.0
         return self._host.browse(path)
 
+    def _use_scheduler(self, wanted: bool) -> None:
+        self._host.scheduler.wanted = wanted
+        if wanted:
+            self._host.scheduler.hurry()
+        else:
+            self._host.scheduler.drop()
+        self._poll_now()
+
     def _refresh(self) -> None:
+        self._host.scheduler.hurry()
         self._may_ask, self._wake_at, self._searched = True, 0.0, -math.inf
         if self._host.downloader:
             self._host.downloader.clear_backoff()
@@ -257,7 +273,7 @@ class HostThread(threading.Thread):
             self._poll_now()
 
     def _want(self, run: RunId, file: str | None) -> None:
-        source = self._host.sources.get(run)
+        source = self._host.source(run)
         if source is None or not self._host.is_remote or file in source.wanted:
             return
         if file is None:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from expmonitor.errors import Problem, ProblemKind, problem_with, unexpected
 from expmonitor.files import RunFiles
 from expmonitor.location import RunId
-from expmonitor.model import Run, State
+from expmonitor.model import Job, Run, State, Verdict
 from expmonitor.readers import registry
 from expmonitor.readers.base import ReadResult
 from expmonitor.sources.cache import Cache
+from expmonitor.tracking.jobs import OfJob, Read, assemble
 from expmonitor.tracking.run_state import Observed, state_of
 from expmonitor.tracking.snapshot import Feedback, HostSnapshot, RunStatus, SourceSnapshot
 from expmonitor.tracking.versions import with_versions
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _BACKOFF_FACTOR = 10  # a read that fails slowly must not take all of the parser's time
 _QUICK_SECONDS = 0.1
+_STALE_SECONDS = 200.0  # three rounds of questions
 
 
 class Loaded(NamedTuple):
@@ -34,6 +36,13 @@ class Loaded(NamedTuple):
 
 def _status(run: Run) -> tuple[object, ...]:
     return run.state, run.detail, run.is_certain, run.faults, run.gone
+
+
+def _current_word(job: Job | None, source: SourceSnapshot) -> Verdict | None:
+    """An end stands for good. Any other state stands only while the scheduler keeps answering."""
+    if job is None or (job.is_queued and (source.checked or time.time()) - (job.as_of or 0) > _STALE_SECONDS):
+        return None
+    return job.verdict
 
 
 class RunLoader:
@@ -48,6 +57,8 @@ class RunLoader:
         self._files: RunFiles | None = None  # that were read last
         self._fault: Problem | None = None
         self._retry_at = 0.0
+        self.of_job = OfJob(is_listed=not source.reader.only_logs)
+        self._judged_with = self.of_job
 
     def load(self, source: SourceSnapshot) -> bool:
         """Parses what has changed and judges the state. True if `runs` is new."""
@@ -70,15 +81,17 @@ class RunLoader:
         result = registry.read(self._reader, source.files) if stale else self.result
         runs = [self._judged(run, result) for run in result.runs]
         # The age in a quiet run's evidence is not worth a new run at every poll.
-        if not stale and list(map(_status, runs)) == list(map(_status, self.runs)):
+        if not stale and self._judged_with == self.of_job and list(map(_status, runs)) == list(map(_status, self.runs)):
             return False
         self.runs = tuple(with_versions(run, source, self._versions_cache) for run in runs)
         self.result, self._files, self._fault = result, source.files, None
+        self._judged_with = self.of_job
         return True
 
     def _judged(self, run: Run, result: ReadResult) -> Run:
-        state, evidence, detail, is_certain = state_of(Observed(run, self.source, result.log_ending))
-        source = self.source
+        source, of_job = self.source, self.of_job
+        observed = Observed(run, source, of_job.ending or result.log_ending, _current_word(of_job.job, source))
+        state, evidence, detail, is_certain = state_of(observed)
         faults = tuple(dict.fromkeys([*run.faults, *result.problems, *source.files.problems, *source.fetch_errors]))
         former = tuple(str(replace(run.id, place=run.id.place.at(path))) for path in source.former)
         return replace(
@@ -87,6 +100,8 @@ class RunLoader:
             evidence=evidence,
             detail=detail,
             is_certain=is_certain,
+            job=of_job.job,
+            logs=(*run.logs, *of_job.logs),
             faults=faults,
             gone=source.gone,
             attempts=source.files.attempts,
@@ -111,6 +126,8 @@ class RunLoader:
     def statuses(self, host: str) -> list[RunStatus]:
         """The runs that were asked for, and a waiting one for each part that is not among them."""
         source = self.source
+        if not self.of_job.is_listed:
+            return []
         statuses = [
             RunStatus(run, host, source.id, source.checked, run.written or source.activity.changed)
             for run in self.runs
@@ -137,6 +154,8 @@ class HostLoader:
         self._versions_cache = versions_cache
         self._host = ""
         self._told: dict[RunId, Feedback] = {}
+        self.jobs: tuple[Job, ...] = ()
+        self._assembled_from: object = None
 
     def load(self, host: HostSnapshot, only: Collection[RunId] | None = None) -> Iterator[Loaded]:
         """Source by source, so that the first can be shown while the others are parsed."""
@@ -156,6 +175,31 @@ class HostLoader:
                     level = logging.DEBUG if fault.kind == ProblemKind.BEING_WRITTEN else logging.WARNING
                     logger.log(level, "%s: %s", source.id, fault)
             yield Loaded(loader.runs, is_new)
+        yield from self._tie_jobs(host)
+
+    def _tie_jobs(self, host: HostSnapshot) -> Iterator[Loaded]:
+        """Once all are read, since which run is a job's depends on what other runs there are."""
+        loaders = list(self.loaders.values())
+        facts = (
+            host.book,
+            host.with_scheduler,
+            [(each, each.source.files, each.source.is_named, each.result.job_logs, len(each.runs)) for each in loaders],
+        )
+        if facts == self._assembled_from:
+            return
+        reads = [Read(each.source, tuple(run.location for run in each.runs), each.result.job_logs) for each in loaders]
+        self.jobs, of_source = assemble(reads, host.book, host.with_scheduler)
+        self._assembled_from = facts
+        for loader in loaders:
+            of_job = of_source.get(loader.source.id, OfJob())
+            if of_job != loader.of_job:
+                loader.of_job = of_job
+                if loader.runs:
+                    loader.load(loader.source)
+                    yield Loaded(loader.runs, True)
+
+    def listed_runs(self) -> list[Run]:
+        return [run for loader in self.loaders.values() if loader.of_job.is_listed for run in loader.runs]
 
     def take_feedback(self) -> dict[RunId, Feedback]:
         """What has changed since it was last taken."""

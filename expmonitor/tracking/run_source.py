@@ -98,7 +98,9 @@ class RunSource:
                 lacking[name] = max(0, entry.size - cached.size) if policy.appended else entry.size
         return lacking
 
-    def snapshot(self, parts: frozenset[str] | None) -> SourceSnapshot:
+    def snapshot(
+        self, parts: frozenset[str] | None, is_named: bool = False, is_outside: bool = False
+    ) -> SourceSnapshot:
         errors = tuple(filter(None, [self._policy_fault, *self.fetch_errors.values()]))
         return SourceSnapshot(
             self.id,
@@ -112,4 +114,7 @@ class RunSource:
             errors,
             parts,
             self.former if self.id.attempt is None else (),
+            self.real,
+            is_named,
+            is_outside,
         )

@@ -12,7 +12,7 @@ from functools import partial
 from expmonitor.errors import MonitorError, ProblemKind
 from expmonitor.files import counted
 from expmonitor.location import Location, RunId
-from expmonitor.model import Run
+from expmonitor.model import Job, Run
 from expmonitor.sources.failures import LinkError, Remedy
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask, ask_on_terminal
@@ -72,6 +72,9 @@ class Session:
             try:
                 _fetch(host, one_at_a_time, partial(report, host.name))
                 self._fetch_what_reading_asks_for(host, partial(report, host.name))
+                host.scheduler.wait()
+                host.take_jobs()
+                _download(host, partial(report, host.name))
             except Exception as error:
                 logger.warning("%s", error)
                 failures.append(error)
@@ -116,6 +119,10 @@ class Session:
     def runs(self) -> list[Run]:
         return [status.run for status in self.statuses()]
 
+    def jobs(self) -> list[tuple[str, Job]]:
+        """Each with its host, as of the last `statuses`."""
+        return [(host.name, job) for host in self.hosts for job in self._loaders[host].jobs]
+
     def force(self) -> None:
         """Makes the next `fetch` bring every cached file afresh."""
         for host in self.hosts:
@@ -135,6 +142,7 @@ def _fetch(host: Host, ask: Ask, report: Callable[[Progress], None]) -> None:
             host.connect(ask)
         try:
             host.poll()
+            host.ask_scheduler()
             _download(host, report)
             break
         except LinkError as error:

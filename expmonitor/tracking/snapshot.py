@@ -9,10 +9,11 @@ from pathlib import Path
 from expmonitor.errors import Problem
 from expmonitor.files import FetchPolicy, RunFiles
 from expmonitor.location import Location, RunId
-from expmonitor.model import Job, Run, State
+from expmonitor.model import Run, State
 from expmonitor.readers.base import Reader
 from expmonitor.sources.queue import Progress
 from expmonitor.tracking.activity import Activity
+from expmonitor.tracking.job_book import JobBook
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class SourceSnapshot:
     fetch_errors: tuple[Problem, ...]
     parts: frozenset[str] | None = None  # of its runs, where only some were asked for
     former: tuple[str, ...] = ()  # its paths before it was renamed
+    real: str = ""  # its path with links resolved
+    is_named: bool = False  # by a location of its own
+    is_outside: bool = False  # a log that lies under no location
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,9 @@ class HostSnapshot:
     problems: tuple[str, ...] = ()
     progress: Progress | None = None
     notes: tuple[str, ...] = ()  # what a search passed over, and why; no failure
-    jobs: tuple[Job, ...] = ()  # as the scheduler told of them
-    jobs_as_of: float | None = None
+    book: JobBook = field(default_factory=JobBook)
+    with_scheduler: bool = False  # or the jobs in the book are left out
+    scheduler_note: str = ""
 
 
 @dataclass(frozen=True)

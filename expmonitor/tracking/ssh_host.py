@@ -12,6 +12,7 @@ from pathlib import Path
 from expmonitor.errors import MonitorError, Problem, ProblemKind
 from expmonitor.files import HEAD_BYTES, Entry
 from expmonitor.location import Location, RunId, join
+from expmonitor.readers.logs.reader import OutsideLogReader
 from expmonitor.sources.manifest import Manifest
 from expmonitor.sources.sftp_connection import SftpConnection
 from expmonitor.sources.ssh import Ask
@@ -47,14 +48,28 @@ class SshHost(FileHost):
     def _tree(self) -> Tree:
         return self.connection.sftp
 
+    def _shell_command(self) -> list[str] | None:
+        return self.connection.shell_command()
+
     def add(self, *locations: Location) -> None:
         super().add(*locations)
+        if not self.searched:
+            self._load_outside_logs()
         self._heads = {
             join(source.folder, name): source.copy.path(name)
             for source in self.sources.values()
             for name, cached in source.copy.manifest.files.items()
             if not cached.skipped and source.id.attempt is None
         }
+
+    def _load_outside_logs(self) -> None:
+        """From the cache, until the host can be asked."""
+        kept = set(self.scheduler.book.outside)
+        for copy in self.settings.cache.copies([], self.place) if kept else ():  # `add` has reported the problems
+            if copy.location.path in kept and copy.manifest.files and RunId(copy.location) not in self.sources:
+                log = RunSource(RunId(copy.location), OutsideLogReader, copy.manifest.file, copy)
+                log.take_up_copy()
+                self.outside_logs[log.id] = log
 
     def _known_head(self, path: str) -> bytes | None:
         if path in self._heads:

@@ -1,23 +1,71 @@
-"""A scheduler's log of the job, and what any log says of its end."""
+"""A job's logs: how they are named, which paths they mention, and what they say of its end."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
-from expmonitor.files import LOG_POLICY, FetchPolicy, Folder
+from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder
 from expmonitor.model import Log, Verdict
-from expmonitor.readers.base import Companion, Reading
+from expmonitor.readers.base import Companion, JobLog, Reading
 from expmonitor.readers.companions.endings import log_ending
 
-_AFTERWARDS = 60  # seconds in which a dying job may still write
+AFTERWARDS = 60  # seconds in which a dying job may still write
+_SUFFIXES = (".out", ".err", ".stdout", ".stderr")
+_ID = r"([1-9][0-9]{0,9}(?:_[0-9]{1,7})?)"
+_NAMES = [
+    re.compile(rf"(?s)(?:.*?[-_.])??{_ID}\.(?:std)?(?:out|err)"),  # Slurm's own, and %x-%j.out
+    re.compile(rf"slurm[-_.]{_ID}(?:[-_.].*)?\.(?:out|err|log)"),
+    re.compile(r"([1-9][0-9]{2,9}(?:_[0-9]{1,7})?)[-_.].*\.(?:out|err)"),  # %j-%x.out
+    re.compile(r"(?s).+\.[oe]([1-9][0-9]{0,9}(?:[-.][0-9]{1,7})?)"),  # PBS and Grid Engine
+]
+_PBS_ERRORS = re.compile(r"\.e(?=[0-9][-.0-9]*$)")
+_MOST_CONSOLE_LOGS = 6  # more are data
+_PATH = re.compile(r"[\w.+@%/-]+(?:(?<=\w)[=,](?!/)[\w.+@%/-]+)*")
+_INPUT = re.compile(r"(?i)load|resum|restor|pretrain|teacher|init[_-]|baseline")
+_SEARCHED = 64 << 10
+_MOST_PATHS = 200
+
+
+def job_id_in(name: str) -> str:
+    """As "7", or "7_3" for a task; empty if this is not the name of a job's log."""
+    if not (name.endswith((*_SUFFIXES, ".log")) or name[-1:].isdigit()):
+        return ""
+    found = next(filter(None, (pattern.fullmatch(name) for pattern in _NAMES)), None)
+    if found is None:
+        return ""
+    array, _, task = re.sub(r"[-.]", "_", found[1]).partition("_")
+    if len(task) > max(3, len(array)) and task[0] != "0":  # "stage_2_48151.out": the 2 is part of its name
+        return task
+    return f"{array}_{int(task)}" if task else array
 
 
 def is_job_log(name: str) -> bool:
-    return name.startswith("slurm-") and name.endswith(".out")
+    return "/" not in name and (bool(job_id_in(name)) or (name.startswith("slurm-") and name.endswith(".out")))
+
+
+def is_console_log(name: str) -> bool:
+    """Named for no job, such as train.out or nohup.out."""
+    return name.endswith(_SUFFIXES) and name != "a.out" and "/" not in name and not is_job_log(name)
+
+
+def output_beside(name: str) -> str:
+    """The name of the output that goes with these errors; for any other log, its own."""
+    return _PBS_ERRORS.sub(".o", re.sub(r"\.(std)?err$", r".\1out", name))
+
+
+def errors_beside(name: str) -> str:
+    return re.sub(r"\.o(?=[0-9][-.0-9]*$)", ".e", re.sub(r"\.(std)?out$", r".\1err", name))
+
+
+def id_order(job: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]{1,18}", job)))
 
 
 class JobLogs(Companion):
-    """Slurm's output in the run's folder."""
+    """The logs of jobs in the run's folder."""
 
     def attaches(self, folder: Folder, file: str | None) -> list[str]:
         return [] if file else list(filter(is_job_log, folder.files))
@@ -26,18 +74,86 @@ class JobLogs(Companion):
         return LOG_POLICY if is_job_log(name) else None
 
 
-def in_reading_order(logs: Iterable[str]) -> list[str]:
+class ConsoleLogs(Companion):
+    """Output under any other name in the run's folder, for formats that have no log of their own."""
+
+    def attaches(self, folder: Folder, file: str | None) -> list[str]:
+        names = [] if file else list(filter(is_console_log, folder.files))
+        return names if len(names) <= _MOST_CONSOLE_LOGS else []
+
+    def policy(self, name: str) -> FetchPolicy | None:
+        return LOG_POLICY if is_console_log(name) and "tfevents" not in name else None
+
+
+def in_reading_order(logs: Iterable[str], entries: Mapping[str, Entry]) -> list[str]:
     """The program's own output first, then its errors, then the jobs' logs from the oldest."""
-    return sorted(logs, key=lambda name: (is_job_log(name), name.endswith((".err", ".txt")), len(name), name))
+    logs = list(logs)
+    written: dict[str, int] = {}  # a job's output and its errors stay together
+    for name in filter(is_job_log, logs):
+        job = job_id_in(name) or name
+        written[job] = max(written.get(job, 0), int(entries[name].mtime))
+
+    def order(name: str) -> tuple[object, ...]:
+        job = (job_id_in(name) or name) if is_job_log(name) else ""
+        is_errors = name.endswith(".txt") or output_beside(name) != name
+        return bool(job), written.get(job, 0), id_order(job), is_errors, len(name), name
+
+    return sorted(logs, key=order)
 
 
 def ending_in(reading: Reading, logs: Sequence[Log]) -> Verdict | None:
-    """Only the newest job's log counts, and only if nothing was written well after it."""
-    newest = max((entry.mtime for entry in reading.files.entries.values()), default=0)
-    jobs = [log for log in logs if is_job_log(log.name)]
-    for log in [*jobs[-1:], *(log for log in logs if log not in jobs)]:
-        if reading.files.entries[log.name].mtime < newest - _AFTERWARDS:
-            continue
-        if ending := reading.parsed(log.name, log_ending, quiet=True):
-            return ending._replace(evidence=f"{log.name}: {ending.evidence}")
+    """Only the newest job's logs count, and only if nothing was written well after them."""
+    entries = reading.files.entries
+    newest = max((entry.mtime for entry in entries.values()), default=0)
+    jobs = [log.name for log in logs if is_job_log(log.name)]
+    last = [name for name in jobs if (job_id_in(name) or name) == (job_id_in(jobs[-1]) or jobs[-1])]
+    for name in [*reversed(last), *(log.name for log in logs if not is_job_log(log.name))]:
+        if entries[name].mtime >= newest - AFTERWARDS and (ending := _ending(reading, name)):
+            return ending
     return None
+
+
+def _ending(reading: Reading, name: str) -> Verdict | None:
+    ending = reading.parsed(name, log_ending, quiet=True)
+    return ending._replace(evidence=f"{name}: {ending.evidence}") if ending else None
+
+
+def job_logs_in(reading: Reading, logs: Iterable[Log], alone: bool) -> tuple[JobLog, ...]:
+    """`alone`: they lie in no run, so what they mention matters."""
+    return tuple(
+        JobLog(
+            log,
+            job_id_in(log.name),
+            reading.files.entries[log.name].mtime,
+            _ending(reading, log.name),
+            (reading.parsed(log.name, _mentioned, quiet=True) or ()) if alone else (),
+        )
+        for log in logs
+        if alone or is_job_log(log.name)
+    )
+
+
+def _mentioned(path: Path) -> tuple[str, ...]:
+    with path.open("rb") as file:
+        text = file.read(_SEARCHED)
+        file.seek(max(len(text), os.fstat(file.fileno()).st_size - _SEARCHED))
+        text += file.read(_SEARCHED)
+    return paths_in(text.decode(errors="replace"))
+
+
+def paths_in(text: str) -> tuple[str, ...]:
+    """The words with a slash, but for those that the job says it only reads, and counts such as 3/10."""
+    paths: dict[str, None] = {}
+    for line in text.splitlines():
+        last = 0
+        for found in _PATH.finditer(line) if "/" in line else ():
+            if "/" not in found[0]:
+                continue
+            before, last = line[last : found.start()], found.end()
+            key, _, value = found[0].partition("=")
+            word = value if value and "/" not in key else found[0]  # --out=runs/a, but runs/lr=0.1
+            if not _INPUT.search(before + key * (word == value)) and re.search(r"[^\W\d]", word):
+                paths[word.rstrip(".")] = None
+        if len(paths) >= _MOST_PATHS:
+            break
+    return tuple(paths)[:_MOST_PATHS]

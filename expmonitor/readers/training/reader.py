@@ -13,6 +13,7 @@ from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.location import RunId
 from expmonitor.model import Run, Series, State
 from expmonitor.readers.base import Reader, Reading
+from expmonitor.readers.companions.job_logs import ConsoleLogs
 from expmonitor.readers.companions.parameter_files import PARAMETER_FILES, ParameterFiles
 from expmonitor.readers.decoders.delimited import Delimited
 from expmonitor.readers.decoders.events import EventFile, EventSeries
@@ -45,7 +46,7 @@ class TrainingReader(Reader):
 
     format = "table"
     owns_folder = False
-    companions = (ParameterFiles(),)
+    companions = (ParameterFiles(), ConsoleLogs())
 
     @classmethod
     def wants_head(cls, name: str, folder: Folder) -> bool:

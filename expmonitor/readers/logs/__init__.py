@@ -1,0 +1,1 @@
+"""A job's log that lies in no run."""

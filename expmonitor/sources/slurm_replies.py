@@ -1,0 +1,120 @@
+"""Slurm's replies, as jobs."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from expmonitor.model import Job
+
+# Not STDOUT, which is wrong for an array's tasks and leaves %j as it is.
+QUEUE_FIELDS = (
+    *("JobID", "ArrayJobID", "ArrayTaskID", "Name", "State", "Reason", "RestartCnt", "exit_code"),
+    *("TimeUsed", "TimeLimit", "StartTime", "EndTime", "NodeList", "WorkDir"),
+)
+HISTORY_FIELDS = (
+    *("JobID", "JobIDRaw", "JobName", "State", "ExitCode", "Start", "End"),
+    *("Elapsed", "NodeList", "WorkDir", "SubmitLine"),
+)
+_LONGEST_COMMAND = 2000
+
+
+def queued_jobs(reply: str, mark: str, now: float) -> list[Job]:
+    """From `squeue -O`, with `mark` after each field."""
+    rows = (record.split(mark) for record in reply.split(f"{mark}\n"))
+    fields = (dict(zip(QUEUE_FIELDS, row, strict=False)) for row in rows if len(row) >= len(QUEUE_FIELDS))
+    return [_queued(each, now) for each in fields]
+
+
+def _queued(fields: dict[str, str], now: float) -> Job:
+    raw_id, task = fields["JobID"].rpartition("\n")[2].strip(), fields["ArrayTaskID"]
+    is_task = task[:1].isdigit()
+    job = Job(
+        f"{fields['ArrayJobID']}_{task}" if is_task else raw_id,
+        fields["Name"],
+        fields["State"],
+        "" if fields["Reason"] == "None" else fields["Reason"],
+        fields["NodeList"],
+        time_used=seconds_in(fields["TimeUsed"]),
+        as_of=now,
+        work_dir=fields["WorkDir"],
+        restarts=_whole(fields["RestartCnt"]) or 0,
+    )
+    if not is_task or job.node or job.restarts:  # until it starts, a task shares its array's number
+        job = replace(job, raw_id=raw_id)
+    if job.node and job.state != "PENDING":  # or the times are forecasts
+        job = replace(job, started=_whole(fields["StartTime"]))
+    if job.has_ended:
+        status = _whole(fields["exit_code"]) or 0  # as wait() gives it
+        return replace(job, ended=_whole(fields["EndTime"]), exit_code=_exit_code(job, status >> 8, status & 0x7F))
+    limit = seconds_in(fields["TimeLimit"])
+    return job if limit is None else replace(job, time_left=max(0.0, limit - (job.time_used or 0)))
+
+
+def past_jobs(reply: str, mark: str, now: float) -> list[Job]:
+    """From `sacct -P`. Of a job that was requeued, the last attempt."""
+    jobs: dict[str, Job] = {}
+    for row in (line.split(mark) for line in reply.split("\n")):
+        fields = dict(zip(HISTORY_FIELDS, row, strict=False))
+        found = re.fullmatch(r"(\d+(?:_\d+)?)(\.\d+)?", row[0])
+        if not found or "WorkDir" not in fields:
+            continue
+        if not found[2]:
+            jobs[found[1]] = _past(fields, now)
+        elif (job := jobs.get(found[1])) and (command := fields.get("SubmitLine", "")[:_LONGEST_COMMAND]):
+            jobs[job.id] = replace(job, commands=tuple(dict.fromkeys([*job.commands, command]))[:20])
+    return list(jobs.values())
+
+
+def _past(fields: dict[str, str], now: float) -> Job:
+    node = "" if fields["NodeList"] == "None assigned" else fields["NodeList"]
+    job = Job(
+        fields["JobID"],
+        fields["JobName"],
+        fields["State"].partition(" ")[0],  # "CANCELLED by 1000"
+        node=node,
+        time_used=seconds_in(fields["Elapsed"]),
+        as_of=now,
+        work_dir=fields["WorkDir"],
+        raw_id=fields["JobIDRaw"],
+        started=_whole(fields["Start"]) if node else None,
+        ended=_whole(fields["End"]),
+    )
+    status, _, signal = fields["ExitCode"].partition(":")
+    return replace(job, exit_code=_exit_code(job, _whole(status) or 0, _whole(signal) or 0)) if job.has_ended else job
+
+
+def _exit_code(job: Job, status: int, signal: int) -> int | None:
+    """Slurm gives 0 for many a job that it stopped, which would read as success."""
+    code = 128 + signal if signal else status
+    return code if code or job.state == "COMPLETED" else None
+
+
+def log_paths(reply: str) -> dict[str, tuple[str, str]]:
+    """From `scontrol show job`: by job, its output and its errors."""
+    paths = {}
+    for record in re.split(r"(?m)^(?=JobId=)", reply):
+        ids = re.match(r"JobId=(\d+)(?: ArrayJobId=(\d+) ArrayTaskId=(\S+))?", record)
+        found = dict(re.findall(r"(?m)^ +(StdOut|StdErr)=(.*)$", record))
+        if ids and (ids[3] or "0").isdigit():  # or it stands for all the tasks that have not started
+            numbers = {"j": ids[1], "A": ids[2] or ids[1], "a": ids[3] or ""}
+            output, errors = (_filled(found.get(key, ""), numbers) for key in ("StdOut", "StdErr"))
+            paths[f"{ids[2]}_{ids[3]}" if ids[3] else ids[1]] = output, errors
+    return paths
+
+
+def _filled(path: str, numbers: dict[str, str]) -> str:
+    """scontrol leaves padded numbers, such as %3a, as they are."""
+    return re.sub(r"%(\d{1,2})([jAa])", lambda found: numbers[found[2]].zfill(min(10, int(found[1]))), path)
+
+
+def seconds_in(text: str) -> float | None:
+    """Of [[days-]hours:]minutes:seconds. None for UNLIMITED, INVALID and the like."""
+    if not (found := re.fullmatch(r"(?:(?:(\d{1,6})-)?(\d{1,6}):)?(\d{1,6}):(\d\d)", text)):
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+
+
+def _whole(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
