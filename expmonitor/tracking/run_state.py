@@ -14,6 +14,10 @@ from expmonitor.tracking.snapshot import SourceSnapshot
 QUIET_FACTOR = 4
 QUIET_AT_LEAST = 60.0
 QUIET_WITHOUT_RHYTHM = 1800.0
+HELD_FACTOR = 1.5  # of the time that a writer may hold data back, where the run's rhythm is known
+FRESH_FACTOR = 2
+FRESH_AT_LEAST = 60.0
+FRESH_AT_MOST = 300.0  # however slow its rhythm, a job can have died since
 SKEW_MARGIN = 300.0  # allowed for another machine's clock, until we have seen a change ourselves
 
 
@@ -28,7 +32,7 @@ class Observed(NamedTuple):
 
 def _own_files(observed: Observed) -> Verdict | None:
     run = observed.run
-    return None if run.state == State.RUNNING else Verdict(run.state, run.evidence)
+    return None if run.state == State.RUNNING else Verdict(run.state, run.evidence, run.detail)
 
 
 def _scheduler(observed: Observed) -> Verdict | None:
@@ -50,17 +54,35 @@ def _age(observed: Observed) -> Verdict:
     run, activity, checked = observed.run, observed.source.activity, observed.source.checked or time.time()
     if not (run.series or run.volumes):
         return Verdict(State.WAITING, "It has written no data yet.")
-    changed = run.written or activity.changed or checked
-    watched = max(activity.gaps) if len(activity.gaps) >= 3 and not run.written else 0
-    seen = max(rhythm(run) or 0, watched)
-    pace = max(seen, run.save_interval)
-    patience = max(QUIET_AT_LEAST, QUIET_FACTOR * pace) if pace else QUIET_WITHOUT_RHYTHM
-    if run.written or not activity.witnessed:
-        patience += SKEW_MARGIN
-    if checked - changed > patience:
-        usual = f"; it writes about every {duration_text(seen)}" if seen >= 1 else ""
-        return Verdict(State.QUIET, f"Nothing new for {duration_text(checked - changed)}{usual}.")
+    age = checked - (run.written or activity.changed or checked)
+    gaps = () if run.written else activity.gaps
+    stamped, watched = rhythm(run) or 0, max(gaps) if len(gaps) >= 3 else 0
+    seen = max(stamped, watched)
+    by_hosts_clock = bool(run.written) or not activity.witnessed
+    usual = f"; it writes about every {duration_text(seen)}" if seen >= 1 else ""
+    if age > _patience(run, stamped, watched) + (SKEW_MARGIN if by_hosts_clock else 0):
+        return Verdict(State.QUIET, f"Nothing new for {duration_text(age)}{usual}.")
+    # What is allowed for a clock or a buffer is a reason to wait, but no sign of life.
+    if age > min(max(FRESH_AT_LEAST, FRESH_FACTOR * max([seen, *gaps])), FRESH_AT_MOST):
+        return Verdict(State.RUNNING, f"It last wrote {duration_text(age)} ago{usual}.", is_certain=False)
+    if by_hosts_clock and _is_dated_ahead(observed.source, checked):
+        return Verdict(State.RUNNING, "Its files are dated in the future, so their age is unknown.", is_certain=False)
     return Verdict(State.RUNNING, "It has written lately, and shows no sign of an end.")
+
+
+def _patience(run: Run, stamped: float, watched: float) -> float:
+    """How long a live run may write nothing, given the gaps between its time stamps and those that we watched."""
+    if not (seen := max(stamped, watched)):
+        return max(QUIET_AT_LEAST, QUIET_FACTOR * run.save_interval) if run.save_interval else QUIET_WITHOUT_RHYTHM
+    # Time stamps tell when points were made, not when they reach the file, and a chatty log tells nothing of the
+    # data. Only watching the data arrive shows that none is held back.
+    saw_data_arrive = watched and (0 < stamped <= FRESH_FACTOR * watched or not run.logs)
+    held = 0 if saw_data_arrive else HELD_FACTOR * run.save_interval
+    return max(QUIET_AT_LEAST, QUIET_FACTOR * seen, held)
+
+
+def _is_dated_ahead(source: SourceSnapshot, checked: float) -> bool:
+    return any(entry.mtime > checked + FRESH_AT_LEAST for entry in source.files.entries.values())
 
 
 STATE_SOURCES: tuple[Callable[[Observed], Verdict | None], ...] = (_own_files, _scheduler, _log, _absence, _age)
@@ -69,9 +91,16 @@ STATE_SOURCES: tuple[Callable[[Observed], Verdict | None], ...] = (_own_files, _
 def state_of(observed: Observed) -> Verdict:
     verdict = next(verdict for source in STATE_SOURCES if (verdict := source(observed)))
     evidence = verdict.evidence
-    if remark := _remark(observed.source):
+    for remark in filter(None, (_nan_remark(observed.run), _remark(observed.source))):
         evidence = f"{evidence} {remark}" if evidence.endswith(".") else f"{evidence}. {remark}"
     return verdict._replace(evidence=evidence)
+
+
+def _nan_remark(run: Run) -> str:
+    if run.first_nan is None:
+        return ""
+    name, step = run.first_nan
+    return f"Its {name} has been NaN since step {step:.0f}."
 
 
 def _remark(source: SourceSnapshot) -> str:
