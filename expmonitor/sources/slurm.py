@@ -42,7 +42,7 @@ class Slurm:
             self._ask(f'for J in {" ".join(_checked(ids))}; do $T scontrol show job "$J"; done; :')
         )
 
-    def history(self, ids: Iterable[str], now: float) -> list[Job]:
+    def history(self, ids: Iterable[str], now: float) -> list[Job] | None:
         """From accounting, with the commands of their steps. None where the site keeps no accounts."""
         options = f'-n -P -u "$(id -un)" --delimiter={shlex.quote(self._mark)} -j {",".join(_checked(ids))}'
         command = f"$T sacct {options} -o {','.join(replies.HISTORY_FIELDS[:-1])}"
@@ -55,7 +55,7 @@ class Slurm:
         except NoAnswer as error:
             if "storage is disabled" not in str(error):
                 raise
-            return []
+            return None
 
     def _ask(self, commands: str) -> str:
         begin, end, absent = (f"{self._mark}{word}" for word in ("begin", "end", "absent"))

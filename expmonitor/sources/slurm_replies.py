@@ -95,7 +95,7 @@ def log_paths(reply: str) -> dict[str, tuple[str, str]]:
     paths = {}
     for record in re.split(r"(?m)^(?=JobId=)", reply):
         ids = re.match(r"JobId=(\d+)(?: ArrayJobId=(\d+) ArrayTaskId=(\S+))?", record)
-        found = dict(re.findall(r"(?m)^ +(StdOut|StdErr)=(.*)$", record))
+        found = dict(re.findall(r"(?s)\n +(StdOut|StdErr)=(.*?)(?=\n {2,}\w+=|\s*\Z)", record))
         if ids and (ids[3] or "0").isdigit():  # or it stands for all the tasks that have not started
             numbers = {"j": ids[1], "A": ids[2] or ids[1], "a": ids[3] or ""}
             output, errors = (_filled(found.get(key, ""), numbers) for key in ("StdOut", "StdErr"))

@@ -17,7 +17,7 @@ from expmonitor.tracking.job_book import JobBook
 MOST_DETAILS = 50  # calls of scontrol in one round; the rest wait for the next
 MOST_HISTORY = 2000  # ids in one call of sacct
 _WHOLE_ARRAY = 4  # from so many new tasks, one call asks about their array
-_YOUNG_SECONDS = 60  # in which a job may not have begun its first step
+_YOUNG_SECONDS = 50
 
 
 class Inquiry(threading.Thread):
@@ -93,7 +93,8 @@ class Inquiry(threading.Thread):
             return
         self._answered()
         jobs, settled = dict(self.book.jobs), set(questions)
-        for past in self._slurm.history([question.split()[1] for question in questions], time.time()):
+        history = self._slurm.history([question.split()[1] for question in questions], time.time())
+        for past in history or ():
             old = jobs.get(past.id)
             if old is None and past.has_ended:
                 jobs[past.id] = past
@@ -101,6 +102,13 @@ class Inquiry(threading.Thread):
                 jobs[past.id] = replace(past, output=old.output, error_output=old.error_output, restarts=old.restarts)
             elif old:
                 jobs[past.id] = replace(old, commands=past.commands)
-                if old.is_queued and not past.commands and (old.time_used or 0) < _YOUNG_SECONDS:
-                    settled.discard(f"steps {past.id}")
+        if history is not None:
+            settled -= {f"steps {job.id}" for job in jobs.values() if not job.commands and _is_young(job)}
         self.book = replace(self.book, jobs=jobs, asked=self.book.asked | settled)
+
+
+def _is_young(job: Job) -> bool:
+    """It may not have begun its first step, or accounting may not have heard of that yet."""
+    if job.is_queued:
+        return (job.time_used or 0) < _YOUNG_SECONDS
+    return abs(time.time() - (job.started or 0)) < _YOUNG_SECONDS

@@ -52,9 +52,11 @@ def _absence(observed: Observed) -> Verdict | None:
 def _age(observed: Observed) -> Verdict:
     """As of the last poll: a dead link says nothing of the job."""
     run, activity, checked = observed.run, observed.source.activity, observed.source.checked or time.time()
+    age = checked - (run.written or activity.changed or checked)
+    if observed.source.reader.only_logs and age > QUIET_WITHOUT_RHYTHM:
+        return Verdict(State.QUIET, f"Its log shows no end, and nothing new for {duration_text(age)}.")
     if not (run.series or run.volumes):
         return Verdict(State.WAITING, "It has written no data yet.")
-    age = checked - (run.written or activity.changed or checked)
     gaps = () if run.written else activity.gaps
     stamped, watched = rhythm(run) or 0, max(gaps) if len(gaps) >= 3 else 0
     seen = max(stamped, watched)
