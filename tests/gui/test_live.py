@@ -168,7 +168,7 @@ def test_the_log_follows_searches_and_fetches_only_its_end(proxy, runs, opened):
     log = write_cryo(runs) / "slurm-1.out"
     log.write_text("the needle\n" + "filler line\n" * 1_000_000 + "\x1b[31m10%\r99%\x1b[0m\n")
     user = opened(f"cluster:{runs}")
-    panel = user.tab("Log")
+    panel = user.tab("Log").view
     user.until(lambda: panel.text.toPlainText().endswith("\n99%"))
     with log.open("a") as file:
         file.write("more\n")

@@ -1,31 +1,17 @@
-"""The selected run's own output, a page at a time."""
+"""The selected run's own output."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
-
-from PyQt5.QtGui import QColor, QFontDatabase, QTextCursor
-from PyQt5.QtWidgets import QPlainTextEdit, QTextEdit
-
-from expmonitor.analysis import logs
 from expmonitor.charts.context import PlotContext
-from expmonitor.files import size_text
+from expmonitor.gui.log_view import LogView
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, button, check, column, row, search_box
-from expmonitor.model import Log
-
-
-class _Excerpt(NamedTuple):
-    page: logs.Page
-    line: int | None = None  # of a match, in the page
-    offset: int | None = None  # of the same, in the file
+from expmonitor.gui.widgets import column
 
 
 class LogPanel(Panel):
-    """Follows, pages through and searches one log."""
+    """Shows the selected run's logs."""
 
     title = "Log"
 
@@ -35,118 +21,10 @@ class LogPanel(Panel):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._log: Log | None = None
-        self._page = logs.Page("", 0, 0, 0)
-        self._found: int | None = None
-        self.which = ValueComboBox(lambda name: self.refresh())
-        self.search = search_box("Search", lambda text: self._forget_match())
-        self.search.returnPressed.connect(lambda: self.find_text(backward=True))
-        self.follow = check("Follow", self._set_following, "Stay at the end as the log grows")
-        self.earlier = button("Earlier", lambda: self._go_to_page(self._page.start))
-        self.later = button("Later", lambda: self._go_to_page(self._page.end + logs.PAGE))
-        self.whole = button("Fetch the whole log", self._fetch_whole)
-        self.where, self.text = ElidedLabel("muted"), QPlainTextEdit()
-        self.text.setReadOnly(True)
-        font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
-        font.setPointSizeF(self.font().pointSizeF())
-        self.text.setFont(font)
-        self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
-        bar = self.text.verticalScrollBar()
-        bar.actionTriggered.connect(
-            lambda: self.follow.setChecked(bar.sliderPosition() >= bar.maximum() and self._page.end >= self._page.size)
-        )
-        steps = button("Previous", lambda: self.find_text(True)), button("Next", lambda: self.find_text(False))
-        controls = row(self.which, (self.search, 1), *steps, None, self.follow)
-        self.setLayout(
-            column(controls, (self.text, 1), row((self.where, 1), self.whole, self.earlier, self.later), margin=GAP)
-        )
+        self.view = LogView(services.bridge.watcher, self.workers.files)
+        self.setLayout(column(self.view, margin=GAP))
 
     def refresh(self) -> None:
-        if not ((selected := self.model.context.selected) and (found := selected.run.logs)):
-            return
-        telling = next((log for log in found if selected.run.evidence.startswith(f"{log.name}:")), found[0])
-        same_run = self._log and self._log.path in [log.path for log in found]
-        self.which.offer({log.name: log.name for log in found}, *([] if same_run else [telling.name]))
-        before, self._log = self._log, next((log for log in found if log.name == self.which.value), telling)
-        self.whole.setVisible(self._log.skipped > 0)
-        if not before or (before.path, before.skipped) != (self._log.path, self._log.skipped):
-            self.follow.setChecked(True)
-            self._found = None
-        if before != self._log and self.follow.isChecked():
-            self._read(None)
-
-    def _set_following(self, on: bool) -> None:
-        if on:
-            self._read(None)
-
-    def _fetch_whole(self) -> None:
-        bridge, selected = self.services.bridge, self.model.context.selected
-        if selected and self._log and (source := bridge.statuses[selected.run.location].source):
-            bridge.watcher.want(source, self._log.name)
-
-    def _go_to_page(self, end: int) -> None:
-        self.follow.setChecked(False)
-        self._read(end, to_end=end <= self._page.end)
-
-    def _read(self, end: int | None, to_end: bool = True) -> None:
-        if log := self._log:
-            self._request(lambda: _Excerpt(logs.read_page(log.path, end)), to_end)
-
-    def _request(self, work: Callable[[], _Excerpt | None], to_end: bool) -> None:
-        log = self._log
-
-        def arrived(result: _Excerpt | Exception | None) -> None:
-            if not (log and self._log and log.path == self._log.path):
-                return
-            if isinstance(result, _Excerpt):
-                if result.offset is not None:
-                    self._found = result.offset
-                self._show(log, result.page, result.line, to_end)
-            elif result is None and log.skipped:
-                self.where.setText(
-                    f"No match in this direction, but the first {size_text(log.skipped)} are not fetched."
-                )
-            else:
-                self.where.setText(
-                    str(result or f"No {'more' if self._found is not None else 'match'} in this direction.")
-                )
-
-        self.workers.files.submit(id(self), work, arrived)
-
-    def _show(self, log: Log, page: logs.Page, line: int | None, to_end: bool) -> None:
-        self._page, bar = page, self.text.verticalScrollBar()
-        across = self.text.horizontalScrollBar().value()
-        self.text.setPlainText(page.text.removesuffix("\n"))
-        bar.setValue(bar.maximum() if to_end else 0)
-        self.text.horizontalScrollBar().setValue(across)
-        start, end, size = (size_text(log.skipped + offset) for offset in page[1:])
-        self.where.setText(size if page.end - page.start == log.skipped + page.size else f"{start} to {end} of {size}")
-        self.earlier.setEnabled(page.start > 0)
-        self.later.setEnabled(page.end < page.size)
-        if line is not None:
-            mark = QTextEdit.ExtraSelection()
-            mark.cursor = QTextCursor(self.text.document().findBlockByNumber(line))
-            self.text.setTextCursor(mark.cursor)
-            self.text.centerCursor()
-            mark.cursor.select(QTextCursor.SelectionType.LineUnderCursor)
-            mark.format.setBackground(QColor(230, 159, 0, 90))
-        self.text.setExtraSelections([] if line is None else [mark])
-
-    def _forget_match(self) -> None:
-        self._found = None
-
-    def find_text(self, backward: bool) -> None:
-        if not ((log := self._log) and (text := self.search.text())):
-            return
-        self.follow.setChecked(False)
-        fresh = self._page.end if backward else self._page.start
-        offset = fresh if self._found is None else self._found + (not backward)
-
-        def search() -> _Excerpt | None:
-            if (found := logs.find(log.path, text, offset, backward)) is None:
-                return None
-            page = logs.read_page(log.path, found + logs.PAGE // 2)
-            return _Excerpt(page, logs.line_at(log.path, page, found), found)
-
-        self.where.setText("Searching…")
-        self._request(search, False)
+        if (selected := self.model.context.selected) and selected.run.logs:
+            status = self.services.bridge.statuses.get(selected.run.location)
+            self.view.show_logs(selected.run.logs, selected.run.evidence, status.source if status else None)
