@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from PyQt5.QtCore import QObject, pyqtSignal
+from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
 from expmonitor.charts.maps import NotFetched
 from expmonitor.charts.settings import labels, natural
@@ -14,6 +15,8 @@ from expmonitor.location import Location, covers
 from expmonitor.model import Run
 from expmonitor.tracking.host import Settings
 from expmonitor.watcher import HostStatus, Link, RunStatus, Watcher
+
+_ANSWER_LASTS = 300.0  # seconds; the scheduler is asked about once a minute
 
 
 class _Listing(NamedTuple):
@@ -35,6 +38,8 @@ class WatcherBridge(QObject):
 
     runs_changed = pyqtSignal()
     polled = pyqtSignal()  # the hosts' links or the runs' ages are new
+    aged = pyqtSignal()  # a second has passed
+    has_jobs_changed = pyqtSignal()
     notice_received = pyqtSignal(object)
     _published = pyqtSignal(object, object, object)
 
@@ -45,6 +50,9 @@ class WatcherBridge(QObject):
         self._listing = _Listing()
         self._last_published: tuple[list[Run], _Listing] = [], self._listing  # the parser thread's own
         self._published.connect(self._receive)
+        self._clock = QTimer(self)
+        self._clock.timeout.connect(self.aged)
+        self._clock.start(1000)
         notify = self.notice_received.emit
         self.watcher = Watcher(settings, messages.ask_login, self._publish, notify, interval, offline)
 
@@ -56,10 +64,13 @@ class WatcherBridge(QObject):
         self._published.emit(statuses, self.watcher.hosts, self._last_published[1])
 
     def _receive(self, statuses: Sequence[RunStatus], hosts: tuple[HostStatus, ...], listing: _Listing) -> None:
+        had_jobs = self.has_jobs
         self.statuses, self.hosts = {each.run.location: each for each in statuses}, hosts
         if listing is not self._listing:
             self._listing = listing
             self.runs_changed.emit()
+        if self.has_jobs != had_jobs:
+            self.has_jobs_changed.emit()
         self.polled.emit()
 
     @property
@@ -76,6 +87,22 @@ class WatcherBridge(QObject):
 
     def link(self, host: str) -> Link:
         return next((each.link for each in self.hosts if each.name == host), Link.CONNECTING)
+
+    def is_live(self, host: str) -> bool:
+        return self.link(host) == Link.LIVE
+
+    @property
+    def has_jobs(self) -> bool:
+        return any(host.jobs for host in self.hosts)
+
+    def jobs_are_current(self, host: str) -> bool:
+        """Whether the scheduler's last answer may be taken for the present."""
+        as_of = next((each.jobs_as_of for each in self.hosts if each.name == host), None)
+        is_fresh = as_of is not None and time.time() - as_of < _ANSWER_LASTS + self.watcher.interval
+        return is_fresh and self.is_live(host) and self.watcher.settings.scheduler
+
+    def scheduler_note(self, host: str) -> str:
+        return next((each.scheduler_note for each in self.hosts if each.name == host), "")
 
     def notes(self, host: str) -> tuple[str, ...]:
         return next((each.notes for each in self.hosts if each.name == host), ())

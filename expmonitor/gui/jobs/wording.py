@@ -1,0 +1,115 @@
+"""What the window says of a job."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from expmonitor.gui.theme import theme
+from expmonitor.model import Job, State
+
+# By the start of Slurm's word; the first match counts.
+_REASONS = (
+    ("Priority", "other jobs come first"),
+    ("Resources", "waiting for free nodes"),
+    ("DependencyNeverSatisfied", "it will never start: a job that it depends on did not end as required"),
+    ("Dependency", "waiting for another job"),
+    ("BeginTime", "its start time has not come"),
+    ("JobHeldUser", "held until you release it"),
+    ("JobHeldAdmin", "held by an administrator"),
+    ("JobHoldMaxRequeue", "held, after too many requeues"),
+    ("job.requeued.in.held|launch.failed.requeued.held", "requeued, and held until it is released"),
+    ("JobArrayTaskLimit", "its array is at its limit"),
+    ("ReqNodeNotAvail|Nodes.required", "a node that it needs is down, drained or reserved"),
+    ("NodeDown", "a node that it needs is down"),
+    ("Reservation", "waiting for its reservation"),
+    ("Licenses", "waiting for a licence"),
+    ("PartitionTimeLimit", "it asks for more time than its partition allows"),
+    ("PartitionNodeLimit|PartitionConfig", "its partition cannot give what it asks for"),
+    ("PartitionDown|PartitionInactive", "its partition is not starting jobs"),
+    ("BadConstraints", "no node can meet its constraints"),
+    ("InvalidAccount|AccountNotAllowed", "its account is not valid here"),
+    ("InvalidQOS|QOSNotAllowed", "its quality of service is not valid here"),
+    ("(QOS|Assoc)Max.*PerJob", "it asks for more than one job may have"),
+    ("QOS|Max.*PerAccount", "a limit of its quality of service is reached"),
+    ("Assoc", "a limit of your account is reached"),
+    ("Prolog", "its node is being prepared"),
+    ("Cleaning", "its last attempt is being cleared away"),
+)
+_STATES = {"TIMEOUT": "time limit", "NODE_FAIL": "node failed", "BOOT_FAIL": "boot failed"}
+_NO_ENDING = "no ending"
+
+
+def is_running(job: Job) -> bool:
+    return job.state == "RUNNING"
+
+
+def has_ended(job: Job) -> bool:
+    return job.verdict is not None and job.verdict.state.ended
+
+
+def state_word(job: Job) -> str:
+    if job.state:
+        return _STATES.get(job.state, job.state.lower().replace("_", " "))
+    # A log that just stops does not show that its job still runs.
+    if job.verdict is None or job.verdict.state == State.RUNNING:
+        return _NO_ENDING
+    return job.verdict.detail or str(job.verdict.state)
+
+
+def state_text(job: Job, is_current: bool) -> str:
+    """`is_current` is whether the scheduler's answer may be taken for the present."""
+    return state_word(job) if is_current or has_ended(job) or not job.state else f"was {state_word(job)}"
+
+
+def state_colour(job: Job, is_current: bool) -> str:
+    if job.verdict and has_ended(job):
+        return theme().of_state(job.verdict.state)
+    return theme().running if is_current and is_running(job) else theme().muted
+
+
+def _cause(job: Job, evidence: str) -> str:
+    """Without the log's name, which would crowd it out."""
+    for log in job.logs:
+        evidence = evidence.removeprefix(f"{log.name}: ")
+    return evidence
+
+
+def reason_text(job: Job) -> str:
+    """Why it waits, or how it ended."""
+    reason = "" if job.reason == "None" else job.reason
+    if job.state != "PENDING":
+        if job.verdict and (has_ended(job) or not job.state):
+            return _cause(job, job.verdict.evidence)
+        return reason if job.state else "Its log shows no sign of an end."
+    plain = next((words for start, words in _REASONS if re.match(start, reason)), "")
+    text = f"{plain} ({reason})" if plain else reason or "not yet considered by the scheduler"
+    return f"requeued; {text}" if job.restarts and "requeue" not in plain else text
+
+
+def _since_answer(job: Job, is_current: bool) -> float:
+    return max(0.0, time.time() - job.as_of) if is_current and is_running(job) and job.as_of is not None else 0.0
+
+
+def time_used(job: Job, is_current: bool) -> float | None:
+    return None if job.time_used is None else job.time_used + _since_answer(job, is_current)
+
+
+def time_left(job: Job, is_current: bool) -> float | None:
+    return None if job.time_left is None else max(0.0, job.time_left - _since_answer(job, is_current))
+
+
+def clock_text(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours // 24} d {hours % 24} h" if hours >= 48 else f"{hours}:{minute:02}:{second:02}"
+
+
+def counts_text(tasks: Iterable[Job]) -> str:
+    """In an order that does not change with the counts."""
+    counts, first = Counter(map(state_word, tasks)), {"running": 0, "pending": 1}
+    return ", ".join(f"{counts[word]:,} {word}" for word in sorted(counts, key=lambda word: (first.get(word, 2), word)))

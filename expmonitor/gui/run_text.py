@@ -1,0 +1,105 @@
+"""What the list and the heading say of a run."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple
+
+from expmonitor.analysis.progress import overrun, seconds_left
+from expmonitor.files import duration_text
+from expmonitor.gui.jobs import wording
+from expmonitor.gui.theme import theme
+from expmonitor.model import Run, State
+from expmonitor.watcher import RunStatus
+
+
+class Phrase(NamedTuple):
+    """A text, with its colour."""
+
+    text: str
+    colour: str
+
+
+def ago(moment: float | None) -> str:
+    return "never" if moment is None else f"{duration_text(time.time() - moment)} ago"
+
+
+def ages(status: RunStatus) -> str:
+    return f"checked {ago(status.checked)}, changed {ago(status.changed)}" if status.source else ""
+
+
+def progress_text(run: Run, is_live: bool) -> str:
+    parts = []
+    if run.step:
+        parts.append(f"{run.step:,.0f} / {run.last_step:,.0f}" if run.last_step else f"{run.step_name} {run.step:,.0f}")
+    if is_live and not run.gone and (left := seconds_left(run)) is not None:
+        parts.append(f"{duration_text(left)} left")
+    return " · ".join(parts) or run.format
+
+
+def details_text(run: Run, is_live: bool) -> str:
+    """The marks come first, where a narrow list cuts least."""
+    marks = [f"↻{run.attempts}"] if run.attempts else []
+    job = [f"job {run.job.id}"] if run.job and not has_open_job(run) else []
+    return " · ".join([*marks, progress_text(run, is_live), *job])
+
+
+def is_past(status: RunStatus, is_live: bool) -> bool:
+    """Whether its state may have changed unseen."""
+    return not (is_live or status.run.state.ended or status.run.gone or status.source is None)
+
+
+def is_unsure(run: Run) -> bool:
+    """Whether its last write is shown in place of a state."""
+    return run.state == State.RUNNING and not (run.is_certain or run.gone)
+
+
+def state_phrase(status: RunStatus, is_live: bool) -> Phrase:
+    """Green only for what is known to run now."""
+    run, muted = status.run, theme().muted
+    word = run.detail or str(run.state)
+    if run.gone:
+        return Phrase(f"gone · {word}", muted)
+    if is_unsure(run):
+        written = run.written or status.changed
+        return Phrase(f"last wrote {ago(written)}" if written else "no end seen", muted)
+    if is_past(status, is_live):
+        return Phrase(f"was {word}", muted)
+    return Phrase(word, theme().of_state(run.state))
+
+
+def age_text(status: RunStatus, is_live: bool) -> str:
+    if status.source is None:
+        return ""
+    if not is_live:
+        return f"as of {ago(status.checked)}"
+    return "" if is_unsure(status.run) else ago(status.changed)
+
+
+def has_open_job(run: Run) -> bool:
+    return run.job is not None and not (run.state.ended or run.gone or wording.has_ended(run.job))
+
+
+def job_text(run: Run, is_current: bool) -> str:
+    if not (job := run.job):
+        return ""
+    left = wording.time_left(job, is_current) if is_current and wording.is_running(job) else None
+    return f"job {job.id}" if left is None else f"job {job.id} · {duration_text(left)} left"
+
+
+def shortfall(run: Run) -> str:
+    """How much more time it needs than its job has; empty if there is enough."""
+    seconds = overrun(run) if has_open_job(run) else None
+    return "" if seconds is None else duration_text(seconds)
+
+
+def overrun_text(run: Run) -> str:
+    more = shortfall(run)
+    return f"It will not finish in its job's time: at this pace it needs {more} more." if more else ""
+
+
+def nan_text(run: Run) -> str:
+    if not run.first_nan:
+        return ""
+    metric, step = run.first_nan
+    return f"{metric} turned NaN at {run.step_name} {step:,.0f}."
