@@ -16,8 +16,10 @@ from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
+from expmonitor.gui.panels.jobs import JobsPanel
 from expmonitor.gui.panels.registry import PANELS
-from expmonitor.gui.run_list import RunList, ago
+from expmonitor.gui.run_list import RunList
+from expmonitor.gui.run_text import ago
 from expmonitor.gui.services import Services
 from expmonitor.gui.tabs import P, Tabs
 from expmonitor.gui.watch_list import WatchList
@@ -70,8 +72,10 @@ class Menus:
         self._file(bar.addMenu("&File"))
         self.runs = bar.addMenu("&Runs")
         self._runs(self.runs)
+        self._jobs(bar.addMenu("&Jobs"))
         self._view(bar.addMenu("&View"))
         self._model.changed.connect(self._update)
+        self._bridge.has_jobs_changed.connect(self._update)
         self._model.theme_changed.connect(lambda name: self.actions["dark"].setChecked(name == "dark"))
         run_list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         run_list.customContextMenuRequested.connect(lambda at: self.runs.popup(run_list.mapToGlobal(at)))
@@ -137,6 +141,20 @@ class Menus:
         add("interval", "Polling &interval…", "", lambda: forms.edit_interval(bar, model, watcher))
         add("cancel", "&Cancel downloads", "", watcher.cancel_transfers)
         add_switch("notices", "&Desktop notices", "", set_notices, True)
+
+    def _jobs(self, menu: QMenu) -> None:
+        watcher, add = self._bridge.watcher, partial(self._add_for_panel, menu)
+
+        def use_scheduler(on: bool) -> None:
+            self._model.set_preference("scheduler", "on" if on else "off")
+            watcher.use_scheduler(on)
+
+        add("job_run", "&Go to the job's run", JobsPanel, JobsPanel.go_to_run)
+        add("tie", "&Tie the job to a run…", JobsPanel, JobsPanel.ask_for_run)
+        add("untie", "&Untie the job", JobsPanel, JobsPanel.tie_to_none)
+        add("tie_automatically", "Tie the job &automatically", JobsPanel, JobsPanel.tie_by_evidence)
+        menu.addSeparator()
+        self._add_switch(menu, "scheduler", "Ask the &scheduler", "", use_scheduler, watcher.settings.scheduler)
 
     def _view(self, menu: QMenu) -> None:
         model, add, add_switch = self._model, partial(self._add, menu), partial(self._add_switch, menu)

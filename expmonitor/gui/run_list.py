@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 from PyQt5.QtCore import (
@@ -19,9 +18,10 @@ from PyQt5.QtCore import (
 from PyQt5.QtGui import QColor, QFont, QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPen
 from PyQt5.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QToolTip
 
-from expmonitor.analysis.progress import seconds_left
 from expmonitor.charts.chart import StyledRun
-from expmonitor.files import counted, duration_text
+from expmonitor.files import counted
+from expmonitor.gui import run_text
+from expmonitor.gui.run_text import ago
 from expmonitor.gui.theme import theme
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import small_font, tip
@@ -35,37 +35,6 @@ _MOST_NOTES = 12
 _LEFT = int(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
 _RIGHT = int(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
 _Role = Qt.ItemDataRole
-
-
-def ago(moment: float | None) -> str:
-    return "never" if moment is None else f"{duration_text(time.time() - moment)} ago"
-
-
-def ages(status: RunStatus) -> str:
-    return f"checked {ago(status.checked)}, changed {ago(status.changed)}" if status.source else ""
-
-
-def progress_text(run: Run) -> str:
-    parts = []
-    if run.step:
-        parts.append(f"{run.step:,.0f} / {run.last_step:,.0f}" if run.last_step else f"{run.step_name} {run.step:,.0f}")
-    if not run.gone and (left := seconds_left(run)) is not None:
-        parts.append(f"{duration_text(left)} left")
-    return " · ".join(parts) or run.format
-
-
-def details_text(run: Run) -> str:
-    """The marks come first, where a narrow list cuts least."""
-    marks = [f"↻{run.attempts}"] if run.attempts else []
-    return " · ".join([*marks, progress_text(run)])
-
-
-def state_text(run: Run) -> str:
-    return f"gone · {run.state}" if run.gone else str(run.state)
-
-
-def state_colour(run: Run) -> str:
-    return theme().muted if run.gone else theme().of_state(run.state)
 
 
 def notes_tip(notes: tuple[str, ...]) -> str:
@@ -96,16 +65,21 @@ class _Rows(QAbstractListModel):
         item = self.rows[index.row()]
         if role == _Role.DisplayRole:
             return item if isinstance(item, str) else item.label
-        if role == _Role.ToolTipRole and isinstance(item, str) and (notes := self._bridge.notes(item)):
-            return notes_tip(notes)
+        if role == _Role.ToolTipRole and isinstance(item, str):
+            notes = tuple(filter(None, [self._bridge.scheduler_note(item), *self._bridge.notes(item)]))
+            return notes_tip(notes) or None
         if role != _Role.ToolTipRole or isinstance(item, str) or item.run.location not in self._bridge.statuses:
             return None
         run, note = item.run, self._model.annotations(item.run.location).note
+        status = self._bridge.statuses[run.location]
         lines = [
             item.label,
             run.location,
-            f"{run.state}: {run.evidence}",
-            ages(self._bridge.statuses[run.location]),
+            f"{run_text.state_phrase(status, self._bridge.is_live(status.host)).text}: {run.evidence}",
+            run_text.job_text(run, self._bridge.jobs_are_current(status.host)),
+            run_text.overrun_text(run),
+            run_text.nan_text(run),
+            run_text.ages(status),
             f"↻ {counted(run.attempts, 'earlier attempt')} kept" if run.attempts else "",
             note,
         ]
@@ -120,7 +94,9 @@ class _Painter(QStyledItemDelegate):
     def sizeHint(self, option: QStyleOptionViewItem, index: QModelIndex) -> QSize:
         line = self._view.fontMetrics().height()
         item = self._view.rows[index.row()]
-        return QSize(100, line + 14 if isinstance(item, str) and not self._bridge.notes(item) else 2 * line + 14)
+        if isinstance(item, str):
+            return QSize(100, (2 if self._bridge.notes(item) else 1) * line + 14)
+        return QSize(100, (3 if run_text.has_open_job(item.run) else 2) * line + 14)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex) -> None:
         painter.save()
@@ -183,20 +159,31 @@ class _Painter(QStyledItemDelegate):
             painter.setPen(QPen(QColor("white"), 1.7))
             painter.drawPolyline(*(box.topLeft() + QPointF(x, y) for x, y in ((3, 6.8), (5.6, 9.4), (10.2, 3.8))))
         first = QRect(rect.left() + _TICK_WIDTH, rect.top() + 5, rect.width() - _TICK_WIDTH - 10, line)
-        name_colour = colours.muted if run.gone else colours.text
-        state = f"⚠ {state_text(run)}" if run.faults else state_text(run)
-        self._pair(painter, first, (styled.label, name_colour, self._view.font()), (state, state_colour(run)))
-        details = " · ".join([details_text(run), *(f"#{tag}" for tag in annotations.tags)])
-        if annotations.note:
-            details += " · ✎"
-        live = self._bridge.link(status.host) == Link.LIVE
-        age = "" if not status.source else ago(status.changed) if live else f"copy of {ago(status.checked)}"
-        self._pair(painter, first.translated(0, line), (details, colours.muted, small_font()), (age, colours.muted))
+        self._lines(painter, first, styled, status)
         if run.last_step and run.step and not (run.state.ended or run.gone):
             bar = QRectF(first.left(), rect.bottom() - 5, first.width(), 2)
             painter.fillRect(bar, QColor(colours.border))
             bar.setWidth(bar.width() * min(1, max(0, run.step / run.last_step)))
             painter.fillRect(bar, colour)
+
+    def _lines(self, painter: QPainter, first: QRect, styled: StyledRun, status: RunStatus) -> None:
+        run, colours, is_live = styled.run, theme(), self._bridge.is_live(status.host)
+        annotations, state = self._model.annotations(run.location), run_text.state_phrase(status, is_live)
+        name = styled.label, colours.muted if run.gone else colours.text, self._view.font()
+        self._pair(painter, first, name, (f"⚠ {state.text}" if run.faults else state.text, state.colour))
+        second = first.translated(0, first.height())
+        if run.first_nan:
+            self._pair(painter, second, ("NaN", colours.failed, small_font()), ("", colours.muted))
+            second.adjust(painter.fontMetrics().horizontalAdvance("NaN  "), 0, 0, 0)
+        marks = [*(f"#{tag}" for tag in annotations.tags), *(["✎"] if annotations.note else [])]
+        details = " · ".join([run_text.details_text(run, is_live), *marks])
+        age = run_text.age_text(status, is_live)
+        self._pair(painter, second, (details, colours.muted, small_font()), (age, colours.muted))
+        if run_text.has_open_job(run):
+            job = run_text.job_text(run, self._bridge.jobs_are_current(status.host))
+            short = run_text.shortfall(run)
+            warning = f"⚠ {short} short" if short else "", colours.failed
+            self._pair(painter, first.translated(0, 2 * first.height()), (job, colours.muted, small_font()), warning)
 
 
 class RunList(QListView):
@@ -209,6 +196,7 @@ class RunList(QListView):
         self.group_colours: dict[Run, str] = {}
         self._filling = False
         self._hosts_with_notes: set[str] = set()
+        self._with_open_job: set[str] = set()
         self.setModel(self._rows)
         self.setItemDelegate(_Painter(self, model, bridge))
         self.setSelectionMode(self.SelectionMode.ExtendedSelection)
@@ -218,6 +206,7 @@ class RunList(QListView):
         self.pressed.connect(self._chosen)  # a filter may have made the row current already
         self._model.changed.connect(self._fill)
         self._bridge.polled.connect(self._polled)
+        self._bridge.aged.connect(self.viewport().update)
 
     @property
     def rows(self) -> list[str | StyledRun]:
@@ -247,6 +236,10 @@ class RunList(QListView):
         self.group_colours = self._model.group_colours()
         keys, before = list(map(_key, rows)), list(map(_key, self.rows))
         picked, self._filling = {each.run.location for each in self.picked()}, True
+        tall = {_key(item) for item in rows if isinstance(item, StyledRun) and run_text.has_open_job(item.run)}
+        if tall != self._with_open_job:
+            self._with_open_job = tall
+            self.scheduleDelayedItemsLayout()
         if keys == before:
             self._rows.rows = rows
         else:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from PyQt5.QtCore import QTimer
 from PyQt5.QtGui import QColor, QPalette
-from PyQt5.QtWidgets import QFrame, QProgressBar, QStatusBar, QWidget
+from PyQt5.QtWidgets import QFrame, QProgressBar, QSizePolicy, QStatusBar, QWidget
 
 from expmonitor.errors import ProblemKind
 from expmonitor.files import size_text
+from expmonitor.gui import run_text
 from expmonitor.gui.messages import Messages
-from expmonitor.gui.run_list import ages, state_colour, state_text
 from expmonitor.gui.watcher_bridge import WatcherBridge
-from expmonitor.gui.widgets import ElidedLabel, button, label, row, small_button, tip
+from expmonitor.gui.widgets import ElidedLabel, button, column, label, row, small_button, tip
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model import State
-from expmonitor.watcher import Link
+from expmonitor.watcher import Link, RunStatus
 
 _MOST_LINES = 3
 
@@ -74,18 +73,21 @@ class Banner(QFrame):
 
 
 class RunHeading(QWidget):
-    """The selected run's state, with its evidence."""
+    """The selected run's state, with its evidence, its job, and what threatens it."""
 
-    def __init__(self, model: WorkspaceModel) -> None:
+    def __init__(self, model: WorkspaceModel, bridge: WatcherBridge) -> None:
         super().__init__()
-        self._model = model
-        self.name, self.state, self.evidence = ElidedLabel("title"), ElidedLabel(), ElidedLabel("muted")
-        self.aside = ElidedLabel("muted")
+        self._model, self._bridge = model, bridge
+        self.name, self.state, self.evidence = ElidedLabel("title"), label(), ElidedLabel("muted")
+        self.job, self.aside, self.warning = label(), ElidedLabel("muted"), ElidedLabel("error")
         self.name.setMaximumWidth(420)
-        layout = row(self.name, self.state, (self.evidence, 1), self.aside, spacing=10)
+        # A long evidence gives way before the name does.
+        self.evidence.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        first = row(self.name, self.state, (self.evidence, 1), self.job, self.aside, spacing=10)
+        layout = column(first, self.warning, spacing=2)
         layout.setContentsMargins(14, 7, 8, 1)
         self.setLayout(layout)
-        for signal in (self._model.changed, model.theme_changed):
+        for signal in (model.changed, model.theme_changed, bridge.polled, bridge.aged):
             signal.connect(self._update)
 
     def _update(self) -> None:
@@ -93,15 +95,27 @@ class RunHeading(QWidget):
         hidden = selected and selected.run.series and selected not in self._model.context.compared
         self.aside.setText("Tick it to see its curves" if hidden else "")
         self.name.setText(selected.label if selected else "")
-        self.state.setText(state_text(selected.run) if selected else "")
-        if selected:
-            note = self._model.annotations(selected.run.location).note
-            palette = self.state.palette()
-            palette.setColor(QPalette.ColorRole.WindowText, QColor(state_colour(selected.run)))
-            self.state.setPalette(palette)
-            self.evidence.setText(f"{selected.run.evidence}  ✎ {note}" if note else selected.run.evidence)
+        if selected and (status := self._bridge.statuses.get(selected.run.location)):
+            self._show(status)
         else:
-            self.evidence.setText("")
+            for part in (self.state, self.evidence, self.job, self.warning):
+                part.setText("")
+        self.warning.setVisible(bool(self.warning.text()))
+
+    def _show(self, status: RunStatus) -> None:
+        run, is_live = status.run, self._bridge.is_live(status.host)
+        text, colour = run_text.state_phrase(status, is_live)
+        if run_text.is_past(status, is_live):
+            text += f", as of {run_text.ago(status.checked)}"
+        self.state.setText(text)
+        palette = self.state.palette()
+        palette.setColor(QPalette.ColorRole.WindowText, QColor(colour))
+        self.state.setPalette(palette)
+        note = self._model.annotations(run.location).note
+        self.evidence.setText(f"{run.evidence}  ✎ {note}" if note else run.evidence)
+        self.job.setText(run_text.job_text(run, self._bridge.jobs_are_current(status.host)))
+        warnings = filter(None, [run_text.overrun_text(run), run_text.nan_text(run)])
+        self.warning.setText("   ".join(f"⚠ {each}" for each in warnings))
 
 
 class StatusBar(QStatusBar):
@@ -119,9 +133,7 @@ class StatusBar(QStatusBar):
         self.addWidget(self.ages, 1)
         for part in (self.transfer, self.bar, self.cancel):
             self.addPermanentWidget(part)
-        self.clock = QTimer(self)
-        self.clock.start(1000)
-        for signal in (self._bridge.polled, self._model.changed, self.clock.timeout):
+        for signal in (self._bridge.polled, self._model.changed, self._bridge.aged):
             signal.connect(self._update)
         messages.status_message.connect(lambda message: self.showMessage(message, 8000))
         self._update()
@@ -132,7 +144,7 @@ class StatusBar(QStatusBar):
             if self._model.context.selected
             else None
         )
-        self.ages.setText(f"{status.host}: {ages(status)}" if status and status.source else "")
+        self.ages.setText(f"{status.host}: {run_text.ages(status)}" if status and status.source else "")
         # A poll's few kilobytes are not worth a flickering bar.
         progress = next(
             (host.progress for host in self._bridge.hosts if host.progress and host.progress.total > 2e6), None

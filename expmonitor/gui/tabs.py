@@ -34,6 +34,7 @@ class Tabs(QStackedWidget):
         self.pages.tabBarClicked.connect(lambda index: self.show_panel(PANELS[index]))
         self.addWidget(self.pages)
         self._model.changed.connect(self._update)
+        services.bridge.has_jobs_changed.connect(self._update)
         self._model.enlarge_requested.connect(self.enlarge)
 
     def _panel_of(self, kind: type[P]) -> P:
@@ -51,7 +52,7 @@ class Tabs(QStackedWidget):
         return self._panel_of(PANELS[self.pages.currentIndex()])
 
     def offers(self, kind: type[Panel]) -> bool:
-        return kind.applies(self._model.context)
+        return kind.is_offered(self._services)
 
     def _update(self) -> None:
         offered = [kind for kind in PANELS if self.offers(kind)]
@@ -69,6 +70,9 @@ class Tabs(QStackedWidget):
         self._model.set_preference("tab", kind.title)
         self.pages.setCurrentIndex(PANELS.index(kind))
         return self._panel_of(kind)
+
+    def show_first(self) -> None:
+        self.show_panel(next(kind for kind in PANELS if self.offers(kind)))
 
     def run_on(self, kind: type[P], command: Callable[[P], object]) -> None:
         """Shows the panel, and runs the command once it has been laid out."""

@@ -42,11 +42,18 @@ _WORKSPACES = "expmonitor workspace (*.json)"
 _AUTOSAVE_MS = 2000
 
 
+def _keep_scheduler_off(opened: Workspace, preference: str) -> None:
+    """A file, which may be someone else's, must not start commands that the user has turned off."""
+    if preference == "off":
+        opened.window["scheduler"] = preference
+
+
 def _first_workspace(store: WorkspaceStore, start: StartOptions) -> tuple[Workspace, str]:
     """What the window opens with, and any problem with the last one."""
     workspace, problem = store.last()
     if start.workspace:
-        workspace = store.load(start.workspace)
+        last, workspace = workspace, store.load(start.workspace)
+        _keep_scheduler_off(workspace, last.window.get("scheduler", ""))
         problem = problem or workspace.problem
     elif start.locations:  # what was open stays listed, but gives way
         workspace.selected, workspace.zoom, workspace.where = "", None, ""
@@ -75,6 +82,7 @@ class Window(QMainWindow):
         self.model.theme_changed.connect(apply_theme)  # before any widget's own slot, which reads the theme
         apply_theme(self.model.preference("theme"))
         self.banner = Banner(self.model, self.bridge, self.messages)
+        self._obey_scheduler_preference(workspace)
         self.watch_list.open(workspace, start.locations)  # now, so that the runs load while the widgets are built
         self._build()
         self._connect()
@@ -106,11 +114,11 @@ class Window(QMainWindow):
         self.filter_problem = label(name="error", wrap=True)
         self.filter_problem.hide()
         sidebar = column(column(self.filter, self.filter_problem, margin=8), (self.run_list, 1), spacing=0)
-        self.tabs = Tabs(services)
+        self.heading, self.tabs = RunHeading(model, self.bridge), Tabs(services)
         self.splitter = QSplitter()
         self.splitter.setHandleWidth(2)
         self.splitter.addWidget(container(sidebar, "sidebar"))
-        self.splitter.addWidget(container(column(RunHeading(model), (self.tabs, 1), spacing=0)))
+        self.splitter.addWidget(container(column(self.heading, (self.tabs, 1), spacing=0)))
         self.splitter.setStretchFactor(1, 1)
         self.splitter.setSizes([255, 1000])
         self.menus = Menus(self.menuBar(), services, self.watch_list, self.tabs, self.run_list, self._commands())
@@ -141,6 +149,7 @@ class Window(QMainWindow):
         self.messages.login_requested.connect(lambda *question: ask_login(self, *question))
         self.model.selection_changed.connect(self.map_view.reset)
         self.model.changed.connect(self._update)
+        self.model.show_run_requested.connect(self._show_run)
         self._autosave_timer = QTimer(self)
         self._autosave_timer.setSingleShot(True)
         self._autosave_timer.timeout.connect(self._autosave)
@@ -168,6 +177,19 @@ class Window(QMainWindow):
         self.filter_problem.setText(self.model.filter_problem)
         self.filter_problem.setVisible(bool(self.model.filter_problem))
 
+    def _obey_scheduler_preference(self, workspace: Workspace) -> None:
+        """Before its locations are added, so that not one command runs."""
+        if workspace.window.get("scheduler") == "off":
+            self.bridge.watcher.use_scheduler(False)
+
+    def _show_run(self, location: str) -> None:
+        if all(each.run.location != location for each in self.model.context.listed):
+            self.filter.clear()
+        self.run_list.folded.discard(self.bridge.statuses[location].host)
+        self.model.select(location)
+        self.model.tick([location], True)
+        self.tabs.show_first()
+
     def _announce(self, notice: Notice) -> None:
         if self.menus.actions["notices"].isChecked():
             self._notifier.announce(notice)
@@ -175,6 +197,9 @@ class Window(QMainWindow):
     def open_workspace(self, path: Path) -> None:
         def opened(workspace: Workspace) -> None:
             self._file = path
+            _keep_scheduler_off(workspace, self.model.preference("scheduler"))
+            self._obey_scheduler_preference(workspace)
+            self.menus.actions["scheduler"].setChecked(self.bridge.watcher.settings.scheduler)
             self.watch_list.open(workspace)
             self._show_workspace()
             if workspace.problem:

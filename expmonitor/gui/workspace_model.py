@@ -33,6 +33,7 @@ class WorkspaceModel(QObject):
     zoom_reset = pyqtSignal()
     theme_changed = pyqtSignal(str)
     enlarge_requested = pyqtSignal(object)  # a spec, or None to go back to the tabs
+    show_run_requested = pyqtSignal(str)  # a location
 
     def __init__(self, workspace: Workspace, parent: QObject | None = None) -> None:
         super().__init__(parent)

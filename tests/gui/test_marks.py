@@ -10,7 +10,7 @@ from support.writers import write_training
 
 from expmonitor.charts.workspace import RunAnnotations, Workspace
 from expmonitor.gui.dialogs.storage import StorageDialog
-from expmonitor.gui.run_list import details_text, state_text
+from expmonitor.gui.run_text import details_text, state_phrase
 from expmonitor.tracking.loader import RunLoader
 from expmonitor.tracking.scanner import DirectoryScanner
 
@@ -52,7 +52,8 @@ def test_the_run_list_shows_them_quietly(marked, opened, monkeypatch):
     user = opened(marked)
     user.until(lambda: len(user.steps()) == 2 and user.window.bridge.hosts[0].notes)
     purged, rerun = (each.run for each in user.model.runs)
-    assert state_text(purged) == "gone · running" and details_text(rerun).startswith("↻2")
+    assert state_phrase(user.window.bridge.statuses[purged.location], True).text == "gone · running"
+    assert details_text(rerun, True).startswith("↻2")
     rows = user.window.run_list.model()
     assert NOTE in rows.index(0).data(Qt.ToolTipRole) and "2 earlier attempts" in rows.index(2).data(Qt.ToolTipRole)
     assert not user.window.banner.isVisible()
@@ -64,7 +65,7 @@ def test_the_run_list_shows_them_quietly(marked, opened, monkeypatch):
 
 def test_storage_keeps_the_ends_of_paths(opened):
     user = opened()
-    dialog = StorageDialog(user.window, user.window.bridge, user.window.workers)
+    dialog = StorageDialog(user.window, user.window.bridge, user.window.workers, user.model)
     assert dialog.table.textElideMode() == Qt.ElideLeft
 
 

@@ -24,6 +24,11 @@ class Panel(QWidget):
         """Whether these runs hold anything for this tab."""
         raise NotImplementedError
 
+    @classmethod
+    def is_offered(cls, services: Services) -> bool:
+        """A tab that does not go by the runs supplies this in place of `applies`."""
+        return cls.applies(services.model.context)
+
     def __init__(self, services: Services) -> None:
         super().__init__()
         self.services = services

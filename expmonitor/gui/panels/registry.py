@@ -4,8 +4,17 @@ from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.diagnostics import DiagnosticsPanel
+from expmonitor.gui.panels.jobs import JobsPanel
 from expmonitor.gui.panels.log import LogPanel
 from expmonitor.gui.panels.metrics import MetricsPanel
 from expmonitor.gui.panels.overview import OverviewPanel
 
-PANELS: tuple[type[Panel], ...] = (OverviewPanel, MetricsPanel, DensityPanel, DiagnosticsPanel, ComparePanel, LogPanel)
+PANELS: tuple[type[Panel], ...] = (
+    OverviewPanel,
+    MetricsPanel,
+    DensityPanel,
+    DiagnosticsPanel,
+    ComparePanel,
+    LogPanel,
+    JobsPanel,
+)
