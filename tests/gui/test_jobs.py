@@ -1,0 +1,269 @@
+"""The Jobs tab, the scheduler's switch, and what the list and the heading say of a run's state."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PyQt5 import sip
+from PyQt5.QtCore import Qt
+from support.writers import write_training
+
+from expmonitor.charts.workspace import Workspace
+from expmonitor.gui import run_list
+from expmonitor.gui.dialogs.tie import TieDialog
+from expmonitor.gui.jobs.tree import COLUMNS
+from expmonitor.gui.start import StartOptions
+from expmonitor.gui.theme import theme
+from expmonitor.gui.window import Window
+from expmonitor.location import LOCAL_NAME, parse_location
+from expmonitor.model import Job, Log, Series, State, Verdict
+from expmonitor.watcher import Link, Watcher
+
+
+def job(number, state="RUNNING", **fields):
+    return Job(number, "train", state, **{"as_of": time.time()} | fields)
+
+
+def ended(number, state="FAILED", **fields):
+    return job(number, state, verdict=Verdict(State.FAILED, "CUDA error: out of memory"), **fields)
+
+
+def cells(row):
+    return {name: row.text(at) for at, name in enumerate(COLUMNS)}
+
+
+class Cluster:
+    """Stands in for what the watcher would publish of a scheduler, and records what it is asked."""
+
+    def __init__(self, monkeypatch):
+        self.host, self.run, self.status, self.asked = {}, {}, {}, []
+        hosts, runs = Watcher.hosts.fget, Watcher.runs.fget
+        self._made = {}
+        monkeypatch.setattr(Watcher, "hosts", property(lambda it: tuple(replace(h, **self.host) for h in hosts(it))))
+        monkeypatch.setattr(Watcher, "runs", property(lambda it: tuple(map(self._changed, runs(it)))))
+        for name in ("tie_job", "want_job_log", "want"):
+            monkeypatch.setattr(Watcher, name, lambda it, *given, name=name: self.asked.append((name, *given)))
+
+    def _changed(self, status):
+        return replace(status, run=self._made.setdefault(status.run, replace(status.run, **self.run)), **self.status)
+
+    def publish(self, user, **host):
+        self.host = self.host | host
+        user.until(lambda: all(getattr(user.window.bridge.hosts[0], k) == v for k, v in host.items()))
+
+    def judge(self, user, **run):
+        self.run, self._made = self.run | run, {}
+        user.until(lambda: all(getattr(user.model.runs[0].run, k) == v for k, v in run.items()))
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    return Cluster(monkeypatch)
+
+
+@pytest.fixture
+def user(cluster, opened, runs):
+    for name in ("a", "b"):
+        write_training(runs / name)
+    user = opened(runs)
+    user.until(lambda: user.steps() == [49, 49])
+    return user
+
+
+def show(user, cluster, *jobs, **host):
+    cluster.publish(user, **{"jobs": jobs, "jobs_as_of": time.time()} | host)
+    return user.tab("Jobs")
+
+
+def choose(user, panel, number):
+    row = panel.tree.row_of(LOCAL_NAME, number)
+    panel.tree.scrollToItem(row)
+    user.mouse(panel.tree, panel.tree.visualItemRect(row).center())
+    return row
+
+
+@pytest.fixture
+def painted(user, monkeypatch):
+    """Gives the texts that the run list draws, with their colours."""
+    drawn, pair = {}, run_list._Painter._pair
+
+    def record(painter, line, left, right):
+        drawn.update([left[:2], right])
+        pair(painter, line, left, right)
+
+    def paint():
+        drawn.clear()
+        user.window.run_list.grab()
+        return drawn
+
+    monkeypatch.setattr(run_list._Painter, "_pair", staticmethod(record))
+    return paint
+
+
+def test_the_tab_comes_and_goes_with_the_jobs_even_with_no_run(cluster, opened, runs):
+    runs.mkdir(exist_ok=True)
+    user = opened(runs)
+    user.until(lambda: user.window.bridge.hosts)
+    assert "Jobs" not in user.tabs() and not user.window.menus.actions["tie"].isEnabled()
+    panel = show(user, cluster, job("7", "PENDING", reason="Resources"))
+    assert "Jobs" in user.tabs() and user.window.menus.actions["tie"].isEnabled()
+    assert cells(panel.tree.topLevelItem(0))["Why"] == "waiting for free nodes (Resources)"
+    cluster.publish(user, jobs=())
+    assert "Jobs" not in user.tabs()
+
+
+def test_each_job_says_how_it_stands(user, cluster, runs):
+    only_logged = Job("8", verdict=Verdict(State.ABORTED, "DUE TO TIME LIMIT", "time limit"))
+    failed = ended("9", exit_code=1, node="<b>n1", time_used=65, runs=(str(runs / "a"),), tie="<i>its log names it")
+    panel = show(user, cluster, only_logged, failed, job("10", "PENDING", reason="Novel", restarts=1), Job("6"))
+    waiting, failed, only_logged, silent = (cells(panel.tree.topLevelItem(at)) for at in range(4))
+    assert (waiting["State"], waiting["Why"]) == ("pending", "requeued; Novel")
+    assert list(failed.values())[3:] == ["failed", "CUDA error: out of memory", "<b>n1", "0:01:05", "", "1", "a"]
+    assert (only_logged["State"], only_logged["Why"], silent["State"]) == (
+        "time limit",
+        "DUE TO TIME LIMIT",
+        "no ending",
+    )
+    row = choose(user, panel, "9")
+    assert panel.tie.text() == "Run: a · <i>its log names it" and panel.tie.textFormat() == Qt.PlainText
+    assert "&lt;b&gt;" in row.toolTip(COLUMNS.index("Node")) and "&lt;i&gt;" in row.toolTip(COLUMNS.index("Run"))
+
+
+def test_times_count_on_only_while_the_answer_is_current(user, cluster):
+    then = time.time() - 120
+    panel = show(user, cluster, job("7", time_used=0, time_left=3600, as_of=then), jobs_as_of=then)
+    row, state = panel.tree.topLevelItem(0), COLUMNS.index("State")
+    assert cells(row)["Used"].startswith("0:02") and cells(row)["Left"].startswith("0:5")
+    assert "answered 2 min ago" in panel.age.text() and not panel.warning.isVisible()
+    assert row.data(state, Qt.ForegroundRole).name() == theme().running
+    cluster.publish(user, link=Link.OFFLINE)
+    assert [cells(row)[name] for name in ("State", "Used", "Left")] == ["was running", "0:00:00", "1:00:00"]
+    assert row.data(state, Qt.ForegroundRole).name() == theme().muted
+    assert panel.warning.isVisible() and "offline. These are its jobs as they were 2 min ago" in panel.warning.text()
+    cluster.publish(user, link=Link.LIVE, jobs_as_of=then - 3600, scheduler_note="squeue did not answer")
+    assert cells(row)["State"] == "was running" and "squeue did not answer" in panel.warning.text()
+
+
+def test_a_large_array_folds_and_an_update_moves_nothing(user, cluster):
+    tasks = [job(f"7_{n}", "RUNNING" if n < 8 else "PENDING") for n in range(1000)]
+    panel = show(user, cluster, *tasks, job("5_0"))
+    tree, array = panel.tree, panel.tree.topLevelItem(0)
+    assert (cells(array)["State"], cells(array)["Why"]) == ("1,000 tasks", "8 running, 992 pending")
+    assert tree.topLevelItemCount() == 2 and not array.isExpanded()
+    chosen = choose(user, panel, "7_500")
+    top = tree.itemAt(1, 1)
+    cluster.publish(user, jobs=(job("5_0"), ended("7_9"), *tasks[10:], job("8"), job("9_1")))
+    assert tree.chosen is chosen and tree.itemAt(1, 1) is top and cells(array)["Why"] == "990 pending, 1 failed"
+    assert [tree.topLevelItem(at).isExpanded() for at in range(4)] == [False, False, True, False]
+    cluster.publish(user, jobs=(*tasks[:500], *tasks[501:]))
+    assert tree.chosen is None and "Select a job" in panel.no_log.text()
+    assert [array.child(at).text(0) for at in (0, 9, 10, 500)] == ["7_0", "7_9", "7_10", "7_501"]
+
+
+def test_a_selected_job_shows_its_log(user, cluster, tmp_path):
+    panel = show(user, cluster, job("7", output="/home/me/7.out"), job("8"))
+    choose(user, panel, "8")
+    choose(user, panel, "7")
+    cluster.publish(user, jobs_as_of=time.time())
+    assert cluster.asked == [("want_job_log", LOCAL_NAME, "7")] and "/home/me/7.out" in panel.no_log.text()
+    (path := tmp_path / "7.out").write_text("epoch 1\n")
+    source = user.model.runs[1].run.id
+    cluster.publish(user, jobs=(job("7", logs=(Log("7.out", path, 8, 100, source),)), job("8")))
+    user.until(lambda: panel.log.isVisible() and panel.log.text.toPlainText() == "epoch 1")
+    panel.log.whole.click()
+    assert cluster.asked[-1] == ("want", source, "7.out")
+
+
+def test_a_log_from_outside_the_run_is_fetched_through_its_source(user, cluster, tmp_path):
+    (path := tmp_path / "7.out").write_text("epoch 1\n")
+    source = user.model.runs[1].run.id
+    cluster.judge(user, logs=(Log("7.out", path, 8, 100, source),))
+    user.tab("Log").view.whole.click()
+    assert cluster.asked == [("want", source, "7.out")]
+
+
+def test_a_job_is_tied_by_hand_and_leads_to_its_run(user, cluster, runs):
+    panel = show(user, cluster, job("7"))
+    choose(user, panel, "7")
+    assert not panel.go.isEnabled() and not panel.untie.isEnabled()
+    panel.tie_by_hand.click()
+    dialog = user.dialog(TieDialog)
+    dialog.accept()
+    assert dialog.problem.text() == "Choose a run."
+    dialog.search.setText(str(runs / "b"))
+    dialog.accept()
+    cluster.publish(user, jobs=(job("7", runs=(str(runs / "b"),)),))
+    panel.untie.click()
+    user.act("tie_automatically")
+    user.until(lambda: len(cluster.asked) == 3)
+    assert cluster.asked == [("tie_job", LOCAL_NAME, "7", run) for run in (str(runs / "b"), "", None)]
+    user.window.filter.setText("state=failed")
+    user.until(lambda: not user.model.context.listed)
+    panel.go.click()
+    user.until(lambda: user.model.context.selected)
+    assert user.model.context.selected.label == "b" and user.window.tabs.panel.title == "Overview"
+
+
+def test_the_scheduler_is_off_before_any_location_is_added(opened, runs, monkeypatch, tmp_path):
+    was_on, add = [], Watcher.add
+    monkeypatch.setattr(Watcher, "add", lambda it, places: (was_on.append(it.settings.scheduler), add(it, places)))
+    user = opened(write_training(runs))
+    user.act("scheduler")
+    assert was_on == [True] and not user.window.bridge.watcher.settings.scheduler
+    user.window.close()
+    Workspace([str(runs)], window={"scheduler": "on"}).save(theirs := tmp_path / "w.json")
+    opened(runs).window.close()
+    user = opened(workspace=theirs)
+    user.window.open_workspace(theirs)
+    user.until(lambda: len(was_on) == 4)
+    assert not any(was_on[1:]) and not user.window.menus.actions["scheduler"].isChecked()
+    user.act("scheduler")
+    assert user.window.bridge.watcher.settings.scheduler and user.model.preference("scheduler") == "on"
+
+
+def test_the_option_leaves_the_preference_alone(opened, setup, runs):
+    window = Window(StartOptions(setup(scheduler=False), (parse_location(str(write_training(runs))),)))
+    assert not window.menus.actions["scheduler"].isChecked()
+    window.close()
+    sip.delete(window)
+    assert opened().window.menus.actions["scheduler"].isChecked()
+
+
+def test_running_is_green_only_when_it_is_certain_and_present(user, cluster, painted):
+    heading = user.window.heading
+    cluster.status = {"changed": time.time() - 360, "checked": time.time() - 7200}
+    cluster.judge(user, state=State.RUNNING, is_certain=True, evidence="certain")
+    assert painted()["running"] == theme().running and heading.state.text() == "running"
+    cluster.publish(user, link=Link.OFFLINE)
+    assert painted()["was running"] == theme().muted and "as of 2 h ago" in painted()
+    assert heading.state.text() == "was running, as of 2 h ago"
+    cluster.publish(user, link=Link.LIVE)
+    cluster.judge(user, is_certain=False)
+    assert painted()["last wrote 6 min ago"] == theme().muted and "running" not in painted()
+    cluster.judge(user, state=State.ABORTED, detail="time limit")
+    cluster.publish(user, link=Link.OFFLINE)
+    assert painted()["time limit"] == theme().failed and heading.state.text() == "time limit"
+
+
+def test_ages_count_between_polls(user, cluster):
+    cluster.status = {"changed": time.time()}
+    cluster.judge(user, state=State.RUNNING, is_certain=False, evidence="unsure")
+    user.window.bridge.watcher.stop()
+    user.until(lambda: True)
+    before = user.window.heading.state.text()
+    user.until(lambda: user.window.heading.state.text() != before)
+
+
+def test_a_run_shows_its_job_an_overrun_and_nan(user, cluster, painted):
+    steps, heading = np.arange(100.0), user.window.heading
+    short = user.window.run_list.sizeHintForRow(1)
+    loss = Series("loss", np.where(steps < 90, 1, np.nan), steps, time=60 * steps)
+    cluster.judge(user, state=State.RUNNING, series={"loss": loss}, last_step=339, job=job("7_3", time_left=7200))
+    cluster.publish(user, jobs_as_of=time.time())
+    assert heading.job.text() == "job 7_3 · 2 h left" and heading.job.text() in painted()
+    assert "needs 2 h more" in heading.warning.text() and "loss turned NaN at step 90" in heading.warning.text()
+    assert painted()["⚠ 2 h short"] == painted()["NaN"] == theme().failed
+    assert user.window.run_list.visualRect(user.window.run_list.model().index(1)).height() > short
+    cluster.judge(user, last_step=110)
+    assert "needs" not in heading.warning.text()
