@@ -30,11 +30,12 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """No test sees the user's cache or ssh config, and none leaves a thread behind."""
+    """No test sees the user's cache, ssh config or cluster, and none leaves a thread behind."""
     monkeypatch.setenv("EXPMONITOR_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", "none")
     monkeypatch.setenv("EXPMONITOR_DEBUG", "1")
+    monkeypatch.setenv("SLURM_CONF", os.devnull)
     monkeypatch.delenv("SSH_ASKPASS", raising=False)
     yield
     eventually(lambda: not [thread for thread in threading.enumerate() if thread.name.startswith("expmonitor")])

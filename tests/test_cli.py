@@ -10,8 +10,9 @@ from matplotlib.image import imread
 from support import program
 from support.writers import dlbs_log, write_cryo, write_training
 
+from expmonitor.charts.annotations import RunAnnotations
 from expmonitor.charts.chart import PlotOptions
-from expmonitor.charts.workspace import RunAnnotations, Workspace
+from expmonitor.charts.workspace import Workspace
 
 
 @pytest.fixture

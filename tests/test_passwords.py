@@ -1,6 +1,7 @@
 import pytest
 
-from expmonitor.charts.workspace import RunAnnotations, Workspace, load_workspace
+from expmonitor.charts.annotations import RunAnnotations
+from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.location import parse_location
 from expmonitor.logfile import log_path
 

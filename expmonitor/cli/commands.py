@@ -95,7 +95,7 @@ def _run_table(found: LoadedRuns) -> ReportTable:
 
 
 def list_runs(args: Namespace) -> int:
-    found = load_runs(args, must_exist=False)
+    found = load_runs(args, must_exist=False, for_jobs=args.jobs)
     for note in found.notes:
         say(note)
     if args.jobs and args.json:

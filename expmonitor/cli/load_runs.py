@@ -82,7 +82,7 @@ def _progress_bar() -> Iterator[Any]:
             bar.close()
 
 
-def load_runs(args: Namespace, must_exist: bool = True) -> LoadedRuns:
+def load_runs(args: Namespace, must_exist: bool = True, for_jobs: bool = False) -> LoadedRuns:
     """With no location, the cache as it is."""
     settings, problems = settings_of(args), list[str]()
     workspace, locations = workspace_of(args)
@@ -91,6 +91,8 @@ def load_runs(args: Namespace, must_exist: bool = True) -> LoadedRuns:
         locations = [copy.location for copy in settings.cache.copies(problems) if reader_named(copy.manifest.reader)]
         settings = replace(settings, names_logs=False)
     session = Session(locations, settings)
+    for host in session.hosts if for_jobs else ():
+        host.scheduler.hurry()  # even where there was none before
     problems += _update(session, offline)
     statuses = session.statuses()
     runs = [status.run for status in statuses]

@@ -14,12 +14,17 @@ from expmonitor.sources.shell import NoAnswer, Shell
 PATIENCE = 25.0  # seconds for one command
 _ID = re.compile(r"\d+(_\d+)?", re.ASCII)
 _TIMED_OUT = "124"
+_UNCONFIGURED = re.compile("Could not establish a configuration source|Unable to process configuration file")
 # A user's own defaults would hide jobs.
 _DEFAULTS = [f"SQUEUE_{name}" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "FORMAT", "FORMAT2")]
 
 
 class NoSlurm(NoAnswer):
-    """The host has none."""
+    """The host has none, or only its programs and no cluster for them to ask."""
+
+
+class Refused(NoAnswer):
+    """The server allows no second channel, or no command."""
 
 
 class Slurm:
@@ -77,12 +82,12 @@ class Slurm:
         found = re.search(rf"(?s){begin}\n(.*){end}(\d+)", output)
         if found and found[2] == "0":
             return found[1]
-        if absent in output:
+        if absent in output or (found and _UNCONFIGURED.search(errors)):
             raise NoSlurm("the host has no squeue")
         if found and found[2] == _TIMED_OUT:
             raise NoAnswer(f"it did not answer within {PATIENCE:.0f} s")
         if not found:
-            raise NoAnswer("the server allows no commands on this login")
+            raise Refused("the server allows no commands on this login")
         raise NoAnswer(errors.strip().rpartition("\n")[2][:300].rstrip(".") or f"its exit status was {found[2]}")
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from expmonitor.errors import unexpected
 from expmonitor.model import LEFT_THE_QUEUE, Job
 from expmonitor.sources.shell import NoAnswer, Shell
-from expmonitor.sources.slurm import NoSlurm, Slurm
+from expmonitor.sources.slurm import NoSlurm, Refused, Slurm
 from expmonitor.tracking.job_book import JobBook
 
 MOST_DETAILS = 50  # calls of scontrol in one round; the rest wait for the next
@@ -29,7 +29,7 @@ class Inquiry(threading.Thread):
         super().__init__(name="expmonitor scheduler", daemon=True)
         self.book = book
         self.trouble = ""
-        self.is_over = False
+        self.is_over = self.was_refused = False
         self._log_ids, self._answered = log_ids, answered
         self._shell = Shell(command)
         self._slurm = Slurm(self._shell)
@@ -46,7 +46,7 @@ class Inquiry(threading.Thread):
         except NoSlurm:
             self.book = replace(self.book, absent_at=time.time())
         except NoAnswer as error:
-            self.trouble = str(error)
+            self.trouble, self.was_refused = str(error), isinstance(error, Refused)
         except Exception as error:  # it is shown as a note, and the next round tries again
             self.trouble = unexpected(error).rstrip(".")
         self.is_over = True

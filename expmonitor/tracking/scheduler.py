@@ -19,7 +19,8 @@ logger = logging.getLogger(__name__)
 
 INTERVAL = 60.0  # Slurm's manual asks that programs not call it in a tight loop
 WAIT = 5.0  # the longest that a command waits for it
-_ABSENT_SECONDS = 86400.0
+_REFUSED_SECONDS = 1800.0
+_ABSENT_SECONDS = 86400.0  # to look for it takes a login shell
 
 
 class Scheduler:
@@ -33,6 +34,8 @@ class Scheduler:
         self._path = cache.host_folder(place) / "jobs.json"
         self._inquiry: Inquiry | None = None
         self._asked_at = -math.inf
+        self._rest = INTERVAL
+        self._is_local = place.kind == "local"
         self._is_urgent = False
         self._trouble = self._book_problem = ""
         self._change(lambda book: {})
@@ -41,10 +44,8 @@ class Scheduler:
     def note(self) -> str:
         """Why the jobs may not be current."""
         if self._trouble and self.wanted:
-            return (
-                f"{self._host}: the scheduler could not be asked: {self._trouble}. "
-                "States come from the files alone. --no-scheduler leaves it out."
-            )
+            remedy = "What it has not told comes from the files. --no-scheduler leaves it out."
+            return f"{self._host}: the scheduler could not be asked: {self._trouble}. {remedy}"
         return self._book_problem
 
     @property
@@ -60,7 +61,7 @@ class Scheduler:
         if not self.wanted or self._inquiry:
             return False
         is_absent = abs(time.time() - (self.book.absent_at or 0)) < _ABSENT_SECONDS
-        return self._is_urgent or (not is_absent and time.monotonic() - self._asked_at >= INTERVAL)
+        return self._is_urgent or (not is_absent and time.monotonic() - self._asked_at >= self._rest)
 
     def ask(self, command: list[str], log_ids: Collection[str]) -> None:
         """Starts a round of questions. `command` runs its input with the host's sh."""
@@ -84,8 +85,12 @@ class Scheduler:
             if inquiry.trouble and inquiry.trouble != self._trouble:
                 logger.info("%s: the scheduler could not be asked: %s", self._host, inquiry.trouble)
             self._inquiry, self._trouble = None, inquiry.trouble
+            self._rest = _REFUSED_SECONDS if inquiry.was_refused else INTERVAL
         told = inquiry.book
-        self.keep(jobs=told.jobs, as_of=told.as_of, asked=told.asked, absent_at=told.absent_at)
+        if told.absent_at and self._is_local:  # the user's next shell may well have it
+            self._rest = _ABSENT_SECONDS
+        else:
+            self.keep(jobs=told.jobs, as_of=told.as_of, asked=told.asked, absent_at=told.absent_at)
 
     def stop(self) -> None:
         if inquiry := self._inquiry:

@@ -8,7 +8,8 @@ from PyQt5.QtWidgets import QToolTip
 from support.oversized import place
 from support.writers import write_training
 
-from expmonitor.charts.workspace import RunAnnotations, Workspace
+from expmonitor.charts.annotations import RunAnnotations
+from expmonitor.charts.workspace import Workspace
 from expmonitor.gui.dialogs.storage import StorageDialog
 from expmonitor.gui.run_text import details_text, state_phrase
 from expmonitor.tracking.loader import RunLoader

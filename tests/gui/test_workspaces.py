@@ -6,7 +6,8 @@ import pytest
 from support.permissions import modes_apply
 from support.writers import write_training
 
-from expmonitor.charts.workspace import RunAnnotations, Workspace, load_workspace
+from expmonitor.charts.annotations import RunAnnotations
+from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.errors import MonitorError
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.gui.workspace_store import WorkspaceStore

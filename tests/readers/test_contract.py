@@ -9,6 +9,7 @@ from support.permissions import unreadable
 from support.specimens import SPECIMENS, contents, lay_down
 
 from expmonitor import MonitorError
+from expmonitor.readers.logs.reader import LogReader
 from expmonitor.readers.registry import READERS
 
 every_specimen = pytest.mark.parametrize("specimen", SPECIMENS)
@@ -41,11 +42,12 @@ def no_surprise(runs):
 
 
 def test_every_reader_has_a_specimen(runs, follow):
+    """But that of job logs, which gives no data: see tracking/test_job_logs.py."""
     for specimen in SPECIMENS:
         lay_down(runs / specimen.__name__, specimen(3, 0))
     update = follow(runs)
     assert len(update()) == len(SPECIMENS)
-    assert {source.reader for source in update.session.hosts[0].sources.values()} == set(READERS)
+    assert {source.reader for source in update.session.hosts[0].sources.values()} == set(READERS) - {LogReader}
 
 
 @every_specimen

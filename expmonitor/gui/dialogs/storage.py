@@ -14,7 +14,7 @@ from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted, size_text
 from expmonitor.gui.dialogs.forms import Form
-from expmonitor.gui.run_list import ago
+from expmonitor.gui.run_text import ago
 from expmonitor.gui.table import TableView
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import button, label

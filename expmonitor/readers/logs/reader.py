@@ -36,7 +36,7 @@ class LogReader(Reader):
         return dict.fromkeys(entries, _POLICY)
 
     def read_runs(self, reading: Reading) -> list[Run]:
-        return [self.run()]
+        return [self.run(name="/".join(self.id.place.path.split("/")[-2:]))]  # a log's own name says little
 
 
 class OutsideLogReader(LogReader):

@@ -1,0 +1,233 @@
+"""Jobs on a real Slurm, behind a real sshd."""
+
+import os
+import shutil
+import signal
+from collections import Counter
+
+import pytest
+from support import eventually, program
+from support.slurm import Slurm
+from support.sshd import Sshd
+
+from expmonitor.model import State
+from expmonitor.sources import slurm as asking
+from expmonitor.tracking import scheduler
+
+TRAIN = """#!/bin/bash
+mkdir -p "$2"; printf 'step,loss\\n1,2\\n2,1\\n' > "$2/metrics.csv"; eval "$3"
+"""
+
+
+@pytest.fixture(scope="module")
+def plain():
+    cluster = Slurm()
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture
+def slurm(plain):
+    yield plain
+    plain.cancel_all()
+
+
+@pytest.fixture
+def project(runs):
+    (runs / "train").write_text(TRAIN)
+    (runs / "train").chmod(0o755)
+    return runs
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch, closing):
+    """An sshd for a cluster, whose commands are written to `server.calls()` as they run."""
+
+    def start(cluster, *options, **environment):
+        folder, log = tmp_path / "bin", tmp_path / "calls"
+        folder.mkdir()
+        log.touch()
+        for name in ("squeue", "scontrol", "sacct"):
+            (folder / name).write_text(f'#!/bin/sh\necho "{name} $*" >> {log}\nexec {shutil.which(name)} "$@"\n')
+            (folder / name).chmod(0o755)
+        settings = {"PATH": f"{folder}:/usr/bin:/bin", "HOME": tmp_path} | environment
+        words = " ".join(f"{key}={value}" for key, value in settings.items())
+        server = closing(Sshd(tmp_path / "sshd", f"{cluster.sshd_option} {words}", *options))
+        monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", str(server.config))
+        server.calls = lambda: log.read_text().splitlines()
+        return server
+
+    return start
+
+
+def by(key, records):
+    return {record[key]: record for record in records}
+
+
+def test_every_state_in_the_default_layout_over_one_login(slurm, project, serve, cli):
+    server, own = serve(slurm), "./train --out lightning_logs/version_$SLURM_JOB_ID"
+    jobs = {
+        "RUNNING": slurm.submit(project, f"{own} 'sleep 300'", "--time=10"),
+        "COMPLETED": slurm.submit(project, f"{own} true"),
+        "FAILED": slurm.submit(project, f"{own} 'python3 -c \"raise KeyError(41)\"'"),
+        "CANCELLED": slurm.submit(project, f"{own} 'sleep 300'"),
+        "PENDING": slurm.submit(project, f"{own} 'sleep 300'", "--requeue"),
+    }
+    held, early = slurm.submit(project, "true", "--hold"), slurm.submit(project, "exit 3")
+    array = slurm.submit(project, "./train --out task_${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID 'sleep 300'", "-a0-1")
+    eventually(lambda: len(list(project.rglob("metrics.csv"))) == 7)
+    slurm.run("scancel", jobs["CANCELLED"])
+    slurm.run("scontrol", "requeue", jobs["PENDING"])
+    for state, job in [*jobs.items(), ("FAILED", early)]:
+        slurm.wait_for(job, state)
+
+    listed = cli("list", "--json", f"cluster:{project}")
+    assert (listed.status, listed.err, server.logins()) == (0, "", 1)
+    runs = {run["job"]["id"]: run for run in listed.json}
+    assert {job: (run["state"], run["detail"], run["job"]["state"]) for job, run in runs.items()} == {
+        jobs["RUNNING"]: ("running", "", "RUNNING"),
+        jobs["COMPLETED"]: ("finished", "", "COMPLETED"),
+        jobs["FAILED"]: ("failed", "", "FAILED"),
+        jobs["CANCELLED"]: ("aborted", "cancelled", "CANCELLED"),
+        jobs["PENDING"]: ("waiting", "requeued", "PENDING"),
+        f"{array}_0": ("running", "", "RUNNING"),
+        f"{array}_1": ("running", "", "RUNNING"),
+    }
+    assert all(run["logs"] == [f"slurm-{job}.out"] and run["location"].endswith(job) for job, run in runs.items())
+    assert "KeyError: 41" in runs[jobs["FAILED"]]["evidence"] and runs[jobs["FAILED"]]["job"]["exit_code"] == 1
+    running = runs[jobs["RUNNING"]]["job"]
+    assert (running["node"], running["time_used"] + running["time_left"]) == ("n1", 600)
+
+    for words in ([], ["--offline"]):
+        told = by("id", cli("list", "--jobs", "--json", *words, f"cluster:{project}").json)
+        assert (told[held]["state"], told[held]["reason"][:7], told[held]["runs"]) == ("PENDING", "JobHeld", [])
+        assert (told[early]["exit_code"], told[early]["output"]) == (3, f"{project}/slurm-{early}.out")
+        assert told[f"{array}_1"]["runs"] == [f"cluster:{project}/task_{array}_1"]
+    asked = Counter(call for call in server.calls() if call.startswith("scontrol"))
+    assert set(asked.values()) == {1} and sum(call.startswith("squeue") for call in server.calls()) == 2
+
+
+def test_accounting_ties_by_command_and_tells_of_a_job_that_left_the_queue(project, serve, closing, follow):
+    cluster = closing(Slurm(accounting=True))
+    server = serve(cluster)
+    array = cluster.submit(project, "srun ./train --out runs/lr$SLURM_ARRAY_TASK_ID 'sleep 300'", "--array=0-1")
+    eventually(lambda: len(list(project.rglob("metrics.csv"))) == 2)
+    eventually(lambda: cluster.run("sacct", "-nP", "-o", "SubmitLine").count("srun") == 2)
+    update = follow(f"cluster:{project}/runs")
+    assert [(run.name, run.job.id, [log.name for log in run.logs]) for run in update()] == [
+        (f"lr{task}", f"{array}_{task}", [f"slurm-{array}_{task}.out"]) for task in (0, 1)
+    ]
+
+    cluster.conf.write_text(f"MinJobAge=2\n{cluster.conf.read_text()}")
+    cluster.run("scontrol", "reconfigure")
+    cluster.run("scancel", f"{array}_1")
+    eventually(lambda: "CANCELLED" in cluster.run("sacct", "-nPX", "-o", "State"))
+    # Slurm purges only once a minute, so the queue is made to leave out what has ended.
+    squeue = server.folder.parent / "bin" / "squeue"
+    squeue.write_text(squeue.read_text().replace('"$@"', '"$@" -t running'))
+    for _ in range(2):
+        update.session.hosts[0].scheduler.hurry()
+        assert [(run.state, run.job.state) for run in update()] == [("running", "RUNNING"), ("aborted", "CANCELLED")]
+    assert sum("-j" in call for call in server.calls() if call.startswith("sacct")) == 2
+
+
+def test_a_job_that_left_with_no_accounting_is_not_called_running(slurm, project, serve, follow):
+    server = serve(slurm)
+    job = slurm.submit(project / "a", "../train --out . 'sleep 300'")
+    eventually((project / "a" / "metrics.csv").exists)
+    update = follow(f"cluster:{project}")
+    assert update()[0].job.id == job
+    squeue = server.folder.parent / "bin" / "squeue"
+    squeue.write_text(squeue.read_text().replace('"$@"', '"$@" -t suspended'))
+    update.session.hosts[0].scheduler.hurry()
+    (run,) = update()
+    assert (run.state, update.session.hosts[0].scheduler.note) == (State.QUIET, "") and "left the queue" in run.evidence
+
+
+def test_the_window_asks_once_a_minute_and_at_refresh(slurm, project, serve, watch):
+    server = serve(slurm)
+    job = slurm.submit(project, "./train --out version_$SLURM_JOB_ID 'sleep 300'")
+    watcher = watch(f"cluster:{project}")
+    eventually(lambda: [each.run.job for each in watcher.runs if each.run.job and each.run.series])
+    eventually(lambda: watcher.hosts[0].caught_up)
+    with (project / f"version_{job}" / "metrics.csv").open("a") as file:
+        file.write("3,0.5\n")
+    eventually(lambda: [each.run.step for each in watcher.runs if each.run.series] == [3])
+    assert sum(call.startswith("squeue") for call in server.calls()) == 1
+    slurm.run("scancel", job)
+    slurm.wait_for(job, "CANCELLED")
+    watcher.refresh()
+    eventually(lambda: [each.run.job.state for each in watcher.runs] == ["CANCELLED"])
+    watcher.use_scheduler(False)
+    eventually(lambda: [each.run.job for each in watcher.runs] == [None])
+    watcher.refresh()
+    assert (server.logins(), len(watcher.notices)) == (1, 1)
+    assert sum(call.startswith("squeue") for call in server.calls()) == 2
+
+
+def test_a_thousand_tasks_and_odd_names(slurm, project, serve, cli):
+    server, name = serve(slurm), "a|b, 'c' $(d)\ne é"
+    array = slurm.submit(project, "sleep 300", "--array=0-999%5")
+    odd = slurm.submit(project / "x y|z", "echo hi; exit 2", "-J", name, "-o", "%x-%j.out")
+    slurm.wait_for(odd, "FAILED")
+    eventually(lambda: len(list(project.glob("slurm-*.out"))) == 5)
+    told = by("id", cli("list", "--jobs", "--json", f"cluster:{project}").json)
+    tasks = Counter(job["state"] for key, job in told.items() if key.startswith(f"{array}_"))
+    assert tasks == {"RUNNING": 5, "PENDING": 995}
+    assert told[f"{array}_4"]["output"] == f"{project}/slurm-{array}_4.out" and told[f"{array}_5"]["output"] is None
+    assert (told[odd]["name"], told[odd]["output"]) == (name, f"{project}/x y|z/{name}-{odd}.out")
+    assert [call for call in server.calls() if f"job {array}" in call] == [f"scontrol show job {array}"]
+    assert f"{array}_[995 tasks]" in cli("list", "--jobs", "--offline", f"cluster:{project}").out
+
+
+@pytest.mark.parametrize("shell", ["bash", "tcsh"])
+def test_slurm_only_on_the_path_of_a_login_shell_that_prints(slurm, project, serve, cli, tmp_path, shell):
+    (bare := tmp_path / "bare").mkdir()
+    for name in ("sh", "id", "grep"):
+        (bare / name).symlink_to(shutil.which(name))
+    (tmp_path / ".bash_profile").write_text("printf 'Welcome|1|2'; echo Quota >&2; PATH=/usr/bin:/bin\n")
+    (tmp_path / ".login").write_text("echo -n Welcome; setenv PATH /usr/bin:/bin\n")
+    serve(slurm, PATH=bare, SHELL=program(shell))
+    job = slurm.submit(project, "true", "--hold")
+    listed = cli("list", "--jobs", "--json", f"cluster:{project}/train")
+    assert by("id", listed.json)[job]["state"] == "PENDING" and "scheduler" not in listed.err
+
+
+@pytest.mark.parametrize("option", ["MaxSessions 1", "ForceCommand internal-sftp"])
+def test_a_refusal_is_a_note_and_no_second_login(slurm, project, serve, cli, option):
+    server = serve(slurm, option)
+    (project / "metrics.csv").write_text("step,loss\n1,2\n")
+    listed = cli("list", "--json", f"cluster:{project}")
+    assert (listed.status, listed.json[0]["job"], server.logins()) == (0, None, 1)
+    assert "cluster: the scheduler could not be asked: the server allows no commands" in listed.err
+
+
+def test_no_scheduler_runs_no_command(slurm, project, serve, cli):
+    server = serve(slurm)
+    assert cli("list", "--no-scheduler", "--jobs", "--json", f"cluster:{project}").json == [] == server.calls()
+
+
+def test_a_hung_controller_holds_up_no_curve(slurm, project, serve, cli, watch, monkeypatch):
+    serve(slurm)
+    monkeypatch.setattr(scheduler, "WAIT", 1.0)
+    monkeypatch.setattr(asking, "PATIENCE", 4.0)
+    (project / "metrics.csv").write_text("step,loss\n1,2\n")
+    os.kill(slurm.controller.pid, signal.SIGSTOP)
+    try:
+        listed = cli("list", "--json", f"cluster:{project}")
+        assert (listed.status, listed.json[0]["step"]) == (0, 1) and "did not answer within 1 s" in listed.err
+        watcher = watch(f"cluster:{project}")
+        eventually(lambda: watcher.steps() == [1])
+        eventually(lambda: "did not answer within 4 s" in watcher.hosts[0].scheduler_note)
+        assert (watcher.links(), watcher.hosts[0].messages) == (["live"], ())
+    finally:
+        os.kill(slurm.controller.pid, signal.SIGCONT)
+
+
+def test_on_this_computer_with_a_log_far_from_its_run(slurm, project, tmp_path, cli, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", str(slurm.conf))
+    script = f"echo Saving to {project}/a; {project}/train --out {project}/a 'kill -9 $PPID'"
+    job = slurm.submit(tmp_path / "code", script, "-o", "job.txt")
+    slurm.wait_for(job, "FAILED")
+    (run,) = cli("list", "--json", project).json
+    assert (run["state"], run["job"]["id"], run["job"]["exit_code"], run["logs"]) == ("failed", job, 137, ["job.txt"])
