@@ -27,6 +27,7 @@ class NoSubsystem(LinkError):
 
 
 NO_SERVER = "expmonitor: no sftp-server"
+DENIED = "the login was denied. Check the user name and the key, password or code, then log in again."
 
 # ssh gives its reason only on standard error. The first match counts.
 _REASONS = (
@@ -41,13 +42,9 @@ _REASONS = (
         "its host key is not known and was not accepted. Connect once with ssh and check the key.",
         Remedy.LOGIN,
     ),
+    ("Permission denied \\(|Permission denied, please|Too many authentication failures", DENIED, Remedy.LOGIN),
     (
-        "Permission denied \\(|Permission denied, please|Too many authentication failures",
-        "the login was denied. Check the user name and the key, password or code, then log in again.",
-        Remedy.LOGIN,
-    ),
-    (
-        "Bad configuration option|bad configuration|Can't open user config|Bad owner or permissions",
+        "jumphost loop|Bad configuration option|bad configuration|Can't open user config|Bad owner or permissions",
         "ssh cannot use its configuration. Mend the file that it names.",
         Remedy.STOP,
     ),
@@ -79,7 +76,7 @@ _REASONS = (
 )
 
 
-def explain(host: str, said: str, otherwise: str, remedy: Remedy) -> LinkError:
+def explain(host: str, said: str, otherwise: str, remedy: Remedy, authenticating: bool = False) -> LinkError:
     """The failure that ssh's words `said` describe."""
     if "subsystem request failed" in said:
         return NoSubsystem(f"{host}: SFTP is turned off. Ask the site to enable it.", Remedy.STOP)
@@ -89,6 +86,10 @@ def explain(host: str, said: str, otherwise: str, remedy: Remedy) -> LinkError:
         if matching := [line for line in lines if re.search(pattern, line)]:
             otherwise, remedy, quoted = reason, its_remedy, matching[-1:] if pattern != NO_SERVER else []
             break
+    else:
+        remedy = Remedy.RETRY if authenticating else remedy
+    if authenticating and remedy == Remedy.RETRY:  # the server may have counted it as a failure
+        otherwise, remedy = "the login was broken off before it was approved. Log in to try again.", Remedy.LOGIN
     return LinkError(
         f"{host}: {otherwise}" + "".join(f" (ssh: {line.removeprefix('ssh: ')[:200]})" for line in quoted), remedy
     )

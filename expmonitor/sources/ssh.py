@@ -7,45 +7,52 @@ import getpass
 import os
 import re
 import select
-import shlex
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 
 from expmonitor.location import Location
-from expmonitor.sources.failures import LinkError, Remedy, explain
+from expmonitor.sources.failures import DENIED, LinkError, Remedy, explain
+from expmonitor.sources.login_notice import LoginNotice, is_notice
 from expmonitor.sources.ssh_config import literal, open_master, settings_for
+from expmonitor.sources.ssh_log import SshLog, Stage
+from expmonitor.sources.ssh_route import route_options
 
 Ask = Callable[[str, str], str | None]  # (host, the server's words) -> the answer, or None to cancel
 
 STALL_SECONDS = 20.0
-APPROVAL_SECONDS = 120.0  # after a prompt, the server may be waiting for a tap on a phone
-_OPTIONS = (
-    "ControlPersist=no",
-    "NumberOfPasswordPrompts=1",
-    "ConnectTimeout=15",
-    "ServerAliveInterval=5",
-    "ServerAliveCountMax=3",
-    "RemoteCommand=none",
-    "RequestTTY=no",
-    "PermitLocalCommand=no",
-    "ForwardAgent=no",
-    "ForwardX11=no",
-)
+APPROVAL_SECONDS = 300.0  # the server may be waiting for a tap on a phone, or for a code typed in a browser
+SERVICE_SECONDS = 75.0  # some sites send their push from a login script, and give it a minute
+NOTICE_SECONDS = 2.0  # a server that is silent for this long in a login is taken to wait for the user
+_ASKPASS = Path(__file__).with_name("askpass.sh")
+
+
+def is_confirmation(prompt: str) -> bool:
+    """By its last line, since a server's instructions may come first."""
+    return bool(re.search(r"(\(yes/no|'yes', 'no').*$", prompt.rstrip()))
 
 
 def is_secret(prompt: str) -> bool:
-    return not re.search(r"\(yes/no|'yes', 'no'|^User name", prompt)
+    return not (is_confirmation(prompt) or prompt.startswith("User name") and "\n" not in prompt)
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[^\n\S]|[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
 
 
 def ask_on_terminal(host: str, prompt: str) -> str | None:
     """Asks as ssh would: on the terminal, or failing that through the user's own SSH_ASKPASS."""
+    if is_notice(prompt):
+        print(f"{host}: {_printable(prompt)}", file=sys.stderr, flush=True)
+        return ""
     helper = os.environ.get("SSH_ASKPASS")
     if helper and (os.environ.get("SSH_ASKPASS_REQUIRE") in ("force", "prefer") or not os.isatty(0)):
         asked = subprocess.run([helper, prompt], stdout=subprocess.PIPE, text=True, check=False)
@@ -56,7 +63,7 @@ def ask_on_terminal(host: str, prompt: str) -> str | None:
             "Run this in a terminal, or use a key or an open ControlMaster.",
             Remedy.LOGIN,
         )
-    prompt = re.sub(r"[^\n\S]|[\x00-\x09\x0b-\x1f\x7f]", " ", prompt)
+    prompt = _printable(prompt)
     try:
         if is_secret(prompt):
             return getpass.getpass(prompt)
@@ -72,15 +79,19 @@ class SshStream:
     def __init__(self, location: Location, config: str | None) -> None:
         self.host = location.machine
         self.prompted = False
-        self._arguments = ["-F", config] if config else []
-        self._arguments += ["-p", str(location.port)] if location.port else []
+        self._config = ["-F", config] if config else []
+        self._arguments = self._config + (["-p", str(location.port)] if location.port else [])
         self._folder = socket_folder()
-        self._master: str | None = None
+        self._master = ""
+        self._master_confirms = False  # it asks the user at every use
+        self._can_ask = os.access(_ASKPASS, os.X_OK)
+        self._notice = LoginNotice(self.host, self._cancel)
+        self._cancelled = False
         self._destination = re.sub(r"[\[\]]", "", location.host)
         self._process: subprocess.Popen[bytes] | None = None
         self._closing = threading.Lock()
         self._closed = False
-        self._said = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
+        self._log = SshLog()
         self.socket, self._far_end = socket.socketpair()
         self.socket.settimeout(STALL_SECONDS)
 
@@ -92,18 +103,11 @@ class SshStream:
         What a login script prints before that is dropped. With no `ask`, a prompt ends the attempt.
         """
         self.socket.sendall(hello)
-        ssh = ["ssh", *(word for option in _OPTIONS for word in ("-o", option)), *self._sharing(), *self._arguments]
-        with _prompt_line() as (prompts, environment):
-            self._start([*ssh, *options, "--", self._destination, *command], environment)
+        with _prompt_line() as (prompts, environment), closing(self._notice):
+            self._start([*self._ssh(), *options, "--", self._destination, *command], environment)
             received = b""
             while not (match := reply.search(received)):
-                wait = APPROVAL_SECONDS if self.prompted else STALL_SECONDS
-                ready = select.select([self.socket, prompts], [], [], wait)[0]
-                if prompts in ready:
-                    self._answer(prompts, ask)
-                    continue
-                if not ready:
-                    raise self.failure("it does not answer. Check your network or VPN.", wait=False)
+                self._await_output(prompts, ask)
                 chunk = b""
                 with suppress(ConnectionResetError):  # ssh left without reading `hello`
                     chunk = self.socket.recv(65536)
@@ -115,20 +119,64 @@ class SshStream:
                         "Check that plain ssh works, and that no login script exits or starts another shell.",
                         Remedy.STOP,
                     )
+            self._log.drain()
             return received[match.start() :]
 
-    def _sharing(self) -> list[str]:
+    def _ssh(self) -> list[str]:
         """Uses the user's open master, or else becomes one on a socket that their own sessions cannot find."""
         settings = settings_for([*self._arguments, "--", self._destination])
         theirs = open_master(settings)
-        path = theirs or f"{self._folder.name}/master"
-        if not (theirs and settings.get("controlmaster") in ("ask", "autoask")):  # it would ask at every use
-            self._master = path
-        return ["-o", f"ControlMaster={'no' if theirs else 'yes'}", "-S", literal(path)]
+        self._master = theirs or f"{self._folder.name}/master"
+        self._master_confirms = bool(theirs) and settings.get("controlmaster") in ("ask", "autoask")
+        self._log.pace(not theirs)
+        sharing = ["-o", f"ControlMaster={'no' if theirs else 'yes'}", "-S", literal(self._master)]
+        return ["ssh", *route_options(settings, self._config, self._can_ask), *sharing, *self._arguments]
 
-    def beside(self, options: Sequence[str], command: Sequence[str]) -> list[str] | None:
+    def _await_output(self, prompts: socket.socket, ask: Ask | None) -> None:
+        """Sees the login through its prompts and waits."""
+        log, heard = self._log, time.monotonic()
+        watched: list[socket.socket | FileIO] = [self.socket, prompts, log.reader]
+        while True:
+            ready = select.select(watched, [], [], NOTICE_SECONDS / 4)[0]
+            before = log.stage, log.instructions
+            if log.reader in watched and not log.read():
+                watched.remove(log.reader)
+            if log.refused:
+                self.close()
+                raise LinkError(f"{self.host}: {DENIED} {_printable(log.instructions)[-200:]}".strip(), Remedy.LOGIN)
+            if prompts in ready or before != (log.stage, log.instructions):
+                self._notice.close()
+                if prompts in ready:
+                    self._answer(prompts, ask)
+                heard = time.monotonic()
+            elif self.socket in ready:
+                return
+            else:
+                self._bear_silence(time.monotonic() - heard, ask)
+
+    def _bear_silence(self, seconds: float, ask: Ask | None) -> None:
+        log = self._log
+        if log.stage == Stage.CONNECTING:
+            if seconds > STALL_SECONDS:
+                raise self.failure("it does not answer. Check your network or VPN.", wait=False)
+        elif seconds > (APPROVAL_SECONDS if log.stage == Stage.AUTHENTICATING else SERVICE_SECONDS):
+            self.close()
+            raise LinkError(f"{self.host}: the login was not approved in time. Log in to try again.", Remedy.LOGIN)
+        elif seconds > NOTICE_SECONDS:
+            self.prompted |= log.is_interactive  # a push: it must not be sent again unasked
+            if ask and log.instructions:
+                self._notice.show(log.instructions, ask)
+            elif log.is_interactive and log.instructions:
+                self.close()
+                raise LinkError(f"{self.host}: it asks for a login. Log in to go on.", Remedy.LOGIN)
+
+    def _cancel(self) -> None:
+        self._cancelled = True
+        self.close()
+
+    def beside(self, options: Sequence[str], command: Sequence[str], may_confirm: bool = False) -> list[str] | None:
         """An ssh command that opens another channel on this login, or else fails."""
-        if not (self._master and self.alive()):
+        if not self.alive() or (self._master_confirms and not may_confirm):
             return None
         # When a master is gone or refuses a channel, ssh logs in by itself. This proxy leaves it no way to.
         never_log_in = ["-o", "ProxyCommand=false", "-o", "BatchMode=yes"]
@@ -136,7 +184,7 @@ class SshStream:
         return ["ssh", *shared, "-T", *options, "--", self._destination, *command]
 
     def _start(self, command: list[str], environment: dict[str, str]) -> None:
-        with self._closing, self._far_end:
+        with self._closing, self._far_end, self._log.writer:
             if self._closed:
                 raise LinkError(f"{self.host}: the connection was closed.")
             try:
@@ -145,7 +193,7 @@ class SshStream:
                     command,
                     stdin=self._far_end.fileno(),
                     stdout=self._far_end.fileno(),
-                    stderr=self._said,
+                    stderr=self._log.writer,
                     env=environment,
                     start_new_session=True,
                 )
@@ -158,9 +206,11 @@ class SshStream:
     def _answer(self, prompts: socket.socket, ask: Ask | None) -> None:
         self.prompted = True
         with prompts.accept()[0] as helper, helper.makefile("rb") as question:
-            answer = None
+            answer, instructions = None, self._log.instructions
+            self._log.note_prompt()
             try:
-                answer = ask(self.host, question.read().decode(errors="replace")) if ask else None
+                prompt = question.read().decode(errors="replace")
+                answer = ask(self.host, f"{instructions}\n\n{prompt}" if instructions else prompt) if ask else None
             finally:
                 # Before the helper returns: ssh would send an empty password, which counts as a failure.
                 if answer is None:
@@ -177,8 +227,14 @@ class SshStream:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
         self.close()
-        self._said.seek(0)
-        return explain(self.host, self._said.read()[-8192:].decode(errors="replace"), otherwise, remedy)
+        self._log.finish()
+        if self._cancelled:
+            return LinkError(f"{self.host}: the login was cancelled.", Remedy.LOGIN)
+        authenticating = self._log.stage == Stage.AUTHENTICATING
+        error = explain(self.host, self._log.said, otherwise, remedy, authenticating)
+        if authenticating and not self._can_ask:
+            return LinkError(f"{error} No prompt can be shown until {_ASKPASS} is executable.", error.remedy)
+        return error
 
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
@@ -196,7 +252,7 @@ class SshStream:
             self._folder.cleanup()
 
     def __del__(self) -> None:
-        for resource in (self.socket, self._far_end, self._said):
+        for resource in (self.socket, self._far_end):
             resource.close()
 
 
@@ -211,16 +267,13 @@ def _prompt_line() -> Iterator[tuple[socket.socket, dict[str, str]]]:
     with socket_folder() as folder, socket.socket(socket.AF_UNIX) as prompts:
         prompts.bind(f"{folder}/s")
         prompts.listen()
-        helper = Path(folder, "askpass")
-        program = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("askpass.py"))])
-        helper.write_text(f'#!/bin/sh\nexec {program} "$@"\n')
-        helper.chmod(0o700)
         yield (
             prompts,
             {
                 "DISPLAY": "none",  # before OpenSSH 8.4, the helper is used only when this is set
                 **os.environ,
-                "SSH_ASKPASS": str(helper),
+                "SSH_ASKPASS": str(_ASKPASS),
+                "EXPMONITOR_PYTHON": sys.executable,
                 "SSH_ASKPASS_REQUIRE": "force",
                 "EXPMONITOR_ASKPASS": f"{folder}/s",
             },

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import threading
+import time
 from contextlib import suppress
 
 import paramiko
@@ -56,8 +57,38 @@ class _Login(paramiko.ServerInterface):
         return True
 
 
+class _Scripted(_Login):
+    """Each stage is a query and a function that judges its answers; with no query, it is judged at once."""
+
+    def __init__(self, server):
+        super().__init__(server)
+        self._stages = list(server.stages)
+
+    def check_auth_interactive(self, username, submethods):
+        self._server.begun += 1
+        return self._stages[0][0] or self.check_auth_interactive_response([])
+
+    def check_auth_interactive_response(self, responses):
+        self._server.answers += responses
+        self._server.attempts.append(right := self._stages[0][1](responses))
+        if not right:
+            return paramiko.AUTH_FAILED
+        del self._stages[0]
+        return paramiko.AUTH_PARTIALLY_SUCCESSFUL if self._stages else paramiko.AUTH_SUCCESSFUL
+
+
+def typed(prompt, right, instructions=""):
+    return paramiko.InteractiveQuery("", instructions, (prompt, False)), lambda answers: answers == [right]
+
+
+def push(seconds, approved=True, instructions=None):
+    query = None if instructions is None else paramiko.InteractiveQuery("", instructions)
+    return query, lambda answers: time.sleep(seconds) or approved
+
+
 class TwoFactor:
     def __init__(self, folder):
+        self.stages, self.begun = [], 0  # stages replace the password and the code
         places = ("/usr/lib/openssh", "/usr/libexec/openssh", "/usr/libexec", "/usr/lib/ssh")
         self.sftp_server = next(filter(os.path.exists, (f"{place}/sftp-server" for place in places)), None)
         self.sftp_server = self.sftp_server or program("sftp-server")
@@ -77,7 +108,7 @@ class TwoFactor:
             while True:
                 self.transports.append(transport := paramiko.Transport(self._server.accept()[0]))
                 transport.add_server_key(self._key)
-                transport.start_server(threading.Event(), _Login(self))
+                transport.start_server(threading.Event(), (_Scripted if self.stages else _Login)(self))
 
     def cut(self):
         for transport in self.transports:

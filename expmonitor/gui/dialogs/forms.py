@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
-from PyQt5.QtCore import Qt
+from PyQt5.QtCore import Qt, QTimer
 from PyQt5.QtGui import QColor, QIcon, QPixmap, QShowEvent
 from PyQt5.QtWidgets import (
     QColorDialog,
@@ -28,7 +28,8 @@ from expmonitor.charts.settings import AUTO
 from expmonitor.errors import MonitorError
 from expmonitor.gui.widgets import Checklist, ValueComboBox, column, container, label, row
 from expmonitor.gui.workspace_model import WorkspaceModel
-from expmonitor.sources.ssh import is_secret
+from expmonitor.sources.login_notice import is_current, is_notice
+from expmonitor.sources.ssh import is_confirmation, is_secret
 from expmonitor.watcher import Watcher
 
 _Button = QDialogButtonBox.StandardButton
@@ -92,11 +93,11 @@ def ask_path(parent: QWidget, title: str, name: str | None, kinds: str, then: Ca
 def ask_login(parent: QWidget, host: str, prompt: str, answer: Future[str | None]) -> None:
     """In the server's own words. The answer goes to ssh and is kept nowhere."""
     parent.setFocus()  # what is typed between two prompts must not land in the filter, which is saved
-    confirms = "(yes/no" in prompt or "'yes', 'no'" in prompt
+    confirms = is_confirmation(prompt)
     typed = QLineEdit("yes" if confirms else "")
     typed.setEchoMode(QLineEdit.EchoMode.Password if is_secret(prompt) else QLineEdit.EchoMode.Normal)
     form = Form(parent, f"Log in to {host}", lambda: answer.set_result(typed.text()), "Yes" if confirms else "Log in")
-    words = label(prompt.strip()[:4000], wrap=True)
+    words = label(prompt.strip()[-4000:], wrap=True)
     words.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
     form.fields.addRow(label(host, "title"))
     form.fields.addRow(words)
@@ -105,6 +106,13 @@ def ask_login(parent: QWidget, host: str, prompt: str, answer: Future[str | None
     form.ok.setDefault(not confirms)  # a stray Enter must not trust a host
     form.buttons.button(_Button.Cancel).setDefault(confirms)
     form.rejected.connect(lambda: answer.set_result(None))
+    if is_notice(prompt):  # nothing to type: it stays until the server has decided
+        typed.hide()
+        form.ok.hide()
+        form.buttons.button(_Button.Cancel).setAutoDefault(False)
+        timer = QTimer(form)
+        timer.timeout.connect(lambda: None if answer.done() or is_current(host, prompt) else form.accept())
+        timer.start(100)
     form.open()
 
 
