@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from expmonitor.sources.sftp import Sftp, Task
 
 LARGE = 8 << 20
-_WIDTH = {False: 400, True: 2}  # how many small, and how many large, files travel together
+_LARGE_TOGETHER = 2  # of small files, as many travel together as the server lets us open
 
 
 class Progress(NamedTuple):
@@ -91,7 +91,8 @@ class TransferQueue:
     def step(self) -> None:
         """One round of the most urgent transfers: curves before maps, small before large."""
         rank = min(job.rank for job in self._jobs.values())
-        jobs = [job for job in self._jobs.values() if job.rank == rank][: _WIDTH[rank[1]]]
+        jobs = [job for job in self._jobs.values() if job.rank == rank]
+        jobs = jobs[: _LARGE_TOGETHER if rank[1] else self._sftp.width(len(jobs))]
         arrived = defaultdict(list)
         for job in jobs:
             job.transfer.share, job.began = len(jobs), job.began or time.monotonic()

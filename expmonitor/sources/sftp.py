@@ -13,6 +13,7 @@ import shlex
 import socket
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from paramiko import Message, SFTPAttributes, SFTPClient, SFTPError, SSHException
@@ -27,7 +28,9 @@ A = TypeVar("A")
 T = TypeVar("T")
 Task = Generator[None, None, T]
 
-OPEN_FILES = 400  # servers commonly allow 1024
+OPEN_FILES = 400  # at most, in one batch
+_FEW_FILES = 64  # as many as any server lets each batch open
+_BATCHES = 3  # that hold files open at once: a search, the curves, and the maps that those have overtaken
 IN_FLIGHT = 4000  # unanswered requests; they must fit ssh's window, or both ends would block on writing
 _INIT = b"\0\0\0\5\1\0\0\0\3"
 _VERSION_REPLY = re.compile(b"\0\0..\2\0\0\0\3", re.DOTALL)
@@ -114,12 +117,39 @@ class Sftp:
 
     def __init__(self, stream: ssh.SshStream, ask: ssh.Ask | None, as_command: bool) -> None:
         self._stream = stream
-        options = ["-o", "ClearAllForwardings=yes", *([] if as_command else ["-s"])]
+        options = [] if as_command else ["-s"]
         command = [_START_SERVER if as_command else "sftp"]
         self._channel = _Channel(stream.socket, stream.open(options, command, _INIT, _VERSION_REPLY, ask))
         self._client: Any = self._guarded(lambda: _Client(self._channel))  # type: ignore[arg-type]
         self.unanswered: set[Reply] = set()  # paramiko holds them only weakly
         self.chunk = 64 * 1024  # lowered if the server gives less
+        self._width: int | None = None
+
+    def width(self, wanted: int) -> int:
+        """How many of `wanted` files one batch may hold open."""
+        if wanted <= _FEW_FILES:
+            return wanted
+        if self._width is None:
+            allowed = self._stated_handles() or self._counted_handles()
+            self._width = min(max((allowed - 16) // _BATCHES, _FEW_FILES), OPEN_FILES)
+        return min(wanted, self._width)
+
+    def _stated_handles(self) -> int:
+        try:
+            limits = self._request(protocol.CMD_EXTENDED, "limits@openssh.com").message() or Message()
+        except OSError:  # before OpenSSH 8.6
+            return 0
+        limits.get_bytes(24)  # the sizes of a packet, a read and a write
+        return limits.get_int64()
+
+    def _counted_handles(self) -> int:
+        handles = []
+        for reply in [self._request(protocol.CMD_OPENDIR, b"/") for _ in range(_BATCHES * OPEN_FILES)]:
+            with suppress(OSError):
+                handles.append(reply.data())
+        for handle in handles:
+            self.release(handle)
+        return len(handles)
 
     def _guarded(self, action: Callable[[], T]) -> T:
         try:
@@ -159,7 +189,8 @@ class Sftp:
     def look(self, path: str) -> Reply:
         return self._request(protocol.CMD_STAT, os.fsencode(path))
 
-    def _together(self, task: Callable[[A], Task[T]], paths: Sequence[A], width: int = OPEN_FILES) -> list[T | OSError]:
+    def _together(self, task: Callable[[A], Task[T]], paths: Sequence[A], width: int = 0) -> list[T | OSError]:
+        width = width or self.width(len(paths))
         answers: list[Any] = [None] * len(paths)
         waiting = deque(enumerate(map(task, paths)))
         active: deque[tuple[int, Task[T]]] = deque()
