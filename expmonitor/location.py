@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 from expmonitor.errors import MonitorError
 
@@ -22,6 +22,7 @@ _SCP_PASSWORD = re.compile(
     re.DOTALL,
 )
 _HOST_PASSWORD = re.compile(r"(?:ssh://|(?!ssh://))[^/\[]*?:[^/]*@.*", re.DOTALL)
+_SECRET = re.compile(r"(?i)password|passphrase|secret|token$")  # in the name of a MongoDB option or property
 _NO_PASSWORD = "Write user@host without a password: you are asked for it when it is needed."
 LOCAL_NAME = "this computer"
 
@@ -59,12 +60,16 @@ class Location:
         """What reaches this location again, less any secret."""
         if self.kind == "ssh" and has_password(str(self)):  # it only looks so
             return str(replace(self, path=f"./{self.path}"))
-        source = re.findall(r"(?i)[?&](authSource=\w+|tls=\w+|replicaSet=[\w-]+)", self.uri)
-        options = source + ([f"via={self.via}"] if self.via else [])
+        options = self.options + ([f"via={quote(self.via, safe='@:/')}"] if self.via else [])
         if not options:
             return str(self)
         address, mark, part = str(self).partition("#")
         return f"{address}?{'&'.join(options)}{mark}{part}"
+
+    @property
+    def options(self) -> list[str]:
+        """A database's, each as name=value, less any secret."""
+        return list(filter(None, map(_to_keep, re.split("[&;]", urlsplit(self.uri).query))))
 
     def at(self, path: str) -> Location:
         return replace(self, path=posixpath.normpath(path))
@@ -85,6 +90,18 @@ class RunId:
         if self.part:
             text += f"#{self.part}"
         return text
+
+
+def _to_keep(option: str) -> str:
+    name, _, value = option.partition("=")
+    if not value or _SECRET.search(unquote(name)):
+        return ""
+    if name.lower() == "authmechanismproperties":
+        kept = [each for each in unquote(value).split(",") if not _SECRET.search(each.partition(":")[0])]
+        return f"{name}={quote(','.join(kept), safe=':,/')}" if kept else ""
+    if name.lower().endswith("file"):  # the next start may be in another folder
+        return f"{name}={quote(os.path.abspath(unquote_plus(value)))}"
+    return option
 
 
 def selection_in(location: Location) -> RunId | None:

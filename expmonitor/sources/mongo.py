@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from expmonitor.files import Entry, replacing
 from expmonitor.location import Location, parse_location
@@ -19,10 +18,32 @@ from expmonitor.sources import ssh
 from expmonitor.sources.cache import CachedRun
 from expmonitor.sources.failures import LinkError, Remedy
 from expmonitor.sources.manifest import CachedFile
+from expmonitor.sources.tunnel import Tunnel
 
 _BATCH = 5000
 _TIMEOUT_MS = 10_000
 _UNAUTHORISED, _WRONG_PASSWORD = 13, 18
+# pymongo gives these only in its words, which can quote the password and so are never shown. The first match counts.
+_REASONS = (
+    (
+        "wire version .* requires at least",
+        "the server is too old for this pymongo. Install an older pymongo, or open a dump made by mongoexport.",
+    ),
+    ("requires wire version", "the server is too new for this pymongo. Update it with: pip install -U pymongo"),
+    (
+        "(Hostname|IP address) mismatch|doesn't match",
+        "its TLS certificate is for another name. Write the host as the certificate does.",
+    ),
+    ("certificate has expired", "its TLS certificate has expired. Ask the site to renew it."),
+    (
+        "(?i)certificate.verify.failed",
+        "its TLS certificate is not trusted. Name the authority that signed it with ?tlsCAFile=FILE.",
+    ),
+    (
+        "(?i)alert.(certificate.required|unknown.ca|bad.certificate)",
+        "it wants a client certificate that it trusts. Name one with ?tlsCertificateKeyFile=FILE.",
+    ),
+)
 
 
 class Database:
@@ -31,52 +52,69 @@ class Database:
     def __init__(self, location: Location, ssh_config: str | None) -> None:
         self._location, self._ssh_config = location, ssh_config
         self._client: Any = None
-        self._tunnel: ssh.SshStream | None = None
-        self._sockets: tempfile.TemporaryDirectory[str] | None = None
+        self._tunnel: Tunnel | None = None
         self._ids: dict[str, tuple[int, list[Any]]] = {}  # by collection: the file's size, and the ids in it
         self.prompted = False
 
     def open(self, ask: ssh.Ask | None) -> None:
         try:
-            import pymongo
+            from pymongo.errors import OperationFailure
         except ImportError:
             raise LinkError(
                 f"{self._location}: MongoDB needs pymongo. Install it with: pip install pymongo", Remedy.STOP
             ) from None
         parts = urlsplit(self._location.uri or str(self._location))
         options: dict[str, Any] = {"serverSelectionTimeoutMS": _TIMEOUT_MS, "socketTimeoutMS": 2 * _TIMEOUT_MS}
+        given = {name.lower(): value for name, value in parse_qsl(parts.query)}
         if self._location.via:
             user = "".join(parts.netloc.rpartition("@")[:2])
             parts = parts._replace(netloc=user + quote(self._open_tunnel(ask), safe=""))
             options["directConnection"] = True
-        with self._explaining():
-            self._client = pymongo.MongoClient(parts.geturl(), **options)
+        with self._explaining(), self._reading_certificates():
+            # A saved location has its options, but not the secrets that they call for.
+            key = given.get("tlscertificatekeyfile")
+            if key and "tlscertificatekeyfilepassword" not in given and b"ENCRYPTED" in Path(key).read_bytes():
+                options["tlsCertificateKeyFilePassword"] = self._ask(ask, f"Passphrase for {key}: ")
+            mechanism = given.get("authmechanism", "")
+            if not parts.username and re.match("SCRAM|PLAIN|GSSAPI|DEFAULT", mechanism):
+                options |= self._credentials(ask, mechanism)
             try:
-                self._names()
-            except pymongo.errors.OperationFailure as error:
-                if error.code != _UNAUTHORISED or parts.username or not ask:
-                    raise
-                self.prompted = True
-                name = ask(str(self._location), "User name: ")
-                password = ask(str(self._location), "Password: ") if name else None
-                if not password:
+                self._connect(parts.geturl(), options)
+            except OperationFailure as error:
+                if error.code != _UNAUTHORISED or parts.username or mechanism or not ask:
                     raise
                 self._client.close()
-                self._client = pymongo.MongoClient(parts.geturl(), username=name, password=password, **options)
-                self._names()
+                self._connect(parts.geturl(), options | self._credentials(ask, mechanism))
+
+    def _ask(self, ask: ssh.Ask | None, prompt: str) -> str:
+        self.prompted = True
+        if not (answer := ask and ask(str(self._location), prompt)):
+            raise LinkError(f"{self._location}: it asks for a login. Log in to go on.", Remedy.LOGIN)
+        return answer
+
+    def _credentials(self, ask: ssh.Ask | None, mechanism: str) -> dict[str, str]:
+        name = {"username": self._ask(ask, "User name: ")}
+        return name if mechanism == "GSSAPI" else name | {"password": self._ask(ask, "Password: ")}
+
+    def _connect(self, uri: str, options: dict[str, Any]) -> None:
+        from pymongo import MongoClient
+
+        # Without retryReads a stalled link is noticed after one time-out; the host's thread tries again.
+        self._client = MongoClient(uri, connect=False, retryReads=False, **options)
+        if self._tunnel and (context := self._client.options.pool_options._ssl_context):
+            # pymongo would check the certificate against the tunnel's path, and has no option for another name.
+            wrap, name = context.wrap_socket, urlsplit(f"//{self._location.host}").hostname
+            context.wrap_socket = lambda link, **how: wrap(link, **how | {"server_hostname": name})
+        self._names()
 
     def _open_tunnel(self, ask: ssh.Ask | None) -> str:
-        """A private Unix socket, so that no other user of this computer can use the tunnel."""
         via, target = self._location.via, self._location.host
-        self._sockets = ssh.socket_folder()
-        path = f"{self._sockets.name}/mongo.sock"
-        self._tunnel = ssh.SshStream(parse_location(via if "://" in via else f"{via}:"), self._ssh_config)
-        forward = ["-L", f"{path}:{target}" + ("" if re.search(r":\d+$", target) else ":27017")]
+        tunnel = self._tunnel = Tunnel(parse_location(via if "://" in via else f"{via}:"), self._ssh_config)
         try:
-            self._tunnel.open(forward, ["cat"], b"expmonitor\n", re.compile(b"expmonitor\n"), ask)
+            tunnel.open(target + ("" if re.search(r":\d+$", target) else ":27017"), ask)
         finally:
-            self.prompted = self._tunnel.prompted
-        return path
+            self.prompted = tunnel.stream.prompted
+        return tunnel.path
 
     def _names(self) -> list[str]:
         database = self._client[self._location.path]
@@ -94,11 +132,16 @@ class Database:
                 reason = "the login was denied. Check the user name, the password and authSource."
                 raise LinkError(f"{where}: {reason}", Remedy.LOGIN) from None
             raise LinkError(f"{where}: the server refused a query (code {error.code}). Check its log.") from None
-        except (errors.ConfigurationError, ValueError):  # their words can quote the password
-            reason = "the address is not valid. Check its options, and percent-encode the password."
-            raise LinkError(f"{where}: {reason}", Remedy.STOP) from None
-        except errors.PyMongoError:
-            raise LinkError(f"{where}: it does not answer. Check the host, the port and --via.") from None
+        except (errors.PyMongoError, ValueError) as error:
+            raise _failure(where, error) from None
+
+    @contextmanager
+    def _reading_certificates(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            reason = "a TLS file cannot be read. Check tlsCAFile, tlsCertificateKeyFile and its passphrase."
+            raise LinkError(f"{self._location}: {reason}", Remedy.STOP) from None
 
     def copy_into(self, copy: CachedRun, inserted: Sequence[str], edited: Sequence[str], omit: Sequence[str]) -> None:
         """Documents of `inserted` collections travel once; the small `edited` ones are read whole."""
@@ -164,10 +207,23 @@ class Database:
     def close(self) -> None:
         if self._tunnel:
             self._tunnel.close()
-        if self._sockets:
-            self._sockets.cleanup()
         if self._client is not None:  # it says goodbye, which takes long if the server is gone
             threading.Thread(target=self._client.close, daemon=True).start()
+
+
+def _failure(where: str, error: Exception) -> LinkError:
+    from pymongo.errors import ConfigurationError
+
+    for pattern, reason in _REASONS:
+        if re.search(pattern, str(error)):
+            return LinkError(f"{where}: {reason}", Remedy.STOP)
+    if isinstance(error, ConfigurationError | ValueError):
+        reason = "the address is not valid. Check its options, and percent-encode the password."
+        return LinkError(f"{where}: {reason}", Remedy.STOP)
+    if re.search("SSL handshake failed|connection closed|reset by peer", str(error)):
+        reason = "it closed the connection. Check the port and --via, and whether the server wants ?tls=true."
+        return LinkError(f"{where}: {reason}")
+    return LinkError(f"{where}: it does not answer. Check the host, the port and --via.")
 
 
 def _lines(documents: Any) -> str:

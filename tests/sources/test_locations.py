@@ -41,3 +41,12 @@ def test_aliases_come_from_the_config_and_its_includes(tmp_path):
     (tmp_path / "more").write_text(f"Host gpu1 gpu2\nInclude {tmp_path}/config\n")
     (tmp_path / "config").write_text(f"Include {tmp_path}/mor*\nhost=login *.wild !not\n# Host hidden\n")
     assert host_aliases(str(tmp_path / "config")) == ["login", "gpu1", "gpu2"]
+
+
+def test_a_saved_database_keeps_every_option_but_secrets(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    kept = "ssl=true&authSource=$external&replicaSet=a.b&authMechanismProperties=SERVICE_NAME:db"
+    secret = ",AWS_SESSION_TOKEN:hunter2&tlsCertificateKeyFilePassword=hunter2"
+    saved = parse_location(f"mongodb://me:hunter2@db/lab?{kept}{secret}&tlsCAFile=my%20ca.pem&via=me@gate#a").saved
+    assert saved == f"mongodb://db/lab?{kept}&tlsCAFile={tmp_path}/my%20ca.pem&via=me@gate#a"
+    assert parse_location(saved).saved == saved

@@ -1,12 +1,16 @@
 import pickle
+import subprocess
 from datetime import datetime
 
 import pymongo
 import pytest
 from bson import json_util
-from support import found_in, sample
+from support import found_in, free_port, listening, program, sample
 
+from expmonitor.location import parse_location
+from expmonitor.sources import mongo
 from expmonitor.sources.cache import Cache
+from expmonitor.sources.failures import Remedy
 
 
 @pytest.fixture
@@ -56,7 +60,45 @@ def test_through_an_ssh_host(database, sshd, cli):
     assert (listed.status, [run["step"] for run in listed.json], sshd.logins) == (0, [499, 0], 1)
 
 
-def test_credentials_are_used_but_never_stored_or_shown(mongod, closing, cli):
+def test_the_tunnel_opens_none_of_the_users_forwards(database, sshd, follow):
+    ports = free_port(), free_port()
+    forwards = f"LocalForward {ports[0]} 127.0.0.1:{database[1]}", f"RemoteForward {ports[1]} 127.0.0.1:{database[1]}"
+    sshd.config.write_text(sshd.entry("cluster", *forwards))
+    assert follow(f"mongodb://127.0.0.1:{database[1]}/lab?via=cluster")()
+    assert not any(map(listening, ports))
+
+
+def test_tls_is_checked_through_a_tunnel_and_kept_on_reopening(mongod, closing, sshd, session, tmp_path, monkeypatch):
+    key, ca, both = (tmp_path / name for name in ("key.pem", "ca.pem", "both.pem"))
+    names = "-subj", "/CN=db", "-addext", "subjectAltName=IP:127.0.0.1"
+    request = "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names
+    subprocess.run([program("openssl"), *request, "-keyout", key, "-out", ca], check=True, capture_output=True)
+    both.write_text(key.read_text() + ca.read_text())
+    tls = "--tlsCertificateKeyFile", both, "--tlsCAFile", ca, "--tlsAllowConnectionsWithoutCertificates"
+    port = mongod("--tlsMode", "requireTLS", *tls)
+    closing(pymongo.MongoClient("127.0.0.1", port, tlsCAFile=str(ca))).lab.TrainLog.insert_one({"loss": 1.0})
+    place, trusting = f"mongodb://127.0.0.1:{port}/lab", f"?ssl=true&tlsCAFile={ca}"
+    assert session(parse_location(f"{place}{trusting}&via=cluster").saved).fetch() == []
+    (copy,) = Cache().copies([])
+    assert session(copy.location).fetch() == [] and sshd.logins == 2
+    assert session(f"{place}?appName=other").fetch() == [] and sshd.logins == 2
+    monkeypatch.setattr(mongo, "_TIMEOUT_MS", 1000)
+    for address, words in (
+        (f"{place}?tls=true", "not trusted"),
+        (f"{place}?tlsCAFile={ca}.absent", "cannot be read"),
+        (f"mongodb://localhost:{port}/lab{trusting}&via=cluster", "another name"),
+    ):
+        (failure,) = session(address).fetch()
+        assert words in str(failure) and failure.remedy == Remedy.STOP
+
+
+def test_an_old_server_is_named_as_such(database, session, monkeypatch):
+    monkeypatch.setattr(pymongo.common, "MIN_SUPPORTED_WIRE_VERSION", 99)
+    (failure,) = session(f"mongodb://127.0.0.1:{database[1]}/lab").fetch()
+    assert "too old" in str(failure) and failure.remedy == Remedy.STOP
+
+
+def test_credentials_are_used_but_never_stored_or_shown(mongod, closing, cli, session):
     port = mongod("--auth")
     closing(pymongo.MongoClient("127.0.0.1", port)).admin.command("createUser", "me", pwd="hunter2", roles=["root"])
     client = closing(pymongo.MongoClient("127.0.0.1", port, username="me", password="hunter2"))
@@ -66,6 +108,10 @@ def test_credentials_are_used_but_never_stored_or_shown(mongod, closing, cli):
         for word in ("hunter2", "hunter3")
     )
     assert (listed.status, denied.status) == (0, 1) and "denied" in denied.err
+    saved = parse_location(
+        f"mongodb://me:hunter2@127.0.0.1:{port}/lab?authSource=admin&authMechanism=SCRAM-SHA-256"
+    ).saved
+    assert session(saved).fetch(lambda host, prompt: "me" if "User" in prompt else "hunter2") == []
     kept = "".join(f"{path} {path.read_text()}" for path in found_in(Cache().root, "*") if path.is_file())
     assert "hunter" not in kept + listed.out + listed.err + denied.out + denied.err
 
