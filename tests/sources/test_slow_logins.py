@@ -15,7 +15,7 @@ from support.two_factor import CODE, PASSWORD, TwoFactor, push, typed
 from support.writers import write_cryo
 
 from expmonitor.gui.dialogs.forms import ask_login
-from expmonitor.sources import ssh
+from expmonitor.sources import ssh, ssh_route
 from expmonitor.sources.failures import Remedy
 from expmonitor.sources.login_notice import LoginNotice, is_current
 from expmonitor.tracking import host_thread
@@ -60,6 +60,7 @@ def test_a_slow_push_is_waited_for_and_not_sent_again_unasked(two_factor, runs, 
 @pytest.mark.parametrize("route", ["ProxyJump gate", "ProxyCommand ssh -F {config} -W %h:%p gate"])
 def test_slow_typing_at_a_jump_host(sshd, runs, session, closing, tmp_path, monkeypatch, route):
     monkeypatch.setattr(ssh, "STALL_SECONDS", SLOW - 0.5)
+    monkeypatch.setattr(ssh_route, "_DIRECT", "ConnectTimeout=2")
     gate = closing(Sshd(tmp_path / "gate"))
     subprocess.run(["ssh-keygen", "-q", "-p", "-P", "", "-N", "open sesame", "-f", gate.key], check=True)
     sshd.config.write_text(gate.entry("gate") + sshd.entry("inner", route.format(config=sshd.config)) + HASTY)
