@@ -82,7 +82,7 @@ def test_every_state_in_the_default_layout_over_one_login(slurm, project, serve,
         slurm.wait_for(job, state)
 
     listed = cli("list", "--json", f"cluster:{project}")
-    assert (listed.status, listed.err, server.logins()) == (0, "", 1)
+    assert (listed.status, listed.err, server.logins) == (0, "", 1)
     runs = {run["job"]["id"]: run for run in listed.json}
     assert {job: (run["state"], run["detail"], run["job"]["state"]) for job, run in runs.items()} == {
         jobs["RUNNING"]: ("running", "", "RUNNING"),
@@ -147,6 +147,7 @@ def test_a_job_that_left_with_no_accounting_is_not_called_running(slurm, project
 def test_the_window_asks_once_a_minute_and_at_refresh(slurm, project, serve, watch):
     server = serve(slurm)
     job = slurm.submit(project, "./train --out version_$SLURM_JOB_ID 'sleep 300'")
+    eventually((project / f"version_{job}" / "metrics.csv").exists)
     watcher = watch(f"cluster:{project}")
     eventually(lambda: [each.run.job for each in watcher.runs if each.run.job and each.run.series])
     eventually(lambda: watcher.hosts[0].caught_up)
@@ -161,7 +162,7 @@ def test_the_window_asks_once_a_minute_and_at_refresh(slurm, project, serve, wat
     watcher.use_scheduler(False)
     eventually(lambda: [each.run.job for each in watcher.runs] == [None])
     watcher.refresh()
-    assert (server.logins(), len(watcher.notices)) == (1, 1)
+    assert (server.logins, len(watcher.notices)) == (1, 1)
     assert sum(call.startswith("squeue") for call in server.calls()) == 2
 
 
@@ -198,7 +199,7 @@ def test_a_refusal_is_a_note_and_no_second_login(slurm, project, serve, cli, opt
     server = serve(slurm, option)
     (project / "metrics.csv").write_text("step,loss\n1,2\n")
     listed = cli("list", "--json", f"cluster:{project}")
-    assert (listed.status, listed.json[0]["job"], server.logins()) == (0, None, 1)
+    assert (listed.status, listed.json[0]["job"], server.logins) == (0, None, 1)
     assert "cluster: the scheduler could not be asked: the server allows no commands" in listed.err
 
 
