@@ -12,6 +12,7 @@ from support.writers import write_training
 from expmonitor.charts.workspace import Workspace
 from expmonitor.gui import run_list
 from expmonitor.gui.dialogs.tie import TieDialog
+from expmonitor.gui.jobs import wording
 from expmonitor.gui.jobs.tree import COLUMNS
 from expmonitor.gui.start import StartOptions
 from expmonitor.gui.theme import theme
@@ -267,3 +268,33 @@ def test_a_run_shows_its_job_an_overrun_and_nan(user, cluster, painted):
     assert user.window.run_list.visualRect(user.window.run_list.model().index(1)).height() > short
     cluster.judge(user, last_step=110)
     assert "needs" not in heading.warning.text()
+
+
+@pytest.mark.parametrize(
+    ("evidence", "shown"),
+    [
+        ("Job 3 failed with exit code 1. 3.out: KeyError: 'lr'", "KeyError: 'lr'"),
+        ("Job 3 failed with exit code 1.", "Job 3 failed with exit code 1."),
+        ("Job 3 was cancelled. 3.out: slurmstepd-n1: error: *** JOB 3 ON n1 CANCELLED AT 9 ***", "CANCELLED AT 9"),
+    ],
+)
+def test_the_cause_of_an_ending_comes_first(evidence, shown, tmp_path):
+    logs = (Log("3.out", tmp_path / "3.out", 8, 8),)
+    assert wording.reason_text(job("3", "FAILED", verdict=Verdict(State.FAILED, evidence), logs=logs)) == shown
+
+
+def test_a_folded_array_says_what_it_waits_for(user, cluster):
+    held = [job(f"7_{n}", "PENDING", reason="JobHeldUser") for n in range(3)]
+    tree = show(user, cluster, *held, Job("5_0", "slurm-5_0.out"), Job("5_1", "slurm-5_1.out")).tree
+    array, logged = tree.topLevelItem(0), cells(tree.topLevelItem(1))
+    assert cells(array)["Why"] == "3 pending · held until you release it (JobHeldUser)"
+    assert (cells(array)["Name"], logged["Name"], logged["Why"]) == ("train", "", "2 with no ending")
+    cluster.publish(user, jobs=(*held, job("7_3", "PENDING", reason="Priority")))
+    assert cells(array)["Why"] == "4 pending"
+
+
+def test_the_usual_names_fit_their_columns(user, cluster):
+    tree = show(user, cluster, job("7")).tree
+    tree.setColumnHidden(COLUMNS.index("Host"), False)
+    for name, text in (("Host", LOCAL_NAME), ("Name", "slurm-31_3.out")):
+        assert tree.columnWidth(COLUMNS.index(name)) >= tree.fontMetrics().horizontalAdvance(text) + 10

@@ -16,14 +16,15 @@ from expmonitor.gui.jobs import wording
 from expmonitor.gui.theme import theme
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import tip
+from expmonitor.location import LOCAL_NAME
 from expmonitor.model import Job
 
 _Role = Qt.ItemDataRole
 # Each with a text that it has room for. Widths are not fitted to the rows, or an update would move them.
 _COLUMNS = {
     "Job": "00000000_000",
-    "Host": "login.cluster",
-    "Name": "train_resnet",
+    "Host": LOCAL_NAME,
+    "Name": "slurm-00_0.out",
     "State": "out of memory",
     "Why": "",
     "Node": "gpu-000",
@@ -57,6 +58,8 @@ class JobRow(QTreeWidgetItem):
         return None if self.key.is_array else self.jobs[0]
 
     def cell(self, column: str) -> str:
+        if column == "Name" and self.key.is_array:  # a task that only a log tells of is named after that log
+            return next((job.name for job in self.jobs if job.state), "")
         if column in ("Job", "Host", "Name"):
             return {"Job": self.key.id, "Host": self.host, "Name": self.jobs[0].name}[column]
         is_current = self._tree.is_current(self.host)
@@ -78,7 +81,7 @@ class JobRow(QTreeWidgetItem):
             return counted(len(self.jobs), "task")
         if column == "Why":
             is_settled = is_current or all(wording.has_ended(job) or not job.state for job in self.jobs)
-            return ("" if is_settled else "were: ") + wording.counts_text(self.jobs)
+            return ("" if is_settled else "were: ") + wording.array_text(self.jobs)
         if column == "Run" and (runs := {run for job in self.jobs for run in job.runs}):
             return counted(len(runs), "run")
         return ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from expmonitor.gui.theme import theme
 from expmonitor.model import Job, State
@@ -71,10 +71,11 @@ def state_colour(job: Job, is_current: bool) -> str:
 
 
 def _cause(job: Job, evidence: str) -> str:
-    """Without the log's name, which would crowd it out."""
+    """Without the log's name, what the other columns say, and Slurm's preamble, which would crowd it out."""
+    evidence = re.sub(rf"^Job {re.escape(job.id)} (?:failed(?: with exit code \d+)?|was cancelled)\. ", "", evidence)
     for log in job.logs:
         evidence = evidence.removeprefix(f"{log.name}: ")
-    return evidence
+    return re.sub(r"^slurmstepd\S*: error: \*\*\* (?:JOB|STEP) \S+ ON \S+ (.*?) \*\*\*", r"\1", evidence)
 
 
 def reason_text(job: Job) -> str:
@@ -112,4 +113,12 @@ def clock_text(seconds: float | None) -> str:
 def counts_text(tasks: Iterable[Job]) -> str:
     """In an order that does not change with the counts."""
     counts, first = Counter(map(state_word, tasks)), {"running": 0, "pending": 1}
-    return ", ".join(f"{counts[word]:,} {word}" for word in sorted(counts, key=lambda word: (first.get(word, 2), word)))
+    words = sorted(counts, key=lambda word: (first.get(word, 2), word))
+    return ", ".join(f"{counts[word]:,} {'with ' * (word == _NO_ENDING)}{word}" for word in words)
+
+
+def array_text(tasks: Sequence[Job]) -> str:
+    """The counts, and what the pending tasks wait for if they all wait for the same."""
+    waiting = {(job.reason, bool(job.restarts)): job for job in tasks if job.state == "PENDING"}
+    reasons = [reason_text(job) for job in waiting.values() if job.reason not in ("", "None")]
+    return counts_text(tasks) + (f" · {reasons[0]}" if reasons and len(waiting) == 1 else "")
