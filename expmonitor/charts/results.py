@@ -26,6 +26,11 @@ from expmonitor.model import Run, State
 
 UNAVAILABLE = "unavailable"
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": min, "max": max}
+StateWord = Callable[[Run], str]
+
+
+def _plain_state(run: Run) -> str:
+    return str(run.state)
 
 
 class Result(NamedTuple):
@@ -97,7 +102,7 @@ def ranked(styled: Sequence[StyledRun], metrics: Mapping[str, bool]) -> list[Sty
     return sorted(styled, key=order)
 
 
-def comparison(styled: Sequence[StyledRun], metrics: Mapping[str, bool]) -> ReportTable:
+def comparison(styled: Sequence[StyledRun], metrics: Mapping[str, bool], word: StateWord = _plain_state) -> ReportTable:
     styled = ranked(styled, metrics)
     keys = differing([each.run for each in styled])
     columns: dict[str, list[Any]] = {}
@@ -109,16 +114,16 @@ def comparison(styled: Sequence[StyledRun], metrics: Mapping[str, bool]) -> Repo
         words = [""] if single else ["last", "max" if maximise else "min", "best step"]
         columns |= {f"{name} {word}".strip(): [cells[at] for cells in found] for at, word in enumerate(words)}
     rows = (
-        (label, str(run.state), *(cells[row] for cells in columns.values()), *map(run.params.get, keys))
+        (label, word(run), *(cells[row] for cells in columns.values()), *map(run.params.get, keys))
         for row, (run, label, _) in enumerate(styled)
     )
     return ReportTable(("run", "state", *columns, *keys), tuple(rows))
 
 
-def tally(styled: Sequence[StyledRun]) -> list[str]:
+def tally(styled: Sequence[StyledRun], word: StateWord = _plain_state) -> list[str]:
     """The counts by state, then each failure with its reason."""
-    counts = Counter(each.run.state for each in styled)
-    by_state = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
+    counts = Counter((list(State).index(each.run.state), word(each.run)) for each in styled)
+    by_state = ", ".join(f"{count} {text}" for (_, text), count in sorted(counts.items()))
     if gone := sum(each.run.gone for each in styled):
         by_state += f"; {gone} gone"
     failed = (each for each in styled if each.run.state in (State.FAILED, State.ABORTED))

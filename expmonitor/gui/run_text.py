@@ -68,6 +68,13 @@ def state_phrase(status: RunStatus, is_live: bool) -> Phrase:
     return Phrase(word, theme().of_state(run.state))
 
 
+def qualified_state(status: RunStatus, is_live: bool) -> str:
+    """For a table, where the bare state would claim too much; otherwise empty."""
+    if is_unsure(status.run):
+        return "unconfirmed"
+    return f"last seen {status.run.state}" if is_past(status, is_live) else ""
+
+
 def age_text(status: RunStatus, is_live: bool) -> str:
     if status.source is None:
         return ""

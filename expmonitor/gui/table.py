@@ -101,6 +101,7 @@ class TableView(QTableView):
         self._words: list[str] = []
         self._order: _Order | None = None
         self.first_column_width: int | None = None  # None fits it to its text
+        self.room_for: Mapping[str, str] = {}  # by column, a text that it may come to hold
         self.setModel(self._model)
         self.setShowGrid(False)
         self.setWordWrap(False)
@@ -165,7 +166,9 @@ class TableView(QTableView):
 
     def _fit_columns(self, table: ReportTable) -> None:
         for at, name in enumerate(table.columns):
-            longest = max([name, *(cell_text(row[at]) for row in table.rows[:100])], key=len)
+            longest = max(
+                [name, self.room_for.get(name, ""), *(cell_text(row[at]) for row in table.rows[:100])], key=len
+            )
             width = self.fontMetrics().horizontalAdvance(longest[:80]) + 34
             if self._model.colours and at == 0:
                 width += 22

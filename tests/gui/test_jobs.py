@@ -298,3 +298,20 @@ def test_the_usual_names_fit_their_columns(user, cluster):
     tree.setColumnHidden(COLUMNS.index("Host"), False)
     for name, text in (("Host", LOCAL_NAME), ("Name", "slurm-31_3.out")):
         assert tree.columnWidth(COLUMNS.index(name)) >= tree.fontMetrics().horizontalAdvance(text) + 10
+
+
+def test_the_comparison_claims_no_more_than_the_list(user, cluster):
+    cluster.judge(user, state=State.RUNNING, is_certain=True, evidence="certain")
+    panel = user.tab("Compare")
+
+    def says(word):
+        user.until(lambda: [row[1] for row in panel.table.as_shown().rows] == [word] * 2)
+        assert panel.tally.text() == f"2 runs: 2 {word}"
+        assert panel.table.columnWidth(1) > panel.table.fontMetrics().horizontalAdvance(word) + 10
+
+    says("running")
+    cluster.publish(user, link=Link.OFFLINE)
+    says("last seen running")
+    cluster.publish(user, link=Link.LIVE)
+    cluster.judge(user, is_certain=False)
+    says("unconfirmed")

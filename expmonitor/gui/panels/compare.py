@@ -16,6 +16,7 @@ from expmonitor.charts.names import Meanings
 from expmonitor.charts.settings import differing, is_seed, natural, text_of
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable
+from expmonitor.gui import run_text
 from expmonitor.gui.dialogs.forms import ask_path
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.card import Card
@@ -49,19 +50,24 @@ def _default_axes(runs: list[Run], settings: dict[str, list[str]]) -> tuple[str,
     return next(iter(keys), ""), next((key for key in keys[1:] if 1 < len(settings[key]) <= 6), "")
 
 
-def _summarise(context: PlotContext, objectives: tuple[str, ...], goal: str, kind: str) -> _Summary:
+def _summarise(
+    context: PlotContext, objectives: tuple[str, ...], goal: str, kind: str, states: dict[str, str]
+) -> _Summary:
+    def word(run: Run) -> str:
+        return states.get(run.location, str(run.state))
+
     runs = [each.run for each in context.listed]
     names = Meanings(runs).in_order(name for run in runs for name in metric_names(run))
     usable = [name for name in objectives if name in names]
     metrics = results.goals(runs, usable or results.default_objective(runs), goal if usable else "")
     scales = results.can_scale(runs)
-    table = results.scaling(runs, kind) if kind and scales else results.comparison(context.listed, metrics)
+    table = results.scaling(runs, kind) if kind and scales else results.comparison(context.listed, metrics, word)
     runs = [run for run in runs if any(resolve_all(run, name) for name in list(metrics)[:1])]
     settings = {
         key: sorted(set(filter(None, (text_of(run, key) for run in runs))), key=natural) for key in differing(runs)
     }
     return _Summary(
-        table, results.tally(context.listed), names, metrics, settings, scales, _default_axes(runs, settings)
+        table, results.tally(context.listed, word), names, metrics, settings, scales, _default_axes(runs, settings)
     )
 
 
@@ -77,6 +83,8 @@ class ComparePanel(Panel):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._summary: _Summary | None = None
+        self._states: dict[str, str] = {}
+        services.bridge.polled.connect(self._polled)
         self.kind = ValueComboBox(lambda kind: self.refresh(), _TABLES)
         self.objective = ValueComboBox(lambda name: self._choose([name, *self._extras()], ""), letters=18)
         goals = {"min": "lower is better", "max": "higher is better"}
@@ -91,6 +99,7 @@ class ComparePanel(Panel):
             ElidedLabel(),
             ElidedLabel("error", most_lines=3),
         )
+        self.table.room_for = {"state": "last seen running"}
         self.table.chosen.connect(self._select)
         self.card = Card(services)
         self.across, self.series, self.baseline_x, self.baseline_series = (
@@ -139,8 +148,23 @@ class ComparePanel(Panel):
             if each.label == cells[0]:
                 self.model.select(each.run.location)
 
+    def _qualified_states(self) -> dict[str, str]:
+        """By location."""
+        bridge = self.services.bridge
+        return {
+            location: word
+            for location, status in bridge.statuses.items()
+            if (word := run_text.qualified_state(status, bridge.is_live(status.host)))
+        }
+
+    def _polled(self) -> None:
+        """A host can go offline with no run changing."""
+        if not self.isVisible() or self._qualified_states() != self._states:
+            self.invalidate()
+
     def refresh(self) -> None:
-        asked = self.model.context, self.model.objectives, self.model.goal, self.kind.value
+        self._states = self._qualified_states()
+        asked = self.model.context, self.model.objectives, self.model.goal, self.kind.value, self._states
         self.workers.tables.submit(id(self), lambda: _summarise(*asked), self._show)
 
     def _show(self, summary: _Summary | Exception) -> None:
