@@ -66,8 +66,7 @@ class _Rows(QAbstractListModel):
         if role == _Role.DisplayRole:
             return item if isinstance(item, str) else item.label
         if role == _Role.ToolTipRole and isinstance(item, str):
-            notes = tuple(filter(None, [self._bridge.scheduler_note(item), *self._bridge.notes(item)]))
-            return notes_tip(notes) or None
+            return notes_tip(self._bridge.notes(item)) or None
         if role != _Role.ToolTipRole or isinstance(item, str) or item.run.location not in self._bridge.statuses:
             return None
         run, note = item.run, self._model.annotations(item.run.location).note
@@ -126,8 +125,11 @@ class _Painter(QStyledItemDelegate):
             height = self._view.fontMetrics().height()
             rect = rect.adjusted(0, 0, 0, -height)
             below = QRect(rect.left() + 22, rect.bottom() - 3, rect.width() - 32, height)
-            text = f"{counted(len(notes), 'note')} on what was passed over"
-            self._pair(painter, below, (text, theme().muted, small_font()), ("", theme().muted))
+            text, colour = f"{counted(len(notes), 'note')} on what was passed over", theme().muted
+            if self._bridge.scheduler_note(name):
+                more = f" · {counted(len(notes) - 1, 'note')}" if notes[1:] else ""
+                text, colour = f"⚠ scheduler trouble{more}", theme().quiet
+            self._pair(painter, below, (text, colour, small_font()), ("", theme().muted))
         link = self._bridge.link(name)
         colours = {Link.LIVE: theme().running, Link.ERROR: theme().failed, Link.NEEDS_LOGIN: theme().quiet}
         bold = self._view.font()
@@ -220,7 +222,8 @@ class RunList(QListView):
     def _polled(self) -> None:
         if [item for item in self.rows if isinstance(item, str)] != [host.name for host in self._bridge.hosts]:
             self._fill()
-        if (with_notes := {host.name for host in self._bridge.hosts if host.notes}) != self._hosts_with_notes:
+        with_notes = {host.name for host in self._bridge.hosts if self._bridge.notes(host.name)}
+        if with_notes != self._hosts_with_notes:
             self._hosts_with_notes = with_notes
             self.scheduleDelayedItemsLayout()  # their rows are taller
         self.viewport().update()

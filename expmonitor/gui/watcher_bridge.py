@@ -102,10 +102,14 @@ class WatcherBridge(QObject):
         return is_fresh and self.is_live(host) and self.watcher.settings.scheduler
 
     def scheduler_note(self, host: str) -> str:
-        return next((each.scheduler_note for each in self.hosts if each.name == host), "")
+        """With the window's remedy in place of the command line's."""
+        note = next((each.scheduler_note for each in self.hosts if each.name == host), "")
+        return note.replace("--no-scheduler leaves it out", "Untick Jobs ▸ Ask the scheduler to leave it out")
 
     def notes(self, host: str) -> tuple[str, ...]:
-        return next((each.notes for each in self.hosts if each.name == host), ())
+        """The scheduler's first, then what the search passed over."""
+        passed_over = next((each.notes for each in self.hosts if each.name == host), ())
+        return (note, *passed_over) if (note := self.scheduler_note(host)) else passed_over
 
     def lies_in(self, run: str, location: Location) -> bool:
         if (status := self.statuses.get(run)) is None:

@@ -315,3 +315,22 @@ def test_the_comparison_claims_no_more_than_the_list(user, cluster):
     cluster.publish(user, link=Link.LIVE)
     cluster.judge(user, is_certain=False)
     says("unconfirmed")
+
+
+def test_a_refusal_shows_under_its_host_with_no_jobs(user, cluster, painted):
+    runs = user.window.run_list
+    short = runs.visualRect(runs.model().index(0)).height()
+    cluster.publish(user, scheduler_note="squeue: Access denied. --no-scheduler leaves it out.")
+    assert "Jobs" not in user.tabs() and "⚠ scheduler trouble" in painted()
+    assert runs.visualRect(runs.model().index(0)).height() > short
+    told = runs.model().index(0).data(Qt.ToolTipRole)
+    assert "Access denied" in told and "Ask the scheduler" in told and "--no-scheduler" not in told
+    cluster.publish(user, scheduler_note="")
+    assert "⚠ scheduler trouble" not in painted()
+
+
+def test_the_tab_says_that_the_scheduler_is_turned_off(user, cluster):
+    panel = show(user, cluster, Job("6"), jobs_as_of=None)
+    assert panel.age.text() == f"{LOCAL_NAME}: known from logs alone."
+    user.act("scheduler")
+    user.until(lambda: "turned off" in panel.age.text())

@@ -73,14 +73,15 @@ class JobsPanel(Panel):
 
     def _show_ages(self) -> None:
         ages, warnings = [], []
+        off = "" if self._bridge.watcher.settings.scheduler else ", since asking the scheduler is turned off"
         for host in self._bridge.hosts:
             if host.jobs_as_of is None:
-                ages += [f"{host.name}: known from logs alone."] if host.jobs else []
+                ages += [f"{host.name}: known from logs alone{off}."] if host.jobs else []
             elif self._bridge.jobs_are_current(host.name):
                 ages.append(f"{host.name}: the scheduler answered {ago(host.jobs_as_of)}.")
             elif host.jobs:
                 warnings.append(f"{self._why_old(host)} These are its jobs as they were {ago(host.jobs_as_of)}.")
-            if note := host.scheduler_note:
+            if note := self._bridge.scheduler_note(host.name):
                 warnings.append(note[:500] if note.startswith(f"{host.name}:") else f"{host.name}: {note[:500]}")
         self.age.setText("   ".join(ages))
         self.age.setVisible(bool(ages))
