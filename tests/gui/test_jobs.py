@@ -38,7 +38,8 @@ class Cluster:
     """Stands in for what the watcher would publish of a scheduler, and records what it is asked."""
 
     def __init__(self, monkeypatch):
-        self.host, self.run, self.status, self.asked = {}, {}, {}, []
+        self.host = {"scheduler_note": ""}  # whatever a squeue on this computer says
+        self.run, self.status, self.asked = {}, {}, []
         hosts, runs = Watcher.hosts.fget, Watcher.runs.fget
         self._made = {}
         monkeypatch.setattr(Watcher, "hosts", property(lambda it: tuple(replace(h, **self.host) for h in hosts(it))))
