@@ -49,7 +49,7 @@ class Slurm:
 
     def history(self, ids: Iterable[str], now: float) -> list[Job] | None:
         """From accounting, with the commands of their steps. None where the site keeps no accounts."""
-        options = f'-n -P -u "$(id -un)" --delimiter={shlex.quote(self._mark)} -j {",".join(_checked(ids))}'
+        options = f'-n -P -D -u "$(id -un)" --delimiter={shlex.quote(self._mark)} -j {",".join(_checked(ids))}'
         command = f"$T sacct {options} -o {','.join(replies.HISTORY_FIELDS[:-1])}"
         # SubmitLine came with Slurm 21.08.
         script = f"""

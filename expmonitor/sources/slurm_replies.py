@@ -52,7 +52,7 @@ def _queued(fields: dict[str, str], now: float) -> Job:
 
 
 def past_jobs(reply: str, mark: str, now: float) -> list[Job]:
-    """From `sacct -P`. Of a job that was requeued, the last attempt."""
+    """From `sacct -P -D`. Of a job that was requeued, the last attempt, with the commands of all."""
     jobs: dict[str, Job] = {}
     for row in (line.split(mark) for line in reply.split("\n")):
         fields = dict(zip(HISTORY_FIELDS, row, strict=False))
@@ -60,7 +60,9 @@ def past_jobs(reply: str, mark: str, now: float) -> list[Job]:
         if not found or "WorkDir" not in fields:
             continue
         if not found[2]:
-            jobs[found[1]] = _past(fields, now)
+            attempt, earlier = _past(fields, now), jobs.get(found[1])
+            is_same = earlier is not None and earlier.state in ("REQUEUED", "PREEMPTED", "NODE_FAIL")
+            jobs[attempt.id] = replace(attempt, commands=earlier.commands) if earlier and is_same else attempt
         elif (job := jobs.get(found[1])) and (command := fields.get("SubmitLine", "")[:_LONGEST_COMMAND]):
             jobs[job.id] = replace(job, commands=tuple(dict.fromkeys([*job.commands, command]))[:20])
     return list(jobs.values())

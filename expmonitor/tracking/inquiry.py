@@ -87,7 +87,7 @@ class Inquiry(threading.Thread):
     def _ask_accounting(self, queued: list[Job], left: list[str]) -> None:
         known = self.book.jobs.keys() | {job.raw_id for job in self.book.jobs.values()}
         questions = [f"end {key}" for key in (*left, *(key for key in self._log_ids if key not in known))]
-        questions += [f"steps {job.id}" for job in queued if job.node and job.state != "PENDING"]
+        questions += [f"steps {job.id}" for job in queued if job.started or job.restarts]
         questions = [question for question in questions if question not in self.book.asked][:MOST_HISTORY]
         if not questions:
             return

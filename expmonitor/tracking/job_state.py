@@ -19,7 +19,7 @@ _ENDINGS = {
 _ALIVE = ("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT", "RESIZING")
 
 
-def job_verdict(job: Job, log_ending: Verdict | None) -> Verdict | None:
+def job_verdict(job: Job, log_ending: Verdict | None, has_log: bool = False) -> Verdict | None:
     """The scheduler says how it ended, and its log says why."""
     if not job.state:
         return log_ending
@@ -32,6 +32,8 @@ def job_verdict(job: Job, log_ending: Verdict | None) -> Verdict | None:
     if job.state in _ALIVE:
         doing = job.state.lower().replace("_", " ")
         return Verdict(State.RUNNING, f"{name} is {doing}{f' on {job.node}' if job.node else ''}.")
+    if has_log and not (job.started or job.restarts):
+        return log_ending or Verdict(State.RUNNING, f"{name} has begun since the scheduler last answered.")
     why = f" ({job.reason})" if job.reason else ""
     if job.state.startswith("REQUEUE") or (job.restarts and job.state == "PENDING"):
         return Verdict(State.WAITING, f"{name} was requeued, and waits{why}.", "requeued")

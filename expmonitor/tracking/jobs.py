@@ -162,8 +162,9 @@ def _is_log_of(job: Job, found: _Found) -> bool:
         names = {posixpath.basename(path) for path in (job.output, job.error_output)}
         if found.log.log.name not in names:
             return False
-    if not (job.started or job.restarts):
-        return False
+    if not (job.started or job.restarts):  # unless it has begun since the scheduler last answered
+        is_new = found.log.written >= (job.as_of or 0) - _CLOCKS
+        return job.is_queued and is_new and is_within(found.folder, job.work_dir)
     fits = (job.started or 0) - _CLOCKS <= found.log.written <= (job.ended or found.log.written) + _CLOCKS
     return fits and (is_within(found.folder, job.work_dir) or len(job.id.partition("_")[0]) >= 5)
 
@@ -191,7 +192,7 @@ def _told(case: _Case, locations: list[str]) -> Job:
         output=job.output or next(iter(paths), ""),
         error_output=job.error_output or next(reversed(paths), ""),
         logs=tuple(replace(found.log.log, source=found.source.id) for found in case.logs),
-        verdict=job_verdict(job, case.ending),
+        verdict=job_verdict(job, case.ending, has_log=bool(case.logs)),
         runs=tuple(locations),
         tie=case.tie.evidence,
     )

@@ -130,6 +130,23 @@ def test_accounting_ties_by_command_and_tells_of_a_job_that_left_the_queue(proje
         assert [(run.state, run.job.state) for run in update()] == [("running", "RUNNING"), ("aborted", "CANCELLED")]
     assert sum("-j" in call for call in server.calls() if call.startswith("sacct")) == 2
 
+    squeue.write_text(squeue.read_text().replace(" -t running", ""))
+    cluster.run("scontrol", "requeue", f"{array}_0")
+    cluster.wait_for(f"{array}_0", "PENDING")
+    shutil.rmtree(os.environ["EXPMONITOR_CACHE_DIR"])
+    assert follow(f"cluster:{project}/runs/lr0")()[0].detail == "requeued"
+
+
+def test_a_job_that_begins_between_two_questions_is_one_job(slurm, project, serve, follow):
+    serve(slurm)
+    job = slurm.submit(project, "./train --out version_$SLURM_JOB_ID 'python3 -c 1/0'", "--hold")
+    update = follow(f"cluster:{project}")
+    update()
+    slurm.run("scontrol", "release", job)
+    slurm.wait_for(job, "FAILED")
+    assert [(run.state, run.job.id) for run in update()] == [("failed", job)]
+    assert [each.id for _, each in update.session.jobs() if each.id.split()[0] == job] == [job]
+
 
 def test_a_job_that_left_with_no_accounting_is_not_called_running(slurm, project, serve, follow):
     server = serve(slurm)
