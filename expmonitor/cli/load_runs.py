@@ -87,13 +87,9 @@ def load_runs(args: Namespace, must_exist: bool = True, for_jobs: bool = False) 
     settings, problems = settings_of(args), list[str]()
     workspace, locations = workspace_of(args)
     offline = args.offline or not locations
-    if not locations:
-        locations = [copy.location for copy in settings.cache.copies(problems) if reader_named(copy.manifest.reader)]
-        settings = replace(settings, names_logs=False)
-    session = Session(locations, settings)
-    for host in session.hosts if for_jobs else ():
-        host.scheduler.hurry()  # even where there was none before
-    problems += _update(session, offline)
+    settings = replace(settings, names_logs=bool(locations))
+    session = Session(locations or _cached_locations(settings.cache, problems), settings)
+    problems += _update(session, offline, for_jobs)
     statuses = session.statuses()
     runs = [status.run for status in statuses]
     shown = workspace.assign_styles(runs, labels(runs))
@@ -112,7 +108,13 @@ def load_runs(args: Namespace, must_exist: bool = True, for_jobs: bool = False) 
     return LoadedRuns(workspace, shown, admitted, checked, changed, failed, notes, session.jobs())
 
 
-def _update(session: Session, offline: bool) -> list[str]:
+def _cached_locations(cache: Cache, problems: list[str]) -> list[Location]:
+    return [copy.location for copy in cache.copies(problems) if reader_named(copy.manifest.reader)]
+
+
+def _update(session: Session, offline: bool, for_jobs: bool) -> list[str]:
+    for host in session.hosts if for_jobs else ():
+        host.scheduler.hurry()  # even where there was none before
     try:
         if offline:
             session.look_locally()

@@ -114,7 +114,7 @@ class FileHost(Host):
     def _follow_logs(self, deep: bool) -> None:
         """Those beyond the locations."""
         book = self.scheduler.book
-        roots = [root for root in self._scanner.roots.values() if root.node]
+        roots = self._scanner.roots.values()
         jobs = book.jobs.values() if self.scheduler.wanted else ()
         found = self._log_finder.look(
             self._tree(), roots, self.sources.values(), jobs, self._wanted_logs | book.ties.keys(), deep

@@ -123,6 +123,7 @@ class Host(ABC):
         return self.downloader is not None and self.downloader.busy and self.connected
 
     def connect(self, ask: Ask | None) -> None:
+        self.scheduler.begin_anew()
         if self.connection:  # the newest location may have brought a password
             newest = self.locations[-1] if self.locations else self.place
             self.connection.open(replace(newest, path=self.place.path), ask)

@@ -42,7 +42,7 @@ class Inquiry(threading.Thread):
             queued = self._slurm.queue(time.time())
             left = self._take_queue(queued)
             self._ask_for_log_paths(queued)
-            self._ask_accounting(queued, left)
+            self._ask_accounting(self._open_questions(queued, left))
         except NoSlurm:
             self.book = replace(self.book, absent_at=time.time())
         except NoAnswer as error:
@@ -84,11 +84,13 @@ class Inquiry(threading.Thread):
             jobs[key] = replace(jobs[key], output=paths[key][0], error_output=paths[key][1])
         self.book = replace(self.book, jobs=jobs, asked=self.book.asked | {f"paths {key}" for key in done})
 
-    def _ask_accounting(self, queued: list[Job], left: list[str]) -> None:
+    def _open_questions(self, queued: list[Job], left: list[str]) -> list[str]:
         known = self.book.jobs.keys() | {job.raw_id for job in self.book.jobs.values()}
         questions = [f"end {key}" for key in (*left, *(key for key in self._log_ids if key not in known))]
         questions += [f"steps {job.id}" for job in queued if job.started or job.restarts]
-        questions = [question for question in questions if question not in self.book.asked][:MOST_HISTORY]
+        return [question for question in questions if question not in self.book.asked][:MOST_HISTORY]
+
+    def _ask_accounting(self, questions: list[str]) -> None:
         if not questions:
             return
         self._answered()

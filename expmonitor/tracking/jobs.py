@@ -93,6 +93,13 @@ def assemble(reads: Sequence[Read], book: JobBook, with_scheduler: bool) -> Asse
     tied_logs = {found.source.id for case in cases if case.tie.sources for found in case.logs}
     shown = {read.source.id: read for read in current if _is_listed(read.source, places, tied_logs)}
     of_source = {read.source.id: OfJob(is_listed=False) for read in current if read.source.id not in shown}
+    by_source = _share_out(cases, shown)
+    of_source |= {run: _of_job(shown[run].source, tied) for run, tied in by_source.items()}
+    return Assembly(tuple(sorted((case.job for case in cases), key=lambda job: id_order(job.id))), of_source)
+
+
+def _share_out(cases: list[_Case], shown: Mapping[RunId, Read]) -> dict[RunId, list[_Case]]:
+    """Completes each job, and gives the jobs of each source that is listed."""
     by_source: dict[RunId, list[_Case]] = defaultdict(list)
     for case in cases:
         own = [found.source.id for found in case.logs if found.source.reader.only_logs and found.source.id in shown]
@@ -101,8 +108,7 @@ def assemble(reads: Sequence[Read], book: JobBook, with_scheduler: bool) -> Asse
         for run in dict.fromkeys([*case.tie.sources, *own]):
             by_source[run].append(case)
         case.job = _told(case, [location for run in case.tie.sources for location in shown[run].locations])
-    of_source |= {run: _of_job(shown[run].source, tied) for run, tied in by_source.items()}
-    return Assembly(tuple(sorted((case.job for case in cases), key=lambda job: id_order(job.id))), of_source)
+    return by_source
 
 
 def _is_listed(source: SourceSnapshot, places: Places, tied_logs: set[RunId]) -> bool:

@@ -23,6 +23,8 @@ MOST_ABOVE = 100  # the newest of each folder
 MOST_NAMED = 300
 _RELIST_SECONDS = 60.0
 _MOST_OPENINGS = 5000
+_SMALL_FOLDER = 4096  # bytes of a folder itself: about a hundred entries
+_HOLDS_RUNS = re.compile(r"(?i).*(logs?|runs?|outputs?|results|exps?|experiments|work_dirs|tensorboard|tb)")
 
 
 def _numbers_in(paths: Iterable[str]) -> set[str]:
@@ -42,17 +44,29 @@ def _paths(job: Job) -> list[str]:
     return [posixpath.normpath(path) for path in paths if path.startswith("/") and not path.startswith("/dev/")]
 
 
-def _folders_above(root: Root) -> set[str]:
-    """Not /tmp, /scratch and their like, which are everybody's."""
-    assert root.node is not None
-    folders = list(upwards(root.node.real))[0 if root.patterns else 1 :]
-    return {folder for folder in folders[:LEVELS] if folder.count("/") > 1}
+def _folders_above(roots: Iterable[Root], runs: Collection[str]) -> dict[str, bool]:
+    """Each with whether it is likely to be a folder of submission. Not /tmp and its like, which are everybody's."""
+    folders: dict[str, bool] = {}
+    holding = {folder for run in runs for folder in upwards(run)}
+    for root in roots:
+        if root.node is None or root.node.real not in holding:
+            continue
+        if root.patterns:  # its other files are not searched
+            folders[root.node.real] = True
+        for below in list(upwards(root.node.real))[: LEVELS - bool(root.patterns)]:
+            above, name = posixpath.split(below)
+            folders[above] = folders.get(above, False) or below in runs or bool(_HOLDS_RUNS.fullmatch(name))
+    return {folder: is_likely for folder, is_likely in folders.items() if folder.count("/") > 1}
 
 
 def real_paths(source: RunSource) -> list[str]:
     """Of its files."""
     path = source.real or source.id.place.path
     return [join(posixpath.dirname(path) if source.file else path, name) for name in source.listing]
+
+
+def _without_own(paths: set[str], sources: Iterable[RunSource]) -> set[str]:
+    return paths and paths - {path for source in sources if not source.gone for path in real_paths(source)}
 
 
 def openings(tree: Tree, logs: Iterable[RunSource], known: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
@@ -87,11 +101,13 @@ class LogFinder:
         deep: bool,
     ) -> dict[str, Entry]:
         """The logs that were looked at just now. `wanted` are ids of jobs."""
-        numbers = _numbers_in(source.id.place.path for source in sources if not source.reader.only_logs)
-        folders = {folder for root in roots for folder in _folders_above(root)}
-        paths = {*self._above.find(tree, folders, numbers, deep), *_named_logs(jobs, wanted, numbers)}
-        if paths:
-            paths -= {path for source in sources if not source.gone for path in real_paths(source)}
+        runs = {source.real for source in sources if not source.reader.only_logs}
+        numbers = _numbers_in(runs)
+        paths = {
+            *self._above.find(tree, _folders_above(roots, runs), numbers, deep),
+            *_named_logs(jobs, wanted, numbers),
+        }
+        paths = _without_own(paths, sources)
         live, now = {path for job in jobs if job.is_queued and job.started for path in _paths(job)}, time.monotonic()
         due = [path for path in paths if deep or path in live or self._is_due(path, now)]
         found = {}
@@ -116,9 +132,9 @@ class _LogsAbove:
         self._listed: dict[str, tuple[float, dict[str, Entry]]] = {}  # by folder: its time then, and its logs
         self._looked_at = 0.0
 
-    def find(self, tree: Tree, folders: set[str], numbers: Collection[str], deep: bool) -> list[str]:
-        if deep or folders != self._listed.keys() or time.monotonic() - self._looked_at > _RELIST_SECONDS:
-            self._look(tree, sorted(folders), deep)
+    def find(self, tree: Tree, folders: Mapping[str, bool], numbers: Collection[str], deep: bool) -> list[str]:
+        if deep or folders.keys() != self._listed.keys() or time.monotonic() - self._looked_at > _RELIST_SECONDS:
+            self._look(tree, folders, deep)
         paths = []
         for folder, (_, logs) in self._listed.items():
             names = sorted(logs, key=lambda name: -logs[name].mtime)
@@ -126,12 +142,15 @@ class _LogsAbove:
             paths += [join(folder, name) for name in names[:MOST_ABOVE] + older]
         return paths
 
-    def _look(self, tree: Tree, folders: list[str], deep: bool) -> None:
-        entries = dict(zip(folders, tree.stat(folders), strict=True))
+    def _look(self, tree: Tree, folders: Mapping[str, bool], deep: bool) -> None:
+        entries = dict(zip(folders, tree.stat(list(folders)), strict=True))
         times = {folder: entry.mtime if isinstance(entry, Entry) else 0.0 for folder, entry in entries.items()}
         kept = {} if deep else {key: value for key, value in self._listed.items() if value[0] == times.get(key)}
+        for folder, entry in entries.items():  # a crowd costs much to list, and the user did not ask for it
+            if not isinstance(entry, Entry) or (entry.size > _SMALL_FOLDER and not folders[folder]):
+                kept[folder] = times[folder], {}
         changed = [folder for folder in folders if folder not in kept]
         for folder, listing in zip(changed, tree.listing(changed), strict=True):
-            files = {} if isinstance(listing, OSError) else listing  # the user did not ask for this folder
+            files = {} if isinstance(listing, OSError) else listing
             kept[folder] = times[folder], {n: e for n, e in files.items() if e.kind == "file" and is_job_log(n)}
         self._listed, self._looked_at = kept, time.monotonic()

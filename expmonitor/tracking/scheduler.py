@@ -101,6 +101,11 @@ class Scheduler:
         self.stop()
         self._inquiry = None
 
+    def begin_anew(self) -> None:
+        """On a new login. A link that broke in the middle of a question looks like a refusal."""
+        self.drop()
+        self._trouble, self._rest = "", INTERVAL
+
     def tie(self, job: str, run: str | None) -> None:
         """By hand: "" for no run, and None to go by the evidence again."""
 

@@ -116,13 +116,19 @@ class Places:
     def _named_for(self, job: Job, clues: Clues) -> list[_Named]:
         found = []
         near = [job.work_dir] if job.work_dir else [clues.folder, _above_logs(clues.folder)]
-        for number in {job.id, job.raw_id} - {""}:
-            for named in self._by_number.get(number, ()):
-                is_near = any(is_within(path, each) for each in near for path in (named.place.path, named.place.spelt))
-                has_begun = bool(job.started or job.restarts or clues.written)
-                if len(number.partition("_")[0]) >= _LONG or (has_begun and (is_near or (named.is_said and job.state))):
-                    found.append(named)
+        for named in self._by_number.get(job.id) or self._named_by_raw_id(job):
+            is_near = any(is_within(path, each) for each in near for path in (named.place.path, named.place.spelt))
+            has_begun = bool(job.started or job.restarts or clues.written)
+            if len(job.array or job.raw_id) >= _LONG or (has_begun and (is_near or (named.is_said and job.state))):
+                found.append(named)
         return found
+
+    def _named_by_raw_id(self, job: Job) -> list[_Named]:
+        found = self._by_number.get(job.raw_id, [])
+        if job.raw_id != job.array:
+            return found
+        # One task of an array has the array's own number, which may be in the names of all the tasks' runs.
+        return [named for named in found if named.is_said and named.place.path.endswith(job.raw_id)]
 
     def _holding(self, paths: Iterable[str], bases: list[str]) -> list[Place]:
         """The runs that these paths name or lie in. Every path lies in a run that is the folder of submission."""
