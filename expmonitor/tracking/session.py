@@ -166,7 +166,7 @@ def _is_worth_resuming(host: Host, error: LinkError) -> bool:
 
 
 def _download(host: Host, report: Callable[[Progress], None]) -> None:
-    while host.downloader and host.busy:
+    while host.downloader and host.downloader.busy:  # on a link that has just died too, so that the step says so
         if progress := host.downloader.progress():
             report(progress)
         host.downloader.step()
