@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 EDGE, VOXEL = 40, 4.0
 IMAGES, TEST_IMAGES, BATCH = 600, 8, 8

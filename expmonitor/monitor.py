@@ -13,7 +13,8 @@ from expmonitor.analysis.progress import AXES, THROUGHPUT, axis, throughput
 from expmonitor.analysis.smoothing import moving_average, whole_number
 from expmonitor.errors import MonitorError
 from expmonitor.location import Location, RunId, parse_location, remote_location
-from expmonitor.model import Array, Run, Series, Volume
+from expmonitor.model.data import Array, Series, Volume
+from expmonitor.model.run import Run
 from expmonitor.sources.cache import Cache
 from expmonitor.tracking.host import Settings
 from expmonitor.tracking.session import Session

@@ -11,7 +11,7 @@ from functools import partial
 
 from expmonitor.errors import unexpected
 from expmonitor.location import Location, RunId
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 CENTRES = ("mean", "median")
 BANDS = ("sd", "se", "minmax")

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from expmonitor.analysis.progress import THROUGHPUT, throughput
 from expmonitor.analysis.smoothing import smoothed
 from expmonitor.meaning import SeriesRole
-from expmonitor.model import Array, Run, Series
+from expmonitor.model.data import Array, Series
+from expmonitor.model.run import Run
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from expmonitor.analysis.smoothing import trailing
-from expmonitor.model import Array, Job, Run, Series, State
+from expmonitor.model.data import Array, Series
+from expmonitor.model.run import Run
+from expmonitor.model.states import Job, State
 
 AXES = ("step", "epoch", "samples", "time", "active")
 THROUGHPUT = "throughput"

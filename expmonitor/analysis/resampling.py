@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 Size = Sequence[float]
 _TURNS_TRIED = 5000  # about 11 degrees apart

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 WINDOWS = {
     "flat": np.ones,

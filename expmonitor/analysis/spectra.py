@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 Size = Sequence[float]
 

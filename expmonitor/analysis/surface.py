@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from expmonitor.analysis.resampling import Size, shrunk
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 EDGE = 128  # larger maps are averaged down to this; smaller ones are interpolated up, to look smooth
 _MARGIN = 2

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 _FAN_IN = 16
 

@@ -7,10 +7,11 @@ import json
 from dataclasses import replace
 from typing import NoReturn
 
-from expmonitor.charts import diagnostics, progress, results, sections
+from expmonitor.charts import diagnostics, fsc, poses, progress, results, sections
 from expmonitor.charts.chart import NO_LIMITS, Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.sections import SliceOptions
+from expmonitor.charts.single import offer_topic
 from expmonitor.charts.spec import Arguments, ChartKind, ChartSpec, Offer, Page, StoredArgument
 from expmonitor.errors import MonitorError
 
@@ -97,26 +98,7 @@ _KINDS = (
         ),
         slow=True,
     ),
-    ChartKind(
-        "halves_fsc",
-        "FSC of the halves",
-        diagnostics.halves_fsc_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 10, diagnostics.offer_halves),),
-        slow=True,
-        waiting="Fitting one half onto the other…",
-    ),
-    ChartKind(
-        "fsc",
-        "FSC",
-        diagnostics.saved_fsc_chart,
-        offers=tuple(Offer(page, 30, diagnostics.offer_topic("fsc")) for page in Page),
-    ),
-    ChartKind(
-        "guinier",
-        "Guinier plot",
-        diagnostics.guinier_chart,
-        offers=tuple(Offer(page, 31, diagnostics.offer_topic("guinier")) for page in Page),
-    ),
+    *fsc.KINDS,
     ChartKind("histogram", "Voxel values", diagnostics.histogram_chart, (_MAP_NAME,), (_OF_EACH_MAP,), slow=True),
     ChartKind("spectrum", "Power spectrum", diagnostics.spectrum_chart, (_MAP_NAME,), (_OF_EACH_MAP,), slow=True),
     ChartKind(
@@ -126,7 +108,7 @@ _KINDS = (
         "noise",
         "Noise by frequency",
         diagnostics.noise_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 80, diagnostics.offer_topic("noise")),),
+        offers=(Offer(Page.DIAGNOSTICS, 80, offer_topic("noise")),),
     ),
     ChartKind(
         "noise_image",
@@ -138,32 +120,9 @@ _KINDS = (
         "envelope",
         "Envelope",
         diagnostics.envelope_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 82, diagnostics.offer_topic("envelope")),),
+        offers=(Offer(Page.DIAGNOSTICS, 82, offer_topic("envelope")),),
     ),
-    ChartKind(
-        "directions",
-        "View directions",
-        diagnostics.directions_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 90, diagnostics.offer_directions),),
-        slow=True,
-        large_file=True,
-    ),
-    ChartKind(
-        "in_plane",
-        "In-plane angles",
-        diagnostics.in_plane_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 91, diagnostics.offer_topic("in_plane")),),
-        slow=True,
-        large_file=True,
-    ),
-    ChartKind(
-        "shifts",
-        "Shifts",
-        diagnostics.shifts_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 92, diagnostics.offer_topic("shifts")),),
-        slow=True,
-        large_file=True,
-    ),
+    *poses.KINDS,
     ChartKind(_FAULT, "Not drawn", _raise_fault, follows_selection=False),
 )
 KINDS = {kind.name: kind for kind in _KINDS}

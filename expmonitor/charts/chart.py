@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 
 from expmonitor.analysis.trace import Trace
 from expmonitor.files import counted
-from expmonitor.model import Array, Run
+from expmonitor.model.data import Array
+from expmonitor.model.run import Run
 
 # Okabe and Ito's colours, then Tol's muted ones: those that show on both white and near-black.
 PALETTE = (

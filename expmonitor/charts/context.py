@@ -10,7 +10,7 @@ from expmonitor.charts.chart import Limits, PlotOptions, StyledRun, colour_of
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.names import Meanings
 from expmonitor.charts.settings import group_labels, natural
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from expmonitor.charts.chart import Chart, Line
 from expmonitor.charts.tables import inert
 from expmonitor.errors import MonitorError
 from expmonitor.files import replacing
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 FIGURES = (".pdf", ".svg", ".png")
 DATA = (".csv", ".json")

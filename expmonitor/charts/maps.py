@@ -15,7 +15,7 @@ from expmonitor.analysis import resampling, spectra
 from expmonitor.analysis.surface import SurfaceRenderer
 from expmonitor.charts.chart import Span
 from expmonitor.errors import MonitorError
-from expmonitor.model import Array, Density, Volume
+from expmonitor.model.data import Array, Density, Volume
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from expmonitor.analysis.metrics import DERIVED
 from expmonitor.charts.settings import natural
 from expmonitor.meaning import Meaning, guess_meaning
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 
 
 def matching(names: Sequence[str], pattern: str) -> list[str]:

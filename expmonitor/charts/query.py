@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from expmonitor.charts.settings import text_of, value_text
 from expmonitor.errors import MonitorError
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s<>=!"']+)"""
 _TERM = re.compile(rf"""\s*({_WORD})(?:\s*(<=|>=|!=|==|=|<|>)\s*("[^"]*"|'[^']*'|[^\s<>=]\S*))?(?:\s+|$)""")

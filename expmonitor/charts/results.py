@@ -22,7 +22,8 @@ from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted
 from expmonitor.meaning import Goal, SeriesRole
-from expmonitor.model import Run, State
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 
 UNAVAILABLE = "unavailable"
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": min, "max": max}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from expmonitor.charts.chart import Chart, Limits, Span
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 Ticks = Sequence[tuple[float, str]]
 

@@ -11,7 +11,8 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import Map, contrast
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import MonitorError
-from expmonitor.model import Array, Run, Volume, VolumeRole
+from expmonitor.model.data import Array, Volume, VolumeRole
+from expmonitor.model.run import Run
 
 PLANES = {2: (0, 1), 1: (0, 2), 0: (1, 2)}  # by the axis that is cut: the axes across and up
 DIVERGING = "diverging"

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from expmonitor.errors import MonitorError
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 
 AUTO = "auto"
 _SEED = re.compile(r"(?i)seed|random_state")

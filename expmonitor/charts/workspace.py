@@ -20,7 +20,7 @@ from expmonitor.charts.maps import MapStore
 from expmonitor.charts.query import Query
 from expmonitor.errors import MonitorError
 from expmonitor.location import has_password
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 
 VERSION = 1
 MAX_BYTES = 32 << 20

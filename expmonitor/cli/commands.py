@@ -27,7 +27,7 @@ from expmonitor.errors import ProblemKind
 from expmonitor.files import counted, duration_text
 from expmonitor.gui.launch import launch
 from expmonitor.gui.start import StartOptions
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 from expmonitor.sources.ssh import ask_on_terminal
 from expmonitor.tracking.notices import Notice
 from expmonitor.watcher import INTERVAL, Link, Watcher

@@ -10,7 +10,7 @@ from typing import Any
 from expmonitor.charts.tables import ReportTable
 from expmonitor.cli.load_runs import LoadedRuns
 from expmonitor.files import duration_text
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 
 _COLUMNS = ("job", "name", "state", "reason", "node", "used", "left", "exit", "as of", "run", "log")
 

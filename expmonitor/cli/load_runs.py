@@ -18,7 +18,7 @@ from expmonitor.charts.tables import printable
 from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.errors import MonitorError
 from expmonitor.location import Location, parse_location
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 from expmonitor.readers.registry import reader_named
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.queue import Progress

@@ -13,7 +13,7 @@ from expmonitor.files import size_text
 from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, button, check, column, row, search_box
 from expmonitor.gui.workers import LatestTaskWorker
 from expmonitor.location import RunId
-from expmonitor.model import Log
+from expmonitor.model.states import Log
 from expmonitor.watcher import Watcher
 
 

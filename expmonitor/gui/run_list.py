@@ -27,7 +27,7 @@ from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import small_font, tip
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.location import LOCAL_NAME
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 from expmonitor.watcher import Link, RunStatus
 
 _TICK_WIDTH = 32

@@ -9,7 +9,8 @@ from expmonitor.analysis.progress import overrun, seconds_left
 from expmonitor.files import duration_text
 from expmonitor.gui.jobs import wording
 from expmonitor.gui.theme import theme
-from expmonitor.model import Run, State
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 from expmonitor.watcher import RunStatus
 
 

@@ -12,7 +12,7 @@ from expmonitor.gui.messages import Messages
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import ElidedLabel, button, column, label, row, small_button, tip
 from expmonitor.gui.workspace_model import WorkspaceModel
-from expmonitor.model import State
+from expmonitor.model.states import State
 from expmonitor.watcher import Link, RunStatus
 
 _MOST_LINES = 3

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from PyQt5.QtGui import QColor, QPalette
 from PyQt5.QtWidgets import QApplication
 
-from expmonitor.model import State
+from expmonitor.model.states import State
 
 
 class Theme(NamedTuple):

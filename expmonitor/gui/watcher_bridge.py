@@ -12,7 +12,7 @@ from expmonitor.charts.maps import NotFetched
 from expmonitor.charts.settings import labels, natural
 from expmonitor.gui.messages import Messages
 from expmonitor.location import Location, covers
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 from expmonitor.tracking.host import Settings
 from expmonitor.watcher import HostStatus, Link, RunStatus, Watcher
 

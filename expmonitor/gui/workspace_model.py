@@ -15,7 +15,7 @@ from expmonitor.charts.context import Group, PlotContext
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.workspace import Workspace
 from expmonitor.errors import MonitorError
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 
 MOST_TICKED_BY_DEFAULT = 24  # more curves than this cannot be told apart
 

@@ -10,7 +10,9 @@ from typing import Any, ClassVar, TypeVar
 from expmonitor.errors import PARSE_ERRORS, Problem, ProblemKind, Torn, problem_with
 from expmonitor.files import Entry, FetchPolicy, Folder, RunFiles
 from expmonitor.location import RunId
-from expmonitor.model import Log, Run, Verdict, Volume
+from expmonitor.model.data import Volume
+from expmonitor.model.run import Run
+from expmonitor.model.states import Log, Verdict
 from expmonitor.readers.decoders.mrc import mrc_volume
 from expmonitor.readers.decoders.tail import P, Tail
 from expmonitor.readers.naming import run_name

@@ -7,7 +7,7 @@ import secrets
 import shlex
 from collections.abc import Iterable
 
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 from expmonitor.sources import slurm_replies as replies
 from expmonitor.sources.shell import NoAnswer, Shell
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 
 # Not STDOUT, which is wrong for an array's tasks and leaves %j as it is.
 QUEUE_FIELDS = (

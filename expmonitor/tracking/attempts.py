@@ -14,7 +14,8 @@ import numpy as np
 
 from expmonitor.files import Entry, FetchPolicy, FetchPriority, Rewriting, RunFiles
 from expmonitor.meaning import SeriesRole
-from expmonitor.model import Array, Run, Series
+from expmonitor.model.data import Array, Series
+from expmonitor.model.run import Run
 from expmonitor.readers import registry
 from expmonitor.sources.manifest import Manifest
 from expmonitor.tracking.run_source import RunSource

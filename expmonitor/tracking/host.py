@@ -9,7 +9,8 @@ from typing import NamedTuple, Protocol
 
 from expmonitor.files import counted
 from expmonitor.location import Location, RunId, covers, selection_in
-from expmonitor.model import Run, State
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 from expmonitor.readers.companions.job_logs import id_order, job_id_in
 from expmonitor.readers.naming import run_name
 from expmonitor.sources.cache import Cache, CachedRun

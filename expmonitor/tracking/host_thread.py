@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeVar
 from expmonitor.errors import MonitorError, unexpected
 from expmonitor.files import counted
 from expmonitor.location import Location, RunId
-from expmonitor.model import State
+from expmonitor.model.states import State
 from expmonitor.sources.failures import LinkError, Remedy
 from expmonitor.sources.ssh import Ask
 from expmonitor.tracking.host import Host

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from expmonitor.errors import unexpected
-from expmonitor.model import LEFT_THE_QUEUE, Job
+from expmonitor.model.states import LEFT_THE_QUEUE, Job
 from expmonitor.sources.shell import NoAnswer, Shell
 from expmonitor.sources.slurm import NoSlurm, Refused, Slurm
 from expmonitor.tracking.job_book import JobBook

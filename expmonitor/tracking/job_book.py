@@ -11,7 +11,7 @@ from typing import Any
 
 from expmonitor.errors import MonitorError
 from expmonitor.files import replacing
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 from expmonitor.sources.cache import Cache
 
 VERSION = 1

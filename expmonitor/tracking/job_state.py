@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from expmonitor.model import LEFT_THE_QUEUE, Job, State, Verdict
+from expmonitor.model.states import LEFT_THE_QUEUE, Job, State, Verdict
 
 _ENDINGS = {
     "COMPLETED": (State.FINISHED, "", "completed"),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from expmonitor.location import RunId, join
-from expmonitor.model import Job, Log, Verdict
+from expmonitor.model.states import Job, Log, Verdict
 from expmonitor.readers.base import JobLog
 from expmonitor.readers.companions.job_logs import AFTERWARDS, id_order, output_beside
 from expmonitor.tracking.job_book import JobBook

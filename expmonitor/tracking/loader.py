@@ -11,7 +11,8 @@ from typing import NamedTuple
 from expmonitor.errors import Problem, ProblemKind, problem_with, unexpected
 from expmonitor.files import RunFiles
 from expmonitor.location import RunId
-from expmonitor.model import Job, Run, State, Verdict
+from expmonitor.model.run import Run
+from expmonitor.model.states import Job, State, Verdict
 from expmonitor.readers import registry
 from expmonitor.readers.base import ReadResult
 from expmonitor.sources.cache import Cache

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from expmonitor.analysis.progress import overrun
 from expmonitor.files import duration_text
-from expmonitor.model import Run, State
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 
 _WORDS = {
     State.FINISHED: "has finished",

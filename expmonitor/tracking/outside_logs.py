@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from expmonitor.files import Entry
 from expmonitor.location import join
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 from expmonitor.readers.companions.job_logs import is_job_log, job_id_in, paths_in
 from expmonitor.readers.logs.reader import TAIL
 from expmonitor.sources.tree import Tree

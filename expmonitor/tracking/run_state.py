@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from expmonitor.analysis.progress import rhythm
 from expmonitor.files import counted, duration_text
-from expmonitor.model import Run, State, Verdict
+from expmonitor.model.run import Run
+from expmonitor.model.states import State, Verdict
 from expmonitor.tracking.snapshot import SourceSnapshot
 
 QUIET_FACTOR = 4

@@ -12,7 +12,8 @@ from functools import partial
 from expmonitor.errors import MonitorError, ProblemKind
 from expmonitor.files import counted
 from expmonitor.location import Location, RunId
-from expmonitor.model import Job, Run
+from expmonitor.model.run import Run
+from expmonitor.model.states import Job
 from expmonitor.sources.failures import LinkError, Remedy
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask, ask_on_terminal

@@ -9,7 +9,8 @@ from pathlib import Path
 from expmonitor.errors import Problem
 from expmonitor.files import FetchPolicy, RunFiles
 from expmonitor.location import Location, RunId
-from expmonitor.model import Run, State
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 from expmonitor.readers.base import Reader
 from expmonitor.sources.queue import Progress
 from expmonitor.tracking.activity import Activity

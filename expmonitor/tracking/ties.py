@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from expmonitor.location import RunId
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 from expmonitor.readers.companions.job_logs import paths_in
 
 _EARLY = 30.0  # seconds by which a file server's clock may be behind the scheduler's

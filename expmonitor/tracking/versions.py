@@ -13,7 +13,9 @@ import numpy as np
 
 from expmonitor.errors import Problem, ProblemKind
 from expmonitor.files import RunFiles, replacing, version_of
-from expmonitor.model import Run, State, Volume
+from expmonitor.model.data import Volume
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 from expmonitor.readers.decoders.mrc import MAP_SUFFIX, load_volume
 from expmonitor.sources.cache import Cache, disk_problem
 from expmonitor.tracking.snapshot import SourceSnapshot

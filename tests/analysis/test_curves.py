@@ -8,7 +8,8 @@ from expmonitor.analysis.groups import combine
 from expmonitor.analysis.progress import axis, seconds_left
 from expmonitor.analysis.smoothing import smoothed
 from expmonitor.analysis.trace import Trace
-from expmonitor.model import Run, Series
+from expmonitor.model.data import Series
+from expmonitor.model.run import Run
 
 values = st.lists(st.floats(-1e6, 1e6) | st.just(np.nan), min_size=1, max_size=60).map(np.array)
 

@@ -17,7 +17,7 @@ from expmonitor.charts.sections import SliceOptions, section_chart
 from expmonitor.charts.settings import labels
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.workspace import Workspace
-from expmonitor.model import Density
+from expmonitor.model.data import Density
 
 
 @pytest.fixture

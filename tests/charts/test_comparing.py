@@ -14,7 +14,9 @@ from expmonitor.charts.settings import differing, group_labels, labels
 from expmonitor.charts.tables import ReportTable
 from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.location import RunId, parse_location
-from expmonitor.model import Run, Series, State
+from expmonitor.model.data import Series
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 
 
 def run(location, loss=(1.0,), traits=None, **params):

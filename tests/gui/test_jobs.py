@@ -18,7 +18,8 @@ from expmonitor.gui.start import StartOptions
 from expmonitor.gui.theme import theme
 from expmonitor.gui.window import Window
 from expmonitor.location import LOCAL_NAME, parse_location
-from expmonitor.model import Job, Log, Series, State, Verdict
+from expmonitor.model.data import Series
+from expmonitor.model.states import Job, Log, State, Verdict
 from expmonitor.watcher import Link, Watcher
 
 

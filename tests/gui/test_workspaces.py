@@ -12,7 +12,7 @@ from expmonitor.errors import MonitorError
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.gui.workspace_store import WorkspaceStore
 from expmonitor.location import Location, RunId
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 from expmonitor.sources.cache import Cache
 
 NOTED = RunAnnotations(False, "#112233", "base", "old", ("x", "y"))

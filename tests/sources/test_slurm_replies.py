@@ -5,7 +5,7 @@ import re
 import pytest
 from support import sample
 
-from expmonitor.model import Job, State, Verdict
+from expmonitor.model.states import Job, State, Verdict
 from expmonitor.sources.slurm_replies import HISTORY_FIELDS, log_paths, past_jobs, queued_jobs, seconds_in
 from expmonitor.tracking.job_state import job_verdict
 

@@ -10,7 +10,7 @@ from support import eventually, program
 from support.slurm import Slurm
 from support.sshd import Sshd
 
-from expmonitor.model import State
+from expmonitor.model.states import State
 from expmonitor.sources import slurm as asking
 from expmonitor.tracking import scheduler
 

@@ -10,7 +10,7 @@ from expmonitor.charts.chart import StyledRun
 from expmonitor.errors import MonitorError
 from expmonitor.gui.dialogs.forms import Form
 from expmonitor.gui.widgets import search_box, tip
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 
 
 class TieDialog(Form):

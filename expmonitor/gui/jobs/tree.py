@@ -17,7 +17,7 @@ from expmonitor.gui.theme import theme
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import tip
 from expmonitor.location import LOCAL_NAME
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 
 _Role = Qt.ItemDataRole
 # Each with a text that it has room for. Widths are not fitted to the rows, or an update would move them.

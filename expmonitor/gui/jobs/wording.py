@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from expmonitor.gui.theme import theme
-from expmonitor.model import Job, State
+from expmonitor.model.states import Job, State
 
 # By the start of Slurm's word; the first match counts.
 _REASONS = (

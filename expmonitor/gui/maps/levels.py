@@ -12,7 +12,7 @@ from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.plot.legend import gradient
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 _EDGE = 6
 

@@ -15,7 +15,7 @@ from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import Slider, check, column
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 
 class SliceCharts(NamedTuple):

@@ -19,7 +19,7 @@ from expmonitor.gui.theme import theme
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.widgets import ElidedLabel, Slider, card_layout, row, small_button, small_font
 from expmonitor.gui.workers import LatestTaskWorker
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 COARSE, FINE = 160, 560  # pixels a side
 _STEPS = 500

@@ -11,7 +11,8 @@ from PyQt5.QtWidgets import QWidget
 from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.widgets import Slider, button, label, row
 from expmonitor.gui.workers import Workers
-from expmonitor.model import Run, Volume
+from expmonitor.model.data import Volume
+from expmonitor.model.run import Run
 
 _FRAME_MS = 300
 

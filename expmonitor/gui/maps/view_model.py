@@ -9,7 +9,8 @@ import numpy as np
 from PyQt5.QtCore import QObject, pyqtSignal
 
 from expmonitor.charts.sections import SliceOptions, chosen_volume
-from expmonitor.model import Array, Run, Volume
+from expmonitor.model.data import Array, Volume
+from expmonitor.model.run import Run
 
 # Looking down z, tilted so that depth shows.
 DEFAULT_ROTATION = np.array([[0.906, 0.423, 0.0], [-0.242, 0.520, 0.819], [0.346, -0.742, 0.574]])

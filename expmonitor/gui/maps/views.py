@@ -10,7 +10,7 @@ from PyQt5.QtWidgets import QHBoxLayout, QWidget
 
 from expmonitor.charts import sections
 from expmonitor.charts.chart import Chart, StyledRun
-from expmonitor.charts.diagnostics import map_fsc_chart
+from expmonitor.charts.fsc import map_fsc_chart
 from expmonitor.charts.maps import Map
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices, SliceCard, SliceCharts
@@ -20,7 +20,7 @@ from expmonitor.gui.plot.grid import GAP, CardGrid
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, check, column, container, label, row
 from expmonitor.gui.workers import as_user_error
-from expmonitor.model import Volume
+from expmonitor.model.data import Volume
 
 MOST_SIDE_BY_SIDE = 6
 _FIT_HINT = "Independent runs can end turned or mirrored against each other"

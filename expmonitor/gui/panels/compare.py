@@ -24,7 +24,7 @@ from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.table import TableView
 from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, button, column, container, row
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 
 _TABLES = {"": "Runs", "strong": "Strong scaling", "weak": "Weak scaling"}
 _FORMATS = {".csv": "CSV", ".md": "Markdown", ".tex": "LaTeX"}

@@ -24,7 +24,7 @@ from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ValueComboBox, button, check, column, row
-from expmonitor.model import Volume
+from expmonitor.model.data import Volume
 
 _VIEWS = {OneMap: "One map", Gallery: "Classes", SideBySide: "Side by side", Difference: "Difference and FSC"}
 

@@ -15,7 +15,7 @@ from expmonitor.gui.plot.grid import GAP, CardGrid
 from expmonitor.gui.services import Services
 from expmonitor.gui.table import TableView
 from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, column, container, row, search_box
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 
 _PARAMETERS = "Parameters"
 

@@ -16,7 +16,7 @@ from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.run_text import ago
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ElidedLabel, button, column, container, label, row
-from expmonitor.model import Job
+from expmonitor.model.states import Job
 from expmonitor.watcher import HostStatus, Link
 
 

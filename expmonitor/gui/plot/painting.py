@@ -17,7 +17,7 @@ from pyqtgraph.functions import arrayToQPath, create_qpolygonf, ndarray_from_qpo
 from expmonitor.analysis.trace import Trace, dotted
 from expmonitor.charts.chart import DASHES, Chart, Line, Span
 from expmonitor.gui.theme import theme
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 WIDTH = 1.8
 _ALL_COLUMNS, _FEWEST_COLUMNS = 8000, 200  # for all lines together, and for each

@@ -17,7 +17,9 @@ from expmonitor.errors import Damaged, Torn
 from expmonitor.files import Entry, FetchPolicy, FetchPriority, Folder, Rewriting
 from expmonitor.location import RunId
 from expmonitor.meaning import Meaning, stated_meaning
-from expmonitor.model import Breakdown, Run, Series, State, Table
+from expmonitor.model.data import Breakdown, Series, Table
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.decoders.history import resolve
 from expmonitor.readers.decoders.pickles import MAX_PICKLE, load_pickle

@@ -12,7 +12,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from expmonitor.model import State, Verdict
+from expmonitor.model.states import State, Verdict
 
 _TAIL = 256 * 1024  # every rank prints its own traceback after the first
 _LINES = 3000

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder
-from expmonitor.model import Log, Verdict
+from expmonitor.model.states import Log, Verdict
 from expmonitor.readers.base import Companion, JobLog, Reading
 from expmonitor.readers.companions.endings import log_ending
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from expmonitor.model import Array, Image, Profile, Raster, read_only
+from expmonitor.model.data import Array, Image, Raster, read_only
+from expmonitor.model.profile import Profile
 from expmonitor.readers.decoders.values import number
 
 _MAX_DIRECTIONS = 2_000_000

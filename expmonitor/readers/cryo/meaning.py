@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from expmonitor.meaning import COUNTER_RANK, Meaning, SeriesRole, stated_meaning
-from expmonitor.model import Breakdown
+from expmonitor.model.data import Breakdown
 
 _COUNTER = {"role": SeriesRole.COUNTER, "rank": COUNTER_RANK}
 _FAMILIES: dict[str, dict[str, Any]] = {

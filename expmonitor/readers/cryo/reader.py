@@ -15,7 +15,9 @@ import numpy as np
 from expmonitor.errors import Damaged, problem_with
 from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder, Rewriting, counted
 from expmonitor.location import RunId
-from expmonitor.model import Array, OtherHalf, Run, Series, State, Verdict, Volume, VolumeRole
+from expmonitor.model.data import Array, OtherHalf, Series, Volume, VolumeRole
+from expmonitor.model.run import Run
+from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.cryo import meaning
 from expmonitor.readers.cryo.diagnostics import Diagnostics, diagnostics

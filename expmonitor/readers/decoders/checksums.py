@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from google_crc32c import value as crc32c
 
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 
 _LONGEST = 256
 _FEWEST = 300  # below this, a call for each is quicker

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from expmonitor.errors import Damaged
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 from expmonitor.readers.decoders.cells import MISSING, AmbiguousCell, Dates, Numbers
 from expmonitor.readers.decoders.plain_numbers import plain_numbers
 from expmonitor.readers.decoders.series_builder import (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 from expmonitor.readers.decoders.checksums import checksums, unaligned
 
 HEADER, FOOTER = 12, 4

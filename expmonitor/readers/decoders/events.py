@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.model import Array, Series
+from expmonitor.model.data import Array, Series
 from expmonitor.readers.decoders.checksums import unaligned
 from expmonitor.readers.decoders.event_records import HEADER, LEVELS, Event, Scalar, decode, frame, groups
 from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve

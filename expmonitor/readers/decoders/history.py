@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.model import Array, Series
+from expmonitor.model.data import Array, Series
 
 
 class GrowingArray:

@@ -17,7 +17,7 @@ import numpy as np
 
 from expmonitor.errors import PARSE_ERRORS, Damaged, FileError, Torn, problem_with
 from expmonitor.files import FetchPolicy, FetchPriority
-from expmonitor.model import Density, Volume
+from expmonitor.model.data import Density, Volume
 from expmonitor.readers.decoders.values import too_large
 
 MAP_NAME = re.compile(r"(.+)\.(mrcs?|map|ccp4)(\.gz|\.bz2)?", re.IGNORECASE)

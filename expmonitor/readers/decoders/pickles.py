@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from expmonitor.errors import MAX_NESTING, Damaged, Torn
-from expmonitor.model import Array
+from expmonitor.model.data import Array
 from expmonitor.readers.decoders.values import too_large, whole_file
 
 MAX_PICKLE = 512 << 20

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from expmonitor.errors import MAX_NESTING, Damaged
-from expmonitor.model import Array, Series
+from expmonitor.model.data import Array, Series
 from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve
 
 # An empty cell is no point at all, while NaN is one. No log holds this number.

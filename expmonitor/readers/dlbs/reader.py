@@ -22,7 +22,9 @@ from expmonitor.errors import Damaged, Torn, problem_with
 from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, Folder
 from expmonitor.location import RunId
 from expmonitor.meaning import Meaning, stated_meaning
-from expmonitor.model import Run, ScalingPoint, Series, State, Verdict
+from expmonitor.model.data import ScalingPoint, Series
+from expmonitor.model.run import Run
+from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.decoders.cells import MISSING, Numbers
 from expmonitor.readers.decoders.json_values import (

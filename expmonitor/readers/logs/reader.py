@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder
-from expmonitor.model import Run
+from expmonitor.model.run import Run
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import errors_beside, is_console_log, is_job_log, output_beside
 from expmonitor.readers.training.claims import is_log as is_table

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 
 from expmonitor.files import Entry, FetchPolicy, Folder
-from expmonitor.model import Run, State, VolumeRole
+from expmonitor.model.data import VolumeRole
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.decoders.mrc import MAP_NAME, check_map, map_policy
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from expmonitor.meaning import ORDINARY_RANK, Goal, Meaning, SeriesRole, guess_meaning
-from expmonitor.model import Breakdown, Series
+from expmonitor.model.data import Breakdown, Series
 
 # The title and the unit.
 _TITLES = {

@@ -5,22 +5,14 @@ from __future__ import annotations
 import re
 import shlex
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from expmonitor.errors import PARSE_ERRORS, Damaged, FileError, Torn, problem_with
-from expmonitor.model import Array, Profile
+from expmonitor.errors import Torn
+from expmonitor.model.data import Array
 from expmonitor.readers.decoders.values import literal, number, whole_file
-
-_POSTPROCESS_CURVES = {
-    "rlnFourierShellCorrelationCorrected": "Corrected",
-    "rlnFourierShellCorrelationUnmaskedMaps": "Unmasked",
-    "rlnFourierShellCorrelationMaskedMaps": "Masked",
-    "rlnCorrectedFourierShellCorrelationPhaseRandomizedMaskedMaps": "Phase-randomised",
-}
 
 
 class Star:
@@ -95,10 +87,10 @@ class Optimiser:
 def read_optimiser(path: Path) -> Optimiser:
     star = Star(path)
     version = re.search(r"version (\S+)", star.text[:200].partition("\n")[0])
-    return Optimiser(star.pairs("optimiser_general"), _options(star.text), version[1] if version else "")
+    return Optimiser(star.pairs("optimiser_general"), options_in(star.text), version[1] if version else "")
 
 
-def _options(text: str) -> dict[str, Any]:
+def options_in(text: str) -> dict[str, Any]:
     line = re.search(r"(?m)^# (--.*)", text[:20000])
     options = (part.strip().partition(" ") for part in re.split(r"(?:^|\s)--", line[1] if line else "")[1:])
     return {name: literal(value.strip()) if value else True for name, _, value in options}
@@ -119,68 +111,3 @@ def read_job(path: Path) -> dict[str, Any]:
         if len(words) > 1 and not words[0].startswith("#") and not re.match(r"_rlnJobOption", words[0]):
             options[words[0].removeprefix("_")] = literal(" ".join(words[1:]))
     return options
-
-
-def read_postprocess(path: Path) -> tuple[dict[str, Any], tuple[Profile, ...]]:
-    star = Star(path)
-    shells = star.columns("fsc")
-    if "rlnResolution" not in shells:
-        raise Torn("its FSC table is empty")
-    curves = ((label, shells[key]) for key, label in _POSTPROCESS_CURVES.items() if key in shells)
-    profiles = [Profile("fsc", label, shells["rlnResolution"], curve) for label, curve in curves]
-    guinier = star.columns("guinier") if "guinier" in star.blocks else {}
-    for key, curve in guinier.items():
-        if key.startswith("rlnLogAmplitudes") and "rlnResolutionSquared" in guinier:
-            shown = np.where(curve > -99, curve, np.nan)  # -99 stands for the logarithm of zero
-            label = key.removeprefix("rlnLogAmplitudes")
-            profiles.append(Profile("guinier", label, guinier["rlnResolutionSquared"], shown))
-    return _options(star.text) | star.pairs("general"), tuple(profiles)
-
-
-def read_poses(path: Path) -> tuple[Profile, ...]:
-    """Histograms of a particle file's poses. It can hold millions of rows, so it is read in pieces."""
-    try:
-        poses = _pose_columns(path)
-    except PARSE_ERRORS as error:
-        raise FileError(problem_with(path.name, error)) from None
-    profiles = []
-    if {"rlnAngleRot", "rlnAngleTilt"} <= poses.keys() and poses["rlnAngleTilt"].any():
-        rot, tilt = np.radians(poses["rlnAngleRot"]), np.radians(poses["rlnAngleTilt"])
-        azimuth = np.degrees(np.arctan2(np.sin(rot) * np.sin(tilt), np.cos(rot) * np.sin(tilt)))
-        # Bins even in height have equal areas.
-        x, height, share = _cloud(azimuth, np.cos(tilt), [np.linspace(-180, 180, 49), np.linspace(-1, 1, 25)])
-        profiles.append(Profile("directions", "", x, np.degrees(np.arcsin(height)), share))
-    if "rlnAnglePsi" in poses:
-        counts, edges = np.histogram(poses["rlnAnglePsi"] % 360, 36, (0, 360))
-        profiles.append(Profile("in_plane", "", edges[:-1] + 5, counts / counts.sum()))
-    if {"rlnOriginXAngst", "rlnOriginYAngst"} <= poses.keys():
-        profiles.append(Profile("shifts", "", *_cloud(poses["rlnOriginXAngst"], poses["rlnOriginYAngst"], 21)))
-    return tuple(profiles)
-
-
-def _cloud(x: Array, y: Array, bins: Any) -> tuple[Array, Array, Array]:
-    counts, x_edges, y_edges = np.histogram2d(x, y, bins)
-    i, j = np.nonzero(counts)
-    return (x_edges[i] + x_edges[i + 1]) / 2, (y_edges[j] + y_edges[j + 1]) / 2, counts[i, j] / len(x)
-
-
-def _pose_columns(path: Path) -> dict[str, Array]:
-    with path.open(errors="replace") as file:
-        labels: list[str] = []
-        for line in file:
-            if line.startswith("loop_"):
-                labels = []
-            elif line.startswith("_"):
-                labels.append(line.split()[0][1:])
-            elif line.strip() and "rlnAnglePsi" in labels:
-                break
-        else:
-            raise Damaged("it lists no particle angles. Choose an iteration after the first")
-        wanted = {label: index for index, label in enumerate(labels) if re.match("rlnAngle|rlnOrigin", label)}
-        pieces, lines = [], [line]
-        while lines:
-            if rows := [row for row in lines if row.strip()]:
-                pieces.append(np.loadtxt(rows, usecols=list(wanted.values()), ndmin=2, quotechar='"'))
-            lines = list(islice(file, 10_000))
-    table = np.concatenate(pieces)
-    return dict(zip(wanted, table[np.isfinite(table).all(axis=1)].T, strict=True))

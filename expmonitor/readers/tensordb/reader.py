@@ -9,7 +9,9 @@ from typing import Any
 
 from expmonitor.files import Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.location import RunId
-from expmonitor.model import Run, Series, State, Table
+from expmonitor.model.data import Series, Table
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.decoders.json_logs import Records, json_object
 from expmonitor.readers.decoders.series_builder import AxisColumns

@@ -11,7 +11,9 @@ from typing import Any
 from expmonitor.errors import Damaged, problem_with
 from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.location import RunId
-from expmonitor.model import Run, Series, State
+from expmonitor.model.data import Series
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import ConsoleLogs
 from expmonitor.readers.companions.parameter_files import PARAMETER_FILES, ParameterFiles

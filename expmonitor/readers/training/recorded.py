@@ -9,7 +9,9 @@ from typing import Any
 
 from expmonitor.errors import Damaged, problem_with
 from expmonitor.files import Entry, FetchPolicy, Folder, Rewriting
-from expmonitor.model import Run, State, Table
+from expmonitor.model.data import Table
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.json_logs import read_json_params
 from expmonitor.readers.decoders.mrc import map_policy

@@ -1,0 +1,190 @@
+"""What a run holds: series, maps, pictures and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from expmonitor.location import RunId
+
+Array = np.ndarray[Any, Any]
+T = TypeVar("T")
+
+
+def read_only(values: Any) -> Array:
+    view = np.asarray(values, dtype=float).view()
+    view.setflags(write=False)
+    return view
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One metric. `values` is (n,) or (n, k), and every axis has n entries."""
+
+    name: str
+    values: Array
+    step: Array
+    epoch: Array | None = None
+    samples: Array | None = None
+    time: Array | None = None  # seconds, on the run's own clock
+    components: tuple[str, ...] = ()  # labels of the k columns; none means they are numbered
+    quantiles: tuple[float, ...] = ()  # the k columns' levels, 0 to 1, if they describe a distribution
+    restarts: tuple[int, ...] = ()  # indices of the first point after each restart
+    all_points: Series | None = None  # as logged, where a restart abandoned some
+
+    def __post_init__(self) -> None:
+        for axis in ("values", "step", "epoch", "samples", "time"):
+            if (array := getattr(self, axis)) is not None:
+                object.__setattr__(self, axis, read_only(array))
+                if len(array) != len(self.values):
+                    raise ValueError(f"{self.name} has {len(self.values)} values but {len(array)} of {axis}")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def parts(self) -> Iterator[tuple[str, Array]]:
+        """Each column under its exported name."""
+        if self.values.ndim == 1:
+            yield self.name, self.values
+            return
+        for index, column in enumerate(self.values.T):
+            yield self.name + (f"/{self.components[index]}" if self.components else f"[{index}]"), column
+
+    def take(self, rows: Array) -> Series:
+        epoch, samples, time = (None if axis is None else axis[rows] for axis in (self.epoch, self.samples, self.time))
+        return Series(
+            self.name, self.values[rows], self.step[rows], epoch, samples, time, self.components, self.quantiles
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """A map in memory, indexed [x, y, z]."""
+
+    data: Array
+    voxel_size: tuple[float, float, float] | None  # Å; None where the file gives none
+    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """An image in memory, indexed [across, up]. NaN is where there is no value."""
+
+    values: Array
+    extent: tuple[float, float, float, float]  # left, right, bottom, top
+
+
+@dataclass(frozen=True)
+class Artifact(Generic[T]):
+    """Something large in one of a run's files, which is fetched and read only on demand."""
+
+    name: str
+    file: str
+    version: tuple[object, ...] | None  # changes with the contents; None until the file is on this disk
+    load: Callable[[], T] = field(compare=False)  # from any thread; raises FileError
+
+
+class VolumeRole(Enum):
+    """What a volume holds."""
+
+    MAP = auto()
+    CLASS = auto()  # the map of one of several classes
+    DIFFERENCE = auto()  # signed about zero
+    STACK = auto()  # 2-D images along z
+    MASK = auto()
+    LOCAL_RESOLUTION = auto()  # its voxels are Å, and 0 where that was not computed
+
+
+class OtherHalf(NamedTuple):
+    """The map that was made from the other half of the particles."""
+
+    run: RunId  # a map of another run was refined apart, so it may lie turned or mirrored
+    name: str
+
+
+@dataclass(frozen=True)
+class Volume(Artifact[Density]):
+    """One version of one of a run's maps. All its versions share a name."""
+
+    step: float | None = None
+    voxel_size: float | None = None  # Å, as the run states it
+    role: VolumeRole = VolumeRole.MAP
+    title: str = ""  # where the name alone would mislead
+    other_half: OtherHalf | None = None
+    is_filtered: bool = False  # a half map that was regularised, so that an FSC from it is not the job's own
+    shares: tuple[float, ...] = ()  # of the particles: one for a class, one an image for a stack
+    overwritten: bool = False  # the job replaces this file, so older versions exist only if we keep them
+    cutoff: float | None = None  # 1/Å; the job used no data beyond it
+    prior_rate: float | None = None  # of an exponential prior on the voxel values
+
+    @property
+    def difference(self) -> bool:
+        return self.role == VolumeRole.DIFFERENCE
+
+    @property
+    def stack(self) -> bool:
+        return self.role == VolumeRole.STACK
+
+
+@dataclass(frozen=True)
+class Image(Artifact[Raster]):
+    """A picture with axes. Its name is its topic, such as "noise"."""
+
+    title: str = ""
+    x_label: str = ""
+    y_label: str = ""
+
+
+class Breakdown(NamedTuple):
+    """Series of one run that belong on one chart."""
+
+    title: str
+    unit: str
+    names: tuple[str, ...]
+    stacked: bool = True  # parts of a whole; otherwise factors, which want a log axis
+
+
+class ScalingPoint(NamedTuple):
+    """A benchmark's place in a table of scaling."""
+
+    model: str
+    gpus: float
+    total_batch: str
+    batch_per_gpu: str
+    milliseconds: float  # a batch
+    throughput: float
+
+
+_ABSENT = object()  # a record can lack a key, or hold None under it
+
+
+class Table:
+    """Named columns of one length, with a line that sums them up."""
+
+    def __init__(self, columns: Mapping[str, Sequence[Any]], summary: str = "") -> None:
+        self._columns, self.summary = dict(columns), summary
+
+    @classmethod
+    def from_records(cls, records: Iterable[Mapping[str, Any]], summary: str = "") -> Table:
+        records = list(records)
+        names = dict.fromkeys(name for record in records for name in record)
+        return cls({name: tuple(record.get(name, _ABSENT) for record in records) for name in names}, summary)
+
+    def __len__(self) -> int:
+        return max(map(len, self._columns.values()), default=0)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._columns)
+
+    def column(self, name: str) -> list[Any]:
+        """With None where a record lacks it."""
+        return [None if cell is _ABSENT else cell for cell in self._columns[name]]
+
+    def records(self) -> list[dict[str, Any]]:
+        rows = (zip(self._columns, row, strict=True) for row in zip(*self._columns.values(), strict=True))
+        return [{name: cell for name, cell in row if cell is not _ABSENT} for row in rows]

@@ -1,0 +1,134 @@
+"""One run at one moment."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from expmonitor.errors import Problem
+from expmonitor.location import RunId
+from expmonitor.meaning import Meaning, SeriesRole, guess_meaning
+from expmonitor.model.classes import Classification
+from expmonitor.model.data import Array, Artifact, Breakdown, Image, ScalingPoint, Series, Table, Volume
+from expmonitor.model.micrographs import Micrographs
+from expmonitor.model.profile import Profile
+from expmonitor.model.states import Job, Log, State
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """All that is known of one run at one moment."""
+
+    id: RunId
+    name: str
+    format: str  # empty for a location that has given no run yet
+    state: State = State.RUNNING
+    evidence: str = ""
+    detail: str = ""  # as in `Verdict`
+    is_certain: bool = True
+    job: Job | None = None  # the scheduler's, where one is tied to it
+    faults: tuple[Problem, ...] = ()
+    gone: bool = False  # from its location; this is what was last seen
+    attempts: int = 0  # earlier ones, kept in the cache
+    former_locations: tuple[str, ...] = ()  # before it was renamed, oldest first
+
+    series: Mapping[str, Series] = field(default_factory=dict)
+    meaning: Callable[[str], Meaning] = guess_meaning  # of a metric, by its name
+    breakdowns: tuple[Breakdown, ...] = ()
+    objective: str | None = None  # the metric to rank by, where the format has one
+    step_name: str = "step"
+    last_step: float | None = None  # where the job means to stop
+    save_interval: float = 0.0  # seconds that its writer may hold data back
+    written: float | None = None  # its newest write, where it shares its files with other runs
+
+    params: Mapping[str, Any] = field(default_factory=dict)
+    incidental: frozenset[str] = frozenset()  # parameters that are no settings: counters, own paths, ids
+    scheduled: frozenset[str] = frozenset()  # settings that may move with the step
+    sweep_axes: tuple[str, str] | None = None  # the parameters to put on x, and to draw a line for each value of
+    scaling: ScalingPoint | None = None
+    summary: Mapping[str, Any] = field(default_factory=dict)  # by the keys in docs/comparing.md
+    acquisition: Mapping[str, float] = field(default_factory=dict)  # voltage (kV), least_defocus, most_defocus (Å)
+    doing: str = ""  # how far a running job is within its step
+    project: RunId | None = None
+    kind: str = ""  # of job, in a project's own word
+    alias: str = ""  # the name that the user gave it there
+    inputs: tuple[RunId, ...] = ()  # the runs that it was made from
+
+    volumes: tuple[Volume, ...] = ()  # the main map's versions first, each name's in order of step
+    images: tuple[Image, ...] = ()
+    profiles: tuple[Profile, ...] = ()
+    poses: Artifact[tuple[Profile, ...]] | None = None  # directions, in_plane and shifts, from a particle file
+    classifications: tuple[Classification, ...] = ()  # in order of step
+    micrographs: Micrographs | None = None
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    logs: tuple[Log, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("series", "params", "summary", "tables"):
+            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+
+    @cached_property
+    def location(self) -> str:
+        return str(self.id)
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return tuple(map(str, self.faults))
+
+    @cached_property
+    def start(self) -> float | None:
+        """The earliest time stamp: zero on the run's one clock."""
+        stamps = (s.time[0] for s in self.series.values() if s.time is not None and len(s))
+        return min((float(stamp) for stamp in stamps if np.isfinite(stamp)), default=None)
+
+    @cached_property
+    def step(self) -> float | None:
+        steps = (float(s.step[-1]) for s in self.series.values() if len(s))
+        return max(filter(math.isfinite, steps), default=None)
+
+    @cached_property
+    def clock(self) -> Series | None:
+        """The longest timed series, which tells the run's pace."""
+        timed = [s for s in self.series.values() if s.time is not None]
+        return max(timed, key=lambda s: (len(s), s.samples is not None), default=None)
+
+    @cached_property
+    def metrics(self) -> Mapping[str, tuple[Series, Array]]:
+        """Every single curve by its exported name, with the series that gives its axes."""
+        return {name: (s, values) for s in self.series.values() for name, values in s.parts()}
+
+    @cached_property
+    def first_nan(self) -> tuple[str, float] | None:
+        """The metric that first turned NaN and stayed so, and the step at which it did."""
+        found = []
+        for name, series in self.series.items():
+            # Only the last point is looked at, unless it is NaN.
+            if not len(series) or not (columns := np.isnan(series.values[-1:]).ravel()).any():
+                continue
+            is_loss = self.meaning(name).role == SeriesRole.LOSS
+            for column in series.values.reshape(len(series), -1).T[columns]:
+                numbers = np.flatnonzero(~np.isnan(column))
+                first = numbers[-1] + 1 if len(numbers) else 0
+                # Unless it is a loss, one that was NaN from its start is undefined, not diverged,
+                # and one that has come back from as long a spell may do so again.
+                if is_loss or (first and len(column) - first >= np.diff(numbers).max(initial=0)):
+                    found.append((float(series.step[first]), not is_loss, name))
+        if not found:
+            return None
+        step, _, name = min(found)
+        return name, step
+
+    def located(self, problem: Problem) -> str:
+        """One of its faults, with where the file is."""
+        is_the_file = problem.file and self.location.endswith(f"/{problem.file}")
+        return f"{self.location}: {problem.message if is_the_file else problem}"
+
+    def volume(self, name: str) -> Volume | None:
+        """The newest version of a map."""
+        return next((volume for volume in reversed(self.volumes) if volume.name == name), None)

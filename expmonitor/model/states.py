@@ -1,0 +1,99 @@
+"""Whether a run is alive, and what a scheduler and a log tell of its job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from expmonitor.location import RunId
+
+
+class State(StrEnum):
+    """Whether a run is alive, and if not, how it ended."""
+
+    WAITING = "waiting"
+    RUNNING = "running"
+    QUIET = "quiet"
+    FINISHED = "finished"
+    FAILED = "failed"
+    ABORTED = "aborted"
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.FINISHED, State.FAILED, State.ABORTED)
+
+
+class Verdict(NamedTuple):
+    """A state, with its evidence."""
+
+    state: State
+    evidence: str
+    detail: str = ""  # a finer word than the state, such as "time limit", "cancelled", "out of memory" or "requeued"
+    is_certain: bool = True  # false for a `running` that only the lack of an end suggests
+
+
+@dataclass(frozen=True)
+class Log:
+    """A job's own output, as far as it is on this disk."""
+
+    name: str
+    path: Path
+    size: int
+    skipped: int = 0  # leading bytes that were left on the host
+    source: RunId | None = None  # whom to ask for the rest, if not the run that shows it
+
+
+LEFT_THE_QUEUE = "UNKNOWN"  # the state of a job whose end nobody recorded
+
+
+_JOB_ENDINGS = frozenset(
+    {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"}
+    | {"TIMEOUT", "DEADLINE", "CANCELLED", "PREEMPTED", "REVOKED"}
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One of a scheduler's jobs, or one task of an array. With no `as_of`, only its log tells of it."""
+
+    id: str  # "7", or "7_3" for a task of the array 7
+    name: str = ""
+    state: str = ""  # the scheduler's word, such as PENDING; empty where it has none
+    reason: str = ""  # the scheduler's word for why it waits or ended
+    node: str = ""
+    exit_code: int | None = None  # 128 + N for signal N
+    time_used: float | None = None  # seconds, at `as_of`
+    time_left: float | None = None  # seconds until its limit, at `as_of`; None with no limit, or once it has ended
+    as_of: float | None = None  # when the scheduler said so, on this computer's clock
+    output: str = ""  # the paths of its logs on the host
+    error_output: str = ""
+    work_dir: str = ""
+    raw_id: str = ""  # an array's task has a plain number too
+    restarts: int = 0
+    started: float | None = None  # on the host's clock
+    ended: float | None = None
+    commands: tuple[str, ...] = ()  # of its steps
+
+    # Added by the thread that parses:
+    logs: tuple[Log, ...] = ()  # those that are on this disk
+    verdict: Verdict | None = None  # the scheduler's word or else its log's, as a run's state
+    runs: tuple[str, ...] = ()  # the locations of the runs that it is tied to
+    tie: str = ""  # the evidence for that, or why there is none
+
+    @property
+    def array(self) -> str:
+        """The id of its array; empty if it is in none."""
+        array, _, task = self.id.partition("_")
+        return array if array.isdigit() and task[:1].isdigit() else ""
+
+    @property
+    def has_ended(self) -> bool:
+        """By the scheduler's word."""
+        return self.state in _JOB_ENDINGS
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it waits or runs, by the scheduler's word."""
+        return self.state not in ("", LEFT_THE_QUEUE) and not self.has_ended
