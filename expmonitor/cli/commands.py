@@ -16,7 +16,7 @@ from expmonitor.analysis.progress import overrun
 from expmonitor.charts import export as files
 from expmonitor.charts import results
 from expmonitor.charts.chart import StyledRun
-from expmonitor.charts.names import matching
+from expmonitor.charts.names import Meanings, matching
 from expmonitor.charts.query import Query
 from expmonitor.charts.settings import differing
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
@@ -94,6 +94,13 @@ def _run_table(found: LoadedRuns) -> ReportTable:
     return ReportTable(tuple(columns), tuple(zip(*columns.values(), strict=True)))
 
 
+def _objective(run: Run) -> dict[str, str] | None:
+    for metric in results.default_objective([run]):
+        if goal := Meanings([run]).of(metric).goal:
+            return {"metric": metric, "goal": goal}
+    return None
+
+
 def list_runs(args: Namespace) -> int:
     found = load_runs(args, must_exist=False, for_jobs=args.jobs)
     for note in found.notes:
@@ -118,6 +125,11 @@ def list_runs(args: Namespace) -> int:
                     "job": job_facts(run.job) if run.job else None,
                     "overrun": overrun(run),
                     "logs": [log.name for log in run.logs],
+                    "project": str(run.project) if run.project else None,
+                    "alias": run.alias or None,
+                    "inputs": list(map(str, run.inputs)),
+                    "summary": dict(run.summary),
+                    "objective": _objective(run),
                     "gone": run.gone,
                     "attempts": run.attempts,
                     "step": _whole(run.step),

@@ -42,6 +42,7 @@ class Run:
     meaning: Callable[[str], Meaning] = guess_meaning  # of a metric, by its name
     breakdowns: tuple[Breakdown, ...] = ()
     objective: str | None = None  # the metric to rank by, where the format has one
+    iterates: bool = True  # or its log may be all that it writes until it ends
     step_name: str = "step"
     last_step: float | None = None  # where the job means to stop
     save_interval: float = 0.0  # seconds that its writer may hold data back

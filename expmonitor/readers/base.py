@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from expmonitor.errors import PARSE_ERRORS, Problem, ProblemKind, Torn, problem_with
 from expmonitor.files import Entry, FetchPolicy, Folder, RunFiles
@@ -31,6 +31,22 @@ class JobLog:
     mentions: tuple[str, ...]  # paths
 
 
+class Index(NamedTuple):
+    """The file in which a project lists its runs."""
+
+    path: str
+    lock: str  # the file is being rewritten while this path exists
+    reader: type[Reader]
+
+
+class Member(NamedTuple):
+    """What an index says of one run. Paths are relative to the index's folder."""
+
+    alias: str
+    inputs: tuple[str, ...]
+    verdict: Verdict | None
+
+
 @dataclass(frozen=True)
 class ReadResult:
     """All that one read has to say."""
@@ -43,6 +59,7 @@ class ReadResult:
     versions: Mapping[str, object] = field(default_factory=dict)  # of the files that the runs rest on
     documents: Mapping[str, Any] = field(default_factory=dict)  # the writer's own objects, by file, for scripts
     job_logs: tuple[JobLog, ...] = ()
+    members: Mapping[str, Member] = field(default_factory=dict)  # of an index, by path
 
 
 @dataclass
@@ -63,6 +80,7 @@ class Reading:
         self.policies: dict[str, FetchPolicy] = {}
         self.documents: dict[str, Any] = {}
         self.params: dict[str, Any] = {}  # from companions
+        self.members: Mapping[str, Member] = {}
         self.retry_soon = False
         self._parses = parses
 
@@ -169,6 +187,7 @@ class Reader:
     format: ClassVar[str]
     owns_folder: ClassVar[bool] = True  # files that it leaves in a claimed folder are not runs either
     only_logs: ClassVar[bool] = False  # its files are a job's logs, which may well belong to another run
+    is_index: ClassVar[bool] = False  # it gives no run, but `Reading.members`
     companions: ClassVar[tuple[Companion, ...]] = ()  # beside those that every run has
 
     @classmethod
@@ -189,6 +208,11 @@ class Reader:
     @classmethod
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
         """The same for a file that is a run by itself. `named`: the user asked for this very file."""
+        return None
+
+    @classmethod
+    def index_of(cls, path: str) -> Index | None:
+        """Where the project of the run at this real path would list it."""
         return None
 
     @classmethod

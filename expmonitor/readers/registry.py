@@ -141,4 +141,5 @@ def read(reader: Reader, files: RunFiles) -> ReadResult:
         versions,
         reading.documents,
         job_logs,
+        reading.members,
     )

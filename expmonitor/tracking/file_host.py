@@ -13,12 +13,14 @@ from pathlib import Path
 from expmonitor.errors import MonitorError
 from expmonitor.files import Entry, RunFiles
 from expmonitor.location import Location, RunId, join, selection_in
+from expmonitor.readers.base import Index
 from expmonitor.readers.logs.reader import OutsideLogReader
 from expmonitor.readers.registry import own_files
 from expmonitor.sources.tree import LocalTree, Tree
 from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.host import Host, IsDue, Settings
 from expmonitor.tracking.outside_logs import LogFinder, openings
+from expmonitor.tracking.projects import indexes_of
 from expmonitor.tracking.renames import local_renames
 from expmonitor.tracking.run_source import RunSource
 from expmonitor.tracking.scanner import DirectoryScanner
@@ -98,6 +100,7 @@ class FileHost(Host):
         self.searched, self._polling = True, False
         self._why_empty = {location: root.missing for location, root in self._scanner.roots.items()}
         self._problems, self.notes = self._scanner.problems(), self._scanner.notes()
+        self._follow_indexes()
         seen = [self.sources[run] for run, claim in self._claims.items() if run in polled or claim != before.get(run)]
         for source in seen:
             self._update(source, self._claims[source.id].entries)
@@ -105,6 +108,20 @@ class FileHost(Host):
             self._select(location, selection)
         self._follow_logs(deep)
         return seen
+
+    def _follow_indexes(self) -> None:
+        indexes = indexes_of(self.sources.values())
+        found = self._tree().stat([path for index in indexes for path in (index.path, index.lock)])
+        self.indexes = {index.path: self.indexes[index.path] for index in indexes if index.path in self.indexes}
+        for index, entry, lock in zip(indexes, found[::2], found[1::2], strict=True):
+            is_locked = isinstance(lock, Entry) and index.path in self.indexes
+            if isinstance(entry, Entry) and entry.kind == "file" and entry.size and not is_locked:
+                source = self.indexes[index.path] = self.indexes.get(index.path) or self._index_source(index)
+                self._update(source, {posixpath.basename(index.path): entry})
+
+    def _index_source(self, index: Index) -> RunSource:
+        place = self.place.at(index.path)
+        return RunSource(RunId(place), index.reader, posixpath.basename(index.path), self.settings.cache.copy_of(place))
 
     def take_jobs(self) -> None:
         super().take_jobs()

@@ -71,6 +71,7 @@ class Host(ABC):
         self.sources: dict[RunId, RunSource] = {}
         self.aliases: dict[str, RunId] = {}  # other paths of a source
         self.outside_logs: dict[RunId, RunSource] = {}
+        self.indexes: dict[str, RunSource] = {}  # of the projects that the runs are in, by path
         self.scheduler = Scheduler(place, settings.cache, settings.scheduler)
         self.searched = False
         self._selections: dict[Location, RunId] = {}  # the locations that name a part or an attempt by #
@@ -261,7 +262,8 @@ class Host(ABC):
 
     def snapshot(self) -> HostSnapshot:
         shown = self.shown_in(self.locations) if self._selections else dict.fromkeys(self.sources)
-        sources = [self.sources[run].snapshot(shown[run], self._is_named(run)) for run in sorted(shown, key=str)]
+        sources = [index.snapshot(None, is_outside=True) for index in self.indexes.values()]  # to be read first
+        sources += [self.sources[run].snapshot(shown[run], self._is_named(run)) for run in sorted(shown, key=str)]
         sources += [log.snapshot(None, is_outside=True) for run, log in self.outside_logs.items() if run not in shown]
         return HostSnapshot(
             self.name,

@@ -17,6 +17,7 @@ from expmonitor.readers import registry
 from expmonitor.readers.base import ReadResult
 from expmonitor.sources.cache import Cache
 from expmonitor.tracking.jobs import OfJob, Read, assemble
+from expmonitor.tracking.projects import InProject, entry_in, in_project, index_of
 from expmonitor.tracking.run_state import Observed, state_of
 from expmonitor.tracking.snapshot import Feedback, HostSnapshot, RunStatus, SourceSnapshot
 from expmonitor.tracking.versions import with_versions
@@ -58,8 +59,9 @@ class RunLoader:
         self._files: RunFiles | None = None  # that were read last
         self._fault: Problem | None = None
         self._retry_at = 0.0
-        self.of_job = OfJob(is_listed=not source.reader.only_logs)
-        self._judged_with = self.of_job
+        self.of_job = OfJob(is_listed=not (source.reader.only_logs or source.reader.is_index))
+        self.in_project = InProject()
+        self._judged_with = self.of_job, self.in_project
 
     def load(self, source: SourceSnapshot) -> bool:
         """Parses what has changed and judges the state. True if `runs` is new."""
@@ -80,13 +82,17 @@ class RunLoader:
         if self._files and source.files.attempts != self._files.attempts:  # nothing of the last attempt may stand
             self._reader = source.reader(source.id, source.file)
         result = registry.read(self._reader, source.files) if stale else self.result
-        runs = [self._judged(run, result) for run in result.runs]
+        runs = [self._judged(in_project(run, self.in_project), result) for run in result.runs]
         # The age in a quiet run's evidence is not worth a new run at every poll.
-        if not stale and self._judged_with == self.of_job and list(map(_status, runs)) == list(map(_status, self.runs)):
+        if (
+            not stale
+            and self._judged_with == (self.of_job, self.in_project)
+            and list(map(_status, runs)) == list(map(_status, self.runs))
+        ):
             return False
         self.runs = tuple(with_versions(run, source, self._versions_cache) for run in runs)
         self.result, self._files, self._fault = result, source.files, None
-        self._judged_with = self.of_job
+        self._judged_with = self.of_job, self.in_project
         return True
 
     def _judged(self, run: Run, result: ReadResult) -> Run:
@@ -170,6 +176,7 @@ class HostLoader:
             if only is not None and source.id not in only:
                 continue
             loader = self.loaders[source.id]
+            loader.in_project = self._entry_of(source)
             before = {fault for run in loader.runs for fault in run.faults}
             if is_new := loader.load(source):
                 for fault in {fault for run in loader.runs for fault in run.faults} - before:
@@ -178,9 +185,17 @@ class HostLoader:
             yield Loaded(loader.runs, is_new)
         yield from self._tie_jobs(host)
 
+    def _entry_of(self, source: SourceSnapshot) -> InProject:
+        index = index_of(source)
+        loader = self.loaders.get(RunId(source.id.place.at(index.path))) if index else None
+        if index is None or loader is None or not loader.source.reader.is_index:
+            return InProject()
+        faults = [*loader.result.problems, *loader.source.fetch_errors, *(f for run in loader.runs for f in run.faults)]
+        return entry_in(index, source, loader.result.members, faults)
+
     def _tie_jobs(self, host: HostSnapshot) -> Iterator[Loaded]:
         """Once all are read, since which run is a job's depends on what other runs there are."""
-        loaders = list(self.loaders.values())
+        loaders = [loader for loader in self.loaders.values() if not loader.source.reader.is_index]
         facts = (
             host.book,
             host.with_scheduler,

@@ -56,7 +56,7 @@ def _age(observed: Observed) -> Verdict:
     age = checked - (run.written or activity.changed or checked)
     if observed.source.reader.only_logs and age > QUIET_WITHOUT_RHYTHM:
         return Verdict(State.QUIET, f"Its log shows no end, and nothing new for {duration_text(age)}.")
-    if not (run.series or run.volumes):
+    if not (run.series or run.volumes or (run.logs and not run.iterates)):
         return Verdict(State.WAITING, "It has written no data yet.")
     gaps = () if run.written else activity.gaps
     stamped, watched = rhythm(run) or 0, max(gaps) if len(gaps) >= 3 else 0

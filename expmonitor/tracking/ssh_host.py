@@ -21,6 +21,7 @@ from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.downloader import Downloader
 from expmonitor.tracking.file_host import FileHost
 from expmonitor.tracking.host import Settings
+from expmonitor.tracking.projects import indexes_of
 from expmonitor.tracking.renames import remote_renames
 from expmonitor.tracking.run_source import RunSource
 
@@ -55,12 +56,23 @@ class SshHost(FileHost):
         super().add(*locations)
         if not self.searched:
             self._load_outside_logs()
+        self._load_indexes()
         self._heads = {
             join(source.folder, name): source.copy.path(name)
             for source in self.sources.values()
             for name, cached in source.copy.manifest.files.items()
             if not cached.skipped and source.id.attempt is None
         }
+
+    def _load_indexes(self) -> None:
+        for index in indexes_of(self.sources.values()):
+            if index.path not in self.indexes:
+                source = self._index_source(index)
+                with suppress(MonitorError):  # `add` has reported it, and the next poll rebuilds it
+                    source.copy.reload()
+                if source.copy.manifest.files:
+                    source.take_up_copy()
+                    self.indexes[index.path] = source
 
     def _load_outside_logs(self) -> None:
         """From the cache, until the host can be asked."""

@@ -12,22 +12,26 @@ from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder
 from expmonitor.location import RunId, join
 from expmonitor.model.run import Run
 from expmonitor.model.states import State, Verdict
-from expmonitor.readers.base import Reader, Reading
-from expmonitor.readers.decoders.values import MAX_DOCUMENT
+from expmonitor.readers.base import Index, Reader, Reading
+from expmonitor.readers.decoders.values import MAX_DOCUMENT, literal, whole_file
 from expmonitor.readers.relion import meaning, star
 from expmonitor.readers.relion.names import ITERATION_FILE
 from expmonitor.readers.relion.part import Findings, Part
+from expmonitor.readers.relion.pipeline import LOCK, PIPELINE, PipelineReader
 from expmonitor.readers.relion.postprocess import PostProcessing
 from expmonitor.readers.relion.preprocessing import Preprocessing
 from expmonitor.readers.relion.refinement import Refinement
+from expmonitor.readers.relion.results import Results
 
-_PARTS: tuple[type[Part], ...] = (Refinement, PostProcessing, Preprocessing)
+_PARTS: tuple[type[Part], ...] = (Refinement, PostProcessing, Preprocessing, Results)
 _TYPES = re.compile(
     "Refine3D|Class3D|Class2D|InitialModel|PostProcess|"
     "Import|MotionCorr|CtfFind|(Manual|Auto)Pick|Picks|Extract|Select|Sort|MaskCreate|JoinStar|Subtract|Polish"
     "|CtfRefine|LocalRes|MultiBody|External|Reconstruct.*|Denoise|Tomograms|AlignTiltSeries|ExcludeTiltImages"
     "|DynaMight|ModelAngelo|PseudoSubtomo|FrameAlignTomo|CtfRefineTomo"
 )
+_ITERATING = ("", "Refine3D", "Class3D", "Class2D", "InitialModel", "MultiBody")
+_JOB_FILES = ("job.star", "run.job")
 _BULK = {"Trash", "Movies", "Micrographs", "Particles"}  # at the top of a project
 _JOB = re.compile(r"[A-Z]\w+/job\d+")
 _MARKERS = {
@@ -51,14 +55,14 @@ class RelionReader(Reader):
     def owns_subfolder(cls, folder: Folder, subfolder: str) -> bool:
         if _is_job(folder):
             return _kind(folder.path) != "" and not any(part.searches(folder, subfolder) for part in _PARTS)
-        return "default_pipeline.star" in folder.files and subfolder in _BULK
+        return PIPELINE in folder.files and subfolder in _BULK
 
     @classmethod
     def claim_folder(cls, folder: Folder) -> list[str] | None:
         if not _is_job(folder):
             return None
         return [
-            *folder.files.keys() & {"job.star", *_MARKERS, *_LOGS},
+            *folder.files.keys() & {*_JOB_FILES, *_MARKERS, *_LOGS},
             *(name for part in _PARTS for name in part.files(folder)),
         ]
 
@@ -67,9 +71,16 @@ class RelionReader(Reader):
         return cls.claim_folder(folder) if named and name.endswith(".star") else None
 
     @classmethod
+    def index_of(cls, path: str) -> Index | None:
+        if not _kind(path):
+            return None
+        project = posixpath.dirname(posixpath.dirname(path)) or "."
+        return Index(join(project, PIPELINE), join(project, LOCK), PipelineReader)
+
+    @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
         policies = dict.fromkeys(entries.keys() & _LOGS, LOG_POLICY)
-        policies |= dict.fromkeys(entries.keys() & {"job.star"}, FetchPolicy(limit=MAX_DOCUMENT))
+        policies |= dict.fromkeys(entries.keys() & _JOB_FILES, FetchPolicy(limit=MAX_DOCUMENT))
         for part in _PARTS:
             policies |= part.policies(entries)
         return policies
@@ -80,16 +91,22 @@ class RelionReader(Reader):
 
     def read_runs(self, reading: Reading) -> list[Run]:
         marker = next((name for name in _MARKERS if name in reading.entries), None)
-        params = dict(reading.parsed("job.star", star.read_job) or {})
+        params = dict(reading.parsed("job.star", star.read_job) or reading.parsed("run.job", _old_job) or {})
         job = Findings(self.id, _kind(self.id.place.path), marker is not None, params)
         for part in self._parts:
             part.read(reading, job)
         verdict = _verdict_of_marker(reading, marker) if marker else job.verdict or Verdict(State.RUNNING, "")
+        if marker and verdict.state == State.FINISHED and job.shortfall:
+            verdict = Verdict(
+                State.FINISHED, f"It reported success, but produced nothing. {job.shortfall}", "no output"
+            )
         project = self._project()
         fields = {
             "state": verdict.state,
             "evidence": verdict.evidence,
+            "detail": verdict.detail,
             "kind": job.kind,
+            "iterates": job.kind in _ITERATING,
             "series": job.series,
             "meaning": meaning.of_metric,
             "breakdowns": meaning.breakdowns(job.series),
@@ -108,8 +125,7 @@ class RelionReader(Reader):
 
     def _project(self) -> RunId | None:
         """RELION puts every job two folders below its project."""
-        parts = self.id.place.path.split("/")
-        if not _JOB.fullmatch("/".join(parts[-2:])):
+        if not _kind(self.id.place.path):
             return None
         return RunId(self.id.place.at(posixpath.join(self.id.place.path, "../..")))
 
@@ -122,16 +138,25 @@ class RelionReader(Reader):
 def _kind(path: str) -> str:
     """The name of the folder that holds a job is the simplest word for its type."""
     last = path.split("/")[-2:]
-    return last[0] if _JOB.fullmatch("/".join(last)) else ""
+    is_alias = len(last) == 2 and _TYPES.fullmatch(last[0])
+    return last[0] if is_alias or _JOB.fullmatch("/".join(last)) else ""
 
 
 def _is_job(folder: Folder) -> bool:
     names = folder.files.keys()
-    if names & {"postprocess.star", "job.star", "run.job", *_MARKERS}:
+    if names & {"postprocess.star", "job_pipeline.star", "job.star", *_MARKERS}:
+        return True
+    if names & {"run.job", "note.txt"} and _kind(folder.path):
         return True
     if names & set(_LOGS) and _TYPES.fullmatch(posixpath.basename(posixpath.dirname(folder.path))):
         return True
     return any(name.endswith(("model.star", "optimiser.star")) and ITERATION_FILE.fullmatch(name) for name in names)
+
+
+def _old_job(path: Path) -> dict[str, Any]:
+    """The parameters of RELION 3.0."""
+    lines = (line.partition(" == ") for line in whole_file(path).decode(errors="replace").splitlines())
+    return {label.strip().rstrip(":"): literal(value.strip()) for label, found, value in lines if found}
 
 
 def _verdict_of_marker(reading: Reading, marker: str) -> Verdict:

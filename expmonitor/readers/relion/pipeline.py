@@ -1,0 +1,101 @@
+"""A project's table of jobs: their aliases, what each was made from, and which are only scheduled."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from expmonitor.errors import Damaged, Torn
+from expmonitor.files import Entry, FetchPolicy, Rewriting
+from expmonitor.location import RunId
+from expmonitor.model import Run, State, Verdict
+from expmonitor.readers.base import Member, Reader, Reading
+from expmonitor.readers.decoders.values import MAX_DOCUMENT
+from expmonitor.readers.relion.star import Star
+
+PIPELINE, LOCK = "default_pipeline.star", ".relion_lock"
+_STATUSES = ("Running", "Scheduled", "Succeeded", "Failed", "Aborted")  # up to 3.1, by number
+# Not "Running", which a killed job stays for ever.
+_VERDICTS = {
+    "Scheduled": Verdict(State.WAITING, "It is scheduled, and has not begun.", "scheduled"),
+    "Succeeded": Verdict(State.FINISHED, "The project's pipeline says that it succeeded."),
+    "Failed": Verdict(State.FAILED, "The project's pipeline says that it failed."),
+    "Aborted": Verdict(State.ABORTED, "The project's pipeline says that it was aborted."),
+}
+
+
+class PipelineReader(Reader):
+    """It gives no run, and no search claims it: a host follows it for the jobs that it finds."""
+
+    format = "relion project"
+    is_index = True
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        policy = FetchPolicy(check=read_pipeline, rewriting=Rewriting.ROUTINE, limit=MAX_DOCUMENT)
+        return dict.fromkeys(entries, policy)
+
+    def __init__(self, id: RunId, file: str | None) -> None:
+        super().__init__(id, file)
+        self._last: tuple[dict[str, Member], bool] = {}, False
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        # RELION rewrites it in place, so one that has lost its last table was caught half written.
+        found = reading.parsed(PIPELINE, read_pipeline, quiet=bool(self._last[0]))
+        if found and (found[1] or not self._last[1]):
+            self._last = found
+        reading.members = self._last[0]
+        return []
+
+
+def read_pipeline(path: Path) -> tuple[dict[str, Member], bool]:
+    """The jobs by their path in the project, and whether the table of outputs is there."""
+    star = Star(path)
+    processes = rows_of(star, "pipeline_processes")
+    has_outputs = "pipeline_output_edges" in star.blocks
+    if not processes or (not has_outputs and "pipeline_nodes" in star.blocks):
+        raise Torn("it ends before its last table")
+    try:
+        parents = _parents(star)
+        return {_name(row["rlnPipeLineProcessName"]): _member(row, parents) for row in processes}, has_outputs
+    except KeyError as error:
+        raise Damaged(f"it lacks the column {error}. Open the project in RELION, which writes it anew") from None
+
+
+def rows_of(star: Star, block: str) -> list[dict[str, str]]:
+    """As text. RELION leaves out an empty table."""
+    rows = []
+    for loop in (item.loop for item in star.blocks.get(block, ()) if item.loop):
+        labels, cells = [tag[1:] for tag in loop.tags], [cell.strip("\"'") for cell in loop.values]
+        rows += [
+            dict(zip(labels, cells[at : at + len(labels)], strict=True)) for at in range(0, len(cells), len(labels))
+        ]
+    return rows
+
+
+def _name(path: str) -> str:
+    return posixpath.normpath(path)
+
+
+def _parents(star: Star) -> dict[str, set[str]]:
+    outputs = rows_of(star, "pipeline_output_edges")
+    makers = {_name(row["rlnPipeLineEdgeToNode"]): _name(row["rlnPipeLineEdgeProcess"]) for row in outputs}
+    parents = defaultdict(set)
+    for row in rows_of(star, "pipeline_input_edges"):
+        job, maker = _name(row["rlnPipeLineEdgeProcess"]), makers.get(_name(row["rlnPipeLineEdgeFromNode"]))
+        if maker and maker != job and not maker.startswith(("/", "..")):  # a continued job reads its own output
+            parents[job].add(maker)
+    return parents
+
+
+def _member(row: Mapping[str, str], parents: Mapping[str, set[str]]) -> Member:
+    status = row.get("rlnPipeLineProcessStatusLabel") or row.get("rlnPipeLineProcessStatus", "")
+    status = {str(number): word for number, word in enumerate(_STATUSES)}.get(status, status)
+    alias = row.get("rlnPipeLineProcessAlias", "None")
+    return Member(
+        "" if alias == "None" else alias.rstrip("/").partition("/")[2] or alias.rstrip("/"),
+        tuple(sorted(parents.get(_name(row["rlnPipeLineProcessName"]), ()))),
+        _VERDICTS.get(status),
+    )

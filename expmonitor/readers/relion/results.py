@@ -1,0 +1,114 @@
+"""What the jobs that neither iterate nor measure micrographs leave: imports, extractions, selections and maps."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from expmonitor.files import Entry, FetchPolicy, Folder
+from expmonitor.model import Table, VolumeRole
+from expmonitor.readers.base import Reading
+from expmonitor.readers.decoders.mrc import map_policy
+from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
+from expmonitor.readers.relion.part import Findings, Part
+from expmonitor.readers.relion.pipeline import rows_of
+from expmonitor.readers.relion.star import Star
+
+# By file: the map's name, its role and its title.
+_MAPS = {
+    "relion_locres_filtered.mrc": ("filtered", VolumeRole.MAP, "Locally filtered map"),
+    "relion_locres.mrc": ("local_resolution", VolumeRole.LOCAL_RESOLUTION, "Local resolution (Å)"),
+    "mask.mrc": ("mask", VolumeRole.MASK, ""),
+}
+_TABLES = {"Import": ("movies.star", "micrographs.star"), "Polish": ("bfactors.star",)}
+_PROMISED = {"MaskCreate": "mask.mrc", "PostProcess": "postprocess.star"}
+_LOG_END = 256 << 10
+_NUMBER = r"(\d+(?:\.\d+)?)"
+
+
+class Results(Part):
+    """Counts come from run.out, since a table of particles can be gigabytes."""
+
+    @classmethod
+    def files(cls, folder: Folder) -> list[str]:
+        kind = posixpath.basename(posixpath.dirname(folder.path))
+        return [name for name in (*_MAPS, *_TABLES.get(kind, ())) if name in folder.files]
+
+    @classmethod
+    def policies(cls, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
+        tables = {name for names in _TABLES.values() for name in names} & entries.keys()
+        maps = {name: map_policy(current=True) for name in _MAPS if name in entries}
+        return maps | dict.fromkeys(tables, FetchPolicy(limit=MAX_DOCUMENT))
+
+    def read(self, reading: Reading, job: Findings) -> None:
+        for file, (name, role, title) in _MAPS.items():
+            if file in reading.entries:
+                job.volumes.append(reading.volume(file, name, None, role=role, title=title))
+        if job.kind in _PROMISED and _PROMISED[job.kind] not in reading.entries:
+            job.shortfall = f"There is no {_PROMISED[job.kind]}."
+        if job.kind == "Import":
+            _add_import(reading, job)
+        elif job.kind == "Polish" and (factors := reading.parsed("bfactors.star", _frame_factors)):
+            job.tables["B-factors by frame"] = factors
+        elif job.kind in ("Extract", "Select", "LocalRes"):
+            _add_log(reading.parsed("run.out", _log_end) or "", job)
+
+
+def _add_import(reading: Reading, job: Findings) -> None:
+    for name in _TABLES["Import"]:
+        if found := reading.parsed(name, _imported, quiet=not job.has_ended):
+            job.summary["micrographs"], optics = found
+            job.summary |= _agreed(optics, "pixel_size", "rlnMicrographPixelSize", "rlnMicrographOriginalPixelSize")
+            job.acquisition |= _agreed(optics, "voltage", "rlnVoltage")
+            if not found[0]:
+                job.shortfall = "It imported no files."
+
+
+def _imported(path: Path) -> tuple[int, dict[str, Any]]:
+    star = Star(path)
+    count = sum(len(rows_of(star, block)) for block in star.blocks if block != "optics")
+    return count, star.columns("optics") if "optics" in star.blocks else {}
+
+
+def _agreed(optics: Mapping[str, Any], key: str, *labels: str) -> dict[str, float]:
+    """Nothing where the optics groups differ."""
+    values = next((set(optics[label].tolist()) for label in labels if label in optics), set())
+    return {key: values.pop()} if len(values) == 1 else {}
+
+
+def _frame_factors(path: Path) -> Table:
+    return Table({label: column.tolist() for label, column in Star(path).columns("perframe_bfactors").items()})
+
+
+def _log_end(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _LOG_END))
+        return file.read().decode(errors="replace")
+
+
+def _add_log(text: str, job: Findings) -> None:
+    counts: dict[str, int] = {}  # a continued job appends to its log, so the last of each counts
+    for found in re.finditer(
+        r"Written out STAR file with (\d{1,12}) particles|Written: (.+) with (\d{1,12}) item", text
+    ):
+        name = posixpath.basename(found[2] or "particles.star").removesuffix(".star")
+        if name in ("particles", "micrographs", "movies"):
+            counts[name.replace("movies", "micrographs")] = int(found[1] or found[3])
+    for count in re.findall(r"Saved \S*particles\.star with (\d{1,12}) selected particles", text):
+        counts["particles"] = int(count)
+    job.summary |= counts
+    if counts and not any(counts.values()):
+        job.shortfall = f"It wrote no {next(iter(counts))}."
+    sizes = dict(re.findall(rf"extracted particles in optics group (\d+) is {_NUMBER} Angstrom", text))
+    if len(set(sizes.values())) == 1:
+        job.summary["pixel_size"] = float(sizes.popitem()[1])
+    if job.kind == "Extract":
+        box = number(job.params.get("rescale" if job.params.get("do_rescale") in ("Yes", True) else "extract_size"))
+        job.summary |= {"box": int(box)} if box and box.is_integer() else {}
+    words = ("Min", "Q1", "Median", "Q3", "Max")
+    if spread := re.findall(r"\s+".join(rf"{word}: *{_NUMBER}" for word in words), text):
+        row = dict(zip(words, map(float, spread[-1]), strict=True))
+        job.tables["Local resolution"] = Table.from_records([row], "In Å, within the mask")
