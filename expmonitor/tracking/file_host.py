@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from expmonitor.errors import MonitorError
-from expmonitor.files import Entry, RunFiles
+from expmonitor.files import Entry, RunFiles, counted
 from expmonitor.location import Location, RunId, join, selection_in
 from expmonitor.readers.base import Index
 from expmonitor.readers.logs.reader import OutsideLogReader
@@ -19,7 +19,7 @@ from expmonitor.readers.registry import own_files
 from expmonitor.sources.tree import LocalTree, Tree
 from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.host import Host, IsDue, Settings
-from expmonitor.tracking.outside_logs import LogFinder, openings
+from expmonitor.tracking.outside_logs import LogFinder, openings, surplus_logs
 from expmonitor.tracking.projects import indexes_of
 from expmonitor.tracking.renames import local_renames
 from expmonitor.tracking.run_source import RunSource
@@ -41,6 +41,7 @@ class FileHost(Host):
         self._claims: dict[RunId, Claim] = {}
         self._polling = False
         self._log_finder = LogFinder()
+        self._passed_logs = 0
         self._remnants: set[RunId] = set()  # claims that no search gives, for what is left of a known run
 
     @abstractmethod
@@ -100,6 +101,10 @@ class FileHost(Host):
         self.searched, self._polling = True, False
         self._why_empty = {location: root.missing for location, root in self._scanner.roots.items()}
         self._problems, self.notes = self._scanner.problems(), self._scanner.notes()
+        if self._passed_logs:
+            self.notes += (
+                f"{self.name}: passed over {counted(self._passed_logs, 'older job log')}. Name one to read it.",
+            )
         self._follow_indexes()
         seen = [self.sources[run] for run, claim in self._claims.items() if run in polled or claim != before.get(run)]
         for source in seen:
@@ -186,6 +191,10 @@ class FileHost(Host):
 
     def _reclaim(self) -> None:
         found = {RunId(self.place.at(claim.path)): claim for claim in self._scanner.claims()}
+        surplus = surplus_logs(found, self.sources.keys() | set(map(RunId, self.locations)))
+        for run in surplus:
+            del found[run]
+        self._passed_logs = len(surplus)
         by_real: dict[str, RunId] = {}  # a run that is named twice counts once, under the name that it has had
         for run in sorted(found, key=lambda run: run not in self.sources):
             by_real.setdefault(found[run].real, run)

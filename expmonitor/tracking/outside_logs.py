@@ -9,11 +9,12 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 
 from expmonitor.files import Entry
-from expmonitor.location import join
+from expmonitor.location import RunId, join
 from expmonitor.model.states import Job
-from expmonitor.readers.companions.job_logs import is_job_log, job_id_in, paths_in
+from expmonitor.readers.companions.job_logs import id_order, is_job_log, job_id_in, paths_in
 from expmonitor.readers.logs.reader import TAIL
 from expmonitor.sources.tree import Tree
+from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.run_source import RunSource
 from expmonitor.tracking.search_tree import Root
 from expmonitor.tracking.ties import upwards
@@ -21,6 +22,7 @@ from expmonitor.tracking.ties import upwards
 LEVELS = 3
 MOST_ABOVE = 100  # the newest of each folder
 MOST_NAMED = 300
+MOST_FOUND = 1000  # by the searches of one host
 _RELIST_SECONDS = 60.0
 _MOST_OPENINGS = 5000
 _SMALL_FOLDER = 4096  # bytes of a folder itself: about a hundred entries
@@ -57,6 +59,17 @@ def _folders_above(roots: Iterable[Root], runs: Collection[str]) -> dict[str, bo
             above, name = posixpath.split(below)
             folders[above] = folders.get(above, False) or below in runs or bool(_HOLDS_RUNS.fullmatch(name))
     return {folder: is_likely for folder, is_likely in folders.items() if folder.count("/") > 1}
+
+
+def surplus_logs(claims: Mapping[RunId, Claim], followed: Collection[RunId]) -> list[RunId]:
+    """The oldest of a crowd, but for those whose number may be in a run's name. Each log costs a read."""
+    logs = [run for run, claim in claims.items() if claim.reader.only_logs]
+    if len(logs) <= MOST_FOUND:
+        return []
+    numbers = _numbers_in(claim.real for claim in claims.values() if not claim.reader.only_logs)
+    jobs = {run: job_id_in(claims[run].file or "") for run in logs}
+    logs.sort(key=lambda run: (max(entry.mtime for entry in claims[run].entries.values()), id_order(jobs[run])))
+    return [run for run in logs[:-MOST_FOUND] if run not in followed and jobs[run].partition("_")[0] not in numbers]
 
 
 def real_paths(source: RunSource) -> list[str]:

@@ -110,6 +110,13 @@ def test_an_old_log_does_not_end_a_run_that_has_written_since(runs, listed):
     assert listed(runs) == {"version_7": ("running", "slurm-7.out")}
 
 
+def test_of_a_crowd_of_logs_the_newest_are_read_and_those_of_runs(runs, cli, monkeypatch):
+    monkeypatch.setattr("expmonitor.tracking.outside_logs.MOST_FOUND", 2)
+    lay_down(runs, {"version_1/metrics.csv": TABLE} | {f"slurm-{job}.out": CRASH for job in range(1, 7)})
+    found = cli("list", "--jobs", "--json", runs)
+    assert [job["id"] for job in found.json] == ["1", "5", "6"] and "passed over 3 older job logs" in found.err
+
+
 def test_a_table_that_is_named_like_a_log_is_read_when_named(runs, read):
     assert read(lay_down(runs, {"loss-1.out": TABLE}) / "loss-1.out").step == 2
 

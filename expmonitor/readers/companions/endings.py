@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from expmonitor.model.states import State, Verdict
 
 _TAIL = 256 * 1024  # every rank prints its own traceback after the first
 _LINES = 3000
-_RECENT = 200  # lines, some of which show any ending
+_RECENT = 80  # lines, some of which show any ending
 _AFTERWORD = 60  # lines of no known kind that a dead job's script and the site's epilogue may still print
 _OTHER_RANKS = 20  # steps that they may print before a launcher stops them
 
@@ -178,6 +179,7 @@ def _split(texts: Sequence[str]) -> list[_Line]:
     return lines
 
 
+@lru_cache(maxsize=4096)  # the logs of one sweep share most of their lines
 def _classified(line: _Line) -> _Line:
     for pattern, meaning in _RULES:
         if pattern.search(line.text):
