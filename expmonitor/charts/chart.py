@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from expmonitor.analysis.trace import Trace
 from expmonitor.files import counted
-from expmonitor.model.data import Array
+from expmonitor.model.data import Array, Table
 from expmonitor.model.run import Run
 
 # Okabe and Ito's colours, then Tol's muted ones: those that show on both white and near-black.
@@ -129,6 +129,7 @@ class Chart:
     ignore_outliers: bool = False
     bare: bool = False  # no axes: a world map
     outlines: tuple[tuple[Array, Array], ...] = field(default=(), repr=False)
+    data: Table | None = field(default=None, repr=False)  # a picture as rows, with at least run, metric, x, value
 
     def scaled(self, trace: Trace) -> Trace:
         return trace.logarithm if self.log_y else trace
