@@ -128,6 +128,16 @@ _KINDS = (
 KINDS = {kind.name: kind for kind in _KINDS}
 
 
+def names_without_arguments() -> list[str]:
+    """The kinds that a name alone can ask for."""
+
+    def needs_none(kind: ChartKind) -> bool:
+        _context, *others = inspect.signature(kind.build).parameters.values()
+        return all(each.default is not each.empty for each in others)
+
+    return sorted(name for name, kind in KINDS.items() if needs_none(kind))
+
+
 def metrics(*names: str) -> ChartSpec:
     return ChartSpec("metrics", names=names)
 

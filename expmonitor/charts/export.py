@@ -8,16 +8,17 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from expmonitor.charts.chart import Chart, Line
-from expmonitor.charts.tables import inert
+from expmonitor.charts.tables import inert, plain
 from expmonitor.errors import MonitorError
 from expmonitor.files import replacing
-from expmonitor.model.data import Array
+from expmonitor.model.data import Array, Table
 
 FIGURES = (".pdf", ".svg", ".png")
 DATA = (".csv", ".json")
@@ -58,8 +59,23 @@ def _columns(chart: Chart, line: Line) -> dict[str, Any]:
     return columns
 
 
+def _own_curves(data: Table) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """A chart's own rows, gathered by run and metric."""
+    rows: dict[tuple[str, str], list[int]] = {}
+    for row, (run, metric) in enumerate(zip(data.column("run"), data.column("metric"), strict=True)):
+        rows.setdefault((str(run), str(metric)), []).append(row)
+    columns = {
+        name: np.fromiter(map(plain, data.column(name)), object) for name in data.names if name not in ("run", "metric")
+    }
+    for (run, metric), own in rows.items():
+        yield run, metric, {name: column[own] for name, column in columns.items()}
+
+
 def _curves(charts: Sequence[Chart]) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for chart in charts:
+        if chart.data is not None:
+            yield from _own_curves(chart.data)
+            continue
         for line in chart.lines:
             yield line.label, line.metric, _columns(chart, line)
         if picture := chart.picture:  # a row of pixels is a curve
@@ -72,11 +88,16 @@ def _curves(charts: Sequence[Chart]) -> Iterator[tuple[str, str, dict[str, Any]]
 
 def _texts(values: Array) -> Iterator[str]:
     if values.dtype == object:
-        return (
-            _cell(value if value.lstrip("-")[:1].isdigit() and _is_number(value) else inert(value)) for value in values
-        )
+        return map(_text, values)
     whole = values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and (values == np.rint(values)).all()
     return map(repr, (values.astype(np.int64) if whole else values).tolist())
+
+
+def _text(value: object) -> str:
+    if value is None or isinstance(value, int | float):
+        return "" if value is None else repr(value)
+    text = str(value)
+    return _cell(text if text.lstrip("-")[:1].isdigit() and _is_number(text) else inert(text))
 
 
 def _is_number(text: str) -> bool:
@@ -92,12 +113,16 @@ def _cell(text: str) -> str:
 def write_csv(charts: Sequence[Chart], file: IO[str]) -> None:
     grouped = any(line.counts is not None for chart in charts for line in chart.lines)
     names = ["x", "value", *(["low", "high", "n"] if grouped else [])]
-    file.write(",".join(["run", "metric", *names]) + "\n")
+    extras = (name for chart in charts if chart.data is not None for name in chart.data.names)
+    names += [name for name in dict.fromkeys(extras) if name not in ("run", "metric", *names)]
+    file.write(",".join(["run", "metric", *map(_text, names)]) + "\n")
     for label, metric, columns in _curves(charts):
-        start, end = f"{_cell(inert(label))},{_cell(inert(metric))},", "," * (len(names) - len(columns)) + "\n"
+        start = f"{_cell(inert(label))},{_cell(inert(metric))},"
         for at in range(0, len(columns["x"]), _ROWS_AT_ONCE):
-            cells = (_texts(column[at : at + _ROWS_AT_ONCE]) for column in columns.values())
-            file.write("".join([start + ",".join(row) + end for row in zip(*cells, strict=True)]))
+            cells = (
+                _texts(columns[name][at : at + _ROWS_AT_ONCE]) if name in columns else repeat("") for name in names
+            )
+            file.write("".join([start + ",".join(row) + "\n" for row in zip(*cells, strict=False)]))
 
 
 def _write_json(charts: Sequence[Chart], file: IO[str]) -> None:

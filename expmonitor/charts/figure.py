@@ -49,7 +49,7 @@ _STYLE: Any = {
 def draw(charts: Sequence[Chart], path: Path, shape: tuple[int, int], size: tuple[float, float], dpi: int) -> None:
     if not 0 < len(charts) <= MOST_CHARTS:
         raise MonitorError(
-            f"A figure holds 1 to {MOST_CHARTS} charts, not {len(charts)}. Choose metrics with --metric."
+            f"A figure holds 1 to {MOST_CHARTS} charts, not {len(charts)}. Choose metrics with --metric, or fewer runs."
         )
     rows, columns = shape
     width, height = (side / 2.54 for side in size)
@@ -66,7 +66,7 @@ def draw(charts: Sequence[Chart], path: Path, shape: tuple[int, int], size: tupl
             _chart(axes, chart, width / columns)
             if own := [key for key in chart.legend if key.label not in shared]:
                 _legend(
-                    axes, own, width / columns - 0.6, 4, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6
+                    axes, own, width / columns - 0.6, 6, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6
                 )
         if shared:
             _legend(

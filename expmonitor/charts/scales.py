@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from expmonitor.charts.chart import Chart, Limits, Span
 from expmonitor.model.data import Array
 
 Ticks = Sequence[tuple[float, str]]
 
+_ROUND_LENGTHS = (1, 5, 2, 3, 4, 1.5, 8, 6, 2.5, 7, 1.2, 3.5)  # times a power of ten, the roundest first
 _HUGE = 1e150  # a diverged run's values must not overflow the drawing's arithmetic
 
 
@@ -87,11 +86,24 @@ def log_ticks(low: float, high: float, most: int) -> Ticks:
 
 
 def reciprocal_ticks(left: float, right: float, most: int) -> list[tuple[float, str]]:
-    """Round lengths at roughly even frequencies."""
+    """The roundest lengths whose frequencies leave room for their labels."""
+    if right <= 0:
+        return []
+    gap = (right - left) / (max(most, 2) + 1)
+    low = max(left, 0.7 * gap)  # towards zero, all lengths crowd into one place
+    if low >= right:
+        return []
+    powers = range(math.floor(-math.log10(right)), math.ceil(-math.log10(low)) + 1)
+    lengths = [factor * 10.0**power for factor in _ROUND_LENGTHS for power in powers]
+    if right < 2 * low:  # zoomed in so far that the axis is nearly linear in length
+        lengths = [length for length, _ in linear_ticks(1 / right, 1 / low, most)]
     ticks: dict[float, str] = {}
-    for frequency in np.linspace(max(left, 0), right, max(most, 2) + 2)[1:-1].tolist():
-        if frequency > 0:
-            length = float(f"{1 / frequency:.2g}")
-            length = 5 * round(length / 5) if 30 < length < 100 else length
-            ticks[1 / length] = f"{length:g}"
-    return list(ticks.items())
+    for length in lengths:
+        if low <= 1 / length <= right and all(abs(1 / length - taken) >= 0.85 * gap for taken in ticks):
+            ticks[1 / length] = f"{length:.12g}"
+    return sorted(ticks.items())
+
+
+def length_text(length: float) -> str:
+    """A resolution, without its unit."""
+    return f"{length:.2f}" if round(length, 2) < 10 else f"{length:.1f}"

@@ -7,6 +7,8 @@ import io
 import re
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from expmonitor.charts.settings import value_text
 
 _WIDEST = 300
@@ -22,6 +24,11 @@ def inert(text: str) -> str:
 def printable(text: str) -> str:
     """Remote text must not steer a terminal."""
     return re.sub(r"[\0-\x1f\x7f-\x9f]", " ", text)
+
+
+def plain(value: Any) -> Any:
+    """One of numpy's numbers as Python's, which prints as a number alone."""
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def cell_text(value: Any) -> str:

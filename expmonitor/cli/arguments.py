@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from expmonitor.analysis.groups import BANDS, CENTRES
+from expmonitor.charts.catalogue import names_without_arguments
 from expmonitor.charts.chart import are_rising
 from expmonitor.charts.export import DATA, FIGURES
 from expmonitor.charts.query import Query
@@ -33,6 +34,7 @@ _LOCATIONS = (
     "a folder, file or glob; [user@]host:path; ssh://user@host:port/path; or mongodb://host/database. "
     "A folder above many runs finds them all"
 )
+_TEXT_TABLES = [suffix for suffix in TABLE_FORMATS if suffix not in DATA]
 _CM = {"cm": 1.0, "mm": 0.1, "in": 2.54}
 
 
@@ -113,9 +115,13 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
         "--output",
         metavar="FILE",
         required=True,
-        type=_output(*DATA, *FIGURES),
+        type=_output(*DATA, *FIGURES, *_TEXT_TABLES),
         help="- is CSV on standard output",
     )
+    charts = names_without_arguments()
+    chart = _checked(str, charts.__contains__, f"a chart. Choose from: {', '.join(charts)}")
+    add("--chart", metavar="NAME", type=chart, action="append", default=[], help=f"repeatable: {', '.join(charts)}")
+    add("--table", metavar="NAME", help="a table of the runs, such as micrographs or classes; also as .md or .tex")
     add(
         "--metric",
         metavar="GLOB",
@@ -149,6 +155,17 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     add("--baseline-x", metavar="VALUE", default="", help="divide each series by its value here")
     add("--baseline-series", metavar="VALUE", default="", help="divide all by this series")
     add("--bars", action="store_true")
+
+
+def _check_export(args: argparse.Namespace) -> None:
+    asked = [name for name in ("chart", "table", "metric", "slices", "versus") if getattr(args, name)]
+    if len(asked) > 1 and asked[0] in ("chart", "table"):
+        args.error(f"--{asked[0]} cannot go with --{asked[1]}. Export them one at a time")
+    suffix = Path(args.output).suffix.lower()
+    if args.table and suffix in FIGURES:
+        args.error(f"a table is no figure. Give a file that ends in {', '.join((*DATA, *_TEXT_TABLES))}")
+    if not args.table and suffix in _TEXT_TABLES:
+        args.error(f"only --table writes {suffix}. Give a file that ends in {', '.join((*DATA, *FIGURES))}")
 
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:
@@ -214,6 +231,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     ]
     if command in ("sync", "export", "compare") and not (args.locations or args.workspace):
         args.error("give at least one LOCATION, or --workspace")
+    if command == "export":
+        _check_export(args)
     if args.ssh_config not in (None, "none") and not os.path.exists(args.ssh_config):
         args.error(f"the ssh config {args.ssh_config} does not exist")
     return args

@@ -21,6 +21,8 @@ from expmonitor.charts.query import Query
 from expmonitor.charts.settings import differing
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
 from expmonitor.cli.export_charts import charts_for
+from expmonitor.cli.export_named import NamedCharts
+from expmonitor.cli.export_tables import table_for, write_table
 from expmonitor.cli.job_list import job_facts, job_record, job_table
 from expmonitor.cli.load_runs import LoadedRuns, load_runs, say, settings_of, workspace_of
 from expmonitor.errors import ProblemKind
@@ -209,8 +211,17 @@ def _watch(args: Namespace) -> int:
 
 
 def export(args: Namespace) -> int:
-    found = load_runs(args)
-    charts, errors = charts_for(args, found)
+    if args.table:
+        found = load_runs(args)
+        write_table(table_for(args, found), args.output)
+        return int(found.failed)
+    if args.chart:
+        named = NamedCharts(args)
+        found = load_runs(args, fetch_more=named.fetch_files)
+        charts, errors = named.charts(found)
+    else:
+        found = load_runs(args)
+        charts, errors = charts_for(args, found)
     for error in errors:
         say(error)
     if not charts:

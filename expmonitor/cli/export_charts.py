@@ -118,12 +118,17 @@ def _all_curves(args: Namespace, context: PlotContext, names: list[str], errors:
 
 
 def _chart(args: Namespace, spec: ChartSpec, context: PlotContext, zoom: Span | None) -> Chart:
-    """Every failure is a MonitorError, so that it costs only this chart."""
     try:
-        chart = catalogue.build(spec, context)
+        return built_chart(args, spec, context, zoom)
     except NotFetched as missing:
         raise MonitorError(f"{missing.location}: {missing} Run `expmonitor sync --all-maps` on it.") from None
-    except MonitorError:
+
+
+def built_chart(args: Namespace, spec: ChartSpec, context: PlotContext, zoom: Span | None = None) -> Chart:
+    """Every failure is a MonitorError or NotFetched, so that it costs only this chart."""
+    try:
+        chart = catalogue.build(spec, context)
+    except (MonitorError, NotFetched):
         raise
     except Exception as error:
         raise MonitorError(f"{catalogue.KINDS[spec.kind].title}: {unexpected(error)}") from None
@@ -134,9 +139,9 @@ def _chart(args: Namespace, spec: ChartSpec, context: PlotContext, zoom: Span | 
     return replace(chart, x_limits=args.xlim or chart.x_limits, y_limits=args.ylim or chart.y_limits)
 
 
-def _context(args: Namespace, found: LoadedRuns) -> PlotContext:
+def context_for(args: Namespace, found: LoadedRuns, maps: MapStore) -> PlotContext:
     workspace = replace(found.workspace, options=_options(args, found.workspace.options))
-    context, x = workspace.context(found.shown, found.admitted, MapStore()), workspace.options.x
+    context, x = workspace.context(found.shown, found.admitted, maps), workspace.options.x
     if not any(each.run.format for each in context.compared):
         raise MonitorError("there is no run to export." + (" Check the filter." if workspace.where else ""))
     if x not in AXES and not any(x in each.run.metrics for each in context.compared):
@@ -146,7 +151,7 @@ def _context(args: Namespace, found: LoadedRuns) -> PlotContext:
 
 def charts_for(args: Namespace, found: LoadedRuns) -> tuple[list[Chart], list[str]]:
     """The charts, and a message for each thing asked for that is not in them."""
-    context, errors = _context(args, found), list[str]()
+    context, errors = context_for(args, found, MapStore()), list[str]()
     names = _names(context, args.metric, errors)
     saved = [] if args.metric else found.workspace.figure
     if not (Path(args.output).suffix.lower() in FIGURES or args.versus or args.slices or saved):

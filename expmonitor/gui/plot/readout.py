@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from expmonitor.charts.chart import Chart, Line
+from expmonitor.charts.scales import length_text
 from expmonitor.charts.tables import cell_text
 
 _MOST_ROWS = 14
@@ -58,7 +59,7 @@ def curve_readout(chart: Chart, points: list[NearestPoint], x: float, muted: str
 def _x_text(chart: Chart, x: float) -> str:
     if chart.x_is_named:
         return chart.x_names[round(x)][1]
-    return (f"{1 / x:.1f}" if x else "∞") if chart.reciprocal_x else cell_text(x)
+    return (length_text(1 / x) if x else "∞") if chart.reciprocal_x else cell_text(x)
 
 
 def picture_readout(chart: Chart, x: float, y: float) -> str:

@@ -1,9 +1,12 @@
 """A map that belongs to no job, shown as a run of its own."""
 
+import posixpath
+import re
 from collections.abc import Mapping
 
 from expmonitor.files import Entry, FetchPolicy, Folder
-from expmonitor.model.data import VolumeRole
+from expmonitor.location import RunId
+from expmonitor.model.data import OtherHalf, VolumeRole
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
@@ -11,6 +14,12 @@ from expmonitor.readers.decoders.mrc import MAP_NAME, check_map, map_policy
 
 MOST_IN_A_FOLDER = 12  # more are micrographs or particles, unless they are named outright
 FETCHED_UNASKED = 300 << 20
+
+# EMDB's emd_N_half_map_1.map, RELION's run_half1_class001_unfil.mrc, cryoSPARC's volume_map_half_A.mrc
+_HALF = re.compile(r"(?<![a-z])half[_-]?(?:map[_-]?)?([12ab])(?![a-z0-9])", re.IGNORECASE)
+_OTHER_SIDE = str.maketrans("12abAB", "21baBA")
+# RELION regularises each half unless its name ends in _unfil.
+_FILTERED = re.compile(r"half[12]_(class|body)\d+\.|(?<![a-z])(filt|sharp|lowpass|denoised)", re.IGNORECASE)
 
 
 class MapReader(Reader):
@@ -35,5 +44,14 @@ class MapReader(Reader):
         assert self.file
         reading.parsed(self.file, check_map)
         role = VolumeRole.STACK if ".mrcs" in self.file.lower() else VolumeRole.MAP
-        volume = reading.volume(self.file, "map", None, role=role)
+        other_half = self._other_half() if role == VolumeRole.MAP else None
+        is_filtered = bool(other_half and _FILTERED.search(self.file))
+        volume = reading.volume(self.file, "map", None, role=role, other_half=other_half, is_filtered=is_filtered)
         return [self.run(state=State.FINISHED, evidence="A map on its own.", volumes=(volume,))]
+
+    def _other_half(self) -> OtherHalf | None:
+        folder, name = posixpath.split(self.id.place.path)
+        if not (match := _HALF.search(name)):
+            return None
+        other = name[: match.start(1)] + match[1].translate(_OTHER_SIDE) + name[match.end(1) :]
+        return OtherHalf(RunId(self.id.place.at(posixpath.join(folder, other))), "map")

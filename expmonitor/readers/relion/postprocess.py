@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from expmonitor.errors import Torn
 from expmonitor.files import Entry, FetchPolicy, Folder
-from expmonitor.model.data import Series
+from expmonitor.model.data import Array, Series
 from expmonitor.model.profile import Profile
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reading
@@ -22,10 +22,22 @@ from expmonitor.readers.relion.star import Star, options_in
 _SHARPENED = ("postprocess.mrc", "postprocess_masked.mrc")
 _POSTPROCESS_CURVES = {
     "rlnFourierShellCorrelationCorrected": "Corrected",
+    "rlnFourierShellCorrelation": "FSC",
     "rlnFourierShellCorrelationUnmaskedMaps": "Unmasked",
     "rlnFourierShellCorrelationMaskedMaps": "Masked",
     "rlnCorrectedFourierShellCorrelationPhaseRandomizedMaskedMaps": "Phase-randomised",
 }
+_FIT_FROM = 10.0  # Å, where --autob_lowres is not given
+_COPY_SECONDS = 5  # copying a job can reorder its files' times by this much
+
+
+class Result(NamedTuple):
+    """What postprocess.star says."""
+
+    params: dict[str, Any]
+    profiles: tuple[Profile, ...]
+    summary: dict[str, Any]
+    is_whole: bool  # its last table is there
 
 
 class PostProcessing(Part):
@@ -41,28 +53,72 @@ class PostProcessing(Part):
         return policies | {name: map_policy(name == _SHARPENED[0]) for name in _SHARPENED if name in entries}
 
     def read(self, reading: Reading, job: Findings) -> None:
+        job.volumes += [reading.volume(name, name[:-4], None) for name in _SHARPENED if name in reading.entries]
+        if job.kind == "PostProcess" and job.has_ended and "postprocess.star" not in reading.entries:
+            job.shortfall = "It wrote no postprocess.star."
         if not (result := reading.parsed("postprocess.star", read_postprocess)):
             return
-        job.params |= result[0]
-        job.profiles += result[1]
-        if (resolution := number(job.params.get("rlnFinalResolution"))) is not None:
+        job.params |= result.params
+        job.profiles += result.profiles
+        job.summary |= result.summary
+        if (resolution := number(result.params.get("rlnFinalResolution"))) is not None:
             job.series["rlnFinalResolution"] = Series("rlnFinalResolution", np.array([resolution]), np.zeros(1))
-            job.summary["resolution"] = resolution
-        job.volumes += [reading.volume(name, name[:-4], None) for name in _SHARPENED if name in reading.entries]
-        job.verdict = Verdict(State.FINISHED, "It wrote postprocess.star.")
+        if _was_started_again(reading.entries):
+            job.verdict = Verdict(State.RUNNING, "It was started again; postprocess.star is the earlier result.")
+        elif result.is_whole:
+            job.verdict = Verdict(State.FINISHED, "It wrote postprocess.star.")
 
 
-def read_postprocess(path: Path) -> tuple[dict[str, Any], tuple[Profile, ...]]:
+def _was_started_again(entries: Mapping[str, Entry]) -> bool:
+    """Continuing a job rewrites job.star, and leaves the old result until the new one is ready."""
+    started, result = entries.get("job.star"), entries.get("postprocess.star")
+    return bool(started and result and started.mtime > result.mtime + _COPY_SECONDS)
+
+
+def read_postprocess(path: Path) -> Result:
     star = Star(path)
     shells = star.columns("fsc")
-    if "rlnResolution" not in shells:
+    if not len(shells.get("rlnResolution", ())):
         raise Torn("its FSC table is empty")
+    params = options_in(star.text) | star.pairs("general")
     curves = ((label, shells[key]) for key, label in _POSTPROCESS_CURVES.items() if key in shells)
     profiles = [Profile("fsc", label, shells["rlnResolution"], curve) for label, curve in curves]
-    guinier = star.columns("guinier") if "guinier" in star.blocks else {}
-    for key, curve in guinier.items():
-        if key.startswith("rlnLogAmplitudes") and "rlnResolutionSquared" in guinier:
-            shown = np.where(curve > -99, curve, np.nan)  # -99 stands for the logarithm of zero
-            label = key.removeprefix("rlnLogAmplitudes")
-            profiles.append(Profile("guinier", label, guinier["rlnResolutionSquared"], shown))
-    return options_in(star.text) | star.pairs("general"), tuple(profiles)
+    summary: dict[str, Any] = {}
+    if 0 < (resolution := number(params.get("rlnFinalResolution")) or 0) < 999:  # 999 stands for none
+        summary["resolution"] = resolution
+    if (b_factor := number(params.get("rlnBfactorUsedForSharpening"))) is not None and np.isfinite(b_factor):
+        summary["b_factor"] = b_factor
+    if is_whole := "guinier" in star.blocks:
+        profiles += _guinier(star.columns("guinier"), params)
+        summary |= _grid(shells)
+    return Result(params, tuple(profiles), summary, is_whole)
+
+
+def _grid(shells: Mapping[str, Array]) -> dict[str, Any]:
+    """The shells run from zero to Nyquist, whose length is two pixels."""
+    frequency = shells["rlnResolution"]
+    if len(frequency) < 2 or not 0 < frequency[-1] < np.inf:
+        return {}
+    nyquist = shells["rlnAngstromResolution"][-1] if "rlnAngstromResolution" in shells else 1 / frequency[-1]
+    return {"pixel_size": round(float(nyquist) / 2, 5), "box": 2 * (len(frequency) - 1)}
+
+
+def _guinier(columns: Mapping[str, Array], params: Mapping[str, Any]) -> list[Profile]:
+    """The straight lines are `assumed`: they are the job's model of the amplitudes."""
+    if (x := columns.get("rlnResolutionSquared")) is None:
+        return []
+    curves = {
+        key.removeprefix("rlnLogAmplitudes"): np.where(curve > -99, curve, np.nan)  # -99 is the logarithm of zero
+        for key, curve in columns.items()
+        if key.startswith("rlnLogAmplitudes")
+    }
+    profiles = [Profile("guinier", label, x, y, assumed=label == "Intercept") for label, y in curves.items()]
+    slope, intercept = (number(params.get(f"rlnFitted{name}GuinierPlot")) for name in ("Slope", "Intercept"))
+    if slope and intercept is not None:
+        # Over the shells that were fitted: those within the limits that the FSC weighting has left an amplitude.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            length = x**-0.5
+        longest, shortest = number(params.get("autob_lowres")) or _FIT_FROM, number(params.get("autob_highres")) or 0
+        fitted = (length <= longest * 1.001) & (length >= shortest * 0.999) & np.isfinite(curves.get("Weighted", x))
+        profiles.append(Profile("guinier", "Fit", x[fitted], intercept + slope * x[fitted], assumed=True))
+    return profiles

@@ -1,0 +1,65 @@
+"""`export --table`: one table of the runs, by its name."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from expmonitor.charts.export import json_safe, save_text
+from expmonitor.charts.maps import MapStore
+from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, plain
+from expmonitor.cli.export_charts import context_for
+from expmonitor.cli.load_runs import LoadedRuns
+from expmonitor.errors import MonitorError
+from expmonitor.model.run import Run
+
+# Tables that no run holds, each made from one run and all the known ones. One without rows does not apply to that run.
+_MADE: dict[str, Callable[[Run, Sequence[Run]], ReportTable]] = {}
+
+
+def _table_of(run: Run, name: str, runs: Sequence[Run]) -> ReportTable | None:
+    if make := _MADE.get(name.lower()):
+        made = make(run, runs)
+        return made if made.rows else None
+    title = name if name in run.tables else next((each for each in run.tables if each.lower() == name.lower()), None)
+    if title is None:
+        return None
+    table = run.tables[title]
+    return ReportTable(table.names, tuple(zip(*(map(plain, table.column(each)) for each in table.names), strict=True)))
+
+
+def _stacked(tables: list[tuple[str, ReportTable]]) -> ReportTable:
+    """Under all of their columns, after one that names the run."""
+    names = tuple(dict.fromkeys(name for _, table in tables for name in table.columns))
+    rows = tuple(
+        (label, *map(dict(zip(table.columns, row, strict=True)).get, names))
+        for label, table in tables
+        for row in table.rows
+    )
+    first = "run"
+    while first in names:
+        first += "_"
+    return ReportTable((first, *names), rows)
+
+
+def table_for(args: Namespace, found: LoadedRuns) -> ReportTable:
+    context = context_for(args, found, MapStore())
+    each_runs = ((each.label, _table_of(each.run, args.table, context.all_runs)) for each in context.compared)
+    tables = [(label, table) for label, table in each_runs if table is not None]
+    if not tables:
+        known = sorted({*_MADE, *(title for each in context.compared for title in each.run.tables)} - {args.table})
+        raise MonitorError(f"no run has a table {args.table!r}. They have: {', '.join(known) or 'none'}.")
+    return tables[0][1] if len(tables) == 1 else _stacked(tables)
+
+
+def write_table(table: ReportTable, output: str) -> None:
+    path = Path(output)
+    if output == "-":
+        print(table.csv(), end="")
+    elif path.suffix.lower() == ".json":
+        records = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+        save_text(path, json.dumps(json_safe(records), default=str) + "\n")
+    else:
+        save_text(path, TABLE_FORMATS[path.suffix.lower()](table))
