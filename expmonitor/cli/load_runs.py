@@ -6,9 +6,10 @@ import sys
 import threading
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from expmonitor.charts.chart import StyledRun
@@ -25,6 +26,9 @@ from expmonitor.sources.queue import Progress
 from expmonitor.tracking.host import Settings
 from expmonitor.tracking.session import Session
 from expmonitor.tracking.snapshot import RunStatus
+
+# Runs after the first fetch, while the links are open. It is given a way to fetch again, and returns the failures.
+FetchMore = Callable[[Workspace, Session, Callable[[], list[MonitorError]]], list[MonitorError]]
 
 
 def say(message: str) -> None:
@@ -82,14 +86,16 @@ def _progress_bar() -> Iterator[Any]:
             bar.close()
 
 
-def load_runs(args: Namespace, must_exist: bool = True, for_jobs: bool = False) -> LoadedRuns:
+def load_runs(
+    args: Namespace, must_exist: bool = True, for_jobs: bool = False, fetch_more: FetchMore | None = None
+) -> LoadedRuns:
     """With no location, the cache as it is."""
     settings, problems = settings_of(args), list[str]()
     workspace, locations = workspace_of(args)
     offline = args.offline or not locations
     settings = replace(settings, names_logs=bool(locations))
     session = Session(locations or _cached_locations(settings.cache, problems), settings)
-    problems += _update(session, offline, for_jobs)
+    problems += _update(session, workspace, offline, for_jobs, fetch_more)
     statuses = session.statuses()
     runs = [status.run for status in statuses]
     shown = workspace.assign_styles(runs, labels(runs))
@@ -112,7 +118,9 @@ def _cached_locations(cache: Cache, problems: list[str]) -> list[Location]:
     return [copy.location for copy in cache.copies(problems) if reader_named(copy.manifest.reader)]
 
 
-def _update(session: Session, offline: bool, for_jobs: bool) -> list[str]:
+def _update(
+    session: Session, workspace: Workspace, offline: bool, for_jobs: bool, fetch_more: FetchMore | None
+) -> list[str]:
     for host in session.hosts if for_jobs else ():
         host.scheduler.hurry()  # even where there was none before
     try:
@@ -120,7 +128,11 @@ def _update(session: Session, offline: bool, for_jobs: bool) -> list[str]:
             session.look_locally()
             return []
         with _progress_bar() as report:
-            return list(map(str, session.fetch(report=report)))
+            fetch = partial(session.fetch, report=report)
+            failures = fetch()
+            if fetch_more:
+                failures += fetch_more(workspace, session, fetch)
+            return list(map(str, failures))
     finally:
         session.close()
 
