@@ -62,6 +62,8 @@ class Meaning:
     role: SeriesRole = SeriesRole.METRIC
     rank: int = ORDINARY_RANK  # lower for what people look at first
     word: str = ""  # its name in the legend of a breakdown
+    is_outcome: bool = False  # the job's result is its latest value, so a better one on the way does not rank it
+    after_break: str = ""  # how the points after a series' break differ
 
     @property
     def is_headline(self) -> bool:

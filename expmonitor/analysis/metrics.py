@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from expmonitor.analysis.progress import THROUGHPUT, throughput
 from expmonitor.analysis.smoothing import smoothed
 from expmonitor.meaning import SeriesRole
@@ -83,6 +85,9 @@ class Metric(NamedTuple):
         if all_points and series.all_points:
             series = series.all_points
             values = dict(series.parts())[self.name]
+        if series.breaks:
+            pieces = (smoothed(piece, window, exponential) for piece in np.split(values, series.breaks))
+            return Points(series, values, np.concatenate(list(pieces)))
         return Points(series, values, smoothed(values, window, exponential))
 
 

@@ -16,6 +16,7 @@ from expmonitor.charts.settings import natural
 from expmonitor.charts.spec import ChartKind, ChartSpec, Offer, Page
 from expmonitor.errors import unexpected
 from expmonitor.meaning import SeriesRole
+from expmonitor.model.run import Run
 
 _Chooser = Callable[[PlotContext], list[ChartSpec]]
 
@@ -26,7 +27,9 @@ _OVERVIEW_CHARTS_OVER_A_MAP = 4
 def overview_specs(context: PlotContext) -> list[ChartSpec]:
     """Losses and accuracies first, train with validation; then the pace, and what the selected run adds."""
     extras = _offered(Page.OVERVIEW, context)
-    return list(dict.fromkeys(_guarded(partial(_headlines, extras), context) + extras))
+    # How the particles divide is what a job that sorts them is for.
+    first = [spec for spec in extras if spec.kind == "stack"] if _typed_run(context) else []
+    return list(dict.fromkeys(first + _guarded(partial(_headlines, extras), context) + extras))
 
 
 def diagnostic_specs(context: PlotContext) -> list[ChartSpec]:
@@ -37,7 +40,8 @@ def metric_specs(context: PlotContext) -> list[ChartSpec]:
     """One for every series, the telling ones first."""
 
     def choose(context: PlotContext) -> list[ChartSpec]:
-        derived = (each.name for styled in context.compared for each in derived_metrics(styled.run))
+        untyped = (each.run for each in context.compared if each.run.headlines is None)
+        derived = (each.name for run in untyped for each in derived_metrics(run))
         return [metrics(name) for name in context.meanings.in_order([*context.metrics, *derived])]
 
     return _guarded(choose, context)
@@ -93,7 +97,25 @@ def _candidates(extras: list[ChartSpec], context: PlotContext) -> list[str]:
     return [name for name in context.metrics if name not in left_out]
 
 
+def _typed_run(context: PlotContext) -> Run | None:
+    """The run whose type of job decides the overview. None if any with curves has no such type."""
+    if any(each.run.headlines is None and each.run.series for each in context.compared):
+        return None
+    runs = [each.run for each in (context.selected, *context.compared) if each and each in context.compared]
+    return runs[0] if runs and runs[0].headlines is not None else None
+
+
 def _headlines(extras: list[ChartSpec], context: PlotContext) -> list[ChartSpec]:
+    candidates = _candidates(extras, context)
+    if (typed := _typed_run(context)) is None:
+        return _most_telling(candidates, extras, context)
+    if not typed.headlines:
+        return _most_telling([name for name in candidates if name in typed.series], extras, context)
+    charts = [names for names in typed.headlines or () if names[0] in candidates]
+    return [metrics(*names[:1] if is_result(context, names[0]) else names) for names in charts]
+
+
+def _most_telling(candidates: list[str], extras: list[ChartSpec], context: PlotContext) -> list[ChartSpec]:
     run = context.selected.run if context.selected else None
     own = set(run.series if run else ())
 
@@ -101,7 +123,7 @@ def _headlines(extras: list[ChartSpec], context: PlotContext) -> list[ChartSpec]
         stem = family.meaning.family
         return own.isdisjoint(family.names), family.meaning.rank, -len(family.names), len(stem), natural(stem)
 
-    families = context.meanings.families(_candidates(extras, context))
+    families = context.meanings.families(candidates)
     families = sorted((each for each in families if each.meaning.role != SeriesRole.COUNTER), key=order)
     if len(telling := [each for each in families if each.meaning.is_headline]) > 1:
         families = telling

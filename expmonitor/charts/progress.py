@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -33,6 +35,18 @@ class Curve(NamedTuple):
     trace: Trace
     raw: Trace | None
     restarts: tuple[float, ...]
+    breaks: tuple[int, ...] = ()  # as in `Series`
+
+    def pieces(self) -> list[Curve]:
+        """The stretches that a line may join."""
+        if not self.breaks:
+            return [self]
+
+        def cut(trace: Trace, rows: slice) -> Trace:
+            return Trace(trace.x[rows], trace.y[rows])
+
+        stretches = [slice(a, b) for a, b in pairwise((0, *self.breaks, len(self.trace.x))) if a < b]
+        return [Curve(cut(self.trace, rows), self.raw and cut(self.raw, rows), self.restarts) for rows in stretches]
 
 
 # A series that has not changed is the same object, so one run's update does not smooth the others again.
@@ -40,7 +54,7 @@ _curves: WeakKeyDictionary[Series, dict[str, tuple[object, Curve | None]]] = Wea
 
 
 def offer_derived(context: PlotContext) -> list[Arguments]:
-    runs = (each.run for each in context.compared)
+    runs = (each.run for each in context.compared if each.run.headlines is None)
     names = {each.name: None for run in runs for each in derived_metrics(run) if each.in_overview(run)}
     return [{"names": (name,)} for name in names]
 
@@ -49,7 +63,14 @@ def offer_diagnostic_metrics(context: PlotContext) -> list[Arguments]:
     if not (run := context.selected_run):
         return []
     roles = SeriesRole.DIAGNOSTIC, SeriesRole.PACE
-    return [{"names": (name,)} for name in run.series if run.meaning(name).role in roles]
+    names = (name for name in run.series if name not in run.meaningless and not _is_stepless(run, name))
+    return [{"names": (name,)} for name in names if run.meaning(name).role in roles]
+
+
+def _is_stepless(run: Run, name: str) -> bool:
+    """A job of a known type counts its steps from 1, so a lone value at 0 is a result whose step nothing tells."""
+    series = run.series.get(name)
+    return run.headlines is not None and series is not None and len(series) == 1 and series.step[0] == 0
 
 
 def offer_distributions(context: PlotContext) -> list[Arguments]:
@@ -92,7 +113,7 @@ def _make_curve(metric: Metric, options: PlotOptions) -> Curve | None:
     if not placed.all():
         x, raw, values = x[placed], raw[placed], values[placed]
     faint = Trace(x, raw) if options.smoothing > 1 and (not metric.derived or np.isfinite(raw).all()) else None
-    return Curve(Trace(x, values), faint, restarts)
+    return Curve(Trace(x, values), faint, restarts, tuple(int(placed[:at].sum()) for at in series.breaks))
 
 
 def step_near(run: Run, name: str, options: PlotOptions, x: float) -> float | None:
@@ -106,7 +127,8 @@ def run_lines(runs: Sequence[StyledRun], name: str, options: PlotOptions, lackin
     for run, label, colour in runs:
         for metric in resolve_all(run, name):
             if found := curve(metric, options):
-                yield Line(label, metric.name, colour, found.trace, raw=found.raw, restarts=found.restarts)
+                for piece in found.pieces():
+                    yield Line(label, metric.name, colour, piece.trace, raw=piece.raw, restarts=piece.restarts)
             elif label not in lacking:
                 lacking.append(label)
 
@@ -119,10 +141,13 @@ def metric_lines(context: PlotContext, name: str, lacking: list[str]) -> Iterato
         return
     labels = {each.run: each.label for each in context.compared}
     for group in context.groups.values():
-        members: dict[str, list[Any]] = {}
-        for line in run_lines([StyledRun(run, labels[run], "") for run in group.runs], name, options, lacking):
-            members.setdefault(line.metric, []).append((line.trace.x, line.trace.y))
-        for part, curves in members.items():
+        members: dict[tuple[str, int], list[Any]] = {}
+        for run in group.runs:
+            pieces: Counter[str] = Counter()  # what comes after a break is averaged only with its like
+            for line in run_lines([StyledRun(run, labels[run], "")], name, options, lacking):
+                members.setdefault((line.metric, pieces[line.metric]), []).append((line.trace.x, line.trace.y))
+                pieces[line.metric] += 1
+        for (part, _), curves in members.items():
             x, centre, low, high, n = combine(curves, options.centre, options.band)
             yield Line(
                 group.label, part, group.colour, Trace(x, centre), band=(Trace(x, low), Trace(x, high)), counts=n
@@ -131,7 +156,8 @@ def metric_lines(context: PlotContext, name: str, lacking: list[str]) -> Iterato
 
 def axis_name(context: PlotContext, x: str) -> str:
     """Steps go by the runs' own word, where they agree on one."""
-    if x == "step" and len(words := {each.run.step_name for each in context.compared}) == 1:
+    drawn = [each for each in context.compared if each.run.series] or context.compared
+    if x == "step" and len(words := {each.run.step_name for each in drawn}) == 1:
         return words.pop().capitalize()
     return AXIS_NAMES.get(x, x)
 
@@ -168,10 +194,11 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     if len(names) == 1 and any((s := each.run.series.get(names[0])) and s.quantiles for each in context.compared):
         return fan_chart(context, names[0])
     lacking: list[str] = []
+    context, aside = _without_stepless(context, names)
     by_name = {name: lines for name in names if (lines := list(metric_lines(context, name, lacking)))}
     lines = [line for own in by_name.values() for line in own]
     chart = _frame(context, *_heading(context.meanings, names), lacking)
-    chart = replace(chart, notes=_notes(chart, context.options, names, lines))
+    chart = replace(chart, notes=(*_break_notes(context, names), *_notes(chart, context.options, names, lines), *aside))
     if len(names) == 1 and context.meanings.is_derived(names[0]):
         chart = replace(chart, y_limits=(DERIVED[names[0]].least, None))
     metrics, owners = {line.metric for line in lines}, {line.label for line in lines}
@@ -183,6 +210,22 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     else:
         lines, legend = _coloured_by_run(context.meanings, lines)
     return replace(chart, lines=tuple(lines), legend=tuple(legend))
+
+
+def _without_stepless(context: PlotContext, names: Sequence[str]) -> tuple[PlotContext, list[str]]:
+    """Beside curves, a result has no place along x, so it is told in a note."""
+    results = [each for each in context.compared if _is_stepless(each.run, names[0])]
+    if not results or is_result(context, names[0]):
+        return context, []
+    notes = [f"{each.label}: {each.run.series[names[0]].values.flat[0]:.4g}" for each in results]
+    if len(notes) > 2:
+        notes = [f"{len(notes)} runs have only a final value"]
+    return replace(context, ticked=tuple(each for each in context.compared if each not in results)), notes
+
+
+def _break_notes(context: PlotContext, names: Sequence[str]) -> list[str]:
+    broken = (name for name in names for each in context.compared if (s := each.run.series.get(name)) and s.breaks)
+    return list(filter(None, dict.fromkeys(context.meanings.of(name).after_break for name in broken)))
 
 
 def _notes(chart: Chart, options: PlotOptions, names: Sequence[str], lines: Sequence[Line]) -> tuple[str, ...]:

@@ -74,6 +74,11 @@ def default_objective(runs: Sequence[Run]) -> list[str]:
     meant = {name: each for name in counts if (each := meanings.of(name)).role != SeriesRole.COUNTER}
     enough = max((counts[name] for name in meant if name not in DERIVED), default=0) / 2
 
+    for objective in filter(None, stated & counts.keys()):
+        # It speaks for its whole format: a project's few refinements are not outvoted by its classifications.
+        formats = {run.format for run in runs if run.objective == objective}
+        counts[objective] = max(counts[objective], sum(run.format in formats and bool(run.series) for run in runs))
+
     def order(name: str) -> tuple[bool, bool, int, int, str]:
         subset = meant[name].subset
         held_out = 0 if subset.startswith(("val", "eval")) else 1 if subset == "test" else 2
@@ -97,15 +102,22 @@ def ranked(styled: Sequence[StyledRun], metrics: Mapping[str, bool]) -> list[Sty
     def order(each: StyledRun) -> float:
         for metric, maximise in metrics.items():
             found = result(each.run, metric, maximise)
-            return math.inf if found is None or math.isnan(found.best) else -found.best if maximise else found.best
+            value = math.nan if found is None else found.last if each.run.meaning(metric).is_outcome else found.best
+            return math.inf if math.isnan(value) else -value if maximise else value
         return 0
 
     return sorted(styled, key=order)
 
 
-def comparison(styled: Sequence[StyledRun], metrics: Mapping[str, bool], word: StateWord = _plain_state) -> ReportTable:
+def comparison(
+    styled: Sequence[StyledRun],
+    metrics: Mapping[str, bool],
+    word: StateWord = _plain_state,
+    keys: Sequence[str] | None = None,
+) -> ReportTable:
+    """`keys` are the parameters to show; unless given, all that differ."""
     styled = ranked(styled, metrics)
-    keys = differing([each.run for each in styled])
+    keys = differing([each.run for each in styled]) if keys is None else keys
     columns: dict[str, list[Any]] = {}
     if any(each.run.gone for each in styled):
         columns["files"] = ["gone" if each.run.gone else None for each in styled]

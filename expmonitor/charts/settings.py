@@ -68,6 +68,12 @@ def differing(runs: Sequence[Run]) -> list[str]:
     return sorted(found, key=lambda key: (is_seed(key), natural(key)))
 
 
+def differing_settings(runs: Sequence[Run]) -> list[str]:
+    """As `differing`, but without the other names for the same thing, or options that are off in every run."""
+    shown = {name for run in runs for name in [each.name for each in run.settings] or run.params}
+    return [key for key in differing(runs) if key in shown]
+
+
 def _names_itself(run: Run, key: str, value: Any) -> bool:
     if not isinstance(value, str):
         return False

@@ -62,7 +62,7 @@ def test_a_project_gives_its_refinements_and_options(runs, follow):
     (runs / "Class3D/job003/job.star").write_text(
         'data_joboptions_values\nloop_\n_rlnJobOptionVariable #1\nscratch_dir $SCRATCH\nsampling "1.8 degrees"\n'
     )
-    (run,) = follow(runs)()
+    (run,) = (each for each in follow(runs)() if each.kind == "Class3D")
     assert (run.name, run.params["scratch_dir"], run.params["sampling"]) == (
         "Class3D/job003",
         "$SCRATCH",

@@ -13,7 +13,7 @@ from expmonitor.charts import results
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import save_text
 from expmonitor.charts.names import Meanings
-from expmonitor.charts.settings import differing, is_seed, natural, text_of
+from expmonitor.charts.settings import differing_settings, is_seed, natural, text_of
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable
 from expmonitor.gui import run_text
@@ -61,10 +61,14 @@ def _summarise(
     usable = [name for name in objectives if name in names]
     metrics = results.goals(runs, usable or results.default_objective(runs), goal if usable else "")
     scales = results.can_scale(runs)
-    table = results.scaling(runs, kind) if kind and scales else results.comparison(context.listed, metrics, word)
+    if kind and scales:
+        table = results.scaling(runs, kind)
+    else:
+        table = results.comparison(context.listed, metrics, word, differing_settings(runs))
     runs = [run for run in runs if any(resolve_all(run, name) for name in list(metrics)[:1])]
     settings = {
-        key: sorted(set(filter(None, (text_of(run, key) for run in runs))), key=natural) for key in differing(runs)
+        key: sorted(set(filter(None, (text_of(run, key) for run in runs))), key=natural)
+        for key in differing_settings(runs)
     }
     return _Summary(
         table, results.tally(context.listed, word), names, metrics, settings, scales, _default_axes(runs, settings)

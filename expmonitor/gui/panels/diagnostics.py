@@ -18,9 +18,12 @@ from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, column, container
 from expmonitor.model.run import Run
 
 _PARAMETERS = "Parameters"
+_AS_WRITTEN = "All parameters"
 
 
 def _table(run: Run, title: str) -> ReportTable:
+    if title == _PARAMETERS and run.settings:
+        return ReportTable(("group", "name", "value"), tuple(map(tuple, run.settings)))
     if title not in run.tables:
         return ReportTable(("name", "value"), tuple(sorted(run.params.items())))
     table = run.tables[title]
@@ -61,7 +64,7 @@ class DiagnosticsPanel(Panel):
         run, specs = selected.run, pages.diagnostic_specs(self.model.context)
         self.grid.setVisible(bool(specs))
         self.grid.show_items(specs)
-        titles = [_PARAMETERS, *run.tables] if run.params else list(run.tables)
+        titles = [_PARAMETERS] * bool(run.params) + [_AS_WRITTEN] * bool(run.settings) + list(run.tables)
         self.records.setVisible(bool(titles))
         self.which.offer({title: title for title in titles})
         title = self.which.value

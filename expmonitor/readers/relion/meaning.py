@@ -9,6 +9,14 @@ from functools import lru_cache
 from expmonitor.meaning import ORDINARY_RANK, Goal, Meaning, SeriesRole, guess_meaning
 from expmonitor.model.data import Breakdown, Series
 
+RESOLUTION = "resolution_0.143"
+CRITERIA = {RESOLUTION: 0.143, "resolution_0.5": 0.5}
+# Auto-refine's numbered iterations give these for one half or at FSC 0.5, and its final model does not.
+OF_BOTH_HALVES_AT_LAST = {
+    "rlnCurrentResolution": "FSC 0.5, but a final point is at 0.143",
+    "rlnEstimatedResolution": "a final point is of both halves",
+    "rlnLogLikelihood": "one half, but a final point is of both",
+}
 # The title and the unit.
 _TITLES = {
     "rlnCurrentResolution": ("Resolution", "Å"),
@@ -26,6 +34,9 @@ _TITLES = {
     "rlnChangesOptimalOffsets": ("Change in shifts", ""),
     "rlnChangesOptimalClasses": ("Change in classes", "share of particles"),
     "rlnSigmaOffsetsAngst": ("Spread of shifts", "Å"),
+    "rlnHelicalRise": ("Helical rise", "Å"),
+    "rlnHelicalTwist": ("Helical twist", "degrees"),
+    "angular_step": ("Angular sampling", "degrees"),
     "iteration_time": ("Time per iteration", "seconds"),
 }
 _RANKS = {
@@ -42,6 +53,14 @@ _DIAGNOSTIC = re.compile(r"rln(OverallAccuracy|ChangesOptimal|SigmaOffsets)\w*")
 
 @lru_cache(maxsize=2000)
 def of_metric(name: str) -> Meaning:
+    whole, _, part = name.partition("/")
+    if whole in CRITERIA:
+        criterion = f"FSC {CRITERIA[whole]}"
+        if part:
+            return Meaning(whole, part, f"Resolution by body, {criterion}", "Å", is_outcome=True)
+        return Meaning("resolution", criterion, "Resolution", "Å", rank=0, is_outcome=True)
+    if whole.startswith("rlnHelical") and whole in _TITLES:
+        return Meaning(whole, part, *_TITLES[whole], word=part)
     if not name.startswith("rln") and name not in _TITLES:
         return guess_meaning(name)
     role = SeriesRole.METRIC
@@ -51,7 +70,8 @@ def of_metric(name: str) -> Meaning:
         role = SeriesRole.DIAGNOSTIC
     title, unit = _TITLES.get(name, (name, ""))
     goal = Goal.MAX if name in _MAXIMISED else Goal.MIN
-    return Meaning(name, "", title, unit, goal, role, _RANKS.get(name, ORDINARY_RANK), word=name.partition("/")[2])
+    rank, after_break = _RANKS.get(name, ORDINARY_RANK), OF_BOTH_HALVES_AT_LAST.get(whole, "")
+    return Meaning(name, "", title, unit, goal, role, rank, word=part, after_break=after_break)
 
 
 def breakdowns(series: Mapping[str, Series]) -> tuple[Breakdown, ...]:

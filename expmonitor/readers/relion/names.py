@@ -11,8 +11,8 @@ from expmonitor.files import Entry
 
 ITERATION_FILE = re.compile(
     r"(?P<root>.+?)(?:_ct(?P<continued>\d+))?(?:_it(?P<number>\d{3,}))?_"
-    r"(?P<kind>(?:half1_)?model\.star|(?:optimiser|sampling|data)\.star"
-    r"|(?:half[12]_)?class\d{3}(?:_unfil)?\.mrc|(?<!unmasked_)classes\.mrcs)"
+    r"(?P<kind>(?:half[12]_)?model\.star|(?:optimiser|sampling|data)\.star"
+    r"|(?:half[12]_)?(?:class|body)\d{3}(?:_unfil)?\.mrc|(?<!unmasked_)classes\.mrcs)"
 )
 CLEARLY_LATER = 60  # seconds; copying a job shuffles its files' times by less
 
@@ -30,9 +30,16 @@ class Iteration:
 
     @property
     def maps(self) -> dict[str, str]:
-        """File by the name that the map keeps through all iterations."""
-        kinds = (kind for kind in sorted(self.files) if ".mrc" in kind)
-        return {kind.partition(".")[0].removesuffix("_unfil"): self.files[kind] for kind in kinds}
+        """File by the name that the map keeps through all iterations.
+
+        An unfiltered half goes by the plain name, unless the regularised one was written beside it.
+        """
+        maps = {}
+        for kind in sorted(kind for kind in self.files if ".mrc" in kind):
+            name = kind.partition(".")[0]
+            plain = name.removesuffix("_unfil")
+            maps[name if f"{plain}.mrc" in self.files else plain] = self.files[kind]
+        return maps
 
 
 def live_iterations(entries: Mapping[str, Entry]) -> list[Iteration]:

@@ -2,51 +2,32 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from expmonitor.files import Entry, FetchPolicy, Folder
 from expmonitor.location import RunId
-from expmonitor.model.data import OtherHalf, Series, Volume, VolumeRole
+from expmonitor.model.data import OtherHalf, Volume, VolumeRole
 from expmonitor.model.profile import Profile
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
-from expmonitor.readers.relion import star
+from expmonitor.readers.relion import measures, star
 from expmonitor.readers.relion.classes import add_classes
+from expmonitor.readers.relion.meaning import RESOLUTION
+from expmonitor.readers.relion.measures import Saved
 from expmonitor.readers.relion.names import CLEARLY_LATER, ITERATION_FILE, Iteration, live_iterations
+from expmonitor.readers.relion.options import settings
 from expmonitor.readers.relion.part import Findings, Part
 from expmonitor.readers.relion.poses import particle_policies, poses_in
+from expmonitor.readers.relion.progress_bar import converged_at, doing_in
 
-_MEASURES = re.compile(
-    r"rln(CurrentResolution|LogLikelihood|AveragePmax|SigmaOffsets(Angst)?|OverallAccuracy.*|ChangesOptimal.*"
-    r"|HealpixOrder|PsiStep|OffsetRange|OffsetStep|Accuracy.*|EstimatedResolution)"
-)
-
-
+_INITIAL_MODEL = "initial_model.mrc"  # from 4.0: the best class, aligned and with the symmetry applied
+_SECOND_HALF = "half2_model.star"
 _FETCHED_UNASKED = 256 << 20  # past this, only an iteration's first map comes with a poll
-
-
-@dataclass(frozen=True)
-class _Saved:
-    """An iteration whose files have been parsed."""
-
-    step: int
-    names: Iteration
-    model: star.Model | None
-    optimiser: star.Optimiser | None
-    sampling: dict[str, Any]
-    time: float
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.optimiser.options if self.optimiser else {}
 
 
 class Refinement(Part):
@@ -54,7 +35,8 @@ class Refinement(Part):
 
     @classmethod
     def files(cls, folder: Folder) -> list[str]:
-        return [name for name in folder.files if ".star" in name or ".mrc" in name if ITERATION_FILE.fullmatch(name)]
+        names = (name for name in folder.files if ".star" in name or ".mrc" in name)
+        return [name for name in names if name == _INITIAL_MODEL or ITERATION_FILE.fullmatch(name)]
 
     @classmethod
     def policies(cls, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
@@ -66,36 +48,48 @@ class Refinement(Part):
             for kind, name in iteration.files.items():
                 if ".mrc" in kind:
                     policies[name] = map_policy(current=False, once=True)
-                elif kind != "data.star":
+                elif kind not in ("data.star", _SECOND_HALF):
                     check = star.read_model if "model" in kind else None
                     policies[name] = FetchPolicy(once=True, check=check, limit=MAX_DOCUMENT)
+        policies |= _other_policies(iterations, entries)
         complete = [iteration for iteration in iterations if iteration.model and iteration.maps]
         return policies | (_current_maps(complete[-1], entries) if complete else {})
 
     def read(self, reading: Reading, job: Findings) -> None:
         saved = self._saved(reading, job.has_ended)
+        job.fields["settings"] = settings(_stated_options(job.params, saved))
         for each in saved:
             if each.optimiser:
                 job.params |= each.options | each.optimiser.general | {"version": each.optimiser.version}
-        job.series |= _series([each for each in saved if each.step > 0])
-        job.profiles += _fsc_curves(saved)
-        job.volumes += _volumes(reading, saved, job.id)
+        done = [each for each in saved if not each.is_start]
+        job.series |= measures.series_of(done, job.params)
+        job.profiles += _fsc_curves(done)
+        job.volumes += _initial_model(reading, saved) + _volumes(reading, saved, job.id)
         planned = None if job.params.get("rlnDoAutoRefine") else number(job.params.get("rlnNumberOfIterations"))
         job.verdict = _verdict_of_iterations(saved, planned)
         # The newest iteration by name may not be whole yet, or may be left over from an abandoned branch.
         if newest := next((each.names for each in reversed(saved) if each.names.maps), None):
             reading.policies |= _current_maps(newest, reading.entries)
         particles = [each.names.files["data.star"] for each in saved if "data.star" in each.names.files]
+        symmetry = _symmetry(saved, job.params)
+        meaningless = measures.meaningless(job.series, job.params)
         job.fields |= {
+            "step_name": "iteration",
             "last_step": planned,
-            "poses": poses_in(reading, particles[-1], str(job.params.get("sym", ""))) if particles else None,
+            "meaningless": meaningless,
+            "headlines": measures.headlines(job.series, meaningless),
+            "poses": poses_in(reading, particles[-1], symmetry) if particles else None,
         }
+        if saved:
+            _sum_up(reading, job, saved, symmetry)
+        if particles and (voltage := reading.parsed(particles[-1], star.read_voltage, quiet=True)):
+            job.acquisition["voltage"] = voltage
         add_classes(reading, job, [(each.step, each.names) for each in saved])
 
-    def _saved(self, reading: Reading, ended: bool) -> list[_Saved]:
+    def _saved(self, reading: Reading, ended: bool) -> list[Saved]:
         iterations = live_iterations(reading.entries)
         has_models = any(iteration.model for iteration in iterations)
-        saved: list[_Saved] = []
+        saved: list[Saved] = []
         for iteration in iterations:
             # Only the newest can be in the middle of being written.
             newest = iteration is iterations[-1] and not ended
@@ -106,13 +100,73 @@ class Refinement(Part):
             # With no model file at all, they were cleaned away, and an optimiser with its sampling must do.
             if not ((model and (model.closed or not newest)) or (not has_models and optimiser and sampling)):
                 continue
-            step = iteration.number if iteration.number is not None else saved[-1].step + 1 if saved else 1
+            step = _final_step(reading, saved) if iteration.number is None else iteration.number
             time = reading.entries[iteration.model or names["optimiser.star"]].mtime
-            this = _Saved(step, iteration, model, optimiser, sampling or {}, time)
+            this = Saved(step, iteration, model, optimiser, sampling or {}, time)
             if saved and _left_over(this, saved, ended):
                 break
             saved.append(this)
         return saved
+
+
+def _other_policies(iterations: list[Iteration], entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
+    """The second half's model is wanted only for its count of particles. The newest may not be whole yet."""
+    halves = [each.files[_SECOND_HALF] for each in iterations if _SECOND_HALF in each.files]
+    policies = dict.fromkeys(halves[-2:], FetchPolicy(once=True, check=star.read_model, limit=MAX_DOCUMENT))
+    return policies | dict.fromkeys(entries.keys() & {_INITIAL_MODEL}, map_policy(current=True))
+
+
+def _final_step(reading: Reading, earlier: list[Saved]) -> int:
+    """0 if neither the log nor an iteration before it tells."""
+    last = earlier[-1].step if earlier else 0
+    logged = reading.parsed("run.out", converged_at, quiet=True) or 0
+    return logged if logged > last else last + 1 if last else 0
+
+
+def _stated_options(job_file: Mapping[str, Any], saved: list[Saved]) -> dict[str, Any]:
+    """From the job file, or failing that the command lines: not from both, since they say the same."""
+    options = dict(job_file) or {name: value for each in saved for name, value in each.options.items()}
+    versions = [each.optimiser.version for each in saved if each.optimiser]
+    return options | {"version": versions[-1]} if options and versions else options
+
+
+def _symmetry(saved: list[Saved], params: Mapping[str, Any]) -> str:
+    """That of the search. A continuation's command line does not repeat it, and 2-D classes have none."""
+    if any(each.model and each.model.general.get("rlnReferenceDimensionality") == 2 for each in saved):
+        return ""
+    sampled = saved[-1].sampling.get("rlnSymmetryGroup") if saved else None
+    name = str(sampled or params.get("sym") or params.get("sym_name") or "")
+    return name[:1].upper() + name[1:]
+
+
+def _particles(reading: Reading, saved: list[Saved]) -> int | None:
+    """Every model of a job with halves counts only one of them, so the two of a numbered iteration are added."""
+    if not any(each.has_halves for each in saved):
+        return next((each.model.particles for each in reversed(saved) if each.model), None)
+    pairs = [each for each in saved if _SECOND_HALF in each.names.files and not each.is_start]
+    for each in reversed(pairs[-2:]):
+        second = reading.parsed(each.names.files[_SECOND_HALF], star.read_model, quiet=True)
+        if each.model and each.model.particles and second and second.closed and second.particles:
+            return each.model.particles + second.particles
+    return None
+
+
+def _sum_up(reading: Reading, job: Findings, saved: list[Saved], symmetry: str) -> None:
+    general = next((each.model.general for each in reversed(saved) if each.model), {})
+    has_halves = any(each.has_halves for each in saved)
+    resolution = job.series.get(RESOLUTION if has_halves else "rlnCurrentResolution")
+    found = {
+        "resolution": float(resolution.values[-1]) if resolution else None,
+        "particles": _particles(reading, saved),
+        "pixel_size": number(general.get("rlnPixelSize")),
+        "box": int(number(general.get("rlnOriginalImageSize")) or 0),
+        "symmetry": symmetry,
+    }
+    job.summary |= {key: value for key, value in found.items() if value}
+    if has_halves:
+        job.fields["objective"] = RESOLUTION
+    if not job.has_ended and job.verdict and job.verdict.state == State.RUNNING:
+        job.fields["doing"] = reading.parsed("run.out", doing_in, quiet=True) or ""
 
 
 def _current_maps(iteration: Iteration, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
@@ -122,7 +176,7 @@ def _current_maps(iteration: Iteration, entries: Mapping[str, Entry]) -> dict[st
     return dict.fromkeys(maps, map_policy(current=True, once=True))
 
 
-def _verdict_of_iterations(saved: list[_Saved], planned: float | None) -> Verdict:
+def _verdict_of_iterations(saved: list[Saved], planned: float | None) -> Verdict:
     if saved and saved[-1].names.number is None:
         return Verdict(State.FINISHED, "It converged and wrote its final model.")
     if saved and planned and saved[-1].step >= planned:
@@ -130,15 +184,19 @@ def _verdict_of_iterations(saved: list[_Saved], planned: float | None) -> Verdic
     return Verdict(State.RUNNING, "")
 
 
-def _fsc_curves(saved: list[_Saved]) -> list[Profile]:
-    return [
-        Profile("fsc", "Gold-standard FSC", *each.model.fsc, step=each.step)
-        for each in saved
-        if each.model and each.model.fsc and each.step > 0
-    ]
+def _fsc_curves(saved: list[Saved]) -> list[Profile]:
+    """One an iteration: of several bodies, the one that gives the job's resolution."""
+    profiles = []
+    for each in saved:
+        if each.model and (curves := each.model.curves):
+            lengths = {at: measures.last_shell_above(*curve, 0.143) or math.inf for at, curve in curves.items()}
+            best = min(lengths, key=lengths.__getitem__)
+            label = "Gold-standard FSC" + (f", body {best}" if each.model.bodies else "")
+            profiles.append(Profile("fsc", label, *curves[best], step=each.known_step))
+    return profiles
 
 
-def _left_over(this: _Saved, earlier: list[_Saved], ended: bool) -> bool:
+def _left_over(this: Saved, earlier: list[Saved], ended: bool) -> bool:
     """From 4.0 a continuation overwrites in place, so later numbers can be those of the abandoned branch."""
     last = earlier[-1]
     if this.options and "continue" in last.options and this.options != last.options:
@@ -148,56 +206,33 @@ def _left_over(this: _Saved, earlier: list[_Saved], ended: bool) -> bool:
     return not ended and in_order and this.time < last.time - CLEARLY_LATER
 
 
-def _measures(saved: _Saved) -> dict[str, float]:
-    found = saved.sampling | (saved.optimiser.general if saved.optimiser else {})
-    if saved.model:
-        found |= saved.model.general
-        for key, column in saved.model.classes.items():
-            # A class's accuracy is 0 until it has been estimated.
-            found |= {f"{key}/class{index:03}": value for index, value in enumerate(column, 1) if value}
-    if saved.step == 1 and "firstiter_cc" in saved.options:  # these are then correlations, not likelihoods
-        found |= {"rlnLogLikelihood": None, "rlnAveragePmax": None}
-    numbers = {key: number(value) for key, value in found.items() if _MEASURES.fullmatch(key.partition("/")[0])}
-    return {key: value for key, value in numbers.items() if value is not None and value not in (999, 9999999)}
+def _initial_model(reading: Reading, saved: list[Saved]) -> list[Volume]:
+    if _INITIAL_MODEL not in reading.entries:
+        return []
+    return [reading.volume(_INITIAL_MODEL, "initial_model", saved[-1].known_step if saved else None)]
 
 
-def _series(saved: list[_Saved]) -> dict[str, Series]:
-    steps, times = (np.array([getattr(each, key) for each in saved], float) for key in ("step", "time"))
-    # An iteration's only time stamp is its file's, which means nothing once the job has been copied.
-    timed = len(saved) > 1 and (np.diff(times) >= 0).all() and times[-1] - times[0] >= 1
-    points: dict[str, list[tuple[int, Any]]] = defaultdict(list)
-    for row, each in enumerate(saved):
-        for key, value in _measures(each).items():
-            points[key].append((row, value))
-        if each.model and len(shares := each.model.classes["rlnClassDistribution"]) == len(
-            next(e.model for e in saved if e.model).classes["rlnClassDistribution"]
-        ):
-            points["rlnClassDistribution"].append((row, shares))
-        if timed and row:
-            points["iteration_time"].append((row, (times[row] - times[row - 1]) / (steps[row] - steps[row - 1])))
-    series = {}
-    for key, pairs in points.items():
-        rows, values = [row for row, _ in pairs], np.array([value for _, value in pairs])
-        labels = tuple(f"class{index + 1:03}" for index in range(values.shape[1])) if values.ndim == 2 else ()
-        series[key] = Series(key, values, steps[rows], time=times[rows] if timed else None, components=labels)
-    return series
-
-
-def _volumes(reading: Reading, saved: list[_Saved], run: RunId) -> list[Volume]:
+def _volumes(reading: Reading, saved: list[Saved], run: RunId) -> list[Volume]:
     volumes = []
+    # Where iterations have both kinds of half, the final ones continue the unfiltered kind.
+    has_both = any(name.endswith("_unfil") for each in saved for name in each.names.maps)
     for each in saved:
         shares = each.model.classes["rlnClassDistribution"].tolist() if each.model else []
         pixel = number(each.model.general.get("rlnPixelSize")) if each.model else None
         for name, file in each.names.maps.items():
+            is_unfiltered = file.endswith("_unfil.mrc")
+            if has_both and is_unfiltered:
+                name = name.removesuffix("_unfil") + "_unfil"
             role, own, other_half = VolumeRole.MAP, list[float](), None
             if name == "classes":
                 role, own = VolumeRole.STACK, shares
             elif len(shares) > 1:
-                own = shares[int(name[-3:]) - 1 :][:1]
+                own = shares[int(name.removesuffix("_unfil")[-3:]) - 1 :][:1]
             if half := re.fullmatch(r"half([12])(_.+)", name):
                 other_half = OtherHalf(run, f"half{3 - int(half[1])}{half[2]}")
             elif own and role == VolumeRole.MAP:
                 role = VolumeRole.CLASS
             more = {"role": role, "shares": tuple(own), "other_half": other_half}
-            volumes.append(reading.volume(file, name, each.step, pixel, **more))
+            more["is_filtered"] = bool(half) and not is_unfiltered
+            volumes.append(reading.volume(file, name, each.known_step, pixel, **more))
     return sorted(volumes, key=lambda volume: volume.name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -58,21 +58,57 @@ class Model:
     classes: dict[str, Array]
     fsc: tuple[Array, Array] | None
     closed: bool  # the tables after the ones that we use are there too
+    bodies: dict[str, Array] = field(default_factory=dict)  # of a multi-body job, whose particles are all one class
+    curves: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # the FSC of each body from 1, or of the map
+    particles: int | None = None  # of one half, where there are halves: in the final model too
 
 
 def read_model(path: Path) -> Model:
     star = Star(path)
-    general, classes = star.pairs("model_general"), star.columns("model_classes")
-    count = int(number(general.get("rlnNrClasses")) or 1)
-    if len(classes.get("rlnClassDistribution", ())) < count:
+    general = star.pairs("model_general")
+    bodies = int(number(general.get("rlnNrBodies")) or 1)
+    word, count = ("body", bodies) if bodies > 1 else ("class", int(number(general.get("rlnNrClasses")) or 1))
+    rows = star.columns("model_bodies" if bodies > 1 else "model_classes")
+    if len(rows.get("rlnClassDistribution", ())) < count:
         raise Torn("it lists only some of its classes")
-    shells = star.columns("model_class_1") if "model_class_1" in star.blocks else {}
-    frequency, fsc = shells.get("rlnResolution"), shells.get("rlnGoldStandardFsc")
+    curves = {at: curve for at in range(1, max(bodies, 1) + 1) if (curve := _fsc(star, f"model_{word}_{at}"))}
     # RELION ends each table with a blank line, and a 3-D model with each class's orientations.
-    last = f"model_pdf_orient_class_{count}" if general.get("rlnReferenceDimensionality") == 3 else "model_groups"
+    last = f"model_pdf_orient_{word}_{count}" if general.get("rlnReferenceDimensionality") == 3 else "model_groups"
     closed = last in star.blocks and bool(re.search(r"\n\s*\n\Z", star.text[-80:]))
-    curve = (frequency, fsc) if frequency is not None and fsc is not None and fsc[1:].any() else None
-    return Model(general, classes, curve, closed or "rlnNrGroups" not in general)
+    closed = closed or "rlnNrGroups" not in general
+    if bodies > 1:
+        return Model(general, {"rlnClassDistribution": np.ones(1)}, None, closed, rows, curves, _particles(star))
+    return Model(general, rows, curves.get(1), closed, {}, curves, _particles(star))
+
+
+def _fsc(star: Star, block: str) -> tuple[Array, Array] | None:
+    shells = star.columns(block) if block in star.blocks else {}
+    frequency, fsc = shells.get("rlnResolution"), shells.get("rlnGoldStandardFsc")
+    if frequency is None or fsc is None or not fsc[1:].any():
+        return None
+    # Both are written with six decimals, which leaves a low frequency only four digits.
+    lengths = shells.get("rlnAngstromResolution")
+    if lengths is not None and (lengths > 0).all():
+        frequency = np.where(np.isclose(1 / lengths, frequency, rtol=0, atol=1e-6), 1 / lengths, frequency)
+    return frequency, fsc
+
+
+def _particles(star: Star) -> int | None:
+    counts = star.columns("model_groups").get("rlnGroupNrParticles") if "model_groups" in star.blocks else None
+    return int(counts.sum()) if counts is not None and 0 < counts.sum() < np.inf else None
+
+
+def read_voltage(path: Path) -> float | None:
+    """In kV, from the head of a particle file, however large. None unless its first table gives a single one."""
+    with path.open("rb") as file:
+        head = file.read(65536).decode(errors="replace").rpartition("\n")[0]
+    for block in re.split(r"(?m)^data_", head):
+        labels = re.findall(r"(?m)^_(\w+)", block)
+        if "rlnVoltage" in labels:
+            rows = (line.split() for line in block.splitlines()[1:] if not line.startswith(("_", "#")))
+            found = {number(literal(row[labels.index("rlnVoltage")])) for row in rows if len(row) == len(labels)}
+            return found.pop() if len(found) == 1 else None
+    return None
 
 
 @dataclass(frozen=True)

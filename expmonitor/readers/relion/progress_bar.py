@@ -1,0 +1,58 @@
+"""How far a job has come, by the end of its run.out."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+_TAIL = 256 << 10  # a bar is redrawn on one line, so an iteration's text is several kilobytes
+_ITERATION = re.compile(r"(?m)^ *(?:Expectation|[A-Z][\w -]{1,60}) iteration (\d{1,6})(?: of (\d{1,6}))?\b")
+_BAR = re.compile(r" *(?P<spent>\d[\d.]*)/ *(?P<total>\d[\d.]*|\?+) (?P<unit>sec|min|hrs)\b")
+_UNITS = {"sec": "s", "min": "min", "hrs": "h"}
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL))
+        return file.read(_TAIL).decode(errors="replace")
+
+
+def doing_in(path: Path) -> str:
+    """Such as "iteration 2 of 10, expectation: 1.55 of about 2.87 min". Empty if the log does not tell.
+
+    A job draws several bars in turn, so the time is that of one stage, and the total is RELION's estimate.
+    """
+    text = _tail(path)
+    parts = []
+    if iterations := _ITERATION.findall(text):
+        number, planned = iterations[-1]
+        parts.append(f"iteration {number}" + (f" of {planned}" if planned else ""))
+    *earlier, last = text.split("\n")  # a bar that is full has ended its line
+    bars = [bar for drawn in last.split("\r") if (bar := _BAR.match(drawn))]
+    if not bars:
+        return "".join(parts)
+    if earlier and (stage := _stage(earlier[-1])):
+        parts.append(stage)
+    bar, where = bars[-1], ", ".join(parts)
+    if "?" in bar["total"]:
+        return where
+    time = f"{bar['spent']} of about {bar['total']} {_UNITS[bar['unit']]}"
+    return f"{where}: {time}" if where else time
+
+
+def _stage(line: str) -> str:
+    """The line above a bar says what it measures."""
+    if _ITERATION.match(line):
+        return "expectation"
+    words = line.strip(" .+*=:\r")
+    if _BAR.match(line) or not words[:1].isalpha() or not words.isprintable():
+        return ""
+    words = words if len(words) <= 40 else words[:40].rpartition(" ")[0] + "…"
+    return words[0].lower() + words[1:] if words[1:2].islower() else words
+
+
+def converged_at(path: Path) -> int | None:
+    """The number of auto-refine's last iteration, which its files do not bear."""
+    before, ending, after = _tail(path).rpartition("Refinement has converged, stopping now")
+    iterations = _ITERATION.findall(before)
+    return int(iterations[-1][0]) if ending and iterations and not _ITERATION.search(after) else None
