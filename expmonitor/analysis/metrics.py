@@ -106,6 +106,12 @@ def resolve_all(run: Run, name: str) -> list[Metric]:
     return [metric for each in names if (metric := resolve(run, each))]
 
 
+def is_stepless(run: Run, name: str) -> bool:
+    """A job of a known type counts its steps from 1, so a lone value at 0 is a result whose step nothing tells."""
+    series = run.series.get(name)
+    return run.headlines is not None and series is not None and len(series) == 1 and series.step[0] == 0
+
+
 def derived_metrics(run: Run) -> list[DerivedMetric]:
     """Those that this run can give."""
     return [derived for derived in DERIVED.values() if derived.source(run)]

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from expmonitor.analysis.groups import combine
-from expmonitor.analysis.metrics import DERIVED, Metric, derived_metrics, resolve, resolve_all
+from expmonitor.analysis.metrics import DERIVED, Metric, derived_metrics, is_stepless, resolve, resolve_all
 from expmonitor.analysis.progress import axis
 from expmonitor.analysis.trace import Trace
 from expmonitor.charts.chart import DASHES, GREY, Chart, LegendEntry, Line, PlotOptions, StyledRun, colour_of
@@ -63,14 +63,8 @@ def offer_diagnostic_metrics(context: PlotContext) -> list[Arguments]:
     if not (run := context.selected_run):
         return []
     roles = SeriesRole.DIAGNOSTIC, SeriesRole.PACE
-    names = (name for name in run.series if name not in run.meaningless and not _is_stepless(run, name))
+    names = (name for name in run.series if name not in run.meaningless and not is_stepless(run, name))
     return [{"names": (name,)} for name in names if run.meaning(name).role in roles]
-
-
-def _is_stepless(run: Run, name: str) -> bool:
-    """A job of a known type counts its steps from 1, so a lone value at 0 is a result whose step nothing tells."""
-    series = run.series.get(name)
-    return run.headlines is not None and series is not None and len(series) == 1 and series.step[0] == 0
 
 
 def offer_distributions(context: PlotContext) -> list[Arguments]:
@@ -194,7 +188,7 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     if len(names) == 1 and any((s := each.run.series.get(names[0])) and s.quantiles for each in context.compared):
         return fan_chart(context, names[0])
     lacking: list[str] = []
-    context, aside = _without_stepless(context, names)
+    context, aside = _without_stepless(_where_meaningful(context, names[0]), names)
     by_name = {name: lines for name in names if (lines := list(metric_lines(context, name, lacking)))}
     lines = [line for own in by_name.values() for line in own]
     chart = _frame(context, *_heading(context.meanings, names), lacking)
@@ -212,12 +206,21 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     return replace(chart, lines=tuple(lines), legend=tuple(legend))
 
 
+def _where_meaningful(context: PlotContext, name: str) -> PlotContext:
+    """Without the runs of which the metric says nothing, unless no other has it."""
+    kept = tuple(each for each in context.compared if name not in each.run.meaningless)
+    if len(kept) < len(context.compared) and any(name in each.run.series for each in kept):
+        return replace(context, ticked=kept)
+    return context
+
+
 def _without_stepless(context: PlotContext, names: Sequence[str]) -> tuple[PlotContext, list[str]]:
     """Beside curves, a result has no place along x, so it is told in a note."""
-    results = [each for each in context.compared if _is_stepless(each.run, names[0])]
+    results = [each for each in context.compared if is_stepless(each.run, names[0])]
     if not results or is_result(context, names[0]):
         return context, []
-    notes = [f"{each.label}: {each.run.series[names[0]].values.flat[0]:.4g}" for each in results]
+    unit = context.meanings.of(names[0]).unit
+    notes = [f"{each.label}: {each.run.series[names[0]].values.flat[0]:.4g} {unit}".strip() for each in results]
     if len(notes) > 2:
         notes = [f"{len(notes)} runs have only a final value"]
     return replace(context, ticked=tuple(each for each in context.compared if each not in results)), notes

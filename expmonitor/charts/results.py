@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from expmonitor.analysis.metrics import DERIVED, metric_names, resolve
+from expmonitor.analysis.metrics import DERIVED, is_stepless, metric_names, resolve
 from expmonitor.analysis.trace import Trace
 from expmonitor.charts.chart import Chart, LegendEntry, Line, StyledRun, colour_of
 from expmonitor.charts.context import PlotContext
@@ -122,9 +122,15 @@ def comparison(
     if any(each.run.gone for each in styled):
         columns["files"] = ["gone" if each.run.gone else None for each in styled]
     for name, maximise in metrics.items():
-        found = [result(each.run, name, maximise) or (UNAVAILABLE, None, None) for each in styled]
+        found: list[tuple[Any, ...]] = [
+            result(each.run, name, maximise) or (UNAVAILABLE, None, None) for each in styled
+        ]
         single = all(len(metric.source) == 1 for each in styled if (metric := resolve(each.run, name)))
         words = [""] if single else ["last", "max" if maximise else "min", "best step"]
+        found = [
+            (*cells[:2], None) if is_stepless(each.run, name) else cells
+            for each, cells in zip(styled, found, strict=True)
+        ]
         columns |= {f"{name} {word}".strip(): [cells[at] for cells in found] for at, word in enumerate(words)}
     rows = (
         (label, word(run), *(cells[row] for cells in columns.values()), *map(run.params.get, keys))

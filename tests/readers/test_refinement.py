@@ -58,7 +58,7 @@ def test_ranking_is_by_the_latest_resolution_at_0143(runs, follow):
     assert goals == {"resolution_0.143": False}
     assert [each.label[-1] for each in results.ranked(in_view(*found).listed, goals)[:3]] == ["2", "3", "1"]
     chart = catalogue.build(catalogue.metrics("resolution_0.143"), in_view(*found))
-    assert len(chart.lines) == 2 and "PostProcess/job003: 7" in chart.notes
+    assert len(chart.lines) == 2 and "PostProcess/job003: 7 Å" in chart.notes
 
 
 def test_final_files_alone_claim_no_iteration_and_no_half_count(runs, read):
@@ -104,6 +104,8 @@ def test_the_overview_suits_the_selected_job(runs, read):
     assert ("rlnChangesOptimalClasses",) not in shown(pages.diagnostic_specs(context))
     context = in_view(classes, refinement)
     assert shown(pages.overview_specs(context))[:2] == [("rlnClassDistribution",), ("rlnChangesOptimalClasses",)]
+    changes = catalogue.build(catalogue.metrics("rlnChangesOptimalClasses"), context)
+    assert [line.label for line in changes.lines] == [classes.name]
     assert ("rlnChangesOptimalOrientations",) not in shown(pages.diagnostic_specs(context))
 
 

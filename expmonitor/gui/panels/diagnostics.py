@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import groupby
 
 from PyQt5.QtWidgets import QSplitter
 
@@ -23,7 +24,11 @@ _AS_WRITTEN = "All parameters"
 
 def _table(run: Run, title: str) -> ReportTable:
     if title == _PARAMETERS and run.settings:
-        return ReportTable(("group", "name", "value"), tuple(map(tuple, run.settings)))
+        rows: list[tuple[str, object]] = []
+        for group, members in groupby(run.settings, key=lambda each: each.group):
+            # A heading, since a third column would push the values out of so narrow a table.
+            rows += [(group.upper(), ""), *((f"  {each.name}", each.value) for each in members)]
+        return ReportTable(("name", "value"), tuple(rows))
     if title not in run.tables:
         return ReportTable(("name", "value"), tuple(sorted(run.params.items())))
     table = run.tables[title]

@@ -13,9 +13,9 @@ RESOLUTION = "resolution_0.143"
 CRITERIA = {RESOLUTION: 0.143, "resolution_0.5": 0.5}
 # Auto-refine's numbered iterations give these for one half or at FSC 0.5, and its final model does not.
 OF_BOTH_HALVES_AT_LAST = {
-    "rlnCurrentResolution": "FSC 0.5, but a final point is at 0.143",
+    "rlnCurrentResolution": "refinements: FSC 0.5, final point 0.143",
     "rlnEstimatedResolution": "a final point is of both halves",
-    "rlnLogLikelihood": "one half, but a final point is of both",
+    "rlnLogLikelihood": "refinements: one half, final point both",
 }
 # The title and the unit.
 _TITLES = {
