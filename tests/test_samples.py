@@ -112,7 +112,7 @@ def test_relion(case, read):
             real = [
                 [step, value]
                 for step, value in pairs
-                if step > correlated * (wanted.get("iterations", [0])[:1] == [0])
+                if (step > correlated * (wanted.get("iterations", [0])[:1] == [0]) or run.step == 0)
                 and math.isfinite(float(value))
                 and value not in unestimated
             ]

@@ -103,7 +103,8 @@ def labels(runs: Sequence[Run]) -> list[str]:
     found = [run.name for run in runs]
     for rows in _collisions(found):
         twins = [runs[row] for row in rows]
-        keys = _essential(twins, differing(twins))[:3]
+        # Jobs of different projects share a name by chance, so their paths tell them apart best.
+        keys = [] if all(run.project for run in twins) else _essential(twins, differing(twins))[:3]
         texts = [f"{run.name} ({_described(run, keys)})" for run in twins]
         if keys and max(map(len, texts)) < 100:
             for row, text in zip(rows, texts, strict=True):

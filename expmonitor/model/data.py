@@ -35,6 +35,7 @@ class Series:
     quantiles: tuple[float, ...] = ()  # the k columns' levels, 0 to 1, if they describe a distribution
     restarts: tuple[int, ...] = ()  # indices of the first point after each restart
     all_points: Series | None = None  # as logged, where a restart abandoned some
+    breaks: tuple[int, ...] = ()  # indices from which it is measured in another way, so that no line joins them
 
     def __post_init__(self) -> None:
         for axis in ("values", "step", "epoch", "samples", "time"):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from expmonitor.model.data import Array, Artifact, Breakdown, Image, ScalingPoin
 from expmonitor.model.micrographs import Micrographs
 from expmonitor.model.profile import Profile
 from expmonitor.model.states import Job, Log, State
+
+
+class Setting(NamedTuple):
+    """An option that is in force, under its topic."""
+
+    group: str
+    name: str
+    value: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +49,18 @@ class Run:
     series: Mapping[str, Series] = field(default_factory=dict)
     meaning: Callable[[str], Meaning] = guess_meaning  # of a metric, by its name
     breakdowns: tuple[Breakdown, ...] = ()
+    headlines: tuple[tuple[str, ...], ...] | None = None  # the metrics of each overview chart, where its type tells
+    meaningless: frozenset[str] = frozenset()  # series that it writes, but that say nothing of such a job
     objective: str | None = None  # the metric to rank by, where the format has one
     iterates: bool = True  # or its log may be all that it writes until it ends
     step_name: str = "step"
+    is_step_known: bool = True  # or its values stand at step 0
     last_step: float | None = None  # where the job means to stop
     save_interval: float = 0.0  # seconds that its writer may hold data back
     written: float | None = None  # its newest write, where it shares its files with other runs
 
     params: Mapping[str, Any] = field(default_factory=dict)
+    settings: tuple[Setting, ...] = ()  # for reading, where `params` repeat themselves
     incidental: frozenset[str] = frozenset()  # parameters that are no settings: counters, own paths, ids
     scheduled: frozenset[str] = frozenset()  # settings that may move with the step
     sweep_axes: tuple[str, str] | None = None  # the parameters to put on x, and to draw a line for each value of
@@ -91,7 +103,7 @@ class Run:
     @cached_property
     def step(self) -> float | None:
         steps = (float(s.step[-1]) for s in self.series.values() if len(s))
-        return max(filter(math.isfinite, steps), default=None)
+        return max(filter(math.isfinite, steps), default=None) if self.is_step_known else None
 
     @cached_property
     def clock(self) -> Series | None:

@@ -107,6 +107,7 @@ class RunLoader:
             evidence=evidence,
             detail=detail,
             is_certain=is_certain,
+            doing=run.doing if state == State.RUNNING else "",
             job=of_job.job,
             logs=(*run.logs, *of_job.logs),
             faults=faults,

@@ -123,6 +123,19 @@ def test_a_killed_job_is_not_running_because_the_pipeline_says_so(project, read)
     assert read(project / "Novel/job002").state == "quiet"
 
 
+def test_jobs_of_one_name_are_labelled_by_project(runs, cli):
+    for name in ("a", "b"):
+        lay_down(runs / name / "Extract/job001", {"job.star": JOB["job.star"] + f"box {name}\n".encode()})
+    assert [run["name"] for run in cli("list", "--json", runs).json] == ["a/Extract/job001", "b/Extract/job001"]
+
+
+def test_any_job_tells_its_progress_while_it_lives(runs, read):
+    lay_down(runs / "Polish/job001", JOB | {"run.out": b" + Fitting\n000/??? sec\r1.50/3.00 min ..~~"})
+    assert read(runs).doing.endswith("1.50 of about 3.00 min")
+    age(runs, 86400)
+    assert read(runs).doing == ""
+
+
 def test_relion_3_0(runs, read):
     lay_down(runs / "Select/job001", {"run.job": b"job_type == 7\nNumber of groups: == 12\n", "run.out": b"done\n"})
     lay_down(runs, {"default_pipeline.star": pipeline({"Select/job001": ("None", "2", [])}, "Status")})

@@ -16,6 +16,7 @@ from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
+from expmonitor.readers.relion.meaning import RESOLUTION
 from expmonitor.readers.relion.part import Findings, Part
 from expmonitor.readers.relion.star import Star, options_in
 
@@ -63,6 +64,9 @@ class PostProcessing(Part):
         job.summary |= result.summary
         if (resolution := number(result.params.get("rlnFinalResolution"))) is not None:
             job.series["rlnFinalResolution"] = Series("rlnFinalResolution", np.array([resolution]), np.zeros(1))
+        if resolution := result.summary.get("resolution"):
+            job.series[RESOLUTION] = Series(RESOLUTION, np.array([resolution]), np.zeros(1))
+            job.fields |= {"objective": RESOLUTION, "headlines": (("rlnFinalResolution",),)}
         if _was_started_again(reading.entries):
             job.verdict = Verdict(State.RUNNING, "It was started again; postprocess.star is the earlier result.")
         elif result.is_whole:

@@ -11,7 +11,7 @@ _BAR = re.compile(r" *(?P<spent>\d[\d.]*)/ *(?P<total>\d[\d.]*|\?+) (?P<unit>sec
 _UNITS = {"sec": "s", "min": "min", "hrs": "h"}
 
 
-def _tail(path: Path) -> str:
+def log_end(path: Path) -> str:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL))
         return file.read(_TAIL).decode(errors="replace")
@@ -22,7 +22,7 @@ def doing_in(path: Path) -> str:
 
     A job draws several bars in turn, so the time is that of one stage, and the total is RELION's estimate.
     """
-    text = _tail(path)
+    text = log_end(path)
     parts = []
     if iterations := _ITERATION.findall(text):
         number, planned = iterations[-1]
@@ -53,6 +53,6 @@ def _stage(line: str) -> str:
 
 def converged_at(path: Path) -> int | None:
     """The number of auto-refine's last iteration, which its files do not bear."""
-    before, ending, after = _tail(path).rpartition("Refinement has converged, stopping now")
+    before, ending, after = log_end(path).rpartition("Refinement has converged, stopping now")
     iterations = _ITERATION.findall(before)
     return int(iterations[-1][0]) if ending and iterations and not _ITERATION.search(after) else None

@@ -20,6 +20,7 @@ from expmonitor.readers.relion.part import Findings, Part
 from expmonitor.readers.relion.pipeline import LOCK, PIPELINE, PipelineReader
 from expmonitor.readers.relion.postprocess import PostProcessing
 from expmonitor.readers.relion.preprocessing import Preprocessing
+from expmonitor.readers.relion.progress_bar import log_end
 from expmonitor.readers.relion.refinement import Refinement
 from expmonitor.readers.relion.results import Results
 
@@ -166,9 +167,7 @@ def _verdict_of_marker(reading: Reading, marker: str) -> Verdict:
 
 
 def _reason(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 65536))
-        text = file.read().decode(errors="replace")
+    text = log_end(path)
     # Under MPI, the launcher's own complaint follows RELION's.
     said = re.findall(r"(?m)^ERROR: *\n(.+)", text) or [line for line in text.splitlines() if line.strip("=- ")]
     return said[-1].strip() if said else ""

@@ -76,6 +76,7 @@ class Refinement(Part):
         job.fields |= {
             "step_name": "iteration",
             "last_step": planned,
+            "is_step_known": not done or done[-1].step > 0,
             "meaningless": meaningless,
             "headlines": measures.headlines(job.series, meaningless),
             "poses": poses_in(reading, particles[-1], symmetry) if particles else None,

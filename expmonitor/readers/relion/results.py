@@ -15,6 +15,7 @@ from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
 from expmonitor.readers.relion.part import Findings, Part
 from expmonitor.readers.relion.pipeline import rows_of
+from expmonitor.readers.relion.progress_bar import doing_in, log_end
 from expmonitor.readers.relion.star import Star
 
 # By file: the map's name, its role and its title.
@@ -24,8 +25,6 @@ _MAPS = {
     "mask.mrc": ("mask", VolumeRole.MASK, ""),
 }
 _TABLES = {"Import": ("movies.star", "micrographs.star"), "Polish": ("bfactors.star",)}
-_PROMISED = {"MaskCreate": "mask.mrc", "PostProcess": "postprocess.star"}
-_LOG_END = 256 << 10
 _NUMBER = r"(\d+(?:\.\d+)?)"
 
 
@@ -47,14 +46,16 @@ class Results(Part):
         for file, (name, role, title) in _MAPS.items():
             if file in reading.entries:
                 job.volumes.append(reading.volume(file, name, None, role=role, title=title))
-        if job.kind in _PROMISED and _PROMISED[job.kind] not in reading.entries:
-            job.shortfall = f"There is no {_PROMISED[job.kind]}."
+        if job.kind == "MaskCreate" and "mask.mrc" not in reading.entries:
+            job.shortfall = "It wrote no mask.mrc."
+        if not (job.has_ended or job.fields.get("doing")):
+            job.fields["doing"] = reading.parsed("run.out", doing_in) or ""
         if job.kind == "Import":
             _add_import(reading, job)
         elif job.kind == "Polish" and (factors := reading.parsed("bfactors.star", _frame_factors)):
             job.tables["B-factors by frame"] = factors
         elif job.kind in ("Extract", "Select", "LocalRes"):
-            _add_log(reading.parsed("run.out", _log_end) or "", job)
+            _add_log(reading.parsed("run.out", log_end) or "", job)
 
 
 def _add_import(reading: Reading, job: Findings) -> None:
@@ -81,12 +82,6 @@ def _agreed(optics: Mapping[str, Any], key: str, *labels: str) -> dict[str, floa
 
 def _frame_factors(path: Path) -> Table:
     return Table({label: column.tolist() for label, column in Star(path).columns("perframe_bfactors").items()})
-
-
-def _log_end(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _LOG_END))
-        return file.read().decode(errors="replace")
 
 
 def _add_log(text: str, job: Findings) -> None:
