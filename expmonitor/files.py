@@ -74,6 +74,7 @@ class FetchPolicy:
     appended: bool = False
     is_log: bool = False  # the job's own output, for people to read
     is_map: bool = False
+    goes_with_maps: bool = False  # no map, but fetched when all maps are
     once: bool = False  # written once as a rule, so not worth a stat at every poll
     check: Callable[[Path], Any] | None = None  # parses a download, and raises Damaged unless it is whole
     rewriting: Rewriting = Rewriting.UNUSUAL

@@ -121,6 +121,12 @@ class Watcher:
         """The bytes of each file that the cache lacks."""
         return self._thread_for(source.place).call(lambda host: host.missing_files(source))
 
+    def files_on_demand(self, source: RunId) -> Future[set[str]]:
+        """Those of a run's files that no poll fetches."""
+        return self._thread_for(source.place).call(
+            lambda host: found.files_on_demand() if (found := host.source(source)) else set()
+        )
+
     def attempts(self, source: RunId) -> Future[list[Attempt]]:
         return self._thread_for(source.place).call(lambda host: host.attempts(source))
 

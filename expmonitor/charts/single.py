@@ -12,9 +12,17 @@ from expmonitor.charts.maps import NotFetched
 from expmonitor.charts.spec import Arguments
 from expmonitor.errors import MonitorError
 from expmonitor.model.data import Array
-from expmonitor.model.profile import Profile
+from expmonitor.model.profile import ParticleFile, Profile
 
 _POSE_TOPICS = ("directions", "in_plane", "shifts")
+
+
+class ParticlesNotFetched(NotFetched):
+    """The newest particle file is still on its host."""
+
+    def __init__(self, location: str, particles: ParticleFile) -> None:
+        super().__init__(location, particles.file)
+        self.size, self.is_large = particles.size, particles.is_large
 
 
 def offer_topic(topic: str) -> Callable[[PlotContext], list[Arguments]]:
@@ -59,6 +67,8 @@ def profiles_of(context: PlotContext, topic: str) -> list[Profile]:
     own = [profile for profile in run.profiles if profile.topic == topic]
     if not own and topic in _POSE_TOPICS and (poses := run.poses):
         if poses.version is None:
+            if isinstance(poses, ParticleFile):
+                raise ParticlesNotFetched(run.location, poses)
             raise NotFetched(run.location, poses.file)
         own = [each for each in context.maps.cached(("poses", poses), poses.load) if each.topic == topic]
     if not own:

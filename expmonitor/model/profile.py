@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from expmonitor.model.data import Array
+from expmonitor.model.data import Array, Artifact
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,6 +12,7 @@ class Profile:
     """A curve or a cloud of points whose x is not the run's progress.
 
     The topics: fsc, noise and envelope (x in 1/Å); guinier (1/Å²); directions, in_plane (degrees) and shifts (Å).
+    Directions have the azimuth as x and the elevation as y.
     """
 
     topic: str
@@ -24,3 +25,15 @@ class Profile:
     cutoff: float | None = None  # 1/Å; the job used no data beyond it
     symmetry: str = ""  # directions fill only one asymmetric unit of this point group
     group: int | None = None  # the class of these poses, from 1; None for all
+    rotations: Array | None = None  # the matrices of `symmetry`; None if its axes are not known
+    particles: int | None = None  # how many these poses are of
+    spacing: float | None = None  # degrees, if the directions are all the points of a grid
+
+
+@dataclass(frozen=True)
+class ParticleFile(Artifact[tuple[Profile, ...]]):
+    """The poses of one iteration's particles."""
+
+    size: int = 0  # bytes
+    is_large: bool = False  # it is fetched only when the user says so
+    symmetry: str = ""  # which can become known while the file stays the same

@@ -138,7 +138,8 @@ class Downloader:
     def _travels_unasked(self, policy: FetchPolicy, is_cached: bool) -> bool:
         if self._only is not None:
             return False
-        return policy.priority < FetchPriority.ON_DEMAND or (self._all_maps and policy.is_map) or is_cached
+        with_maps = self._all_maps and (policy.is_map or policy.goes_with_maps)
+        return policy.priority < FetchPriority.ON_DEMAND or with_maps or is_cached
 
     def _is_backing_off(self, key: tuple[RunId, str], entry: Entry) -> bool:
         backoff = self._backoff.get(key)

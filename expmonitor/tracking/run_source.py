@@ -87,6 +87,11 @@ class RunSource:
             each.is_map and each.priority == FetchPriority.ON_DEMAND for each in self.policies(self.listing).values()
         )
 
+    def files_on_demand(self) -> set[str]:
+        """Those that no poll fetches."""
+        policies = self.policies(self.listing)
+        return {name for name, policy in policies.items() if policy.priority == FetchPriority.ON_DEMAND}
+
     def missing_files(self) -> dict[str, int]:
         """The bytes of each file that the cache lacks."""
         entries, lacking = self.copy.manifest.entries, {}

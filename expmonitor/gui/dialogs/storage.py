@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from PyQt5 import sip
 from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QDialogButtonBox, QWidget
+from PyQt5.QtWidgets import QCheckBox, QDialogButtonBox, QWidget
 
 from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
@@ -21,12 +21,23 @@ from expmonitor.gui.widgets import button, label
 from expmonitor.gui.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.location import RunId
+from expmonitor.model.run import Run
 from expmonitor.sources.cache import Cache, CachedRun
 from expmonitor.watcher import Link, RunStatus
 
 
 def _megabytes(size: int) -> float:
     return round(size / 1e6, 2)
+
+
+def _earlier(run: Run, on_demand: set[str]) -> set[str]:
+    """Those of a run's files on demand that its latest iteration does not need."""
+    steps = [volume.step for volume in run.volumes if volume.step is not None]
+    if not (steps or run.poses):  # it has no iterations
+        return set()
+    last = max(steps, default=None)
+    latest = {volume.file for volume in run.volumes if volume.step in (None, last)}
+    return on_demand - latest - ({run.poses.file} if run.poses else set())
 
 
 class OfflineDialog(Form):
@@ -36,24 +47,42 @@ class OfflineDialog(Form):
         super().__init__(parent, "Make available offline", self._fetch, "Fetch")
         self._bridge, self._runs = bridge, {each.source: each for each in runs if each.source}
         self._missing: dict[RunId, dict[str, int]] = {}
+        self._earlier: dict[RunId, set[str]] = {}
         self.summary, self.table = label("Counting…", wrap=True), TableView(workers.tables)
+        self.latest_only = QCheckBox("Latest iteration only")
+        self.latest_only.setToolTip("Leaves out the maps and particle files of earlier iterations. Curves stay whole.")
+        self.latest_only.toggled.connect(lambda: self._recount())
         self.fields.addRow(self.summary)
+        self.fields.addRow(self.latest_only)
         self.fields.addRow(self.table)
         self.ok.setEnabled(False)
         self.resize(640, 420)
         for source in self._runs:
             workers.when_done(bridge.watcher.missing_files(source), partial(self._counted, source))
+            workers.when_done(bridge.watcher.files_on_demand(source), partial(self._sorted, source))
         if not self._runs:
             self._show([])
 
     def _counted(self, source: RunId, files: dict[str, int]) -> None:
         self._missing[source] = files
-        if len(self._missing) == len(self._runs) and not sip.isdeleted(self):
-            by_run = ((each.run.name, self._missing[key]) for key, each in self._runs.items())
+        self._recount()
+
+    def _sorted(self, source: RunId, on_demand: set[str]) -> None:
+        self._earlier[source] = _earlier(self._runs[source].run, on_demand)
+        self._recount()
+
+    def _chosen(self, source: RunId) -> dict[str, int]:
+        left_out = self._earlier[source] if self.latest_only.isChecked() else set()
+        return {file: size for file, size in self._missing[source].items() if file not in left_out}
+
+    def _recount(self) -> None:
+        if len(self._missing) == len(self._earlier) == len(self._runs) and not sip.isdeleted(self):
+            by_run = ((each.run.name, self._chosen(key)) for key, each in self._runs.items())
             self._show([(name, file, size) for name, own in by_run for file, size in sorted(own.items())])
 
     def _show(self, missing: list[tuple[str, str, int]]) -> None:
-        nothing = "Everything is on this disk." if self._runs else "No run is ticked or selected. Choose some first."
+        what = "The latest iteration" if any(self._missing.values()) else "Everything"
+        nothing = f"{what} is on this disk." if self._runs else "No run is ticked or selected. Choose some first."
         total = size_text(sum(size for *_, size in missing))
         self.summary.setText(f"Missing: {counted(len(missing), 'file')}, {total}." if missing else nothing)
         self.table.show_table(
@@ -66,7 +95,9 @@ class OfflineDialog(Form):
         if away := [host.name for host in self._bridge.hosts if host.name in hosts and host.link != Link.LIVE]:
             raise MonitorError(f"{', '.join(away)}: not live. Connect first, and try again.")
         for source in self._runs:
-            self._bridge.watcher.want(source, None)
+            files: list[str | None] = [*self._chosen(source)] if self.latest_only.isChecked() else [None]
+            for file in files:
+                self._bridge.watcher.want(source, file)
 
 
 class _Use(NamedTuple):

@@ -14,8 +14,10 @@ from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.maps import NotFetched
 from expmonitor.charts.progress import step_near
+from expmonitor.charts.single import ParticlesNotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import is_being_written
+from expmonitor.files import size_text
 from expmonitor.gui.dialogs.export import ExportDialog
 from expmonitor.gui.dialogs.forms import edit_limits
 from expmonitor.gui.plot.canvas import Canvas
@@ -50,6 +52,7 @@ class Card(QFrame):
         self._subject: object = None
         self._zoom_pending = False  # the zoom moved while it was hidden
         self._missing: NotFetched | None = None
+        self._asked: tuple[str, str] | None = None  # the run and the large file that the user last fetched
         self._undrawn: Chart | None = None  # it failed to draw, and is tried again when the zoom changes
         self.setObjectName("card")
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
@@ -64,10 +67,14 @@ class Card(QFrame):
         self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.fetch = button("Fetch the particle file", self._fetch)
         self._placeholder = container(column(None, self.message, row(None, self.fetch, None), None))
+        self.newer = ElidedLabel("muted")  # under a picture that stands in for a newer one
+        self.newer.setFont(small_font())
+        self.fetch_newer = small_button("Fetch", "Fetch the newest particle file", self._fetch)
+        self._newer_row = container(row((self.newer, 1), self.fetch_newer))
         self.menu_button = small_button("⋯", "Enlarge, pin, set limits or export", lambda: self._menu(None))
         heading = row(self.title, (self.remarks, 1), self.menu_button)
         self.middle = row((self.canvas, 1), (self._placeholder, 1))
-        self.setLayout(card_layout(heading, self.subtitle, (self.middle, 1), self.legend))
+        self.setLayout(card_layout(heading, self.subtitle, (self.middle, 1), self.legend, self._newer_row))
         self.readout = QLabel(self)
         self.readout.setObjectName("readout")
         self.readout.setFont(small_font())
@@ -120,6 +127,7 @@ class Card(QFrame):
             self.title.setText(result.title)
             self._show_remarks()
             self._placeholder.hide()
+            self._newer_row.hide()
             self.canvas.show()
             self.legend.show_for(None if self.canvas.is_slice else result)
             self._draw(self.canvas.y_span if keep_y and self._x_zoom() else None)
@@ -132,10 +140,26 @@ class Card(QFrame):
             self.title.setText(kind.title)
         if not isinstance(error, NotFetched):
             self.show_message(str(error))
+        elif isinstance(error, ParticlesNotFetched):
+            self._await_particles(error)
         elif kind and kind.large_file:
             self.show_message(f"This comes from {error.file}, which can be large.", error)
         else:
             self.show_message(self._bridge.fetch(error))
+
+    def _await_particles(self, missing: ParticlesNotFetched) -> None:
+        """The last picture stands meanwhile."""
+        size = size_text(missing.size)
+        must_ask = missing.is_large and self._asked != (missing.location, missing.file)
+        if self.chart:
+            self._missing = missing
+            self.newer.setText(f"Newer: {missing.file}, {size}" if must_ask else self._bridge.fetch(missing))
+            self.fetch_newer.setVisible(must_ask)
+            self._newer_row.show()
+        elif must_ask:
+            self.show_message(f"This comes from {missing.file}, which is {size}.", missing)
+        else:
+            self.show_message(f"{self._bridge.fetch(missing)} ({size})")
 
     def _drawing_failed(self, chart: Chart | None, message: str) -> None:
         if chart is self.chart and self.canvas.chart is None:  # nothing has been drawn since
@@ -150,6 +174,7 @@ class Card(QFrame):
         self.canvas.hide()
         self.canvas.draw(None)
         self._placeholder.show()
+        self._newer_row.hide()
         self.legend.show_for(None)
 
     def _show_remarks(self) -> None:
@@ -165,7 +190,11 @@ class Card(QFrame):
 
     def _fetch(self) -> None:
         if self._missing:
-            self.show_message(self._bridge.fetch(self._missing))
+            self._asked = self._missing.location, self._missing.file
+            if isinstance(self._missing, ParticlesNotFetched):
+                self._await_particles(self._missing)
+            else:
+                self.show_message(self._bridge.fetch(self._missing))
 
     def _x_zoom(self) -> Span | None:
         chart = self.chart

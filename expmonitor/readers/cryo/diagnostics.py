@@ -14,6 +14,7 @@ import numpy as np
 from expmonitor.model.data import Array, Image, Raster, read_only
 from expmonitor.model.profile import Profile
 from expmonitor.readers.decoders.values import number
+from expmonitor.readers.point_groups import axial_group
 
 _MAX_DIRECTIONS = 2_000_000
 
@@ -126,9 +127,12 @@ def _distributions(
 ) -> Iterator[Profile]:
     """A distribution is drawn only if the grid that we derive has exactly its number of points."""
     if (weight := _numbers(diag.get("global_phi_R"))) is not None:
-        azimuth, height = _directions(str(params.get("symmetry")), known, band * edge / 2)
+        symmetry = "C1" if str(params.get("symmetry")).lower() in ("none", "") else str(params["symmetry"])
+        azimuth, height, count = _directions(symmetry, known, band * edge / 2)
         if len(height) == len(weight) and str(params.get("quad_type_R", "sk97")) == "sk97":
-            yield Profile("directions", "", np.degrees(azimuth), np.degrees(np.arcsin(height)), weight)
+            x, y, spacing = np.degrees(azimuth), np.degrees(np.arcsin(height)), math.degrees(3.6 / math.sqrt(count))
+            rotations = axial_group(symmetry, (0, 1, 0))  # its two-fold axis is y, where RELION's is x
+            yield Profile("directions", "", x, y, weight, symmetry=symmetry, rotations=rotations, spacing=spacing)
     if (weight := _numbers(diag.get("global_phi_I"))) is not None:
         yield Profile("in_plane", "", np.linspace(0, 360, len(weight), endpoint=False), weight)
     if (weight := _numbers(diag.get("global_phi_S"))) is not None:
@@ -137,20 +141,20 @@ def _distributions(
             yield Profile("shifts", "", x, y, weight)
 
 
-def _directions(symmetry: str, known: dict[str, float], radius: float) -> tuple[Array, Array]:
-    """Saff and Kuijlaars' spiral, cut to the symmetry's asymmetric unit."""
+def _directions(symmetry: str, known: dict[str, float], radius: float) -> tuple[Array, Array, int]:
+    """Saff and Kuijlaars' spiral, cut to the symmetry's asymmetric unit, and its number of points before the cut."""
     undersample = known.get("quad_undersample_R", known.get("quad_undersample", 1.0))
     spacing = undersample * math.atan2(1, radius)  # the same as acos((r² - 1) / (r² + 1)) / 2
     count = int(known.get("quad_degree_R") or math.ceil((3.6 / max(spacing, 1e-4)) ** 2))
     if not 2 < count <= _MAX_DIRECTIONS:
-        return np.empty(0), np.empty(0)
+        return np.empty(0), np.empty(0), 0
     height = np.linspace(-1, 1, count)
     turns = np.cumsum(3.6 / np.sqrt(count * (1 - height[1:-1] ** 2)))
     azimuth = (np.pad(turns, 1) + np.pi) % (2 * np.pi) - np.pi
     kept = np.ones(count, bool)
     if group := re.fullmatch(r"([CD])([1-9]\d{0,3})", symmetry.upper()):
         kept = (np.abs(azimuth) <= np.pi / int(group[2])) & ((height >= 0) | (group[1] == "C"))
-    return azimuth[kept], height[kept]
+    return azimuth[kept], height[kept], count
 
 
 def _shifts(params: Mapping[str, Any], known: dict[str, float], band: float) -> tuple[Array, Array]:

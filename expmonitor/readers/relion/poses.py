@@ -2,23 +2,45 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from expmonitor.errors import PARSE_ERRORS, Damaged, FileError, problem_with
+from expmonitor.errors import PARSE_ERRORS, Damaged, FileError, Torn, problem_with
 from expmonitor.files import Entry, FetchPolicy, FetchPriority
 from expmonitor.model.data import Array, Artifact
-from expmonitor.model.profile import Profile
+from expmonitor.model.profile import ParticleFile, Profile
 from expmonitor.readers.base import Reading
+from expmonitor.readers.point_groups import Axis, axial_group, generated_by
+
+SMALL = 16_000_000  # bytes, or about 50,000 particles: up to this, the newest file comes unasked
+_COLUMNS = {
+    *("rlnAngleRot", "rlnAngleTilt", "rlnAnglePsi", "rlnClassNumber", "rlnOriginXAngst", "rlnOriginYAngst"),
+    *("rlnOriginX", "rlnOriginY", "rlnDetectorPixelSize", "rlnMagnification"),  # 3.0
+}
+_GOLDEN = (1 + 5**0.5) / 2
+# As in RELION's symmetries.cpp. Two axes are enough to give each group.
+_AXES: dict[str, tuple[Axis, Axis]] = {
+    "T": ((3, (0, 0, 1)), (2, (0, 2**0.5, 1))),
+    "O": ((4, (0, 0, 1)), (3, (1, 1, 1))),
+    "I1": ((5, (_GOLDEN, 0, -1)), (3, (_GOLDEN**2, 1, 0))),
+    "I2": ((5, (1, 0, _GOLDEN)), (3, (0, 1, _GOLDEN**2))),
+    "I3": ((5, (0, 0, 1)), (2, (-1, 0, _GOLDEN))),
+    "I4": ((5, (0, 0, 1)), (2, (1, 0, _GOLDEN))),
+}
 
 
-def read_poses(path: Path) -> tuple[Profile, ...]:
+def rotations_of(symmetry: str) -> Array | None:
+    """None for a group with mirrors, and for the name of a file of axes."""
+    name = "I2" if symmetry.upper() == "I" else symmetry.upper()
+    return generated_by(*_AXES[name]) if name in _AXES else axial_group(name, (1, 0, 0))
+
+
+def read_poses(path: Path, symmetry: str = "") -> tuple[Profile, ...]:
     """Histograms of a particle file's poses. It can hold millions of rows, so it is read in pieces."""
     try:
         poses = _pose_columns(path)
@@ -26,51 +48,97 @@ def read_poses(path: Path) -> tuple[Profile, ...]:
         raise FileError(problem_with(path.name, error)) from None
     profiles = []
     if {"rlnAngleRot", "rlnAngleTilt"} <= poses.keys() and poses["rlnAngleTilt"].any():
-        rot, tilt = np.radians(poses["rlnAngleRot"]), np.radians(poses["rlnAngleTilt"])
-        azimuth = np.degrees(np.arctan2(np.sin(rot) * np.sin(tilt), np.cos(rot) * np.sin(tilt)))
-        # Bins even in height have equal areas.
-        x, height, share = _cloud(azimuth, np.cos(tilt), [np.linspace(-180, 180, 49), np.linspace(-1, 1, 25)])
-        profiles.append(Profile("directions", "", x, np.degrees(np.arcsin(height)), share))
-    if "rlnAnglePsi" in poses:
-        counts, edges = np.histogram(poses["rlnAnglePsi"] % 360, 36, (0, 360))
-        profiles.append(Profile("in_plane", "", edges[:-1] + 5, counts / counts.sum()))
-    if {"rlnOriginXAngst", "rlnOriginYAngst"} <= poses.keys():
-        profiles.append(Profile("shifts", "", *_cloud(poses["rlnOriginXAngst"], poses["rlnOriginYAngst"], 21)))
+        profiles += _directions(poses, symmetry)
+    counts, edges = np.histogram(poses["rlnAnglePsi"] % 360, 36, (0, 360))
+    profiles.append(Profile("in_plane", "", edges[:-1] + 5, counts / counts.sum()))
+    if shifts := _shifts(poses):
+        profiles.append(Profile("shifts", "", *_cloud(*shifts, 21)))
     return tuple(profiles)
 
 
-def _cloud(x: Array, y: Array, bins: Any) -> tuple[Array, Array, Array]:
+def _directions(poses: Mapping[str, Array], symmetry: str) -> Iterator[Profile]:
+    """Of all particles, and then of each class if there are several. They are pooled to the nearest degree."""
+    tilt = np.rint(poses["rlnAngleTilt"] % 360).astype(int)
+    beyond = tilt > 180  # the same view as from the other side, with the opposite tilt
+    rot = np.rint(poses["rlnAngleRot"] % 360).astype(int) + 180 * beyond
+    keys = np.where(beyond, 360 - tilt, tilt) * 360 + (rot + 180) % 360
+    rotations = rotations_of(symmetry)
+
+    def pooled(own: Array, group: int | None) -> Profile:
+        used, counts = np.unique(own, return_counts=True)
+        more: dict[str, Any] = {"symmetry": symmetry, "rotations": rotations, "group": group, "particles": len(own)}
+        return Profile("directions", "", used % 360 - 180.0, 90.0 - used // 360, counts / len(own), **more)
+
+    yield pooled(keys, None)
+    classes = poses.get("rlnClassNumber", np.ones(len(keys)))
+    if classes.max() > 1:
+        yield from (pooled(keys[classes == number], int(number)) for number in np.unique(classes[classes >= 1])[:1000])
+
+
+def _shifts(poses: Mapping[str, Array]) -> tuple[Array, Array] | None:
+    """In Å. 3.0 gives them in pixels."""
+    if {"rlnOriginXAngst", "rlnOriginYAngst"} <= poses.keys():
+        return poses["rlnOriginXAngst"], poses["rlnOriginYAngst"]
+    needed = {"rlnOriginX", "rlnOriginY", "rlnDetectorPixelSize", "rlnMagnification"}
+    if needed <= poses.keys() and (poses["rlnMagnification"] > 0).all():
+        pixel = 10_000 * poses["rlnDetectorPixelSize"] / poses["rlnMagnification"]
+        return poses["rlnOriginX"] * pixel, poses["rlnOriginY"] * pixel
+    return None
+
+
+def _cloud(x: Array, y: Array, bins: int) -> tuple[Array, Array, Array]:
     counts, x_edges, y_edges = np.histogram2d(x, y, bins)
     i, j = np.nonzero(counts)
     return (x_edges[i] + x_edges[i + 1]) / 2, (y_edges[j] + y_edges[j + 1]) / 2, counts[i, j] / len(x)
 
 
+def _lines(file: Iterator[str]) -> Iterator[str]:
+    """Without blank ones and comments."""
+    for line in file:
+        text = line.strip()
+        if text and not line.endswith("\n"):
+            raise Torn("it ends in the middle of a line")
+        if text and not text.startswith("#"):
+            yield text
+
+
 def _pose_columns(path: Path) -> dict[str, Array]:
     with path.open(errors="replace") as file:
-        labels: list[str] = []
-        for line in file:
-            if line.startswith("loop_"):
+        lines, labels = _lines(file), list[str]()
+        for line in lines:
+            if line.startswith(("loop_", "data_")):
                 labels = []
             elif line.startswith("_"):
                 labels.append(line.split()[0][1:])
-            elif line.strip() and "rlnAnglePsi" in labels:
+            elif "rlnAnglePsi" in labels:
                 break
         else:
+            if not labels or "rlnAnglePsi" in labels:
+                raise Torn("it lists no particles")
             raise Damaged("it lists no particle angles. Choose an iteration after the first")
-        wanted = {label: index for index, label in enumerate(labels) if re.match("rlnAngle|rlnOrigin", label)}
-        pieces, lines = [], [line]
-        while lines:
-            if rows := [row for row in lines if row.strip()]:
-                pieces.append(np.loadtxt(rows, usecols=list(wanted.values()), ndmin=2, quotechar='"'))
-            lines = list(islice(file, 10_000))
+        wanted = {label: index for index, label in enumerate(labels) if label in _COLUMNS}
+        rows = takewhile(lambda row: not row.startswith("data_") or len(row.split()) > 1, chain([line], lines))
+        pieces = []
+        while piece := list(islice(rows, 10_000)):
+            pieces.append(np.loadtxt(piece, usecols=list(wanted.values()), ndmin=2, quotechar='"', comments=None))
     table = np.concatenate(pieces)
-    return dict(zip(wanted, table[np.isfinite(table).all(axis=1)].T, strict=True))
+    table = table[np.isfinite(table).all(axis=1)]
+    if not len(table):
+        raise Damaged("none of its particles has a finite pose. Check the job's log")
+    return dict(zip(wanted, table.T, strict=True))
 
 
 def poses_in(reading: Reading, file: str, symmetry: str) -> Artifact[tuple[Profile, ...]]:
-    return Artifact("poses", file, reading.version(file), partial(read_poses, reading.files.path(file)))
+    # The newest by name may be left over from an abandoned branch, so this one is asked for too.
+    reading.policies |= particle_policies(reading.entries, [file])
+    size, load = reading.entries[file].size, partial(read_poses, reading.files.path(file), symmetry)
+    return ParticleFile("poses", file, reading.version(file), load, size, size > SMALL, symmetry)
 
 
 def particle_policies(entries: Mapping[str, Entry], files: Sequence[str]) -> dict[str, FetchPolicy]:
     """For a job's particle files, oldest first."""
-    return dict.fromkeys(files, FetchPolicy(FetchPriority.ON_DEMAND, once=True))
+    policies = dict.fromkeys(files, FetchPolicy(FetchPriority.ON_DEMAND, once=True))
+    for newest in files[-1:]:
+        priority = FetchPriority.ON_DEMAND if entries[newest].size > SMALL else FetchPriority.MAP
+        policies[newest] = FetchPolicy(priority, once=True, goes_with_maps=True)
+    return policies
