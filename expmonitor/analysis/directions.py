@@ -71,6 +71,9 @@ def _pooled(directions: Array, weights: Array, rotations: Array) -> tuple[Array,
 
 
 def _around_cells(directions: Array, shares: Array, rim: float) -> Array:
-    """The shares within a disc, weighted less towards its rim. In pieces, to spare memory."""
-    pieces = np.array_split(CELLS.centres, 40)
-    return np.concatenate([np.maximum(centres @ directions.T - rim, 0) @ shares for centres in pieces])
+    """The shares within a disc, weighted less towards its rim."""
+    elevation, sums = np.arcsin(directions[:, 2].clip(-1, 1)), []
+    for ring in np.unique(CELLS.elevation)[::-1]:
+        near = np.abs(elevation - ring) < np.arccos(rim)
+        sums.append(np.maximum(CELLS.centres[CELLS.elevation == ring] @ directions[near].T - rim, 0) @ shares[near])
+    return np.concatenate(sums)

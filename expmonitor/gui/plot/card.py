@@ -157,7 +157,7 @@ class Card(QFrame):
             self.fetch_newer.setVisible(must_ask)
             self._newer_row.show()
         elif must_ask:
-            self.show_message(f"This comes from {missing.file}, which is {size}.", missing)
+            self.show_message(f"This comes from {missing.file} ({size}).", missing)
         else:
             self.show_message(f"{self._bridge.fetch(missing)} ({size})")
 

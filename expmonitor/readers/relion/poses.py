@@ -46,7 +46,7 @@ def read_poses(path: Path, symmetry: str = "") -> tuple[Profile, ...]:
         poses = _pose_columns(path)
     except PARSE_ERRORS as error:
         raise FileError(problem_with(path.name, error)) from None
-    profiles = []
+    profiles: list[Profile] = []
     if {"rlnAngleRot", "rlnAngleTilt"} <= poses.keys() and poses["rlnAngleTilt"].any():
         profiles += _directions(poses, symmetry)
     counts, edges = np.histogram(poses["rlnAnglePsi"] % 360, 36, (0, 360))
