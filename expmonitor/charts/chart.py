@@ -129,6 +129,7 @@ class Chart:
     ignore_outliers: bool = False
     bare: bool = False  # no axes: a world map
     outlines: tuple[tuple[Array, Array], ...] = field(default=(), repr=False)
+    captions: tuple[tuple[float, float, str], ...] = ()  # on a picture, each centred on its x and y
     data: Table | None = field(default=None, repr=False)  # a picture as rows, with at least run, metric, x, value
 
     def scaled(self, trace: Trace) -> Trace:

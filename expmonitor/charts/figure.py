@@ -137,6 +137,9 @@ def _picture(axes: Any, chart: Chart, picture: Picture) -> None:
     axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
     for x, y in chart.outlines:
         axes.plot(x, y, color=GREY, linewidth=0.4, clip_on=False)
+    for across, up, text in chart.captions:
+        plate = {"facecolor": "black", "alpha": 0.5, "linewidth": 0, "pad": 1}
+        axes.text(across, up, text, color="white", fontsize="x-small", ha="center", va="center", bbox=plate)
     if chart.bare:
         axes.set_axis_off()
 

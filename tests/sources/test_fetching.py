@@ -152,7 +152,7 @@ def test_a_relion_job_is_followed_iteration_by_iteration(proxy, runs, follow):
         (run,) = update()
         assert run.series["rlnCurrentResolution"].values.tolist() == [48 / n for n in range(1, number + 1)]
         assert np.array_equal(run.volume("class002").load().data, blobs(seed=2) * number)
-    assert run.state == "finished" and not cached("*_data.star")
+    assert run.state == "finished" and len(cached("*_data.star")) == 6  # each was small, and once the newest
     inodes = {path: path.stat().st_ino for path in found_in(Cache().root, "*.star")}
     update()
     assert inodes == {path: path.stat().st_ino for path in found_in(Cache().root, "*.star")}

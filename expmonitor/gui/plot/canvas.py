@@ -245,8 +245,17 @@ class Canvas(pg.GraphicsView):
         painter.setPen(pen(colour(theme().muted, 0.5), 1))
         for xs, ys in chart.outlines:
             painter.drawPolyline(*map(self.place, xs.tolist(), ys.tolist()))
+        self._picture_captions(painter, chart)
         if self.is_slice and chart.picture:
             self._scale_bar(painter, chart.picture)
+
+    def _picture_captions(self, painter: QPainter, chart: Chart) -> None:
+        painter.setPen(QColor("white"))
+        for x, y, text in chart.captions:
+            plate = QRectF(0, 0, painter.fontMetrics().horizontalAdvance(text) + 4, painter.fontMetrics().height() - 2)
+            plate.moveCenter(self.place(x, y))
+            painter.fillRect(plate, colour("#000000", 0.5))
+            painter.drawText(plate, _CENTRED, text)
 
     def _scale_bar(self, painter: QPainter, picture: Picture) -> None:
         width = self.x_span[1] - self.x_span[0]
