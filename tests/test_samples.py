@@ -105,14 +105,14 @@ def test_relion(case, read):
         final = wanted.get("final", {})
         points = {series["name"]: list(series["points"]) for series in wanted.get("series", ())}
         for name, value in final.get("values", {}).items():
-            points.setdefault(name, []).append([run.step, value])
+            points.setdefault(name, []).append([run.step or 0, value])
         for name, pairs in points.items():
             correlated = "firstiter_cc" in run.params and name in ("rlnLogLikelihood", "rlnAveragePmax")
             unestimated = (999, 9999999, *[0] * ("/" in name and "Distribution" not in name))
             real = [
                 [step, value]
                 for step, value in pairs
-                if (step > correlated * (wanted.get("iterations", [0])[:1] == [0]) or run.step == 0)
+                if (step > correlated * (wanted.get("iterations", [0])[:1] == [0]) or not run.step)
                 and math.isfinite(float(value))
                 and value not in unestimated
             ]
