@@ -15,7 +15,7 @@ from expmonitor.analysis import resampling, spectra
 from expmonitor.analysis.surface import SurfaceRenderer
 from expmonitor.charts.chart import Span
 from expmonitor.errors import MonitorError
-from expmonitor.model.data import Array, Density, Volume
+from expmonitor.model.data import Array, Density, Volume, VolumeRole
 
 T = TypeVar("T")
 
@@ -48,8 +48,11 @@ def contrast(values: Array, signed: bool) -> Span:
 class Map:
     """A loaded density, with what is computed from it on first use. That takes time, so only workers touch it."""
 
-    def __init__(self, density: Density, signed: bool = False, note: str = "") -> None:
+    def __init__(
+        self, density: Density, signed: bool = False, note: str = "", role: VolumeRole = VolumeRole.MAP
+    ) -> None:
         self.density, self.data, self.signed, self.note = density, density.data, signed, note
+        self.role = role
         self.voxel = density.voxel_size or (1.0, 1.0, 1.0)
         self.unit = "Å" if density.voxel_size else "voxels"
         self._projections: dict[int, Array] = {}
@@ -60,14 +63,19 @@ class Map:
         """The finite values of all voxels, or of a million of them."""
         flat = self.data.ravel("K")
         values = flat if flat.size <= 1 << 20 else flat[np.random.default_rng(0).integers(flat.size, size=1 << 20)]
-        return values[np.isfinite(values)]
+        return values[np.isfinite(self._blanked(values))]
+
+    def _blanked(self, values: Array) -> Array:
+        """A local resolution of 0 means that none was computed."""
+        return np.where(values > 0, values, np.nan) if self.role == VolumeRole.LOCAL_RESOLUTION else values
 
     def _described(self, projection: bool) -> tuple[Span, Array, Span]:
         if projection not in self._descriptions:
             values = (
                 np.concatenate([self.section(axis, None).ravel() for axis in range(3)]) if projection else self.sample
             )
-            levels = contrast(values, self.signed)
+            values = values[np.isfinite(values)]
+            levels = (0.0, 1.0) if self.role == VolumeRole.MASK else contrast(values, self.signed)
             low, high = float(values.min(initial=levels[0])), float(values.max(initial=levels[1]))
             span = (-max(-low, high), max(-low, high)) if self.signed else (low, high)
             self._descriptions[projection] = levels, np.histogram(values.astype(float), 80, span)[0], span
@@ -91,9 +99,12 @@ class Map:
     def section(self, axis: int, position: float | None) -> Array:
         """The plane across `axis` at a fraction of the box, or with None the mean along it."""
         if position is not None:
-            return np.array(np.moveaxis(self.data, axis, 0)[self.index(axis, position)])
+            return self._blanked(np.array(np.moveaxis(self.data, axis, 0)[self.index(axis, position)]))
         if axis not in self._projections:
-            self._projections[axis] = self.finite.mean(axis=axis)
+            mean = self.finite.mean(axis=axis)
+            if self.role == VolumeRole.LOCAL_RESOLUTION:  # over the computed voxels only
+                mean = mean / self._blanked((self.finite > 0).mean(axis=axis))
+            self._projections[axis] = mean
         return self._projections[axis]
 
     def index(self, axis: int, position: float) -> int:
@@ -101,7 +112,12 @@ class Map:
 
     @cached_property
     def renderer(self) -> SurfaceRenderer:
-        return SurfaceRenderer(self.finite, self.voxel)
+        if self.role == VolumeRole.LOCAL_RESOLUTION:
+            raise MonitorError("A map of local resolution is not a density, so it has no surface.")
+        renderer = SurfaceRenderer(self.finite, self.voxel)
+        if self.role == VolumeRole.MASK:
+            renderer.default_level, renderer.span = 0.5, (0.0, 1.0)
+        return renderer
 
     @cached_property
     def principal(self) -> resampling.Pose:
@@ -116,7 +132,7 @@ class Map:
 
     def moved(self, pose: resampling.Pose, note: str) -> Map:
         data = resampling.moved(self.finite, self.voxel, pose)
-        return Map(Density(data, self.density.voxel_size, self.density.origin), self.signed, note)
+        return Map(Density(data, self.density.voxel_size, self.density.origin), self.signed, note, self.role)
 
     def shares_grid(self, other: Map) -> bool:
         return self.data.shape == other.data.shape and bool(np.allclose(self.voxel, other.voxel, rtol=1e-3))
@@ -167,7 +183,7 @@ class MapStore:
             with self._lock:
                 for key in [key for key in self._entries if _holds_older(key, location, volume)]:
                     del self._entries[key]
-        return self.cached((location, volume), lambda: Map(volume.load(), volume.difference))
+        return self.cached((location, volume), lambda: Map(volume.load(), volume.difference, role=volume.role))
 
     def fitted(self, fixed: tuple[str, Volume], moving: tuple[str, Volume]) -> Map:
         """`moving`, laid on `fixed`, with a note of what that took."""

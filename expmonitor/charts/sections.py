@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from expmonitor.charts.chart import Chart, Picture, Span
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import Map, contrast
+from expmonitor.charts.maps import Map, MapStore, NotFetched, contrast
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import MonitorError
 from expmonitor.model.data import Array, Volume, VolumeRole
 from expmonitor.model.run import Run
 
 PLANES = {2: (0, 1), 1: (0, 2), 0: (1, 2)}  # by the axis that is cut: the axes across and up
+QUANTITIES = {VolumeRole.LOCAL_RESOLUTION: "Local resolution (Å)", VolumeRole.MASK: "Mask (0 to 1)"}  # not densities
 DIVERGING = "diverging"
 COLOUR_MAPS = {
     "grey": ("000000", "ffffff"),
@@ -49,7 +52,11 @@ class SliceOptions:
 def main_volume(run: Run) -> Volume | None:
     """The newest version of the map that people want to see first."""
     newest = {volume.name: volume for volume in run.volumes}
-    return max(newest.values(), key=lambda v: (not v.difference, v.step or 0, v.shares[:1]), default=None)
+    return max(
+        newest.values(),
+        key=lambda v: (v.role not in QUANTITIES, not v.difference, v.step or 0, v.shares[:1]),
+        default=None,
+    )
 
 
 def chosen_volume(run: Run, name: str, step: float | None) -> Volume | None:
@@ -65,6 +72,12 @@ def caption(label: str, volume: Volume) -> str:
     return f"{label}, {volume.name}" + ("" if volume.step is None else f" at step {volume.step:.0f}")
 
 
+def _colours(loaded: Map, chosen: str) -> str:
+    if loaded.role == VolumeRole.LOCAL_RESOLUTION and chosen == "grey":  # which would read as density
+        return "viridis"
+    return DIVERGING if loaded.signed else chosen
+
+
 def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[str, ...] = ()) -> Chart:
     across, up = PLANES[axis]
     values = loaded.section(axis, None if options.projection else options.position[axis])
@@ -72,10 +85,12 @@ def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[st
     width, height = (loaded.data.shape[each] * loaded.voxel[each] for each in (across, up))
     plane, depth = "XYZ"[across] + "XYZ"[up], loaded.index(axis, options.position[axis]) * loaded.voxel[axis]
     title = f"{plane} projection" if options.projection else f"{plane} slice, {'xyz'[axis]} = {depth:.4g} {loaded.unit}"
-    picture = Picture(
-        values, (0, width, 0, height), levels, DIVERGING if loaded.signed else options.colours, loaded.unit
-    )
     x_label, y_label = (f"{'xyz'[each]} ({loaded.unit})" for each in (across, up))
+    if loaded.role in QUANTITIES:
+        title = f"{QUANTITIES[loaded.role]}, {title}"
+    if loaded.role == VolumeRole.STACK and axis == 2:
+        values, y_label = values[:, ::-1], f"from the last row ({loaded.unit})"
+    picture = Picture(values, (0, width, 0, height), levels, _colours(loaded, options.colours), loaded.unit)
     return Chart(title, x_label, y_label, picture=picture, notes=notes)
 
 
@@ -98,11 +113,34 @@ def classes(run: Run, step: float | None) -> list[tuple[Volume, int | None]]:
     return sorted(found, key=lambda each: -each[0].shares[each[1] or 0])
 
 
-def class_chart(loaded: Map, volume: Volume, index: int | None, colours: str) -> Chart:
-    """An image of a stack or a map's projection, with its own contrast and its share."""
-    image = loaded.section(2, None if index is None else (index + 0.5) / loaded.data.shape[2])
+def stack_image(loaded: Map, index: int) -> Array:
+    """With its first row at the top, as the programs that write such stacks show it."""
+    if index >= (count := loaded.data.shape[2]):
+        raise MonitorError(f"The stack of images has only {count}, fewer than the classes. Check the file.")
+    return loaded.data[:, ::-1, index]
+
+
+def shared_levels(images: Sequence[tuple[Array, float]]) -> Span:
+    """One contrast for classes, given with their shares. Nearly empty ones are loud noise, so they have no say."""
+    least = sum(share for _, share in images) / max(1, len(images)) / 4
+    values = [image.ravel() for image, share in images if not share < least]
+    return contrast(np.concatenate(values) if values else np.zeros(0), False)
+
+
+def projection_levels(maps: MapStore, location: str, volumes: Sequence[Volume]) -> Span:
+    """For `class_chart`, over those of the 3-D classes that can be read."""
+    images = []
+    for volume in volumes:
+        with suppress(MonitorError, NotFetched):  # its own card says so
+            images.append((maps.load(location, volume).section(2, None), volume.shares[0]))
+    return shared_levels(images)
+
+
+def class_chart(loaded: Map, volume: Volume, index: int | None, colours: str, levels: Span | None = None) -> Chart:
+    """An image of a stack or a map's projection, with its share. Without `levels` it has its own contrast."""
+    image = loaded.section(2, None) if index is None else stack_image(loaded, index)
     name = volume.name if index is None else f"{'class' if volume.shares else 'image '}{index + 1:03}"
     share = f": {volume.shares[index or 0]:.1%}" if volume.shares else ""
     width, height = np.multiply(image.shape, loaded.voxel[:2]).tolist()
-    picture = Picture(image, (0, width, 0, height), contrast(image, False), colours, loaded.unit)
+    picture = Picture(image, (0, width, 0, height), levels or contrast(image, False), colours, loaded.unit)
     return Chart(name + share, f"x ({loaded.unit})", f"y ({loaded.unit})", picture=picture, bare=True)

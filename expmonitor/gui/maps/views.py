@@ -20,7 +20,7 @@ from expmonitor.gui.plot.grid import GAP, CardGrid
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, check, column, container, label, row
 from expmonitor.gui.workers import as_user_error
-from expmonitor.model.data import Volume
+from expmonitor.model.data import Volume, VolumeRole
 
 MOST_SIDE_BY_SIDE = 6
 _FIT_HINT = "Independent runs can end turned or mirrored against each other"
@@ -56,9 +56,14 @@ class MapView(QWidget):
         ]
 
 
-def _beside(orthogonal: OrthogonalSlices, contrast: ContrastControls, other: QWidget) -> QHBoxLayout:
+def _are_alike(other: Volume, volume: Volume) -> bool:
+    """Whether they hold the same quantity, so that they can share a contrast or be subtracted."""
+    return not other.stack and sections.QUANTITIES.get(other.role) == sections.QUANTITIES.get(volume.role)
+
+
+def _beside(orthogonal: OrthogonalSlices, contrast: ContrastControls, heading: QWidget, other: QWidget) -> QHBoxLayout:
     """The slices and their contrast in a square, with `other` as large beside it."""
-    cells = [(cell, 1) for cell in (*orthogonal.slices, ContrastCard(contrast, label("Voxel values", "title")))]
+    cells = [(cell, 1) for cell in (*orthogonal.slices, ContrastCard(contrast, heading))]
     square = column((row(*cells[:2], spacing=GAP), 1), (row(*cells[2:], spacing=GAP), 1), spacing=GAP)
     return row((square, 4), (other, 3), spacing=GAP)
 
@@ -69,11 +74,14 @@ class OneMap(MapView):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self.orthogonal, self.surface = OrthogonalSlices(services, self.contrast), self._new_surface()
-        self.setLayout(_beside(self.orthogonal, self.contrast, self.surface))
+        self.quantity = label(name="title")
+        self.setLayout(_beside(self.orthogonal, self.contrast, self.quantity, self.surface))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         subject, load = (owner.run.location, volume.name), partial(self.model.maps.load, owner.run.location, volume)
         self.orthogonal.show_map(subject, load, sections.caption(owner.label, volume))
+        self.quantity.setText(sections.QUANTITIES.get(volume.role, "Voxel values"))
+        self.surface.setVisible(volume.role != VolumeRole.LOCAL_RESOLUTION)
         self.surface.show_map(subject, volume, load, owner.colour)
 
     def charts(self) -> list[Chart]:
@@ -87,10 +95,12 @@ class Gallery(MapView):
         super().__init__(services)
         self.grid = CardGrid(services, (190, 200), self._fill)
         self.setLayout(column(self.grid))
+        self._maps: list[Volume] = []  # of 3-D classes, which share one contrast
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         location = owner.run.location
         if found := sections.classes(owner.run, self.map_view.step):
+            self._maps = [each for each, index in found if index is None]
             self.grid.show_items([(location, *each) for each in found])
         else:  # a stack on its own: only the file knows how many images it has
 
@@ -104,9 +114,11 @@ class Gallery(MapView):
         (location, volume, index), colours = item, self.map_view.slice_options.colours
         card.canvas.is_slice = True
         card.menu_button.hide()
+        maps, others = self.model.maps, self._maps
 
         def make() -> Chart:
-            return sections.class_chart(self.model.maps.load(location, volume), volume, index, colours)
+            levels = sections.projection_levels(maps, location, others) if index is None else None
+            return sections.class_chart(maps.load(location, volume), volume, index, colours, levels)
 
         self.workers.slices.submit(id(card), make, card.show_result)
 
@@ -132,7 +144,7 @@ class SideBySide(MapView):
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         map_view, maps, fit = self.map_view, self.model.maps, self.fit.isChecked()
         others = ((each, map_view.volume(each.run)) for each in self.model.context.ticked if each.run is not owner.run)
-        shown = [(owner, volume), *((each, own) for each, own in others if own and not own.stack)]
+        shown = [(owner, volume), *((each, own) for each, own in others if own and _are_alike(own, volume))]
         self.note.setText(
             f"The first {MOST_SIDE_BY_SIDE} of {len(shown)} ticked maps" if len(shown) > MOST_SIDE_BY_SIDE else ""
         )
@@ -210,7 +222,7 @@ class Difference(MapView):
         )
         self.at = ElidedLabel("muted")
         self._pair: object = None
-        grid = _beside(self.orthogonal, self.contrast, self.fsc)
+        grid = _beside(self.orthogonal, self.contrast, label("Voxel values", "title"), self.fsc)
         self.setLayout(column(row(self.first, "minus", self.other, self.at, self.fit, None), (grid, 1)))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
@@ -220,7 +232,7 @@ class Difference(MapView):
             (location, own.name): f"{each.label}, {own.name}"
             for location, each in runs.items()
             for own in each.run.volumes
-            if not (own.stack or own.difference or (each.run is owner.run and own.name == volume.name))
+            if _are_alike(own, volume) and not (own.difference or (each.run is owner.run and own.name == volume.name))
         }
         if volume != owner.run.volume(volume.name) or not options:
             options[owner.run.location, volume.name] = f"{owner.label}, the newest {volume.name}"

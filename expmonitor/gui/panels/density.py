@@ -24,14 +24,20 @@ from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ValueComboBox, button, check, column, row
-from expmonitor.model.data import Volume
+from expmonitor.model.data import Volume, VolumeRole
 
 _VIEWS = {OneMap: "One map", Gallery: "Classes", SideBySide: "Side by side", Difference: "Difference and FSC"}
+_COLOURS = {name: name.capitalize() for name in sections.COLOUR_MAPS if name != sections.DIVERGING}
 
 
 def chimerax() -> str | None:
     on_mac = sorted(glob.glob("/Applications/ChimeraX*.app/Contents/MacOS/ChimeraX"))
     return shutil.which("chimerax") or shutil.which("ChimeraX") or next(reversed(on_mac), None)
+
+
+def _can_turn(volume: Volume) -> bool:
+    """Resampling would blend a local resolution with the zeros around it."""
+    return volume.role not in (VolumeRole.STACK, VolumeRole.LOCAL_RESOLUTION)
 
 
 class DensityPanel(Panel):
@@ -51,8 +57,7 @@ class DensityPanel(Panel):
         self.kind = ValueComboBox(
             lambda on: map_view.set_slice_options(projection=on, levels=None), {False: "Slices", True: "Projections"}
         )
-        names = {name: name.capitalize() for name in sections.COLOUR_MAPS if name != sections.DIVERGING}
-        self.colours = ValueComboBox(lambda name: map_view.set_slice_options(colours=name), names)
+        self.colours = ValueComboBox(lambda name: map_view.set_slice_options(colours=name), _COLOURS)
         hint = "Turns the surface, and a saved map, to the principal axes"
         self.aligned = check("Align axes", lambda on: map_view.set_surface(aligned=on), hint)
         self.save = button("Save map…", self.ask_to_save)
@@ -86,20 +91,28 @@ class DensityPanel(Panel):
         run, context = owner.run, self.model.context
         self.which.offer({each.name: each.title or each.name for each in run.volumes}, volume.name)
         neighbours = any(each.run.volumes and each.run is not run for each in context.ticked)
+        densities = sum(not v.difference and v.role not in sections.QUANTITIES for v in run.volumes)
+        is_density = not volume.stack and volume.role not in sections.QUANTITIES
         offered = {
             OneMap: not volume.stack,
             Gallery: volume.stack or bool(sections.classes(run, None)),
             SideBySide: neighbours and not volume.stack,
-            Difference: (neighbours or sum(not v.difference for v in run.volumes) > 1) and not volume.stack,
+            Difference: (neighbours or densities > 1) and is_density,
         }
         self.mode.offer({view: name for view, name in _VIEWS.items() if offered[view]})
         self.kind.offer({False: "Slices", True: "Projections"}, self.map_view.slice_options.projection)
-        for control in (self.kind, self.aligned):
-            control.setVisible(self.mode.value is not Gallery)
-        self.colours.setVisible(not volume.difference and self.mode.value is not Difference)
+        self._show_controls(volume)
         self._stack.setCurrentWidget(self.view)
         self.view.show_for(owner, volume)
         self.timeline.show_for(run, volume)
+
+    def _show_controls(self, volume: Volume) -> None:
+        self.kind.setVisible(self.mode.value is not Gallery)
+        self.aligned.setVisible(self.mode.value is not Gallery and _can_turn(volume))
+        is_local = volume.role == VolumeRole.LOCAL_RESOLUTION
+        colours = {name: text for name, text in _COLOURS.items() if not (is_local and name == "grey")}
+        self.colours.offer(colours, self.map_view.slice_options.colours, fallback="viridis")
+        self.colours.setVisible(not volume.difference and self.mode.value is not Difference)
 
     def _lock_contrast(self) -> None:
         if self.map_view.slice_options.levels is None and self.mode.value is not Gallery:
@@ -112,14 +125,14 @@ class DensityPanel(Panel):
             if subject is None:
                 raise MonitorError("The selected run has no map. Select one that has.")
             loaded = maps.load(subject[0].run.location, subject[1])
-            return loaded.moved(loaded.principal, "aligned") if aligned and not subject[1].stack else loaded
+            return loaded.moved(loaded.principal, "aligned") if aligned and _can_turn(subject[1]) else loaded
 
         return load
 
     def ask_to_save(self) -> None:
         if subject := self._subject():
             suffix = ".mrcs" if subject[1].stack else ".mrc"
-            if self.map_view.surface.aligned:
+            if self.map_view.surface.aligned and _can_turn(subject[1]):
                 suffix = f"_aligned{suffix}"
             ask_path(self, "Save map", subject[1].name + suffix, "MRC map (*.mrc *.mrcs)", self.save_to)
 

@@ -2,12 +2,120 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from expmonitor.model.classes import Classification, ParticleFile
+from expmonitor.model.data import Array, Table, Volume
 from expmonitor.readers.base import Reading
+from expmonitor.readers.decoders.values import number
+from expmonitor.readers.relion import members, star
 from expmonitor.readers.relion.names import Iteration
 from expmonitor.readers.relion.part import Findings
+
+_NOT_ESTIMATED = 999
+
+
+class _Extras(NamedTuple):
+    """What only the newest model file is read for."""
+
+    references: list[str]
+    particles: float | None
+
+
+def _read_extras(path: Path) -> _Extras:
+    file = star.Star(path)
+    classes = file.blocks.get("model_classes")
+    references = [] if classes is None else [text.strip("\"'") for text in classes.find_values("_rlnReferenceImage")]
+    groups = file.columns("model_groups") if "model_groups" in file.blocks else {}
+    return _Extras(references, float(np.sum(groups.get("rlnGroupNrParticles", 0))) or None)
 
 
 def add_classes(reading: Reading, job: Findings, iterations: Sequence[tuple[int, Iteration]]) -> None:
     """`iterations` are the whole ones, each with its step."""
+    parsed = ((step, names, reading.parsed(names.model or "", star.read_model, True)) for step, names in iterations)
+    models = [(step, names, model) for step, names, model in parsed if model and _has_classes(model, job.kind)]
+    if not models:
+        return
+    _, newest, model = models[-1]
+    extras = reading.parsed(newest.model or "", _read_extras, quiet=True) or _Extras([], None)
+    total = None if "half1_model.star" in newest.files else extras.particles  # a half's model counts only its own
+    volumes = {volume.file: volume for volume in job.volumes}
+    found = [_classification(reading, *each, volumes, total) for each in models]
+    found[-1] = _counted(reading, found[-1], total, job.has_ended)
+    job.fields["classifications"] = tuple(found)
+    job.tables["classes"] = _table(found[-1], model, extras.references)
+
+
+def _has_classes(model: star.Model, kind: str) -> bool:
+    """A refinement's one class is no choice, and bodies are not classes."""
+    if (number(model.general.get("rlnNrBodies")) or 1) > 1:
+        return False
+    count = len(model.classes.get("rlnClassDistribution", ()))
+    return count > 1 or (count == 1 and kind in ("Class2D", "Class3D"))
+
+
+def _classification(
+    reading: Reading, step: int, names: Iteration, model: star.Model, volumes: Mapping[str, Volume], total: float | None
+) -> Classification:
+    shares = model.classes["rlnClassDistribution"]
+
+    def known(column: str) -> Array:
+        """RELION writes 0, 999 or inf for what it has not estimated."""
+        values = model.classes.get(column, np.zeros(len(shares)))
+        return np.where((values > 0) & (values < _NOT_ESTIMATED), values, np.nan)
+
+    shifts = known("rlnAccuracyTranslationsAngst")
+    if "rlnAccuracyTranslations" in model.classes:  # 3.0 gives pixels
+        shifts = known("rlnAccuracyTranslations") * (number(model.general.get("rlnPixelSize")) or np.nan)
+    maps, particle_file = names.maps, None
+    files = (
+        maps.get("classes") or maps.get(f"class{index:03}") or maps.get(f"half1_class{index:03}", "")
+        for index in range(1, len(shares) + 1)
+    )
+    if file := names.files.get("data.star"):
+        path = reading.files.path(file)
+        subset = partial(members.write_subset, path, total)
+        particle_file = ParticleFile(file, path if reading.version(file) else None, subset)
+    return Classification(
+        step=step,
+        is_2d="classes" in maps or model.general.get("rlnReferenceDimensionality") == 2,
+        shares=shares,
+        particles=np.rint(shares * (total or np.nan)),
+        is_counted=False,
+        resolution=known("rlnEstimatedResolution"),
+        rotation_accuracy=known("rlnAccuracyRotations"),
+        shift_accuracy=shifts,
+        completeness=known("rlnOverallFourierCompleteness"),
+        volumes=tuple(map(volumes.get, files)),
+        particle_file=particle_file,
+    )
+
+
+def _counted(reading: Reading, classes: Classification, total: float | None, has_ended: bool) -> Classification:
+    """With exact counts, if its particle file is here and whole. Those of iteration 0 are an earlier job's."""
+    if not (classes.particle_file and classes.step):
+        return replace(classes, particle_file=None)
+    found = reading.parsed(classes.particle_file.file, members.read_members, quiet=not has_ended)
+    if not (found and found.counts and found.is_whole(total)):
+        return classes
+    return replace(
+        classes, particles=np.array([found.counts[each] for each in classes.numbers], float), is_counted=True
+    )
+
+
+def _table(classes: Classification, model: star.Model, references: list[str]) -> Table:
+    count = len(classes.numbers)
+    columns: dict[str, Sequence[Any]] = {"rlnClassNumber": list(classes.numbers)}
+    if len(references) == count:
+        columns["rlnReferenceImage"] = references
+    columns |= {name: values.tolist() for name, values in model.classes.items() if len(values) == count}
+    columns["particles"] = [int(each) if np.isfinite(each) else None for each in classes.particles]
+    columns["particles_are_estimates"] = [not classes.is_counted] * count
+    how = "counted" if classes.is_counted else "estimated from the shares"
+    return Table(columns, f"The classes of iteration {classes.step:g}. Particles are {how}.")
