@@ -86,6 +86,8 @@ class Picture:
     levels: Span
     colours: str = "grey"
     unit: str = ""  # of length, for a scale bar
+    captions: tuple[tuple[float, float, str], ...] = ()  # of a gallery's tiles, each hanging from its x and y
+    caption_height: float = 0.0  # of a line of them, in the units of y
 
 
 class Guide(NamedTuple):

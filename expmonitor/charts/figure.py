@@ -134,7 +134,10 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
 def _picture(axes: Any, chart: Chart, picture: Picture) -> None:
     colours, (low, high) = ListedColormap(colour_table(picture.colours) / 255), picture.levels
     image = axes.imshow(picture.values.T, colours, vmin=low, vmax=high, origin="lower", extent=picture.extent)
-    axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
+    if picture.captions:
+        _captions(axes, picture)
+    else:
+        axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
     for x, y in chart.outlines:
         axes.plot(x, y, color=GREY, linewidth=0.4, clip_on=False)
     for across, up, text in chart.captions:
@@ -142,6 +145,14 @@ def _picture(axes: Any, chart: Chart, picture: Picture) -> None:
         axes.text(across, up, text, color="white", fontsize="x-small", ha="center", va="center", bbox=plate)
     if chart.bare:
         axes.set_axis_off()
+
+
+def _captions(axes: Any, picture: Picture) -> None:
+    """Their size follows that of the tiles."""
+    box, (left, right, bottom, top) = axes.get_window_extent(), picture.extent
+    points = min(box.width / (right - left), box.height / (top - bottom)) * 72 / axes.figure.dpi
+    for x, y, text in picture.captions:
+        axes.text(x, y, text, size=min(8, 0.75 * picture.caption_height * points), ha="center", va="top")
 
 
 def _x_ticks(axes: Any, chart: Chart, left: float, right: float, inches: float) -> None:

@@ -14,6 +14,7 @@ from expmonitor.gui.dialogs import forms
 from expmonitor.gui.dialogs.add import AddDialog
 from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog
 from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.panels.classes import ClassesPanel
 from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.jobs import JobsPanel
@@ -111,6 +112,12 @@ class Menus:
         self._add_for_panel(menu, "table", "Save the comparison &table…", ComparePanel, ComparePanel.ask_to_save)
         self._add_for_panel(menu, "map", "Save &map…", DensityPanel, DensityPanel.ask_to_save)
         self._add_for_panel(menu, "chimerax", "Open map in &ChimeraX", DensityPanel, DensityPanel.open_in_chimerax)
+        self._add_for_panel(
+            menu, "class_numbers", "Save class numbers…", ClassesPanel, ClassesPanel.ask_to_save_numbers
+        )
+        self._add_for_panel(
+            menu, "particles", "Save classes' particles…", ClassesPanel, ClassesPanel.ask_to_save_particles
+        )
         menu.addSeparator()
         add("storage", "St&orage…", "", lambda: StorageDialog(bar, self._bridge, workers, self._model).open())
         add("quit", "&Quit", "Ctrl+Q", commands.quit)

@@ -1,6 +1,7 @@
 """Every tab, in order. Adding one is a `Panel` and a line here."""
 
 from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.panels.classes import ClassesPanel
 from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.diagnostics import DiagnosticsPanel
@@ -12,6 +13,7 @@ from expmonitor.gui.panels.overview import OverviewPanel
 PANELS: tuple[type[Panel], ...] = (
     OverviewPanel,
     MetricsPanel,
+    ClassesPanel,
     DensityPanel,
     DiagnosticsPanel,
     ComparePanel,
