@@ -1,8 +1,8 @@
-"""The runs by host: a tick to compare one, a click to select it."""
+"""The runs by host and project: a tick to compare one, a click to select it."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from PyQt5.QtCore import (
     QAbstractListModel,
@@ -19,6 +19,8 @@ from PyQt5.QtGui import QColor, QFont, QFontMetrics, QKeyEvent, QMouseEvent, QPa
 from PyQt5.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QToolTip
 
 from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.lineage import job_name, job_order, project_name
+from expmonitor.charts.summary import summary_details, summary_text
 from expmonitor.files import counted
 from expmonitor.gui import run_text
 from expmonitor.gui.run_text import ago
@@ -42,17 +44,48 @@ def notes_tip(notes: tuple[str, ...]) -> str:
     return tip("\n".join([*notes[:_MOST_NOTES], *more]))
 
 
-def _key(row: str | StyledRun) -> str:
+class ProjectRow(NamedTuple):
+    """The heading over a project's jobs."""
+
+    location: str
+    name: str
+    jobs: int
+
+
+Row = str | ProjectRow | StyledRun
+
+
+def _key(row: Row) -> str:
+    if isinstance(row, ProjectRow):
+        return f"project {row.location}"
     return row if isinstance(row, str) else row.run.location
 
 
+def _by_project(runs: list[StyledRun], folded: set[str]) -> list[Row]:
+    """Runs of no project come first, so that none seems to belong to the heading above it."""
+    projects: dict[str, list[StyledRun]] = {}
+    for each in runs:
+        if each.run.project:
+            projects.setdefault(str(each.run.project), []).append(each)
+    rows: list[Row] = [each for each in runs if not each.run.project]
+    for location, jobs in projects.items():
+        rows.append(heading := ProjectRow(location, project_name(jobs[0].run), len(jobs)))
+        if _key(heading) not in folded:
+            rows += sorted(jobs, key=lambda each: job_order(each.run))
+    return rows
+
+
+def _line_count(run: Run) -> int:
+    return 2 + bool(summary_text(run)) + run_text.has_open_job(run)
+
+
 class _Rows(QAbstractListModel):
-    """A row is a host's name, or a run."""
+    """A row is a host's name, a project's heading, or a run."""
 
     def __init__(self, model: WorkspaceModel, bridge: WatcherBridge) -> None:
         super().__init__()
         self._model, self._bridge = model, bridge
-        self.rows: list[str | StyledRun] = []
+        self.rows: list[Row] = []
 
     def rowCount(self, parent: QModelIndex | None = None) -> int:
         return len(self.rows)
@@ -63,6 +96,8 @@ class _Rows(QAbstractListModel):
 
     def data(self, index: QModelIndex, role: int = _Role.DisplayRole) -> Any:
         item = self.rows[index.row()]
+        if isinstance(item, ProjectRow):
+            return {_Role.DisplayRole: item.name, _Role.ToolTipRole: tip(item.location)}.get(_Role(role))
         if role == _Role.DisplayRole:
             return item if isinstance(item, str) else item.label
         if role == _Role.ToolTipRole and isinstance(item, str):
@@ -73,9 +108,11 @@ class _Rows(QAbstractListModel):
         status = self._bridge.statuses[run.location]
         lines = [
             item.label,
+            run.alias,
             run.location,
             f"{run_text.state_phrase(status, self._bridge.is_live(status.host)).text}: {run.evidence}",
             run_text.job_text(run, self._bridge.jobs_are_current(status.host)),
+            " · ".join(filter(None, [summary_text(run), *summary_details(run)])) if run.summary else "",
             run_text.overrun_text(run),
             run_text.nan_text(run),
             run_text.ages(status),
@@ -95,7 +132,7 @@ class _Painter(QStyledItemDelegate):
         item = self._view.rows[index.row()]
         if isinstance(item, str):
             return QSize(100, (2 if self._bridge.notes(item) else 1) * line + 14)
-        return QSize(100, (3 if run_text.has_open_job(item.run) else 2) * line + 14)
+        return QSize(100, line + 10 if isinstance(item, ProjectRow) else _line_count(item.run) * line + 14)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex) -> None:
         painter.save()
@@ -105,6 +142,8 @@ class _Painter(QStyledItemDelegate):
         item = self._view.rows[index.row()]
         if isinstance(item, str):
             self._host(painter, option.rect, item)
+        elif isinstance(item, ProjectRow):
+            self._project(painter, option.rect, item)
         else:
             self._run(painter, option.rect, item)
         painter.restore()
@@ -147,6 +186,13 @@ class _Painter(QStyledItemDelegate):
             (state, colours.get(link, theme().muted)),
         )
 
+    def _project(self, painter: QPainter, rect: QRect, project: ProjectRow) -> None:
+        painter.fillRect(rect, QColor(theme().window))
+        bold = small_font()
+        bold.setBold(True)
+        name = f"{'▸' if _key(project) in self._view.folded else '▾'} {project.name}", theme().text, bold
+        self._pair(painter, rect.adjusted(18, 0, -10, 0), name, (counted(project.jobs, "job"), theme().muted))
+
     def _run(self, painter: QPainter, rect: QRect, styled: StyledRun) -> None:
         run, colours, line = styled.run, theme(), self._view.fontMetrics().height()
         annotations, status = self._model.annotations(run.location), self._bridge.statuses.get(run.location)
@@ -171,21 +217,28 @@ class _Painter(QStyledItemDelegate):
     def _lines(self, painter: QPainter, first: QRect, styled: StyledRun, status: RunStatus) -> None:
         run, colours, is_live = styled.run, theme(), self._bridge.is_live(status.host)
         annotations, state = self._model.annotations(run.location), run_text.state_phrase(status, is_live)
-        name = styled.label, colours.muted if run.gone else colours.text, self._view.font()
-        self._pair(painter, first, name, (f"⚠ {state.text}" if run.faults else state.text, state.colour))
+        # Under its project's heading, a job needs nothing to tell it from those of other projects.
+        title = job_name(run) if run.project and not annotations.name else styled.label
+        name = title, colours.muted if run.gone else colours.text, self._view.font()
+        word = f"⚠ {state.text.removeprefix('⚠ ')}" if run.faults else state.text
+        self._pair(painter, first, name, (word, state.colour))
         second = first.translated(0, first.height())
         if run.first_nan:
             self._pair(painter, second, ("NaN", colours.failed, small_font()), ("", colours.muted))
             second.adjust(painter.fontMetrics().horizontalAdvance("NaN  "), 0, 0, 0)
         marks = [*(f"#{tag}" for tag in annotations.tags), *(["✎"] if annotations.note else [])]
-        details = " · ".join([run_text.details_text(run, is_live), *marks])
+        details = " · ".join(filter(None, [run_text.details_text(run, is_live), *marks]))
         age = run_text.age_text(status, is_live)
         self._pair(painter, second, (details, colours.muted, small_font()), (age, colours.muted))
+        if summary := summary_text(run):
+            third = first.translated(0, 2 * first.height())
+            self._pair(painter, third, (summary, colours.text, small_font()), ("", colours.muted))
         if run_text.has_open_job(run):
+            last = first.translated(0, (_line_count(run) - 1) * first.height())
             job = run_text.job_text(run, self._bridge.jobs_are_current(status.host))
             short = run_text.shortfall(run)
             warning = f"⚠ {short} short" if short else "", colours.failed
-            self._pair(painter, first.translated(0, 2 * first.height()), (job, colours.muted, small_font()), warning)
+            self._pair(painter, last, (job, colours.muted, small_font()), warning)
 
 
 class RunList(QListView):
@@ -197,8 +250,9 @@ class RunList(QListView):
         self.folded: set[str] = set()
         self.group_colours: dict[Run, str] = {}
         self._filling = False
+        self._last_selected = ""
         self._hosts_with_notes: set[str] = set()
-        self._with_open_job: set[str] = set()
+        self._line_counts: list[int] = []
         self.setModel(self._rows)
         self.setItemDelegate(_Painter(self, model, bridge))
         self.setSelectionMode(self.SelectionMode.ExtendedSelection)
@@ -211,13 +265,17 @@ class RunList(QListView):
         self._bridge.aged.connect(self.viewport().update)
 
     @property
-    def rows(self) -> list[str | StyledRun]:
+    def rows(self) -> list[Row]:
         return self._rows.rows
 
     def picked(self) -> list[StyledRun]:
         """The highlighted runs."""
         items = (self.rows[index.row()] for index in sorted(self.selectedIndexes(), key=QModelIndex.row))
         return [item for item in items if isinstance(item, StyledRun)]
+
+    def unfold(self, status: RunStatus) -> None:
+        """Opens the headings over a run."""
+        self.folded -= {status.host, _key(ProjectRow(str(status.run.project), "", 0))}
 
     def _polled(self) -> None:
         if [item for item in self.rows if isinstance(item, str)] != [host.name for host in self._bridge.hosts]:
@@ -233,15 +291,15 @@ class RunList(QListView):
         for each in self._model.context.listed:
             if (status := self._bridge.statuses.get(each.run.location)) and status.host not in self.folded:
                 by_host[status.host].append(each)
-        rows: list[str | StyledRun] = []
+        rows: list[Row] = []
         for name, runs in by_host.items():
-            rows += [name, *runs]
+            rows += [name, *_by_project(runs, self.folded)]
         self.group_colours = self._model.group_colours()
         keys, before = list(map(_key, rows)), list(map(_key, self.rows))
         picked, self._filling = {each.run.location for each in self.picked()}, True
-        tall = {_key(item) for item in rows if isinstance(item, StyledRun) and run_text.has_open_job(item.run)}
-        if tall != self._with_open_job:
-            self._with_open_job = tall
+        line_counts = [_line_count(item.run) for item in rows if isinstance(item, StyledRun)]
+        if line_counts != self._line_counts:
+            self._line_counts = line_counts
             self.scheduleDelayedItemsLayout()
         if keys == before:
             self._rows.rows = rows
@@ -264,6 +322,9 @@ class RunList(QListView):
             )
             self.selectionModel().select(selection, QItemSelectionModel.SelectionFlag.ClearAndSelect)
             self.setAutoScroll(True)
+            if selected != self._last_selected:  # chosen elsewhere, perhaps far down a long project
+                self.scrollTo(self.currentIndex())
+        self._last_selected = selected
         self._filling = False
         self.viewport().update()
 
@@ -278,8 +339,8 @@ class RunList(QListView):
     def mousePressEvent(self, event: QMouseEvent) -> None:
         index, left = self.indexAt(event.pos()), event.button() == Qt.MouseButton.LeftButton
         item = self.rows[index.row()] if index.isValid() else None
-        if isinstance(item, str) and left and not self._notes_at(event):
-            self.folded ^= {item}
+        if isinstance(item, str | ProjectRow) and left and not self._notes_at(event):
+            self.folded ^= {_key(item)}
             self._fill()
         elif isinstance(item, StyledRun) and left and event.x() < _TICK_WIDTH:
             self._toggle([item])

@@ -35,14 +35,18 @@ def progress_text(run: Run, is_live: bool) -> str:
         parts.append(f"{run.step:,.0f} / {run.last_step:,.0f}" if run.last_step else f"{run.step_name} {run.step:,.0f}")
     if is_live and not run.gone and (left := seconds_left(run)) is not None:
         parts.append(f"{duration_text(left)} left")
-    return " · ".join(parts) or run.format
+    return " · ".join(parts) or ("" if run.project else run.format)
 
 
 def details_text(run: Run, is_live: bool) -> str:
     """The marks come first, where a narrow list cuts least."""
     marks = [f"↻{run.attempts}"] if run.attempts else []
     job = [f"job {run.job.id}"] if run.job and not has_open_job(run) else []
-    return " · ".join([*marks, progress_text(run, is_live), *job])
+    return " · ".join(filter(None, [*marks, run.alias, progress_text(run, is_live), *job]))
+
+
+def is_empty_success(run: Run) -> bool:
+    return run.detail == "no output"
 
 
 def is_past(status: RunStatus, is_live: bool) -> bool:
@@ -64,6 +68,8 @@ def state_phrase(status: RunStatus, is_live: bool) -> Phrase:
     if is_unsure(run):
         written = run.written or status.changed
         return Phrase(f"last wrote {ago(written)}" if written else "no end seen", muted)
+    if is_empty_success(run):
+        return Phrase(f"⚠ {word}", theme().quiet)
     if is_past(status, is_live):
         return Phrase(f"was {word}", muted)
     return Phrase(word, theme().of_state(run.state))

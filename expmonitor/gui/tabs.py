@@ -36,6 +36,7 @@ class Tabs(QStackedWidget):
         self._model.changed.connect(self._update)
         services.bridge.has_jobs_changed.connect(self._update)
         self._model.enlarge_requested.connect(self.enlarge)
+        self._model.tab_requested.connect(self._show_titled)
 
     def _panel_of(self, kind: type[P]) -> P:
         if not isinstance(panel := self._panels.get(kind), kind):
@@ -72,7 +73,10 @@ class Tabs(QStackedWidget):
         return self._panel_of(kind)
 
     def show_first(self) -> None:
-        self.show_panel(next(kind for kind in PANELS if self.offers(kind)))
+        self._show_titled("")
+
+    def _show_titled(self, title: str) -> None:
+        self.show_panel(next(kind for kind in PANELS if title in ("", kind.title) and self.offers(kind)))
 
     def run_on(self, kind: type[P], command: Callable[[P], object]) -> None:
         """Shows the panel, and runs the command once it has been laid out."""

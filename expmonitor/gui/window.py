@@ -34,7 +34,8 @@ from expmonitor.gui.widgets import button, column, container, label, row, search
 from expmonitor.gui.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.gui.workspace_store import WorkspaceStore
-from expmonitor.location import Location, parse_location
+from expmonitor.location import Location, covers, parse_location
+from expmonitor.model.run import Run
 from expmonitor.tracking.notices import Notice
 from expmonitor.watcher import INTERVAL
 
@@ -78,6 +79,7 @@ class Window(QMainWindow):
         self.workers, self.map_view = Workers(self.messages, self), MapViewModel(self)
         interval = start.interval or workspace.interval or INTERVAL
         self.bridge = WatcherBridge(start.settings, interval, start.offline, self.messages, self)
+        self.model.came_with_project = self._came_with_project
         self.watch_list = WatchList(self.model, self.bridge, self.messages)
         self.model.theme_changed.connect(apply_theme)  # before any widget's own slot, which reads the theme
         apply_theme(self.model.preference("theme"))
@@ -150,6 +152,8 @@ class Window(QMainWindow):
         self.model.selection_changed.connect(self.map_view.reset)
         self.model.changed.connect(self._update)
         self.model.show_run_requested.connect(self._show_run)
+        self.model.reveal_requested.connect(self._reveal)
+        self.bridge.polled.connect(self._settle_first_job)
         self._autosave_timer = QTimer(self)
         self._autosave_timer.setSingleShot(True)
         self._autosave_timer.timeout.connect(self._autosave)
@@ -182,11 +186,27 @@ class Window(QMainWindow):
         if workspace.window.get("scheduler") == "off":
             self.bridge.watcher.use_scheduler(False)
 
-    def _show_run(self, location: str) -> None:
+    def _came_with_project(self, run: Run) -> bool:
+        if run.project is None or run.id.attempt is not None:
+            return False
+        place = run.project.place
+        return any(each.machine == place.machine and covers(each, place.path) for each in self.bridge.locations)
+
+    def _settle_first_job(self) -> None:
+        """Which of a project's jobs to show first is known only once all have been read."""
+        if (run := self.model.context.selected_run) and run.project:
+            host = self.bridge.statuses[run.location].host
+            if any(each.name == host and each.caught_up for each in self.bridge.hosts):
+                self.model.keep_selection()
+
+    def _reveal(self, location: str) -> None:
         if all(each.run.location != location for each in self.model.context.listed):
             self.filter.clear()
-        self.run_list.folded.discard(self.bridge.statuses[location].host)
+        self.run_list.unfold(self.bridge.statuses[location])
         self.model.select(location)
+
+    def _show_run(self, location: str) -> None:
+        self._reveal(location)
         self.model.tick([location], True)
         self.tabs.show_first()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +12,11 @@ from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 from expmonitor.charts.annotations import Annotations, RunAnnotations, merged
 from expmonitor.charts.chart import NO_LIMITS, PALETTE, Limits, PlotOptions, Span, StyledRun
 from expmonitor.charts.context import Group, PlotContext
+from expmonitor.charts.lineage import job_to_show_first
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.workspace import Workspace
 from expmonitor.errors import MonitorError
+from expmonitor.location import RunId
 from expmonitor.model.run import Run
 
 MOST_TICKED_BY_DEFAULT = 24  # more curves than this cannot be told apart
@@ -34,6 +36,8 @@ class WorkspaceModel(QObject):
     theme_changed = pyqtSignal(str)
     enlarge_requested = pyqtSignal(object)  # a spec, or None to go back to the tabs
     show_run_requested = pyqtSignal(str)  # a location
+    reveal_requested = pyqtSignal(str)  # a location to select, with the tab and the ticks left as they are
+    tab_requested = pyqtSignal(str)  # a title, or nothing for the first tab
 
     def __init__(self, workspace: Workspace, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -44,6 +48,8 @@ class WorkspaceModel(QObject):
         self.context = PlotContext(maps=self.maps)
         self.runs: list[StyledRun] = []  # all of them, whatever the filter
         self.filter_problem = ""
+        self.came_with_project: Callable[[Run], bool] = lambda run: False  # whether its whole project is watched
+        self._projects_asked_for: set[RunId | None] = set()
         self._update_timer = QTimer(self)
         self._update_timer.setSingleShot(True)
         self._update_timer.timeout.connect(self._update_context)
@@ -68,6 +74,11 @@ class WorkspaceModel(QObject):
         except MonitorError as error:
             listed, self.filter_problem = self.runs, str(error)
         self.context = self._workspace.context(self.runs, listed, self.maps)
+        stand_in = self.context.selected
+        if stand_in and stand_in.run.location != self._workspace.selected and not self.context.ticked:
+            jobs = {each.run: each for each in listed if each.run.project}
+            if candidates := [job for job in jobs if job.project in self._projects_asked_for] or list(jobs):
+                self.context = replace(self.context, selected=jobs[job_to_show_first(candidates)])
 
     def _schedule_update(self) -> None:
         """Several edits in a row draw once."""
@@ -81,25 +92,39 @@ class WorkspaceModel(QObject):
         self.set_runs(self._runs, self._labels)
 
     def set_runs(self, runs: Sequence[Run], labels: Sequence[str], ticked: Iterable[str] = ()) -> None:
-        """New runs get a tick and a colour here, so that composing the context edits nothing."""
+        """New runs get a tick and a colour here, so that composing the context edits nothing.
+
+        A project's jobs are too unlike to share charts. They get no tick, so the charts follow the selected one.
+        """
         workspace, self._runs, self._labels = self._workspace, runs, labels
         before = dict(workspace.runs)
         moves = workspace.follow_renames(runs)
         known = (before.keys() - moves.keys()) | set(moves.values())
         if workspace.runs != before:
             self.edited.emit()
+        jobs = {run.location: run for run in runs if self.came_with_project(run)}
         if new := [run for run in runs if run.location not in known]:
             already = sum(workspace.runs[run.location].ticked for run in runs if run.location in known)
-            for count, run in enumerate(new, already):
+            for run in new:
+                workspace.annotate(run.location, ticked=False)
+            for count, run in enumerate((run for run in new if run.location not in jobs), already):
                 workspace.annotate(run.location, ticked=count < MOST_TICKED_BY_DEFAULT or bool(self.options.group_by))
             self.edited.emit()
         for location in ticked:
-            workspace.annotate(location, ticked=True)
+            if location in jobs:
+                self._projects_asked_for.add(jobs[location].project)
+            else:
+                workspace.annotate(location, ticked=True)
         workspace.assign_colours(runs)
         self._compose()
-        if (selected := self.context.selected) and not workspace.selected and selected.run.step is not None:
-            workspace.selected = selected.run.location  # so that a run that turns up later does not displace it
+        if (run := self.context.selected_run) and run.step is not None and run.location not in jobs:
+            self.keep_selection()
         self.changed.emit()
+
+    def keep_selection(self) -> None:
+        """So that a run that turns up later does not displace the one in view."""
+        if self.context.selected and not self._workspace.selected:
+            self._workspace.selected = self.context.selected.run.location
 
     def take_up(self, sent: Workspace, saved: Annotations) -> None:
         """Takes up other windows' edits from a save of `sent`. No other save may be under way."""

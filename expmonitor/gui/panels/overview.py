@@ -6,10 +6,12 @@ from functools import partial
 
 from expmonitor.charts import catalogue, pages, sections
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.summary import summary_text
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP, CardGrid
+from expmonitor.gui.project.sheet import JobSheet, SummaryLine
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ElidedLabel, button, column, container, row
 
@@ -21,7 +23,8 @@ class OverviewPanel(Panel):
 
     @staticmethod
     def applies(context: PlotContext) -> bool:
-        return bool(context.metrics) or not (context.selected and context.selected.run.volumes)
+        run = context.selected_run
+        return bool(context.metrics or not run or not run.volumes or run.project or summary_text(run))
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
@@ -33,7 +36,8 @@ class OverviewPanel(Panel):
         self.newest = button("Show the newest", self.map_view.reset)
         controls = ContrastCard(self.contrast, self.name, self.version, self.newest)
         self.maps = container(row(*((each, 1) for each in self.orthogonal.slices), (controls, 1), spacing=GAP))
-        self.setLayout(column((self.grid, 9), (self.maps, 4), margin=GAP, spacing=GAP))
+        self.head, self.sheet = SummaryLine(), JobSheet(services)
+        self.setLayout(column(self.head, (self.grid, 9), (self.sheet, 9), (self.maps, 4), margin=GAP, spacing=GAP))
         self.map_view.changed.connect(self._map_changed)
 
     def _map_changed(self) -> None:
@@ -52,6 +56,13 @@ class OverviewPanel(Panel):
         else:
             nothing = "No run matches the filter." if context.all_runs else "Looking for runs…"
         self.grid.show_items(list(specs), nothing or "These runs have no curves.")
+        run = context.selected_run
+        self.head.show_run(run)
+        is_bare_job = bool(run and (run.kind or run.project) and not specs)
+        self.grid.setVisible(not is_bare_job)
+        self.sheet.setVisible(is_bare_job)
+        if run and is_bare_job:
+            self.sheet.show_run(run)
 
     def _show_map(self) -> None:
         owner, map_view = self.model.context.selected, self.map_view

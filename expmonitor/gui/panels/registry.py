@@ -9,6 +9,7 @@ from expmonitor.gui.panels.jobs import JobsPanel
 from expmonitor.gui.panels.log import LogPanel
 from expmonitor.gui.panels.metrics import MetricsPanel
 from expmonitor.gui.panels.overview import OverviewPanel
+from expmonitor.gui.panels.project import ProjectPanel
 
 PANELS: tuple[type[Panel], ...] = (
     OverviewPanel,
@@ -19,4 +20,5 @@ PANELS: tuple[type[Panel], ...] = (
     ComparePanel,
     LogPanel,
     JobsPanel,
+    ProjectPanel,
 )

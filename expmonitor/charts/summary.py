@@ -1,0 +1,57 @@
+"""A run's result in a few words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from expmonitor.charts.tables import printable
+from expmonitor.files import counted
+from expmonitor.model.run import Run
+
+
+def known_number(values: Mapping[str, Any], key: str) -> float | None:
+    """None unless there is a finite number under the key."""
+    value = values.get(key)
+    return float(value) if isinstance(value, Real) and math.isfinite(value) else None
+
+
+def resolution_digits(resolution: float) -> str:
+    return f"{resolution:.2f}" if round(resolution, 2) < 10 else f"{resolution:.1f}"
+
+
+def symmetry_text(run: Run) -> str:
+    return printable(str(run.summary.get("symmetry") or ""))
+
+
+def summary_text(run: Run) -> str:
+    """As "3.32 Å, 403 particles, D7". Micrographs are counted until there are particles. Empty if nothing is known."""
+    parts = []
+    if resolution := known_number(run.summary, "resolution"):
+        parts.append(f"{resolution_digits(resolution)} Å")
+    if (particles := known_number(run.summary, "particles")) is not None:
+        parts.append(counted(round(particles), "particle"))
+    elif (micrographs := known_number(run.summary, "micrographs")) is not None:
+        parts.append(counted(round(micrographs), "micrograph"))
+    return ", ".join(filter(None, [*parts, symmetry_text(run)]))
+
+
+def summary_details(run: Run) -> list[str]:
+    """What `summary_text` leaves out, and how far the job is."""
+    parts = []
+    micrographs = known_number(run.summary, "micrographs")
+    if micrographs is not None and known_number(run.summary, "particles") is not None:
+        parts.append(counted(round(micrographs), "micrograph"))
+    if pixel_size := known_number(run.summary, "pixel_size"):
+        parts.append(f"{pixel_size:.4g} Å/pixel")
+    if box := known_number(run.summary, "box"):
+        parts.append(f"box {box:.0f}")
+    if (b_factor := known_number(run.summary, "b_factor")) is not None:
+        parts.append(f"B-factor {b_factor:.1f} Å²")
+    if run.step is not None:
+        parts.append(f"{run.step_name} {run.step:,.0f}" + (f" of {run.last_step:,.0f}" if run.last_step else ""))
+    if run.doing and not (run.state.ended or run.gone):
+        parts.append(printable(run.doing))
+    return parts

@@ -1,0 +1,154 @@
+"""The graph of the selected job's project, beside that job's table for a paper."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from PyQt5.QtCore import Qt
+from PyQt5.QtWidgets import QApplication, QGridLayout, QMenu, QPushButton, QScrollArea, QSplitter
+
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.export import save_text
+from expmonitor.charts.lineage import (
+    ancestry,
+    inputs_not_open,
+    job_name,
+    jobs_beside,
+    lineage,
+    parents_by_location,
+    project_name,
+)
+from expmonitor.charts.paper import paper_table
+from expmonitor.charts.summary import summary_details, summary_text
+from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, cell_text
+from expmonitor.files import counted
+from expmonitor.gui import run_text
+from expmonitor.gui.dialogs.forms import ask_path
+from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.plot.grid import GAP
+from expmonitor.gui.project.graph import Box, JobGraph
+from expmonitor.gui.services import Services
+from expmonitor.gui.theme import theme
+from expmonitor.gui.widgets import ElidedLabel, button, check, column, container, label, row, small_font
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
+
+_FORMATS = {".csv": "CSV", ".md": "Markdown", ".tex": "LaTeX"}
+
+
+class _PaperView(QScrollArea):
+    """The table with each note under its row, where there is room to read it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = ReportTable((), ())
+        self.setObjectName("card")
+        self.setWidgetResizable(True)
+
+    def show_table(self, table: ReportTable) -> None:
+        if table == self.table:
+            return
+        self.table, grid = table, QGridLayout()
+        grid.setVerticalSpacing(1)
+        grid.setColumnStretch(1, 1)
+        for at, (quantity, value, source, note) in enumerate(table.rows):
+            shown = label("not known", "muted") if value is None else label(cell_text(value), "title")
+            shown.setAlignment(Qt.AlignmentFlag.AlignRight)
+            remark = label(" ".join(filter(None, [source and f"From {source}.", note])), "muted", wrap=True)
+            remark.setFont(small_font())
+            remark.setContentsMargins(0, 0, 0, 7)
+            grid.addWidget(label(quantity), 2 * at, 0)
+            grid.addWidget(shown, 2 * at, 1)
+            grid.addWidget(remark, 2 * at + 1, 0, 1, 2)
+        page = container(column(grid, None, margin=10), "paper")
+        self.setWidget(page)
+        page.setStyleSheet("#paper { background: transparent }")
+        self.viewport().setAutoFillBackground(False)
+
+
+class ProjectPanel(Panel):
+    """Shows the project of the selected job."""
+
+    title = "Project"
+
+    @staticmethod
+    def applies(context: PlotContext) -> bool:
+        return bool(context.selected and context.selected.run.project)
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._anchor = ""  # the job whose lineage is shown alone
+        self.graph, self.paper = JobGraph(), _PaperView()
+        self.tally, self.paper_title = ElidedLabel("muted"), ElidedLabel("title")
+        hint = "The selected job, all that it was made from, and all that was made from it"
+        self.alone = check("Lineage only", self.show_lineage, hint)
+        copy = QPushButton("Copy as")
+        menu = QMenu(copy)
+        for suffix, name in _FORMATS.items():
+            menu.addAction(name, lambda suffix=suffix: self.copy(suffix))
+        copy.setMenu(menu)
+        buttons = row(None, copy, button("Save…", self.ask_to_save))
+        splitter = QSplitter()
+        splitter.setHandleWidth(GAP)
+        splitter.addWidget(container(column(row((self.tally, 1), self.alone), (self.graph, 1))))
+        splitter.addWidget(container(column(self.paper_title, (self.paper, 1), buttons)))
+        self.paper_title.setMinimumHeight(self.alone.sizeHint().height())
+        splitter.setStretchFactor(0, 1)
+        splitter.setSizes([720, 280])
+        self.setLayout(column(splitter, margin=GAP))
+        self.graph.chosen.connect(self.model.reveal_requested)
+        self.graph.opened.connect(lambda _: self.model.tab_requested.emit(""))
+        self.model.theme_changed.connect(self.invalidate)
+        services.bridge.aged.connect(self.invalidate)  # a state is only as good as the link to its host
+
+    def show_lineage(self, alone: bool) -> None:
+        self._anchor = ""
+        self.alone.setChecked(alone)
+        self.refresh()
+        self.graph.reveal_selected()
+
+    def refresh(self) -> None:
+        context = self.model.context
+        if not ((run := context.selected_run) and run.project):
+            return
+        jobs = shown = jobs_beside(run, context.all_runs)
+        tally = f"{project_name(run)}: {counted(len(jobs), 'job')}"
+        if self.alone.isChecked():
+            # A click within the lineage must not rearrange it under the mouse.
+            if run.location not in lineage(self._anchor, jobs):
+                self._anchor = run.location
+            related = lineage(self._anchor, jobs)
+            shown = [job for job in jobs if job.location in related]
+            anchor = next(job for job in shown if job.location == self._anchor)
+            tally += f", {len(shown)} in the lineage of {job_name(anchor)}"
+        if missing := inputs_not_open(shown, context.all_runs):
+            tally += f". Inputs that are not open: {', '.join(missing)}"
+        self.tally.setText(tally)
+        boxes = {job.location: self._box(job) for job in shown}
+        made_from = {job.location for job in ancestry(run, jobs)}
+        self.graph.show_jobs(boxes, parents_by_location(shown), run.location, made_from)
+        self.paper_title.setText(f"For the paper: {job_name(run)}")
+        self.paper.show_table(paper_table(run, context.all_runs))
+
+    def _box(self, run: Run) -> Box:
+        bridge = self.services.bridge
+        state, colour = str(run.state), theme().muted
+        if status := bridge.statuses.get(run.location):
+            state, colour = run_text.state_phrase(status, bridge.is_live(status.host))
+        if run.state == State.FINISHED and not (run.gone or run_text.is_empty_success(run)):
+            colour = theme().accent  # the list's grey would not tell it from a job that waits
+        name, summary = job_name(run), summary_text(run)
+        lines = name, run.alias, f"{state}: {run.evidence}", summary, " · ".join(summary_details(run))
+        return Box(name, run.alias, state, summary, colour, run.state != State.WAITING, "\n".join(filter(None, lines)))
+
+    def copy(self, suffix: str) -> None:
+        QApplication.clipboard().setText(TABLE_FORMATS[suffix](self.paper.table))
+        self.messages.show_status(f"The table is on the clipboard as {_FORMATS[suffix]}")
+
+    def ask_to_save(self) -> None:
+        kinds = ";;".join(f"{name} (*{suffix})" for suffix, name in _FORMATS.items())
+        ask_path(self, "Save the table for the paper", "paper.csv", kinds, self.save_to)
+
+    def save_to(self, path: Path) -> None:
+        text = TABLE_FORMATS.get(path.suffix.lower(), ReportTable.csv)(self.paper.table)
+        self.workers.run_file_task(lambda: save_text(path, text), lambda _: self.messages.show_status(f"Saved {path}"))
