@@ -62,10 +62,8 @@ def _row(quantity: str, jobs: Sequence[Run], missing: Sequence[str]) -> tuple[Va
         notes.append(f"That job has not finished ({source.detail or source.state}).")
     if quantity == _B_FACTOR and (newer := next(filter(_resolution, jobs[: jobs.index(source)]), None)):
         notes.append(f"It is of an earlier map than that of {job_name(newer)}.")
-    if others:
-        notes.append(
-            f"Other jobs differ: {_listed([f'{cell_text(each)} in {job_name(job)}' for each, job in others])}."
-        )
+    if differing := [f"{cell_text(each)} in {job_name(job)}" for each, job in others]:
+        notes.append(f"Other jobs differ: {_listed(differing)}.")
     return quantity, value, job_name(source), " ".join(notes) or None
 
 

@@ -34,6 +34,7 @@ from expmonitor.watcher import Link, RunStatus
 
 _TICK_WIDTH = 32
 _MOST_NOTES = 12
+_SHORT_SUMMARY = 20  # letters
 _LEFT = int(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
 _RIGHT = int(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
 _Role = Qt.ItemDataRole
@@ -75,8 +76,14 @@ def _by_project(runs: list[StyledRun], folded: set[str]) -> list[Row]:
     return rows
 
 
+def _summary_has_own_line(run: Run) -> bool:
+    """It takes the place of the details where there are none, if it is short enough to fit beside the age."""
+    summary = summary_text(run)
+    return bool(summary and (len(summary) > _SHORT_SUMMARY or run_text.details_text(run, is_live=False)))
+
+
 def _line_count(run: Run) -> int:
-    return 2 + bool(summary_text(run)) + run_text.has_open_job(run)
+    return 2 + _summary_has_own_line(run) + run_text.has_open_job(run)
 
 
 class _Rows(QAbstractListModel):
@@ -227,12 +234,13 @@ class _Painter(QStyledItemDelegate):
             self._pair(painter, second, ("NaN", colours.failed, small_font()), ("", colours.muted))
             second.adjust(painter.fontMetrics().horizontalAdvance("NaN  "), 0, 0, 0)
         marks = [*(f"#{tag}" for tag in annotations.tags), *(["✎"] if annotations.note else [])]
-        details = " · ".join(filter(None, [run_text.details_text(run, is_live), *marks]))
+        summary = "" if _summary_has_own_line(run) else summary_text(run)
+        details = " · ".join(filter(None, [summary, run_text.details_text(run, is_live), *marks]))
         age = run_text.age_text(status, is_live)
         self._pair(painter, second, (details, colours.muted, small_font()), (age, colours.muted))
-        if summary := summary_text(run):
+        if _summary_has_own_line(run):
             third = first.translated(0, 2 * first.height())
-            self._pair(painter, third, (summary, colours.text, small_font()), ("", colours.muted))
+            self._pair(painter, third, (summary_text(run), colours.muted, small_font()), ("", colours.muted))
         if run_text.has_open_job(run):
             last = first.translated(0, (_line_count(run) - 1) * first.height())
             job = run_text.job_text(run, self._bridge.jobs_are_current(status.host))
@@ -295,6 +303,7 @@ class RunList(QListView):
         for name, runs in by_host.items():
             rows += [name, *_by_project(runs, self.folded)]
         self.group_colours = self._model.group_colours()
+        was_in_view = self.visualRect(self.currentIndex()).intersects(self.viewport().rect())
         keys, before = list(map(_key, rows)), list(map(_key, self.rows))
         picked, self._filling = {each.run.location for each in self.picked()}, True
         line_counts = [_line_count(item.run) for item in rows if isinstance(item, StyledRun)]
@@ -322,7 +331,7 @@ class RunList(QListView):
             )
             self.selectionModel().select(selection, QItemSelectionModel.SelectionFlag.ClearAndSelect)
             self.setAutoScroll(True)
-            if selected != self._last_selected:  # chosen elsewhere, perhaps far down a long project
+            if was_in_view or selected != self._last_selected:  # a long project would push it out of sight
                 self.scrollTo(self.currentIndex())
         self._last_selected = selected
         self._filling = False

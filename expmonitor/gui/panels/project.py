@@ -77,6 +77,7 @@ class ProjectPanel(Panel):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
+        self._shown: list[Run] = []
         self._anchor = ""  # the job whose lineage is shown alone
         self.graph, self.paper = JobGraph(), _PaperView()
         self.tally, self.paper_title = ElidedLabel("muted"), ElidedLabel("title")
@@ -97,9 +98,9 @@ class ProjectPanel(Panel):
         splitter.setSizes([720, 280])
         self.setLayout(column(splitter, margin=GAP))
         self.graph.chosen.connect(self.model.reveal_requested)
-        self.graph.opened.connect(lambda _: self.model.tab_requested.emit(""))
+        self.graph.opened.connect(lambda: self.model.tab_requested.emit(""))
         self.model.theme_changed.connect(self.invalidate)
-        services.bridge.aged.connect(self.invalidate)  # a state is only as good as the link to its host
+        services.bridge.aged.connect(self._show_states)  # a state is only as good as the link to its host
 
     def show_lineage(self, alone: bool) -> None:
         self._anchor = ""
@@ -124,11 +125,17 @@ class ProjectPanel(Panel):
         if missing := inputs_not_open(shown, context.all_runs):
             tally += f". Inputs that are not open: {', '.join(missing)}"
         self.tally.setText(tally)
+        self._shown = shown
         boxes = {job.location: self._box(job) for job in shown}
         made_from = {job.location for job in ancestry(run, jobs)}
         self.graph.show_jobs(boxes, parents_by_location(shown), run.location, made_from)
         self.paper_title.setText(f"For the paper: {job_name(run)}")
         self.paper.show_table(paper_table(run, context.all_runs))
+
+    def _show_states(self) -> None:
+        if self.isVisible():
+            self.graph.boxes = {job.location: self._box(job) for job in self._shown}
+            self.graph.viewport().update()
 
     def _box(self, run: Run) -> Box:
         bridge = self.services.bridge
@@ -139,7 +146,8 @@ class ProjectPanel(Panel):
             colour = theme().accent  # the list's grey would not tell it from a job that waits
         name, summary = job_name(run), summary_text(run)
         lines = name, run.alias, f"{state}: {run.evidence}", summary, " · ".join(summary_details(run))
-        return Box(name, run.alias, state, summary, colour, run.state != State.WAITING, "\n".join(filter(None, lines)))
+        has_begun = run.state != State.WAITING or bool(run.logs)
+        return Box(name, run.alias, state, summary, colour, has_begun, "\n".join(filter(None, lines)))
 
     def copy(self, suffix: str) -> None:
         QApplication.clipboard().setText(TABLE_FORMATS[suffix](self.paper.table))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -37,9 +37,11 @@ class Box(NamedTuple):
     tip: str
 
 
-def _path(points: Sequence[Point]) -> QPainterPath:
-    path = QPainterPath(QPointF(*points[0]))
-    for (x0, y0), (x1, y1) in pairwise(points):
+def _path(lines: Iterable[Sequence[Point]]) -> QPainterPath:
+    """A stretch that several lines share is drawn once, or it would look heavier."""
+    path = QPainterPath()
+    for (x0, y0), (x1, y1) in {stretch for points in lines for stretch in pairwise(points)}:
+        path.moveTo(x0, y0)
         path.cubicTo(x0, (y0 + y1) / 2, x1, (y0 + y1) / 2, x1, y1)
     return path
 
@@ -48,18 +50,17 @@ class JobGraph(QAbstractScrollArea):
     """Boxes keep a size that can be read, however many there are: the graph grows downwards, and scrolls."""
 
     chosen = pyqtSignal(str)  # a location, on a click
-    opened = pyqtSignal(str)  # on a double click
+    opened = pyqtSignal()  # the selected job, on a double click
 
     def __init__(self) -> None:
         super().__init__()
         self.boxes: Mapping[str, Box] = {}
         self.placed = Layout({}, {}, 0, 0)
         self._parents: Mapping[str, Sequence[str]] = {}
-        self._paths: dict[tuple[str, str], QPainterPath] = {}
         self._selected = ""
         self._ancestry: set[str] = set()
         metrics = QFontMetrics(small_font())
-        self._size = metrics.horizontalAdvance("3.32 Å, 1,000,000 particles, D7") + 8, 3 * metrics.height() + 8
+        self._size = metrics.horizontalAdvance("3.32 Å, 1,000,000 particles, D7") + 16, 3 * metrics.height() + 8
         self.setObjectName("card")
         self.setAccessibleName("The graph of the jobs")
         self.setMinimumWidth(self._size[0] + 40)
@@ -81,7 +82,6 @@ class JobGraph(QAbstractScrollArea):
     def _arrange(self) -> None:
         view = self.viewport().size()
         self.placed = lay_out(self._parents, self._size, view.width())
-        self._paths = {ends: _path(points) for ends, points in self.placed.lines.items()}
         for bar, whole, shown in (
             (self.horizontalScrollBar(), self.placed.width, view.width()),
             (self.verticalScrollBar(), self.placed.height, view.height()),
@@ -113,12 +113,12 @@ class JobGraph(QAbstractScrollArea):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         if event.button() == Qt.MouseButton.LeftButton and (location := self._job_at(event.pos())):
+            self._selected = location  # so that the view stays still under the mouse
             self.chosen.emit(location)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
-        if event.button() == Qt.MouseButton.LeftButton and self._selected:  # the first click may have moved the view
-            if self._job_at(event.pos()):
-                self.opened.emit(self._selected)
+        if event.button() == Qt.MouseButton.LeftButton and self._job_at(event.pos()):
+            self.opened.emit()
 
     def viewportEvent(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent):
@@ -133,9 +133,8 @@ class JobGraph(QAbstractScrollArea):
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.translate(-self._scrolled())
         for stands_out, pen in ((False, QPen(QColor(theme().faint), 1.2)), (True, QPen(QColor(theme().text), 1.6))):
-            for (_, child), path in self._paths.items():
-                if (child in self._ancestry) == stands_out:
-                    painter.strokePath(path, pen)
+            lines = self.placed.lines.items()
+            painter.strokePath(_path(line for (_, to), line in lines if (to in self._ancestry) == stands_out), pen)
         painter.resetTransform()
         for location, box in self.boxes.items():
             if (rect := self.rect_of(location)).intersects(view):

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 Point = tuple[float, float]
-_GAP, _LANE, _ROW_GAP, _MARGIN = 10, 7, 26, 12
+_GAP, _LANE, _ROW_GAP, _MARGIN = 14, 7, 28, 8
 
 
 class Layout(NamedTuple):

@@ -83,9 +83,10 @@ class JobSheet(QWidget):
     def show_run(self, run: Run) -> None:
         runs = self._model.context.all_runs
         inputs = [each for each in runs if each.id in run.inputs]
-        self.inputs.show_jobs(inputs, inputs_not_open([run], runs), "No job that is known")
+        self.inputs.show_jobs(inputs, inputs_not_open([run], runs), "No job, as far as is known")
         users = [each for each in jobs_beside(run, runs) if run.id in each.inputs]
         self.users.show_jobs(users, (), "No job that is open")
-        self.parameters.show_table(lambda: ReportTable(("parameter", "value"), tuple(run.params.items())))
+        settings = tuple((name, value) for name, value in run.params.items() if name not in run.incidental)
+        self.parameters.show_table(lambda: ReportTable(("parameter", "value"), settings))
         self.evidence.setText(f"This job has no chart{'' if run.logs else ' and no log'}. {run.evidence}")
         self.log.setVisible(bool(run.logs))
