@@ -117,7 +117,7 @@ class WorkspaceModel(QObject):
                 workspace.annotate(location, ticked=True)
         workspace.assign_colours(runs)
         self._compose()
-        if (run := self.context.selected_run) and run.step is not None and run.location not in jobs:
+        if (shown := self.context.selected_run) and shown.step is not None and shown.location not in jobs:
             self.keep_selection()
         self.changed.emit()
 
