@@ -68,8 +68,8 @@ def chosen_volume(run: Run, name: str, step: float | None) -> Volume | None:
     return min(reversed(versions), key=lambda volume: abs((volume.step or 0) - step))
 
 
-def caption(label: str, volume: Volume) -> str:
-    return f"{label}, {volume.name}" + ("" if volume.step is None else f" at step {volume.step:.0f}")
+def caption(label: str, volume: Volume, step_name: str) -> str:
+    return f"{label}, {volume.name}" + ("" if volume.step is None else f" at {step_name} {volume.step:.0f}")
 
 
 def _colours(loaded: Map, chosen: str) -> str:
@@ -101,7 +101,7 @@ def saved_section_chart(
     if not owner or not (volume := chosen_volume(owner.run, name, step)):
         raise MonitorError(f"{location} has no map {name!r} any more. Save the view again.")
     loaded = context.maps.load(location, volume)
-    return section_chart(loaded, axis, options, (caption(owner.label, volume),))
+    return section_chart(loaded, axis, options, (caption(owner.label, volume, owner.run.step_name),))
 
 
 def classes(run: Run, step: float | None) -> list[tuple[Volume, int | None]]:

@@ -19,6 +19,7 @@ from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.names import Meanings, matching
 from expmonitor.charts.query import Query
 from expmonitor.charts.settings import differing
+from expmonitor.charts.summary import summary_text
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
 from expmonitor.cli.export_charts import charts_for
 from expmonitor.cli.export_named import NamedCharts
@@ -86,12 +87,14 @@ def _run_table(found: LoadedRuns) -> ReportTable:
         "of": [run.last_step for run in runs],
         "checked": [_checked_text(run, found.checked.get(run.location)) for run in runs],
     }
-    if any(remarks := [_remark(run, found.changed.get(run.location)) for run in runs]):
-        columns["remark"] = [remark or None for remark in remarks]
-    if any(run.job for run in runs):
-        columns["job"] = [run.job.id if run.job else None for run in runs]
-    if any(run.attempts for run in runs):
-        columns["earlier attempts"] = [run.attempts or None for run in runs]
+    optional: dict[str, list[Any]] = {
+        "alias": [run.alias for run in runs],
+        "summary": list(map(summary_text, runs)),
+        "remark": [_remark(run, found.changed.get(run.location)) for run in runs],
+        "job": [run.job and run.job.id for run in runs],
+        "earlier attempts": [run.attempts for run in runs],
+    }
+    columns |= {name: [cell or None for cell in cells] for name, cells in optional.items() if any(cells)}
     columns["location"] = [run.location for run in runs]
     return ReportTable(tuple(columns), tuple(zip(*columns.values(), strict=True)))
 

@@ -9,14 +9,21 @@ from pathlib import Path
 
 from expmonitor.charts.export import json_safe, save_text
 from expmonitor.charts.maps import MapStore
+from expmonitor.charts.paper import paper_table
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, plain
 from expmonitor.cli.export_charts import context_for
 from expmonitor.cli.load_runs import LoadedRuns
 from expmonitor.errors import MonitorError
 from expmonitor.model.run import Run
 
+
+def _for_a_paper(run: Run, runs: Sequence[Run]) -> ReportTable:
+    """Only a job with a resolution has a map to report."""
+    return paper_table(run, runs) if "resolution" in run.summary else ReportTable((), ())
+
+
 # Tables that no run holds, each made from one run and all the known ones. One without rows does not apply to that run.
-_MADE: dict[str, Callable[[Run, Sequence[Run]], ReportTable]] = {}
+_MADE: dict[str, Callable[[Run, Sequence[Run]], ReportTable]] = {"paper": _for_a_paper}
 
 
 def _table_of(run: Run, name: str, runs: Sequence[Run]) -> ReportTable | None:

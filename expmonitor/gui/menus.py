@@ -18,6 +18,7 @@ from expmonitor.gui.panels.classes import ClassesPanel
 from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.jobs import JobsPanel
+from expmonitor.gui.panels.project import ProjectPanel
 from expmonitor.gui.panels.registry import PANELS
 from expmonitor.gui.run_list import RunList
 from expmonitor.gui.run_text import ago
@@ -110,6 +111,7 @@ class Menus:
         menu.addSeparator()
         add("export", "&Export…", "Ctrl+E", self._tabs.export)
         self._add_for_panel(menu, "table", "Save the comparison &table…", ComparePanel, ComparePanel.ask_to_save)
+        self._add_for_panel(menu, "paper", "Save the table for a &paper…", ProjectPanel, ProjectPanel.ask_to_save)
         self._add_for_panel(menu, "map", "Save &map…", DensityPanel, DensityPanel.ask_to_save)
         self._add_for_panel(menu, "chimerax", "Open map in &ChimeraX", DensityPanel, DensityPanel.open_in_chimerax)
         self._add_for_panel(
@@ -173,8 +175,11 @@ class Menus:
             model.set_options(smoothing=min(10**6, max(1, int(model.options.smoothing * factor))))
 
         for index, kind in enumerate(PANELS, 1):
-            add(kind.title, kind.title, f"Ctrl+{index}", partial(self._tabs.show_panel, kind))
+            add(kind.title, kind.title, f"Ctrl+{index}" if index < 10 else "", partial(self._tabs.show_panel, kind))
             self._needs_panel[kind.title] = kind
+        self._add_for_panel(
+            menu, "lineage", "Show or leave a job's li&neage", ProjectPanel, lambda tab: tab.alone.click()
+        )
         menu.addSeparator()
         for name, (text, keys) in _OPTION_SWITCHES.items():
             add_switch(name, text, keys, partial(set_option, name))

@@ -54,9 +54,10 @@ def _age(observed: Observed) -> Verdict:
     """As of the last poll: a dead link says nothing of the job."""
     run, activity, checked = observed.run, observed.source.activity, observed.source.checked or time.time()
     age = checked - (run.written or activity.changed or checked)
-    if observed.source.reader.only_logs and age > QUIET_WITHOUT_RHYTHM:
+    has_data = run.series or run.volumes or run.doing or (run.logs and not run.iterates)
+    if not has_data and run.logs and age > QUIET_WITHOUT_RHYTHM:
         return Verdict(State.QUIET, f"Its log shows no end, and nothing new for {duration_text(age)}.")
-    if not (run.series or run.volumes or (run.logs and not run.iterates)):
+    if not has_data:
         return Verdict(State.WAITING, "It has written no data yet.")
     gaps = () if run.written else activity.gaps
     stamped, watched = rhythm(run) or 0, max(gaps) if len(gaps) >= 3 else 0

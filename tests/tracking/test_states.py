@@ -12,7 +12,6 @@ from support.writers import blobs, cryo_stat, write_cryo
 from expmonitor.analysis.progress import overrun
 from expmonitor.location import RunId, parse_location
 from expmonitor.model import Job, Log, Run, Series, State
-from expmonitor.readers.base import Reader
 from expmonitor.sources.cache import Cache
 from expmonitor.tracking import run_state, versions
 from expmonitor.tracking.activity import Activity
@@ -74,7 +73,7 @@ def judged(run, seconds, gaps=()):
     """Its verdict, that long after a change that we saw."""
     now = time.time()
     activity, files = Activity(now - seconds, True, gaps), SimpleNamespace(purged=(), entries={})
-    source = SimpleNamespace(reader=Reader, id=run.id, activity=activity, checked=now, gone=False, files=files)
+    source = SimpleNamespace(id=run.id, activity=activity, checked=now, gone=False, files=files)
     return run_state.state_of(run_state.Observed(run, source, None))
 
 

@@ -38,8 +38,10 @@ class Timeline(QWidget):
         self.slider.place(steps.index(volume.step), len(steps) - 1)
         self.setVisible(len(steps) > 1)
         newest = ", the newest" if self._map_view.step is None else ""
-        self.where.setText("" if volume.step is None else f"step {volume.step:.0f}{newest}")
-        self.where.setMinimumWidth(self.fontMetrics().horizontalAdvance(f"step {steps[-1] or 0:.0f}, the newest") + 4)
+        self.where.setText("" if volume.step is None else f"{run.step_name} {volume.step:.0f}{newest}")
+        self.where.setMinimumWidth(
+            self.fontMetrics().horizontalAdvance(f"{run.step_name} {steps[-1] or 0:.0f}, the newest") + 4
+        )
 
     def _go(self, index: int) -> None:
         if self._run:

@@ -79,7 +79,7 @@ class OneMap(MapView):
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         subject, load = (owner.run.location, volume.name), partial(self.model.maps.load, owner.run.location, volume)
-        self.orthogonal.show_map(subject, load, sections.caption(owner.label, volume))
+        self.orthogonal.show_map(subject, load, sections.caption(owner.label, volume, owner.run.step_name))
         self.quantity.setText(sections.QUANTITIES.get(volume.role, "Voxel values"))
         self.surface.setVisible(volume.role != VolumeRole.LOCAL_RESOLUTION)
         self.surface.show_map(subject, volume, load, owner.colour)
@@ -160,7 +160,7 @@ class SideBySide(MapView):
             frame.setVisible(index < len(shown))
             if index < len(shown):
                 (each, own), view.axis = shown[index], self.plane.value
-                name.setText(sections.caption(each.label, own))
+                name.setText(sections.caption(each.label, own, each.run.step_name))
                 surface.show_map((each.run.location, own.name, fit), (own, fit and volume), loads[index], each.colour)
         self._request_slices(shown, loads, fit)
 
@@ -177,7 +177,7 @@ class SideBySide(MapView):
                     loaded = load()
                     # One contrast for all, so that what looks stronger is stronger.
                     shared = replace(shared, levels=shared.levels or loaded.levels_for(slice_options.projection))
-                    notes = (sections.caption(each.label, own), *filter(None, [loaded.note]))
+                    notes = (sections.caption(each.label, own, each.run.step_name), *filter(None, [loaded.note]))
                     results.append((SliceCharts.of(loaded, shared, notes), loaded.note))
                 except Exception as error:  # one bad map must not blank its neighbours
                     results.append((as_user_error(error), ""))
@@ -237,14 +237,14 @@ class Difference(MapView):
         if volume != owner.run.volume(volume.name) or not options:
             options[owner.run.location, volume.name] = f"{owner.label}, the newest {volume.name}"
         self.other.offer(options)
-        self.first.setText(sections.caption(owner.label, volume))
+        self.first.setText(sections.caption(owner.label, volume, owner.run.step_name))
         location, name = self.other.value if self.other.value in options else next(iter(options))
         other = runs[location].run
         is_same = other is owner.run and name == volume.name
         second = sections.chosen_volume(other, name, None if is_same else self.map_view.step)
         assert second
         keys = (owner.run.location, volume), (location, second)
-        self.at.setText("" if second.step is None else f"at step {second.step:.0f}")
+        self.at.setText("" if second.step is None else f"at {other.step_name} {second.step:.0f}")
 
         def load() -> Map:
             return maps.difference(*keys, fit)

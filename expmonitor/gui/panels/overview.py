@@ -71,10 +71,12 @@ class OverviewPanel(Panel):
         if not (owner and volume) or volume.stack:
             return
         self.name.setText(owner.label)
-        self.version.setText(sections.caption("", volume).lstrip(", "))
+        self.version.setText(sections.caption("", volume, owner.run.step_name).lstrip(", "))
         self.newest.setVisible(map_view.step is not None)
         load = partial(self.model.maps.load, owner.run.location, volume)
-        self.orthogonal.show_map((owner.run.location, volume.name), load, sections.caption(owner.label, volume))
+        self.orthogonal.show_map(
+            (owner.run.location, volume.name), load, sections.caption(owner.label, volume, owner.run.step_name)
+        )
 
     def cards(self) -> list[Card]:
         return self.grid.cards

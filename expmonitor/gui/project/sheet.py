@@ -73,7 +73,6 @@ class JobSheet(QWidget):
         self._model = services.model
         self.inputs, self.users = _JobList(services), _JobList(services)
         self.parameters = TableView(services.workers.tables)
-        self.parameters.first_column_width = 240
         self.evidence = label(name="muted", wrap=True)
         self.log = button("Show the log", partial(self._model.tab_requested.emit, "Log"))
         left = column(label("Made from", "title"), self.inputs, label("Used by", "title"), self.users)
@@ -86,7 +85,6 @@ class JobSheet(QWidget):
         self.inputs.show_jobs(inputs, inputs_not_open([run], runs), "No job, as far as is known")
         users = [each for each in jobs_beside(run, runs) if run.id in each.inputs]
         self.users.show_jobs(users, (), "No job that is open")
-        settings = tuple((name, value) for name, value in run.params.items() if name not in run.incidental)
-        self.parameters.show_table(lambda: ReportTable(("parameter", "value"), settings))
+        self.parameters.show_table(lambda: ReportTable(("topic", "parameter", "value"), run.settings))
         self.evidence.setText(f"This job has no chart{'' if run.logs else ' and no log'}. {run.evidence}")
         self.log.setVisible(bool(run.logs))
