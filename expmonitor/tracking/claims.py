@@ -60,7 +60,14 @@ class Claimer:
                     answer = self._ask(node, answer)
                 self._answers[node] = answer
                 taken |= answer.taken
+                if answer.claims:
+                    taken.update(below.folder.path for below in self.insides(node))
         return {node: answer.claims for node, answer in self._answers.items() if answer.claims}
+
+    def insides(self, node: Node) -> list[Node]:
+        """The folders below a run that are listed only for its sake, whether or not it has files there yet."""
+        own = (child for child in node.children.values() if self._discovery.is_inside_a_run(child.folder))
+        return [below for child in own for below in child.walk()]
 
     def is_part_of_a_run(self, node: Node) -> bool:
         return node not in self._answers or bool(self._answers[node].claims)

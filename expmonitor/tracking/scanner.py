@@ -22,7 +22,7 @@ from expmonitor.tracking.memory import Memory
 from expmonitor.tracking.passed_over import notes_of
 from expmonitor.tracking.peeks import DECIDED, Peeker
 from expmonitor.tracking.rota import Rota
-from expmonitor.tracking.search_tree import Listing, Node, Root
+from expmonitor.tracking.search_tree import Listing, Node, Root, Skip
 from expmonitor.tracking.search_tree import cause as cause
 from expmonitor.tracking.subfolders import Crowd, Door, doors_of, enter, thin_out
 
@@ -46,6 +46,7 @@ class _Survey:
     claims: list[Claim]
     with_runs: set[Node]  # in or below them
     notes: tuple[str, ...]
+    insides: dict[str, list[Node]]  # by a run's folder, those below it in any of which its next file may appear
 
 
 class DirectoryScanner:
@@ -82,6 +83,7 @@ class DirectoryScanner:
         self._rota = self._rota or Rota(filter(None, before.tops), before.with_runs)
         spares += self._rota.due(self._poll, resting | watched.keys())
         chosen = [node for path in (*watched, *faulty) for node in before.by_path.get(path, ())] + spares
+        chosen += [node for path in watched for node in before.insides.get(path, ())]
         # Those left over from a look that the link cut short.
         chosen += [node for node in self._unfinished if node in before.by_path.get(node.folder.path, ())]
         stale, peeks = self._stale(tree, list(dict.fromkeys(chosen)), watched, deep)
@@ -109,6 +111,11 @@ class DirectoryScanner:
         listed = (node for node in nodes if node.recalled is None and self.roots.get(node.root.location) is node.root)
         return next((node.folder for node in listed), None)
 
+    def unlisted(self, path: str) -> set[str]:
+        """The subfolders of a run's folder that are left alone as its bulk data."""
+        nodes = (self._known or self._survey()).by_path.get(path, ())
+        return {name for node in nodes for name, why in node.skipped.items() if why is Skip.BULK}
+
     def is_unreadable(self, path: str) -> bool:
         """Whether a fault or a crowd hides what is in this folder, so that nothing there can be called gone."""
         by_path, above = self._survey().by_path, path
@@ -135,6 +142,7 @@ class DirectoryScanner:
                 [claim for found in claims.values() for claim in found],
                 with_runs,
                 tuple(note for root in self.roots.values() for note in notes_of(root)),
+                {node.folder.path: self._claimer.insides(node) for node in claims if node.children},
             )
         return self._known
 
@@ -333,6 +341,8 @@ class DirectoryScanner:
 
     def _wanted_heads(self, node: Node, before: dict[str, Entry]) -> Iterator[tuple[Node, str]]:
         folder, root = node.folder, node.root
+        if self._discovery.is_inside_a_run(folder):
+            return
         for name, entry in folder.files.items():
             if name in folder.heads or name in node.passed:
                 if entry != before.get(name) and (name in node.passed or _is_undecided(node, name)):

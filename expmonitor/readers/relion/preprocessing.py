@@ -2,23 +2,255 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from expmonitor.files import Entry, FetchPolicy, Folder
+import numpy as np
+
+from expmonitor.errors import PARSE_ERRORS, FileError, problem_with
+from expmonitor.files import Entry, FetchPolicy, FetchPriority, Folder, Rewriting, counted, version_of
+from expmonitor.model.data import Array, Artifact, Table
+from expmonitor.model.micrographs import Detail, Measure, Micrographs
 from expmonitor.readers.base import Reading
+from expmonitor.readers.decoders.values import MAX_DOCUMENT
+from expmonitor.readers.relion import micrograph_files as parse
+from expmonitor.readers.relion.micrograph_files import Row, numbers
 from expmonitor.readers.relion.part import Findings, Part
+
+
+class _Stage(NamedTuple):
+    table: str  # that joins the results at the end
+    suffix: str  # of each micrograph's result
+    read: Callable[[Path], Row]
+    detail_title: str = ""
+    read_detail: Callable[[Path], Any] | None = None
+
+
+_MOTION = _Stage("corrected_micrographs.star", ".star", parse.read_motion, "Drift", parse.read_drift)
+_CTF = _Stage("micrographs_ctf.star", ".txt", parse.read_ctf, "CTF fit", parse.read_ctf_fit)
+_STAGES = {
+    "MotionCorr": _MOTION,
+    "CtfFind": _CTF,
+    "AutoPick": _Stage("summary.star", "_autopick.star", parse.read_picks),
+    "ManualPick": _Stage("", "_manualpick.star", parse.read_picks),  # no table has its counts
+}
+_TABLES = {stage.table for stage in _STAGES.values()} - {""}
+_OF_TILT_SERIES = {"corrected_tilt_series.star", "tilt_series_ctf.star"}
+_FIT = "_avrot.txt"
+_NAME = "rlnMicrographName"
+_SUCCESS = "RELION_JOB_EXIT_SUCCESS"
+_JOB_FOLDER = re.compile(r"^(\./)?[A-Z]\w+/job\d+/+")
+_SUFFIX = re.compile(r"(\.(mrcs?|tiff?))?\.\w+(:mrcs?)?$")
+_COPY = re.compile(r"_(PS|noDW)$")  # the CTF may be fitted to a power spectrum, or to a sum that is not dose-weighted
+
+_RESULT = FetchPolicy(once=True, rewriting=Rewriting.ROUTINE, limit=MAX_DOCUMENT)
+_DETAIL = replace(_RESULT, priority=FetchPriority.ON_DEMAND)
+_BY_HAND = replace(_RESULT, once=False)
 
 
 class Preprocessing(Part):
     """The joined table, and until there is one the files of each micrograph."""
 
     @classmethod
+    def searches(cls, folder: Folder, subfolder: str) -> bool:
+        stage = _stage_at(folder.path)
+        return stage is not None and subfolder != "tilt_series" and not _is_joined(folder.files)
+
+    @classmethod
     def files(cls, folder: Folder) -> list[str]:
-        return []
+        if (stage := _stage_at(folder.path)) is None:
+            return []
+        below = (f"{path}/{name}" for path, each in folder.below() for name in each.files)
+        return [
+            *folder.files.keys() & {stage.table, *_OF_TILT_SERIES},
+            *(name for name in (*folder.files, *below) if _is_own(stage, name)),
+        ]
 
     @classmethod
     def policies(cls, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
-        return {}
+        tables = entries.keys() & _TABLES
+        policies = dict.fromkeys(tables, FetchPolicy(rewriting=Rewriting.ROUTINE, limit=MAX_DOCUMENT))
+        joined_at = np.inf if _is_joined(entries) else max((entries[name].mtime for name in tables), default=-np.inf)
+        for name, entry in entries.items():
+            if name.endswith("_manualpick.star"):
+                policies[name] = _BY_HAND
+            elif any(_is_own(stage, name) for stage in _STAGES.values()):
+                policies[name] = _DETAIL if name.endswith(_FIT) or entry.mtime < joined_at else _RESULT
+        return policies
+
+    def __init__(self) -> None:
+        self._work = parse.WorkList()
+        self._given: dict[str, str] = {}  # the paths in the work list, by the micrograph's name
+        self._table: list[Row] | None = None
+        self._joined: dict[str, Row] = {}
 
     def read(self, reading: Reading, job: Findings) -> None:
-        pass
+        if (stage := _stage_at(job.id.place.path)) is None:
+            return
+        table = reading.parsed(stage.table, parse.read_joined) if stage.table in reading.entries else None
+        if table is not self._table:
+            self._table, self._joined = table, {_name(row.cells[_NAME]): row for row in table or ()}
+        knows_total = self._read_work_list(reading, stage)
+        rows, results = dict(self._joined), dict[str, str]()
+        if table is None or not _is_joined(reading.entries):
+            folder = "/".join(job.id.place.path.split("/")[-2:])
+            for name, file, row in self._results(reading, stage):
+                path = f"{folder}/{name}.mrc" if stage is _MOTION else self._given.get(name, name)
+                rows[name], results[name] = Row({_NAME: path} | row.cells, row.optics), file
+        names, found = tuple(rows), list(rows.values())
+        micrographs = Micrographs(
+            names,
+            tuple(_measures(found)),
+            len(self._given.keys() | names) if knows_total else None,
+            stage.detail_title,
+            partial(_detail, stage, reading.files.root, names, found, results) if stage.read_detail else None,
+        )
+        if not job.has_ended and not _is_joined(reading.entries) and (names or knows_total):
+            job.fields["doing"] = micrographs.progress
+        if table == [] and _SUCCESS in reading.entries:
+            given = f" of the {counted(micrographs.total, 'micrograph')}" if micrographs.total else " micrograph"
+            job.shortfall = f"It has no result for any{given}: {stage.table} has no rows. See run.err."
+            job.summary["micrographs"] = 0
+        if names:
+            _report(job, micrographs, found)
+
+    def _read_work_list(self, reading: Reading, stage: _Stage) -> bool:
+        """Whether it tells how many there are. A continued job adds only those still to do."""
+        if not reading.version("run.out") or reading.files.skipped.get("run.out"):  # the list is at its start
+            return False
+        try:
+            if self._work.update(reading.files.path("run.out")):
+                # In what it makes of a movie, RELION puts _ for each dot.
+                dot = "_" if stage is _MOTION else "."
+                self._given = {_name(path).replace(".", dot): path for path in self._work.paths}
+        except OSError as error:
+            reading.report(problem_with("run.out", error))
+        return bool(self._given)
+
+    def _results(self, reading: Reading, stage: _Stage) -> Iterator[tuple[str, str, Row]]:
+        """Those that the table lacks, or has from before the job was continued."""
+        joined_at = reading.entries[stage.table].mtime if self._joined else -np.inf
+        for file in sorted(reading.entries):
+            if not _is_own(stage, file) or file.endswith(_FIT):
+                continue
+            name = file.removesuffix(stage.suffix)
+            name = _COPY.sub("", name) if stage is _CTF and name not in self._given else name
+            if reading.entries[file].mtime < joined_at:
+                if name in self._joined:
+                    continue
+                reading.policies[file] = _RESULT
+            if row := reading.parsed(file, stage.read, quiet=True):
+                yield name, file, row
+
+
+def _stage_at(path: str) -> _Stage | None:
+    return _STAGES.get(posixpath.basename(posixpath.dirname(path)))
+
+
+def _is_own(stage: _Stage, name: str) -> bool:
+    """Movies that lie in the project's own folder have their results beside the job's other files."""
+    if "/" in name:
+        return name.endswith(stage.suffix)
+    return name.endswith(stage.suffix) and (stage.suffix.startswith("_") or name.endswith(("_PS.txt", _FIT)))
+
+
+def _is_joined(files: Mapping[str, Entry]) -> bool:
+    """Whether the table is the job's last word. A continued job keeps its old one until it ends."""
+    tables = [files[name] for name in (*_TABLES, *_OF_TILT_SERIES) if name in files]
+    if not tables:
+        return False
+    if "run.job" in files and "job.star" not in files and "note.txt" in files:  # 3.0 leaves no marker
+        return tables[0].mtime >= files["note.txt"].mtime
+    return any(f"RELION_JOB_EXIT_{how}" in files for how in ("SUCCESS", "FAILURE", "ABORTED"))
+
+
+def _within_job(path: str) -> str:
+    return posixpath.normpath(_JOB_FOLDER.sub("", path)).lstrip("/")
+
+
+def _name(path: str) -> str:
+    return _SUFFIX.sub("", _within_job(path))
+
+
+def _column(rows: list[Row], name: str) -> Array:
+    return numbers([row.cells.get(name) for row in rows])
+
+
+def _optics(rows: list[Row], name: str) -> Array:
+    return numbers([row.optics.get(name) for row in rows])
+
+
+def _measures(rows: list[Row]) -> Iterator[Measure]:
+    present = set().union(*(row.cells for row in rows))
+    if "rlnAccumMotionTotal" in present:
+        # It is in the movie's pixels, although RELION's own label says Å.
+        size = _optics(rows, "rlnMicrographOriginalPixelSize")
+        scale, unit = (size, "Å") if (size > 0).all() else (1.0, "movie pixels")
+        for name, title, part in (
+            ("motion", "Motion", "Total"),
+            ("early_motion", "Early motion", "Early"),
+            ("late_motion", "Late motion", "Late"),
+        ):
+            if f"rlnAccumMotion{part}" in present:
+                yield Measure(name, title, unit, _column(rows, f"rlnAccumMotion{part}") * scale, 1)
+    if "rlnDefocusU" in present:
+        u, v = _column(rows, "rlnDefocusU"), _column(rows, "rlnDefocusV")
+        yield Measure("defocus", "Defocus", "Å", (u + v) / 2)
+        yield Measure("astigmatism", "Astigmatism", "Å", np.abs(u - v))
+    if "rlnCtfMaxResolution" in present:
+        limit = _column(rows, "rlnCtfMaxResolution")
+        yield Measure("fit_resolution", "Fit resolution", "Å", np.where(limit < parse.NO_FIT, limit, np.nan), 2)
+    for column, name, title, unit, decimals in (
+        ("rlnCtfFigureOfMerit", "figure_of_merit", "Figure of merit", "", 3),
+        ("rlnPhaseShift", "phase_shift", "Phase shift", "°", 1),
+        ("rlnCtfIceRingDensity", "ice", "Ice ring density", "", 3),
+        ("rlnGroupNrParticles", "picks", "Picks", "", 0),
+        ("rlnAutopickFigureOfMerit", "pick_score", "Mean pick score", "", 3),
+    ):
+        if column in present:
+            yield Measure(name, title, unit, _column(rows, column), decimals)
+
+
+def _report(job: Findings, micrographs: Micrographs, rows: list[Row]) -> None:
+    job.fields["micrographs"] = micrographs
+    job.tables["micrographs"] = Table.from_records((row.cells for row in rows), micrographs.progress)
+    job.summary["micrographs"] = len(rows)
+    if picks := micrographs.measure("picks"):
+        job.summary["particles"] = int(np.nansum(picks.values))
+    if (defocus := micrographs.measure("defocus")) and np.isfinite(defocus.values).any():
+        job.acquisition["least_defocus"] = float(np.nanmin(defocus.values))
+        job.acquisition["most_defocus"] = float(np.nanmax(defocus.values))
+    for facts, key, name in (
+        (job.summary, "pixel_size", "rlnMicrographPixelSize"),
+        (job.acquisition, "voltage", "rlnVoltage"),
+    ):
+        values = _optics(rows, name)
+        if len(values := np.unique(values[values > 0])) == 1:  # optics groups may differ
+            facts[key] = float(values[0])
+
+
+def _detail(
+    stage: _Stage, root: Path, names: tuple[str, ...], rows: list[Row], results: Mapping[str, str], at: int
+) -> Detail | None:
+    """The table tells the file's name, so its folder need not be listed."""
+    cells, name = rows[at].cells, names[at]
+    if stage is _MOTION:
+        file = results.get(name) or _within_job(cells.get("rlnMicrographMetadata", f"{name}.star"))
+    else:
+        file = _name(results.get(name) or cells.get("rlnCtfImage", f"{name}.ctf")) + _FIT
+    if ".." in file.split("/") or "\0" in file:
+        return None
+
+    def load() -> Any:
+        assert stage.read_detail
+        try:
+            return stage.read_detail(root / file)
+        except PARSE_ERRORS as error:
+            raise FileError(problem_with(file, error)) from None
+
+    return Artifact(name, file, version_of(root / file), load)

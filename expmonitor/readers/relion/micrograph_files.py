@@ -1,0 +1,207 @@
+"""The files of preprocessing: each micrograph's own, and the table that joins them."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expmonitor.errors import Damaged, Torn
+from expmonitor.model.data import Array
+from expmonitor.model.micrographs import CtfFit, Drift
+from expmonitor.readers.decoders.values import whole_file
+
+NO_FIT = 999.0  # what RELION writes for CTFFIND's "inf"
+_UNOBSERVED = -9999  # the shift of a frame that was left out
+_EARLY_DOSE = 4.0  # e/Å²
+_MOVIE_HEAD = 256 << 10  # the local motion and the hot pixels that follow can be long
+_TEXT = re.compile(r"Name$|Metadata$|Image$|Spectrum$")
+
+Columns = dict[str, list[Any]]
+
+
+class Row(NamedTuple):
+    """One micrograph, as the joined table will have it."""
+
+    cells: dict[str, Any]
+    optics: dict[str, Any]
+
+
+def _blocks(text: str) -> dict[str, Columns]:
+    """Pairs become columns of one cell. Unlike `Star`, it keeps names, and is quick to start on a small file."""
+    blocks: dict[str, Columns] = {}
+    for block in re.split(r"(?m)^data_", text)[1:]:
+        name, *lines = block.split("\n")
+        pairs: Columns = {}
+        tags, rows, in_loop = [], [], False
+        for line in lines:
+            words = shlex.split(line) if '"' in line else line.split()
+            if not words or words[0].startswith("#"):
+                continue
+            if words[0] == "loop_":
+                in_loop = True
+            elif not words[0].startswith("_rln"):
+                rows.append(words)
+            elif in_loop:
+                tags.append(words[0][1:])
+            else:
+                pairs[words[0][1:]] = words[1:2] or [""]
+        if any(len(row) != len(tags) for row in rows):
+            raise Damaged("a row does not have one value for each column. Write the file again")
+        blocks[name.strip()] = pairs | {tag: [row[at] for row in rows] for at, tag in enumerate(tags)}
+    return blocks
+
+
+def _whole_lines(data: bytes) -> str:
+    if data and not data.endswith(b"\n"):
+        raise Torn("it ends in the middle of a line")
+    return data.decode(errors="replace")
+
+
+def _cell(text: str) -> Any:
+    try:
+        value = float(text)
+    except ValueError:
+        return text
+    if not math.isfinite(value):
+        return None
+    return int(value) if text.isdecimal() else value
+
+
+def _typed(columns: Columns) -> Columns:
+    return {name: cells if _TEXT.search(name) else list(map(_cell, cells)) for name, cells in columns.items()}
+
+
+def _records(columns: Columns) -> list[dict[str, Any]]:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*_typed(columns).values(), strict=False)]
+
+
+def numbers(cells: list[Any]) -> Array:
+    return np.array([cell if isinstance(cell, int | float) else np.nan for cell in cells], dtype=float)
+
+
+def read_joined(path: Path) -> list[Row]:
+    """A job that failed on every micrograph leaves out their block; 3.0 has one block, with no name."""
+    blocks = _blocks(_whole_lines(whole_file(path)))
+    if not blocks and path.stat().st_size:
+        raise Damaged("it holds no STAR table. Continue the job to have it written again")
+    groups = {each.get("rlnOpticsGroup"): each for each in _records(blocks.get("optics", {}))}
+    table = next((columns for columns in blocks.values() if "rlnMicrographName" in columns), {})
+    return [Row(cells, groups.get(cells.get("rlnOpticsGroup")) or _old_optics(cells)) for cells in _records(table)]
+
+
+def _old_optics(cells: dict[str, Any]) -> dict[str, Any]:
+    detector, magnification = cells.get("rlnDetectorPixelSize"), cells.get("rlnMagnification")
+    optics = {"rlnVoltage": cells.get("rlnVoltage")}
+    if isinstance(detector, int | float) and isinstance(magnification, int | float) and magnification:
+        optics["rlnMicrographPixelSize"] = round(10000 * detector / magnification, 6)
+    return optics
+
+
+def _movie(path: Path) -> tuple[dict[str, float], Array, Array, Array]:
+    """Its settings, and the number and shift of each frame that was used."""
+    with path.open("rb") as file:
+        text = file.read(_MOVIE_HEAD).decode(errors="replace")
+    # RELION ends each table with a blank line.
+    if not (found := re.search(r"(?ms)^data_global_shift\b.*?^ *\d[^\n]*\n[ \t\r]*\n", text)):
+        raise Torn("its shifts are not all there")
+    blocks = _blocks(text[: found.end()])
+    general = {name: float(numbers(cells)[0]) for name, cells in _typed(blocks.get("general", {})).items() if cells}
+    names = "rlnMicrographFrameNumber", "rlnMicrographShiftX", "rlnMicrographShiftY"
+    if not blocks["global_shift"].keys() >= set(names):
+        raise Damaged("its table of shifts lacks a column. Correct this movie again")
+    frame, x, y = (np.array(blocks["global_shift"][name], dtype=float) for name in names)
+    used = (x != _UNOBSERVED) & (y != _UNOBSERVED) & np.isfinite(x + y)
+    return {name: value for name, value in general.items() if math.isfinite(value)}, frame[used], x[used], y[used]
+
+
+def read_motion(path: Path) -> Row:
+    general, frame, x, y = _movie(path)
+    steps = np.hypot(np.diff(x), np.diff(y))
+    cells = {"rlnAccumMotionTotal": round(float(steps.sum()), 6)}
+    if (dose := general.get("rlnMicrographDoseRate", 0)) > 0:
+        is_early = frame[1:] <= (_EARLY_DOSE - general.get("rlnMicrographPreExposure", 0)) / dose
+        cells["rlnAccumMotionEarly"] = round(float(steps[is_early].sum()), 6)
+        cells["rlnAccumMotionLate"] = round(float(steps[~is_early].sum()), 6)
+    if size := general.get("rlnMicrographOriginalPixelSize"):
+        general["rlnMicrographPixelSize"] = size * general.get("rlnMicrographBinning", 1)
+    return Row(cells, general)
+
+
+def read_drift(path: Path) -> Drift:
+    general, _, x, y = _movie(path)
+    size = general.get("rlnMicrographOriginalPixelSize", 0)
+    return Drift(x * size, y * size, "Å") if size > 0 else Drift(x, y, "movie pixels")
+
+
+def _ctffind_rows(text: str) -> list[list[float]]:
+    try:
+        return [list(map(float, line.split())) for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
+    except ValueError:
+        raise Damaged("it is not CTFFIND's table of numbers. Estimate this micrograph's CTF again") from None
+
+
+def read_ctf(path: Path) -> Row:
+    text = _whole_lines(whole_file(path))
+    if not (rows := _ctffind_rows(text)) or len(rows[0]) < 7:
+        raise Torn("it has no result yet")
+    _, u, v, angle, phase, score, limit = rows[0][:7]
+    cells = {
+        "rlnDefocusU": u,
+        "rlnDefocusV": v,
+        "rlnCtfAstigmatism": round(abs(u - v), 6),
+        "rlnDefocusAngle": angle,
+        "rlnCtfFigureOfMerit": score,
+        "rlnCtfMaxResolution": NO_FIT if math.isinf(limit) else limit,
+    }
+    if phase:
+        cells["rlnPhaseShift"] = round(math.degrees(phase), 6)
+    voltage = re.search(r"acceleration voltage: (\d+\.?\d*)", text)
+    cells_or_none = {name: value if math.isfinite(value) else None for name, value in cells.items()}
+    return Row(cells_or_none, {"rlnVoltage": float(voltage[1])} if voltage else {})
+
+
+def read_ctf_fit(path: Path) -> CtfFit:
+    rows = _ctffind_rows(_whole_lines(whole_file(path)))[:5]
+    if len(rows) < 5 or len(set(map(len, rows))) > 1:
+        raise Torn("its curves are not all there")
+    frequency, _, spectrum, fit, correlation = np.array(rows)
+    return CtfFit(frequency, spectrum, fit, correlation)
+
+
+def read_picks(path: Path) -> Row:
+    """With nothing picked, the file is empty."""
+    table = next(iter(_blocks(_whole_lines(whole_file(path))).values()), {})
+    cells: dict[str, Any] = {"rlnGroupNrParticles": len(table.get("rlnCoordinateX", ()))}
+    merits = np.array(table.get("rlnAutopickFigureOfMerit", ()), dtype=float)
+    if len(merits := merits[np.isfinite(merits) & (merits != -999)]):  # -999 marks a pick made by hand
+        cells["rlnAutopickFigureOfMerit"] = round(float(merits.mean()), 6)
+    return Row(cells, {})
+
+
+class WorkList:
+    """The micrographs that run.out says are to be done. Each read goes on from the last."""
+
+    _LINE = re.compile(rb"(?m)^ +\* (\S[^\r\n]*\.[A-Za-z]\w{1,4}) *$")
+    _MOST = 64 << 20
+
+    def __init__(self) -> None:
+        self.paths: list[str] = []
+        self._offset, self._last = 0, b""
+
+    def update(self, path: Path) -> bool:
+        """True if the list has changed."""
+        before = len(self.paths)
+        with path.open("rb") as file:
+            file.seek(self._offset - len(self._last))
+            if is_another := file.read(len(self._last)) != self._last:
+                self.paths, self._offset, self._last = [], file.seek(0), b""
+            data = file.read(self._MOST)
+        data = data[: data.rfind(b"\n") + 1]
+        self.paths += [name.decode(errors="replace") for name in self._LINE.findall(data)]
+        self._offset, self._last = self._offset + len(data), (self._last + data)[-4096:]
+        return is_another or len(self.paths) != before

@@ -1,0 +1,55 @@
+"""A run's files in subfolders that are too large to list. Each is looked at by name, and only for a reason."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from expmonitor.errors import Problem, ProblemKind
+from expmonitor.files import Entry
+from expmonitor.location import RunId, join
+from expmonitor.sources.tree import Tree
+from expmonitor.tracking.run_source import RunSource
+
+_ABSENT = "it is not on the host. The job did not write it, or it has been cleaned away."
+
+
+class UnlistedFiles:
+    """Of one remote host, on its thread."""
+
+    def __init__(self) -> None:
+        self._absent: dict[RunId, list[str]] = {}  # of those that were asked for last
+
+    def entries(
+        self, tree: Tree, source: RunSource, listed: dict[str, Entry], unlisted: Collection[str]
+    ) -> dict[str, Entry]:
+        """`listed`, with the files below the `unlisted` subfolders that are in the cache or have been asked for."""
+        if not unlisted:
+            self._absent.pop(source.id, None)
+            return listed
+        manifest = source.copy.manifest
+
+        def is_below(name: str) -> bool:
+            top, *rest = name.split("/")
+            return bool(rest) and top in unlisted and ".." not in rest
+
+        kept = {
+            name: entry
+            for name, entry in manifest.entries.items()
+            if (name in manifest.files or name in source.wanted) and is_below(name)
+        }
+        asked = [name for name in source.wanted if name not in kept and is_below(name)]
+        # They can have changed only if the job has been at work, which its other files show.
+        has_worked = any(manifest.entries.get(name) != entry for name, entry in listed.items())
+        names = [*asked, *(kept if has_worked else ())]
+        for name, entry in zip(names, tree.stat([join(source.folder, name) for name in names]), strict=True):
+            if isinstance(entry, Entry) and entry.kind == "file":
+                kept[name] = entry
+            elif isinstance(entry, FileNotFoundError):
+                kept.pop(name, None)
+        if asked or has_worked:
+            self._absent[source.id] = [name for name in asked if name not in kept]
+            source.wanted.difference_update(self._absent[source.id])
+        return kept | listed
+
+    def problems(self, source: RunSource) -> dict[str, Problem]:
+        return {name: Problem(name, ProblemKind.NOT_FETCHED, _ABSENT) for name in self._absent.get(source.id, ())}
