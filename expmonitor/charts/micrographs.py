@@ -52,6 +52,11 @@ class Sheet:
     def name_ranks(self) -> Array:
         return np.argsort(sorted(range(len(self.names)), key=self.names.__getitem__))
 
+    def prepared(self) -> Sheet:
+        """Does the work that each sort and search needs now, so that the window need not."""
+        _ = self._lower_names, self.name_ranks
+        return self
+
     def measure(self, name: str) -> Measure:
         """The first, if none is named."""
         for each in self.measures:

@@ -18,26 +18,30 @@ class UnlistedFiles:
 
     def __init__(self) -> None:
         self._absent: dict[RunId, list[str]] = {}  # of those that were asked for last
+        self._seen: dict[RunId, set[str]] = {}  # asked for, but found by a listing, which also tells if they go
 
     def entries(
         self, tree: Tree, source: RunSource, listed: dict[str, Entry], unlisted: Collection[str]
     ) -> dict[str, Entry]:
         """`listed`, with the files below the `unlisted` subfolders that are in the cache or have been asked for."""
-        if not unlisted:
-            self._absent.pop(source.id, None)
+        if not (unlisted or source.wanted or source.id in self._absent):
             return listed
-        manifest = source.copy.manifest
+        manifest, seen = source.copy.manifest, self._seen.setdefault(source.id, set())
+        seen |= source.wanted & listed.keys()
 
         def is_below(name: str) -> bool:
-            top, *rest = name.split("/")
-            return bool(rest) and top in unlisted and ".." not in rest
+            return "/" in name and name.partition("/")[0] in unlisted
 
         kept = {
             name: entry
             for name, entry in manifest.entries.items()
             if (name in manifest.files or name in source.wanted) and is_below(name)
         }
-        asked = [name for name in source.wanted if name not in kept and is_below(name)]
+        asked = [
+            name
+            for name in source.wanted - kept.keys() - listed.keys()
+            if (is_below(name) or name not in seen) and {"", ".."}.isdisjoint(name.split("/"))
+        ]
         # They can have changed only if the job has been at work, which its other files show.
         has_worked = any(manifest.entries.get(name) != entry for name, entry in listed.items())
         names = [*asked, *(kept if has_worked else ())]

@@ -29,7 +29,7 @@ def test_an_outlier_is_found_and_looked_at(runs, opened, sshd, host):
 
     for _ in range(2):
         panel.sort_by(column("fit_resolution"))
-    user.until(lambda: panel.histogram.chart.x_label == "Fit resolution (Å)")
+    user.until(lambda: panel.histogram.chart and panel.histogram.chart.x_label == "Fit resolution (Å)")
     assert cells(panel, 1)[0] == NAMES[3]
     bars = panel.histogram.chart.lines[0].trace.y
     assert (bars[0], bars[-1], bars.sum()) == (4, 1, 5)

@@ -1,11 +1,16 @@
 import json
 import math
+import os
 
 import pytest
 from support import SHARED, age, eventually, sample
 from support.preprocessing import AutoPick, CtfFind, ManualPick, MotionCorr, loop
 
+from expmonitor.files import Entry, RunFiles
+from expmonitor.readers.base import Reading
 from expmonitor.readers.relion import micrograph_files
+from expmonitor.readers.relion.part import Findings
+from expmonitor.readers.relion.preprocessing import Preprocessing
 from expmonitor.sources.tree import LocalTree
 
 NAMES = ["raw/day1/a", "raw/day1/b", "other/c"]
@@ -155,9 +160,13 @@ def test_a_fit_comes_over_ssh_only_when_asked_for(runs, watch, follow, sshd):
 
 
 def test_a_success_with_no_rows_counts_none(runs, read):
-    CtfFind(runs, NAMES).end()
+    job = CtfFind(runs, NAMES)
+    job.end()
     run = read(runs)
     assert (run.micrographs, run.summary["micrographs"]) == (None, 0)
+    found = Findings(run.id, "CtfFind", True, {})
+    Preprocessing().read(Reading(RunFiles(job.folder, dict.fromkeys(os.listdir(job.folder), Entry(1, 1))), {}), found)
+    assert found.shortfall.startswith("It has no result for any of the 3 micrographs")
 
 
 def expected(case):

@@ -19,9 +19,15 @@ from expmonitor.gui.plot.card import Card
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ElidedLabel, column, container, row, search_box, tip
 from expmonitor.model.data import Array
+from expmonitor.model.micrographs import Measure
 
 _Role = Qt.ItemDataRole
 _FIRST_MEASURE = 2  # after the number and the name
+
+
+def _heading(measure: Measure) -> str:
+    """On two lines, so that the columns of three jobs fit side by side."""
+    return "\n".join(measure.label.rsplit(" ", 1))
 
 
 class _Rows(QAbstractTableModel):
@@ -57,7 +63,7 @@ class _Rows(QAbstractTableModel):
         if orientation != Qt.Orientation.Horizontal or section >= self.columnCount():
             return None
         if role == _Role.DisplayRole:
-            return ["No.", "Micrograph", *(each.label for each in self.sheet.measures)][section]
+            return ["No.", "Micrograph", *map(_heading, self.sheet.measures)][section]
         if role == _Role.ToolTipRole and section >= _FIRST_MEASURE:
             return tip(f"To filter by it, type {self.keys[section]}>NUMBER")
         return self._side(section) if role == _Role.TextAlignmentRole else None
@@ -85,6 +91,7 @@ class MicrographsPanel(Panel):
         self._arranging = False
         self.progress, self.sources = ElidedLabel("title"), ElidedLabel("muted")
         self.search = search_box("Filter: a name, or fit>6", lambda _: self._arrange())
+        self.search.setMinimumWidth(230)
         self.measure = QComboBox()
         self.measure.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.measure.setToolTip("What the charts show")
@@ -124,7 +131,7 @@ class MicrographsPanel(Panel):
     def refresh(self) -> None:
         context = self.model.context
         if self.applies(context):
-            self.workers.tables.submit(id(self), lambda: sheet_of(context), self._show_sheet)
+            self.workers.tables.submit(id(self), lambda: sheet_of(context).prepared(), self._show_sheet)
 
     def _show_sheet(self, sheet: Sheet | Exception) -> None:
         if isinstance(sheet, Exception):
@@ -142,16 +149,17 @@ class MicrographsPanel(Panel):
         self._arrange(sheet)
         if has_new_columns or not is_same_job:
             self._fit_columns()
-        others = [f"{each.micrographs.measures[0].title.lower()} from {each.run.name}" for each in sheet.members[1:]]
-        self.sources.setText(f"With {' and '.join(others)}." if others else "")
+        others = [each.run.name for each in sheet.members[1:]]
+        self.sources.setText(f"With the columns of {' and '.join(others)}." if others else "")
         self.sources.setVisible(bool(others))
         self._show_charts()
 
     def _fit_columns(self) -> None:
         rows, width = self._rows, self.fontMetrics().horizontalAdvance
         for at in range(rows.columnCount()):
-            texts = [rows.headerData(at, Qt.Orientation.Horizontal), rows.text(len(rows.sheet.names) - 1, at)]
-            self.table.setColumnWidth(at, min(max(map(width, texts)) + 30, 260))
+            heading = rows.headerData(at, Qt.Orientation.Horizontal).split("\n")
+            texts = [*heading, rows.text(len(rows.sheet.names) - 1, at)]
+            self.table.setColumnWidth(at, min(max(map(width, texts)) + 24, 240))
 
     def sort_by(self, column: int) -> None:
         key = self._rows.keys[column]
@@ -187,9 +195,11 @@ class MicrographsPanel(Panel):
         self._arranging = False
 
     def _chart_column(self, column: int) -> None:
-        if column >= _FIRST_MEASURE:
+        if column >= _FIRST_MEASURE and column - _FIRST_MEASURE != self.measure.currentIndex():
             self.measure.setCurrentIndex(column - _FIRST_MEASURE)
-        self._show_charts()
+            self._show_charts()
+        else:
+            self._show_detail()
 
     def _choose_cell(self, index: QModelIndex) -> None:
         if index.isValid() and not self._arranging:
