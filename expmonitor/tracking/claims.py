@@ -93,7 +93,8 @@ class Claimer:
 
 
 def _subfolders(folder: str, names: Iterable[str]) -> Iterator[str]:
-    return (join(folder, str(above)) for name in names if "/" in name for above in PurePosixPath(name).parents[:-1])
+    one_in_each = {name.rpartition("/")[0]: name for name in names if "/" in name}.values()
+    return (join(folder, str(above)) for name in one_in_each for above in PurePosixPath(name).parents[:-1])
 
 
 def _file_claims(node: Node, offered: list[str], discovery: Discovery) -> Iterator[Claim]:

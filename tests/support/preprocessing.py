@@ -101,6 +101,10 @@ class AutoPick(Job):
         self.write(name + self.suffix, loop("", columns) if picks else "")
         self.add(name, rlnGroupNrParticles=picks)
 
+    def begin(self, names):
+        super().begin(names)
+        self.write(f"coords_suffix{self.suffix}", f"{self.source}\n")
+
     def joined(self, columns):
         return loop("", columns)
 

@@ -37,6 +37,7 @@ class _Rows(QAbstractTableModel):
         super().__init__()
         self.sheet = Sheet()
         self.rows: Array = np.zeros(0, int)
+        self.order = "", False  # by which key, and whether descending
 
     @property
     def keys(self) -> list[str]:
@@ -63,7 +64,9 @@ class _Rows(QAbstractTableModel):
         if orientation != Qt.Orientation.Horizontal or section >= self.columnCount():
             return None
         if role == _Role.DisplayRole:
-            return ["No.", "Micrograph", *map(_heading, self.sheet.measures)][section]
+            # Qt's own arrow would lie over text that is set to the right.
+            arrow = (" ▴", " ▾")[self.order[1]] if self.keys[section] == self.order[0] else ""
+            return ["No.", "Micrograph", *map(_heading, self.sheet.measures)][section] + arrow
         if role == _Role.ToolTipRole and section >= _FIRST_MEASURE:
             return tip(f"To filter by it, type {self.keys[section]}>NUMBER")
         return self._side(section) if role == _Role.TextAlignmentRole else None
@@ -86,7 +89,6 @@ class MicrographsPanel(Panel):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._rows = _Rows()
-        self._order = "", False  # by which key, and whether descending
         self._chosen: str | None = None  # by name, since rows come and move
         self._arranging = False
         self.progress, self.sources = ElidedLabel("title"), ElidedLabel("muted")
@@ -120,7 +122,6 @@ class MicrographsPanel(Panel):
         table.verticalHeader().hide()
         table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
         table.horizontalHeader().setHighlightSections(False)
-        table.horizontalHeader().setSortIndicatorShown(True)
         table.horizontalHeader().sectionClicked.connect(self.sort_by)
         table.selectionModel().currentChanged.connect(self._choose_cell)
         return table
@@ -159,11 +160,11 @@ class MicrographsPanel(Panel):
         for at in range(rows.columnCount()):
             heading = rows.headerData(at, Qt.Orientation.Horizontal).split("\n")
             texts = [*heading, rows.text(len(rows.sheet.names) - 1, at)]
-            self.table.setColumnWidth(at, min(max(map(width, texts)) + 24, 240))
+            self.table.setColumnWidth(at, min(max(map(width, texts)) + 22, 240))
 
     def sort_by(self, column: int) -> None:
         key = self._rows.keys[column]
-        self._order = key, self._order == (key, False)
+        self._rows.order = key, self._rows.order == (key, False)
         self._arrange()
         self.table.scrollToTop()
         self._chart_column(column)
@@ -174,11 +175,8 @@ class MicrographsPanel(Panel):
             return
         scrolled = self.table.verticalScrollBar().value()
         rows.beginResetModel()
-        rows.sheet, rows.rows = sheet, sheet.rows(self.search.text(), *self._order)
+        rows.sheet, rows.rows = sheet, sheet.rows(self.search.text(), *rows.order)
         rows.endResetModel()
-        key, descending = self._order
-        at = rows.keys.index(key) if key in rows.keys else 0
-        self.table.horizontalHeader().setSortIndicator(at, Qt.SortOrder(descending))
         self._mark_chosen()
         self.table.verticalScrollBar().setValue(scrolled)
         passing = f" · {len(rows.rows):,} pass the filter" if self.search.text().strip() else ""

@@ -42,6 +42,7 @@ _STAGES = {
 _TABLES = {stage.table for stage in _STAGES.values()} - {""}
 _OF_TILT_SERIES = {"corrected_tilt_series.star", "tilt_series_ctf.star"}
 _FIT = "_avrot.txt"
+_ALSO_AT_THE_TOP = ("_PS.txt", _FIT, "_autopick.star", "_manualpick.star")
 _NAME = "rlnMicrographName"
 _SUCCESS = "RELION_JOB_EXIT_SUCCESS"
 _JOB_FOLDER = re.compile(r"^(\./)?[A-Z]\w+/job\d+/+")
@@ -79,7 +80,7 @@ class Preprocessing(Part):
         for name, entry in entries.items():
             if name.endswith("_manualpick.star"):
                 policies[name] = _BY_HAND
-            elif any(_is_own(stage, name) for stage in _STAGES.values()):
+            elif name.endswith((".star", ".txt") if "/" in name else _ALSO_AT_THE_TOP):
                 policies[name] = _DETAIL if name.endswith(_FIT) or entry.mtime < joined_at else _RESULT
         return policies
 
@@ -154,9 +155,9 @@ def _stage_at(path: str) -> _Stage | None:
 
 def _is_own(stage: _Stage, name: str) -> bool:
     """Movies that lie in the project's own folder have their results beside the job's other files."""
-    if "/" in name:
-        return name.endswith(stage.suffix)
-    return name.endswith(stage.suffix) and (stage.suffix.startswith("_") or name.endswith(("_PS.txt", _FIT)))
+    if name.startswith("coords_suffix"):  # it names the picks' files, and is not STAR
+        return False
+    return name.endswith(stage.suffix) and ("/" in name or name.endswith(_ALSO_AT_THE_TOP))
 
 
 def _is_joined(files: Mapping[str, Entry]) -> bool:
