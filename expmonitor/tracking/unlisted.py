@@ -26,22 +26,13 @@ class UnlistedFiles:
         """`listed`, with the files below the `unlisted` subfolders that are in the cache or have been asked for."""
         if not (unlisted or source.wanted or source.id in self._absent):
             return listed
-        manifest, seen = source.copy.manifest, self._seen.setdefault(source.id, set())
-        seen |= source.wanted & listed.keys()
-
-        def is_below(name: str) -> bool:
-            return "/" in name and name.partition("/")[0] in unlisted
-
+        manifest = source.copy.manifest
         kept = {
             name: entry
             for name, entry in manifest.entries.items()
-            if (name in manifest.files or name in source.wanted) and is_below(name)
+            if (name in manifest.files or name in source.wanted) and _is_below(name, unlisted)
         }
-        asked = [
-            name
-            for name in source.wanted - kept.keys() - listed.keys()
-            if (is_below(name) or name not in seen) and {"", ".."}.isdisjoint(name.split("/"))
-        ]
+        asked = [name for name in self._asked(source, listed, unlisted) if name not in kept]
         # They can have changed only if the job has been at work, which its other files show.
         has_worked = any(manifest.entries.get(name) != entry for name, entry in listed.items())
         names = [*asked, *(kept if has_worked else ())]
@@ -55,5 +46,19 @@ class UnlistedFiles:
             source.wanted.difference_update(self._absent[source.id])
         return kept | listed
 
+    def _asked(self, source: RunSource, listed: dict[str, Entry], unlisted: Collection[str]) -> list[str]:
+        """Their names come from remote files, so none may lead out of the run."""
+        seen = self._seen.setdefault(source.id, set())
+        seen |= source.wanted & listed.keys()
+        return [
+            name
+            for name in source.wanted - listed.keys()
+            if (_is_below(name, unlisted) or name not in seen) and {"", ".."}.isdisjoint(name.split("/"))
+        ]
+
     def problems(self, source: RunSource) -> dict[str, Problem]:
         return {name: Problem(name, ProblemKind.NOT_FETCHED, _ABSENT) for name in self._absent.get(source.id, ())}
+
+
+def _is_below(name: str, subfolders: Collection[str]) -> bool:
+    return "/" in name and name.partition("/")[0] in subfolders

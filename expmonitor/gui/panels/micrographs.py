@@ -80,6 +80,8 @@ class _Rows(QAbstractTableModel):
 
 
 class MicrographsPanel(Panel):
+    """The selected job's micrographs, with the columns of its lineage."""
+
     title = "Micrographs"
 
     @staticmethod
