@@ -7,7 +7,7 @@ import json
 from dataclasses import replace
 from typing import NoReturn
 
-from expmonitor.charts import classes, diagnostics, fsc, poses, progress, results, sections
+from expmonitor.charts import classes, diagnostics, fsc, micrographs, poses, progress, results, sections
 from expmonitor.charts.chart import NO_LIMITS, Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.sections import SliceOptions
@@ -124,6 +124,7 @@ _KINDS = (
     ),
     *poses.KINDS,
     *classes.KINDS,
+    *micrographs.KINDS,
     ChartKind(_FAULT, "Not drawn", _raise_fault, follows_selection=False),
 )
 KINDS = {kind.name: kind for kind in _KINDS}

@@ -201,6 +201,11 @@ class Reader:
         return False
 
     @classmethod
+    def is_inside_a_run(cls, folder: Folder) -> bool:
+        """Whether it is listed only for the sake of a run above it, so that nothing in it is a run."""
+        return False
+
+    @classmethod
     def claim_folder(cls, folder: Folder) -> list[str] | None:
         """The files, by relative path, that make this folder one run of this format."""
         return None

@@ -78,6 +78,9 @@ class Discovery:
     def is_bulk_data(self, folder: Folder, subfolder: str) -> bool:
         return any(self._ask(reader, folder, reader.owns_subfolder, folder, subfolder) for reader in READERS)
 
+    def is_inside_a_run(self, folder: Folder) -> bool:
+        return any(self._ask(reader, folder, reader.is_inside_a_run, folder) for reader in READERS)
+
     def claim(
         self, folder: Folder, file: str | None, named: bool = False
     ) -> tuple[type[Reader], dict[str, Entry]] | None:

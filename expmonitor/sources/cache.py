@@ -103,6 +103,7 @@ class CachedRun:
         self._displaced = folder / "displaced"
         self._manifest_path = os.path.join(folder, _MANIFESTS[0])
         self._text = ""
+        self._newest: tuple[object, float] = None, 0.0
 
     @classmethod
     def stored(cls, cache: Cache, folder: Path) -> CachedRun:
@@ -135,6 +136,13 @@ class CachedRun:
     def exists(self) -> bool:
         """Whether a manifest was there at the last `reload`."""
         return bool(self._text)
+
+    @property
+    def newest_mtime(self) -> float:
+        """In the remote listing. Each of thousands of downloads asks, so it is found once for a listing."""
+        if self._newest[0] is not (entries := self.manifest.entries):
+            self._newest = entries, max((entry.mtime for entry in entries.values()), default=0.0)
+        return self._newest[1]
 
     def _create(self) -> None:
         if not self.folder.is_dir():

@@ -124,7 +124,7 @@ class Transfer:
         return not self._skips_ahead
 
     def _is_fresh(self, accessed: float) -> bool:
-        newest = max(accessed, self.entry.mtime, *(entry.mtime for entry in self.copy.manifest.entries.values()))
+        newest = max(accessed, self.entry.mtime, self.copy.newest_mtime)
         return newest - self.entry.mtime < OLD_SECONDS
 
     def _replace(self) -> Task[None]:

@@ -144,7 +144,7 @@ class _Change:
         """Whether what could show a rerun has yet to come."""
         due = self._source.policies(self._now.entries)
         for name in due.keys() & self._now.files.keys():
-            if self._is(name, Rewriting.CUMULATIVE) and not self._now.files[name].is_of(self._now.entries[name]):
+            if not self._now.files[name].is_of(self._now.entries[name]) and self._is(name, Rewriting.CUMULATIVE):
                 return True
         if any(name in due and name not in self._now.files for name in self._new):
             return True

@@ -25,6 +25,7 @@ from expmonitor.tracking.renames import local_renames
 from expmonitor.tracking.run_source import RunSource
 from expmonitor.tracking.scanner import DirectoryScanner
 from expmonitor.tracking.search_tree import Root, cause
+from expmonitor.tracking.unlisted import UnlistedFiles
 
 _MOST_KEPT_LOGS = 5000
 _RECENT_FILES = 4  # of those written once, the newest may not be finished
@@ -42,6 +43,7 @@ class FileHost(Host):
         self._polling = False
         self._log_finder = LogFinder()
         self._passed_logs = 0
+        self._unlisted = UnlistedFiles()
         self._remnants: set[RunId] = set()  # claims that no search gives, for what is left of a known run
 
     @abstractmethod
@@ -108,7 +110,11 @@ class FileHost(Host):
         self._follow_indexes()
         seen = [self.sources[run] for run, claim in self._claims.items() if run in polled or claim != before.get(run)]
         for source in seen:
-            self._update(source, self._claims[source.id].entries)
+            entries = self._claims[source.id].entries
+            if self.is_remote and not source.file:
+                entries = self._unlisted.entries(self._tree(), source, entries, self._scanner.unlisted(source.folder))
+            self._update(source, entries)
+            source.fetch_errors |= self._unlisted.problems(source)
         for location, selection in selections.items():
             self._select(location, selection)
         self._follow_logs(deep)

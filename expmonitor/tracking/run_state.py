@@ -54,7 +54,7 @@ def _age(observed: Observed) -> Verdict:
     """As of the last poll: a dead link says nothing of the job."""
     run, activity, checked = observed.run, observed.source.activity, observed.source.checked or time.time()
     age = checked - (run.written or activity.changed or checked)
-    has_data = run.series or run.volumes or run.doing or (run.logs and not run.iterates)
+    has_data = run.series or run.volumes or run.micrographs or run.doing or (run.logs and not run.iterates)
     if not has_data and run.logs and age > QUIET_WITHOUT_RHYTHM:
         return Verdict(State.QUIET, f"Its log shows no end, and nothing new for {duration_text(age)}.")
     if not has_data:

@@ -24,7 +24,7 @@ _Role = Qt.ItemDataRole
 _COLUMNS = {
     "Job": "00000000_000",
     "Host": LOCAL_NAME,
-    "Name": "train-00_0.out",
+    "Name": "sweep-00_0.out",
     "State": "out of memory",
     "Why": "",
     "Node": "gpu-000",

@@ -8,11 +8,13 @@ from expmonitor.gui.panels.diagnostics import DiagnosticsPanel
 from expmonitor.gui.panels.jobs import JobsPanel
 from expmonitor.gui.panels.log import LogPanel
 from expmonitor.gui.panels.metrics import MetricsPanel
+from expmonitor.gui.panels.micrographs import MicrographsPanel
 from expmonitor.gui.panels.overview import OverviewPanel
 from expmonitor.gui.panels.project import ProjectPanel
 
 PANELS: tuple[type[Panel], ...] = (
     OverviewPanel,
+    MicrographsPanel,
     MetricsPanel,
     ClassesPanel,
     DensityPanel,

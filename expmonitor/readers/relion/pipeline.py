@@ -12,7 +12,7 @@ from expmonitor.files import Entry, FetchPolicy, Rewriting
 from expmonitor.location import RunId
 from expmonitor.model import Run, State, Verdict
 from expmonitor.readers.base import Member, Reader, Reading
-from expmonitor.readers.decoders.values import MAX_DOCUMENT
+from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
 from expmonitor.readers.relion.star import Star
 
 PIPELINE, LOCK = "default_pipeline.star", ".relion_lock"
@@ -55,7 +55,9 @@ def read_pipeline(path: Path) -> tuple[dict[str, Member], bool]:
     star = Star(path)
     processes = rows_of(star, "pipeline_processes")
     has_outputs = "pipeline_output_edges" in star.blocks
-    if not processes or (not has_outputs and "pipeline_nodes" in star.blocks):
+    general = star.pairs("pipeline_general") if "pipeline_general" in star.blocks else {}
+    has_had_jobs = (number(general.get("rlnPipeLineJobCounter")) or 1) > 1 or not star.blocks
+    if (has_had_jobs and not processes) or (not has_outputs and "pipeline_nodes" in star.blocks):
         raise Torn("it ends before its last table")
     try:
         parents = _parents(star)
@@ -92,7 +94,7 @@ def _parents(star: Star) -> dict[str, set[str]]:
 
 def _member(row: Mapping[str, str], parents: Mapping[str, set[str]]) -> Member:
     status = row.get("rlnPipeLineProcessStatusLabel") or row.get("rlnPipeLineProcessStatus", "")
-    status = {str(number): word for number, word in enumerate(_STATUSES)}.get(status, status)
+    status = {str(code): word for code, word in enumerate(_STATUSES)}.get(status, status)
     alias = row.get("rlnPipeLineProcessAlias", "None")
     return Member(
         "" if alias == "None" else alias.rstrip("/").partition("/")[2] or alias.rstrip("/"),

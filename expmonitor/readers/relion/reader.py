@@ -59,6 +59,18 @@ class RelionReader(Reader):
         return PIPELINE in folder.files and subfolder in _BULK
 
     @classmethod
+    def is_inside_a_run(cls, folder: Folder) -> bool:
+        kind = _kind(folder.path) if folder.parent and _JOB.search(folder.path) else ""
+        if kind not in _ITERATING and _TYPES.fullmatch(kind) and not _is_job(folder):
+            return True  # what is left of a job: its micrographs are no maps
+        while above := folder.parent:
+            name = posixpath.basename(folder.path)
+            if any(part.searches(above, name) for part in _PARTS) and _is_job(above):
+                return True
+            folder = above
+        return False
+
+    @classmethod
     def claim_folder(cls, folder: Folder) -> list[str] | None:
         if not _is_job(folder):
             return None
