@@ -75,6 +75,8 @@ class NamedCharts:
 
     def _add(self, kind: ChartKind, context: PlotContext, outcome: _Outcome) -> None:
         views = [replace(context, selected=each) for each in context.compared] if kind.follows_selection else [context]
+        if kind.follows_selection and not kind.offers:  # or it may stand in for a run with another's chart
+            views = [replace(context, selected=each, ticked=(each,)) for each in context.compared]
         # The runs for which the window offers it must give it. If there are none, any run may.
         offered = [view for view in views if any(offer.choose(view) for offer in kind.offers)]
         refusals = []

@@ -1,6 +1,7 @@
 """A whole RELION project: its pipeline, and the jobs that do not iterate."""
 
 import json
+from collections import Counter
 
 import pytest
 from support import SHARED, age, sample
@@ -170,3 +171,8 @@ def test_the_real_projects(sshd, cli, prefix, name):
         assert runs[job]["alias"] == (facts["alias"] and facts["alias"].split("/")[1])
         assert runs[job]["inputs"] == [f"{prefix}{root}/{parent[:-1]}" for parent in sorted(facts["parents"])]
         assert (runs[job]["state"] == "finished") == (facts["markers"] == ["RELION_JOB_EXIT_SUCCESS"])
+
+
+def test_a_projects_classes_are_exported_once_each(cli):
+    rows = cli("export", sample("projects/groel"), "--chart", "classes", "-o", "-").rows
+    assert Counter(row["run"] for row in rows)["Class2D/job005"] == 12
