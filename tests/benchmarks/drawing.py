@@ -13,6 +13,7 @@ from PyQt5 import sip
 from PyQt5.QtCore import QEventLoop, QTimer
 from scipy.spatial.transform import Rotation
 from support import eventually, free_port
+from support.preprocessing import CtfFind
 from support.sshd import Sshd
 from support.writers import blobs, write_map
 
@@ -20,6 +21,7 @@ from benchmarks.measuring import race, report, seconds
 from benchmarks.reading import write_events
 from expmonitor.charts import catalogue
 from expmonitor.gui.app import application
+from expmonitor.gui.panels.micrographs import MicrographsPanel
 from expmonitor.gui.start import StartOptions
 from expmonitor.gui.window import Window
 from expmonitor.location import parse_location
@@ -182,4 +184,21 @@ def starting(folder):
     race("start to first curve, 1M points cached", ours, "`tensorboard` until it serves scalars", theirs, 1)
 
 
-CASES = (panning, maps, starting)
+def micrographs(folder):
+    names, chance = [f"Movies/grid{number % 4}/m{number:05}" for number in range(20_000)], np.random.default_rng(0)
+    job = CtfFind(folder, names)
+    for name in names:
+        job.do(name, chance.uniform(5000, 30_000), chance.uniform(3, 20), files=False)
+    job.end()
+    with window(folder) as shown:
+        wait(lambda: shown.tabs.offers(MicrographsPanel))
+        panel = shown.tabs.show_panel(MicrographsPanel)
+        wait(lambda: shown.idle and panel.table.model().rowCount())
+        columns = range(1, len(panel.table.model().keys))
+        filters = ["grid1", "defocus>20000", "grid2 fit<5", "m1", ""]
+        for work, move, moves in (("sorting", panel.sort_by, columns), ("filtering", panel.search.setText, filters)):
+            took = frame(move, [*moves] * 3)
+            report(f"{work} 20,000 micrographs", f"{took * 1000:.0f} ms", target="< 100 ms", met=took < 0.1)
+
+
+CASES = (panning, maps, micrographs, starting)
