@@ -34,6 +34,8 @@ class Sshd:
             "MaxStartups 100",
             *([f"Subsystem sftp {sftp}"] if sftp else []),
             *options,
+            # Unless an option has set them: commands run none of the user's own login scripts, and reach no cluster.
+            f'SetEnv "HOME={folder}" SLURM_CONF={os.devnull}',
         ]
         (folder / "sshd_config").write_text("\n".join(lines) + "\n")
         self.config.write_text(self.entry("cluster"))
