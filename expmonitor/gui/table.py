@@ -102,6 +102,7 @@ class TableView(QTableView):
         self._order: _Order | None = None
         self.first_column_width: int | None = None  # None fits it to its text
         self.room_for: Mapping[str, str] = {}  # by column, a text that it may come to hold
+        self.refits = False  # for unrelated tables under the same headings; the last column takes the rest
         self.setModel(self._model)
         self.setShowGrid(False)
         self.setWordWrap(False)
@@ -153,15 +154,16 @@ class TableView(QTableView):
         if self._order and self._order.column in table.columns:
             header.setSortIndicatorShown(True)
             header.setSortIndicator(table.columns.index(self._order.column), Qt.SortOrder(self._order.descending))
-        if (before.columns, len(before.rows)) == (table.columns, len(table.rows)):  # the scroll and selection stay
+        is_other = before.columns != table.columns or (self.refits and before != table)
+        if not is_other and len(before.rows) == len(table.rows):  # the scroll and selection stay
             model.table = table
             self.viewport().update()
             return
         model.beginResetModel()
         model.table, model.numeric = table, numeric
         model.endResetModel()
-        header.setStretchLastSection(len(table.columns) <= 2)
-        if before.columns != table.columns or not before.rows:
+        header.setStretchLastSection(self.refits or len(table.columns) <= 2)
+        if is_other or not before.rows:
             self._fit_columns(table)
 
     def _fit_columns(self, table: ReportTable) -> None:

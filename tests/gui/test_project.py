@@ -95,7 +95,7 @@ def test_a_job_without_charts_has_an_overview(project, opened):
         "Select/job001",
         "Novel/job003",
     )
-    assert ("nr_mpi", 3) in sheet.parameters.as_shown().rows
+    assert ("Computing", "nr_mpi", 3) in sheet.parameters.as_shown().rows
     user.mouse(sheet.inputs, sheet.inputs.visualItemRect(sheet.inputs.item(0)).center())
     assert user.model.selected == str(project / "Select/job001")
     sheet.log.click()

@@ -73,11 +73,18 @@ class JobSheet(QWidget):
         self._model = services.model
         self.inputs, self.users = _JobList(services), _JobList(services)
         self.parameters = TableView(services.workers.tables)
+        self.parameters.refits = True
         self.evidence = label(name="muted", wrap=True)
         self.log = button("Show the log", partial(self._model.tab_requested.emit, "Log"))
+        self.micrographs = button("Show the micrographs", partial(self._model.tab_requested.emit, "Micrographs"))
         left = column(label("Made from", "title"), self.inputs, label("Used by", "title"), self.users)
         right = column(label("Parameters", "title"), self.parameters)
-        self.setLayout(column((row((left, 1), (right, 1), spacing=GAP), 1), row((self.evidence, 1), self.log)))
+        foot = row((self.evidence, 1), self.micrographs, self.log)
+        self.setLayout(column((row((left, 3), (right, 5), spacing=GAP), 1), foot))
+
+    def hasHeightForWidth(self) -> bool:
+        """Or the wrapped line would make Qt take the lists' preferred height for their least, and crush the maps."""
+        return False
 
     def show_run(self, run: Run) -> None:
         runs = self._model.context.all_runs
@@ -86,5 +93,8 @@ class JobSheet(QWidget):
         users = [each for each in jobs_beside(run, runs) if run.id in each.inputs]
         self.users.show_jobs(users, (), "No job that is open")
         self.parameters.show_table(lambda: ReportTable(("topic", "parameter", "value"), run.settings))
-        self.evidence.setText(f"This job has no chart{'' if run.logs else ' and no log'}. {run.evidence}")
+        has_rows = bool(run.micrographs and run.micrographs.names)
+        lacking = "" if has_rows else f"This job has no chart{'' if run.logs else ' and no log'}. "
+        self.evidence.setText(lacking + run.evidence)
+        self.micrographs.setVisible(has_rows)
         self.log.setVisible(bool(run.logs))
