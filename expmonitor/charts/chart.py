@@ -129,6 +129,7 @@ class Chart:
     x_limits: Limits = NO_LIMITS
     y_limits: Limits = NO_LIMITS
     ignore_outliers: bool = False
+    legend_has_results: bool = False  # so it gets room even on a low card
     bare: bool = False  # no axes: a world map
     outlines: tuple[tuple[Array, Array], ...] = field(default=(), repr=False)
     captions: tuple[tuple[float, float, str], ...] = ()  # on a picture, each centred on its x and y

@@ -38,6 +38,15 @@ def _reported(run: Run) -> list[Profile]:
     return [each for each in curves if each.step == curves[-1].step]
 
 
+def resolution_caveat(run: Run) -> str:
+    """What a reader must know of the job's resolution, if anything."""
+    if not (curves := _reported(run)):
+        return "It is the job's estimate, not from an FSC of two halves." if run.series else ""
+    if any((each.y[1:] >= FSC_THRESHOLDS[0]).all() for each in curves):
+        return f"It is at Nyquist: the FSC never falls below {FSC_THRESHOLDS[0]}."
+    return ""
+
+
 def _name(run: Run, profile: Profile) -> str:
     if profile.step is None or len(_reported(run)) > 1:
         return profile.label
@@ -108,7 +117,7 @@ def _compared_chart(title: str, owners: list[StyledRun], selected: Run | None) -
             legend.append(LegendEntry(_titled(label, crossing), line.colour, line.style))
     in_order = [line for _, line in sorted(lines, key=lambda pair: pair[0])]
     chart = _fsc_chart(title, in_order, None, None, "Å", (f"as reported, at {FSC_THRESHOLDS[0]}",))
-    return replace(chart, legend=tuple(legend))
+    return replace(chart, legend=tuple(legend), legend_has_results=True)
 
 
 def own_fsc_chart(context: PlotContext) -> Chart:
@@ -125,7 +134,8 @@ def own_fsc_chart(context: PlotContext) -> Chart:
         own_line(owner, _name(owner.run, each), each.x, each.y, colour=f"{owner.colour}{alpha:02x}")
         for each, alpha in zip((profiles[row] for row in rows), alphas, strict=True)
     ]
-    return _fsc_chart("Gold-standard FSC by iteration", lines, lines[-1], profiles[-1].cutoff, "Å", ())
+    chart = _fsc_chart("Gold-standard FSC by iteration", lines, lines[-1], profiles[-1].cutoff, "Å", ())
+    return replace(chart, legend=chart.legend[::-1])  # a narrow legend drops its last entries
 
 
 def saved_fsc_chart(context: PlotContext) -> Chart:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from expmonitor.charts.fsc import resolution_caveat
 from expmonitor.charts.lineage import ancestry, inputs_not_open, job_name
 from expmonitor.charts.summary import known_number, resolution_digits, symmetry_text
 from expmonitor.charts.tables import ReportTable, cell_text
@@ -60,6 +61,8 @@ def _row(quantity: str, jobs: Sequence[Run], missing: Sequence[str]) -> tuple[Va
     notes = []
     if source.state != State.FINISHED:
         notes.append(f"That job has not finished ({source.detail or source.state}).")
+    if quantity == _RESOLUTION and (caveat := resolution_caveat(source)):
+        notes.append(caveat)
     if quantity == _B_FACTOR and (newer := next(filter(_resolution, jobs[: jobs.index(source)]), None)):
         notes.append(f"It is of an earlier map than that of {job_name(newer)}.")
     if differing := [f"{cell_text(each)} in {job_name(job)}" for each, job in others]:

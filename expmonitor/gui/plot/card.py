@@ -130,6 +130,7 @@ class Card(QFrame):
             self._newer_row.hide()
             self.canvas.show()
             self.legend.show_for(None if self.canvas.is_slice else result)
+            self.layout().activate()  # showing the canvas laid the card out for the legend's former height
             self._draw(self.canvas.y_span if keep_y and self._x_zoom() else None)
 
     def _show_error(self, error: Exception) -> None:

@@ -50,13 +50,14 @@ class Legend(QWidget):
     def _flow(self) -> None:
         metrics, keys = self.fontMetrics(), self._chart.legend if self._chart else ()
         self._placed, x, row = [], 0.0, 0
+        most_rows = max(self.most_rows, _MOST_ROWS if self._chart and self._chart.legend_has_results else 1)
         for index, key in enumerate(keys):
             text = metrics.elidedText(key.label, Qt.TextElideMode.ElideMiddle, max(40, self.width() - 90))
             width = _swatch(key) + metrics.horizontalAdvance(text)
             more = f"+{len(keys) - index} more"
-            if x and row + 1 < self.most_rows and x + width > self.width():
+            if x and row + 1 < most_rows and x + width > self.width():
                 x, row = 0, row + 1
-            kept = metrics.horizontalAdvance(more) + _GAP if row + 1 == self.most_rows and key is not keys[-1] else 0
+            kept = metrics.horizontalAdvance(more) + _GAP if row + 1 == most_rows and key is not keys[-1] else 0
             if x and x + width + kept > self.width():
                 self._placed.append((LegendEntry(more, ""), x, row))
                 break
