@@ -89,10 +89,12 @@ def inputs_not_open(jobs: Iterable[Run], runs: Iterable[Run]) -> list[str]:
 
 
 def job_to_show_first(jobs: Sequence[Run]) -> Run:
-    """The latest that runs, or else the latest with a resolution, with curves, or that has begun."""
+    """The latest that runs, or else the latest with an FSC, with a resolution, with curves, or that has begun."""
 
     def interest(run: Run) -> tuple[bool, ...]:
         has_result = run.state == State.FINISHED and "resolution" in run.summary
-        return not run.gone, run.state == State.RUNNING, has_result, bool(run.series), run.state != State.WAITING
+        has_fsc = has_result and any(each.topic == "fsc" for each in run.profiles)
+        has_begun = run.state != State.WAITING
+        return not run.gone, run.state == State.RUNNING, has_fsc, has_result, bool(run.series), has_begun
 
     return max(jobs, key=lambda run: (interest(run), job_order(run)))

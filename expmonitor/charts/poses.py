@@ -161,7 +161,7 @@ KINDS = (
         "View directions",
         directions_chart,
         (StoredArgument("group", read=int),),
-        offers=(Offer(Page.DIAGNOSTICS, 90, offer_directions), Offer(Page.DIAGNOSTICS, 93, offer_directions_by_class)),
+        offers=(Offer(Page.DIAGNOSTICS, 35, offer_directions), Offer(Page.DIAGNOSTICS, 93, offer_directions_by_class)),
         slow=True,
         large_file=True,
     ),

@@ -31,6 +31,8 @@ def x_range(chart: Chart) -> Span:
     span = chart.x_span
     if span and (bar := max((line.width for line in chart.lines if line.shape == "bars"), default=0)):
         span = span[0] - bar / 2, span[1] + bar / 2
+    if span and chart.x_is_whole and span[0] == span[1]:  # or a lone iteration would get fractions for ticks
+        span = span[0] - 1, span[1] + 1
     if span and chart.reciprocal_x:
         span = 0.0, max([span[1], *(guide.at for guide in chart.guides if guide.axis == "x")])
     return _padded(span, chart.x_limits, 0 if chart.picture else 0.015)

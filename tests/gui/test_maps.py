@@ -71,16 +71,17 @@ def test_side_by_side_and_difference(runs, opened):
     assert "not independent halves" in panel.charts()[3].notes[0]
 
 
-def test_classes_show_their_shares_and_particles_wait_to_be_asked_for(sshd, runs, opened):
+def test_classes_show_their_shares_and_particles_wait_to_be_asked_for(sshd, runs, opened, monkeypatch):
+    monkeypatch.setattr("expmonitor.readers.relion.poses.SMALL", 0)
     user = opened(f"cluster:{write_relion_iteration(runs, 1, shares=(0.25, 0.75))}")
     panel = user.tab("Density")
     choose(panel.mode, Gallery)
     user.until(lambda: [chart.title for chart in panel.charts()] == ["class002: 75.0%", "class001: 25.0%"])
     panel = user.tab("Diagnostics")
-    panel.grid.bar.setValue(99)
-    user.until(lambda: panel.cards()[-1].fetch.isVisible())
-    panel.cards()[-1].fetch.click()
-    user.until(lambda: panel.cards()[-1].chart)
+    user.until(lambda: any(each.fetch.isVisible() for each in panel.cards()))
+    card = next(each for each in panel.cards() if each.fetch.isVisible())
+    card.fetch.click()
+    user.until(lambda: card.chart)
     panel.search.setText("iter 5")
     user.until(lambda: True)
     assert ("iter", 5) in panel.table.as_shown().rows and len(panel.table.as_shown().rows) < 4

@@ -12,7 +12,6 @@ from expmonitor.sources.cache import Cache
 def directions_card(user):
     grid, spec = user.tab("Diagnostics").grid, ChartSpec("directions")
     user.until(lambda: spec in grid.items)
-    grid.bar.setValue(grid.bar.maximum())
     user.until(lambda: any(card.spec == spec for card in grid.cards))
     return next(card for card in grid.cards if card.spec == spec)
 

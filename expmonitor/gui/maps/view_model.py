@@ -9,7 +9,7 @@ import numpy as np
 from PyQt5.QtCore import QObject, pyqtSignal
 
 from expmonitor.charts.sections import SliceOptions, chosen_volume
-from expmonitor.model.data import Array, Volume
+from expmonitor.model.data import Array, Volume, VolumeRole
 from expmonitor.model.run import Run
 
 # Looking down z, tilted so that depth shows.
@@ -40,7 +40,9 @@ class MapViewModel(QObject):
         self.surface = SurfaceOptions()
 
     def volume(self, run: Run) -> Volume | None:
-        return chosen_volume(run, self.name, self.step)
+        """Unless another map is chosen, a job that measures local resolution shows that."""
+        local = next((each.name for each in run.volumes if each.role == VolumeRole.LOCAL_RESOLUTION), "")
+        return chosen_volume(run, self.name or local, self.step)
 
     def set_slice_options(self, **fields: Any) -> None:
         self.slice_options = replace(self.slice_options, **fields)
