@@ -84,7 +84,7 @@ def test_classes_show_their_shares_and_particles_wait_to_be_asked_for(sshd, runs
     user.until(lambda: card.chart)
     panel.search.setText("iter 5")
     user.until(lambda: True)
-    assert ("iter", 5) in panel.table.as_shown().rows and len(panel.table.as_shown().rows) < 4
+    assert ("  iter", 5) in panel.table.as_shown().rows and len(panel.table.as_shown().rows) < 4
 
 
 def test_a_map_is_saved_as_it_is_or_aligned_and_handed_to_chimerax(runs, opened, read, tmp_path, monkeypatch):
