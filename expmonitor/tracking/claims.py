@@ -76,7 +76,7 @@ class Claimer:
         folder, claims = node.folder, []
         inside = node.depth >= len(node.root.patterns)
         own: dict[str, Entry] = {}
-        is_open = True
+        is_open = not (inside and self._discovery.is_inside_a_run(folder))
         if inside and (found := self._discovery.claim(folder, None)):
             reader, own = found
             claims.append(Claim(reader, folder.path, None, own, node.real))

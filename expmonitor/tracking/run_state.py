@@ -54,7 +54,7 @@ def _age(observed: Observed) -> Verdict:
     """As of the last poll: a dead link says nothing of the job."""
     run, activity, checked = observed.run, observed.source.activity, observed.source.checked or time.time()
     age = checked - (run.written or activity.changed or checked)
-    has_data = run.series or run.volumes or run.micrographs or run.doing or (run.logs and not run.iterates)
+    has_data = _has_begun(run)
     if not has_data and run.logs and age > QUIET_WITHOUT_RHYTHM:
         return Verdict(State.QUIET, f"Its log shows no end, and nothing new for {duration_text(age)}.")
     if not has_data:
@@ -72,6 +72,10 @@ def _age(observed: Observed) -> Verdict:
     if by_hosts_clock and _is_dated_ahead(observed.source, checked):
         return Verdict(State.RUNNING, "Its files are dated in the future, so their age is unknown.", is_certain=False)
     return Verdict(State.RUNNING, "It has written lately, and shows no sign of an end.")
+
+
+def _has_begun(run: Run) -> bool:
+    return bool(run.series or run.volumes or run.micrographs or run.doing or (run.logs and not run.iterates))
 
 
 def _patience(run: Run, stamped: float, watched: float) -> float:
