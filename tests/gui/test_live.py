@@ -199,9 +199,12 @@ def test_a_signal_ends_the_program_and_its_ssh_even_on_a_stalled_link(proxy, run
 def test_the_demo_shows_three_live_runs_and_is_not_remembered(opened):
     user = opened()
     user.act("demo")
-    user.until(
-        lambda: len(user.steps()) == 3 and all(user.steps()) and user.window.tabs.panel.orthogonal.slices[0].chart
-    )
+
+    def is_shown():
+        return bool(len(user.steps()) == 3 and all(user.steps()) and user.window.tabs.panel.orthogonal.slices[0].chart)
+
+    user.qtbot.waitUntil(is_shown, timeout=40_000)  # not until it is idle: on a busy machine the demo writes meanwhile
+    user.window.grab()
     assert user.model.locations == ()
 
 
