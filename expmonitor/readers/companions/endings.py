@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expmonitor.model.states import State, Verdict
+from expmonitor.readers.decoders.values import log_end
 
-_TAIL = 256 * 1024  # every rank prints its own traceback after the first
 _LINES = 3000
 _RECENT = 80  # lines, some of which show any ending
 _AFTERWORD = 60  # lines of no known kind that a dead job's script and the site's epilogue may still print
@@ -151,9 +151,7 @@ _FAILURES = (_Kind.CAUSE, _Kind.SIGNAL, _Kind.ECHO, _Kind.EXIT)
 
 def log_ending(path: Path) -> Verdict | None:
     """The line that shows how the job died, if it got no further afterwards."""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _TAIL))
-        texts = file.read(_TAIL).decode(errors="replace").splitlines()[-_LINES:]
+    texts = log_end(path).splitlines()[-_LINES:]
     # A live job's log is read again at every change, and its last lines are enough.
     last = [_classified(line) for line in _split(texts[-8:])]
     if len(last) > 3 and all(line.kind == _Kind.PROGRESS for line in last):

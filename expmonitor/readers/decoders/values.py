@@ -11,6 +11,7 @@ import numpy as np
 from expmonitor.errors import MAX_NESTING, Damaged
 from expmonitor.files import size_text
 
+_LOG_END = 256 << 10
 MAX_DOCUMENT = 256 << 20  # a file that is parsed whole, after decompression
 MAX_PARAMS = 250_000
 MAX_PARAMS_TEXT = 16 << 20
@@ -20,6 +21,13 @@ _TOO_LONG = 10**MAX_DIGITS
 
 def too_large(size: float, limit: int, what: str = "it") -> Damaged:
     return Damaged(f"{what} is {size_text(size)} or more, over the limit of {limit >> 20:,} MiB. Use a smaller file")
+
+
+def log_end(path: Path) -> str:
+    """Enough to hold every rank's traceback, or an iteration's progress bars."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _LOG_END))
+        return file.read(_LOG_END).decode(errors="replace")
 
 
 def whole_file(path: Path, limit: int = MAX_DOCUMENT) -> bytes:

@@ -5,16 +5,11 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-_TAIL = 256 << 10  # a bar is redrawn on one line, so an iteration's text is several kilobytes
+from expmonitor.readers.decoders.values import log_end
+
 _ITERATION = re.compile(r"(?m)^ *(?:Expectation|[A-Z][\w -]{1,60}) iteration (\d{1,6})(?: of (\d{1,6}))?\b")
 _BAR = re.compile(r" *(?P<spent>\d[\d.]*)/ *(?P<total>\d[\d.]*|\?+) (?P<unit>sec|min|hrs)\b")
 _UNITS = {"sec": "s", "min": "min", "hrs": "h"}
-
-
-def log_end(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _TAIL))
-        return file.read(_TAIL).decode(errors="replace")
 
 
 def doing_in(path: Path) -> str:

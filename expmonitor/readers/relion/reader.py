@@ -13,14 +13,13 @@ from expmonitor.location import RunId, join
 from expmonitor.model.run import Run
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Index, Reader, Reading
-from expmonitor.readers.decoders.values import MAX_DOCUMENT, literal, whole_file
+from expmonitor.readers.decoders.values import MAX_DOCUMENT, literal, log_end, whole_file
 from expmonitor.readers.relion import meaning, star
 from expmonitor.readers.relion.names import ITERATION_FILE
 from expmonitor.readers.relion.part import Findings, Part
 from expmonitor.readers.relion.pipeline import LOCK, PIPELINE, PipelineReader
 from expmonitor.readers.relion.postprocess import PostProcessing
 from expmonitor.readers.relion.preprocessing import Preprocessing
-from expmonitor.readers.relion.progress_bar import log_end
 from expmonitor.readers.relion.refinement import Refinement
 from expmonitor.readers.relion.results import Results
 

@@ -12,10 +12,10 @@ from expmonitor.files import Entry, FetchPolicy, Folder
 from expmonitor.model import Table, VolumeRole
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import map_policy
-from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
+from expmonitor.readers.decoders.values import MAX_DOCUMENT, log_end, number
 from expmonitor.readers.relion.part import Findings, Part
 from expmonitor.readers.relion.pipeline import rows_of
-from expmonitor.readers.relion.progress_bar import doing_in, log_end
+from expmonitor.readers.relion.progress_bar import doing_in
 from expmonitor.readers.relion.star import Star
 
 # By file: the map's name, its role and its title.
