@@ -41,7 +41,9 @@ def entry_in(
 
 def in_project(run: Run, entry: InProject) -> Run:
     """The run's own files outrank the index, which is brought up to date only now and then."""
-    run, member = replace(run, faults=(*run.faults, *entry.faults)), entry.member
+    if entry.faults:  # a copy loses what the run has worked out, and this is called at every poll
+        run = replace(run, faults=(*run.faults, *entry.faults))
+    member = entry.member
     if member is None or run.project is None:
         return run
     place = run.project.place
