@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from expmonitor.location import RunId
+from expmonitor.model.previews import Preview
 
 Array = np.ndarray[Any, Any]
 T = TypeVar("T")
@@ -69,6 +70,7 @@ class Density:
     data: Array
     voxel_size: tuple[float, float, float] | None  # Å; None where the file gives none
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    note: str = ""  # what is not drawn as it truly is
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +123,7 @@ class Volume(Artifact[Density]):
     overwritten: bool = False  # the job replaces this file, so older versions exist only if we keep them
     cutoff: float | None = None  # 1/Å; the job used no data beyond it
     prior_rate: float | None = None  # of an exponential prior on the voxel values
+    preview: Artifact[Preview] | None = None  # what is on this disk of a file that is not; its version grows with it
 
     @property
     def difference(self) -> bool:

@@ -1,0 +1,53 @@
+"""Parts of a map that were read by byte range, while the whole file is still on its host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True)
+class MapLayout:
+    """Where a map's voxels lie in its file, and what they measure. Triples are in the order x, y, z."""
+
+    shape: tuple[int, int, int]
+    strides: tuple[int, int, int]  # bytes from a voxel to the next along each axis
+    start: int  # of the first voxel
+    dtype: str  # as numpy spells it, with the byte order
+    voxel_size: tuple[float, float, float] | None  # Å; None where the file gives none
+    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    note: str = ""  # what is not drawn as it truly is
+
+    @property
+    def end(self) -> int:
+        return self.start + int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
+
+
+class Sampled(NamedTuple):
+    """Every `stride`-th voxel along each axis, from the first. With a stride of 1 it is exact."""
+
+    values: Array  # float32, with its axes in the order x, y, z
+    stride: int
+
+
+@dataclass(frozen=True)
+class PreviewRequest:
+    """What is in view. A newer request for the same file replaces what is left of an older one."""
+
+    planes: tuple[tuple[int, float], ...] = ()  # the axis that is cut, and where, as a fraction of the box
+    coarse: bool = False  # a coarse copy of the whole box too, after the planes
+    whole: bool = False  # and then the file itself
+
+
+@dataclass(frozen=True, eq=False)
+class Preview:
+    """What has been read of one version of a map. It is never the whole map, so nothing is computed from it."""
+
+    layout: MapLayout
+    planes: Mapping[tuple[int, int], Sampled] = field(default_factory=dict)  # by the axis that is cut, and the index
+    coarse: Sampled | None = None
