@@ -77,6 +77,9 @@ class FetchPolicy:
     goes_with_maps: bool = False  # no map, but fetched when all maps are
     once: bool = False  # written once as a rule, so not worth a stat at every poll
     check: Callable[[Path], Any] | None = None  # parses a download, and raises Damaged unless it is whole
+    layout: Callable[[bytes], Any] | None = (
+        None  # of a map: its `MapLayout` from its first bytes, or None if it has none
+    )
     rewriting: Rewriting = Rewriting.UNUSUAL
     holes: tuple[int, ...] = ()  # offsets that read as zeros, which a network file system may yet fill
     limit: int = 4 << 30

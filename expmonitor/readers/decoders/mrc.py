@@ -7,8 +7,10 @@ import gzip
 import math
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,62 +20,123 @@ import numpy as np
 from expmonitor.errors import PARSE_ERRORS, Damaged, FileError, Torn, problem_with
 from expmonitor.files import FetchPolicy, FetchPriority
 from expmonitor.model.data import Density, Volume
+from expmonitor.model.previews import MapLayout
 from expmonitor.readers.decoders.values import too_large
 
-MAP_NAME = re.compile(r"(.+)\.(mrcs?|map|ccp4)(\.gz|\.bz2)?", re.IGNORECASE)
+MAP_NAME = re.compile(r"(.+)\.(mrcs?|map|ccp4|rec)(\.gz|\.bz2)?", re.IGNORECASE)
 MAP_SUFFIX = ".mrc"
 MAX_MAP = 4 << 30  # in memory, as float32: 1024 voxels a side
+_HEADER_BYTES = 1024
 _MODES = {0: "i1", 1: "i2", 2: "f4", 6: "u2", 12: "f2"}
+_GZIP, _BZIP2 = b"\x1f\x8b\x08", b"BZh"
+_IMOD_STAMP = 1146047817  # at byte 152; the lowest bit of the next word says that bytes are signed
 _PIECE = 16 << 20
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any, np.dtype[Any]]]:
-    """The file at its first voxel, its header and its voxel type."""
+def _header(raw: bytes) -> tuple[Any, str]:
+    """With its byte order. The machine stamp is often wrong, so that is the order in which it makes sense."""
     from mrcfile.dtypes import HEADER_DTYPE
 
+    if len(raw) < _HEADER_BYTES:
+        raise Torn("it ends inside its header")
+    for order in "<>":
+        header = np.frombuffer(raw, HEADER_DTYPE.newbyteorder(order), 1)[0]
+        edges = [int(header[key]) for key in ("nx", "ny", "nz")]
+        if min(edges) > 0 and max(edges) < 1 << 24 and 0 <= header["mode"] < 128 and header["nsymbt"] >= 0:
+            return header, order
+    raise Damaged("it is not an MRC map: its header gives no sensible size. Check the file")
+
+
+def _voxel_type(header: Any, order: str) -> np.dtype[Any]:
+    if (mode := int(header["mode"])) not in _MODES:
+        raise Damaged(f"it has MRC mode {mode}; modes 0, 1, 2, 6 and 12 are read. Convert it to mode 2")
+    if mode == 0 and not header["dmin"] < 0:
+        # Bytes are signed since MRC2014. IMOD has a flag for it, and older writers tell only by their maximum.
+        stamp, flags = np.frombuffer(header.tobytes(), order + "i4", 2, 152)
+        if (stamp == _IMOD_STAMP and not flags & 1) or (stamp != _IMOD_STAMP and 127 < header["dmax"] <= 255):
+            return np.dtype("u1")
+    return np.dtype(order + _MODES[mode])
+
+
+def _skew_note(header: Any) -> str:
+    angles = header["cellb"].tolist()
+    # Some writers leave the angles at 0.
+    skewed = [
+        f"{name} = {angle:.1f}°"
+        for name, angle in zip("αβγ", angles, strict=True)
+        if 0 < angle < 180 and abs(angle - 90) > 0.05
+    ]
+    return f"cell not rectangular ({', '.join(skewed)}), but drawn so" if skewed else ""
+
+
+def _layout(raw: bytes) -> MapLayout:
+    header, order = _header(raw)
+    dtype = _voxel_type(header, order)
+    columns, rows, sections = (int(header[key]) for key in ("nx", "ny", "nz"))
+    if (size := 4 * columns * rows * sections + int(header["nsymbt"])) > MAX_MAP:
+        raise too_large(size, MAX_MAP, "its map")
+    axes = [int(header[key]) for key in ("mapc", "mapr", "maps")]
+    x, y, z = np.argsort(axes).tolist() if sorted(axes) == [1, 2, 3] else (0, 1, 2)
+    edges = columns, rows, sections
+    steps = dtype.itemsize, columns * dtype.itemsize, columns * rows * dtype.itemsize
+    shape, start = (edges[x], edges[y], edges[z]), _HEADER_BYTES + int(header["nsymbt"])
+    layout = MapLayout(shape, (steps[x], steps[y], steps[z]), start, dtype.str, None, note=_skew_note(header))
+
+    samples = [int(header[key]) or edge for key, edge in zip(("mx", "my", "mz"), shape, strict=True)]
+    sizes = [float(cell) / count for cell, count in zip(header["cella"].tolist(), samples, strict=True)]
+    if not (known := [size for size in sizes if 0 < size < math.inf]):
+        return layout
+    voxel = [size if size in known else known[0] for size in sizes]
+    origin = np.nan_to_num(header["origin"].tolist())
+    if not origin.any():
+        origin = np.array([header[key] for key in ("nxstart", "nystart", "nzstart")])[[x, y, z]] * voxel
+    return replace(layout, voxel_size=(voxel[0], voxel[1], voxel[2]), origin=tuple(origin.tolist()))
+
+
+def map_layout(head: bytes) -> MapLayout | None:
+    """From a file's first 1024 bytes or more. None if it is compressed, so that its voxels have no fixed place."""
+    return None if head.startswith((_GZIP, _BZIP2)) else _layout(head)
+
+
+def begins_like_a_map(head: bytes) -> bool:
+    if head.startswith(_BZIP2):  # nothing unpacks before a whole block of up to 900 kB
+        return True
+    try:
+        if head.startswith(_GZIP):
+            head = zlib.decompressobj(zlib.MAX_WBITS + 16).decompress(head, _HEADER_BYTES)
+        _header(head)
+    except (Damaged, zlib.error):
+        return False
+    return True
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, MapLayout]]:
+    """The file at its first voxel."""
     with path.open("rb") as plain:
         before = os.fstat(plain.fileno())
-        magic = plain.peek(3)[:3]
-        opener: Any = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open}.get(magic)
+        opener: Any = {_GZIP: gzip.open, _BZIP2: bz2.open}.get(plain.peek(3)[:3])
         file = opener(plain) if opener else plain
-        if len(raw := file.read(HEADER_DTYPE.itemsize)) < HEADER_DTYPE.itemsize:
-            raise Torn("it ends inside its header")
-        # The machine stamp is often wrong, so take the byte order in which the header makes sense.
-        for order in "<>":
-            header = np.frombuffer(raw, HEADER_DTYPE.newbyteorder(order))[0]
-            edges = [int(header[key]) for key in ("nx", "ny", "nz")]
-            if min(edges) > 0 and max(edges) < 1 << 24 and 0 <= header["mode"] < 128 and header["nsymbt"] >= 0:
-                break
-        else:
-            raise Damaged("it is not an MRC map: its header gives no sensible size. Check the file")
-        if (mode := int(header["mode"])) not in _MODES:
-            raise Damaged(f"it has MRC mode {mode}; modes 0, 1, 2, 6 and 12 are read. Convert it to mode 2")
-        if (size := 4 * math.prod(edges) + int(header["nsymbt"])) > MAX_MAP:
-            raise too_large(size, MAX_MAP, "its map")
-        dtype = np.dtype(order + _MODES[mode])
-        start = HEADER_DTYPE.itemsize + int(header["nsymbt"])
-        expected, found = start + math.prod(edges) * dtype.itemsize, before.st_size
-        if not opener and found < expected:
-            raise Torn(f"it has {found:,} of {expected:,} bytes")
-        file.seek(start)
-        yield file, header, dtype
+        layout = _layout(file.read(_HEADER_BYTES))
+        if not opener and before.st_size < layout.end:
+            raise Torn(f"it has {before.st_size:,} of {layout.end:,} bytes")
+        file.seek(layout.start)
+        yield file, layout
         if os.fstat(plain.fileno()).st_mtime_ns != before.st_mtime_ns:
             raise Torn("it changed while it was being read")
 
 
 def check_map(path: Path) -> None:
-    with _opened(path) as (file, header, dtype):
+    with _opened(path) as (file, layout):
         # For a compressed file, seeking to the last byte is the only way to know that it is there.
-        file.seek(math.prod(int(header[key]) for key in ("nx", "ny", "nz")) * dtype.itemsize - 1, 1)
+        file.seek(layout.end - 1)
         if not file.read(1):
             raise Torn("it ends early")
 
 
 def read_map(path: Path) -> Density:
-    with _opened(path) as (file, header, dtype):
-        data = np.empty([int(header[key]) for key in ("nz", "ny", "nx")], np.float32)
-        flat = data.reshape(-1)
+    with _opened(path) as (file, layout):
+        flat, dtype = np.empty(math.prod(layout.shape), np.float32), np.dtype(layout.dtype)
         for start in range(0, flat.size, _PIECE):
             target = flat[start : start + _PIECE]
             piece = target if dtype == flat.dtype else np.empty(target.size, dtype)
@@ -81,25 +144,15 @@ def read_map(path: Path) -> Density:
                 raise Torn("it ends early")
             if piece is not target:
                 target[:] = piece
+    strides = [stride // dtype.itemsize * flat.itemsize for stride in layout.strides]
+    data = np.ndarray(layout.shape, flat.dtype, flat, strides=strides)
     data.flags.writeable = False
-    axes = [int(header[key]) for key in ("maps", "mapr", "mapc")]
-    order = np.argsort(axes) if sorted(axes) == [1, 2, 3] else (2, 1, 0)
-    data = data.transpose(order)
-    samples = [int(header[key]) or edge for key, edge in zip(("mx", "my", "mz"), data.shape, strict=True)]
-    sizes = [float(cell) / count for cell, count in zip(header["cella"].tolist(), samples, strict=True)]
-    known = [size for size in sizes if 0 < size < math.inf]
-    if not known:
-        return Density(data, None)
-    x, y, z = (size if size in known else known[0] for size in sizes)
-    origin = np.nan_to_num(header["origin"].tolist())
-    if not origin.any():
-        origin = np.array([header[key] for key in ("nzstart", "nystart", "nxstart")])[list(order)] * (x, y, z)
-    return Density(data, (x, y, z), tuple(origin.tolist()))
+    return Density(data, layout.voxel_size, layout.origin, layout.note)
 
 
 def map_policy(current: bool, once: bool = False) -> FetchPolicy:
     priority = FetchPriority.MAP if current else FetchPriority.ON_DEMAND
-    return FetchPolicy(priority, is_map=True, once=once, check=check_map, limit=MAX_MAP + (1 << 20))
+    return FetchPolicy(priority, is_map=True, once=once, check=check_map, layout=map_layout, limit=MAX_MAP + (1 << 20))
 
 
 def load_volume(path: Path, voxel_size: float | None) -> Density:
@@ -108,7 +161,7 @@ def load_volume(path: Path, voxel_size: float | None) -> Density:
     except PARSE_ERRORS as error:
         raise FileError(problem_with(path.name, error)) from None
     if density.voxel_size is None and voxel_size:
-        return Density(density.data, (voxel_size,) * 3)
+        return replace(density, voxel_size=(voxel_size,) * 3)
     return density
 
 
