@@ -198,8 +198,8 @@ def map_fsc_chart(maps: MapStore, owner: StyledRun, first: Volume, other: Run, s
     frequency, correlation, note, unit = maps.cached(("fsc", *keys, fit), measure)
     line = own_line(owner, "FSC", frequency, correlation)
     notes, title = [], "FSC of the halves"
-    if fit:
-        notes.append(f"fitted first: {note}")
+    if note:
+        notes.append(note)
     if not (_names_as_half(first, other, second) or _names_as_half(second, owner.run, first)):
         notes.append("not independent halves: agreement, not resolution")
         title = "FSC of the two maps"

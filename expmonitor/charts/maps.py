@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from expmonitor.analysis import resampling, spectra
+from expmonitor.analysis import regridding, resampling, spectra
 from expmonitor.analysis.surface import SurfaceRenderer
 from expmonitor.charts.chart import Span
 from expmonitor.errors import MonitorError
@@ -166,9 +167,7 @@ class MapStore:
                 known = self._entries.get(key)
                 value = known[0] if known else make()
                 with self._lock:
-                    # A map's sample, surface and spectrum are counted with it.
-                    size = value.data.nbytes + 3 * _RESULT_BYTES if isinstance(value, Map) else _RESULT_BYTES
-                    self._entries[key] = value, size
+                    self._entries[key] = value, _bytes_of(value)
                     self._entries.move_to_end(key)
                     while len(self._entries) > 2 and (self.size > self._budget or len(self._entries) > _MOST_MAPS):
                         self._entries.popitem(last=False)
@@ -195,7 +194,8 @@ class MapStore:
             if pose.mirrored:
                 done = f"mirrored, {done}"
             shift = f"moved {np.linalg.norm(pose.shift):.1f} {other.unit}"
-            return other.moved(pose, f"{done}, {shift}; r = {correlation:.2f}")
+            notes = other.note, f"fitted first: {done}, {shift}; r = {correlation:.2f}"
+            return other.moved(pose, "; ".join(filter(None, notes)))
 
         return self.cached(("fitted", fixed, moving), make)
 
@@ -207,11 +207,38 @@ class MapStore:
         return self.cached(("difference", first, second, fit), make)
 
     def pair(self, first: tuple[str, Volume], second: tuple[str, Volume], fit: bool = False) -> tuple[Map, Map]:
+        """On one grid. The second's note says what that took."""
         a, b = self.load(*first), self.load(*second)
         if not a.shares_grid(b):
-            grids = (f"{'×'.join(map(str, m.data.shape))} at {m.voxel[0]:.3g} {m.unit}" for m in (a, b))
-            raise MonitorError(f"The maps lie on different grids ({' and '.join(grids)}). Choose two on the same grid.")
+            a, b = self.cached(("regridded", first, second), partial(_on_one_grid, a, b))
         return a, self.fitted(first, second) if fit else b
+
+
+def _bytes_of(value: object) -> int:
+    if isinstance(value, Map):  # its sample, surface and spectrum are counted with it
+        return int(value.data.nbytes) + 3 * _RESULT_BYTES
+    parts = value if isinstance(value, tuple) else ()
+    return _RESULT_BYTES + sum(_bytes_of(part) for part in parts if isinstance(part, Map))
+
+
+def _grid_text(loaded: Map) -> str:
+    shape = "×".join(map(str, loaded.data.shape))
+    if not loaded.density.voxel_size:
+        return f"{shape} with no pixel size"
+    sizes = [f"{size:.3g}" for size in loaded.voxel]
+    return f"{shape} at {sizes[0] if len(set(sizes)) == 1 else '×'.join(sizes)} Å"
+
+
+def _on_one_grid(a: Map, b: Map) -> tuple[Map, Map]:
+    if not (a.density.voxel_size and b.density.voxel_size):
+        raise MonitorError(
+            f"The maps lie on different grids ({_grid_text(a)} and {_grid_text(b)}), and cannot be resampled. "
+            "Write the pixel size into the header."
+        )
+    common = regridding.common_grid(replace(a.density, data=a.finite), replace(b.density, data=b.finite))
+    first = Map(common.first, a.signed, role=a.role)
+    note = f"resampled to {_grid_text(first)}, {'by their origins' if common.by_origin else 'centre on centre'}"
+    return first, Map(common.second, b.signed, note, b.role)
 
 
 def _holds_older(key: Any, location: str, volume: Volume) -> bool:

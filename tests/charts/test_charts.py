@@ -132,17 +132,15 @@ def test_slices_are_in_angstrom_and_differences_diverge_about_zero():
     )
 
 
-def test_maps_in_memory_are_bounded_and_grids_must_agree(runs, follow):
+def test_maps_in_memory_are_bounded(runs, follow):
     for index in range(6):
-        write_map(runs / f"{index}.mrc", blobs(16 + 8 * (index == 5)))
+        write_map(runs / f"{index}.mrc", blobs(16))
     store, keys = MapStore(budget=80 << 20), [(run.location, run.volumes[0]) for run in follow(runs)()]
     first = store.load(*keys[0])
     assert store.load(*keys[0]) is first
     for key in keys:
         store.load(*key)
     assert store.size <= 80 << 20 and store.load(*keys[0]) is not first
-    with pytest.raises(MonitorError, match="different grids"):
-        store.difference(keys[0], keys[5], False)
 
 
 def test_a_saved_map_is_valid(tmp_path, read):

@@ -74,3 +74,49 @@ def test_refusals_name_the_file_and_the_cause(runs, load, offset, data, words):
     patch(runs / "a.mrc", offset, data)
     with pytest.raises(MonitorError, match=f"a.mrc: .*{words}"):
         load(runs / "a.mrc")
+
+
+IMOD = 1146047817
+
+
+@pytest.mark.parametrize(
+    ("stamp", "flags", "least", "most", "last"),
+    [
+        (IMOD, 0, 0, 0, 238),
+        (IMOD, 4, 0, 238, 238),
+        (IMOD, 1, 0, 0, -18),
+        (0, 0, 0, 238, 238),
+        (0, 0, -128, 126, -18),
+        (0, 0, 0, 0, -18),
+    ],
+)
+def test_bytes_are_unsigned_where_the_header_says_so(runs, load, stamp, flags, least, most, last):
+    mrcfile.write(runs / "a.rec", (2 * DENSITY.T).astype("u1").view("i1"))
+    patch(runs / "a.rec", 76, struct.pack("<2f", least, most))
+    patch(runs / "a.rec", 152, struct.pack("<2i", stamp, flags))
+    assert load(runs / "a.rec").data[-1, -1, -1] == last
+
+
+@pytest.mark.parametrize(
+    ("beta", "note"), [(90, ""), (0, ""), (94.3, "cell not rectangular (β = 94.3°), but drawn so")]
+)
+def test_a_skewed_cell_gets_a_note(runs, load, beta, note):
+    write_map(runs / "a.mrc", DENSITY)
+    patch(runs / "a.mrc", 56, struct.pack("<f", beta))
+    assert load(runs / "a.mrc").note == note
+
+
+@pytest.mark.parametrize("host", ["", "cluster:"])
+def test_a_search_finds_maps_among_stacks_and_among_other_files_with_their_suffixes(runs, follow, sshd, host):
+    maps = ["emd.map", "half.map.gz", "tomogram.rec", "volume.mrc"]
+    for name in [*maps, *(f"stack{index}.mrcs" for index in range(20))]:
+        write_map(runs / name, DENSITY)
+    (runs / "half.map.gz").write_bytes(gzip.compress((runs / "emd.map").read_bytes()))
+    text = b'{"version": 3, "mappings": "' + b"AAAA;" * 400 + b'"}'
+    for name in ["linker.map", "types.d.ts.map", *(f"app{index}.js.map" for index in range(20))]:
+        (runs / name).write_bytes(text)
+    (runs / "packed.map.gz").write_bytes(gzip.compress(text))
+    (runs / "train.rec").write_bytes(struct.pack("<2I", 0xCED7230A, 4000) + bytes(4000))
+    update = follow(f"{host}{runs}")
+    for _ in range(2):
+        assert sorted(run.location.rpartition("/")[2] for run in update()) == maps

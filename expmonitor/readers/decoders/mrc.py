@@ -23,7 +23,7 @@ from expmonitor.model.data import Density, Volume
 from expmonitor.model.previews import MapLayout
 from expmonitor.readers.decoders.values import too_large
 
-MAP_NAME = re.compile(r"(.+)\.(mrcs?|map|ccp4|rec)(\.gz|\.bz2)?", re.IGNORECASE)
+MAP_NAME = re.compile(r"(.+)(?<!\.js)(?<!\.css)\.(mrcs?|map|ccp4|rec)(\.gz|\.bz2)?", re.IGNORECASE)
 MAP_SUFFIX = ".mrc"
 MAX_MAP = 4 << 30  # in memory, as float32: 1024 voxels a side
 _HEADER_BYTES = 1024

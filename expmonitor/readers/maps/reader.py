@@ -10,9 +10,9 @@ from expmonitor.model.data import OtherHalf, VolumeRole
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
-from expmonitor.readers.decoders.mrc import MAP_NAME, check_map, map_policy
+from expmonitor.readers.decoders.mrc import MAP_NAME, begins_like_a_map, check_map, map_policy
 
-MOST_IN_A_FOLDER = 12  # more are micrographs or particles, unless they are named outright
+MOST_IN_A_FOLDER = 12  # of one suffix; more are micrographs or particles, unless they are named outright
 FETCHED_UNASKED = 300 << 20
 
 # EMDB's emd_N_half_map_1.map, RELION's run_half1_class001_unfil.mrc, cryoSPARC's volume_map_half_A.mrc
@@ -20,6 +20,19 @@ _HALF = re.compile(r"(?<![a-z])half[_-]?(?:map[_-]?)?([12ab])(?![a-z0-9])", re.I
 _OTHER_SIDE = str.maketrans("12abAB", "21baBA")
 # RELION regularises each half unless its name ends in _unfil.
 _FILTERED = re.compile(r"half[12]_(class|body)\d+\.|(?<![a-z])(filt|sharp|lowpass|denoised)", re.IGNORECASE)
+_STACK = "mrcs"
+_SHARED_SUFFIXES = ("map", "rec")  # also source maps, linker maps and record files
+
+
+def _suffix(name: str) -> str:
+    """In lower case and under any compression; empty unless maps have it."""
+    match = MAP_NAME.fullmatch(name)
+    return match[2].lower() if match else ""
+
+
+def _is_crowded(folder: Folder, suffix: str) -> bool:
+    alike = (name for name in folder.files if _suffix(name) == suffix)
+    return any(count == MOST_IN_A_FOLDER for count, _ in enumerate(alike))
 
 
 class MapReader(Reader):
@@ -28,13 +41,20 @@ class MapReader(Reader):
     format = "mrc"
 
     @classmethod
+    def wants_head(cls, name: str, folder: Folder) -> bool:
+        return _suffix(name) in _SHARED_SUFFIXES and not _is_crowded(folder, _suffix(name))
+
+    @classmethod
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
-        match = MAP_NAME.fullmatch(name)
-        if not match or named:
-            return [name] if match else None
-        maps = filter(MAP_NAME.fullmatch, folder.files)
-        crowded = any(count == MOST_IN_A_FOLDER for count, _ in enumerate(maps))
-        return None if crowded or match[2].lower() == "mrcs" else [name]
+        if not (suffix := _suffix(name)):
+            return None
+        if named:
+            return [name]
+        if suffix == _STACK or _is_crowded(folder, suffix):
+            return None
+        if suffix in _SHARED_SUFFIXES and not begins_like_a_map(folder.heads.get(name, b"")):
+            return None
+        return [name]
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
