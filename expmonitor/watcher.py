@@ -11,6 +11,7 @@ from functools import partial
 
 from expmonitor.errors import unexpected
 from expmonitor.location import Location, RunId
+from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.states import Job
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.queue import Progress
@@ -116,6 +117,15 @@ class Watcher:
     def want(self, source: RunId, file: str | None) -> None:
         """Fetches a file that travels only on demand, or with None all of the run's files."""
         self._thread_for(source.place).want(source, file)
+
+    def want_preview(self, source: RunId, file: str, request: PreviewRequest) -> None:
+        """Reads parts of a map by byte range, which arrive as its volume's `preview`; or else fetches it whole.
+
+        It replaces the last request for any version of the same volume, such as another iteration.
+        """
+        volumes = (volume for each in self.runs if each.source == source for volume in each.run.volumes)
+        place = next((volume.name for volume in volumes if volume.file == file), file)
+        self._thread_for(source.place).want_preview(source, place, file, request)
 
     def missing_files(self, source: RunId) -> Future[dict[str, int]]:
         """The bytes of each file that the cache lacks."""

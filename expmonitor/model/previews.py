@@ -23,6 +23,10 @@ class MapLayout:
     origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
     note: str = ""  # what is not drawn as it truly is
 
+    def index(self, axis: int, position: float) -> int:
+        """Of the plane at a fraction of the box."""
+        return min(max(0, int(position * self.shape[axis])), self.shape[axis] - 1)
+
     @property
     def end(self) -> int:
         return self.start + int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize

@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from expmonitor.errors import MonitorError
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from expmonitor.sources.sftp import Sftp, Task
 
 LARGE = 8 << 20
+SMALL_MAP = 2 << 20  # it comes whole about as soon as its slices would
+_PROMPT_BACKLOG = 0.04
+_PROMPT_BYTES = 2 << 20  # that small maps ask for in one round
 _LARGE_TOGETHER = 2  # of small files, as many travel together as the server lets us open
 
 
@@ -45,10 +49,16 @@ class _Job:
     large: bool
     report: Callable[[Outcome], None]
     began: float | None = None
+    viewed: float = 0.0  # when its map came into view
 
     @property
-    def rank(self) -> tuple[bool, bool]:
-        return self.transfer.policy.priority >= FetchPriority.MAP, self.large
+    def is_map(self) -> bool:
+        return self.transfer.policy.priority >= FetchPriority.MAP
+
+    @property
+    def rank(self) -> tuple[bool, bool, float]:
+        """Of large maps, the last to come into view has the link to itself."""
+        return self.is_map, self.large, -self.viewed if self.large else -bool(self.viewed)
 
     def end(self, changed: bool = False, error: Exception | None = None) -> None:
         self.transfer.discard()
@@ -59,8 +69,9 @@ class _Job:
 class TransferQueue:
     """Belongs to the thread that owns the connection."""
 
-    def __init__(self, sftp: Sftp) -> None:
-        self._sftp = sftp
+    def __init__(self, sftp: Sftp, prompt: bool = False) -> None:
+        """`prompt`: somebody may ask for a slice at any moment, so maps keep few bytes in flight."""
+        self._sftp, self._prompt = sftp, prompt
         self._jobs: dict[tuple[CachedRun, str], _Job] = {}
         self._data_jobs: Counter[CachedRun] = Counter()
         self.extended: set[CachedRun] = set()  # by an instalment, since the owner last emptied this
@@ -76,9 +87,22 @@ class TransferQueue:
         if not self._jobs:
             self._finished = 0
         job = _Job(transfer, transfer.run(self._sftp), transfer.total > LARGE, report)
+        if self._prompt and job.is_map:
+            transfer.backlog = _PROMPT_BACKLOG
         self._jobs[transfer.copy, transfer.name] = job
         if transfer.policy.priority == FetchPriority.DATA:
             self._data_jobs[transfer.copy] += 1
+
+    def favour(self, copy: CachedRun, name: str, in_view: bool) -> None:
+        """A map that is in view goes before other maps."""
+        if job := self._jobs.get((copy, name)):
+            job.viewed = time.monotonic() if in_view else 0.0
+
+    def put_off(self, copy: CachedRun, name: str) -> None:
+        """Ends one transfer of a whole file, but keeps what has come for a later one."""
+        if job := self._jobs.get((copy, name)):
+            self._remove(job).task.close()
+            job.transfer.suspend()
 
     def progress(self) -> Progress | None:
         transfers = [job.transfer for job in self._jobs.values()]
@@ -88,11 +112,23 @@ class TransferQueue:
         done, total = sum(t.done for t in transfers), sum(t.total for t in transfers)
         return Progress(name, self._finished + done, self._finished + total)
 
-    def step(self) -> None:
-        """One round of the most urgent transfers: curves before maps, small before large."""
-        rank = min(job.rank for job in self._jobs.values())
-        jobs = [job for job in self._jobs.values() if job.rank == rank]
-        jobs = jobs[: _LARGE_TOGETHER if rank[1] else self._sftp.width(len(jobs))]
+    def _most_urgent(self, hold_maps: bool) -> list[_Job]:
+        """Curves before maps, small before large."""
+        jobs = list(self._jobs.values())
+        if hold_maps:
+            jobs = [job for job in jobs if not job.is_map or (job.viewed and job.transfer.total <= SMALL_MAP)]
+        if not jobs:
+            return []
+        rank = min(job.rank for job in jobs)
+        jobs = [job for job in jobs if job.rank == rank]
+        if self._prompt and jobs[0].is_map:
+            asked = accumulate(min(job.transfer.total, 2 * self._sftp.chunk) for job in jobs)
+            jobs = jobs[: sum(total <= _PROMPT_BYTES for total in asked)]
+        return jobs[: _LARGE_TOGETHER if rank[1] else self._sftp.width(len(jobs))]
+
+    def step(self, hold_maps: bool = False) -> bool:
+        """One round of the most urgent transfers; False if there is none. `hold_maps` leaves the link to previews."""
+        jobs = self._most_urgent(hold_maps)
         arrived = defaultdict(list)
         for job in jobs:
             job.transfer.share, job.began = len(jobs), job.began or time.monotonic()
@@ -110,6 +146,7 @@ class TransferQueue:
         for job in jobs:
             if job.transfer.instalment_is_due:
                 self._commit_instalment(job)
+        return bool(jobs)
 
     def _commit_instalment(self, job: _Job) -> None:
         transfer = job.transfer

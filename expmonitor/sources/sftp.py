@@ -7,10 +7,12 @@ replies. Many files thus cost the round trips of one.
 from __future__ import annotations
 
 import errno
+import math
 import os
 import re
 import shlex
 import socket
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
@@ -81,9 +83,12 @@ class Reply:
     def __init__(self, sftp: Sftp) -> None:
         self._sftp = sftp
         self._answer: tuple[int, Message] | None = None
+        self._asked_at = time.monotonic()
+        self.seconds = 0.0  # that it took
 
     def _async_response(self, kind: int, message: Message, number: int) -> None:
-        self._answer = kind, message
+        self._answer, self.seconds = (kind, message), time.monotonic() - self._asked_at
+        self._sftp.round_trip = min(self._sftp.round_trip, self.seconds)
         self._sftp.unanswered.discard(self)
 
     def message(self) -> Message | None:
@@ -124,6 +129,8 @@ class Sftp:
         self.unanswered: set[Reply] = set()  # paramiko holds them only weakly
         self.chunk = 64 * 1024  # lowered if the server gives less
         self._width: int | None = None
+        self.round_trip = math.inf  # seconds, of the quickest answer so far
+        self.meanwhile: Callable[[], None] = lambda: None  # work that cannot wait for a batch to end
 
     def width(self, wanted: int) -> int:
         """How many of `wanted` files one batch may hold open."""
@@ -195,6 +202,7 @@ class Sftp:
         waiting = deque(enumerate(map(task, paths)))
         active: deque[tuple[int, Task[T]]] = deque()
         while waiting or active:
+            self.meanwhile()
             index, running = (waiting if waiting and len(active) < width else active).popleft()
             try:
                 next(running)

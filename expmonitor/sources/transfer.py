@@ -62,6 +62,7 @@ class Transfer:
         if policy.priority == FetchPriority.LOG and not whole:
             self.total = min(self.total, policy.tail or LOG_TAIL)
         self.share = 1  # how many transfers use the link just now
+        self.backlog = 0.8  # seconds that a later request may have to wait behind its reads
         self.overtaken = False  # the copy is no longer the one that it set out from
         self.checked: CheckedFile | None = None
         self._part: Path | None = None
@@ -199,14 +200,14 @@ class Transfer:
         self.done, self.total = 0, end - start
         self._write(b"")
         pending: deque[tuple[int, Reply]] = deque()
-        asked, window = start, 16
+        asked, window = start, 16.0
         while self.done < self.total:
             while asked < end and len(pending) < max(2, window // self.share):
                 length = min(self._sftp.chunk, end - asked)
                 pending.append((length, self._sftp.read(self._handle, asked, length)))
                 asked += length
             yield
-            began, chunks = time.monotonic(), []
+            chunks = []
             for _ in range(len(pending) if asked == end and self.share > 1 else max(1, len(pending) // 4)):
                 length, reply = pending.popleft()
                 chunks.append(data := reply.data()[:length])
@@ -219,8 +220,10 @@ class Transfer:
             self._write(b"".join(chunks))
             if not chunks[-1]:
                 break
-            # What is asked for cannot be overtaken, so on a slow link ask for little: curves wait behind it.
-            window = min(window * 2, _READ_AHEAD) if time.monotonic() - began < 0.2 else max(window // 2, 2)
+            # What is asked for cannot be overtaken, so ask for little more than fills the link: curves and slices wait
+            # behind it. A step takes a quarter of the window, so four of them make the whole correction.
+            ratio = (self._sftp.round_trip + self.backlog) / max(reply.seconds, 1e-6)
+            window = min(max(window * min(ratio**0.25, 2), 2), _READ_AHEAD)
         return self.done
 
     def _write(self, data: bytes) -> None:

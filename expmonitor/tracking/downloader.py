@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from expmonitor.sources.failures import LinkError
 from expmonitor.sources.queue import Outcome, Progress, TransferQueue
 from expmonitor.sources.transfer import Transfer, is_due
 from expmonitor.tracking.attempts import judge_change
+from expmonitor.tracking.previewer import Previewer
 from expmonitor.tracking.run_source import RunSource
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 BACKOFF_FACTOR = 3  # a file that took long to fetch waits this many times as long
+_SETTLING_SECONDS = 0.02  # between looks at the clock, while only a map that has just been written is awaited
 _TRIES = 4  # at one version of a bad file, before it is tried only once a minute
 
 
@@ -40,8 +42,12 @@ class _Backoff:
 class Downloader:
     """The transfers of one host. It belongs to that host's thread."""
 
-    def __init__(self, all_maps: bool, only: frozenset[str] | None, paced: bool) -> None:
-        self._all_maps, self._only, self._paced = all_maps, only, paced
+    def __init__(self, all_maps: bool, only: frozenset[str] | None, paced: bool, no_maps: bool = False) -> None:
+        self._all_maps, self._only, self._paced, self._no_maps = all_maps, only, paced, no_maps
+        self.previewer = Previewer(self._want_whole, _note_failure)
+        self.meanwhile: Callable[[], None] = lambda: None  # called all through a poll
+        self._sftp: Sftp | None = None
+        self._whole_due: list[tuple[RunSource, str]] = []  # noted at any moment, and acted on between polls
         self._queue: TransferQueue | None = None
         self._sources: dict[CachedRun, RunSource] = {}
         self._backoff: dict[tuple[RunId, str], _Backoff] = {}
@@ -53,24 +59,29 @@ class Downloader:
 
     @property
     def busy(self) -> bool:
-        return bool(self._queue)
+        return bool(self._queue or self.previewer or self._whole_due)
 
     def use(self, sftp: Sftp) -> None:
         """After each login."""
         self.suspend()
-        self._queue = TransferQueue(sftp)
+        self._sftp, self._queue = sftp, TransferQueue(sftp, prompt=self._paced)
+        sftp.meanwhile = self.meanwhile
 
     def suspend(self) -> None:
         """Ends the transfers, so that later ones go on from there."""
+        self.previewer.suspend()
         if self._queue is not None:
             self.salvaged = self._queue.suspend()
             self._offer_changes()
 
     def step(self) -> None:
         """Advances the transfers a little."""
-        if self._queue:
+        if self._queue is not None and self.busy:
             try:
-                self._queue.step()
+                is_previewing = self.step_previews()
+                self._queue_wholes()
+                if not self._queue.step(hold_maps=is_previewing) and not is_previewing and self.previewer:
+                    time.sleep(_SETTLING_SECONDS)
             except LinkError:
                 self.suspend()
                 raise
@@ -79,6 +90,35 @@ class Downloader:
                 self._overtaken.remove(source)
                 if "" not in source.fetch_errors:
                     self.request(source, source.copy.manifest.entries, is_new=False)
+
+    def step_previews(self) -> bool:
+        """Safe in the middle of a poll. False if no preview has anything to read just now."""
+        return self._sftp is not None and bool(self.previewer) and self.previewer.step(self._sftp)
+
+    def _want_whole(self, source: RunSource, name: str, wanted: bool) -> None:
+        if wanted:
+            source.viewed.add(name)
+        elif name in source.viewed:
+            source.viewed.remove(name)
+        else:
+            return
+        self._whole_due.append((source, name))
+
+    def _queue_wholes(self) -> None:
+        assert self._queue is not None
+        due, self._whole_due = self._whole_due, []
+        for source, name in due:
+            if (policy := source.policies(source.listing).get(name)) is None:
+                continue
+            self._sources[source.copy] = source
+            if self._is_asked(source, name) or self._travels_unasked(policy, source.holds(name)):
+                self._consider(source, name, policy, source.listing[name])
+                self._queue.favour(source.copy, name, name in source.viewed)
+            else:
+                self._queue.put_off(source.copy, name)
+
+    def _is_asked(self, source: RunSource, name: str) -> bool:
+        return name in source.wanted or name in source.viewed or source.wants_all or name in (self._only or ())
 
     def _offer_changes(self) -> None:
         """A run's data is offered together, so that it is never read as half one attempt and half the next."""
@@ -105,10 +145,13 @@ class Downloader:
 
     def cancel(self) -> None:
         """Large files stay cancelled until they are asked for again."""
+        self.previewer.cancel()
+        self._whole_due.clear()
         for transfer in self._queue.cancel() if self._queue else ():
             source, name = self._sources[transfer.copy], transfer.name
             if transfer.policy.priority >= FetchPriority.MAP or transfer.total > 1 << 20:
                 source.wanted.discard(name)
+                source.viewed.discard(name)
                 source.wants_all = False
                 self._cancelled.add((source.id, name))
                 message = "its download was cancelled. Refresh to fetch it."
@@ -129,7 +172,9 @@ class Downloader:
         """Queues those of a source's files that should travel now. `is_new`: it must be read again in any case."""
         assert self._queue is not None
         self._sources[source.copy] = source
-        for name, policy in source.policies(entries).items():
+        policies = source.policies(entries)
+        self.previewer.take_listing(source, {name: entries[name] for name in policies if policies[name].layout})
+        for name, policy in policies.items():
             self._consider(source, name, policy, entries[name])
         if is_new or source.copy.is_changing:
             self._changed.add(source)
@@ -138,6 +183,8 @@ class Downloader:
     def _travels_unasked(self, policy: FetchPolicy, is_cached: bool) -> bool:
         if self._only is not None:
             return False
+        if self._no_maps and policy.priority >= FetchPriority.MAP:
+            return is_cached
         with_maps = self._all_maps and (policy.is_map or policy.goes_with_maps)
         return policy.priority < FetchPriority.ON_DEMAND or with_maps or is_cached
 
@@ -150,7 +197,7 @@ class Downloader:
     def _consider(self, source: RunSource, name: str, policy: FetchPolicy, entry: Entry) -> None:
         assert self._queue is not None
         copy, key = source.copy, (source.id, name)
-        asked = name in source.wanted or source.wants_all or name in (self._only or ())
+        asked = self._is_asked(source, name)
         cached = copy.manifest.files.get(name)
         if not (asked or self._travels_unasked(policy, cached is not None)) or (copy, name) in self._queue:
             return
@@ -165,6 +212,7 @@ class Downloader:
         else:
             transfer = Transfer(copy, join(source.folder, name), name, policy, asked, afresh)
             self._queue.add(transfer, partial(self._arrived, source))
+            self._queue.favour(copy, name, name in source.viewed)
 
     def _arrived(self, source: RunSource, outcome: Outcome) -> None:
         transfer, error = outcome.transfer, outcome.error
@@ -188,6 +236,10 @@ class Downloader:
             source.checked_files[name] = transfer.checked
         if outcome.changed or source.copy.manifest.before:
             self._changed.add(source)
+
+
+def _note_failure(source: RunSource, name: str, error: Exception) -> None:
+    source.fetch_errors[name] = _fetch_problem(name, error)
 
 
 def _fetch_problem(name: str, error: Exception) -> Problem:

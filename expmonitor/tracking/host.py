@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from expmonitor.files import counted
 from expmonitor.location import Location, RunId, covers, selection_in
+from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.companions.job_logs import id_order, job_id_in
@@ -30,6 +31,7 @@ class Settings:
     cache: Cache = field(default_factory=Cache)
     ssh_config: str | None = None
     all_maps: bool = False
+    no_maps: bool = False  # none travels unasked, but for those that the cache has an older version of
     only: frozenset[str] | None = None  # the only files to fetch
     scheduler: bool = True  # ask it, where there is one
     names_logs: bool = True  # a log that is a location counts as asked for, and so as a run
@@ -233,6 +235,11 @@ class Host(ABC):
     def missing_files(self, run: RunId) -> dict[str, int]:
         source = self.source(run)
         return source.missing_files() if source and self.is_remote else {}
+
+    def want_preview(self, run: RunId, place: str, file: str, request: PreviewRequest) -> None:
+        """It replaces whatever was wanted in the same `place` of this run."""
+        if self.downloader and run in self.sources and run.attempt is None and not self.sources[run].gone:
+            self.downloader.previewer.want(self.sources[run], place, file, request)
 
     def source(self, run: RunId) -> RunSource | None:
         return self.sources.get(run) or self.outside_logs.get(run)

@@ -7,9 +7,10 @@ import math
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -17,6 +18,7 @@ from typing import NamedTuple, TypeVar
 from expmonitor.errors import MonitorError, unexpected
 from expmonitor.files import counted
 from expmonitor.location import Location, RunId
+from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.states import State
 from expmonitor.sources.failures import LinkError, Remedy
 from expmonitor.sources.ssh import Ask
@@ -31,6 +33,7 @@ DEEP_SEARCH_SECONDS = 900.0
 FIRST_RETRY, LAST_RETRY = 2.0, 300.0
 _SLOWER = {State.RUNNING: 1, State.WAITING: 1, State.QUIET: 4}  # and for a run that has ended:
 _ENDED = 12
+_POLL_TURN = 0.005  # seconds that a poll goes on for between two rounds of previews
 _REPORT_SECONDS = 0.1  # between reports while files travel
 
 
@@ -78,6 +81,10 @@ class HostThread(threading.Thread):
         self._polled: dict[RunId, float] = {}
         self._searched = time.monotonic()
         self._reported_at = 0.0
+        self._previews: deque[Callable[[], None]] = deque()  # requests, which even a poll makes way for
+        self._previewed_at, self._reported_news = 0.0, 0
+        if host.downloader:
+            host.downloader.meanwhile = self._preview_meanwhile
         host.scheduler.answered = lambda: self._commands.put(host.take_jobs)
 
     def call(self, action: Callable[[Host], T]) -> Future[T]:
@@ -113,6 +120,10 @@ class HostThread(threading.Thread):
 
     def want(self, run: RunId, file: str | None) -> None:
         self._commands.put(partial(self._want, run, file))
+
+    def want_preview(self, run: RunId, place: str, file: str, request: PreviewRequest) -> None:
+        self._previews.append(partial(self._host.want_preview, run, place, file, request))
+        self._commands.put(self._take_preview_requests)
 
     def use_scheduler(self, wanted: bool) -> None:
         self._commands.put(partial(self._use_scheduler, wanted))
@@ -155,6 +166,33 @@ class HostThread(threading.Thread):
             self._poll()
         elif self._host.downloader and self._host.busy:
             self._host.downloader.step()
+
+    def _take_preview_requests(self) -> None:
+        while self._previews:
+            self._previews.popleft()()
+
+    def _preview_meanwhile(self) -> None:
+        """In the middle of a poll, when nothing of the host is fit to report but its previews."""
+        downloader = self._host.downloader
+        if not downloader or time.monotonic() - self._previewed_at < _POLL_TURN:
+            return
+        self._take_preview_requests()
+        downloader.step_previews()
+        self._previewed_at = time.monotonic()
+        if self._has_preview_news():
+            known = self._host.sources
+            sources = tuple(
+                replace(each, previews=known[each.id].previews.held) if each.id in known else each
+                for each in self.report.host.sources
+            )
+            self.report = replace(self.report, host=replace(self.report.host, sources=sources))
+            self._reported()
+
+    def _has_preview_news(self) -> bool:
+        """Since this was last asked."""
+        before = self._reported_news
+        self._reported_news = self._host.downloader.previewer.news if self._host.downloader else 0
+        return self._reported_news != before
 
     @property
     def _allowed(self) -> bool:
@@ -226,7 +264,7 @@ class HostThread(threading.Thread):
     def _send_report(self) -> None:
         busy = self._host.busy
         self._settled |= not busy and self._host.searched and not self._host.scheduler.is_awaited
-        if not busy or time.monotonic() - self._reported_at > _REPORT_SECONDS:
+        if self._has_preview_news() or not busy or time.monotonic() - self._reported_at > _REPORT_SECONDS:
             self._reported_at = time.monotonic()
             self.report = HostReport(self._host.snapshot(), self._link, self._message, self._stuck, self._settled)
             self._reported()

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from expmonitor.errors import Problem, ProblemKind, problem_with, unexpected
 from expmonitor.files import RunFiles
 from expmonitor.location import RunId
+from expmonitor.model.data import Artifact, Volume
+from expmonitor.model.previews import Preview
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job, State, Verdict
 from expmonitor.readers import registry
 from expmonitor.readers.base import ReadResult
 from expmonitor.sources.cache import Cache
+from expmonitor.sources.preview_store import StoredPreview
 from expmonitor.tracking.jobs import OfJob, Read, assemble
 from expmonitor.tracking.projects import InProject, entry_in, in_project, index_of
 from expmonitor.tracking.run_state import Observed, state_of
@@ -47,6 +51,26 @@ def _current_word(job: Job | None, source: SourceSnapshot) -> Verdict | None:
     return job.verdict
 
 
+def _load_preview(stored: StoredPreview, voxel_size: float | None) -> Preview:
+    preview = stored.load()
+    if preview.layout.voxel_size is None and voxel_size:
+        return replace(preview, layout=replace(preview.layout, voxel_size=(voxel_size,) * 3))
+    return preview
+
+
+def _with_previews(run: Run, previews: Mapping[str, StoredPreview]) -> Run:
+    def previewed(volume: Volume) -> Volume:
+        stored = previews.get(volume.file) if volume.version is None else None
+        if stored is None:
+            return replace(volume, preview=None) if volume.preview else volume
+        version, load = (stored.folder.name, frozenset(stored.parts)), partial(_load_preview, stored, volume.voxel_size)
+        return replace(volume, preview=Artifact(volume.name, volume.file, version, load))
+
+    if not previews and not any(volume.preview for volume in run.volumes):
+        return run
+    return replace(run, volumes=tuple(map(previewed, run.volumes)))
+
+
 class RunLoader:
     """Reads one source again and again. It and its reader belong to the thread that parses."""
 
@@ -57,6 +81,7 @@ class RunLoader:
         self._versions_cache = versions_cache
         self._reader = source.reader(source.id, source.file)
         self._files: RunFiles | None = None  # that were read last
+        self._previews: Mapping[str, StoredPreview] = {}
         self._fault: Problem | None = None
         self._retry_at = 0.0
         self.of_job = OfJob(is_listed=not (source.reader.only_logs or source.reader.is_index))
@@ -89,8 +114,11 @@ class RunLoader:
             and self._judged_with == (self.of_job, self.in_project)
             and list(map(_status, runs)) == list(map(_status, self.runs))
         ):
-            return False
-        self.runs = tuple(with_versions(run, source, self._versions_cache) for run in runs)
+            if source.previews is self._previews:
+                return False
+        else:
+            self.runs = tuple(with_versions(run, source, self._versions_cache) for run in runs)
+        self.runs, self._previews = tuple(_with_previews(run, source.previews) for run in self.runs), source.previews
         self.result, self._files, self._fault = result, source.files, None
         self._judged_with = self.of_job, self.in_project
         return True

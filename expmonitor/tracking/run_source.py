@@ -14,6 +14,7 @@ from expmonitor.location import RunId
 from expmonitor.readers.base import Reader
 from expmonitor.readers.registry import policies_for, reader_named
 from expmonitor.sources.cache import CachedRun
+from expmonitor.sources.preview_store import PreviewStore
 from expmonitor.tracking.activity import Activity
 from expmonitor.tracking.snapshot import Feedback, SourceSnapshot
 
@@ -34,6 +35,8 @@ class RunSource:
         self.checked_files: dict[str, CheckedFile] = {}
         self.displaced_checks: dict[str, CheckedFile] = {}
         self.wanted: set[str] = set()
+        self.viewed: set[str] = set()  # maps that are wanted whole for as long as they are in view
+        self.previews = PreviewStore(copy)
         self.wants_all = False  # everything, not only what a poll fetches
         self.feedback = Feedback()
         self._policies: tuple[Mapping[str, Entry] | None, dict[str, FetchPolicy]] = None, {}
@@ -57,11 +60,18 @@ class RunSource:
         self.activity = Activity.from_stored(self.copy.manifest.activity)
         self.checked, self.former = self.copy.checked, self.copy.manifest.former
         self.gone = self.copy.manifest.gone and self.id.attempt is None
+        self.previews.reload()
         self.offer_copy()
 
     def offer_copy(self) -> None:
         """The cached files have changed, so the next snapshot gets them read again."""
         self.files = replace(self.copy.files(), checked=dict(self.checked_files))
+        for name in filter(self.holds, self.previews.held):
+            self.previews.drop(name)
+
+    def holds(self, name: str) -> bool:
+        """Whether the cache has some version of this file."""
+        return name in self.copy.manifest.files and self.copy.size_on_disk(name) is not None
 
     def observe(self, before: Mapping[str, Entry], entries: Mapping[str, Entry]) -> None:
         now = time.time()
@@ -122,4 +132,5 @@ class RunSource:
             self.real,
             is_named,
             is_outside,
+            self.previews.held,
         )

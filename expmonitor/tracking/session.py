@@ -12,6 +12,7 @@ from functools import partial
 from expmonitor.errors import MonitorError, ProblemKind
 from expmonitor.files import counted
 from expmonitor.location import Location, RunId
+from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job
 from expmonitor.sources.failures import LinkError, Remedy
@@ -100,6 +101,18 @@ class Session:
                 if source.feedback.policies:
                     host.downloader.request(source, source.listing, is_new=False)
             _download(host, report)
+
+    def want_preview(self, source: RunId, file: str, request: PreviewRequest) -> None:
+        """Waits for these parts of a map, or for all of one that cannot be previewed. It follows a `fetch`.
+
+        It raises if the link fails. What is wrong with the file becomes a problem of its run.
+        """
+        for host in self.hosts:
+            if host.downloader and source in host.sources:
+                if not host.connected:
+                    host.connect(ask_on_terminal)
+                host.want_preview(source, file, file, request)
+                _download(host, lambda progress: None)
 
     def load(self, host: Host, only: Collection[RunId] | None = None) -> HostLoader:
         """Parses what is new on a host, or in `only` these of its sources."""

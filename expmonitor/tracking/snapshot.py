@@ -12,6 +12,7 @@ from expmonitor.location import Location, RunId
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reader
+from expmonitor.sources.preview_store import StoredPreview
 from expmonitor.sources.queue import Progress
 from expmonitor.tracking.activity import Activity
 from expmonitor.tracking.job_book import JobBook
@@ -35,6 +36,7 @@ class SourceSnapshot:
     real: str = ""  # its path with links resolved
     is_named: bool = False  # by a location of its own
     is_outside: bool = False  # a log that lies under no location
+    previews: Mapping[str, StoredPreview] = field(default_factory=dict)  # by file; a new object at each change
 
 
 @dataclass(frozen=True)

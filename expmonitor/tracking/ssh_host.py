@@ -37,7 +37,7 @@ class SshHost(FileHost):
     def __init__(self, place: Location, settings: Settings) -> None:
         super().__init__(place, settings)
         self.connection = SftpConnection(settings.ssh_config)
-        self.downloader = Downloader(settings.all_maps, settings.only, settings.paced)
+        self.downloader = Downloader(settings.all_maps, settings.only, settings.paced, settings.no_maps)
         self._heads: dict[str, Path] = {}  # the copy of each remote file
 
     def connect(self, ask: Ask | None) -> None:
