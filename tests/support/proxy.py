@@ -16,6 +16,7 @@ class Proxy:
         self.cut_at = None  # a count of bytes
         self.cut_every = None  # bytes until the next cut
         self.pause = 0.0  # seconds after each piece, to make a slow link
+        self.rate = None  # bytes a second, each way
         self.flowing = threading.Event()
         self.flowing.set()
         self._open = []
@@ -39,9 +40,11 @@ class Proxy:
                     threading.Thread(target=self._write, args=[sink, pieces], daemon=True).start()
 
     def _read(self, source, pieces):
+        sent = 0.0  # when the link has passed all that came so far
         with suppress(OSError):
-            while data := source.recv(1 << 15 if self.pause else 1 << 20):
-                pieces.put((time.monotonic() + self._delay, data))
+            while data := source.recv(1 << 15 if self.pause or self.rate else 1 << 20):
+                sent = max(sent, time.monotonic()) + (len(data) / self.rate if self.rate else 0)
+                pieces.put((sent + self._delay, data))
         pieces.put((0, b""))
 
     def _write(self, sink, pieces):
