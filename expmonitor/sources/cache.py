@@ -6,6 +6,7 @@
                 displaced/      copies that were just replaced, until it is known whether a new attempt did it
                 attempts/N/     a manifest and files, as they were before a rerun
                 versions/       maps that the job has since overwritten
+                previews/       parts of maps that have not come whole; see preview_store.py
                 resume-*        the start of a download that was interrupted
 
 A file enters by rename and its manifest follows, so after a crash the manifest is at worst out of date,

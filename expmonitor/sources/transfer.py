@@ -43,6 +43,13 @@ def is_due(cached: CachedFile | None, entry: Entry, policy: FetchPolicy, whole: 
     )
 
 
+def is_settling(cached: CachedFile | None, entry: Entry, policy: FetchPolicy, whole: bool) -> bool:
+    """Whether it is due only to be compared, and too soon for that to settle it."""
+    if cached is None or cached.unsettled is None or is_due(cached._replace(unsettled=None), entry, policy, whole):
+        return False
+    return abs(time.time() - cached.unsettled) < SETTLE_SECONDS
+
+
 class Transfer:
     """`run` is a task that downloads; `commit` then installs the result, under the run's lock.
 

@@ -17,7 +17,7 @@ from expmonitor.readers.decoders.values import too_large
 from expmonitor.sources.cache import CachedRun
 from expmonitor.sources.failures import LinkError
 from expmonitor.sources.queue import Outcome, Progress, TransferQueue
-from expmonitor.sources.transfer import Transfer, is_due
+from expmonitor.sources.transfer import Transfer, is_due, is_settling
 from expmonitor.tracking.attempts import judge_change
 from expmonitor.tracking.previewer import Previewer
 from expmonitor.tracking.run_source import RunSource
@@ -118,7 +118,8 @@ class Downloader:
                 self._queue.put_off(source.copy, name)
 
     def _is_asked(self, source: RunSource, name: str) -> bool:
-        return name in source.wanted or name in source.viewed or source.wants_all or name in (self._only or ())
+        is_viewed = name in source.viewed and (source.id, name) not in self._cancelled
+        return name in source.wanted or is_viewed or source.wants_all or name in (self._only or ())
 
     def _offer_changes(self) -> None:
         """A run's data is offered together, so that it is never read as half one attempt and half the next."""
@@ -151,7 +152,6 @@ class Downloader:
             source, name = self._sources[transfer.copy], transfer.name
             if transfer.policy.priority >= FetchPriority.MAP or transfer.total > 1 << 20:
                 source.wanted.discard(name)
-                source.viewed.discard(name)
                 source.wants_all = False
                 self._cancelled.add((source.id, name))
                 message = "its download was cancelled. Refresh to fetch it."
@@ -203,9 +203,10 @@ class Downloader:
             return
         afresh, is_whole = key in self._forced, cached and cached.local_size == copy.size_on_disk(name)
         self._forced.discard(key)
+        can_wait = self._paced and is_whole and not afresh and is_settling(cached, entry, policy, asked)
         if not (afresh or not is_whole or is_due(cached, entry, policy, asked)):
             source.fetch_errors.pop(name, None)
-        elif self._is_backing_off(key, entry) or (key in self._cancelled and not asked):
+        elif can_wait or self._is_backing_off(key, entry) or (key in self._cancelled and not asked):
             return
         elif entry.size > policy.limit:
             source.fetch_errors[name] = problem_with(name, too_large(entry.size, policy.limit))

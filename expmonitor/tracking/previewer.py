@@ -49,11 +49,17 @@ class _View:
     is_compressed: bool = False
     not_before: float = 0.0
     failures: int = 0
+    is_at_fault: bool = False  # its run has a problem that says why
 
     def stop(self) -> None:
         for work in self.work.values():
             work.task.close()
         self.work = {}
+
+    def mend(self) -> None:
+        if self.is_at_fault:
+            self.source.fetch_errors.pop(self.file, None)
+        self.failures, self.is_at_fault = 0, False
 
     def lacking(self, parts: list[Part]) -> list[Part]:
         stored = self.source.previews.held.get(self.file)
@@ -101,7 +107,7 @@ class Previewer:
             if (stored := source.previews.held.get(file)) and stored.version.entry[:2] != maps[file][:2]:
                 self._drop(source, file)
         for view in self._views.get(source.id, {}).values():
-            if view.source is source and view not in self._active and (view.file in changed or view.failures):
+            if view.source is source and view not in self._active and (view.file in changed or view.is_at_fault):
                 view.version, view.failures = None, 0
                 self._active.append(view)
 
@@ -123,7 +129,7 @@ class Previewer:
 
     def cancel(self) -> None:
         self.suspend()
-        self._active, self._views = [], {}
+        self._active = []
 
     def step(self, sftp: Sftp) -> bool:
         """One round of the most urgent reads. False if there are none just now."""
@@ -155,6 +161,7 @@ class Previewer:
             if not view.following and (view.failures >= _TRIES or not isinstance(error, Changed)):
                 self._rest(view)
                 self._failed(view.source, view.file, error)
+                view.is_at_fault = True
                 self.news += 1
 
     def _plan(self, view: _View, sftp: Sftp) -> None:
@@ -181,6 +188,7 @@ class Previewer:
         view.source.previews.refresh(file)
         if file != view.file:
             view.stop()
+            view.mend()
             self._want_whole(view.source, view.file, False)
             view.version, view.is_compressed, view.not_before = None, False, 0.0
         if view.version is None and (stored := view.source.previews.held.get(file)):
@@ -201,6 +209,7 @@ class Previewer:
 
     def _finish(self, view: _View, whole: bool) -> None:
         self._rest(view)
+        view.mend()
         if whole:
             self._want_whole(view.source, view.file, True)
 
@@ -232,8 +241,7 @@ class Previewer:
         values = yield from read_parts(sftp, join(source.folder, file), version, reads, window)
         in_view = {part for stage in stages(version.layout, view.request) for part in stage}
         source.previews.add(file, version, values, in_view)
-        source.fetch_errors.pop(file, None)
-        view.failures = 0
+        view.mend()
         self.news += 1
 
 

@@ -238,3 +238,26 @@ def test_a_slice_comes_in_the_middle_of_a_poll(sshd, runs, watch, monkeypatch):
     monkeypatch.setattr(Sftp, "stat", long_stat)
     eventually(lambda: during == [True])
     assert is_of(timeline.volume(0).preview.load(), timeline.maps[0])
+
+
+def test_a_cancelled_map_stays_cancelled_while_its_slices_are_moved(proxy, runs, watch):
+    timeline = Timeline(runs, watch, (160, 160, 160), 1)
+    proxy.rate, proxy.bytes = 2e6, 0
+    timeline.want(0, whole=True)
+    eventually(lambda: proxy.bytes > 200_000)
+    timeline.watcher.cancel_transfers()
+    eventually(lambda: timeline.watcher.runs[0].run.faults)
+    proxy.rate = None
+    timeline.want(0, (2, 0.5), whole=True)
+    eventually(lambda: timeline.planes(0) and not timeline.watcher.hosts[0].progress)
+    assert timeline.volume(0).version is None and "cancelled" in timeline.watcher.runs[0].run.problems[0]
+    timeline.watcher.refresh()
+    eventually(lambda: timeline.volume(0).version)
+
+
+def test_a_preview_goes_on_after_the_link_was_cut(proxy, runs, watch):
+    timeline = Timeline(runs, watch, BOX, 1)
+    proxy.cut_at = proxy.bytes + 200_000
+    timeline.want(0, *MIDDLE, coarse=True)
+    eventually(lambda: timeline.volume(0).preview and timeline.volume(0).preview.load().coarse)
+    assert proxy.connections == 2 and is_of(timeline.volume(0).preview.load(), timeline.maps[0])
