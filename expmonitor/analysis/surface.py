@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
 import numpy as np
 
 from expmonitor.analysis.resampling import Size, shrunk
@@ -10,6 +14,32 @@ from expmonitor.model.data import Array
 EDGE = 128  # larger maps are averaged down to this; smaller ones are interpolated up, to look smooth
 _MARGIN = 2
 _LIGHT = np.array([-0.35, 0.45, 0.82])
+
+
+class Cancelled(Exception):
+    """The caller no longer wants the picture."""
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """How a map is looked at. Lengths are in the map's units, and places in the map count from the box's middle."""
+
+    rotation: Array = field(default_factory=lambda: np.eye(3))  # its rows: the screen's right, up and outward
+    zoom: float = 1.0
+    pan: tuple[float, float] = (0.0, 0.0)  # the panel's middle lies this far to the right of `centre` and above it
+    centre: Array | None = None  # the place that the map turns about; None for the particle's middle
+    near: float | None = None  # only what lies between these depths behind `centre` is drawn
+    far: float | None = None
+
+
+class Frame(NamedTuple):
+    """A picture, indexed [up, right]. One that is not fine may have fewer pixels than were asked for."""
+
+    shade: Array  # brightness from 0 to 1, and NaN where a ray meets nothing
+    points: Array  # where each ray met the surface, from the box's middle; NaN likewise
+    is_cap: Array  # where the near plane cuts the particle
+    reduction: int  # 1 if drawn from the map's own voxels
+    units_per_pixel: float  # of this picture's pixels
 
 
 class SurfaceRenderer:
@@ -26,6 +56,8 @@ class SurfaceRenderer:
         self.default_level = float(np.quantile(values, 0.99))  # encloses 1% of the voxels, as in ChimeraX
         self.span = float(np.median(values)), float(values.max())
         self.half_width = float((np.array(values.shape) * self.voxel).max() * 0.45)  # a particle leaves a margin
+        self.mean, self.sigma = float(data.mean()), float(data.std())
+        self.centre, self.radius = np.zeros(3), self.half_width  # of a ball around the particle
         self._nearby = maximum_filter(self.values, 3)  # a ray can meet the surface only where this is above it
         self._reach = [self._nearby.max(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
 
@@ -34,7 +66,36 @@ class SurfaceRenderer:
 
         return map_coordinates(self.values, np.moveaxis(points, -1, 0), order=1, mode="nearest")
 
-    def render(self, level: float, turn: Array, pixels: int, zoom: float = 1.0, centre: Array | None = None) -> Array:
+    def enclosed(self, level: float) -> float:
+        """The volume above a level, in the map's units cubed."""
+        return float((self.values >= level).sum() * self.voxel.prod())
+
+    def level_enclosing(self, volume: float) -> float:
+        return float(np.quantile(self.values, np.clip(1 - volume / self.voxel.prod() / self.values.size, 0, 1)))
+
+    def units_per_pixel(self, view: View, width: int, height: int) -> float:
+        return 2 * self.radius / view.zoom / min(width, height)
+
+    def render(
+        self,
+        level: float,
+        view: View,
+        width: int,
+        height: int,
+        fine: bool = True,
+        cancelled: Callable[[], bool] = lambda: False,
+    ) -> Frame:
+        """Raises Cancelled soon after `cancelled` says so."""
+        if not fine:
+            width, height = -(-width // 4), -(-height // 4)
+        side = max(width, height)
+        centre = (self.centre if view.centre is None else view.centre) + np.array(view.pan) @ view.rotation[:2]
+        shade = self._square(level, view.rotation, side, view.zoom * min(width, height) / side, centre)
+        shade = shade[(side - height) // 2 :, (side - width) // 2 :][:height, :width]
+        points = np.repeat(shade[..., None] * 0, 3, axis=2)
+        return Frame(shade, points, np.zeros(shade.shape, bool), 1, self.units_per_pixel(view, width, height))
+
+    def _square(self, level: float, turn: Array, pixels: int, zoom: float = 1.0, centre: Array | None = None) -> Array:
         """Brightness from 0 to 1, indexed [up, right], and NaN where a ray meets nothing.
 
         The rows of `turn` are the screen's right, up and outward directions in the map.
