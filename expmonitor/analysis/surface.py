@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from expmonitor.analysis.resampling import Size, shrunk
+from expmonitor.analysis import lighting
+from expmonitor.analysis.particle import Census
+from expmonitor.analysis.rays import Field, Rays
+from expmonitor.analysis.resampling import Size
 from expmonitor.model.data import Array
 
-EDGE = 128  # larger maps are averaged down to this; smaller ones are interpolated up, to look smooth
-_MARGIN = 2
-_LIGHT = np.array([-0.35, 0.45, 0.82])
+_MARGIN = 1.04  # around the particle at zoom 1
+_COARSE_PIXELS = 22_000
+_SCOUT_SPACING = 0.25  # voxels
 
 
 class Cancelled(Exception):
@@ -30,6 +34,7 @@ class View:
     centre: Array | None = None  # the place that the map turns about; None for the particle's middle
     near: float | None = None  # only what lies between these depths behind `centre` is drawn
     far: float | None = None
+    radius: float | None = None  # of the ball that fills the panel at zoom 1; None for the particle's
 
 
 class Frame(NamedTuple):
@@ -37,44 +42,42 @@ class Frame(NamedTuple):
 
     shade: Array  # brightness from 0 to 1, and NaN where a ray meets nothing
     points: Array  # where each ray met the surface, from the box's middle; NaN likewise
-    is_cap: Array  # where the near plane cuts the particle
-    reduction: int  # 1 if drawn from the map's own voxels
+    is_cap: Array  # where the near plane or a face of the box cuts the particle
+    reduction: int  # 1 if drawn from all of the map's own voxels, 2 if from about every second, and so on
     units_per_pixel: float  # of this picture's pixels
 
 
 class SurfaceRenderer:
-    """A map made ready for rays."""
+    """A map of finite values made ready for rays. It shares the map's memory, and adds an eighth and a sample."""
 
     def __init__(self, data: Array, voxel: Size) -> None:
-        from scipy.ndimage import maximum_filter, zoom
+        self._axes = np.argsort(np.negative(data.strides), kind="stable")  # as they lie in memory, to need no copy
+        self._voxel = np.array(voxel, float)[self._axes]
+        self._field = Field(np.ascontiguousarray(data.transpose(self._axes), np.float32))
+        self._middle = (np.array(self._field.values.shape) - 1) / 2
+        self._census = Census(self._field.values, self._field.highest)
+        self.default_level = self._census.first_level()
+        self.span = self._census.background, self._field.highest
+        centre, self.radius = self._census.ball(self.default_level, self._voxel)
+        self.centre = centre[np.argsort(self._axes)]
 
-        grid = shrunk(data, voxel, EDGE)
-        factor = max(1, EDGE * 3 // 4 // max(grid.data.shape))
-        values = zoom(grid.data, factor, order=3, mode="nearest", grid_mode=True) if factor > 1 else grid.data
-        self.voxel = grid.voxel / factor
-        self.values = np.pad(values, _MARGIN, constant_values=values.min())
-        self.default_level = float(np.quantile(values, 0.99))  # encloses 1% of the voxels, as in ChimeraX
-        self.span = float(np.median(values)), float(values.max())
-        self.half_width = float((np.array(values.shape) * self.voxel).max() * 0.45)  # a particle leaves a margin
-        self.mean, self.sigma = float(data.mean()), float(data.std())
-        self.centre, self.radius = np.zeros(3), self.half_width  # of a ball around the particle
-        self._nearby = maximum_filter(self.values, 3)  # a ray can meet the surface only where this is above it
-        self._reach = [self._nearby.max(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
+    @property
+    def mean(self) -> float:
+        return self._census.moments[0]
 
-    def _at(self, points: Array) -> Array:
-        from scipy.ndimage import map_coordinates
-
-        return map_coordinates(self.values, np.moveaxis(points, -1, 0), order=1, mode="nearest")
+    @property
+    def sigma(self) -> float:
+        return self._census.moments[1]
 
     def enclosed(self, level: float) -> float:
-        """The volume above a level, in the map's units cubed."""
-        return float((self.values >= level).sum() * self.voxel.prod())
+        """The volume of the voxels above a level, in the map's units cubed."""
+        return self._census.count_above(level) * float(self._voxel.prod())
 
     def level_enclosing(self, volume: float) -> float:
-        return float(np.quantile(self.values, np.clip(1 - volume / self.voxel.prod() / self.values.size, 0, 1)))
+        return self._census.level_below(volume / float(self._voxel.prod()))
 
     def units_per_pixel(self, view: View, width: int, height: int) -> float:
-        return 2 * self.radius / view.zoom / min(width, height)
+        return 2 * _MARGIN * (view.radius or self.radius) / view.zoom / max(min(width, height), 1)
 
     def render(
         self,
@@ -86,72 +89,86 @@ class SurfaceRenderer:
         cancelled: Callable[[], bool] = lambda: False,
     ) -> Frame:
         """Raises Cancelled soon after `cancelled` says so."""
-        if not fine:
-            width, height = -(-width // 4), -(-height // 4)
-        side = max(width, height)
-        centre = (self.centre if view.centre is None else view.centre) + np.array(view.pan) @ view.rotation[:2]
-        shade = self._square(level, view.rotation, side, view.zoom * min(width, height) / side, centre)
-        shade = shade[(side - height) // 2 :, (side - width) // 2 :][:height, :width]
-        points = np.repeat(shade[..., None] * 0, 3, axis=2)
-        return Frame(shade, points, np.zeros(shade.shape, bool), 1, self.units_per_pixel(view, width, height))
 
-    def _square(self, level: float, turn: Array, pixels: int, zoom: float = 1.0, centre: Array | None = None) -> Array:
-        """Brightness from 0 to 1, indexed [up, right], and NaN where a ray meets nothing.
+        def check() -> None:
+            if cancelled():
+                raise Cancelled
 
-        The rows of `turn` are the screen's right, up and outward directions in the map.
-        """
-        image = np.full(pixels * pixels, np.nan, np.float32)
-        occupied = [np.flatnonzero(reach >= level) for reach in self._reach]
-        if not len(occupied[0]):
-            return image.reshape(pixels, pixels)
-        across = np.linspace(-1, 1, pixels) * self.half_width / zoom
-        middle = (np.array(self.values.shape) - 1) / 2 + (0 if centre is None else centre / self.voxel)
-        right, up, outward = turn / self.voxel
-        origins = (middle + across[:, None, None] * up + across[:, None] * right).reshape(-1, 3).astype(np.float32)
-        direction = (-outward * self.voxel.min()).astype(np.float32)
-        direction[np.abs(direction) < 1e-6] = 1e-6
-        near, far = (np.full(len(origins), end, np.float32) for end in (-np.inf, np.inf))
-        for axis, filled in enumerate(occupied):
-            ends = [(np.float32(end) - origins[:, axis]) / direction[axis] for end in (filled[0], filled[-1])]
-            near, far = np.maximum(near, np.minimum(*ends)), np.minimum(far, np.maximum(*ends))
-        rays = np.flatnonzero(near < far)
-        origins, depth, far = origins[rays], near[rays], far[rays]
-        hit = self._march(origins, direction, depth, far, level)
-        points = origins[hit] + depth[hit, None] * direction
-        slope = np.stack([self._at(points - step) - self._at(points + step) for step in np.eye(3)], axis=1)
-        normal = (slope / self.voxel) @ turn.T
-        normal /= np.linalg.norm(normal, axis=1, keepdims=True) + 1e-30
-        lit = (normal @ _LIGHT).clip(0, 1)
-        distance = (depth[hit] * self.voxel.min() / self.half_width).clip(-1, 1)
-        shade = (0.16 + 0.5 * lit + 0.16 * normal[:, 2].clip(0)) * (0.92 - 0.25 * distance) + 0.18 * lit**24
-        image[rays[hit]] = shade.clip(0, 1)
-        return image.reshape(pixels, pixels)
+        shrink = 1 if fine else max(1, math.sqrt(width * height / _COARSE_PIXELS))
+        pixel = self.units_per_pixel(view, width, height) * shrink
+        shape = max(1, round(height / shrink)), max(1, round(width / shrink))
+        # Samples along a ray are so close that outlines are smooth, or in motion as far apart as the rays are.
+        apart = pixel / self._voxel.min()
+        step = float(np.clip(4 * apart, 0.1, 0.5) if fine else np.clip(apart, 1, 4))
+        frame = Frame(
+            np.full(shape, np.nan, np.float32),
+            np.full((*shape, 3), np.nan, np.float32),
+            np.zeros(shape, bool),
+            round(step) or 1,
+            pixel,
+        )
+        level = float(np.float32(np.clip(level, -3e38, 3e38)))  # as the voxels are compared with it
+        if level < self._field.highest:
+            self._draw(frame, level, view, step, fine, check)
+        return frame
 
-    def _march(self, origins: Array, direction: Array, depth: Array, far: Array, level: float) -> Array:
-        """Moves each `depth` to the surface, and says which rays met it.
+    def _draw(self, frame: Frame, level: float, view: View, step: float, fine: bool, check: Callable[[], None]) -> None:
+        shape, pixel, turn = frame.shade.shape, frame.units_per_pixel, view.rotation[:, self._axes]
+        length = step / float(np.linalg.norm(turn[2] / self._voxel))  # of a step, in the map's units
+        rays = self._rays(view, shape, pixel, length)
+        rays, faces = self._clipped(rays, level)
+        starts = self._scouted(rays, shape, int(_SCOUT_SPACING * self._voxel.min() / pixel), level, check)
+        t = self._field.meet(rays._replace(start=starts), level, 2 if fine else 0, check)
+        hit = np.flatnonzero(np.isfinite(t))
+        places, is_cap = rays.only(hit).at(t[hit]), t[hit] <= rays.start[hit]
+        check()
+        slope = self._field.slope(places, max(0.6, step / 2)) / self._voxel[:, None]
+        slope[:, is_cap] = np.eye(3)[:, faces[hit[is_cap]] % 3] * rays.step[:, None]
+        normals = np.einsum("ij,jk", -turn, slope)
+        normals /= np.sqrt((normals**2).sum(axis=0)) + 1e-300
+        check()
+        radius = view.radius or self.radius
+        front = -radius if view.near is None else max(view.near, -radius)
+        back = radius if view.far is None else min(view.far, radius)
+        shade = lighting.lit(normals.astype(np.float32), (t[hit] * length - front) / max(back - front, radius / 4))
+        shade *= lighting.openness(t.reshape(shape) * (length / pixel)).take(hit)
+        shade[is_cap & (faces[hit] == 3)] = lighting.CAP
+        frame.shade.ravel()[hit], frame.is_cap.ravel()[hit] = shade, is_cap
+        for axis, place, middle, voxel in zip(self._axes, places, self._middle, self._voxel, strict=True):
+            frame.points.reshape(-1, 3)[hit, axis] = (place - middle) * voxel
 
-        Rays look ahead a stretch at a time by nearest voxel, and interpolate only where the surface is close.
-        """
-        hit = np.zeros(len(origins), bool)
-        active = np.arange(len(origins))
-        ahead = np.arange(8, dtype=np.float32)
-        _, rows, columns = self.values.shape
-        nearby = self._nearby.ravel()
-        while len(active):
-            starts = origins[active] + depth[active, None] * direction
-            x, y, z = ((starts[:, i, None] + (ahead * direction[i] + 0.5)).astype(np.int32) for i in range(3))
-            close = nearby.take((x * rows + y) * columns + z, mode="clip") >= level
-            ray, step = np.nonzero(close)
-            points = starts[ray] + ahead[step, None] * direction
-            values = self._at(points)
-            inside = np.flatnonzero(values >= level)
-            first = inside[np.flatnonzero(np.diff(ray[inside], prepend=-1))]
-            before = self._at(points[first] - direction)
-            back = ((values[first] - level) / np.maximum(values[first] - before, 1e-30)).clip(0, 1)
-            met = active[ray[first]]
-            depth[met] += step[first] - back
-            hit[met] = True
-            active = active[~hit[active]]
-            depth[active] += len(ahead)
-            active = active[depth[active] <= far[active]]
-        return hit
+    def _rays(self, view: View, shape: tuple[int, ...], pixel: float, length: float) -> Rays:
+        """One for each pixel, between the clipping planes. At t = 0 they are as deep as the view's centre."""
+        right, up, outward = view.rotation[:, self._axes] / self._voxel
+        centre = self._middle + np.asarray(self.centre if view.centre is None else view.centre)[self._axes] / self._voxel
+        rows, columns = ((np.arange(count) - (count - 1) / 2) * pixel for count in shape)
+        along_rows = (centre[:, None] + np.outer(up, rows + view.pan[1])).astype(np.float32)
+        along_columns = np.outer(right, columns + view.pan[0]).astype(np.float32)
+        origins = (along_rows[:, :, None] + along_columns[:, None, :]).reshape(3, -1)
+        step = (-outward * length).astype(np.float32)
+        step[np.abs(step) < 1e-12] = 1e-12  # one divides by it
+        near, far = -np.inf if view.near is None else view.near, np.inf if view.far is None else view.far
+        start, end = (np.full(origins.shape[1], depth / length, np.float32) for depth in (near, far))
+        return Rays(origins, step, start, end)
+
+    def _clipped(self, rays: Rays, level: float) -> tuple[Rays, Array]:
+        """Their parts in the box around the surface, and the axis of the face that each enters by: 3 for none."""
+        start, end, faces = rays.start, rays.end, np.full(len(rays.start), 3, np.int8)
+        for axis, sides in enumerate(zip(*self._field.bounds(level), strict=True)):
+            ends = [(np.float32(side) - rays.origins[axis]) / rays.step[axis] for side in sides]
+            entry = np.minimum(*ends)
+            faces[entry > start] = axis
+            start, end = np.maximum(start, entry), np.minimum(end, np.maximum(*ends))
+        return rays._replace(start=start, end=end), faces
+
+    def _scouted(self, rays: Rays, shape: tuple[int, ...], every: int, level: float, check: Callable[[], None]) -> Array:
+        """Later starts. Where many rays cross each voxel, a few go first, and the others start just before those hit."""
+        from scipy.ndimage import minimum_filter
+
+        if every < 2:
+            return rays.start
+        rows, columns = (np.minimum(np.arange(0, count + every, every), count - 1) for count in shape)
+        scouts = rays.only((rows[:, None] * shape[1] + columns).ravel())
+        t = self._field.meet(scouts, level, 0, check).reshape(len(rows), len(columns))
+        nearest = minimum_filter(t, 4, origin=-1).repeat(every, 0).repeat(every, 1)[: shape[0], : shape[1]]
+        return np.maximum(rays.start, np.floor(nearest.ravel() - 0.75 / np.linalg.norm(rays.step)))

@@ -1,0 +1,95 @@
+"""What a map's values say of its particle: a level that shows it whole, where it lies, and what a level encloses."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from expmonitor.model.data import Array
+
+_SAMPLE = 1 << 20
+_SHARE_OF_TYPICAL = 0.45
+_DUST = 0.05  # the share of what the first level encloses that may be noise
+_BINS = 24  # along the longest edge, in the search for the particle
+
+
+class Census:
+    """The values of a C-ordered map: all of them, or of a large map a million."""
+
+    def __init__(self, values: Array, highest: float) -> None:
+        self._values, self._highest = values, highest
+        if values.size <= 2 * _SAMPLE:
+            self._places = np.arange(values.size, dtype=np.uint32)
+        else:
+            self._places = np.sort(np.random.default_rng(0).integers(values.size, size=_SAMPLE, dtype=np.uint32))
+        self._sorted = np.sort(values.take(self._places))
+        median = float(self._sorted[len(self._sorted) // 2])
+        self.background = median if median < highest else float(self._sorted[0])
+
+    def first_level(self) -> float:
+        """Nearly half the particle's typical density, as the edge of a blurred body lies at half its height.
+
+        That holds however much of the box the particle fills. Noise reaches as far below the background as above
+        it, so what lies below tells how much to discount, and how far to raise the level out of the dust.
+        """
+        heights = self._sorted.astype(float) - self.background
+        top = heights[-1 - len(heights) // 10_000]  # a few extreme voxels must not count for much
+        if top <= 0:
+            return (self.background + self._highest) / 2
+        heights = (heights / top).clip(-1, 1)
+        hundredth = max(heights[-1 - len(heights) // 100], 0)
+        squares = heights * np.abs(heights)
+        if squares.sum() < 0.05 * np.abs(squares).sum():  # noise, or a difference of maps
+            return float(self.background + top * (hundredth or 0.5))
+        typical = min((squares * np.abs(heights)).sum() / squares.sum(), 1)
+        lowest = _SHARE_OF_TYPICAL * max(typical, 0.1)
+        levels = np.linspace(lowest, max(lowest, hundredth), 50)
+        above, below = len(heights) - heights.searchsorted(levels, "right"), heights.searchsorted(-levels)
+        clean = levels[below <= _DUST * above]
+        return float(self.background + top * (clean[0] if len(clean) else levels[-1]))
+
+    def ball(self, level: float, voxel: Array) -> tuple[Array, float]:
+        """The middle, from that of the box, and the radius of what lies above a level. Scattered dust is left out."""
+        shape = np.array(self._values.shape)
+        above = self._places[self._values.take(self._places) > level]
+        if not len(above):
+            return np.zeros(3), float(np.linalg.norm(shape * voxel) / 2)
+        places = np.array(np.unravel_index(above[:: 1 + len(above) // 100_000], self._values.shape))
+        bins = np.ravel_multi_index(tuple(places // max(4, -(-shape.max() // _BINS))), (_BINS,) * 3)
+        company = np.bincount(bins)[bins]
+        points = (places.T[company >= 0.2 * np.quantile(company, 0.75)] - (shape - 1) / 2) * voxel
+        middle = (points.min(axis=0) + points.max(axis=0)) / 2
+        return middle, float(np.linalg.norm(points - middle, axis=1).max() + voxel.max())
+
+    @cached_property
+    def moments(self) -> tuple[float, float]:
+        """The mean and standard deviation of all voxels."""
+        total = squares = 0.0
+        for plane in self._values:
+            heights = plane.ravel().astype(float) - self.background
+            total, squares = total + heights.sum(), squares + np.einsum("i,i", heights, heights)
+        mean = total / self._values.size
+        return float(self.background + mean), float(np.sqrt(max(squares / self._values.size - mean**2, 0)))
+
+    @cached_property
+    def _ranked(self) -> tuple[Array, Array, float]:
+        """Every one of the highest hundredth, where a sample is too thin; the sample of the rest; and its weight."""
+        cut = self._sorted[-1 - len(self._sorted) // 100]
+        top = np.sort(np.concatenate([plane[plane > cut] for plane in self._values]))
+        rest = self._sorted[: self._sorted.searchsorted(cut, "right")]
+        return top, rest, (self._values.size - len(top)) / len(rest)
+
+    def count_above(self, level: float) -> float:
+        """Exact in a small map or for a high level, and otherwise good to about a hundredth."""
+        top, rest, weight = self._ranked
+        in_top, in_rest = (len(part) - part.searchsorted(np.float32(level), "right") for part in (top, rest))
+        return float(in_top + in_rest * weight)
+
+    def level_below(self, count: float) -> float:
+        """The level that so many voxels lie above."""
+        top, rest, weight = self._ranked
+        count = round(min(max(count, 0), self._values.size))
+        if count < len(top):
+            return float(top[-1 - count])
+        return float(rest[max(len(rest) - 1 - round((count - len(top)) / weight), 0)])

@@ -1,0 +1,158 @@
+"""Where parallel rays first meet a level of a map. Places are in voxels, in arrays indexed [axis, ...]."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from expmonitor.model.data import Array
+
+_BLOCKS = 48**3  # at most; their distances are found anew for each level, in a few milliseconds
+_BATCH = 1 << 14  # rays that are followed together, few enough to stay in the processor's cache
+_LOOK_AHEAD = 6, 64  # steps at a time: more when few rays are left, as each round has its overhead
+
+
+class Rays(NamedTuple):
+    """Each runs through `origins + t * step` for t from `start` to `end`, and is sampled at every whole t."""
+
+    origins: Array
+    step: Array
+    start: Array
+    end: Array
+
+    def at(self, t: Array) -> Array:
+        return self.origins + t * self.step[:, None]
+
+    def only(self, which: Array) -> Rays:
+        return Rays(self.origins.take(which, axis=1), self.step, self.start[which], self.end[which])
+
+
+def _pair_maxima(values: Array, reach: int) -> Array:
+    """The highest of `reach` values from every second place along the first axis."""
+    highest = values[::2].copy(order="K")
+    for offset in range(1, reach):
+        others = values[offset::2]
+        np.maximum(highest[: len(others)], others, out=highest[: len(others)])
+    return highest
+
+
+def _halved(values: Array, reach: int) -> Array:
+    """The same along all axes, a plane at a time to spare memory."""
+    halved = np.empty([-(-edge // 2) for edge in values.shape], values.dtype)
+    for index, plane in enumerate(halved):
+        highest = values[2 * index : 2 * index + reach].max(axis=0)
+        plane[:] = _pair_maxima(_pair_maxima(highest, reach).T, reach).T
+    return halved
+
+
+def _look_up(grid: Array, x: Array, y: Array, z: Array) -> Array:
+    """The values of the cells that hold these places."""
+    _, rows, columns = grid.shape
+    index = (x.astype(np.int32) * rows + y.astype(np.int32)) * columns + z.astype(np.int32)
+    return grid.take(index, mode="clip")
+
+
+class Field:
+    """A C-ordered map, interpolated between its voxels, with the maxima that let a ray pass over empty space.
+
+    It ends half a voxel beyond its outermost voxels. What lies above a level is inside.
+    """
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+        self._last = np.array(values.shape, np.float32)[:, None] - 1
+        self._peaks = _halved(values, 3)  # two cells lie between three voxels
+        self._blocks, self._block_edge = self._peaks, 2
+        while self._blocks.size > _BLOCKS:
+            self._blocks, self._block_edge = _halved(self._blocks, 2), 2 * self._block_edge
+        self.highest = float(self._blocks.max())
+        self._known_clearance: tuple[float, Array] | None = None
+
+    def at(self, places: Array) -> Array:
+        """Trilinear. This takes a third of the time of scipy's map_coordinates, and is most of a picture's cost."""
+        places = np.minimum(np.maximum(places, 0), self._last)
+        corner = np.minimum(np.floor(places), np.maximum(self._last - 1, 0))
+        _, rows, columns = self.values.shape
+        x, y, z = corner.astype(np.intp)
+        index, flat, shares = (x * rows + y) * columns + z, self.values.ravel(), places - corner
+        dx, dy, dz = np.array([rows * columns, columns, 1]) * (self._last[:, 0] > 0)
+        values = [flat[i + j + k :].take(index) for i in (0, dx) for j in (0, dy) for k in (0, dz)]
+        for share in shares[::-1]:
+            values = [low + (high - low) * share for low, high in zip(values[::2], values[1::2], strict=True)]
+        return values[0]
+
+    def slope(self, places: Array, reach: float) -> Array:
+        """Differences over `reach` voxels either way. Unlike the interpolation's own slope, they show no facets."""
+        offsets = np.eye(3, dtype=np.float32)[..., None] * reach
+        slope = np.empty_like(places)
+        for first in range(0, places.shape[1], _BATCH):
+            some = places[:, first : first + _BATCH]
+            slope[:, first : first + _BATCH] = [self.at(some + offset) - self.at(some - offset) for offset in offsets]
+        return slope
+
+    def bounds(self, level: float) -> tuple[Array, Array]:
+        """Two corners of a box around all that is inside. There must be something."""
+        filled = self._blocks > level
+        spans = [np.flatnonzero(filled.any(axis=others))[[0, -1]] for others in ((1, 2), (0, 2), (0, 1))]
+        low, high = (np.array(spans) + np.array([0, 1])).T * self._block_edge
+        return low - 0.5, np.minimum(high, np.array(self.values.shape) - 0.5)
+
+    def _clearance(self, level: float) -> Array:
+        """How many voxels one can go along every axis from anywhere in each block, and meet nothing."""
+        from scipy.ndimage import distance_transform_cdt
+
+        known = self._known_clearance
+        if not known or known[0] != level:
+            blocks = distance_transform_cdt(self._blocks <= level, "chessboard")
+            known = self._known_clearance = level, ((blocks - 1).clip(0) * self._block_edge).astype(np.float32)
+        return known[1]
+
+    def meet(self, rays: Rays, level: float, refinements: int, check: Callable[[], None]) -> Array:
+        """The t at which each ray is first inside, or infinity. `check` is called often, and may raise."""
+        met = np.full(len(rays.start), np.inf, np.float32)
+        crossing = np.flatnonzero(rays.start <= rays.end)
+        for first in range(0, len(crossing), _BATCH):
+            which = crossing[first : first + _BATCH]
+            batch = rays.only(which)
+            t = self._march(batch, level, check)
+            entered = np.flatnonzero(np.isfinite(t) & (t > batch.start))
+            t[entered] = self._refined(batch.only(entered), t[entered], level, refinements)
+            met[which] = t
+        return met
+
+    def _march(self, rays: Rays, level: float, check: Callable[[], None]) -> Array:
+        """The t of each ray's first sample that is inside."""
+        met = np.full(len(rays.start), np.inf, np.float32)
+        clearance, steps_per_voxel = self._clearance(level), 1 / np.abs(rays.step).max()
+        active, t = np.arange(len(met)), np.floor(rays.start)
+        while len(active):
+            check()
+            for _ in range(2):
+                blocks = rays.at(t.clip(rays.start, rays.end)) / self._block_edge
+                t += np.floor(_look_up(clearance, *blocks) * steps_per_voxel)
+            count = int(np.clip(2 * _BATCH // len(active), *_LOOK_AHEAD))
+            ahead = t + np.arange(count, dtype=np.float32)[:, None]
+            reached = ahead < rays.end + 1
+            ahead = np.minimum(np.maximum(ahead, rays.start), rays.end)
+            halves = (origin / 2 + ahead * (step / 2) for origin, step in zip(rays.origins, rays.step, strict=True))
+            close = np.flatnonzero((_look_up(self._peaks, *halves) > level) & reached)
+            ray, samples = close % len(active), ahead.take(close)
+            inside = self.at(rays.origins.take(ray, axis=1) + samples * rays.step[:, None]) > level
+            np.minimum.at(met, active[ray[inside]], samples[inside])
+            t += count
+            going = np.flatnonzero(np.isinf(met[active]) & (t < rays.end + 1))
+            active, t, rays = active[going], t[going], rays.only(going)
+        return met
+
+    def _refined(self, rays: Rays, inner: Array, level: float, halvings: int) -> Array:
+        """Where the level is crossed in the step before `inner`."""
+        outer = np.maximum(np.ceil(inner) - 1, rays.start)
+        for _ in range(halvings):
+            middle = (outer + inner) / 2
+            inside = self.at(rays.at(middle)) > level
+            outer, inner = np.where(inside, outer, middle), np.where(inside, middle, inner)
+        low, high = self.at(rays.at(outer)), self.at(rays.at(inner))
+        share = np.divide(level - low, high - low, out=np.ones_like(low), where=high > low)
+        return outer + (inner - outer) * share.clip(0, 1)
