@@ -10,8 +10,36 @@ from expmonitor.model.data import Array
 
 _SAMPLE = 1 << 20
 _SHARE_OF_TYPICAL = 0.45
-_DUST = 0.05  # the share of what the first level encloses that may be noise
+_DUST = 0.04  # the share of what the first level encloses that may be noise
+_WHOLE = 0.9  # the share of it that should be in one piece
 _BINS = 24  # along the longest edge, in the search for the particle
+
+
+def _is_whole(inside: Array) -> bool:
+    from scipy.ndimage import label
+
+    pieces = np.bincount(label(inside)[0][inside])
+    return bool(pieces.max(initial=0) >= _WHOLE * pieces.sum())
+
+
+def _half_height(heights: Array) -> float:
+    """Nearly half the particle's typical height, as the edge of a blurred body lies at half its height.
+
+    That holds however much of the box the particle fills. Noise reaches as far down as up, so it cancels.
+    """
+    squares = heights * np.abs(heights)
+    if squares.sum() < 0.05 * np.abs(squares).sum():  # mostly noise, or a difference of maps
+        return float(heights[-1 - len(heights) // 100])
+    return _SHARE_OF_TYPICAL * float(np.clip((squares * np.abs(heights)).sum() / squares.sum(), 0.1, 1))
+
+
+def _above_dust(heights: Array, noise: float) -> float:
+    """The lowest height that little of a Gaussian noise reaches, or else the one that a thousandth lies above."""
+    from scipy.special import ndtr
+
+    levels = np.linspace(0, heights[-1 - len(heights) // 1000], 100)
+    above = 1 - heights.searchsorted(levels, "right") / len(heights)
+    return float(levels[ndtr(-levels / noise) <= _DUST * above].min(initial=levels[-1]))
 
 
 class Census:
@@ -27,27 +55,24 @@ class Census:
         median = float(self._sorted[len(self._sorted) // 2])
         self.background = median if median < highest else float(self._sorted[0])
 
-    def first_level(self) -> float:
-        """Nearly half the particle's typical density, as the edge of a blurred body lies at half its height.
+    def first_level(self, blocks: Array) -> float:
+        """Half the particle's height; lower if that joins its pieces; but above the noise.
 
-        That holds however much of the box the particle fills. Noise reaches as far below the background as above
-        it, so what lies below tells how much to discount, and how far to raise the level out of the dust.
+        `blocks` holds the maxima of the map's blocks, in which a large map's pieces are counted.
         """
         heights = self._sorted.astype(float) - self.background
         top = heights[-1 - len(heights) // 10_000]  # a few extreme voxels must not count for much
         if top <= 0:
             return (self.background + self._highest) / 2
         heights = (heights / top).clip(-1, 1)
-        hundredth = max(heights[-1 - len(heights) // 100], 0)
-        squares = heights * np.abs(heights)
-        if squares.sum() < 0.05 * np.abs(squares).sum():  # noise, or a difference of maps
-            return float(self.background + top * (hundredth or 0.5))
-        typical = min((squares * np.abs(heights)).sum() / squares.sum(), 1)
-        lowest = _SHARE_OF_TYPICAL * max(typical, 0.1)
-        levels = np.linspace(lowest, max(lowest, hundredth), 50)
-        above, below = len(heights) - heights.searchsorted(levels, "right"), heights.searchsorted(-levels)
-        clean = levels[below <= _DUST * above]
-        return float(self.background + top * (clean[0] if len(clean) else levels[-1]))
+        noise = -heights[len(heights) // 20] / 1.645  # a twentieth of a Gaussian lies so many sigmas down
+        if noise > 0.4:  # not even noise has so short a tail: the box is full, and has no background
+            return float(self.background + top * (heights.mean() + 0.5 * heights.std()))
+        lowest = _above_dust(heights, noise) if noise > 0 else 0
+        first = max(_half_height(heights), lowest) or 0.5
+        levels = self.background + top * np.geomspace(first, max(lowest, first / 4), 8)
+        grid = self._values if self._values.size <= 64**3 else blocks
+        return float(next((level for level in levels if _is_whole(grid > level)), levels[0]))
 
     def ball(self, level: float, voxel: Array) -> tuple[Array, float]:
         """The middle, from that of the box, and the radius of what lies above a level. Scattered dust is left out."""

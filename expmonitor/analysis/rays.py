@@ -29,6 +29,14 @@ class Rays(NamedTuple):
         return Rays(self.origins.take(which, axis=1), self.step, self.start[which], self.end[which])
 
 
+class Search(NamedTuple):
+    """What rays look for."""
+
+    level: float
+    check: Callable[[], None]  # called often, and may raise
+    faint: float | None = None  # in haste, a place is passed over if its nearest voxel is no higher than this
+
+
 def _pair_maxima(values: Array, reach: int) -> Array:
     """The highest of `reach` values from every second place along the first axis."""
     highest = values[::2].copy(order="K")
@@ -50,7 +58,8 @@ def _halved(values: Array, reach: int) -> Array:
 def _look_up(grid: Array, x: Array, y: Array, z: Array) -> Array:
     """The values of the cells that hold these places."""
     _, rows, columns = grid.shape
-    index = (x.astype(np.int32) * rows + y.astype(np.int32)) * columns + z.astype(np.int32)
+    kind = np.int32 if grid.size < 1 << 31 else np.intp
+    index = (x.astype(kind) * rows + y.astype(kind)) * columns + z.astype(kind)
     return grid.take(index, mode="clip")
 
 
@@ -63,24 +72,31 @@ class Field:
     def __init__(self, values: Array) -> None:
         self.values = values
         self._last = np.array(values.shape, np.float32)[:, None] - 1
+        corners = np.minimum(np.indices((2, 2, 2)).reshape(3, 8), self._last.astype(int))
+        self._corners = np.ravel_multi_index(tuple(corners), values.shape)  # a cell's, from its first
         self._peaks = _halved(values, 3)  # two cells lie between three voxels
-        self._blocks, self._block_edge = self._peaks, 2
-        while self._blocks.size > _BLOCKS:
-            self._blocks, self._block_edge = _halved(self._blocks, 2), 2 * self._block_edge
-        self.highest = float(self._blocks.max())
+        self.blocks, self._block_edge = self._peaks, 2
+        while self.blocks.size > _BLOCKS:
+            self.blocks, self._block_edge = _halved(self.blocks, 2), 2 * self._block_edge
+        self.highest = float(self.blocks.max())
         self._known_clearance: tuple[float, Array] | None = None
 
     def at(self, places: Array) -> Array:
-        """Trilinear. This takes a third of the time of scipy's map_coordinates, and is most of a picture's cost."""
+        """Trilinear, and quicker than scipy's map_coordinates: it is most of a picture's cost."""
         places = np.minimum(np.maximum(places, 0), self._last)
         corner = np.minimum(np.floor(places), np.maximum(self._last - 1, 0))
         _, rows, columns = self.values.shape
         x, y, z = corner.astype(np.intp)
         index, flat, shares = (x * rows + y) * columns + z, self.values.ravel(), places - corner
-        dx, dy, dz = np.array([rows * columns, columns, 1]) * (self._last[:, 0] > 0)
-        values = [flat[i + j + k :].take(index) for i in (0, dx) for j in (0, dy) for k in (0, dz)]
-        for share in shares[::-1]:
-            values = [low + (high - low) * share for low, high in zip(values[::2], values[1::2], strict=True)]
+        values = np.empty((8, len(index)), np.float32)
+        for offset, row in zip(self._corners, values, strict=True):
+            flat[offset:].take(index, out=row, mode="clip")
+        for share in shares:
+            low, high = values[: len(values) // 2], values[len(values) // 2 :]
+            high -= low
+            high *= share
+            low += high
+            values = low
         return values[0]
 
     def slope(self, places: Array, reach: float) -> Array:
@@ -92,9 +108,13 @@ class Field:
             slope[:, first : first + _BATCH] = [self.at(some + offset) - self.at(some - offset) for offset in offsets]
         return slope
 
+    def filled(self, level: float) -> float:
+        """How many voxels lie in blocks that rays cannot pass over."""
+        return min(int(np.count_nonzero(self.blocks > level)) * self._block_edge**3, self.values.size)
+
     def bounds(self, level: float) -> tuple[Array, Array]:
         """Two corners of a box around all that is inside. There must be something."""
-        filled = self._blocks > level
+        filled = self.blocks > level
         spans = [np.flatnonzero(filled.any(axis=others))[[0, -1]] for others in ((1, 2), (0, 2), (0, 1))]
         low, high = (np.array(spans) + np.array([0, 1])).T * self._block_edge
         return low - 0.5, np.minimum(high, np.array(self.values.shape) - 0.5)
@@ -105,30 +125,30 @@ class Field:
 
         known = self._known_clearance
         if not known or known[0] != level:
-            blocks = distance_transform_cdt(self._blocks <= level, "chessboard")
+            blocks = distance_transform_cdt(self.blocks <= level, "chessboard")
             known = self._known_clearance = level, ((blocks - 1).clip(0) * self._block_edge).astype(np.float32)
         return known[1]
 
-    def meet(self, rays: Rays, level: float, refinements: int, check: Callable[[], None]) -> Array:
-        """The t at which each ray is first inside, or infinity. `check` is called often, and may raise."""
+    def meet(self, rays: Rays, search: Search, halvings: int = 0) -> Array:
+        """The t at which each ray is first inside, or infinity."""
         met = np.full(len(rays.start), np.inf, np.float32)
         crossing = np.flatnonzero(rays.start <= rays.end)
         for first in range(0, len(crossing), _BATCH):
             which = crossing[first : first + _BATCH]
             batch = rays.only(which)
-            t = self._march(batch, level, check)
+            t = self._march(batch, search)
             entered = np.flatnonzero(np.isfinite(t) & (t > batch.start))
-            t[entered] = self._refined(batch.only(entered), t[entered], level, refinements)
+            t[entered] = self._refined(batch.only(entered), t[entered], search.level, halvings)
             met[which] = t
         return met
 
-    def _march(self, rays: Rays, level: float, check: Callable[[], None]) -> Array:
+    def _march(self, rays: Rays, search: Search) -> Array:
         """The t of each ray's first sample that is inside."""
-        met = np.full(len(rays.start), np.inf, np.float32)
+        met, level = np.full(len(rays.start), np.inf, np.float32), search.level
         clearance, steps_per_voxel = self._clearance(level), 1 / np.abs(rays.step).max()
         active, t = np.arange(len(met)), np.floor(rays.start)
         while len(active):
-            check()
+            search.check()
             for _ in range(2):
                 blocks = rays.at(t.clip(rays.start, rays.end)) / self._block_edge
                 t += np.floor(_look_up(clearance, *blocks) * steps_per_voxel)
@@ -139,12 +159,19 @@ class Field:
             halves = (origin / 2 + ahead * (step / 2) for origin, step in zip(rays.origins, rays.step, strict=True))
             close = np.flatnonzero((_look_up(self._peaks, *halves) > level) & reached)
             ray, samples = close % len(active), ahead.take(close)
-            inside = self.at(rays.origins.take(ray, axis=1) + samples * rays.step[:, None]) > level
-            np.minimum.at(met, active[ray[inside]], samples[inside])
+            inside = self._inside(rays.origins.take(ray, axis=1) + samples * rays.step[:, None], search)
+            np.minimum.at(met, active.take(ray.take(inside)), samples.take(inside))
             t += count
             going = np.flatnonzero(np.isinf(met[active]) & (t < rays.end + 1))
             active, t, rays = active[going], t[going], rays.only(going)
         return met
+
+    def _inside(self, places: Array, search: Search) -> Array:
+        """Which of the places are."""
+        if search.faint is None:
+            return np.flatnonzero(self.at(places) > search.level)
+        likely = np.flatnonzero(_look_up(self.values, *np.minimum(places + 0.5, self._last)) > search.faint)
+        return likely[self.at(places.take(likely, axis=1)) > search.level]
 
     def _refined(self, rays: Rays, inner: Array, level: float, halvings: int) -> Array:
         """Where the level is crossed in the step before `inner`."""

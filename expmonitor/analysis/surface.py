@@ -11,13 +11,15 @@ import numpy as np
 
 from expmonitor.analysis import lighting
 from expmonitor.analysis.particle import Census
-from expmonitor.analysis.rays import Field, Rays
+from expmonitor.analysis.rays import Field, Rays, Search
 from expmonitor.analysis.resampling import Size
 from expmonitor.model.data import Array
 
 _MARGIN = 1.04  # around the particle at zoom 1
-_COARSE_PIXELS = 22_000
+_COARSE_RAYS = 11_000  # that pass through the particle
 _SCOUT_SPACING = 0.25  # voxels
+_FAINT = 0.6  # of the way from the background to the level
+_NEAR_PLANE = 3  # beside the box's faces, which go by their axes
 
 
 class Cancelled(Exception):
@@ -56,7 +58,7 @@ class SurfaceRenderer:
         self._field = Field(np.ascontiguousarray(data.transpose(self._axes), np.float32))
         self._middle = (np.array(self._field.values.shape) - 1) / 2
         self._census = Census(self._field.values, self._field.highest)
-        self.default_level = self._census.first_level()
+        self.default_level = self._census.first_level(self._field.blocks)
         self.span = self._census.background, self._field.highest
         centre, self.radius = self._census.ball(self.default_level, self._voxel)
         self.centre = centre[np.argsort(self._axes)]
@@ -94,12 +96,13 @@ class SurfaceRenderer:
             if cancelled():
                 raise Cancelled
 
-        shrink = 1 if fine else max(1, math.sqrt(width * height / _COARSE_PIXELS))
+        level = float(np.float32(np.clip(level, -3e38, 3e38)))  # as the voxels are compared with it
+        shrink = 1 if fine else self._shrinkage(level, view, width, height)
         pixel = self.units_per_pixel(view, width, height) * shrink
         shape = max(1, round(height / shrink)), max(1, round(width / shrink))
         # Samples along a ray are so close that outlines are smooth, or in motion as far apart as the rays are.
         apart = pixel / self._voxel.min()
-        step = float(np.clip(4 * apart, 0.1, 0.5) if fine else np.clip(apart, 1, 4))
+        step = float(np.clip(4 * apart, 0.125, 0.5) if fine else np.clip(apart, 1, 4))
         frame = Frame(
             np.full(shape, np.nan, np.float32),
             np.full((*shape, 3), np.nan, np.float32),
@@ -107,32 +110,42 @@ class SurfaceRenderer:
             round(step) or 1,
             pixel,
         )
-        level = float(np.float32(np.clip(level, -3e38, 3e38)))  # as the voxels are compared with it
         if level < self._field.highest:
-            self._draw(frame, level, view, step, fine, check)
+            background = min(self._census.background, level)
+            faint = None if fine else background + _FAINT * (level - background)
+            self._draw(frame, Search(level, check, faint), view, step)
         return frame
 
-    def _draw(self, frame: Frame, level: float, view: View, step: float, fine: bool, check: Callable[[], None]) -> None:
+    def _shrinkage(self, level: float, view: View, width: int, height: int) -> float:
+        """How much larger the pixels must be for a picture to keep up with the mouse."""
+        filled = self._field.filled(level) * self._voxel.prod()  # at a low level, noise fills the box
+        radius = max(self.radius, (filled * 3 / 4 / math.pi) ** (1 / 3)) / self.units_per_pixel(view, width, height)
+        covered = np.clip(math.pi * radius**2, width * height / 3, width * height)
+        return max(1, math.sqrt(covered / _COARSE_RAYS))
+
+    def _draw(self, frame: Frame, search: Search, view: View, step: float) -> None:
         shape, pixel, turn = frame.shade.shape, frame.units_per_pixel, view.rotation[:, self._axes]
         length = step / float(np.linalg.norm(turn[2] / self._voxel))  # of a step, in the map's units
-        rays = self._rays(view, shape, pixel, length)
-        rays, faces = self._clipped(rays, level)
-        starts = self._scouted(rays, shape, int(_SCOUT_SPACING * self._voxel.min() / pixel), level, check)
-        t = self._field.meet(rays._replace(start=starts), level, 2 if fine else 0, check)
+        rays, faces = self._clipped(self._rays(view, shape, pixel, length), search.level)
+        every = min(4, int(_SCOUT_SPACING * self._voxel.min() / pixel))
+        if every > 1:
+            t = self._field.meet(self._scouted(rays, shape, every, search), search, int(step > 0.25))
+        else:
+            t = self._field.meet(rays, search, 1)
         hit = np.flatnonzero(np.isfinite(t))
         places, is_cap = rays.only(hit).at(t[hit]), t[hit] <= rays.start[hit]
-        check()
+        search.check()
         slope = self._field.slope(places, max(0.6, step / 2)) / self._voxel[:, None]
         slope[:, is_cap] = np.eye(3)[:, faces[hit[is_cap]] % 3] * rays.step[:, None]
         normals = np.einsum("ij,jk", -turn, slope)
         normals /= np.sqrt((normals**2).sum(axis=0)) + 1e-300
-        check()
+        search.check()
         radius = view.radius or self.radius
         front = -radius if view.near is None else max(view.near, -radius)
         back = radius if view.far is None else min(view.far, radius)
         shade = lighting.lit(normals.astype(np.float32), (t[hit] * length - front) / max(back - front, radius / 4))
-        shade *= lighting.openness(t.reshape(shape) * (length / pixel)).take(hit)
-        shade[is_cap & (faces[hit] == 3)] = lighting.CAP
+        shade *= lighting.openness(t.reshape(shape) * (length / pixel), radius / pixel).take(hit)
+        shade[is_cap & (faces[hit] == _NEAR_PLANE)] = lighting.CAP
         frame.shade.ravel()[hit], frame.is_cap.ravel()[hit] = shade, is_cap
         for axis, place, middle, voxel in zip(self._axes, places, self._middle, self._voxel, strict=True):
             frame.points.reshape(-1, 3)[hit, axis] = (place - middle) * voxel
@@ -152,8 +165,8 @@ class SurfaceRenderer:
         return Rays(origins, step, start, end)
 
     def _clipped(self, rays: Rays, level: float) -> tuple[Rays, Array]:
-        """Their parts in the box around the surface, and the axis of the face that each enters by: 3 for none."""
-        start, end, faces = rays.start, rays.end, np.full(len(rays.start), 3, np.int8)
+        """Their parts in the box around the surface, and the face that each enters by."""
+        start, end, faces = rays.start, rays.end, np.full(len(rays.start), _NEAR_PLANE, np.int8)
         for axis, sides in enumerate(zip(*self._field.bounds(level), strict=True)):
             ends = [(np.float32(side) - rays.origins[axis]) / rays.step[axis] for side in sides]
             entry = np.minimum(*ends)
@@ -161,14 +174,11 @@ class SurfaceRenderer:
             start, end = np.maximum(start, entry), np.minimum(end, np.maximum(*ends))
         return rays._replace(start=start, end=end), faces
 
-    def _scouted(self, rays: Rays, shape: tuple[int, ...], every: int, level: float, check: Callable[[], None]) -> Array:
-        """Later starts. Where many rays cross each voxel, a few go first, and the others start just before those hit."""
-        from scipy.ndimage import minimum_filter
-
-        if every < 2:
-            return rays.start
+    def _scouted(self, rays: Rays, shape: tuple[int, ...], every: int, search: Search) -> Rays:
+        """Where many rays cross each voxel, a few go first, and the others start just before those around them hit."""
         rows, columns = (np.minimum(np.arange(0, count + every, every), count - 1) for count in shape)
         scouts = rays.only((rows[:, None] * shape[1] + columns).ravel())
-        t = self._field.meet(scouts, level, 0, check).reshape(len(rows), len(columns))
-        nearest = minimum_filter(t, 4, origin=-1).repeat(every, 0).repeat(every, 1)[: shape[0], : shape[1]]
-        return np.maximum(rays.start, np.floor(nearest.ravel() - 0.75 / np.linalg.norm(rays.step)))
+        t = self._field.meet(scouts, search).reshape(len(rows), len(columns))
+        nearest = np.minimum.reduce([t[:-1, :-1], t[:-1, 1:], t[1:, :-1], t[1:, 1:]])
+        nearest = nearest.repeat(every, 0).repeat(every, 1)[: shape[0], : shape[1]].ravel()
+        return rays._replace(start=np.maximum(rays.start, np.floor(nearest - _SCOUT_SPACING / np.linalg.norm(rays.step))))
