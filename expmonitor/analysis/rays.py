@@ -120,13 +120,13 @@ class Field:
         return low - 0.5, np.minimum(high, np.array(self.values.shape) - 0.5)
 
     def _clearance(self, level: float) -> Array:
-        """How many voxels one can go along every axis from anywhere in each block, and meet nothing."""
+        """How many layers of empty blocks surround each block: -1 for one that is not empty itself."""
         from scipy.ndimage import distance_transform_cdt
 
         known = self._known_clearance
         if not known or known[0] != level:
             blocks = distance_transform_cdt(self.blocks <= level, "chessboard")
-            known = self._known_clearance = level, ((blocks - 1).clip(0) * self._block_edge).astype(np.float32)
+            known = self._known_clearance = level, (blocks - 1).astype(np.float32)
         return known[1]
 
     def meet(self, rays: Rays, search: Search, halvings: int = 0) -> Array:
@@ -145,13 +145,12 @@ class Field:
     def _march(self, rays: Rays, search: Search) -> Array:
         """The t of each ray's first sample that is inside."""
         met, level = np.full(len(rays.start), np.inf, np.float32), search.level
-        clearance, steps_per_voxel = self._clearance(level), 1 / np.abs(rays.step).max()
+        clearance = self._clearance(level)
         active, t = np.arange(len(met)), np.floor(rays.start)
         while len(active):
             search.check()
             for _ in range(2):
-                blocks = rays.at(t.clip(rays.start, rays.end)) / self._block_edge
-                t += np.floor(_look_up(clearance, *blocks) * steps_per_voxel)
+                t = self._leapt(rays, t, clearance)
             count = int(np.clip(2 * _BATCH // len(active), *_LOOK_AHEAD))
             ahead = t + np.arange(count, dtype=np.float32)[:, None]
             reached = ahead < rays.end + 1
@@ -165,6 +164,15 @@ class Field:
             going = np.flatnonzero(np.isinf(met[active]) & (t < rays.end + 1))
             active, t, rays = active[going], t[going], rays.only(going)
         return met
+
+    def _leapt(self, rays: Rays, t: Array, clearance: Array) -> Array:
+        """The first sample beyond the cube of empty blocks around the one at `t`."""
+        here = np.minimum(np.maximum(t, rays.start), rays.end)
+        places = np.maximum(rays.at(here) / self._block_edge, 0)
+        layers, step = _look_up(clearance, *places), rays.step[:, None] / self._block_edge
+        faces = np.floor(places) + (step > 0) + layers * np.sign(step)
+        leap = ((faces - places) / step).min(axis=0)
+        return np.maximum(t, np.where(layers < 0, t, np.ceil(here + leap - 0.01)))
 
     def _inside(self, places: Array, search: Search) -> Array:
         """Which of the places are."""

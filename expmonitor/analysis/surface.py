@@ -16,7 +16,7 @@ from expmonitor.analysis.resampling import Size
 from expmonitor.model.data import Array
 
 _MARGIN = 1.04  # around the particle at zoom 1
-_COARSE_RAYS = 11_000  # that pass through the particle
+_COARSE_RAYS = 9_000  # that pass through the particle
 _SCOUT_SPACING = 0.25  # voxels
 _FAINT = 0.6  # of the way from the background to the level
 _NEAR_PLANE = 3  # beside the box's faces, which go by their axes
@@ -153,7 +153,9 @@ class SurfaceRenderer:
     def _rays(self, view: View, shape: tuple[int, ...], pixel: float, length: float) -> Rays:
         """One for each pixel, between the clipping planes. At t = 0 they are as deep as the view's centre."""
         right, up, outward = view.rotation[:, self._axes] / self._voxel
-        centre = self._middle + np.asarray(self.centre if view.centre is None else view.centre)[self._axes] / self._voxel
+        centre = (
+            self._middle + np.asarray(self.centre if view.centre is None else view.centre)[self._axes] / self._voxel
+        )
         rows, columns = ((np.arange(count) - (count - 1) / 2) * pixel for count in shape)
         along_rows = (centre[:, None] + np.outer(up, rows + view.pan[1])).astype(np.float32)
         along_columns = np.outer(right, columns + view.pan[0]).astype(np.float32)
@@ -181,4 +183,6 @@ class SurfaceRenderer:
         t = self._field.meet(scouts, search).reshape(len(rows), len(columns))
         nearest = np.minimum.reduce([t[:-1, :-1], t[:-1, 1:], t[1:, :-1], t[1:, 1:]])
         nearest = nearest.repeat(every, 0).repeat(every, 1)[: shape[0], : shape[1]].ravel()
-        return rays._replace(start=np.maximum(rays.start, np.floor(nearest - _SCOUT_SPACING / np.linalg.norm(rays.step))))
+        return rays._replace(
+            start=np.maximum(rays.start, np.floor(nearest - _SCOUT_SPACING / np.linalg.norm(rays.step)))
+        )

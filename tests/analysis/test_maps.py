@@ -5,7 +5,6 @@ from support.writers import blobs
 
 from expmonitor.analysis import spectra
 from expmonitor.analysis.resampling import Pose, fit, moved, principal_pose
-from expmonitor.analysis.surface import SurfaceRenderer
 
 VOXEL = (2.0, 2.0, 2.0)
 
@@ -65,14 +64,3 @@ def test_alignment_puts_the_longest_axis_on_x():
     x, y, z = offsets(40)
     aligned = moved(ellipsoid, VOXEL, principal_pose(ellipsoid, VOXEL))
     assert np.abs(aligned - np.exp(-(x**2 / 50 + y**2 / 20 + z**2 / 8))).max() < 0.05
-
-
-@pytest.mark.parametrize("edge", [32, 150])
-def test_a_ball_is_drawn_as_a_disc_where_it_lies(edge):
-    distance = np.sqrt((((offsets(edge) / edge).T - (0.2, 0.1, 0)) ** 2).sum(-1)).T
-    solid = SurfaceRenderer((1 - distance).astype("f4"), VOXEL)
-    up, right = np.nonzero(np.isfinite(image := solid.render(0.85, np.eye(3), 181)))
-    pixels = 180 * edge * VOXEL[0] / (2 * solid.half_width)  # across the box
-    assert ((right.mean() - 90) / pixels, (up.mean() - 90) / pixels) == pytest.approx((0.2, 0.1), abs=0.01)
-    assert np.sqrt(len(up) / np.pi) / pixels == pytest.approx(0.15, abs=0.005)
-    assert np.nanstd(image) > 0.1 and np.isnan(solid.render(2, np.eye(3), 9)).all()

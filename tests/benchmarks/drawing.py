@@ -13,11 +13,12 @@ from PyQt5 import sip
 from PyQt5.QtCore import QEventLoop, QTimer
 from scipy.spatial.transform import Rotation
 from support import eventually, free_port
+from support.atoms import protein
 from support.preprocessing import CtfFind
 from support.sshd import Sshd
 from support.writers import blobs, write_map
 
-from benchmarks.measuring import race, report, seconds
+from benchmarks.measuring import race, report, seconds, time_text
 from benchmarks.reading import write_events
 from expmonitor.charts import catalogue
 from expmonitor.gui.app import application
@@ -77,6 +78,11 @@ def frame(show, moves):
     return median(seconds(lambda move=move: one(move)) for move in moves)
 
 
+def until_idle(worker):
+    while not worker.idle:
+        APP.processEvents(QEventLoop.WaitForMoreEvents)
+
+
 def panning(folder):
     random = np.random.default_rng(0)
     for runs, count, factor in ((20, 10**6, 6), (100, 10**4, 3)):
@@ -128,10 +134,6 @@ def maps(folder):
         view = shown.tabs.panel.view
         wait(lambda: shown.idle and view.surface.is_refined)
 
-        def until_idle(worker):
-            while not worker.idle:
-                APP.processEvents(QEventLoop.WaitForMoreEvents)
-
         for cut in view.orthogonal.slices:
             rate = 1 / frame(
                 lambda at, cut=cut: (cut.slider.setValue(at), until_idle(shown.workers.slices)), range(100, 400, 5)
@@ -139,11 +141,41 @@ def maps(folder):
             report(
                 f"scrubbing a 512³ map along {'xyz'[cut.axis]}", f"{rate:.0f} frames/s", target="≥ 30", met=rate >= 30
             )
-        turns = Rotation.random(60, random_state=0).as_matrix()
-        rate = 1 / frame(
-            lambda turn: (shown.map_view.set_surface(rotation=turn), until_idle(shown.workers.surfaces)), turns
-        )
+        rate = turning(shown)
         report("turning its surface", f"{rate:.0f} frames/s", target="≥ 15", met=rate >= 15)
+
+
+def turning(shown, **options):
+    """Frames a second."""
+    turns = Rotation.random(60, random_state=0).as_matrix()
+    return 1 / frame(
+        lambda turn: (shown.map_view.set_surface(rotation=turn, **options), until_idle(shown.workers.surfaces)), turns
+    )
+
+
+def surfaces(folder):
+    write_map(folder / "atoms.mrc", protein(320, noise=0.02))
+    with window(folder / "atoms.mrc") as shown:
+        wait(lambda: shown.tabs.panel.title == "Density")
+        began, card = time.perf_counter(), shown.tabs.panel.view.surface
+        shown.map_view.enlarge_surface(True)
+
+        def is_sharp():
+            return card.canvas.image and card.is_refined and shown.workers.surfaces.idle
+
+        wait(is_sharp)
+        took, size = time.perf_counter() - began, f"{card.canvas.width()}×{card.canvas.height()}"
+        report(
+            f"a 320³ map at 3 Å, until its surface is sharp at {size}",
+            time_text(took),
+            target="≤ 1.5 s",
+            met=took <= 1.5,
+        )
+        for zoom in (1, 3, 20):
+            rate = turning(shown, zoom=zoom)
+            report(f"turning it at zoom {zoom}", f"{rate:.0f} frames/s", target="≥ 30", met=rate >= 30)
+            took = seconds(lambda: wait(is_sharp))
+            report("and sharp again", time_text(took), target="≤ 1.5 s", met=took <= 1.5)
 
 
 def tensorboard_serves(place):
@@ -201,4 +233,4 @@ def micrographs(folder):
             report(f"{work} 20,000 micrographs", f"{took * 1000:.0f} ms", target="< 100 ms", met=took < 0.1)
 
 
-CASES = (panning, maps, micrographs, starting)
+CASES = (panning, maps, surfaces, micrographs, starting)
