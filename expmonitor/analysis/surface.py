@@ -13,11 +13,11 @@ from expmonitor.analysis import lighting
 from expmonitor.analysis.particle import Census
 from expmonitor.analysis.rays import Field, Rays, Search
 from expmonitor.analysis.resampling import Size
+from expmonitor.analysis.scouting import meet_grid
 from expmonitor.model.data import Array
 
 _MARGIN = 1.04  # around the particle at zoom 1
-_COARSE_RAYS = 9_000  # that pass through the particle
-_SCOUT_SPACING = 0.25  # voxels
+_COARSE_RAYS = 8_000  # that pass through the particle
 _FAINT = 0.6  # of the way from the background to the level
 _NEAR_PLANE = 3  # beside the box's faces, which go by their axes
 
@@ -102,7 +102,7 @@ class SurfaceRenderer:
         shape = max(1, round(height / shrink)), max(1, round(width / shrink))
         # Samples along a ray are so close that outlines are smooth, or in motion as far apart as the rays are.
         apart = pixel / self._voxel.min()
-        step = float(np.clip(4 * apart, 0.125, 0.5) if fine else np.clip(apart, 1, 4))
+        step = float(np.clip(6 * apart, 0.2, 0.5) if fine else np.clip(apart, 1, 4))
         frame = Frame(
             np.full(shape, np.nan, np.float32),
             np.full((*shape, 3), np.nan, np.float32),
@@ -127,11 +127,7 @@ class SurfaceRenderer:
         shape, pixel, turn = frame.shade.shape, frame.units_per_pixel, view.rotation[:, self._axes]
         length = step / float(np.linalg.norm(turn[2] / self._voxel))  # of a step, in the map's units
         rays, faces = self._clipped(self._rays(view, shape, pixel, length), search.level)
-        every = min(4, int(_SCOUT_SPACING * self._voxel.min() / pixel))
-        if every > 1:
-            t = self._field.meet(self._scouted(rays, shape, every, search), search, int(step > 0.25))
-        else:
-            t = self._field.meet(rays, search, 1)
+        t = meet_grid(self._field, rays, shape, pixel / self._voxel.min(), search)
         hit = np.flatnonzero(np.isfinite(t))
         places, is_cap = rays.only(hit).at(t[hit]), t[hit] <= rays.start[hit]
         search.check()
@@ -175,14 +171,3 @@ class SurfaceRenderer:
             faces[entry > start] = axis
             start, end = np.maximum(start, entry), np.minimum(end, np.maximum(*ends))
         return rays._replace(start=start, end=end), faces
-
-    def _scouted(self, rays: Rays, shape: tuple[int, ...], every: int, search: Search) -> Rays:
-        """Where many rays cross each voxel, a few go first, and the others start just before those around them hit."""
-        rows, columns = (np.minimum(np.arange(0, count + every, every), count - 1) for count in shape)
-        scouts = rays.only((rows[:, None] * shape[1] + columns).ravel())
-        t = self._field.meet(scouts, search).reshape(len(rows), len(columns))
-        nearest = np.minimum.reduce([t[:-1, :-1], t[:-1, 1:], t[1:, :-1], t[1:, 1:]])
-        nearest = nearest.repeat(every, 0).repeat(every, 1)[: shape[0], : shape[1]].ravel()
-        return rays._replace(
-            start=np.maximum(rays.start, np.floor(nearest - _SCOUT_SPACING / np.linalg.norm(rays.step)))
-        )

@@ -147,7 +147,7 @@ def maps(folder):
 
 def turning(shown, **options):
     """Frames a second."""
-    turns = Rotation.random(60, random_state=0).as_matrix()
+    turns = map(tuple, Rotation.random(60, random_state=0).as_matrix().reshape(-1, 9).tolist())
     return 1 / frame(
         lambda turn: (shown.map_view.set_surface(rotation=turn, **options), until_idle(shown.workers.surfaces)), turns
     )
