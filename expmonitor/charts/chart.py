@@ -19,6 +19,7 @@ PALETTE = (
     *("#999933", "#aa4499", "#44aa99", "#7766cc", "#cc6677", "#8a8a8a"),
 )
 GREY = "#8a8a8a"
+OUTLINE = "#ff4fd8"  # of a mask: no colour map has it, nor has the crosshair
 DASHES = ((), (4, 2.5), (1, 2), (5, 2, 1, 2))  # by a line's style, in line widths
 
 Span = tuple[float, float]
@@ -88,6 +89,10 @@ class Picture:
     unit: str = ""  # of length, for a scale bar
     captions: tuple[tuple[float, float, str], ...] = ()  # of a gallery's tiles, each hanging from its x and y
     caption_height: float = 0.0  # of a line of them, in the units of y
+    rgba: Array | None = None  # bytes, indexed [across, up, band]: drawn in place of `values`, which are still its data
+    has_colour_bar: bool = True  # False where `levels` and `colours` mean nothing, as for a plainly shaded surface
+    quantity: str = ""  # what the colour bar measures, with its unit
+    outline: Array | None = None  # of a mask: straight pieces, indexed [piece, end, x or y]
 
 
 class Guide(NamedTuple):

@@ -133,10 +133,11 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
 
 def _picture(axes: Any, chart: Chart, picture: Picture) -> None:
     colours, (low, high) = ListedColormap(colour_table(picture.colours) / 255), picture.levels
-    image = axes.imshow(picture.values.T, colours, vmin=low, vmax=high, origin="lower", extent=picture.extent)
+    pixels = picture.values if picture.rgba is None else picture.rgba
+    image = axes.imshow(pixels.swapaxes(0, 1), colours, vmin=low, vmax=high, origin="lower", extent=picture.extent)
     if picture.captions:
         _captions(axes, picture)
-    else:
+    elif picture.has_colour_bar:
         axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
     for x, y in chart.outlines:
         axes.plot(x, y, color=GREY, linewidth=0.4, clip_on=False)

@@ -14,7 +14,7 @@ from PyQt5.QtCore import QEvent, QLineF, QPoint, QPointF, QRectF, Qt, pyqtSignal
 from PyQt5.QtGui import QColor, QFontMetrics, QImage, QMouseEvent, QPainter, QWheelEvent
 from PyQt5.QtWidgets import QWidget
 
-from expmonitor.charts.chart import Chart, Picture, Span
+from expmonitor.charts.chart import OUTLINE, Chart, Picture, Span
 from expmonitor.charts.scales import Ticks, linear_ticks, log_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.charts.sections import colour_table
 from expmonitor.errors import unexpected
@@ -22,6 +22,7 @@ from expmonitor.gui.plot.axes import Axis
 from expmonitor.gui.plot.painting import ChartPainter, colour, pen
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font
+from expmonitor.model.data import Array
 
 _CENTRED = int(Qt.AlignmentFlag.AlignCenter)
 
@@ -211,6 +212,10 @@ class Canvas(pg.GraphicsView):
     @staticmethod
     def _picture(chart: Chart) -> QImage:
         assert chart.picture
+        if (rgba := chart.picture.rgba) is not None:
+            rows = np.ascontiguousarray(rgba.swapaxes(0, 1)[::-1], np.uint8)
+            coloured: QImage = pg.functions.ndarray_to_qimage(rows, QImage.Format.Format_RGBA8888)
+            return coloured.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
         (low, high), values = chart.picture.levels, chart.picture.values.T[::-1]
         with np.errstate(over="ignore", invalid="ignore"):
             shades = np.fmax(((values - low) * (254 / (high - low)) + 1).clip(1, 255), 0)  # NaN takes index 0
@@ -245,9 +250,15 @@ class Canvas(pg.GraphicsView):
         painter.setPen(pen(colour(theme().muted, 0.5), 1))
         for xs, ys in chart.outlines:
             painter.drawPolyline(*map(self.place, xs.tolist(), ys.tolist()))
+        if chart.picture and chart.picture.outline is not None:
+            self._outline(painter, chart.picture.outline)
         self._picture_captions(painter, chart)
         if self.is_slice and chart.picture:
             self._scale_bar(painter, chart.picture)
+
+    def _outline(self, painter: QPainter, pieces: Array) -> None:
+        painter.setPen(pen(QColor(OUTLINE), 1.3))
+        painter.drawLines([QLineF(self.place(*start), self.place(*end)) for start, end in pieces.tolist()])
 
     def _picture_captions(self, painter: QPainter, chart: Chart) -> None:
         painter.setPen(QColor("white"))

@@ -63,7 +63,9 @@ class Legend(QWidget):
                 break
             self._placed.append((key._replace(label=text), x, row))
             x += width + _GAP
-        rows = row + 1 if keys else int(bool(self._chart and self._chart.picture))
+        rows = (
+            row + 1 if keys else int(bool(self._chart and self._chart.picture and self._chart.picture.has_colour_bar))
+        )
         self.setFixedHeight(rows * metrics.height())
         self.update()
 
@@ -71,7 +73,7 @@ class Legend(QWidget):
         painter, metrics = QPainter(self), self.fontMetrics()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         line = metrics.height()
-        if self._chart and (picture := self._chart.picture):
+        if self._chart and (picture := self._chart.picture) and picture.has_colour_bar:
             low, high = (f"{level:.3g}" for level in picture.levels)
             bar = QRectF(self.width() / 2 - 55, line / 2 - 4, 110, 8)
             painter.fillRect(bar, gradient(picture.colours, bar.left(), bar.right()))
