@@ -13,7 +13,7 @@ from expmonitor.analysis.surface import Frame, View
 from expmonitor.charts import local_resolution, sections
 from expmonitor.charts.chart import GREY, Chart, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import Map
+from expmonitor.charts.maps import Map, MapStore
 from expmonitor.charts.single import subject
 from expmonitor.charts.spec import ChartKind, ChartSpec, StoredArgument
 from expmonitor.charts.surface_options import Framing, SurfaceOptions, read_options, write_options
@@ -34,10 +34,11 @@ class Scene(NamedTuple):
     density: Map
     local: Map | None = None  # colours it
     leader: Scene | None = None  # the options are for this one, and the density is matched to it
+    lacks_leader: bool = False  # it has one, which cannot be read
 
 
 class Drawn(NamedTuple):
-    """A surface, with what its options came to."""
+    """A surface, with what its options came to. Its chart's first note is the level."""
 
     chart: Chart
     level: float
@@ -54,9 +55,8 @@ class Sources(NamedTuple):
     local: MapKey | None = None
     note: str = ""
 
-    def scene(self, load: Callable[[str, Volume], Map], leader: Sources | None = None) -> Scene:
-        local = load(*self.local) if self.local else None
-        return Scene(load(*self.density), local, leader.scene(load) if leader else None)
+    def scene(self, maps: MapStore, density: Map, leader: Scene | None = None) -> Scene:
+        return Scene(density, maps.load(*self.local) if self.local else None, leader)
 
 
 def sources_for(context: PlotContext, owner: StyledRun, volume: Volume, local: MapKey | None = None) -> Sources:
@@ -90,6 +90,8 @@ def _level(loaded: Map, options: SurfaceOptions) -> float:
 def _level_and_framing(scene: Scene, options: SurfaceOptions) -> tuple[float, Framing, str]:
     """With a note of how they were matched to the leader's."""
     own = scene.density
+    if scene.lacks_leader:
+        return own.renderer.default_level, _framing(own), "not matched: the first map is missing"
     if scene.leader is None:
         return _level(own, options), options.framing or _framing(own), ""
     first = scene.leader.density
@@ -259,13 +261,18 @@ def surface_chart(
         raise MonitorError(f"{owner.label} has no map.")
     sources = sources_for(context, owner, volume, (local.location, local.find(context)[1]) if local else None)
     first = sources_for(context, *leader.find(context)) if leader else None
-    scene = sources.scene(context.maps.load, first)
-    if fit and first and not sources.local:
-        scene = scene._replace(density=context.maps.fitted(first.density, sources.density))
+    maps = context.maps
+    is_fitted = fit and not sources.local  # its local resolution would stay behind
+    density = maps.fitted(first.density, sources.density) if first and is_fitted else maps.load(*sources.density)
+    scene = sources.scene(maps, density, first.scene(maps, maps.load(*first.density)) if first else None)
     drawn = draw_surface(
         scene, options or SurfaceOptions(), figure_size(aspect), colour=owner.colour, label=owner.label
     )
-    return captioned(drawn.chart, sections.caption(owner.label, volume, owner.run.step_name), sources.note)
+    return captioned(drawn.chart, *captions_for(owner, volume), sources.note)
+
+
+def captions_for(owner: StyledRun, volume: Volume) -> tuple[str, str]:
+    return owner.label, sections.caption(owner.label, volume, owner.run.step_name).removeprefix(f"{owner.label}, ")
 
 
 def captioned(chart: Chart, *captions: str) -> Chart:

@@ -1,169 +1,210 @@
-"""A shaded surface that turns with the mouse: coarse while it moves, fine at rest."""
+"""A shaded surface that follows the mouse: coarse while it moves, sharp at rest."""
 
 from __future__ import annotations
 
+import math
+import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-from PyQt5.QtCore import QPoint, QRectF, Qt, QTimer
-from PyQt5.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
-from PyQt5.QtWidgets import QFrame, QSizePolicy, QWidget
-from pyqtgraph.functions import ndarray_to_qimage
+from PyQt5.QtCore import QEvent, QObject, Qt, QTimer
+from PyQt5.QtGui import QImage
+from PyQt5.QtWidgets import QApplication, QFrame, QMenu, QSizePolicy
 
-from expmonitor.charts.chart import Span
+from expmonitor.analysis.surface import Cancelled
+from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.maps import Map, NotFetched
+from expmonitor.charts.surface import Drawn, Scene, captioned, draw_surface, figure_size
+from expmonitor.charts.surface_options import SurfaceOptions
 from expmonitor.errors import is_being_written
-from expmonitor.gui.maps.view_model import DEFAULT_ROTATION, MapViewModel
-from expmonitor.gui.theme import theme
-from expmonitor.gui.watcher_bridge import WatcherBridge
-from expmonitor.gui.widgets import ElidedLabel, Slider, card_layout, row, small_button, small_font
-from expmonitor.gui.workers import LatestTaskWorker
-from expmonitor.model.data import Array
+from expmonitor.gui.dialogs.export import ExportDialog
+from expmonitor.gui.maps.surface_canvas import SurfaceCanvas, image_of
+from expmonitor.gui.maps.surface_controls import SurfaceControls
+from expmonitor.gui.services import Services
+from expmonitor.gui.widgets import ElidedLabel, card_layout, row, small_button, small_font
 
-COARSE, FINE = 160, 560  # pixels a side
-_STEPS = 500
 _REFINE_MS = 350  # longer than a frame of the timeline
+_SPARE_PIXELS = 450_000  # a smaller picture is drawn larger than the screen needs, which smooths its edges
 
 
-class _Rendered(NamedTuple):
-    pixels: Array
-    level: float
-    span: Span
-
-
-def _tinted(shade: Array, colour: str) -> Array:
-    """Premultiplied ARGB, from dark through the run's colour to a highlight."""
-    base = np.array(QColor(colour).getRgb()[:3]) * 0.8 + 51
-    stops = np.array([base * 0.12, base, base * 0.3 + 178])
-    bands = [np.interp(range(256), (0, 185, 255), band).astype(np.uint32) for band in stops.T]
-    table = np.append(0xFF000000 | bands[0] << 16 | bands[1] << 8 | bands[2], 0).astype(np.uint32)
-    return table[np.nan_to_num(shade[::-1] * 255, nan=256).astype(np.intp)]
-
-
-class _SurfaceCanvas(QWidget):
-    def __init__(self, map_view: MapViewModel) -> None:
-        super().__init__()
-        self._map_view, self._last = map_view, QPoint()
-        self.image: QImage | None = None
-        self.message = ""
-        self.setCursor(Qt.CursorShape.OpenHandCursor)
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        painter, side = QPainter(self), min(self.width(), self.height())
-        if self.image:
-            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-            painter.drawImage(QRectF((self.width() - side) / 2, (self.height() - side) / 2, side, side), self.image)
-        else:
-            painter.setPen(QColor(theme().muted))
-            painter.drawText(self.rect(), int(Qt.AlignmentFlag.AlignCenter) | Qt.TextFlag.TextWordWrap, self.message)
-
-    def mousePressEvent(self, event: QMouseEvent) -> None:
-        self._last = event.pos()
-
-    def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        from scipy.spatial.transform import Rotation
-
-        moved, self._last = event.pos() - self._last, event.pos()
-        rotation = Rotation.from_rotvec([moved.y() / 120, moved.x() / 120, 0]).as_matrix()
-        self._map_view.set_surface(rotation=rotation @ self._map_view.surface.rotation)
-
-    def wheelEvent(self, event: QWheelEvent) -> None:
-        self._map_view.set_surface(zoom=min(max(self._map_view.surface.zoom * 1.001 ** event.angleDelta().y(), 0.5), 6))
+class _Source(NamedTuple):
+    version: object
+    load: Callable[[], Map]
+    colour: str
+    dress: Callable[[Map], Scene]
+    label: str
+    scale: Span | None
 
 
 class SurfaceCard(QFrame):
-    """One map's surface, rendered on `worker`."""
+    """One map's surface. The card that is given the `controls` leads: the shared options are in its map's terms."""
 
-    def __init__(self, map_view: MapViewModel, worker: LatestTaskWorker, bridge: WatcherBridge) -> None:
+    def __init__(self, services: Services, controls: SurfaceControls | None) -> None:
         super().__init__()
-        self._map_view, self._worker, self._bridge = map_view, worker, bridge
-        self._source: tuple[object, Callable[[], Map], str] | None = None
+        self._services, self._map_view, self.controls = services, services.map_view, controls
+        self._source: _Source | None = None
         self._subject: object = None
-        self._span: Span = (0.0, 1.0)
+        self._outdated = threading.Event()  # set when the sharp picture that is under way is no longer wanted
+        self.captions: tuple[str, ...] = ()  # say whose it is in a figure
         self.setObjectName("card")
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.title, self.remarks, self.canvas = (
-            ElidedLabel("title"),
-            ElidedLabel("muted"),
-            _SurfaceCanvas(self._map_view),
-        )
+        self.title, self.caption = ElidedLabel("title"), ElidedLabel("muted")
         self.title.setText("Surface")
-        self.caption = ElidedLabel("muted")
-        for text in (self.remarks, self.caption):
-            text.setFont(small_font())
-        self.slider = Slider(self._set_level, upright=True)
-        self.slider.setToolTip("The density at which the surface is drawn")
-        again = small_button("↺", "The first view and level", self._reset)
-        self.setLayout(
-            card_layout(
-                row(self.title, (self.caption, 1), self.remarks, again), (row((self.canvas, 1), self.slider), 1)
-            )
-        )
+        self.caption.setFont(small_font())
+        self.caption.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.canvas = SurfaceCanvas(self._map_view)
+        self.canvas.installEventFilter(self)
+        self.again = small_button("↺", "The first view and level", self._reset)
+        self.enlarge = small_button("⤢", "Enlarge or shrink", self._enlarge)
+        self.menu_button = small_button("⋯", "Copy or export", self._menu)
+        heading = row(self.title, (self.caption, 1), self.again, self.enlarge, self.menu_button, spacing=4)
+        self.again.setVisible(controls is not None)
+        self.enlarge.setVisible(controls is not None)
+        self.setLayout(card_layout(heading, (self.canvas, 1)))
         self._refine_timer = QTimer(self)
         self._refine_timer.setSingleShot(True)
         self._refine_timer.timeout.connect(lambda: self._render(fine=True))
         self._map_view.surface_changed.connect(self._render_coarse)
+        services.model.zoom_reset.connect(self._reset_zoom)
 
     @property
     def is_refined(self) -> bool:
         return not self._refine_timer.isActive()
 
-    def _set_level(self, notch: int) -> None:
-        low, high = self._span
-        self._map_view.set_surface(level=low + notch / _STEPS * (high - low))
+    @property
+    def aspect(self) -> float:
+        return max(1, self.canvas.width()) / max(1, self.canvas.height())
+
+    @property
+    def options(self) -> SurfaceOptions:
+        return replace(self._map_view.surface, scale=self._source.scale if self._source else None)
+
+    def as_shown(self) -> list[Chart]:
+        return [captioned(self.canvas.drawn.chart, *self.captions)] if self.canvas.drawn else []
 
     def _reset(self) -> None:
-        self._map_view.set_surface(rotation=DEFAULT_ROTATION, zoom=1.0, level=None)
+        if self.controls:
+            self.controls.drop_typing()
+        self._map_view.reset_surface()
 
-    def show_map(self, subject: object, version: object, load: Callable[[], Map], colour: str) -> None:
+    def _reset_zoom(self) -> None:
+        if self.controls and self.isVisible():
+            self._map_view.set_surface(zoom=1.0, pan=(0.0, 0.0))
+
+    def _enlarge(self) -> None:
+        self._map_view.enlarge_surface(not self._map_view.is_surface_enlarged)
+
+    def menu_actions(self) -> dict[str, Callable[[], None]]:
+        actions = {"The first view and level": self._reset, "Enlarge or shrink": self._enlarge}
+        if self.canvas.drawn:
+            actions["Copy picture"] = lambda: QApplication.clipboard().setPixmap(self.canvas.grab())
+            actions["Export…"] = self._export
+        return actions
+
+    def _menu(self) -> None:
+        menu = QMenu(self)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        for text, action in self.menu_actions().items():
+            menu.addAction(text, action)
+        menu.popup(self.menu_button.mapToGlobal(self.menu_button.rect().bottomLeft()))
+
+    def _export(self) -> None:
+        """Drawn again, with enough pixels for print."""
+        services, captions = self._services, self.captions
+        draw = self._drawing(figure_size(self.aspect), True, threading.Event())
+
+        def ask(drawn: Drawn) -> None:
+            charts = [captioned(drawn.chart, *captions)]
+            ExportDialog(self, services.model, services.workers, services.messages, charts).open()
+
+        services.workers.run_file_task(draw, ask)
+
+    def show_map(
+        self,
+        subject: object,
+        version: object,
+        load: Callable[[], Map],
+        colour: str,
+        dress: Callable[[Map], Scene] = Scene,
+        label: str = "",
+        scale: Span | None = None,
+    ) -> None:
+        """`dress` adds the maps that colour it or that it is matched to, which `version` must also stand for."""
         if subject != self._subject:
-            self._subject, self.canvas.image, self.canvas.message = subject, None, "Loading…"
-            self.canvas.update()
-        before, self._source = self._source, ((subject, version, colour), load, colour)
-        if before and before[0] == self._source[0] and self.canvas.image:
+            self._subject = subject
+            self.canvas.show_message("Loading…")
+            if self.controls:
+                self.controls.drop_typing()
+                self._map_view.hold_framing(None)
+        version = subject, version, colour, label, scale, self._map_view.surface.level
+        before, self._source = self._source, _Source(version, load, colour, dress, label, scale)
+        if before and before.version == version and self.canvas.image:
             return
         if self.canvas.image and self._map_view.step is None:  # a live update, which must not flicker
             self._render(fine=True)
         else:
             self._render_coarse()
 
-    def resizeEvent(self, event: QResizeEvent) -> None:
-        self._refine_timer.start(_REFINE_MS)
+    def show_message(self, message: str) -> None:
+        self._subject = self._source = None
+        self.canvas.show_message(message)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.Resize, QEvent.Type.Show):
+            self._render_coarse()
+        return False
 
     def _render_coarse(self) -> None:
+        self._outdated.set()
+        self._outdated = threading.Event()
         self._render(fine=False)
         self._refine_timer.start(_REFINE_MS)
+
+    def _drawing(self, size: tuple[int, int], fine: bool, outdated: threading.Event) -> Callable[[], Drawn]:
+        source, options = self._source, self.options
+        assert source
+        return lambda: draw_surface(
+            source.dress(source.load()),
+            options,
+            size,
+            colour=source.colour,
+            label=source.label,
+            fine=fine,
+            cancelled=outdated.is_set,
+        )
 
     def _render(self, fine: bool) -> None:
         if not self._source or not self.isVisible():
             return
-        (_, load, colour), options, subject = self._source, self._map_view.surface, self._subject
-        rotation, zoom, wanted, aligned = options.rotation, options.zoom, options.level, options.aligned
-        side = min(self.canvas.width(), self.canvas.height()) * self.devicePixelRatioF()
-        pixels = int(min(FINE, max(COARSE, 1.5 * side))) if fine else COARSE
+        width, height, subject = max(2, self.canvas.width()), max(2, self.canvas.height()), self._subject
+        scale = max(self.devicePixelRatioF(), min(1.5, math.sqrt(_SPARE_PIXELS / width / height))) if fine else 1
+        size = round(width * scale), round(height * scale)
+        draw = self._drawing(size, fine, self._outdated if fine else threading.Event())
 
-        def render() -> _Rendered:
-            loaded = load()
-            level = loaded.renderer.default_level if wanted is None else wanted
-            view, centre = (
-                (rotation @ loaded.principal.matrix.T, loaded.principal.shift) if aligned else (rotation, None)
-            )
-            return _Rendered(
-                _tinted(loaded.renderer.render(level, view, pixels, zoom, centre), colour), level, loaded.renderer.span
-            )
+        def render() -> tuple[Drawn, QImage] | None:
+            try:
+                drawn = draw()
+            except Cancelled:
+                return None
+            assert drawn.chart.picture
+            return drawn, image_of(drawn.chart.picture)
 
-        self._worker.submit(id(self), render, lambda result: self._show(subject, result))
+        self._services.workers.surfaces.submit(id(self), render, lambda result: self._show(subject, result))
 
-    def _show(self, subject: object, result: _Rendered | Exception) -> None:
-        if subject != self._subject:
+    def _show(self, subject: object, result: tuple[Drawn, QImage] | Exception | None) -> None:
+        if subject != self._subject or result is None:
             return
-        if isinstance(result, _Rendered):
-            low, high = self._span = result.span
-            self.canvas.image = ndarray_to_qimage(result.pixels, QImage.Format.Format_ARGB32_Premultiplied)
-            self.remarks.setText(f"level {result.level:.3g}")
-            self.slider.place(int(np.clip((result.level - low) / (high - low or 1), 0, 1) * _STEPS), _STEPS)
-        elif not is_being_written(result):
-            self.canvas.image = None
-            self.canvas.message = self._bridge.fetch(result) if isinstance(result, NotFetched) else str(result)
-        self.canvas.update()
+        if isinstance(result, NotFetched):
+            self.canvas.show_message(self._services.bridge.fetch(result))
+        elif isinstance(result, Exception):
+            if not is_being_written(result):
+                self.canvas.show_message(str(result))
+        else:
+            drawn, image = result
+            self.title.setText(drawn.chart.title)
+            level, *notes = drawn.chart.notes
+            self.canvas.show_picture(drawn, image, " · ".join(notes if self.controls else [level, *notes]))
+            if self.controls:
+                self.controls.show_for(drawn)
+                self._map_view.hold_framing(drawn.framing)

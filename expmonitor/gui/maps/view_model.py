@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from PyQt5.QtCore import QObject, pyqtSignal
 
+from expmonitor.charts.local_resolution import measured_by
 from expmonitor.charts.sections import SliceOptions, chosen_volume
-from expmonitor.model.data import Array, Volume, VolumeRole
+from expmonitor.charts.surface import MapName
+from expmonitor.charts.surface_options import Framing, SurfaceOptions
+from expmonitor.model.data import Volume
 from expmonitor.model.run import Run
-
-# Looking down z, tilted so that depth shows.
-DEFAULT_ROTATION = np.array([[0.906, 0.423, 0.0], [-0.242, 0.520, 0.819], [0.346, -0.742, 0.574]])
-
-
-@dataclass(frozen=True, eq=False)
-class SurfaceOptions:
-    """How a map's surface is shown."""
-
-    level: float | None = None  # None follows the map
-    rotation: Array = field(default_factory=DEFAULT_ROTATION.copy)
-    zoom: float = 1.0
-    aligned: bool = False  # to the principal axes
 
 
 class MapViewModel(QObject):
@@ -38,11 +27,13 @@ class MapViewModel(QObject):
         self.step: float | None = None  # None follows the newest
         self.slice_options = SliceOptions()
         self.surface = SurfaceOptions()
+        self.colouring: MapName | None = None  # the local resolution that the user chose for the surface
+        self.is_surface_enlarged = False
 
     def volume(self, run: Run) -> Volume | None:
         """Unless another map is chosen, a job that measures local resolution shows that."""
-        local = next((each.name for each in run.volumes if each.role == VolumeRole.LOCAL_RESOLUTION), "")
-        return chosen_volume(run, self.name or local, self.step)
+        local = measured_by(run)
+        return chosen_volume(run, self.name or (local.name if local else ""), self.step)
 
     def set_slice_options(self, **fields: Any) -> None:
         self.slice_options = replace(self.slice_options, **fields)
@@ -52,6 +43,8 @@ class MapViewModel(QObject):
         """Another run or map has another scale, so its levels follow it again."""
         self.name, self.step = ("", None) if name is None else (name, self.step)
         self.surface = replace(self.surface, level=None)
+        if name is None:  # another run may hold another particle
+            self.colouring = None
         self.set_slice_options(levels=None)
 
     def go_to(self, run: Run, step: float | None) -> None:
@@ -60,5 +53,23 @@ class MapViewModel(QObject):
         self.changed.emit()
 
     def set_surface(self, **fields: Any) -> None:
-        self.surface = replace(self.surface, **fields)
+        self.show_surface(replace(self.surface, **fields))
+
+    def show_surface(self, options: SurfaceOptions) -> None:
+        self.surface = options
         self.surface_changed.emit()
+
+    def reset_surface(self) -> None:
+        self.show_surface(SurfaceOptions(aligned=self.surface.aligned))
+
+    def hold_framing(self, framing: Framing | None) -> None:
+        """Keeps what was drawn first, so that a newer version of the map does not move the view."""
+        self.surface = replace(self.surface, framing=framing)
+
+    def colour_by(self, local: MapName | None) -> None:
+        self.colouring = local
+        self.changed.emit()
+
+    def enlarge_surface(self, is_enlarged: bool) -> None:
+        self.is_surface_enlarged = is_enlarged
+        self.changed.emit()

@@ -6,15 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from PyQt5.QtWidgets import QHBoxLayout, QWidget
+from PyQt5.QtWidgets import QWidget
 
-from expmonitor.charts import sections
+from expmonitor.charts import local_resolution, sections
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.fsc import map_fsc_chart
-from expmonitor.charts.maps import Map
+from expmonitor.charts.maps import Map, NotFetched
 from expmonitor.charts.spec import ChartSpec
+from expmonitor.charts.surface import MapKey, MapName, Scene, Sources, captions_for, sources_for, surface_spec
+from expmonitor.errors import MonitorError
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices, SliceCard, SliceCharts
 from expmonitor.gui.maps.surface import SurfaceCard
+from expmonitor.gui.maps.surface_controls import SurfaceControls
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP, CardGrid
 from expmonitor.gui.services import Services
@@ -38,8 +41,41 @@ class MapView(QWidget):
     def contrast(self) -> ContrastControls:
         return ContrastControls(self.map_view)
 
-    def _new_surface(self) -> SurfaceCard:
-        return SurfaceCard(self.map_view, self.workers.surfaces, self.services.bridge)
+    def _show_surface(
+        self,
+        card: SurfaceCard,
+        owner: StyledRun,
+        volume: Volume,
+        load: Callable[[], Map],
+        local: MapKey | None = None,
+        leader: Sources | None = None,
+        fit: bool = False,
+    ) -> Sources | None:
+        """`load` gives `volume`. If that is a local resolution, it colours its density by the slices' contrast."""
+        try:
+            sources = sources_for(self.model.context, owner, volume, local)
+        except MonitorError as error:
+            card.show_message(str(error))
+            return None
+        maps, scale = self.model.maps, None
+        if volume.role == VolumeRole.LOCAL_RESOLUTION:
+            load, scale = partial(maps.load, *sources.density), self.map_view.slice_options.levels
+        card.captions = *captions_for(owner, volume), sources.note
+        card.caption.setText(sources.note + (", not fitted" if fit and leader and sources.local else ""))
+
+        def dress(density: Map) -> Scene:
+            try:
+                first = leader.scene(maps, maps.load(*leader.density)) if leader else None
+            except (MonitorError, NotFetched):  # its own card says why, and it must not blank its neighbours
+                return sources.scene(maps, density)._replace(lacks_leader=True)
+            return sources.scene(maps, density, first)
+
+        subject = owner.run.location, volume.name, fit
+        card.show_map(subject, (sources, leader), load, owner.colour, dress, owner.label, scale)
+        return sources
+
+    def _name_of(self, owner: StyledRun, volume: Volume) -> MapName:
+        return MapName(owner.run.location, volume.name, None if self.map_view.step is None else volume.step)
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         raise NotImplementedError
@@ -61,11 +97,10 @@ def _are_alike(other: Volume, volume: Volume) -> bool:
     return not other.stack and sections.QUANTITIES.get(other.role) == sections.QUANTITIES.get(volume.role)
 
 
-def _beside(orthogonal: OrthogonalSlices, contrast: ContrastControls, heading: QWidget, other: QWidget) -> QHBoxLayout:
-    """The slices and their contrast in a square, with `other` as large beside it."""
+def _square(orthogonal: OrthogonalSlices, contrast: ContrastControls, heading: QWidget) -> QWidget:
+    """The slices and their contrast."""
     cells = [(cell, 1) for cell in (*orthogonal.slices, ContrastCard(contrast, heading))]
-    square = column((row(*cells[:2], spacing=GAP), 1), (row(*cells[2:], spacing=GAP), 1), spacing=GAP)
-    return row((square, 4), (other, 3), spacing=GAP)
+    return container(column((row(*cells[:2], spacing=GAP), 1), (row(*cells[2:], spacing=GAP), 1), spacing=GAP))
 
 
 class OneMap(MapView):
@@ -73,19 +108,43 @@ class OneMap(MapView):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self.orthogonal, self.surface = OrthogonalSlices(services, self.contrast), self._new_surface()
+        self.controls = SurfaceControls(self.map_view, wide=False)
+        self.orthogonal, self.surface = OrthogonalSlices(services, self.contrast), SurfaceCard(services, self.controls)
+        self.surface.layout().addWidget(self.controls)
         self.quantity = label(name="title")
-        self.setLayout(_beside(self.orthogonal, self.contrast, self.quantity, self.surface))
+        self._slices = _square(self.orthogonal, self.contrast, self.quantity)
+        self.setLayout(row((self._slices, 4), (self.surface, 3), spacing=GAP))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         subject, load = (owner.run.location, volume.name), partial(self.model.maps.load, owner.run.location, volume)
         self.orthogonal.show_map(subject, load, sections.caption(owner.label, volume, owner.run.step_name))
         self.quantity.setText(sections.QUANTITIES.get(volume.role, "Voxel values"))
-        self.surface.setVisible(volume.role != VolumeRole.LOCAL_RESOLUTION)
-        self.surface.show_map(subject, volume, load, owner.colour)
+        self._slices.setVisible(not self.map_view.is_surface_enlarged)
+        sources = self._show_surface(self.surface, owner, volume, load, self._offer_colourings(volume))
+        self.controls.setVisible(sources is not None)
+
+    def _offer_colourings(self, volume: Volume) -> MapKey | None:
+        """Returns the chosen one."""
+        listed = () if volume.role == VolumeRole.LOCAL_RESOLUTION else self.model.context.listed
+        found = {
+            MapName(each.run.location, local.name): (each.label, local)
+            for each in listed
+            if (local := local_resolution.measured_by(each.run))
+        }
+        chosen = self.map_view.colouring if self.map_view.colouring in found else None
+        self.controls.colouring.offer({None: "One colour"} | {name: text for name, (text, _) in found.items()}, chosen)
+        self.controls.colouring.setVisible(bool(found))
+        return (chosen.location, found[chosen][1]) if chosen else None
 
     def charts(self) -> list[Chart]:
-        return self.orthogonal.charts()
+        return ([] if self.map_view.is_surface_enlarged else self.orthogonal.charts()) + self.surface.as_shown()
+
+    def specs(self, owner: StyledRun, volume: Volume) -> list[ChartSpec]:
+        specs, card = [] if self.map_view.is_surface_enlarged else super().specs(owner, volume), self.surface
+        if card.canvas.drawn:
+            name = self._name_of(owner, volume)
+            specs.append(surface_spec(name, card.options, card.aspect, self.controls.colouring.value))
+        return specs
 
 
 class Gallery(MapView):
@@ -133,35 +192,42 @@ class SideBySide(MapView):
         super().__init__(services)
         self._columns: list[tuple[QWidget, ElidedLabel, SliceCard, SurfaceCard]] = []
         self._shown: list[tuple[StyledRun, Volume]] = []
+        self._remark = ""
         redraw = self.map_view.changed.emit
         self.plane = ValueComboBox(lambda axis: redraw(), {2: "XY", 1: "XZ", 0: "YZ"})
         self.fit = check("Fit each onto the first", lambda on: redraw(), _FIT_HINT)
         self.note, self._row = ElidedLabel("muted"), row(spacing=GAP)
         self.contrast.levels.setFixedWidth(220)
         controls = row("Plane", self.plane, self.fit, (self.note, 1), self.contrast.levels, self.contrast.auto)
-        self.setLayout(column(controls, (self._row, 1)))
+        self.controls = SurfaceControls(self.map_view, wide=True)
+        self.setLayout(column(controls, (self._row, 1), self.controls))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         map_view, maps, fit = self.map_view, self.model.maps, self.fit.isChecked()
         others = ((each, map_view.volume(each.run)) for each in self.model.context.ticked if each.run is not owner.run)
         shown = [(owner, volume), *((each, own) for each, own in others if own and _are_alike(own, volume))]
-        self.note.setText(
-            f"The first {MOST_SIDE_BY_SIDE} of {len(shown)} ticked maps" if len(shown) > MOST_SIDE_BY_SIDE else ""
-        )
+        matched = "at one scale" if volume.role == VolumeRole.MASK else "at one scale, and enclose equal volumes"
+        too_many = f"The first {MOST_SIDE_BY_SIDE} of {len(shown)} ticked maps. "
+        self._remark = f"{too_many if len(shown) > MOST_SIDE_BY_SIDE else ''}Surfaces are {matched}"
+        self.note.setText(self._remark)
         shown = self._shown = shown[:MOST_SIDE_BY_SIDE]
         while len(self._columns) < len(shown):
-            name, view, surface = ElidedLabel("title"), SliceCard(self.services, 2), self._new_surface()
+            name, view = ElidedLabel("title"), SliceCard(self.services, 2)
+            surface = SurfaceCard(self.services, None if self._columns else self.controls)
             self._columns.append((container(column(name, (view, 1), (surface, 1))), name, view, surface))
             self._row.addWidget(self._columns[-1][0], 1)
         first = owner.run.location, volume
         keys = [(each.run.location, own) for each, own in shown]
         loads = [partial(maps.fitted, first, key) if fit and key != first else partial(maps.load, *key) for key in keys]
+        leader = None
         for index, (frame, name, view, surface) in enumerate(self._columns):
             frame.setVisible(index < len(shown))
             if index < len(shown):
                 (each, own), view.axis = shown[index], self.plane.value
                 name.setText(sections.caption(each.label, own, each.run.step_name))
-                surface.show_map((each.run.location, own.name, fit), (own, fit and volume), loads[index], each.colour)
+                view.setVisible(not map_view.is_surface_enlarged)
+                sources = self._show_surface(surface, each, own, loads[index], leader=leader, fit=fit)
+                leader = leader if index else sources
         self._request_slices(shown, loads, fit)
 
     def _request_slices(
@@ -169,8 +235,8 @@ class SideBySide(MapView):
     ) -> None:
         slice_options = self.map_view.slice_options
 
-        def slice_all() -> list[tuple[SliceCharts | Exception, str]]:
-            results: list[tuple[SliceCharts | Exception, str]] = []
+        def slice_all() -> list[SliceCharts | Exception]:
+            results: list[SliceCharts | Exception] = []
             shared = slice_options
             for (each, own), load in zip(shown, loads, strict=True):
                 try:
@@ -178,33 +244,39 @@ class SideBySide(MapView):
                     # One contrast for all, so that what looks stronger is stronger.
                     shared = replace(shared, levels=shared.levels or loaded.levels_for(slice_options.projection))
                     notes = (sections.caption(each.label, own, each.run.step_name), *filter(None, [loaded.note]))
-                    results.append((SliceCharts.of(loaded, shared, notes), loaded.note))
+                    results.append(SliceCharts.of(loaded, shared, notes))
                 except Exception as error:  # one bad map must not blank its neighbours
-                    results.append((as_user_error(error), ""))
+                    results.append(as_user_error(error))
             return results
 
         if fit:
             self.note.setText("Fitting…")
         self.workers.slices.submit(id(self), slice_all, self._arrived)
 
-    def _arrived(self, results: list[tuple[SliceCharts | Exception, str]]) -> None:
-        if self.note.text() == "Fitting…":
-            self.note.setText("")
-        self.contrast.show_slices(results[0][0])
-        for (_, _, view, surface), (sliced, note) in zip(self._columns, results, strict=False):
+    def _arrived(self, results: list[SliceCharts | Exception]) -> None:
+        self.note.setText(self._remark)
+        self.contrast.show_slices(results[0])
+        for (_, _, view, _), sliced in zip(self._columns, results, strict=False):
             view.show_slices(sliced)
-            surface.caption.setText(note and f"fitted: {note}")
 
     def charts(self) -> list[Chart]:
-        return [chart for _, _, view, _ in self._columns[: len(self._shown)] for chart in view.as_shown()]
+        columns = self._columns[: len(self._shown)]
+        slices = [chart for _, _, view, _ in columns if not view.isHidden() for chart in view.as_shown()]
+        return slices + [chart for *_, surface in columns for chart in surface.as_shown()]
 
     def specs(self, owner: StyledRun, volume: Volume) -> list[ChartSpec]:
         map_view = self.map_view
         slice_options = replace(map_view.slice_options, levels=self.contrast.levels.levels)
-        return [
+        specs = [
             slice_options.spec(each.run.location, own, map_view.step is None, self.plane.value)
-            for each, own in self._shown
+            for each, own in ([] if map_view.is_surface_enlarged else self._shown)
         ]
+        names = [self._name_of(*each) for each in self._shown]
+        for index, (name, (*_, card)) in enumerate(zip(names, self._columns, strict=False)):
+            if card.canvas.drawn:
+                leader = names[0] if index else None
+                specs.append(surface_spec(name, card.options, card.aspect, leader=leader, fit=self.fit.isChecked()))
+        return specs
 
 
 class Difference(MapView):
@@ -222,7 +294,8 @@ class Difference(MapView):
         )
         self.at = ElidedLabel("muted")
         self._pair: object = None
-        grid = _beside(self.orthogonal, self.contrast, label("Voxel values", "title"), self.fsc)
+        square = _square(self.orthogonal, self.contrast, label("Voxel values", "title"))
+        grid = row((square, 4), (self.fsc, 3), spacing=GAP)
         self.setLayout(column(row(self.first, "minus", self.other, self.at, self.fit, None), (grid, 1)))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:

@@ -1,0 +1,133 @@
+"""The picture of a surface with its scales and notes, and what the mouse does to its view."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from PyQt5.QtCore import QPointF, QRectF, Qt
+from PyQt5.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
+from PyQt5.QtWidgets import QWidget
+from pyqtgraph.functions import ndarray_to_qimage
+
+from expmonitor.charts.chart import Picture
+from expmonitor.charts.scales import linear_ticks
+from expmonitor.charts.surface import Drawn
+from expmonitor.gui.maps.view_model import MapViewModel
+from expmonitor.gui.plot.legend import gradient
+from expmonitor.gui.plot.painting import colour
+from expmonitor.gui.theme import theme
+from expmonitor.gui.widgets import small_font
+
+_PIXELS_A_RADIAN = 120
+_CLOSE = 1.5  # from this zoom on, turning about the particle's centre would swing what is in view out of it
+_PAD = 4
+
+
+def image_of(picture: Picture) -> QImage:
+    """Any thread may call it."""
+    assert picture.rgba is not None
+    rows = np.ascontiguousarray(picture.rgba.swapaxes(0, 1)[::-1])
+    image: QImage = ndarray_to_qimage(rows, QImage.Format.Format_RGBA8888)
+    return image.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
+
+
+class SurfaceCanvas(QWidget):
+    """A drag turns; with another button or Shift it pans. The wheel zooms, and a double click enlarges."""
+
+    def __init__(self, map_view: MapViewModel) -> None:
+        super().__init__()
+        self._map_view, self._last = map_view, QPointF()
+        self._pivot: float | None = None  # the depth that this drag turns about
+        self.image: QImage | None = None
+        self.drawn: Drawn | None = None
+        self.message = ""  # in place of the picture
+        self.notes = ""  # over it
+        self.setFont(small_font())
+        self.setCursor(Qt.CursorShape.OpenHandCursor)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
+
+    def show_picture(self, drawn: Drawn, image: QImage, notes: str) -> None:
+        self.drawn, self.image, self.notes = drawn, image, notes
+        self.update()
+
+    def show_message(self, message: str) -> None:
+        self.drawn, self.image, self.message = None, None, message
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        painter = QPainter(self)
+        if not (self.image and self.drawn and (picture := self.drawn.chart.picture)):
+            painter.setPen(QColor(theme().muted))
+            painter.drawText(self.rect(), int(Qt.AlignmentFlag.AlignCenter) | Qt.TextFlag.TextWordWrap, self.message)
+            return
+        # Just after a resize the picture still has the former shape.
+        _, width, _, height = picture.extent
+        pixels_a_unit = min(self.width(), self.height()) / min(width, height)
+        target = QRectF(0, 0, width * pixels_a_unit, height * pixels_a_unit)
+        target.moveCenter(QRectF(self.rect()).center())
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        painter.drawImage(target, self.image)
+        painter.setPen(QColor(theme().text))
+        self._paint_notes(painter)
+        taken = self._paint_scale_bar(painter, pixels_a_unit, picture.unit)
+        if picture.has_colour_bar:
+            self._paint_colour_bar(painter, picture, taken)
+
+    def _paint_notes(self, painter: QPainter) -> None:
+        if self.notes:
+            flags = int(Qt.TextFlag.TextWordWrap)
+            area = painter.boundingRect(QRectF(self.rect()).adjusted(_PAD, 0, -_PAD, 0), flags, self.notes)
+            painter.fillRect(area.adjusted(-_PAD, 0, _PAD, 1), colour(theme().card, 0.8))
+            painter.drawText(area, flags, self.notes)
+
+    def _paint_scale_bar(self, painter: QPainter, pixels_a_unit: float, unit: str) -> float:
+        """Returns the width that it takes."""
+        length = linear_ticks(0, min(self.width(), 500) / pixels_a_unit, 8)[1][0]
+        pixels, text, metrics = length * pixels_a_unit, f"{length:g} {unit}", self.fontMetrics()
+        plate = QRectF(0, 0, pixels + metrics.horizontalAdvance(text) + 3 * _PAD, metrics.height() + 2)
+        plate.moveBottom(self.height())
+        painter.fillRect(plate, colour(theme().card, 0.8))
+        painter.fillRect(QRectF(_PAD, plate.center().y() - 1.5, pixels, 3), QColor(theme().text))
+        painter.drawText(QPointF(pixels + 2 * _PAD, plate.top() + metrics.ascent() + 1), text)
+        return plate.width()
+
+    def _paint_colour_bar(self, painter: QPainter, picture: Picture, taken: float) -> None:
+        low, high, metrics = f"{picture.levels[0]:.3g}", f"{picture.levels[1]:.3g} Å", self.fontMetrics()
+        before, after = (metrics.horizontalAdvance(text) + 2 * _PAD for text in (low, high))
+        plate = QRectF(0, 0, min(self.width(), before + 100 + after), metrics.height() + 2)
+        above = plate.height() if taken + plate.width() > self.width() else 0
+        plate.moveBottomRight(QPointF(self.width(), self.height() - above))
+        bar, baseline = plate.adjusted(before, _PAD, -after, -_PAD), plate.top() + metrics.ascent() + 1
+        painter.fillRect(plate, colour(theme().card, 0.8))
+        painter.fillRect(bar, gradient(picture.colours, bar.left(), bar.right()))
+        painter.drawText(QPointF(plate.left() + _PAD, baseline), low)
+        painter.drawText(QPointF(bar.right() + _PAD, baseline), high)
+
+    def _in_halves(self, offset: QPointF) -> tuple[float, float]:
+        half = max(1, min(self.width(), self.height())) / 2
+        return offset.x() / half, -offset.y() / half
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._last = event.localPos()
+        self._pivot = (self.drawn.depth or 0.0) if self.drawn and self._map_view.surface.zoom >= _CLOSE else None
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        from scipy.spatial.transform import Rotation
+
+        moved, self._last, options = event.localPos() - self._last, event.localPos(), self._map_view.surface
+        if event.buttons() != Qt.MouseButton.LeftButton or event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
+            options = options.panned(*self._in_halves(moved))
+        else:
+            turn = Rotation.from_rotvec(np.array([moved.y(), moved.x(), 0]) / _PIXELS_A_RADIAN).as_matrix()
+            options, self._pivot = options.turned(turn, self._pivot)
+        self._map_view.show_surface(options)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.mousePressEvent(event)
+        if event.button() == Qt.MouseButton.LeftButton:
+            self._map_view.enlarge_surface(not self._map_view.is_surface_enlarged)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        at = self._in_halves(event.position() - QRectF(self.rect()).center())
+        self._map_view.show_surface(self._map_view.surface.zoomed(math.exp(event.angleDelta().y() / 700), *at))
