@@ -185,7 +185,7 @@ def draw_surface(
         matched,
         loaded.note,
         "" if loaded.density.note in loaded.note else loaded.density.note,
-        f"reduced: {frame.reduction}³ voxels drawn as one" if frame.reduction > 1 else "",
+        f"reduced to 1 voxel in {frame.reduction}" if frame.reduction > 1 else "",
         "" if fine or frame.reduction > 1 else "reduced until at rest",
         "" if near is None and far is None else "clipped",
         "" if np.isfinite(frame.shade).any() else "nothing in view at this level",

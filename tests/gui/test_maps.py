@@ -29,13 +29,13 @@ def test_crosshair_value_projection_and_levels(runs, opened):
 def test_the_surface_is_coarse_while_it_turns_and_fine_at_rest(runs, opened):
     user = opened(write_cryo(runs))
     stage = user.tab("Density").view.surface.canvas
-    user.until(lambda: stage.image and stage.image.width() > 300)
+    user.until(lambda: stage.image and stage.image.width() >= stage.width() and stage.parent().is_refined)
     before = stage.image.copy()
     sizes = []
     stage.update = lambda: sizes.append(stage.image.width())
     user.mouse(stage, QPoint(100, 100), QPoint(180, 120))
     user.until(lambda: sizes[-1] == before.width())
-    assert sizes[0] < 200 and stage.image != before
+    assert sizes[0] < stage.width() and stage.image != before
 
 
 def test_a_click_on_a_curve_goes_to_the_nearest_map_and_play_locks_the_contrast(runs, opened):
@@ -62,8 +62,8 @@ def test_side_by_side_and_difference(runs, opened):
     panel = user.tab("Density")
     choose(panel.mode, SideBySide)
     panel.view.fit.click()
-    user.until(lambda: len(panel.charts()) == 2 and "turned 90°" in panel.charts()[1].notes[-1])
-    first, second = (chart.picture for chart in panel.charts())
+    user.until(lambda: len(panel.charts()) == 4 and "turned 90°" in panel.charts()[1].notes[-1])
+    first, second = (chart.picture for chart in panel.charts()[:2])
     assert first.levels == second.levels and np.allclose(2 * first.values, second.values, atol=0.05)
     choose(panel.mode, Difference)
     user.until(lambda: len(panel.charts()) == 4)

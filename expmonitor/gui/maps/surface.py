@@ -148,6 +148,8 @@ class SurfaceCard(QFrame):
 
     def show_message(self, message: str) -> None:
         self._subject = self._source = None
+        self.title.setText("Surface")
+        self.caption.setText("")
         self.canvas.show_message(message)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
@@ -202,9 +204,9 @@ class SurfaceCard(QFrame):
                 self.canvas.show_message(str(result))
         else:
             drawn, image = result
-            self.title.setText(drawn.chart.title)
             level, *notes = drawn.chart.notes
-            self.canvas.show_picture(drawn, image, " · ".join(notes if self.controls else [level, *notes]))
+            self.title.setText(drawn.chart.title if self.controls else level.replace("level", "Level"))
+            self.canvas.show_picture(drawn, image, " · ".join(notes))
             if self.controls:
                 self.controls.show_for(drawn)
                 self._map_view.hold_framing(drawn.framing)
