@@ -1,6 +1,5 @@
 import numpy as np
 from PyQt5.QtCore import QPoint, Qt
-from support import eventually
 from support.clicks import choose
 from support.writers import blobs, write_cryo, write_map, write_relion_iteration
 
@@ -96,7 +95,7 @@ def test_a_map_is_saved_as_it_is_or_aligned_and_handed_to_chimerax(runs, opened,
     user = opened(write_cryo(runs, density=blobs()))
     panel = user.tab("Density")
     panel.viewer.click()
-    eventually((tmp_path / "seen.mrc").exists)
+    user.until((tmp_path / "seen.mrc").exists)
     panel.aligned.click()
     user.act("map")
     user.save_as(tmp_path / "aligned.mrc")

@@ -139,3 +139,19 @@ def test_local_resolution_colours_its_job_unasked_and_another_map_when_chosen(ss
     user.until(lambda: view.surface.caption.text() == "on filtered")
     assert 2 < np.nanmin(at_rest(user, view.surface).chart.picture.values) < 5
     assert view.surface.isVisible() and "grey has no value" in view.surface.canvas.notes
+
+
+def test_a_damaged_first_map_does_not_blank_the_surface_beside_it(runs, opened):
+    write_map(runs / "a.mrc", cone()), write_map(runs / "b.mrc", cone())
+    with (runs / "a.mrc").open("r+b") as file:
+        file.seek(12)
+        file.write(b"\x04")  # a mode that is not read
+    user = opened(runs / "a.mrc", runs / "b.mrc")
+    user.until(lambda: len(user.steps()) == 2)
+    user.model.select(str(runs / "a.mrc"))
+    panel = user.tab("Density")
+    choose(panel.mode, SideBySide)
+    user.until(lambda: len(panel.view.findChildren(SurfaceCard)) == 2)
+    first, second = panel.view.findChildren(SurfaceCard)
+    assert "not matched: the first map is missing" in at_rest(user, second).chart.notes
+    assert "mode 4" in first.canvas.message

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,7 +24,7 @@ from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ElidedLabel, card_layout, row, small_button, small_font
 
 _REFINE_MS = 350  # longer than a frame of the timeline
-_SPARE_PIXELS = 450_000  # a smaller picture is drawn larger than the screen needs, which smooths its edges
+_SMALL = 220_000  # a picture of fewer pixels is drawn larger than the screen needs, which smooths its edges
 
 
 class _Source(NamedTuple):
@@ -180,7 +179,7 @@ class SurfaceCard(QFrame):
         if not self._source or not self.isVisible():
             return
         width, height, subject = max(2, self.canvas.width()), max(2, self.canvas.height()), self._subject
-        scale = max(self.devicePixelRatioF(), min(1.5, math.sqrt(_SPARE_PIXELS / width / height))) if fine else 1
+        scale = max(self.devicePixelRatioF(), 1.5 if width * height < _SMALL else 1) if fine else 1
         size = round(width * scale), round(height * scale)
         draw = self._drawing(size, fine, self._outdated if fine else threading.Event())
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from PyQt5.QtWidgets import QWidget
 
@@ -29,6 +30,11 @@ MOST_SIDE_BY_SIDE = 6
 _FIT_HINT = "Independent runs can end turned or mirrored against each other"
 
 
+class _Surface(NamedTuple):
+    sources: Sources
+    load: Callable[[], Map]  # its density
+
+
 class MapView(QWidget):
     """One way of looking at maps. A subclass supplies `show_for` and `charts`."""
 
@@ -48,9 +54,9 @@ class MapView(QWidget):
         volume: Volume,
         load: Callable[[], Map],
         local: MapKey | None = None,
-        leader: Sources | None = None,
+        leader: _Surface | None = None,
         fit: bool = False,
-    ) -> Sources | None:
+    ) -> _Surface | None:
         """`load` gives `volume`. If that is a local resolution, it colours its density by the slices' contrast."""
         try:
             sources = sources_for(self.model.context, owner, volume, local)
@@ -65,14 +71,14 @@ class MapView(QWidget):
 
         def dress(density: Map) -> Scene:
             try:
-                first = leader.scene(maps, maps.load(*leader.density)) if leader else None
+                first = leader.sources.scene(maps, leader.load()) if leader else None
             except (MonitorError, NotFetched):  # its own card says why, and it must not blank its neighbours
                 return sources.scene(maps, density)._replace(lacks_leader=True)
             return sources.scene(maps, density, first)
 
         subject = owner.run.location, volume.name, fit
-        card.show_map(subject, (sources, leader), load, owner.colour, dress, owner.label, scale)
-        return sources
+        card.show_map(subject, (sources, leader and leader.sources), load, owner.colour, dress, owner.label, scale)
+        return _Surface(sources, load)
 
     def _name_of(self, owner: StyledRun, volume: Volume) -> MapName:
         return MapName(owner.run.location, volume.name, None if self.map_view.step is None else volume.step)
@@ -120,8 +126,8 @@ class OneMap(MapView):
         self.orthogonal.show_map(subject, load, sections.caption(owner.label, volume, owner.run.step_name))
         self.quantity.setText(sections.QUANTITIES.get(volume.role, "Voxel values"))
         self._slices.setVisible(not self.map_view.is_surface_enlarged)
-        sources = self._show_surface(self.surface, owner, volume, load, self._offer_colourings(volume))
-        self.controls.setVisible(sources is not None)
+        shown = self._show_surface(self.surface, owner, volume, load, self._offer_colourings(volume))
+        self.controls.setVisible(shown is not None)
 
     def _offer_colourings(self, volume: Volume) -> MapKey | None:
         """Returns the chosen one."""
@@ -226,8 +232,8 @@ class SideBySide(MapView):
                 (each, own), view.axis = shown[index], self.plane.value
                 name.setText(sections.caption(each.label, own, each.run.step_name))
                 view.setVisible(not map_view.is_surface_enlarged)
-                sources = self._show_surface(surface, each, own, loads[index], leader=leader, fit=fit)
-                leader = leader if index else sources
+                drawn = self._show_surface(surface, each, own, loads[index], leader=leader, fit=fit)
+                leader = leader if index else drawn
         self._request_slices(shown, loads, fit)
 
     def _request_slices(
