@@ -15,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from expmonitor.charts.chart import Chart, Line
+from expmonitor.charts.figure_size import default_size
 from expmonitor.charts.tables import inert, plain
 from expmonitor.errors import MonitorError
 from expmonitor.files import replacing
@@ -133,18 +134,9 @@ def _write_json(charts: Sequence[Chart], file: IO[str]) -> None:
     file.write(json.dumps(curves) + "\n")
 
 
-def grid_shape(count: int) -> tuple[int, int]:
-    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
-    return -(-count // max(columns, 1)), columns
-
-
-def default_size(charts: Sequence[Chart]) -> tuple[float, float]:
-    """In cm, with room for the legend."""
-    rows, columns = grid_shape(max(1, len(charts)))
-    width, height = (14, 8) if len(charts) <= 1 else (8.5 * columns, 6.5 * rows)
-    names = {key.label for chart in charts for key in chart.legend}
-    abreast = max(1, width // (0.16 * max(map(len, names), default=0) + 1.1))
-    return width, height + min(5, 0.5 * max(2, math.ceil(len(names) / abreast)))
+def is_only_pixels(chart: Chart) -> bool:
+    """Whether its data are a row for every pixel."""
+    return chart.picture is not None and chart.data is None
 
 
 def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None = None, dpi: int = 300) -> None:
@@ -156,7 +148,7 @@ def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None
         if suffix in FIGURES:
             from expmonitor.charts.figure import draw
 
-            draw(charts, part, grid_shape(len(charts)), size or default_size(charts), dpi)
+            draw(charts, part, size or default_size(charts), dpi)
             return
         with part.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             if suffix == ".csv":

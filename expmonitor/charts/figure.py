@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from expmonitor.analysis.trace import dotted
+from expmonitor.charts import plate
+from expmonitor.charts.plate_figure import draw_colour_bar, draw_picture, draw_plate, encodable
 from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, Picture
+from expmonitor.charts.figure_size import grid_shape, plate_share, split
 from expmonitor.charts.scales import drawable, log_ticks, reciprocal_ticks, x_range, y_range
-from expmonitor.charts.sections import colour_table
 from expmonitor.errors import MonitorError
 
 MOST_CHARTS = 48
@@ -46,37 +47,42 @@ _STYLE: Any = {
 }
 
 
-def draw(charts: Sequence[Chart], path: Path, shape: tuple[int, int], size: tuple[float, float], dpi: int) -> None:
+def draw(charts: Sequence[Chart], path: Path, size: tuple[float, float], dpi: int) -> None:
     if not 0 < len(charts) <= MOST_CHARTS:
         raise MonitorError(
             f"A figure holds 1 to {MOST_CHARTS} charts, not {len(charts)}. Choose metrics with --metric, or fewer runs."
         )
-    rows, columns = shape
     width, height = (side / 2.54 for side in size)
     if path.suffix.lower() == ".png" and width * height * dpi**2 > MOST_PIXELS:
         raise MonitorError(f"The picture would have over {MOST_PIXELS // 10**6} million pixels. Lower its size or dpi.")
     with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box, which says the same
-        figure = Figure((width, height), dpi=100, layout="constrained")
+        pictures, others = split(charts)
+        figure = Figure((width, height), dpi=100)
         FigureCanvasAgg(figure)
-        # Runs are named once, under the whole figure; only what is a chart's own stands with it.
-        shared = {key.label: key for chart in charts for key in chart.legend if len(charts) == 1 or key.names_run}
-        for index, chart in enumerate(charts):
-            axes = figure.add_subplot(rows, columns, index + 1)
-            _chart(axes, chart, width / columns)
-            if own := [key for key in chart.legend if key.label not in shared]:
-                _legend(
-                    axes, own, width / columns - 0.6, 6, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6
-                )
-        if shared:
-            _legend(
-                figure,
-                list(shared.values()),
-                width,
-                max(2, int(height * 0.4 / _KEY_INCHES)),
-                loc="outside lower center",
-            )
+        room = 0.0  # for the plate, in cm
+        if pictures:
+            laid_out = plate.fitted(pictures, size[0], size[1] * plate_share(charts))
+            room = laid_out.height if others else size[1]
+            draw_plate(figure, laid_out, room)
+        if others:
+            figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - room / size[1]))
+            _grid(figure, others, width, height - room / 2.54)
         figure.savefig(path, dpi=dpi, facecolor="white")
+
+
+def _grid(figure: Figure, charts: Sequence[Chart], width: float, height: float) -> None:
+    rows, columns = grid_shape(len(charts))
+    # Runs are named once, under the whole figure; only what is a chart's own stands with it.
+    shared = {key.label: key for chart in charts for key in chart.legend if len(charts) == 1 or key.names_run}
+    for index, chart in enumerate(charts):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        _chart(axes, chart, width / columns)
+        if own := [key for key in chart.legend if key.label not in shared]:
+            _legend(axes, own, width / columns - 0.6, 6, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=3.6)
+    if shared:
+        rows = max(2, int(height * 0.4 / _KEY_INCHES))
+        _legend(figure, list(shared.values()), width, rows, loc="outside lower center")
 
 
 def _dashes(style: int) -> Any:
@@ -94,22 +100,18 @@ def _legend(container: Any, keys: list[LegendEntry], inches: float, rows: int, *
     columns = math.ceil(len(keys) / math.ceil(len(keys) / most))
     legend = container.legend(handles, ["-"] * len(keys), ncols=columns, columnspacing=1.2, handlelength=1.8, **placing)
     for text, key in zip(legend.get_texts(), keys, strict=True):  # as a label, a leading underscore would hide it
-        text.set_text(_encodable(key.label))
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+        text.set_text(encodable(key.label))
 
 
 def _chart(axes: Any, chart: Chart, inches: float) -> None:
-    remarks = textwrap.wrap(_encodable(" · ".join(chart.remarks)), int(max(20, (inches - 0.6) * 19)))
-    title = textwrap.fill(_encodable(chart.title), int(max(16, (inches - 0.6) * 13)), max_lines=2)
+    remarks = textwrap.wrap(encodable(" · ".join(chart.remarks)), int(max(20, (inches - 0.6) * 19)))
+    title = textwrap.fill(encodable(chart.title), int(max(16, (inches - 0.6) * 13)), max_lines=2)
     axes.set_title(title, pad=5 + 8.5 * len(remarks))
     note = axes.annotate("\n".join(remarks), (0, 1), (0, 3), "axes fraction", "offset points", size=7, color="#666666")
     note.set_in_layout(False)
     axes.set(
         xlabel=chart.x_label,
-        ylabel=_encodable(chart.y_label or ("" if chart.picture or len(chart.title) > 30 else chart.title)),
+        ylabel=encodable(chart.y_label or ("" if chart.picture or len(chart.title) > 30 else chart.title)),
     )
     if chart.picture:
         _picture(axes, chart, chart.picture)
@@ -132,13 +134,9 @@ def _chart(axes: Any, chart: Chart, inches: float) -> None:
 
 
 def _picture(axes: Any, chart: Chart, picture: Picture) -> None:
-    colours, (low, high) = ListedColormap(colour_table(picture.colours) / 255), picture.levels
-    pixels = picture.values if picture.rgba is None else picture.rgba
-    image = axes.imshow(pixels.swapaxes(0, 1), colours, vmin=low, vmax=high, origin="lower", extent=picture.extent)
-    if picture.captions:
-        _captions(axes, picture)
-    elif picture.has_colour_bar:
-        axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
+    draw_picture(axes, picture)
+    if picture.has_colour_bar:
+        draw_colour_bar(axes.inset_axes((1.03, 0, 0.04, 1)), picture)
     for x, y in chart.outlines:
         axes.plot(x, y, color=GREY, linewidth=0.4, clip_on=False)
     for across, up, text in chart.captions:
@@ -148,21 +146,13 @@ def _picture(axes: Any, chart: Chart, picture: Picture) -> None:
         axes.set_axis_off()
 
 
-def _captions(axes: Any, picture: Picture) -> None:
-    """Their size follows that of the tiles."""
-    box, (left, right, bottom, top) = axes.get_window_extent(), picture.extent
-    points = min(box.width / (right - left), box.height / (top - bottom)) * 72 / axes.figure.dpi
-    for x, y, text in picture.captions:
-        axes.text(x, y, text, size=min(8, 0.75 * picture.caption_height * points), ha="center", va="top")
-
-
 def _x_ticks(axes: Any, chart: Chart, left: float, right: float, inches: float) -> None:
     if names := chart.x_names or (reciprocal_ticks(left, right, int(inches * 1.8)) if chart.reciprocal_x else ()):
         crowded = 0.07 * len(names) * max(len(name) for _, name in names) > inches - 0.6
         if crowded and not chart.x_label:  # they are runs, which the legend names
             names = ()
         slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded and chart.x_is_named else {}
-        axes.set_xticks([at for at, _ in names], [_encodable(name)[-24:] for _, name in names], **slant)
+        axes.set_xticks([at for at, _ in names], [encodable(name)[-24:] for _, name in names], **slant)
     else:
         whole = chart.x_is_whole and right - left > 2
         axes.locator_params("x", nbins=max(3, int(inches * 1.5)), integer=whole)

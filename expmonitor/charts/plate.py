@@ -1,0 +1,193 @@
+"""Lays out pictures of maps for print, in cm: side by side, with as few scale bars and colour bars as is true."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from expmonitor.charts.chart import Chart, Picture
+
+Style = Literal["title", "note"]
+
+_LINE = 0.33  # of text
+_LETTER = {"title": 0.175, "note": 0.135}  # wide enough for most text in each style
+_MARGIN, _GAP = 0.15, 0.2
+_BAR_WIDTH, _BAR_ROOM, _LONGEST_BAR = 0.25, 1.75, 5.0  # of a colour bar; the room includes its numbers
+_SCALE_ROOM = 0.5
+_PAGE_WIDTH, _COLUMN_WIDTH = 18.0, 8.8  # a journal's
+_SMALLEST_SHARE = 0.4  # of the largest picture's side; a smaller one is magnified, and has a scale of its own
+
+
+class Box(NamedTuple):
+    """Measured from the top left corner."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+
+class Text(NamedTuple):
+    """One line, by its top left corner."""
+
+    left: float
+    top: float
+    text: str
+    style: Style
+
+
+@dataclass
+class Plate:
+    """Where everything goes."""
+
+    width: float = 0.0
+    height: float = 0.0
+    pictures: list[tuple[Picture, Box]] = field(default_factory=list)
+    colour_bars: list[tuple[Picture, Box]] = field(default_factory=list)
+    scale_bars: list[tuple[str, Box]] = field(default_factory=list)
+    texts: list[Text] = field(default_factory=list)
+
+
+class _Cell(NamedTuple):
+    chart: Chart
+    picture: Picture
+    scale: float  # cm to one unit of length
+
+    @property
+    def size(self) -> tuple[float, float]:
+        across, up = _sides(self.picture)
+        return across * self.scale, up * self.scale
+
+
+def belongs_on_plate(chart: Chart) -> bool:
+    """Whether it shows lengths, so that a scale bar can stand for its axes."""
+    return bool(chart.picture and (chart.picture.unit or chart.picture.captions))
+
+
+def _sides(picture: Picture) -> tuple[float, float]:
+    left, right, bottom, top = picture.extent
+    return right - left, top - bottom
+
+
+def _colouring(picture: Picture) -> Hashable:
+    return (picture.levels, picture.colours, picture.quantity) if picture.has_colour_bar else None
+
+
+def _scaling(cell: _Cell) -> Hashable:
+    return cell.picture.unit, cell.scale
+
+
+def _cells(charts: Sequence[Chart], side: float) -> list[_Cell]:
+    """Pictures of like size get one scale, at which the largest has that `side`."""
+    pictured = [(chart, chart.picture) for chart in charts if chart.picture]
+    largest: dict[str, float] = {}
+    scales = {}
+    for _, picture in sorted(pictured, key=lambda each: -max(_sides(each[1]))):
+        own = max(_sides(picture))
+        if own < _SMALLEST_SHARE * largest.get(picture.unit, math.inf):
+            largest[picture.unit] = own
+        scales[picture] = side / largest[picture.unit]
+    return [_Cell(chart, picture, scales[picture]) for chart, picture in pictured]
+
+
+def _columns(charts: Sequence[Chart]) -> int:
+    pictures = [chart.picture for chart in charts if chart.picture]
+    if any(picture.captions for picture in pictures):  # a gallery needs the whole width
+        return 1
+    if len(pictures) <= 4:
+        return len(pictures)
+    alike = {len(list(run)) for _, run in groupby(pictures, _colouring)}
+    if alike == {3}:  # each map's slices in a row, with their colour bar
+        return 3 if len(pictures) <= 15 else 6
+    return math.ceil(math.sqrt(len(pictures)))
+
+
+def _write(plate: Plate, left: float, top: float, width: float, text: str, style: Style) -> float:
+    """Returns where the text ends."""
+    for line in textwrap.wrap(text, max(8, int(width / _LETTER[style])), max_lines=8):
+        plate.texts.append(Text(left, top, line, style))
+        top += _LINE
+    return top
+
+
+def _round_length(most: float) -> float:
+    """The largest of 1, 2, 5, 10, 20… that is no more."""
+    power = 10.0 ** math.floor(math.log10(most))
+    return max(factor * power for factor in (1, 2, 5) if factor == 1 or factor * power <= most)
+
+
+def _add_scale_bar(plate: Plate, cell: _Cell, box: Box, top: float) -> None:
+    if cell.picture.unit:
+        length = _round_length(min(0.4 * box.width, 2.5) / cell.scale)
+        plate.scale_bars.append((f"{length:g} {cell.picture.unit}", Box(box.left, top + 0.24, length * cell.scale, 0.08)))
+
+
+def _add_colour_bar(plate: Plate, picture: Picture, left: float, top: float, bottom: float) -> None:
+    plate.colour_bars.append((picture, Box(left, top, _BAR_WIDTH, min(bottom - top, _LONGEST_BAR))))
+    plate.width = max(plate.width, left + _BAR_ROOM)
+
+
+def _add_row(plate: Plate, row: list[_Cell], said: Sequence[str], side: float, own_colours: bool) -> list[Box]:
+    """Below what is there. With `own_colours`, a colour bar follows each stretch of pictures that it holds for."""
+    left, top, lefts, bars = _MARGIN, plate.height, [], []
+    for colouring, run in groupby(row, lambda cell: _colouring(cell.picture)):
+        for cell in run:
+            room = max(cell.size[0], 0.7 * side)  # for the title of a narrow picture
+            notes = [note for note in cell.chart.remarks if note not in said]
+            under_title = _write(plate, left, plate.height, room, cell.chart.title, "title")
+            top = max(top, _write(plate, left, under_title, room, " · ".join(notes), "note"))
+            lefts.append(left)
+            left += room + _GAP
+        if own_colours and colouring:
+            bars.append((cell, left))
+            left += _BAR_ROOM
+    boxes = [Box(at, top + 0.05, *cell.size) for at, cell in zip(lefts, row, strict=True)]
+    plate.pictures += [(cell.picture, box) for cell, box in zip(row, boxes, strict=True)]
+    plate.height = max(box.top + box.height for box in boxes)
+    plate.width = max(plate.width, left - _GAP + _MARGIN)
+    for cell, at in bars:
+        _add_colour_bar(plate, cell.picture, at, boxes[0].top, plate.height)
+    return boxes
+
+
+def _lay_out(charts: Sequence[Chart], side: float) -> Plate:
+    cells, columns = _cells(charts, side), _columns(charts)
+    coloured = {_colouring(cell.picture): cell.picture for cell in cells if cell.picture.has_colour_bar}
+    has_one_scale = len(set(map(_scaling, cells))) == 1
+    shared = [note for note in charts[0].remarks if all(note in chart.remarks for chart in charts)]
+    shared = shared if len(charts) > 1 else []
+    plate = Plate(height=_MARGIN)
+    for start in range(0, len(cells), columns):
+        row = cells[start : start + columns]
+        boxes = _add_row(plate, row, shared, side, own_colours=len(coloured) > 1)
+        bottom = plate.height
+        if not has_one_scale or start + columns >= len(cells):
+            for _, run in groupby(zip(row, boxes, strict=True), lambda pair: _scaling(pair[0])):
+                _add_scale_bar(plate, *next(run), bottom)
+            plate.height += _SCALE_ROOM * any(cell.picture.unit for cell in row)
+        plate.height += _GAP
+    if len(coloured) == 1:
+        _add_colour_bar(plate, *coloured.values(), plate.width - _MARGIN + _GAP, plate.pictures[0][1].top, bottom)
+    foot = plate.height - _GAP + 0.05
+    plate.height = _write(plate, _MARGIN, foot, plate.width - 2 * _MARGIN, " · ".join(shared), "note") + _MARGIN
+    return plate
+
+
+def fitted(charts: Sequence[Chart], width: float, height: float = math.inf) -> Plate:
+    """With the largest pictures that leave it within that size."""
+    low, high = 0.1, 4 * width
+    for _ in range(16):
+        plate = _lay_out(charts, side := (low + high) / 2)
+        low, high = (side, high) if plate.width <= width and plate.height <= height else (low, side)
+    return _lay_out(charts, low)
+
+
+def usual_size(charts: Sequence[Chart]) -> tuple[float, float]:
+    """One picture fills a column of a page; more, or a gallery, fill its width."""
+    tiles = sum(len(chart.picture.captions) or 1 for chart in charts if chart.picture)
+    plate = fitted(charts, _PAGE_WIDTH if tiles > 1 else _COLUMN_WIDTH, 23 if len(charts) == 1 else 190)
+    return max(3, math.ceil(plate.width * 10) / 10), max(3, math.ceil(plate.height * 10) / 10)
