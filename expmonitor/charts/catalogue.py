@@ -7,12 +7,12 @@ import json
 from dataclasses import replace
 from typing import NoReturn
 
-from expmonitor.charts import classes, diagnostics, fsc, micrographs, poses, progress, results, sections
+from expmonitor.charts import classes, diagnostics, fsc, masks, micrographs, montage, poses, progress, results, sections, surface
 from expmonitor.charts.chart import NO_LIMITS, Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.sections import SliceOptions
 from expmonitor.charts.single import offer_topic
-from expmonitor.charts.spec import Arguments, ChartKind, ChartSpec, Offer, Page, StoredArgument
+from expmonitor.charts.spec import STORED_STEP, Arguments, ChartKind, ChartSpec, Offer, Page, StoredArgument
 from expmonitor.errors import MonitorError
 
 _FAULT = "fault"
@@ -34,6 +34,25 @@ def _read_slice_options(text: str) -> SliceOptions:
     x, y, z = map(float, saved["position"])
     levels = (float(saved["levels"][0]), float(saved["levels"][1])) if saved["levels"] else None
     return SliceOptions((x, y, z), bool(saved["projection"]), levels, str(saved["colours"]))
+
+
+def _read_mask(text: str) -> tuple[str, str]:
+    location, name = json.loads(text)
+    return str(location), str(name)
+
+
+def _section_chart(
+    context: PlotContext,
+    location: str,
+    name: str,
+    step: float | None,
+    axis: int,
+    options: SliceOptions,
+    mask: tuple[str, str] | None = None,
+) -> Chart:
+    if mask:
+        options = replace(options, mask=masks.saved_mask(context, *mask))
+    return sections.saved_section_chart(context, location, name, step, axis, options)
 
 
 def _raise_fault(context: PlotContext, message: str, key: str) -> NoReturn:
@@ -86,15 +105,14 @@ _KINDS = (
     ChartKind(
         "section",
         "Slice",
-        sections.saved_section_chart,
+        _section_chart,
         (
             StoredArgument("location"),
             _MAP_NAME,
-            StoredArgument(
-                "step", lambda step: "" if step is None else repr(step), lambda text: float(text) if text else None
-            ),
+            STORED_STEP,
             StoredArgument("axis", read=int),
             StoredArgument("options", _write_slice_options, _read_slice_options),
+            StoredArgument("mask", json.dumps, _read_mask),
         ),
         slow=True,
     ),
@@ -124,6 +142,8 @@ _KINDS = (
     ),
     *poses.KINDS,
     *classes.KINDS,
+    *montage.KINDS,
+    *surface.KINDS,
     *micrographs.KINDS,
     ChartKind(_FAULT, "Not drawn", _raise_fault, follows_selection=False),
 )

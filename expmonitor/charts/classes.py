@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from expmonitor.charts.chart import Chart, Picture, Span
+from expmonitor.analysis.surface import View
+from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import Map, MapStore, NotFetched, contrast
+from expmonitor.charts.montage import montage, thinned, thinning
 from expmonitor.charts.sections import PLANES, shared_levels, stack_image
 from expmonitor.charts.spec import ChartKind, StoredArgument
 from expmonitor.charts.tables import ReportTable
@@ -22,8 +24,8 @@ from expmonitor.model.data import Array, Table
 ORDERS = {"share": "By share", "particles": "By particles", "resolution": "By resolution", "number": "By number"}
 VIEWS = {"projection": "Projections", "slice": "Slices", "surface": "Surfaces"}
 AXES = {"zyx": "Along z, y and x", "z": "Along z", "y": "Along y", "x": "Along x"}
-_LARGEST_TILE = 256  # pixels; larger images are thinned
 _SURFACE_PIXELS = 200
+_NO_SCALE = (1.0, 1.0), ""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class ClassGallery:
     panes: int
     note: str  # what they show
     failures: Mapping[int, Exception] = field(default_factory=dict)
+    levels: Span | None = None  # the values that shades of 0 and 1 stand for, if they are the same in all tiles
+    quantity: str = ""  # what those values are
+    pixel: tuple[float, float] = (1.0, 1.0)  # the size of a tile's pixel
+    unit: str = ""  # of that; none if it is not the same in all tiles
 
 
 def ordered(classes: Classification, order: str) -> tuple[int, ...]:
@@ -64,15 +70,25 @@ def ordered(classes: Classification, order: str) -> tuple[int, ...]:
 def _surface(loaded: Map, axis: int, level: float) -> Array:
     right, up = np.eye(3)[list(PLANES[axis])]
     turn = np.array([right, up, np.cross(right, up)])
-    return np.nan_to_num(loaded.renderer.render(level, turn, _SURFACE_PIXELS)).T
+    renderer, side = loaded.renderer, _SURFACE_PIXELS
+    zoom = renderer.units_per_pixel(View(), side, side) / _pixel(loaded, is_surface=True)[0]
+    return np.nan_to_num(renderer.render(level, View(turn, zoom, centre=np.zeros(3)), side, side).shade).T
 
 
-def _thinned(image: Array) -> Array:
-    factor = math.ceil(max(image.shape) / _LARGEST_TILE)
-    across, up = (edge // factor for edge in image.shape)
-    if factor == 1 or not across * up:
-        return image
-    return image[: across * factor, : up * factor].reshape(across, factor, up, factor).mean(axis=(1, 3))
+def _pixel(loaded: Map, is_surface: bool) -> tuple[float, float]:
+    """The size of one in the map's tile. A surface's tile spans the box, as a slice's does."""
+    if is_surface:
+        side = loaded.data.shape[0] * max(loaded.voxel) / _SURFACE_PIXELS
+        return side, side
+    factor = thinning(loaded.data.shape[:2])
+    return loaded.voxel[0] * factor, loaded.voxel[1] * factor
+
+
+def _scale(loaded: Map, classes: Classification, options: GalleryOptions) -> tuple[tuple[float, float], str]:
+    """A tile's pixel, and its unit if one scale bar holds for all its panes."""
+    is_surface = options.view == "surface" and not classes.is_2d
+    is_even = classes.is_2d or is_surface or math.isclose(min(loaded.voxel), max(loaded.voxel), rel_tol=1e-3)
+    return (_pixel(loaded, is_surface), loaded.unit) if is_even else _NO_SCALE
 
 
 def _panes(loaded: Map, options: GalleryOptions, level: float) -> Array:
@@ -82,7 +98,7 @@ def _panes(loaded: Map, options: GalleryOptions, level: float) -> Array:
     if options.view == "surface":
         return np.hstack([_surface(loaded, axis, level) for axis in axes])
     position = options.position if options.view == "slice" else None
-    return np.hstack([_thinned(loaded.section(axis, position)) for axis in axes])
+    return np.hstack([thinned(loaded.section(axis, position)) for axis in axes])
 
 
 def _shades(image: Array, levels: Span) -> Array:
@@ -99,18 +115,21 @@ def _note(classes: Classification, options: GalleryOptions, level: float | None)
     return f"{what}{where}, at one contrast"
 
 
-def gallery(maps: MapStore, location: str, classes: Classification, options: GalleryOptions) -> ClassGallery:
+def gallery(
+    maps: MapStore, location: str, classes: Classification, options: GalleryOptions, previews: bool = False
+) -> ClassGallery:
     """A class whose picture cannot be had costs only that picture."""
     images: dict[int, Array] = {}
     failures: dict[int, Exception] = {}
-    level = None
+    level, scales = None, set()
     for number in ordered(classes, "share"):
         if not (volume := classes.volumes[number - 1]):
             continue
         try:
-            loaded = maps.load(location, volume)
+            loaded = (maps.best if previews else maps.load)(location, volume)
+            scales.add(_scale(loaded, classes, options))
             if classes.is_2d:
-                images[number] = _thinned(stack_image(loaded, number - 1))
+                images[number] = thinned(stack_image(loaded, number - 1))
                 continue
             if level is None and options.view == "surface":
                 level = options.level * loaded.renderer.default_level
@@ -124,9 +143,11 @@ def gallery(maps: MapStore, location: str, classes: Classification, options: Gal
         for number, image in images.items()
     }
     panes = 1 if classes.is_2d else len(options.axes)
-    return ClassGallery(
-        classes, ordered(classes, options.order), tiles, panes, _note(classes, options, level), failures
-    )
+    pixel, unit = scales.pop() if len(scales) == 1 else _NO_SCALE
+    quantity = "Pixel value" if classes.is_2d else "Voxel value" if options.view == "slice" else "Mean along the axis"
+    order, note = ordered(classes, options.order), _note(classes, options, level)
+    shared = levels if tiles and level is None and not own else None
+    return ClassGallery(classes, order, tiles, panes, note, failures, shared, quantity, pixel, unit)
 
 
 def count_text(classes: Classification, numbers: Collection[int]) -> str:
@@ -199,21 +220,11 @@ def _rows(label: str, classes: Classification, order: tuple[int, ...]) -> Table:
 def gallery_chart(label: str, shown: ClassGallery) -> Chart:
     """All tiles in one picture, each above its caption."""
     classes, count = shown.classes, len(shown.order)
-    across, up = max((tile.shape for tile in shown.tiles.values()), default=(32, 32 * shown.panes))
-    width, below = across + max(1, across // 24), math.ceil(across * 0.42)
-    height = up + below
-    columns = min(count, math.ceil(math.sqrt(1.6 * count * height / width)))
-    rows = math.ceil(count / columns)
-    columns = math.ceil(count / rows)
-    values, captions = np.full((columns * width, rows * height), np.nan, np.float32), []
-    for place, number in enumerate(shown.order):
-        left, bottom = place % columns * width, (rows - 1 - place // columns) * height + below
-        if (tile := shown.tiles.get(number)) is not None:
-            values[left : left + len(tile), bottom : bottom + tile.shape[1]] = tile[:, :up]
-        text = f"{number}: {count_text(classes, [number])}\n{resolution_text(classes, number)}"
-        captions.append((left + across / 2, bottom - below / 12, text))
-    extent = (0, values.shape[0], 0, values.shape[1])
-    picture = Picture(values, extent, (0, 1), captions=tuple(captions), caption_height=below / 2.3)
+    texts = [f"{number}: {count_text(classes, [number])}\n{resolution_text(classes, number)}" for number in shown.order]
+    picture = montage([shown.tiles.get(number) for number in shown.order], texts, shown.pixel, shown.unit)
+    low, high = levels = shown.levels or (0, 1)
+    values, has_bar = low + picture.values * (high - low), shown.levels is not None
+    picture = replace(picture, values=values, levels=levels, has_colour_bar=has_bar, quantity=shown.quantity)
     lacking = f"{count - len(shown.tiles)} without a picture" if len(shown.tiles) < count else ""
     notes = (f"{label}, iteration {classes.step:g}", shown.note, "class: particles", counts_note(classes), lacking)
     title, data = f"{2 if classes.is_2d else 3}-D classes", _rows(label, classes, shown.order)

@@ -40,6 +40,11 @@ class StoredArgument(NamedTuple):
     repeated: bool = False  # a tuple, which takes all the remaining fields
 
 
+STORED_STEP = StoredArgument(  # None follows the newest
+    "step", lambda step: "" if step is None else repr(step), lambda text: float(text) if text else None
+)
+
+
 class Page(Enum):
     """Where charts appear by themselves."""
 

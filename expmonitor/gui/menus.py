@@ -10,6 +10,7 @@ from pathlib import Path
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QAction, QMenu, QMenuBar
 
+from expmonitor.gui import chimerax
 from expmonitor.gui.dialogs import forms
 from expmonitor.gui.dialogs.add import AddDialog
 from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog
@@ -113,7 +114,8 @@ class Menus:
         self._add_for_panel(menu, "table", "Save the comparison &table…", ComparePanel, ComparePanel.ask_to_save)
         self._add_for_panel(menu, "paper", "Save the table for a &paper…", ProjectPanel, ProjectPanel.ask_to_save)
         self._add_for_panel(menu, "map", "Save &map…", DensityPanel, DensityPanel.ask_to_save)
-        self._add_for_panel(menu, "chimerax", "Open map in &ChimeraX", DensityPanel, DensityPanel.open_in_chimerax)
+        self._add_for_panel(menu, "chimerax", "Open in &ChimeraX", DensityPanel, DensityPanel.open_in_chimerax)
+        add("locate", "Locate ChimeraX…", "", lambda: chimerax.ask_where(bar, "Where is ChimeraX?", lambda path: None))
         self._add_for_panel(
             menu, "class_numbers", "Save class numbers…", ClassesPanel, ClassesPanel.ask_to_save_numbers
         )
@@ -180,6 +182,7 @@ class Menus:
         self._add_for_panel(
             menu, "lineage", "Show or leave a job's li&neage", ProjectPanel, lambda tab: tab.alone.click()
         )
+        self._add_for_panel(menu, "mask", "Outline a mas&k…", DensityPanel, lambda tab: tab.masks.ask())
         menu.addSeparator()
         for name, (text, keys) in _OPTION_SWITCHES.items():
             add_switch(name, text, keys, partial(set_option, name))

@@ -17,7 +17,7 @@ from expmonitor.gui.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 
 _DATA_BESIDE = {".csv": "as CSV", ".json": "as JSON", "": "no"}
-_CURVES_BESIDE = {".csv": "as CSV, but for the pictures", ".json": "as JSON, but for the pictures", "": "no"}
+_CURVES_BESIDE = {".csv": "as CSV, without pixels", ".json": "as JSON, without pixels", "": "no"}
 _PIXELS_BESIDE = {"": "no", ".csv": "every pixel, as CSV", ".json": "every pixel, as JSON"}
 
 

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import glob
-import shutil
-import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from PyQt5.QtWidgets import QStackedLayout
 
-from expmonitor.charts import sections
+from expmonitor.charts import montage, sections
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import saving
 from expmonitor.charts.maps import Map
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.errors import MonitorError
+from expmonitor.gui import chimerax
 from expmonitor.gui.dialogs.forms import ask_path
+from expmonitor.gui.maps.mask_chooser import MaskChooser
 from expmonitor.gui.maps.timeline import Timeline
 from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, SideBySide
 from expmonitor.gui.panels.base import Panel
@@ -28,11 +27,6 @@ from expmonitor.model.data import Volume, VolumeRole
 
 _VIEWS = {OneMap: "One map", Gallery: "Classes", SideBySide: "Side by side", Difference: "Difference and FSC"}
 _COLOURS = {name: name.capitalize() for name in sections.COLOUR_MAPS if name != sections.DIVERGING}
-
-
-def chimerax() -> str | None:
-    on_mac = sorted(glob.glob("/Applications/ChimeraX*.app/Contents/MacOS/ChimeraX"))
-    return shutil.which("chimerax") or shutil.which("ChimeraX") or next(reversed(on_mac), None)
 
 
 def _can_turn(volume: Volume) -> bool:
@@ -62,13 +56,13 @@ class DensityPanel(Panel):
         self.aligned = check("Align axes", lambda on: map_view.set_surface(aligned=on), hint)
         self.save = button("Save map…", self.ask_to_save)
         self.viewer = button("ChimeraX", self.open_in_chimerax)
-        self.viewer.hide()
-        self.workers.run_file_task(chimerax, lambda path: self.viewer.setVisible(bool(path)))
+        self.masks = MaskChooser(services)
         self.timeline = Timeline(map_view, self.workers, self._lock_contrast)
         self._views: dict[type[MapView], MapView] = {}
         self._stack = QStackedLayout()
-        controls = row(self.which, self.mode, self.kind, self.colours, self.aligned, None, self.viewer, self.save)
-        self.setLayout(column(controls, (self._stack, 1), self.timeline, margin=GAP))
+        ways = row(self.which, self.mode, self.kind, self.colours, self.masks, self.aligned)
+        controls = row(ways, None, self.viewer, self.save)
+        self.setLayout(column(controls, self.masks.problem, (self._stack, 1), self.timeline, margin=GAP))
         map_view.changed.connect(self.invalidate)
 
     @property
@@ -112,22 +106,43 @@ class DensityPanel(Panel):
         is_local = volume.role == VolumeRole.LOCAL_RESOLUTION
         colours = {name: text for name, text in _COLOURS.items() if not (is_local and name == "grey")}
         self.colours.offer(colours, self.map_view.slice_options.colours, fallback="viridis")
+        self.masks.show_for(None if self.mode.value is Gallery else volume)
         self.colours.setVisible(not volume.difference and self.mode.value is not Difference)
 
     def _lock_contrast(self) -> None:
         if self.map_view.slice_options.levels is None and self.mode.value is not Gallery:
             self.map_view.set_slice_options(levels=self.view.contrast.levels.levels)
 
-    def _loader(self) -> Callable[[], Map]:
-        subject, maps, aligned = self._subject(), self.model.maps, self.map_view.surface.aligned
+    def _when_whole(
+        self, location: str, volumes: Sequence[Volume], then: Callable[[Sequence[Volume]], object]
+    ) -> None:
+        """Fetches those that are not here. They stay the maps that were asked for, whatever is selected meanwhile."""
+        at = next((at for at, volume in enumerate(volumes) if volume.version is None), None)
+        if at is None:
+            then(volumes)
+            return
 
-        def load() -> Map:
-            if subject is None:
-                raise MonitorError("The selected run has no map. Select one that has.")
-            loaded = maps.load(subject[0].run.location, subject[1])
-            return loaded.moved(loaded.principal, "aligned") if aligned and _can_turn(subject[1]) else loaded
+        def arrived(whole: Volume | None) -> None:
+            if whole:
+                self._when_whole(location, [*volumes[:at], whole, *volumes[at + 1 :]], then)
+            else:
+                self.messages.report_error(f"{volumes[at].file} went before it could be fetched. Choose another map.")
 
-        return load
+        self.messages.show_status(self.services.bridge.when_whole(location, volumes[at], arrived))
+
+    def _with_map(self, subject: tuple[StyledRun, Volume], use: Callable[[Map], object], done: str) -> None:
+        """`use` gets the whole map, aligned if it is shown so, off the GUI thread."""
+        location, maps = subject[0].run.location, self.model.maps
+        aligned = self.map_view.surface.aligned and _can_turn(subject[1])
+
+        def start(volumes: Sequence[Volume]) -> None:
+            def work() -> None:
+                loaded = maps.load(location, volumes[0])
+                use(loaded.moved(loaded.principal, "aligned") if aligned else loaded)
+
+            self.workers.run_file_task(work, lambda _: self.messages.show_status(done))
+
+        self._when_whole(location, [subject[1]], start)
 
     def ask_to_save(self) -> None:
         if subject := self._subject():
@@ -137,31 +152,51 @@ class DensityPanel(Panel):
             ask_path(self, "Save map", subject[1].name + suffix, "MRC map (*.mrc *.mrcs)", self.save_to)
 
     def save_to(self, path: Path) -> None:
-        load = self._loader()
-
-        def save() -> None:
+        def save(loaded: Map) -> None:
             with saving(path) as part:
-                load().save(part)
+                loaded.save(part)
 
-        self.workers.run_file_task(save, lambda _: self.messages.show_status(f"Saved {path}"))
+        if subject := self._subject():
+            self._with_map(subject, save, f"Saved {path}")
+        else:
+            self.messages.report_error("The selected run has no map. Select one that has.")
 
     def open_in_chimerax(self) -> None:
-        """It gets a copy under our own name: it takes some names for scripts, and a job may rewrite the map."""
-        load, cache = self._loader(), self.services.bridge.watcher.settings.cache
+        if not (subject := self._subject()):
+            return
+        owner, volume = subject
+        name, cache = sections.caption(owner.label, volume, owner.run.step_name), self.services.bridge.watcher.settings.cache
 
-        def start() -> None:
-            if not (program := chimerax()):
-                raise MonitorError("ChimeraX was not found. Put its chimerax command on your PATH.")
-            cache.create()
-            with saving(path := cache.root / "for-chimerax.mrc") as part:
-                load().save(part)
-            quiet = subprocess.DEVNULL
-            subprocess.Popen([program, str(path)], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+        def start(program: str | None) -> None:
+            if program:
+                self._with_map(subject, partial(chimerax.start, program, name, cache), f"Opened {name} in ChimeraX")
+            else:
+                chimerax.ask_where(self, "ChimeraX was not found.", start)
 
-        self.workers.run_file_task(start)
+        self.workers.run_file_task(chimerax.find, start)
 
     def charts(self) -> list[Chart]:
         return self.view.charts()
 
+    def gather_charts(self, then: Callable[[list[Chart]], object]) -> None:
+        """A gallery has cards only for the classes in view, so its figure is made afresh."""
+        if self.mode.value is not Gallery or not (subject := self._subject()):
+            super().gather_charts(then)
+            return
+        (owner, volume), maps, colours = subject, self.model.maps, self.map_view.slice_options.colours
+
+        def make(volumes: Sequence[Volume]) -> None:
+            self.workers.run_file_task(lambda: [montage.whole_gallery(maps, owner, volumes, colours)], then)
+
+        self._when_whole(owner.run.location, montage.gallery_volumes(owner.run, volume.name, self.map_view.step), make)
+
     def specs(self) -> list[ChartSpec]:
-        return self.view.specs(*subject) if (subject := self._subject()) else []
+        if not (subject := self._subject()):
+            return []
+        options = self.map_view.slice_options
+        if self.mode.value is Gallery:
+            return [ChartSpec("gallery", name=subject[1].name, step=self.map_view.step, colours=options.colours)]
+        return [
+            ChartSpec(spec.kind, **spec.arguments, mask=options.mask.key) if options.mask and spec.kind == "section" else spec
+            for spec in self.view.specs(*subject)
+        ]
