@@ -69,7 +69,7 @@ class Menus:
     ) -> None:
         self._bar, self._watch_list, self._tabs, self._run_list = bar, watch_list, tabs, run_list
         self._model, self._bridge, self._workers = services.model, services.bridge, services.workers
-        self._commands = commands
+        self._commands, self._map_view = commands, services.map_view
         self.actions: dict[str, QAction] = {}
         self._needs_panel: dict[str, type[Panel]] = {}  # by action
         self._file(bar.addMenu("&File"))
@@ -176,6 +176,13 @@ class Menus:
         def scale_smoothing(factor: float) -> None:
             model.set_options(smoothing=min(10**6, max(1, int(model.options.smoothing * factor))))
 
+        def shrink() -> None:
+            self._tabs.enlarge(None)
+            self._map_view.enlarge_surface(False)
+
+        def enlarge_surface(tab: DensityPanel) -> None:
+            tab.map_view.enlarge_surface(not tab.map_view.is_surface_enlarged)
+
         for index, kind in enumerate(PANELS, 1):
             add(kind.title, kind.title, f"Ctrl+{index}" if index < 10 else "", partial(self._tabs.show_panel, kind))
             self._needs_panel[kind.title] = kind
@@ -191,7 +198,11 @@ class Menus:
         add("x", "Choose &x…", "", self._commands.choose_x)
         add("groups", "&Groups…", "Ctrl+G", self._commands.edit_groups)
         add("reset", "Reset &zoom", "Ctrl+0", model.reset_zoom)
-        add("shrink", "&Back from an enlarged chart", "Esc", lambda: self._tabs.enlarge(None))
+        add("shrink", "&Back from an enlarged chart", "Esc", shrink)
+        self._add_for_panel(menu, "enlarge_surface", "Enlarge or shrink the s&urface", DensityPanel, enlarge_surface)
+        self._add_for_panel(
+            menu, "reset_surface", "Reset the sur&face", DensityPanel, lambda tab: tab.map_view.reset_surface()
+        )
         menu.addSeparator()
         add_switch("dark", "&Dark theme", "Ctrl+D", lambda on: model.set_theme("dark" if on else "light"))
 
