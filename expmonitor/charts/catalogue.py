@@ -7,7 +7,19 @@ import json
 from dataclasses import replace
 from typing import NoReturn
 
-from expmonitor.charts import classes, diagnostics, fsc, masks, micrographs, montage, poses, progress, results, sections, surface
+from expmonitor.charts import (
+    classes,
+    diagnostics,
+    fsc,
+    masks,
+    micrographs,
+    montage,
+    poses,
+    progress,
+    results,
+    sections,
+    surface,
+)
 from expmonitor.charts.chart import NO_LIMITS, Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.sections import SliceOptions

@@ -18,9 +18,9 @@ from matplotlib.patches import Patch
 
 from expmonitor.analysis.trace import dotted
 from expmonitor.charts import plate
-from expmonitor.charts.plate_figure import draw_colour_bar, draw_picture, draw_plate, encodable
 from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, Picture
 from expmonitor.charts.figure_size import grid_shape, plate_share, split
+from expmonitor.charts.plate_figure import draw_colour_bar, draw_picture, draw_plate, encodable
 from expmonitor.charts.scales import drawable, log_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.errors import MonitorError
 

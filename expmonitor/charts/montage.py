@@ -111,4 +111,8 @@ def gallery_chart(context: PlotContext, name: str = "", step: float | None = Non
     return whole_gallery(context.maps, owner, gallery_volumes(owner.run, name, step), colours)
 
 
-KINDS = (ChartKind("gallery", "Gallery", gallery_chart, (StoredArgument("name"), STORED_STEP, StoredArgument("colours")), slow=True),)
+KINDS = (
+    ChartKind(
+        "gallery", "Gallery", gallery_chart, (StoredArgument("name"), STORED_STEP, StoredArgument("colours")), slow=True
+    ),
+)

@@ -123,7 +123,9 @@ def _round_length(most: float) -> float:
 def _add_scale_bar(plate: Plate, cell: _Cell, box: Box, top: float) -> None:
     if cell.picture.unit:
         length = _round_length(min(0.4 * box.width, 2.5) / cell.scale)
-        plate.scale_bars.append((f"{length:g} {cell.picture.unit}", Box(box.left, top + 0.24, length * cell.scale, 0.08)))
+        plate.scale_bars.append(
+            (f"{length:g} {cell.picture.unit}", Box(box.left, top + 0.24, length * cell.scale, 0.08))
+        )
 
 
 def _add_colour_bar(plate: Plate, picture: Picture, left: float, top: float, bottom: float) -> None:

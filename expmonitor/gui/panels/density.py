@@ -8,11 +8,11 @@ from pathlib import Path
 
 from PyQt5.QtWidgets import QStackedLayout
 
-from expmonitor.charts import montage, sections
+from expmonitor.charts import catalogue, montage, sections
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import saving
-from expmonitor.charts.maps import Map
+from expmonitor.charts.maps import Map, NotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui import chimerax
 from expmonitor.gui.dialogs.forms import ask_path
@@ -113,9 +113,7 @@ class DensityPanel(Panel):
         if self.map_view.slice_options.levels is None and self.mode.value is not Gallery:
             self.map_view.set_slice_options(levels=self.view.contrast.levels.levels)
 
-    def _when_whole(
-        self, location: str, volumes: Sequence[Volume], then: Callable[[Sequence[Volume]], object]
-    ) -> None:
+    def _when_whole(self, location: str, volumes: Sequence[Volume], then: Callable[[Sequence[Volume]], object]) -> None:
         """Fetches those that are not here. They stay the maps that were asked for, whatever is selected meanwhile."""
         at = next((at for at, volume in enumerate(volumes) if volume.version is None), None)
         if at is None:
@@ -165,7 +163,10 @@ class DensityPanel(Panel):
         if not (subject := self._subject()):
             return
         owner, volume = subject
-        name, cache = sections.caption(owner.label, volume, owner.run.step_name), self.services.bridge.watcher.settings.cache
+        name, cache = (
+            sections.caption(owner.label, volume, owner.run.step_name),
+            self.services.bridge.watcher.settings.cache,
+        )
 
         def start(program: str | None) -> None:
             if program:
@@ -179,10 +180,24 @@ class DensityPanel(Panel):
         return self.view.charts()
 
     def gather_charts(self, then: Callable[[list[Chart]], object]) -> None:
-        """A gallery has cards only for the classes in view, so its figure is made afresh."""
-        if self.mode.value is not Gallery or not (subject := self._subject()):
-            super().gather_charts(then)
+        if self.mode.value is Gallery and (subject := self._subject()):
+            self._gather_gallery(subject, then)
             return
+        shown, context = self.charts(), self.model.context
+        surfaces = [spec for spec in self.specs() if spec.kind == "surface"]
+
+        def for_print() -> list[Chart]:
+            """Surfaces are drawn again, with more pixels than the screen has."""
+            others = [chart for chart in shown if not chart.picture or chart.picture.rgba is None]
+            try:
+                return others + [catalogue.build(spec, context) for spec in surfaces]
+            except NotFetched:  # a preview, which says so, has no more to show
+                return shown
+
+        self.workers.run_file_task(for_print, then)
+
+    def _gather_gallery(self, subject: tuple[StyledRun, Volume], then: Callable[[list[Chart]], object]) -> None:
+        """It has cards only for the classes in view, so its figure is made afresh."""
         (owner, volume), maps, colours = subject, self.model.maps, self.map_view.slice_options.colours
 
         def make(volumes: Sequence[Volume]) -> None:
@@ -197,6 +212,8 @@ class DensityPanel(Panel):
         if self.mode.value is Gallery:
             return [ChartSpec("gallery", name=subject[1].name, step=self.map_view.step, colours=options.colours)]
         return [
-            ChartSpec(spec.kind, **spec.arguments, mask=options.mask.key) if options.mask and spec.kind == "section" else spec
+            ChartSpec(spec.kind, **spec.arguments, mask=options.mask.key)
+            if options.mask and spec.kind == "section"
+            else spec
             for spec in self.view.specs(*subject)
         ]
