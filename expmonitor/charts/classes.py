@@ -36,7 +36,7 @@ class GalleryOptions:
     view: str = "projection"
     axes: str = "zyx"
     position: float = 0.5  # of a slice, as a fraction of the box
-    level: float = 0.6  # of the surfaces, over the largest class's usual one, at which a tight box falls apart
+    level: float = 1.0  # of the surfaces, over the largest class's usual one
     own_contrast: bool = False  # for each 2-D class
 
 

@@ -39,14 +39,16 @@ def thinned(image: Array) -> Array:
 
 def _columns(count: int, tallness: float) -> int:
     """About that wide, with as full a last row as can be had."""
+    if count <= 5:
+        return count
     ideal = math.sqrt(_WIDE * count * tallness)
     near = range(max(1, math.floor(ideal * 0.8)), math.ceil(ideal * 1.25) + 1)
-    return min(count, min(near, key=lambda columns: (-count % min(count, columns), abs(columns - ideal))))
+    return min(count, min(near, key=lambda columns: (-count % columns, abs(columns - ideal))))
 
 
 def montage(tiles: Sequence[Array | None], texts: Sequence[str], pixel: tuple[float, float], unit: str) -> Picture:
     """`pixel` is the size of one of the tiles' pixels. The caller sets the levels."""
-    across, up = np.max([tile.shape for tile in tiles if tile is not None] or [(32, 32)], axis=0).tolist()
+    across, up = np.max([tile.shape for tile in tiles if tile is not None] or [(64, 1)], axis=0).tolist()
     width, squash = across + max(1, across // 24), pixel[0] / pixel[1]
     columns = _columns(len(tiles), up / squash / width + 0.3)
     rows, letters = math.ceil(len(tiles) / columns), max(len(line) for text in texts for line in text.split("\n"))

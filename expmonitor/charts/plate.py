@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from expmonitor.charts.chart import Chart, Picture
+import numpy as np
+
+from expmonitor.charts.chart import Chart, Picture, Span
 
 Style = Literal["title", "note"]
 
@@ -73,6 +75,18 @@ def _sides(picture: Picture) -> tuple[float, float]:
     return right - left, top - bottom
 
 
+def _trimmed(chart: Chart) -> Chart:
+    """Without the empty space around a surface, which only had a panel to fill."""
+    picture = chart.picture
+    if picture is None or picture.rgba is None or not (drawn := picture.rgba[..., 3] > 0).any():
+        return chart
+    ends = (np.flatnonzero(drawn.any(axis=axis))[[0, -1]].tolist() for axis in (1, 0))
+    kept = tuple(slice(first, last + 1) for first, last in ends)
+    width, height = np.multiply(_sides(picture), np.divide(drawn[kept].shape, drawn.shape)).tolist()
+    extent = 0, width, 0, height
+    return replace(chart, picture=replace(picture, values=picture.values[kept], rgba=picture.rgba[kept], extent=extent))
+
+
 def _colouring(picture: Picture) -> Hashable:
     return (picture.levels, picture.colours, picture.quantity) if picture.has_colour_bar else None
 
@@ -98,6 +112,9 @@ def _columns(charts: Sequence[Chart]) -> int:
     pictures = [chart.picture for chart in charts if chart.picture]
     if any(picture.captions for picture in pictures):  # a gallery needs the whole width
         return 1
+    kinds = [len(list(run)) for _, run in groupby(pictures, lambda picture: picture.rgba is None)]
+    if len(kinds) == 2 and kinds[0] == kinds[1] > 1:  # each map's slice above its surface
+        return kinds[0]
     if len(pictures) <= 4:
         return len(pictures)
     alike = {len(list(run)) for _, run in groupby(pictures, _colouring)}
@@ -133,21 +150,32 @@ def _add_colour_bar(plate: Plate, picture: Picture, left: float, top: float, bot
     plate.width = max(plate.width, left + _BAR_ROOM)
 
 
-def _add_row(plate: Plate, row: list[_Cell], said: Sequence[str], side: float, own_colours: bool) -> list[Box]:
-    """Below what is there. With `own_colours`, a colour bar follows each stretch of pictures that it holds for."""
-    left, top, lefts, bars = _MARGIN, plate.height, [], []
+def _add_headings(plate: Plate, row: list[_Cell], spans: list[Span], said: Sequence[str]) -> float:
+    """Returns where they end. Notes that neighbours share are written once, across them."""
+    under_titles = plate.height
+    for cell, (left, right) in zip(row, spans, strict=True):
+        title = cell.chart.title.removeprefix(f"{cell.picture.quantity}, ")  # the colour bar says that
+        under_titles = max(under_titles, _write(plate, left, plate.height, right - left, title, "title"))
+    notes = [" · ".join(note for note in cell.chart.remarks if note not in said) for cell in row]
+    bottom = under_titles
+    for text, run in groupby(zip(notes, spans, strict=True), lambda pair: pair[0]):
+        lefts, rights = zip(*(span for _, span in run), strict=True)
+        bottom = max(bottom, _write(plate, lefts[0], under_titles, rights[-1] - lefts[0], text, "note"))
+    return bottom
+
+
+def _add_row(plate: Plate, row: list[_Cell], said: Sequence[str], least: float, own_colours: bool) -> list[Box]:
+    """Below what is there, each `least` wide. With `own_colours`, a colour bar follows the pictures that it is for."""
+    left, spans, bars = _MARGIN, [], []
     for colouring, run in groupby(row, lambda cell: _colouring(cell.picture)):
         for cell in run:
-            room = max(cell.size[0], 0.7 * side)  # for the title of a narrow picture
-            notes = [note for note in cell.chart.remarks if note not in said]
-            under_title = _write(plate, left, plate.height, room, cell.chart.title, "title")
-            top = max(top, _write(plate, left, under_title, room, " · ".join(notes), "note"))
-            lefts.append(left)
-            left += room + _GAP
+            spans.append((left, left + max(cell.size[0], least)))
+            left = spans[-1][1] + _GAP
         if own_colours and colouring:
             bars.append((cell, left))
             left += _BAR_ROOM
-    boxes = [Box(at, top + 0.05, *cell.size) for at, cell in zip(lefts, row, strict=True)]
+    top = _add_headings(plate, row, spans, said)
+    boxes = [Box(at, top + 0.05, *cell.size) for (at, _), cell in zip(spans, row, strict=True)]
     plate.pictures += [(cell.picture, box) for cell, box in zip(row, boxes, strict=True)]
     plate.height = max(box.top + box.height for box in boxes)
     plate.width = max(plate.width, left - _GAP + _MARGIN)
@@ -162,17 +190,21 @@ def _lay_out(charts: Sequence[Chart], side: float) -> Plate:
     has_one_scale = len(set(map(_scaling, cells))) == 1
     shared = [note for note in charts[0].remarks if all(note in chart.remarks for chart in charts)]
     shared = shared if len(charts) > 1 else []
+    places = [at for at, cell in enumerate(cells) if cell.picture.has_colour_bar] or [0]
+    are_abreast = places[0] // columns == places[-1] // columns and places[-1] - places[0] < len(places)
+    own_colours = len(coloured) > 1 or are_abreast
+    least = side if len(cells) > columns > 1 else 0.7 * side  # so that columns align, or a narrow picture's title fits
     plate = Plate(height=_MARGIN)
     for start in range(0, len(cells), columns):
         row = cells[start : start + columns]
-        boxes = _add_row(plate, row, shared, side, own_colours=len(coloured) > 1)
+        boxes = _add_row(plate, row, shared, least, own_colours)
         bottom = plate.height
         if not has_one_scale or start + columns >= len(cells):
             for _, run in groupby(zip(row, boxes, strict=True), lambda pair: _scaling(pair[0])):
                 _add_scale_bar(plate, *next(run), bottom)
             plate.height += _SCALE_ROOM * any(cell.picture.unit for cell in row)
         plate.height += _GAP
-    if len(coloured) == 1:
+    if not own_colours:
         _add_colour_bar(plate, *coloured.values(), plate.width - _MARGIN + _GAP, plate.pictures[0][1].top, bottom)
     foot = plate.height - _GAP + 0.05
     plate.height = _write(plate, _MARGIN, foot, plate.width - 2 * _MARGIN, " · ".join(shared), "note") + _MARGIN
@@ -181,7 +213,7 @@ def _lay_out(charts: Sequence[Chart], side: float) -> Plate:
 
 def fitted(charts: Sequence[Chart], width: float, height: float = math.inf) -> Plate:
     """With the largest pictures that leave it within that size."""
-    low, high = 0.1, 4 * width
+    charts, low, high = list(map(_trimmed, charts)), 0.1, 4 * width
     for _ in range(16):
         plate = _lay_out(charts, side := (low + high) / 2)
         low, high = (side, high) if plate.width <= width and plate.height <= height else (low, side)

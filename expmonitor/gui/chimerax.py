@@ -77,8 +77,9 @@ def ask_where(parent: QWidget, why: str, then: Callable[[str], object]) -> None:
     form, browser = Form(parent, "Locate ChimeraX", apply), button("Browse…", browse)
     browser.setAutoDefault(False)
     typed.setPlaceholderText("/usr/bin/chimerax")
-    form.fields.addRow(label(f"{why} The path is remembered on this computer only.", wrap=True))
+    form.fields.addRow(label(why, "title"))
     form.fields.addRow("Program", row((typed, 1), browser))
+    form.fields.addRow("", label("It is remembered on this computer only.", "muted"))
     form.open()
 
 

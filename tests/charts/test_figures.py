@@ -77,6 +77,13 @@ def test_the_printed_scale_bar_is_as_long_as_it_says(tmp_path):
     assert picture.mean() > 0.75  # little is margin
 
 
+def test_a_surface_loses_its_empty_margin_but_not_its_scale():
+    rgba = np.zeros((8, 8, 4), np.uint8)
+    rgba[2:4, 1:7] = 255
+    ((picture, box),) = plate.fitted([square(80, rgba=rgba, has_colour_bar=False)], 10, 10).pictures
+    assert picture.extent == (0, 20, 0, 60) and picture.rgba.all() and box.height == pytest.approx(3 * box.width)
+
+
 def test_slices_and_surfaces_export_with_no_file_beside_them(runs, cli, tmp_path):
     (out := tmp_path / "out").mkdir()
     first, second = write_cryo(runs / "a"), write_cryo(runs / "b", density=blobs() * 3)

@@ -32,7 +32,7 @@ class MaskChooser(QWidget):
         context, map_view = self._services.model.context, self._services.map_view
         run = context.selected_run
         self.masks = masks_for(context, run) if run and run.volumes else {}
-        names = {key: f"Outline {mask.label}" for key, mask in self.masks.items()}
+        names = {key: mask.label for key, mask in self.masks.items()}
         self.choice.offer({(): "No mask outline", **names}, fallback=())
         mask = self.masks.get(self.choice.value)
         if mask and mask.volume.version is None and mask != map_view.slice_options.mask:
