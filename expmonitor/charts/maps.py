@@ -17,6 +17,7 @@ from expmonitor.analysis.surface import SurfaceRenderer
 from expmonitor.charts.chart import Span
 from expmonitor.errors import MonitorError
 from expmonitor.model.data import Array, Density, Volume, VolumeRole
+from expmonitor.model.previews import Preview, Sampled
 
 T = TypeVar("T")
 
@@ -31,6 +32,14 @@ class NotFetched(Exception):
     def __init__(self, location: str, file: str) -> None:
         super().__init__(f"{file} has not been fetched yet.")
         self.location, self.file = location, file
+
+
+class WholeNotFetched(NotFetched):
+    """All of a map is needed. No preview will do."""
+
+
+class PreviewNotFetched(NotFetched):
+    """A part of a map would do, and has not been read."""
 
 
 def contrast(values: Array, signed: bool) -> Span:
@@ -49,6 +58,8 @@ def contrast(values: Array, signed: bool) -> Span:
 class Map:
     """A loaded density, with what is computed from it on first use. That takes time, so only workers touch it."""
 
+    is_preview = False
+
     def __init__(
         self, density: Density, signed: bool = False, note: str = "", role: VolumeRole = VolumeRole.MAP
     ) -> None:
@@ -58,6 +69,14 @@ class Map:
         self.unit = "Å" if density.voxel_size else "voxels"
         self._projections: dict[int, Array] = {}
         self._descriptions: dict[bool, tuple[Span, Array, Span]] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+    def stride(self, axis: int, position: float) -> int | None:
+        """The voxels from one known value of that plane to the next: 1 if it is exact, None if it has not come."""
+        return 1
 
     @cached_property
     def sample(self) -> Array:
@@ -146,6 +165,72 @@ class Map:
             file.header.origin = self.density.origin
 
 
+class PreviewMap(Map):
+    """The parts that have come of a map on a host. What needs any other part raises NotFetched."""
+
+    is_preview = True
+
+    def __init__(self, location: str, volume: Volume, preview: Preview) -> None:
+        layout = preview.layout
+        unknown = np.broadcast_to(np.float32(np.nan), layout.shape)  # it has the map's shape, and takes no memory
+        stated = (volume.voxel_size,) * 3 if volume.voxel_size else None
+        density = Density(unknown, layout.voxel_size or stated, layout.origin, layout.note)
+        thinned = f", 1 voxel in {preview.coarse.stride} each way" if preview.coarse else ""
+        super().__init__(density, volume.difference, f"Preview{thinned}", volume.role)
+        self.source, self.preview = (location, volume.file), preview
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.values.nbytes for part in (*self.preview.planes.values(), self.preview.coarse) if part)
+
+    def _plane(self, axis: int, position: float) -> Sampled | None:
+        index, coarse = self.index(axis, position), self.preview.coarse
+        found = [self.preview.planes.get((axis, index))]
+        if coarse and index % coarse.stride == 0:
+            found.append(Sampled(coarse.values.take(index // coarse.stride, axis), coarse.stride))
+        return min(filter(None, found), key=lambda plane: plane.stride, default=None)
+
+    def stride(self, axis: int, position: float) -> int | None:
+        return plane.stride if (plane := self._plane(axis, position)) else None
+
+    def section(self, axis: int, position: float | None) -> Array:
+        """At the map's own size. In a coarse plane, each voxel has the value of the nearest that was read."""
+        if position is None:
+            raise WholeNotFetched(*self.source)
+        if not (plane := self._plane(axis, position)):
+            raise PreviewNotFetched(*self.source)
+        edges = zip(np.delete(self.data.shape, axis), plane.values.shape, strict=True)
+        nearest = (np.minimum((np.arange(edge) + plane.stride // 2) // plane.stride, read - 1) for edge, read in edges)
+        return self._blanked(plane.values[np.ix_(*nearest)])
+
+    @cached_property
+    def sample(self) -> Array:
+        """Of the first planes that came, so that the contrast holds still while a slider moves."""
+        parts = list(self.preview.planes.values())[:3] or filter(None, [self.preview.coarse])
+        values = np.concatenate([np.zeros(0, np.float32), *(part.values.ravel() for part in parts)])
+        return values[np.isfinite(self._blanked(values))]
+
+    @property
+    def finite(self) -> Array:
+        raise WholeNotFetched(*self.source)
+
+    @cached_property
+    def _coarse(self) -> Map:
+        if not (coarse := self.preview.coarse):
+            raise PreviewNotFetched(*self.source)
+        x, y, z = (size * coarse.stride for size in self.voxel)
+        return Map(Density(coarse.values, (x, y, z)), self.signed, role=self.role)
+
+    @cached_property
+    def renderer(self) -> SurfaceRenderer:
+        return self._coarse.renderer
+
+    @cached_property
+    def principal(self) -> resampling.Pose:
+        """Good enough to turn the coarse surface by."""
+        return self._coarse.principal
+
+
 class MapStore:
     """A cache that every worker thread shares. The least recently used go first, and the newest two always stay."""
 
@@ -177,12 +262,23 @@ class MapStore:
 
     def load(self, location: str, volume: Volume) -> Map:
         if volume.version is None:
-            raise NotFetched(location, volume.file)
+            raise (NotFetched if volume.stack else WholeNotFetched)(location, volume.file)
         if volume.overwritten or volume.difference:  # a live run's past versions would only fill the budget
             with self._lock:
                 for key in [key for key in self._entries if _holds_older(key, location, volume)]:
                     del self._entries[key]
         return self.cached((location, volume), lambda: Map(volume.load(), volume.difference, role=volume.role))
+
+    def best(self, location: str, volume: Volume) -> Map:
+        """The whole map, or else its preview. It is only for showing."""
+        if volume.version is not None:
+            return self.load(location, volume)
+        if (preview := volume.preview) is None:
+            raise PreviewNotFetched(location, volume.file)
+        with self._lock:  # each part that comes makes a new one
+            for key in [key for key in self._entries if _holds_older(key, location, volume)]:
+                del self._entries[key]
+        return self.cached((location, volume), lambda: PreviewMap(location, volume, preview.load()))
 
     def fitted(self, fixed: tuple[str, Volume], moving: tuple[str, Volume]) -> Map:
         """`moving`, laid on `fixed`, with a note of what that took."""
@@ -216,7 +312,7 @@ class MapStore:
 
 def _bytes_of(value: object) -> int:
     if isinstance(value, Map):  # its sample, surface and spectrum are counted with it
-        return int(value.data.nbytes) + 3 * _RESULT_BYTES
+        return value.nbytes + 3 * _RESULT_BYTES
     parts = value if isinstance(value, tuple) else ()
     return _RESULT_BYTES + sum(_bytes_of(part) for part in parts if isinstance(part, Map))
 

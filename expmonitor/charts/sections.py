@@ -43,6 +43,7 @@ class SliceOptions:
     projection: bool = False
     levels: Span | None = None  # None follows the map
     colours: str = "grey"
+    preview: bool = False  # a chart made from a spec may show a preview; a workspace never stores this
 
     def spec(self, location: str, volume: Volume, newest: bool, axis: int) -> ChartSpec:
         step = None if newest else volume.step
@@ -78,20 +79,38 @@ def _colours(loaded: Map, chosen: str) -> str:
     return DIVERGING if loaded.signed else chosen
 
 
+def slice_title(loaded: Map, axis: int, position: float) -> str:
+    across, up = PLANES[axis]
+    depth = loaded.index(axis, position) * loaded.voxel[axis]
+    return f"{'XYZ'[across]}{'XYZ'[up]} slice, {'xyz'[axis]} = {depth:.4g} {loaded.unit}"
+
+
+def preview_note(stride: int) -> str:
+    return "Preview, exact" if stride == 1 else f"Preview, 1 voxel in {stride} each way"
+
+
+def caveats(loaded: Map, axis: int, position: float) -> tuple[str, ...]:
+    """What must be said wherever that plane is shown."""
+    stride = loaded.stride(axis, position) if loaded.is_preview else None
+    return tuple(filter(None, (stride and preview_note(stride), loaded.density.note)))
+
+
 def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[str, ...] = ()) -> Chart:
     across, up = PLANES[axis]
     values = loaded.section(axis, None if options.projection else options.position[axis])
     levels = options.levels or loaded.levels_for(options.projection)
     width, height = (loaded.data.shape[each] * loaded.voxel[each] for each in (across, up))
-    plane, depth = "XYZ"[across] + "XYZ"[up], loaded.index(axis, options.position[axis]) * loaded.voxel[axis]
-    title = f"{plane} projection" if options.projection else f"{plane} slice, {'xyz'[axis]} = {depth:.4g} {loaded.unit}"
+    position = options.position[axis]
+    title = f"{'XYZ'[across]}{'XYZ'[up]} projection" if options.projection else slice_title(loaded, axis, position)
+    if loaded.is_preview:  # in the title, since rows of pixels carry no notes
+        title += " (preview)" if loaded.stride(axis, position) == 1 else " (coarse preview)"
     x_label, y_label = (f"{'xyz'[each]} ({loaded.unit})" for each in (across, up))
     if loaded.role in QUANTITIES:
         title = f"{QUANTITIES[loaded.role]}, {title}"
     if loaded.role == VolumeRole.STACK and axis == 2:
         values, y_label = values[:, ::-1], f"from the last row ({loaded.unit})"
     picture = Picture(values, (0, width, 0, height), levels, _colours(loaded, options.colours), loaded.unit)
-    return Chart(title, x_label, y_label, picture=picture, notes=notes)
+    return Chart(title, x_label, y_label, picture=picture, notes=(*notes, *caveats(loaded, axis, position)))
 
 
 def saved_section_chart(
@@ -100,7 +119,7 @@ def saved_section_chart(
     owner = next((each for each in context.listed if each.run.location == location), None)
     if not owner or not (volume := chosen_volume(owner.run, name, step)):
         raise MonitorError(f"{location} has no map {name!r} any more. Save the view again.")
-    loaded = context.maps.load(location, volume)
+    loaded = (context.maps.best if options.preview else context.maps.load)(location, volume)
     return section_chart(loaded, axis, options, (caption(owner.label, volume, owner.run.step_name),))
 
 
@@ -117,7 +136,7 @@ def stack_image(loaded: Map, index: int) -> Array:
     """With its first row at the top, as the programs that write such stacks show it."""
     if index >= (count := loaded.data.shape[2]):
         raise MonitorError(f"The stack of images has only {count}, fewer than the classes. Check the file.")
-    return loaded.data[:, ::-1, index]
+    return loaded.section(2, (index + 0.5) / count)[:, ::-1]
 
 
 def shared_levels(images: Sequence[tuple[Array, float]]) -> Span:
@@ -136,11 +155,24 @@ def projection_levels(maps: MapStore, location: str, volumes: Sequence[Volume]) 
     return shared_levels(images)
 
 
+def class_position(loaded: Map, index: int | None) -> float:
+    """Along z, of the plane that `class_chart` shows of a preview."""
+    return 0.5 if index is None else (index + 0.5) / loaded.data.shape[2]
+
+
 def class_chart(loaded: Map, volume: Volume, index: int | None, colours: str, levels: Span | None = None) -> Chart:
     """An image of a stack or a map's projection, with its share. Without `levels` it has its own contrast."""
-    image = loaded.section(2, None) if index is None else stack_image(loaded, index)
+    position, notes = class_position(loaded, index), tuple[str, ...]()
+    if index is not None:
+        image = stack_image(loaded, index)
+    elif loaded.is_preview:  # a slice cannot share a contrast with projections
+        image, levels, notes = loaded.section(2, position), None, ("the middle slice, until the whole map is here",)
+    else:
+        image = loaded.section(2, None)
     name = volume.name if index is None else f"{'class' if volume.shares else 'image '}{index + 1:03}"
     share = f": {volume.shares[index or 0]:.1%}" if volume.shares else ""
     width, height = np.multiply(image.shape, loaded.voxel[:2]).tolist()
     picture = Picture(image, (0, width, 0, height), levels or contrast(image, False), colours, loaded.unit)
-    return Chart(name + share, f"x ({loaded.unit})", f"y ({loaded.unit})", picture=picture, bare=True)
+    title = name + share + (" (preview slice)" if notes else " (preview)" if loaded.is_preview else "")
+    notes = (*caveats(loaded, 2, position), *notes)
+    return Chart(title, f"x ({loaded.unit})", f"y ({loaded.unit})", picture=picture, notes=notes, bare=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,8 +19,11 @@ from expmonitor.charts.progress import metric_lines
 from expmonitor.charts.results import default_objective
 from expmonitor.charts.sections import PLANES, SliceOptions, main_volume
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.cli.load_runs import LoadedRuns
+from expmonitor.charts.workspace import Workspace
+from expmonitor.cli.load_runs import LoadedRuns, context_now, fetch_missing
 from expmonitor.errors import MonitorError, unexpected
+from expmonitor.model.previews import PreviewRequest
+from expmonitor.tracking.session import Session
 
 _AXIS_ALIASES = {"iteration": "step", "active_time": "active", "active-time": "active", "active time": "active"}
 
@@ -90,7 +94,7 @@ def _specs(args: Namespace, context: PlotContext, saved: list[str], names: list[
     if args.slices:
         volumes = ((each.run, main_volume(each.run)) for each in context.compared)
         return [
-            SliceOptions().spec(run.location, volume, True, axis)
+            SliceOptions(preview=args.preview).spec(run.location, volume, True, axis)
             for run, volume in volumes
             if volume
             for axis in PLANES
@@ -117,11 +121,48 @@ def _all_curves(args: Namespace, context: PlotContext, names: list[str], errors:
     return [Chart("", lines=tuple(lines))] if lines or not errors else []
 
 
-def _chart(args: Namespace, spec: ChartSpec, context: PlotContext, zoom: Span | None) -> Chart:
-    try:
-        return built_chart(args, spec, context, zoom)
-    except NotFetched as missing:
-        raise MonitorError(f"{missing.location}: {missing} Run `expmonitor sync --all-maps` on it.") from None
+def not_fetched(args: Namespace, missing: NotFetched) -> str:
+    remedy = "Check the file and its host, and try again."
+    if args.offline or not (args.locations or args.workspace):
+        remedy = "Export it once without --offline." if args.offline else "Name its location to fetch it."
+    return f"{missing.location}: {missing} {remedy}"
+
+
+def fetch_for_charts(
+    args: Namespace, maps: MapStore, workspace: Workspace, session: Session, fetch: Callable[[], list[MonitorError]]
+) -> list[MonitorError]:
+    """What the slices, or the charts of a workspace, need beyond what a run brings unasked."""
+    if args.preview:
+        return _fetch_previews(workspace, session, maps)
+
+    def lacking(context: PlotContext) -> list[NotFetched]:
+        missing = []
+        for spec in _specs(args, context, workspace.figure, []):
+            try:
+                built_chart(args, spec, context)
+            except NotFetched as each:
+                missing.append(each)
+            except MonitorError:  # it is reported when the chart is built for good
+                continue
+        return missing
+
+    needs_files = args.slices or (workspace.figure and not (args.metric or args.versus))
+    return fetch_missing(workspace, session, fetch, maps, lacking) if needs_files else []
+
+
+def _fetch_previews(workspace: Workspace, session: Session, maps: MapStore) -> list[MonitorError]:
+    statuses = {status.run.location: status for status in session.statuses()}
+    connected = {host.name for host in session.hosts if host.is_remote and host.connected}
+    request = PreviewRequest(tuple((axis, SliceOptions().position[axis]) for axis in PLANES))
+    failures = []
+    for each in context_now(workspace, list(statuses.values()), maps).compared:
+        status, volume = statuses[each.run.location], main_volume(each.run)
+        if volume and volume.version is None and status.source and status.host in connected:
+            try:
+                session.want_preview(status.source, volume.file, request)
+            except MonitorError as error:
+                failures.append(error)
+    return failures
 
 
 def built_chart(args: Namespace, spec: ChartSpec, context: PlotContext, zoom: Span | None = None) -> Chart:
@@ -149,9 +190,9 @@ def context_for(args: Namespace, found: LoadedRuns, maps: MapStore) -> PlotConte
     return context
 
 
-def charts_for(args: Namespace, found: LoadedRuns) -> tuple[list[Chart], list[str]]:
+def charts_for(args: Namespace, found: LoadedRuns, maps: MapStore) -> tuple[list[Chart], list[str]]:
     """The charts, and a message for each thing asked for that is not in them."""
-    context, errors = context_for(args, found, MapStore()), list[str]()
+    context, errors = context_for(args, found, maps), list[str]()
     names = _names(context, args.metric, errors)
     saved = [] if args.metric else found.workspace.figure
     if not (Path(args.output).suffix.lower() in FIGURES or args.versus or args.slices or saved):
@@ -159,9 +200,13 @@ def charts_for(args: Namespace, found: LoadedRuns) -> tuple[list[Chart], list[st
     charts, zoom = [], found.workspace.zoom if saved and not args.x else None
     for spec in _specs(args, context, saved, names):
         try:
-            charts.append(_chart(args, spec, context, zoom))
+            charts.append(built_chart(args, spec, context, zoom))
+        except NotFetched as missing:
+            is_unasked = not (args.slices or saved)  # nothing is fetched for a run's usual charts
+            unasked = f"{missing.location}: {missing} Run `expmonitor sync --all-maps` on it."
+            errors.append(unasked if is_unasked else not_fetched(args, missing))
         except MonitorError as error:
             errors.append(str(error))
     if not (charts or errors):
         errors.append("these runs have nothing to draw. Try --metric or --slices.")
-    return charts, errors
+    return charts, list(dict.fromkeys(errors))

@@ -13,6 +13,8 @@ from functools import partial
 from typing import Any
 
 from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.maps import MapStore, NotFetched
 from expmonitor.charts.query import Query
 from expmonitor.charts.settings import labels
 from expmonitor.charts.tables import printable
@@ -87,13 +89,17 @@ def _progress_bar() -> Iterator[Any]:
 
 
 def load_runs(
-    args: Namespace, must_exist: bool = True, for_jobs: bool = False, fetch_more: FetchMore | None = None
+    args: Namespace,
+    must_exist: bool = True,
+    for_jobs: bool = False,
+    fetch_more: FetchMore | None = None,
+    no_maps: bool = False,
 ) -> LoadedRuns:
     """With no location, the cache as it is."""
     settings, problems = settings_of(args), list[str]()
     workspace, locations = workspace_of(args)
     offline = args.offline or not locations
-    settings = replace(settings, names_logs=bool(locations))
+    settings = replace(settings, names_logs=bool(locations), no_maps=no_maps)
     session = Session(locations or _cached_locations(settings.cache, problems), settings)
     problems += _update(session, workspace, offline, for_jobs, fetch_more)
     statuses = session.statuses()
@@ -112,6 +118,40 @@ def load_runs(
     notes = list(dict.fromkeys(note for host in session.hosts for note in (*host.notes, host.scheduler.note) if note))
     failed = bool(problems or workspace.problem) or empty_failed
     return LoadedRuns(workspace, shown, admitted, checked, changed, failed, notes, session.jobs())
+
+
+def context_now(workspace: Workspace, statuses: list[RunStatus], maps: MapStore) -> PlotContext:
+    runs = [status.run for status in statuses]
+    shown = workspace.assign_styles(runs, labels(runs))
+    return workspace.context(shown, workspace.admitted(shown), maps)
+
+
+def fetch_missing(
+    workspace: Workspace,
+    session: Session,
+    fetch: Callable[[], list[MonitorError]],
+    maps: MapStore,
+    lacking: Callable[[PlotContext], list[NotFetched]],
+) -> list[MonitorError]:
+    """Only building a chart tells which files it lacks, so `lacking` is asked until it names no new one."""
+    hosts = {host.name: host for host in session.hosts if host.is_remote and host.connected}
+    asked: set[tuple[str, str]] = set()
+    failures: list[MonitorError] = []
+    while hosts:
+        statuses = {status.run.location: status for status in session.statuses()}
+        is_more = False
+        for missing in lacking(context_now(workspace, list(statuses.values()), maps)):
+            status = statuses[missing.location]
+            source = status.source and status.host in hosts and hosts[status.host].source(status.source)
+            if source and (missing.location, missing.file) not in asked:
+                asked.add((missing.location, missing.file))
+                source.wanted.add(missing.file)
+                is_more = True
+        if not is_more:
+            break
+        failures += fetch()
+        hosts = {name: host for name, host in hosts.items() if host.connected}
+    return failures
 
 
 def _cached_locations(cache: Cache, problems: list[str]) -> list[Location]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
-from expmonitor.charts.maps import NotFetched
+from expmonitor.charts.maps import NotFetched, PreviewNotFetched, WholeNotFetched
 from expmonitor.charts.settings import labels, natural
 from expmonitor.gui.messages import Messages
+from expmonitor.gui.previews import File, PreviewRequests
 from expmonitor.location import Location, covers
+from expmonitor.model.data import Volume
+from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.run import Run
 from expmonitor.tracking.host import Settings
 from expmonitor.watcher import HostStatus, Link, RunStatus, Watcher
@@ -49,6 +52,8 @@ class WatcherBridge(QObject):
         self.hosts: tuple[HostStatus, ...] = ()
         self._listing = _Listing()
         self._last_published: tuple[list[Run], _Listing] = [], self._listing  # the parser thread's own
+        self.previews = PreviewRequests(self._want_preview, self)
+        self._awaited: list[tuple[File, Callable[[Volume | None], object]]] = []
         self._published.connect(self._receive)
         self._clock = QTimer(self)
         self._clock.timeout.connect(self.aged)
@@ -69,6 +74,7 @@ class WatcherBridge(QObject):
         if listing is not self._listing:
             self._listing = listing
             self.runs_changed.emit()
+            self._deliver_maps()
         if self.has_jobs != had_jobs:
             self.has_jobs_changed.emit()
         self.polled.emit()
@@ -121,9 +127,39 @@ class WatcherBridge(QObject):
     def fetch(self, missing: NotFetched) -> str:
         """Asks for the file, and says what to expect."""
         status = self.statuses.get(missing.location)
-        if status is None or status.source is None or not status.is_remote:
-            return f"{missing.file} is no longer there."
-        self.watcher.want(status.source, missing.file)
+        if isinstance(missing, PreviewNotFetched):  # of a surface; slices tell `previews` which planes they show
+            self.previews.want_surface((missing.location, missing.file))
+            return self.outlook(missing.location, missing.file, "the surface")
+        if status and status.source and status.is_remote:
+            self.watcher.want(status.source, missing.file)
+        outlook = self.outlook(missing.location, missing.file)
+        return f"This waits for the whole map. {outlook}" if isinstance(missing, WholeNotFetched) else outlook
+
+    def outlook(self, location: str, name: str, part: str = "") -> str:
+        """What to expect of a file that was asked for, or of a part of it."""
+        status = self.statuses.get(location)
+        if status is None or not status.is_remote:
+            return f"{name} is no longer there."
         if self.link(status.host) == Link.LIVE:
-            return f"Fetching {missing.file}…"
-        return f"{missing.file} is not in the cache. It will come when {status.host} is live."
+            return f"Fetching {part or name}…"
+        return f"{part.capitalize() or name} is not in the cache. It will come when {status.host} is live."
+
+    def _want_preview(self, file: File, request: PreviewRequest) -> None:
+        status = self.statuses.get(file[0])
+        if status and status.source and status.is_remote:
+            self.watcher.want_preview(status.source, file[1], request)
+
+    def when_whole(self, location: str, volume: Volume, then: Callable[[Volume | None], object]) -> str:
+        """Fetches the map, and says what to expect. `then` gets it once it is here, or None if it has gone."""
+        self._awaited.append(((location, volume.file), then))
+        return self.fetch(WholeNotFetched(location, volume.file))
+
+    def _deliver_maps(self) -> None:
+        awaited, self._awaited = self._awaited, []
+        for (location, file), then in awaited:
+            volumes = self.statuses[location].run.volumes if location in self.statuses else ()
+            volume = next((each for each in reversed(volumes) if each.file == file), None)
+            if volume and volume.version is None:
+                self._awaited.append(((location, file), then))
+            else:
+                then(volume)

@@ -11,6 +11,7 @@ from PyQt5.QtGui import QColor, QHelpEvent, QImage, QMouseEvent, QPainter, QPain
 from PyQt5.QtWidgets import QAbstractScrollArea, QFrame, QToolTip
 
 from expmonitor.charts.classes import ClassGallery, class_table, count_text, resolution_text
+from expmonitor.charts.maps import NotFetched
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font, tip
 from expmonitor.model.data import Array
@@ -115,7 +116,8 @@ class Tiles(QAbstractScrollArea):
             painter.drawImage(picture, self._images[number])
         else:
             painter.setPen(QColor(theme().card if chosen else theme().muted))
-            painter.drawText(picture, _CENTRE | Qt.TextFlag.TextWordWrap, "no picture")
+            why = "not here yet" if isinstance(gallery.failures.get(number), NotFetched) else "no picture"
+            painter.drawText(picture, _CENTRE | Qt.TextFlag.TextWordWrap, why)
         count, resolution = count_text(classes, [number]), resolution_text(classes, number)
         both = " · ".join(filter(None, (count, resolution)))
         has_room = metrics.horizontalAdvance(both) <= place.width() - 4

@@ -9,6 +9,7 @@ from PyQt5.QtGui import QHideEvent
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.gui.maps.view_model import MapViewModel
+from expmonitor.gui.previews import PreviewRequests
 from expmonitor.gui.widgets import Slider, button, label, row
 from expmonitor.gui.workers import Workers
 from expmonitor.model.data import Volume
@@ -20,9 +21,12 @@ _FRAME_MS = 300
 class Timeline(QWidget):
     """A slider over the versions, and a button that plays them."""
 
-    def __init__(self, map_view: MapViewModel, workers: Workers, lock_contrast: Callable[[], None]) -> None:
+    def __init__(
+        self, map_view: MapViewModel, workers: Workers, previews: PreviewRequests, lock_contrast: Callable[[], None]
+    ) -> None:
         super().__init__()
         self._map_view, self._workers, self._lock_contrast = map_view, workers, lock_contrast
+        self._previews = previews
         self._run: Run | None = None
         self._versions: list[Volume] = []
         self.slider, self.where = Slider(self._go), label(name="muted")
@@ -55,15 +59,20 @@ class Timeline(QWidget):
             self._timer.start(_FRAME_MS)
             if self.slider.value() == self.slider.maximum():
                 self.slider.setValue(0)
+        self._previews.set_playing(self._timer.isActive())
         self.play.setText("Pause" if self._timer.isActive() else "Play")
 
     def _advance(self) -> None:
         if self.slider.value() == self.slider.maximum():
             self._toggle()
-        elif (
-            self._workers.slices.idle and self._workers.surfaces.idle and self._versions[self.slider.value()].version
-        ):  # this frame has been seen
+        elif self._frame_was_seen():
             self.slider.setValue(self.slider.value() + 1)
+
+    def _frame_was_seen(self) -> bool:
+        if not (self._run and self._workers.slices.idle and self._workers.surfaces.idle):
+            return False
+        volume = self._versions[self.slider.value()]
+        return volume.version is not None or self._previews.has_come((self._run.location, volume.file))
 
     def hideEvent(self, event: QHideEvent) -> None:
         if self._timer.isActive():

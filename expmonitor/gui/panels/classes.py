@@ -12,9 +12,10 @@ from PyQt5.QtWidgets import QHBoxLayout
 
 from expmonitor.charts import class_files, classes
 from expmonitor.charts.chart import Chart, StyledRun
+from expmonitor.charts.class_previews import best_gallery, planes_in_view, previewed
 from expmonitor.charts.classes import ClassGallery
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import NotFetched
+from expmonitor.charts.maps import NotFetched, PreviewNotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import is_being_written
 from expmonitor.files import counted
@@ -22,6 +23,7 @@ from expmonitor.gui.dialogs.forms import ask_path
 from expmonitor.gui.maps.tiles import LARGEST, SMALLEST, Tiles
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.grid import GAP
+from expmonitor.gui.previews import InView
 from expmonitor.gui.services import Services
 from expmonitor.gui.table import TableView
 from expmonitor.gui.widgets import ElidedLabel, Slider, ValueComboBox, button, check, column, container, row
@@ -122,18 +124,22 @@ class ClassesPanel(Panel):
         asked = subject, options, newest.step, newest.volumes, newest.particles.tobytes(), newest.is_counted, particles
         if asked != self._asked:
             self._asked = asked
-            make = partial(classes.gallery, self.model.maps, owner.run.location, newest, options)
-            self.workers.analysis.submit(id(self), make, partial(self._arrived, subject))
+            make = partial(best_gallery, self.model.maps, owner.run.location, newest, options)
+            self.workers.analysis.submit(id(self), make, partial(self._arrived, subject, options))
 
-    def _arrived(self, subject: tuple[str, int], result: ClassGallery | Exception) -> None:
+    def _arrived(
+        self, subject: tuple[str, int], options: classes.GalleryOptions, result: ClassGallery | Exception
+    ) -> None:
         if not self._owner or subject != _subject(self._owner.run):
             return
         if isinstance(result, Exception):
+            self.services.bridge.previews.show(self, ())
             self.tiles.show_gallery(None, str(result))
             self._show_choice()
             return
         errors = {str(error): error for error in result.failures.values()}.values()
-        said = [self.services.bridge.fetch(each) if isinstance(each, NotFetched) else str(each) for each in errors]
+        self._ask_for_previews(subject[0], result, options)
+        said = list(map(self._outlook, errors))
         coming = errors and all(isinstance(each, NotFetched) or is_being_written(each) for each in errors)
         if errors:
             self._asked = None
@@ -145,6 +151,21 @@ class ClassesPanel(Panel):
         notes = (f"Iteration {shown.classes.step:g}", *said[:1], shown.note, classes.counts_note(shown.classes))
         self.note.setText(" · ".join(filter(None, notes)))
         self._show_choice()
+
+    def _ask_for_previews(self, location: str, shown: ClassGallery, options: classes.GalleryOptions) -> None:
+        previews, volumes = self.services.bridge.previews, previewed(shown.classes)
+        parts = [
+            InView((location, volume.file), planes_in_view(options), has_planes=number in shown.tiles)
+            for number, volume in volumes.items()
+        ]
+        previews.show(self, parts)
+        for part in parts if options.view == "surface" else ():
+            previews.want_surface(part.file)
+
+    def _outlook(self, error: Exception) -> str:
+        if isinstance(error, PreviewNotFetched):
+            return self.services.bridge.outlook(error.location, error.file)
+        return self.services.bridge.fetch(error) if isinstance(error, NotFetched) else str(error)
 
     def _numbers(self) -> range:
         return self.tiles.gallery.classes.numbers if self.tiles.gallery else range(0)
