@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from PyQt5.QtCore import QEvent, QObject, QTimer
@@ -48,9 +47,6 @@ class PreviewRequests(QObject):
             return
         if before is None:
             widget.installEventFilter(self)
-        had = {each.file for each in before or () if each.has_planes}
-        for file in had & {each.file for each in now if not each.has_planes} & self._sent.keys():
-            self._sent[file] = replace(self._sent[file], planes=())  # it may have been rewritten, so ask again
         self._views[widget] = now
         self._soon.start(0)
 

@@ -53,7 +53,8 @@ def test_nothing_is_computed_from_a_preview(tmp_path):
 
 
 @pytest.fixture
-def place(sshd, runs):
+def place(sshd, runs, monkeypatch):
+    monkeypatch.setattr("expmonitor.tracking.previewer.SMALL_MAP", 0)
     write_map(runs / "big.mrc", RAMP)
     age(runs, 60)
     return f"cluster:{runs}/big.mrc"

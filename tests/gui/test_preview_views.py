@@ -18,6 +18,7 @@ def restless(monkeypatch):
     """No map comes whole unless it is needed, or a test lets the view rest."""
     monkeypatch.setattr("expmonitor.gui.previews.REST_MS", 600_000)
     monkeypatch.setattr("expmonitor.readers.maps.reader.FETCHED_UNASKED", 0)
+    monkeypatch.setattr("expmonitor.tracking.previewer.SMALL_MAP", 0)
 
 
 @pytest.fixture
