@@ -10,6 +10,14 @@ from expmonitor.charts.maps import MapStore, NotFetched, PreviewMap
 from expmonitor.errors import MonitorError
 from expmonitor.model.classes import Classification
 from expmonitor.model.data import Volume
+from expmonitor.model.run import Run
+
+
+def newest_classes(run: Run) -> Classification:
+    """With the previews of its maps, which only the run's own volumes carry."""
+    classes, previews = run.classifications[-1], {each.file: each.preview for each in run.volumes if each.preview}
+    volumes = tuple(each and replace(each, preview=previews.get(each.file)) for each in classes.volumes)
+    return replace(classes, volumes=volumes)
 
 
 def previewed(classes: Classification) -> dict[int, Volume]:

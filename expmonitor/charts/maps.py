@@ -173,8 +173,7 @@ class PreviewMap(Map):
     def __init__(self, location: str, volume: Volume, preview: Preview) -> None:
         layout = preview.layout
         unknown = np.broadcast_to(np.float32(np.nan), layout.shape)  # it has the map's shape, and takes no memory
-        stated = (volume.voxel_size,) * 3 if volume.voxel_size else None
-        density = Density(unknown, layout.voxel_size or stated, layout.origin, layout.note)
+        density = Density(unknown, layout.voxel_size, layout.origin, layout.note)
         thinned = f", 1 voxel in {preview.coarse.stride} each way" if preview.coarse else ""
         super().__init__(density, volume.difference, f"Preview{thinned}", volume.role)
         self.source, self.preview = (location, volume.file), preview

@@ -16,9 +16,9 @@ RAMP = np.fromfunction(lambda x, y, z: x + 100 * y + 10_000 * z, (10, 12, 14), d
 
 
 def volume_of(planes, coarse=None, note=""):
-    preview = Preview(MapLayout(RAMP.shape, (4, 40, 480), 1024, "<f4", None, note=note), planes, coarse)
+    preview = Preview(MapLayout(RAMP.shape, (4, 40, 480), 1024, "<f4", (2.0, 2.0, 2.0), note=note), planes, coarse)
     part = Artifact("map", "map.mrc", (len(planes),), lambda: preview)
-    return Volume("map", "map.mrc", None, None, voxel_size=2.0, preview=part)
+    return Volume("map", "map.mrc", None, None, preview=part)
 
 
 def test_a_coarse_plane_lies_where_its_voxels_do_and_says_how_coarse():

@@ -69,9 +69,7 @@ def test_slices_come_first_and_the_whole_map_moves_nothing(place, opened, monkey
 
 def test_offline_a_slice_that_was_seen_is_shown_and_another_says_why_not(place, opened):
     first = opened(place)
-    first.until(lambda: first.window.tabs.pages.count() and first.model.runs)
-    overview = first.tab("Overview")
-    first.until(lambda: len(overview.orthogonal.charts()) == 3)
+    previewed(first)
     first.window.close()
     user = opened(place, offline=True)
     panel = user.tab("Density")

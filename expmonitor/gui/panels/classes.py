@@ -12,7 +12,7 @@ from PyQt5.QtWidgets import QHBoxLayout
 
 from expmonitor.charts import class_files, classes
 from expmonitor.charts.chart import Chart, StyledRun
-from expmonitor.charts.class_previews import best_gallery, planes_in_view, previewed
+from expmonitor.charts.class_previews import best_gallery, newest_classes, planes_in_view, previewed
 from expmonitor.charts.classes import ClassGallery
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import NotFetched, PreviewNotFetched
@@ -106,7 +106,7 @@ class ClassesPanel(Panel):
         owner, options = self.model.context.selected, self.options
         if not (owner and owner.run.classifications):
             return
-        newest, subject = owner.run.classifications[-1], _subject(owner.run)
+        newest, subject = newest_classes(owner.run), _subject(owner.run)
         if not self._owner or _subject(self._owner.run) != subject:
             self.tiles.show_gallery(None, "Loading…")
             self.note.setText("")
