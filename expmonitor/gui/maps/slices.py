@@ -77,8 +77,9 @@ class SliceCard(Card):
         plane = ((self.axis, sliced.position[self.axis]),)
         parts = [sliced.preview._replace(planes=plane, has_planes=bool(chart.picture))] if sliced.preview else []
         self._bridge.previews.show(self, parts)
-        self.caveats.setText(" · ".join(sliced.caveats[self.axis]))
-        self.caveats.setVisible(bool(sliced.caveats[self.axis]))
+        self.caveats.setText(" · ".join(sliced.caveats[self.axis]) or "Preview")
+        # It keeps its room while a plane comes, or the slider would stretch under the pointer.
+        self.caveats.setVisible(bool(sliced.caveats[self.axis] or sliced.preview))
         indices = [
             min(int(share * edge), edge - 1) for share, edge in zip(slice_options.position, sliced.shape, strict=True)
         ]
