@@ -204,8 +204,10 @@ class PreviewMap(Map):
 
     @cached_property
     def sample(self) -> Array:
-        """Of the first planes that came, so that the contrast holds still while a slider moves."""
-        parts = list(self.preview.planes.values())[:3] or filter(None, [self.preview.coarse])
+        """Of the most central plane across each axis, so that the contrast holds still while a slider moves."""
+        planes = self.preview.planes
+        inwards = sorted(planes, key=lambda key: -abs(key[1] - self.data.shape[key[0]] // 2))
+        parts = {axis: planes[axis, index] for axis, index in inwards}.values() or filter(None, [self.preview.coarse])
         values = np.concatenate([np.zeros(0, np.float32), *(part.values.ravel() for part in parts)])
         return values[np.isfinite(self._blanked(values))]
 

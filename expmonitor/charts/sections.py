@@ -92,7 +92,7 @@ def preview_note(stride: int) -> str:
 def caveats(loaded: Map, axis: int, position: float) -> tuple[str, ...]:
     """What must be said wherever that plane is shown."""
     stride = loaded.stride(axis, position) if loaded.is_preview else None
-    return tuple(filter(None, (stride and preview_note(stride), loaded.density.note)))
+    return tuple(filter(None, (preview_note(stride) if stride else "", loaded.density.note)))
 
 
 def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[str, ...] = ()) -> Chart:
