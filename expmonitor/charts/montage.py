@@ -20,7 +20,7 @@ from expmonitor.model.run import Run
 
 MOST_TILES = 1000
 _LARGEST_TILE = 256  # pixels; larger images are thinned
-_WIDE = 1.5  # how many times as wide as high a gallery is, roughly
+_WIDE = 1.1  # how many times as wide as high a gallery is, roughly
 _CAPTION_LINE = 1 / 56  # of a gallery's width, which makes some 7 points on a page
 
 

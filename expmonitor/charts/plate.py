@@ -16,7 +16,7 @@ from expmonitor.charts.chart import Chart, Picture, Span
 Style = Literal["title", "note"]
 
 _LINE = 0.33  # of text
-_LETTER = {"title": 0.175, "note": 0.135}  # wide enough for most text in each style
+_LETTER = {"title": 0.16, "note": 0.135}  # wide enough for most text in each style
 _MARGIN, _GAP = 0.15, 0.2
 _BAR_WIDTH, _BAR_ROOM, _LONGEST_BAR = 0.25, 1.75, 5.0  # of a colour bar; the room includes its numbers
 _SCALE_ROOM = 0.5
@@ -150,13 +150,13 @@ def _add_colour_bar(plate: Plate, picture: Picture, left: float, top: float, bot
     plate.width = max(plate.width, left + _BAR_ROOM)
 
 
-def _add_headings(plate: Plate, row: list[_Cell], spans: list[Span], said: Sequence[str]) -> float:
+def _add_headings(plate: Plate, row: list[_Cell], spans: list[Span]) -> float:
     """Returns where they end. Notes that neighbours share are written once, across them."""
     under_titles = plate.height
     for cell, (left, right) in zip(row, spans, strict=True):
         title = cell.chart.title.removeprefix(f"{cell.picture.quantity}, ")  # the colour bar says that
         under_titles = max(under_titles, _write(plate, left, plate.height, right - left, title, "title"))
-    notes = [" · ".join(note for note in cell.chart.remarks if note not in said) for cell in row]
+    notes = [" · ".join(cell.chart.notes) for cell in row]
     bottom = under_titles
     for text, run in groupby(zip(notes, spans, strict=True), lambda pair: pair[0]):
         lefts, rights = zip(*(span for _, span in run), strict=True)
@@ -164,7 +164,7 @@ def _add_headings(plate: Plate, row: list[_Cell], spans: list[Span], said: Seque
     return bottom
 
 
-def _add_row(plate: Plate, row: list[_Cell], said: Sequence[str], least: float, own_colours: bool) -> list[Box]:
+def _add_row(plate: Plate, row: list[_Cell], least: float, own_colours: bool) -> list[Box]:
     """Below what is there, each `least` wide. With `own_colours`, a colour bar follows the pictures that it is for."""
     left, spans, bars = _MARGIN, [], []
     for colouring, run in groupby(row, lambda cell: _colouring(cell.picture)):
@@ -174,7 +174,7 @@ def _add_row(plate: Plate, row: list[_Cell], said: Sequence[str], least: float, 
         if own_colours and colouring:
             bars.append((cell, left))
             left += _BAR_ROOM
-    top = _add_headings(plate, row, spans, said)
+    top = _add_headings(plate, row, spans)
     boxes = [Box(at, top + 0.05, *cell.size) for (at, _), cell in zip(spans, row, strict=True)]
     plate.pictures += [(cell.picture, box) for cell, box in zip(row, boxes, strict=True)]
     plate.height = max(box.top + box.height for box in boxes)
@@ -184,20 +184,37 @@ def _add_row(plate: Plate, row: list[_Cell], said: Sequence[str], least: float, 
     return boxes
 
 
+def _with_short_notes(charts: Sequence[Chart], side: float) -> tuple[Sequence[Chart], list[str]]:
+    """The foot takes what all of several pictures say, and a long note whose picture it can name by its title."""
+    if len(charts) == 1:
+        return charts, []
+    shared = [note for note in charts[0].notes if all(note in chart.notes for chart in charts)]
+    charts = [replace(chart, notes=tuple(note for note in chart.notes if note not in shared)) for chart in charts]
+    shortened, footnotes = [], [" · ".join(shared)]
+    for chart in charts:
+        text = " · ".join(chart.notes)
+        is_alone = sum(other.title == chart.title or other.notes == chart.notes for other in charts) == 1
+        if is_alone and len(text) * _LETTER["note"] > side:
+            footnotes.append(f"{chart.title}: {text}")
+            shortened.append(replace(chart, notes=()))
+        else:
+            shortened.append(chart)
+    return shortened, footnotes
+
+
 def _lay_out(charts: Sequence[Chart], side: float) -> Plate:
+    charts, footnotes = _with_short_notes(charts, side)
     cells, columns = _cells(charts, side), _columns(charts)
     coloured = {_colouring(cell.picture): cell.picture for cell in cells if cell.picture.has_colour_bar}
     has_one_scale = len(set(map(_scaling, cells))) == 1
-    shared = [note for note in charts[0].remarks if all(note in chart.remarks for chart in charts)]
-    shared = shared if len(charts) > 1 else []
     places = [at for at, cell in enumerate(cells) if cell.picture.has_colour_bar] or [0]
     are_abreast = places[0] // columns == places[-1] // columns and places[-1] - places[0] < len(places)
     own_colours = len(coloured) > 1 or are_abreast
-    least = side if len(cells) > columns > 1 else 0.7 * side  # so that columns align, or a narrow picture's title fits
+    least = side if len(cells) > 1 else 0.7 * side  # so that columns align, and a narrow picture's title fits
     plate = Plate(height=_MARGIN)
     for start in range(0, len(cells), columns):
         row = cells[start : start + columns]
-        boxes = _add_row(plate, row, shared, least, own_colours)
+        boxes = _add_row(plate, row, least, own_colours)
         bottom = plate.height
         if not has_one_scale or start + columns >= len(cells):
             for _, run in groupby(zip(row, boxes, strict=True), lambda pair: _scaling(pair[0])):
@@ -206,8 +223,10 @@ def _lay_out(charts: Sequence[Chart], side: float) -> Plate:
         plate.height += _GAP
     if not own_colours:
         _add_colour_bar(plate, *coloured.values(), plate.width - _MARGIN + _GAP, plate.pictures[0][1].top, bottom)
-    foot = plate.height - _GAP + 0.05
-    plate.height = _write(plate, _MARGIN, foot, plate.width - 2 * _MARGIN, " · ".join(shared), "note") + _MARGIN
+    plate.height += 0.05 - _GAP
+    for text in footnotes:
+        plate.height = _write(plate, _MARGIN, plate.height, plate.width - 2 * _MARGIN, text, "note")
+    plate.height += _MARGIN
     return plate
 
 
@@ -215,9 +234,15 @@ def fitted(charts: Sequence[Chart], width: float, height: float = math.inf) -> P
     """With the largest pictures that leave it within that size."""
     charts, low, high = list(map(_trimmed, charts)), 0.1, 4 * width
     for _ in range(16):
-        plate = _lay_out(charts, side := (low + high) / 2)
-        low, high = (side, high) if plate.width <= width and plate.height <= height else (low, side)
-    return _lay_out(charts, low)
+        side = (low + high) / 2
+        low, high = (side, high) if _lay_out(charts, side).width <= width else (low, side)
+    # Narrower pictures can need more lines of text, so the height is not found by halving.
+    plates = []
+    for step in range(100):
+        plates.append(_lay_out(charts, low * 0.97**step))
+        if plates[-1].height <= height:
+            break
+    return min(plates, key=lambda plate: plate.height)
 
 
 def usual_size(charts: Sequence[Chart]) -> tuple[float, float]:

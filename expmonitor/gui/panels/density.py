@@ -57,7 +57,7 @@ class DensityPanel(Panel):
         self.save = button("Save map…", self.ask_to_save)
         self.viewer = button("ChimeraX", self.open_in_chimerax)
         self.masks = MaskChooser(services)
-        self.timeline = Timeline(map_view, self.workers, self._lock_contrast)
+        self.timeline = Timeline(map_view, self.workers, services.bridge.previews, self._lock_contrast)
         self._views: dict[type[MapView], MapView] = {}
         self._stack = QStackedLayout()
         ways = row(self.which, self.mode, self.kind, self.colours, self.masks, self.aligned)
