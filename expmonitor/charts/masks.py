@@ -117,7 +117,9 @@ def outline(mask: Map, loaded: Map, axis: int, position: float | None) -> Array:
         depth = (loaded.index(axis, position) + 0.5) * loaded.voxel[axis]
         below, share = divmod(float(np.interp(depth, depths, np.arange(len(depths)))), 1)
         plane = (1 - share) * planes[int(below)] + share * planes[min(int(below) + 1, len(planes) - 1)]
-    lines = contourpy.contour_generator(*places, plane.T).lines(_LEVEL) if min(plane.shape) > 1 else []
+    across, up = places
+    found = contourpy.contour_generator(across, up, plane.T).lines(_LEVEL) if min(plane.shape) > 1 else []
+    lines = map(np.asarray, found)
     pieces = np.concatenate([np.empty((0, 2, 2)), *(np.stack([line[:-1], line[1:]], axis=1) for line in lines)])
     if len(pieces) > _MOST_PIECES:
         raise MonitorError(f"the mask's edge is too ragged to draw (over {_MOST_PIECES:,} pieces)")

@@ -172,7 +172,7 @@ def _add_row(plate: Plate, row: list[_Cell], least: float, own_colours: bool) ->
             spans.append((left, left + max(cell.size[0], least)))
             left = spans[-1][1] + _GAP
         if own_colours and colouring:
-            bars.append((cell, left))
+            bars.append((cell, spans[-1][0] + cell.size[0] + _GAP))
             left += _BAR_ROOM
     top = _add_headings(plate, row, spans)
     boxes = [Box(at, top + 0.05, *cell.size) for (at, _), cell in zip(spans, row, strict=True)]
@@ -205,7 +205,7 @@ def _with_short_notes(charts: Sequence[Chart], side: float) -> tuple[Sequence[Ch
 def _lay_out(charts: Sequence[Chart], side: float) -> Plate:
     charts, footnotes = _with_short_notes(charts, side)
     cells, columns = _cells(charts, side), _columns(charts)
-    coloured = {_colouring(cell.picture): cell.picture for cell in cells if cell.picture.has_colour_bar}
+    coloured = {_colouring(cell.picture) for cell in cells if cell.picture.has_colour_bar}
     has_one_scale = len(set(map(_scaling, cells))) == 1
     places = [at for at, cell in enumerate(cells) if cell.picture.has_colour_bar] or [0]
     are_abreast = places[0] // columns == places[-1] // columns and places[-1] - places[0] < len(places)
@@ -222,7 +222,7 @@ def _lay_out(charts: Sequence[Chart], side: float) -> Plate:
             plate.height += _SCALE_ROOM * any(cell.picture.unit for cell in row)
         plate.height += _GAP
     if not own_colours:
-        _add_colour_bar(plate, *coloured.values(), plate.width - _MARGIN + _GAP, plate.pictures[0][1].top, bottom)
+        _add_colour_bar(plate, cells[places[0]].picture, plate.width - _MARGIN + _GAP, plate.pictures[0][1].top, bottom)
     plate.height += 0.05 - _GAP
     for text in footnotes:
         plate.height = _write(plate, _MARGIN, plate.height, plate.width - 2 * _MARGIN, text, "note")
@@ -238,8 +238,8 @@ def fitted(charts: Sequence[Chart], width: float, height: float = math.inf) -> P
         low, high = (side, high) if _lay_out(charts, side).width <= width else (low, side)
     # Narrower pictures can need more lines of text, so the height is not found by halving.
     plates = []
-    for step in range(100):
-        plates.append(_lay_out(charts, low * 0.97**step))
+    for step in range(250):
+        plates.append(_lay_out(charts, low * 0.99**step))
         if plates[-1].height <= height:
             break
     return min(plates, key=lambda plate: plate.height)
