@@ -45,7 +45,7 @@ def test_the_files_of_a_chart_are_fetched_unless_offline(runs, cli, sshd):
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [
-        ("--chart fcs -o -", 2, "fsc, guinier"),
+        ("--chart fcs -o -", 2, "fsc, gallery, guinier"),
         ("--chart section -o -", 2, "is not a chart"),
         ("--chart guinier -o -", 1, "no run has the chart 'guinier'"),
         ("--chart fsc -o -", 1, "saved an FSC"),

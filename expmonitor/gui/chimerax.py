@@ -40,7 +40,7 @@ def _can_run(path: str) -> bool:
 
 def find() -> str | None:
     """The program that the user chose, while it is there, or else one in the usual places."""
-    with suppress(FileNotFoundError):
+    with suppress(OSError):  # none is remembered; if one is given and cannot be kept, that is reported
         if _can_run(chosen := os.fsdecode(_setting().read_bytes()).removesuffix("\n")):
             return chosen
     on_mac = sorted(glob.glob("/Applications/ChimeraX*.app/Contents/MacOS/ChimeraX"))

@@ -83,10 +83,10 @@ def test_saved_particles_keep_every_block_and_column(runs, read, tmp_path, layou
 
 @pytest.mark.parametrize("view", ["projection", "slice", "surface"])
 def test_a_weak_class_looks_weak(runs, read, view):
-    tiles = gallery(read(write_classes(runs / "Class3D/job001", (2, 8), (0.25, 1))), view=view, level=0.5).tiles
+    tiles = gallery(read(write_classes(runs / "Class3D/job001", (2, 8), (0.25, 1))), view=view).tiles
     if view == "surface":  # the level is above all of the weak one
         assert not tiles[1].any()
-        assert (tiles[2] > 0).mean() == pytest.approx(np.pi * 5**2 / (0.9 * 16) ** 2, rel=0.1)
+        assert (tiles[2] > 0).mean() == pytest.approx(np.pi * 5**2 / 16**2, rel=0.1)
     else:
         assert tiles[2].max() == 1 and np.allclose(tiles[1], tiles[2] / 4)
 

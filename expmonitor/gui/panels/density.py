@@ -174,7 +174,7 @@ class DensityPanel(Panel):
             else:
                 chimerax.ask_where(self, "ChimeraX was not found.", start)
 
-        self.workers.run_file_task(chimerax.find, start)
+        start(chimerax.find())
 
     def charts(self) -> list[Chart]:
         return self.view.charts()
