@@ -33,6 +33,7 @@ def isolated(tmp_path, monkeypatch):
     """No test sees the user's cache, ssh config or cluster, and none leaves a thread behind."""
     monkeypatch.setenv("EXPMONITOR_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", "none")
     monkeypatch.setenv("EXPMONITOR_DEBUG", "1")
     monkeypatch.setenv("SLURM_CONF", os.devnull)

@@ -11,6 +11,7 @@ import numpy as np
 from expmonitor.charts.chart import Chart, Picture, Span
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import Map, MapStore, NotFetched, contrast
+from expmonitor.charts.masks import Mask
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import MonitorError
 from expmonitor.model.data import Array, Volume, VolumeRole
@@ -44,6 +45,7 @@ class SliceOptions:
     levels: Span | None = None  # None follows the map
     colours: str = "grey"
     preview: bool = False  # a chart made from a spec may show a preview; a workspace never stores this
+    mask: Mask | None = None  # to outline
 
     def spec(self, location: str, volume: Volume, newest: bool, axis: int) -> ChartSpec:
         step = None if newest else volume.step
@@ -109,8 +111,13 @@ def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[st
         title = f"{QUANTITIES[loaded.role]}, {title}"
     if loaded.role == VolumeRole.STACK and axis == 2:
         values, y_label = values[:, ::-1], f"from the last row ({loaded.unit})"
-    picture = Picture(values, (0, width, 0, height), levels, _colours(loaded, options.colours), loaded.unit)
-    return Chart(title, x_label, y_label, picture=picture, notes=(*notes, *caveats(loaded, axis, position)))
+    quantity = QUANTITIES.get(loaded.role, "Mean along the axis" if options.projection else "Voxel value")
+    colours = _colours(loaded, options.colours)
+    picture = Picture(values, (0, width, 0, height), levels, colours, loaded.unit, quantity=quantity)
+    chart = Chart(title, x_label, y_label, picture=picture, notes=(*notes, *caveats(loaded, axis, position)))
+    if options.mask:
+        return options.mask.drawn_on(chart, loaded, axis, None if options.projection else position)
+    return chart
 
 
 def saved_section_chart(

@@ -147,6 +147,7 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     for name in ("--xlim", "--ylim"):
         add(name, metavar="LOW:HIGH", type=_checked(_limits, are_rising, "a rising range such as 0:10 or :10"))
     add("--slices", action="store_true", help="the middle slices of each run's map")
+    add("--preview", action="store_true", help="with --slices: read only those slices of a remote map")
     add = parser.add_argument_group("parameter against result").add_argument
     add("--versus", metavar="PARAM", help="one point a run, with this on x")
     add("--series", metavar="PARAM", default="", help="a line for each of its values")
@@ -161,6 +162,8 @@ def _check_export(args: argparse.Namespace) -> None:
     asked = [name for name in ("chart", "table", "metric", "slices", "versus") if getattr(args, name)]
     if len(asked) > 1 and asked[0] in ("chart", "table"):
         args.error(f"--{asked[0]} cannot go with --{asked[1]}. Export them one at a time")
+    if args.preview and not args.slices:
+        args.error("--preview shows only slices. Add --slices")
     suffix = Path(args.output).suffix.lower()
     if args.table and suffix in FIGURES:
         args.error(f"a table is no figure. Give a file that ends in {', '.join((*DATA, *_TEXT_TABLES))}")

@@ -8,6 +8,7 @@ import sys
 import time
 from argparse import Namespace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,13 @@ from expmonitor.analysis.progress import overrun
 from expmonitor.charts import export as files
 from expmonitor.charts import results
 from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.maps import MapStore
 from expmonitor.charts.names import Meanings, matching
 from expmonitor.charts.query import Query
 from expmonitor.charts.settings import differing
 from expmonitor.charts.summary import summary_text
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
-from expmonitor.cli.export_charts import charts_for
+from expmonitor.cli.export_charts import charts_for, fetch_for_charts
 from expmonitor.cli.export_named import NamedCharts
 from expmonitor.cli.export_tables import table_for, write_table
 from expmonitor.cli.job_list import job_facts, job_record, job_table
@@ -223,8 +225,9 @@ def export(args: Namespace) -> int:
         found = load_runs(args, fetch_more=named.fetch_files)
         charts, errors = named.charts(found)
     else:
-        found = load_runs(args)
-        charts, errors = charts_for(args, found)
+        maps = MapStore()
+        found = load_runs(args, fetch_more=partial(fetch_for_charts, args, maps), no_maps=args.preview)
+        charts, errors = charts_for(args, found, maps)
     for error in errors:
         say(error)
     if not charts:

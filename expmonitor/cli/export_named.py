@@ -10,11 +10,10 @@ from expmonitor.charts.catalogue import KINDS
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import MapStore, NotFetched
-from expmonitor.charts.settings import labels
 from expmonitor.charts.spec import ChartKind, ChartSpec
 from expmonitor.charts.workspace import Workspace
-from expmonitor.cli.export_charts import built_chart, context_for
-from expmonitor.cli.load_runs import LoadedRuns
+from expmonitor.cli.export_charts import built_chart, context_for, not_fetched
+from expmonitor.cli.load_runs import LoadedRuns, fetch_missing
 from expmonitor.errors import FileError, MonitorError
 from expmonitor.tracking.session import Session
 
@@ -37,34 +36,12 @@ class NamedCharts:
     def fetch_files(
         self, workspace: Workspace, session: Session, fetch: Callable[[], list[MonitorError]]
     ) -> list[MonitorError]:
-        hosts = {host.name: host for host in session.hosts if host.is_remote and host.connected}
-        asked: set[tuple[str, str]] = set()
-        failures: list[MonitorError] = []
-        while hosts:
-            statuses = {status.run.location: status for status in session.statuses()}
-            runs = [status.run for status in statuses.values()]
-            shown = workspace.assign_styles(runs, labels(runs))
-            is_more = False
-            for missing in self._attempt(workspace.context(shown, workspace.admitted(shown), self._maps)).missing:
-                status = statuses[missing.location]
-                source = status.source and status.host in hosts and hosts[status.host].source(status.source)
-                if source and (missing.location, missing.file) not in asked:
-                    asked.add((missing.location, missing.file))
-                    source.wanted.add(missing.file)
-                    is_more = True
-            if not is_more:
-                break
-            failures += fetch()
-            hosts = {name: host for name, host in hosts.items() if host.connected}
-        return failures
+        return fetch_missing(workspace, session, fetch, self._maps, lambda context: self._attempt(context).missing)
 
     def charts(self, found: LoadedRuns) -> tuple[list[Chart], list[str]]:
         """The charts, and a message for each thing asked for that is not in them."""
         outcome = self._attempt(context_for(self._args, found, self._maps))
-        remedy = (
-            "Export it once without --offline." if self._args.offline else "Check the file and its host, and try again."
-        )
-        missing = [f"{each.location}: {each} {remedy}" for each in outcome.missing]
+        missing = [not_fetched(self._args, each) for each in outcome.missing]
         return outcome.charts, list(dict.fromkeys(outcome.errors + missing))
 
     def _attempt(self, context: PlotContext) -> _Outcome:

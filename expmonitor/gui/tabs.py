@@ -8,6 +8,7 @@ from typing import TypeVar
 from PyQt5.QtCore import QTimer
 from PyQt5.QtWidgets import QStackedWidget, QTabWidget
 
+from expmonitor.charts.chart import Chart
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.dialogs.export import ExportDialog
 from expmonitor.gui.panels.base import Panel
@@ -95,8 +96,11 @@ class Tabs(QStackedWidget):
         self.setCurrentWidget(self._enlarged)
 
     def export(self) -> None:
+        self.panel.gather_charts(self._ask_how_to_export)
+
+    def _ask_how_to_export(self, charts: list[Chart]) -> None:
         services = self._services
-        if charts := self.panel.charts():
+        if charts:
             ExportDialog(self, services.model, services.workers, services.messages, charts).open()
         else:
             services.messages.show_status("This tab has no chart to export.")

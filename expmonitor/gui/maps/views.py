@@ -16,6 +16,7 @@ from expmonitor.charts.maps import Map, NotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.surface import MapKey, MapName, Scene, Sources, captions_for, sources_for, surface_spec
 from expmonitor.errors import MonitorError
+from expmonitor.gui.maps.class_cards import count_images, show_class
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices, SliceCard, SliceCharts
 from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.maps.surface_controls import SurfaceControls
@@ -122,7 +123,7 @@ class OneMap(MapView):
         self.setLayout(row((self._slices, 4), (self.surface, 3), spacing=GAP))
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
-        subject, load = (owner.run.location, volume.name), partial(self.model.maps.load, owner.run.location, volume)
+        subject, load = (owner.run.location, volume.name), partial(self.model.maps.best, owner.run.location, volume)
         self.orthogonal.show_map(subject, load, sections.caption(owner.label, volume, owner.run.step_name))
         self.quantity.setText(sections.QUANTITIES.get(volume.role, "Voxel values"))
         self._slices.setVisible(not self.map_view.is_surface_enlarged)
@@ -169,23 +170,15 @@ class Gallery(MapView):
             self.grid.show_items([(location, *each) for each in found])
         else:  # a stack on its own: only the file knows how many images it has
 
-            def counted(count: int | Exception) -> None:
-                images = range(0 if isinstance(count, Exception) else count)
-                self.grid.show_items([(location, volume, index) for index in images], str(count))
+            def counted(count: int, why_none: str) -> None:
+                self.grid.show_items([(location, volume, index) for index in range(count)], why_none)
 
-            self.workers.slices.submit(id(self), lambda: self.model.maps.load(location, volume).data.shape[2], counted)
+            count_images(self.services, self, location, volume, counted)
 
     def _fill(self, card: Card, item: tuple[str, Volume, int | None]) -> None:
-        (location, volume, index), colours = item, self.map_view.slice_options.colours
         card.canvas.is_slice = True
         card.menu_button.hide()
-        maps, others = self.model.maps, self._maps
-
-        def make() -> Chart:
-            levels = sections.projection_levels(maps, location, others) if index is None else None
-            return sections.class_chart(maps.load(location, volume), volume, index, colours, levels)
-
-        self.workers.slices.submit(id(card), make, card.show_result)
+        show_class(self.services, card, item, self._maps)
 
     def charts(self) -> list[Chart]:
         return [chart for card in self.grid.cards for chart in card.as_shown()]
@@ -224,7 +217,7 @@ class SideBySide(MapView):
             self._row.addWidget(self._columns[-1][0], 1)
         first = owner.run.location, volume
         keys = [(each.run.location, own) for each, own in shown]
-        loads = [partial(maps.fitted, first, key) if fit and key != first else partial(maps.load, *key) for key in keys]
+        loads = [partial(maps.fitted, first, key) if fit and key != first else partial(maps.best, *key) for key in keys]
         leader = None
         for index, (frame, name, view, surface) in enumerate(self._columns):
             frame.setVisible(index < len(shown))
@@ -249,7 +242,8 @@ class SideBySide(MapView):
                     loaded = load()
                     # One contrast for all, so that what looks stronger is stronger.
                     shared = replace(shared, levels=shared.levels or loaded.levels_for(slice_options.projection))
-                    notes = (sections.caption(each.label, own, each.run.step_name), *filter(None, [loaded.note]))
+                    fitted = "" if loaded.is_preview else loaded.note
+                    notes = (sections.caption(each.label, own, each.run.step_name), *filter(None, [fitted]))
                     results.append(SliceCharts.of(loaded, shared, notes))
                 except Exception as error:  # one bad map must not blank its neighbours
                     results.append(as_user_error(error))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import ClassVar
 
 from PyQt5.QtGui import QShowEvent
@@ -54,6 +55,10 @@ class Panel(QWidget):
     def charts(self) -> list[Chart]:
         """What is in view, for export."""
         return [chart for card in self.cards() for chart in card.as_shown()]
+
+    def gather_charts(self, then: Callable[[list[Chart]], object]) -> None:
+        """For export. A tab whose figure takes work supplies this, and calls `then` when it is done."""
+        then(self.charts())
 
     def specs(self) -> list[ChartSpec]:
         """The same, as a workspace remembers it."""

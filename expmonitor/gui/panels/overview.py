@@ -73,7 +73,7 @@ class OverviewPanel(Panel):
         self.name.setText(owner.label)
         self.version.setText(sections.caption("", volume, owner.run.step_name).lstrip(", "))
         self.newest.setVisible(map_view.step is not None)
-        load = partial(self.model.maps.load, owner.run.location, volume)
+        load = partial(self.model.maps.best, owner.run.location, volume)
         self.orthogonal.show_map(
             (owner.run.location, volume.name), load, sections.caption(owner.label, volume, owner.run.step_name)
         )
