@@ -17,7 +17,7 @@ from expmonitor.analysis.scouting import meet_grid
 from expmonitor.model.data import Array
 
 _MARGIN = 1.04  # around the particle at zoom 1
-_COARSE_RAYS = 8_000  # that pass through the particle
+_COARSE_RAYS = 6_500  # that pass through the particle
 _FAINT = 0.6  # of the way from the background to the level
 _NEAR_PLANE = 3  # beside the box's faces, which go by their axes
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _TOGETHER = 8  # maps, as in a gallery
 _CHEAP_BYTES = 3 << 20  # in flight, of the planes that are waited for
-_OTHER_BYTES = 1 << 20  # of the rest, which the next slice must wait behind
+_OTHER_BYTES = 384 << 10  # of the rest, which the next slice must wait behind
 _TRIES = 3  # at a file that keeps changing, until the next poll
 
 

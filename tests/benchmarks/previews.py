@@ -49,7 +49,7 @@ def in_the_window(folder):
         until(lambda: len(window.model.runs) == 2 and window.tabs.offers(DensityPanel))
         window.model.select(f"cluster:{maps}/a_small.mrc")
         panel = window.tabs.show_panel(DensityPanel)
-        until(lambda: len(panel.charts()) == 3 and window.idle)
+        until(lambda: len(panel.charts()) == 4 and window.idle)
 
         def slices():
             return [chart.title for chart in panel.charts() if chart.picture.values.shape == (512, 512)]

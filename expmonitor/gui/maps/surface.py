@@ -23,7 +23,8 @@ from expmonitor.gui.maps.surface_controls import SurfaceControls
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ElidedLabel, card_layout, row, small_button, small_font
 
-_REFINE_MS = 350  # longer than a frame of the timeline
+_REST_MS = 100  # after the view has moved
+_TIMELINE_REST_MS = 350  # after another version has come: longer than a frame of the timeline
 _SMALL = 220_000  # a picture of fewer pixels is drawn larger than the screen needs, which smooths its edges
 
 
@@ -143,7 +144,7 @@ class SurfaceCard(QFrame):
         if self.canvas.image and self._map_view.step is None:  # a live update, which must not flicker
             self._render(fine=True)
         else:
-            self._render_coarse()
+            self._render_coarse(_REST_MS if self._map_view.step is None else _TIMELINE_REST_MS)
 
     def show_message(self, message: str) -> None:
         self._subject = self._source = None
@@ -156,11 +157,11 @@ class SurfaceCard(QFrame):
             self._render_coarse()
         return False
 
-    def _render_coarse(self) -> None:
+    def _render_coarse(self, rest_ms: int = _REST_MS) -> None:
         self._outdated.set()
         self._outdated = threading.Event()
         self._render(fine=False)
-        self._refine_timer.start(_REFINE_MS)
+        self._refine_timer.start(rest_ms)
 
     def _drawing(self, size: tuple[int, int], fine: bool, outdated: threading.Event) -> Callable[[], Drawn]:
         source, options = self._source, self.options
