@@ -299,7 +299,7 @@ class MapStore:
     def difference(self, first: tuple[str, Volume], second: tuple[str, Volume], fit: bool) -> Map:
         def make() -> Map:
             a, b = self.pair(first, second, fit)
-            return Map(Density(a.data - b.data, a.density.voxel_size), signed=True, note=b.note)
+            return Map(Density(a.data - b.data, a.density.voxel_size, note=b.note), signed=True, note=b.note)
 
         return self.cached(("difference", first, second, fit), make)
 

@@ -135,7 +135,7 @@ class SurfaceCard(QFrame):
             self._subject = subject
             self.canvas.show_message("Loading…")
             if self.controls:
-                self.controls.drop_typing()
+                self.controls.show_waiting()
                 self._map_view.hold_framing(None)
         version = subject, version, colour, label, scale, self._map_view.surface.level
         before, self._source = self._source, _Source(version, load, colour, dress, label, scale)

@@ -56,6 +56,12 @@ class SurfaceControls(QWidget):
         self.other_unit.setText(f"= {drawn.level:.3g}" if level and level.in_sigma else in_sigma)
         self.slider.place(round(np.clip((drawn.level - low) / (high - low or 1), 0, 1) * _STEPS), _STEPS)
 
+    def show_waiting(self) -> None:
+        """Another map is on its way, and the last one's numbers do not hold for it."""
+        self.drop_typing()
+        self.level.setText(str(self._map_view.surface.level or ""))
+        self.other_unit.setText("")
+
     def _read_level(self) -> None:
         if not self.level.isModified():
             return
