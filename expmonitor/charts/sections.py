@@ -108,7 +108,7 @@ def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[st
         title += " (preview)" if loaded.stride(axis, position) == 1 else " (coarse preview)"
     x_label, y_label = (f"{'xyz'[each]} ({loaded.unit})" for each in (across, up))
     if loaded.role in QUANTITIES:
-        title = f"{QUANTITIES[loaded.role]}, {title}"
+        title = f"{title}: {QUANTITIES[loaded.role]}"
     if loaded.role == VolumeRole.STACK and axis == 2:
         values, y_label = values[:, ::-1], f"from the last row ({loaded.unit})"
     quantity = QUANTITIES.get(loaded.role, "Mean along the axis" if options.projection else "Voxel value")

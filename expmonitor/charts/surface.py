@@ -35,6 +35,7 @@ class Scene(NamedTuple):
     local: Map | None = None  # colours it
     leader: Scene | None = None  # the options are for this one, and the density is matched to it
     lacks_leader: bool = False  # it has one, which cannot be read
+    is_beside_slices: bool = False  # of `local`, whose colours must then mean the same
 
 
 class Drawn(NamedTuple):
@@ -54,9 +55,10 @@ class Sources(NamedTuple):
     density: MapKey
     local: MapKey | None = None
     note: str = ""
+    is_beside_slices: bool = False
 
     def scene(self, maps: MapStore, density: Map, leader: Scene | None = None) -> Scene:
-        return Scene(density, maps.load(*self.local) if self.local else None, leader)
+        return Scene(density, maps.load(*self.local) if self.local else None, leader, False, self.is_beside_slices)
 
 
 def sources_for(context: PlotContext, owner: StyledRun, volume: Volume, local: MapKey | None = None) -> Sources:
@@ -72,7 +74,7 @@ def sources_for(context: PlotContext, owner: StyledRun, volume: Volume, local: M
         )
     run, density = found
     whose = "" if run is owner.run else f" of {run.name}"
-    return Sources((run.location, density), (location, volume), f"on {density.name}{whose}")
+    return Sources((run.location, density), (location, volume), f"on {density.name}{whose}", is_beside_slices=True)
 
 
 def _framing(loaded: Map) -> Framing:
@@ -125,6 +127,8 @@ def _picture(frame: Frame, scene: Scene, scale: Span | None, colour: str) -> tup
         rgba[hit, :3] = _shaded(np.linspace(0, 1, 256), base, 0.7)[(shade[hit] * 255).astype(np.uint8)]
         return replace(picture, has_colour_bar=False), notes
     first = scene.leader or scene  # one scale for all that are compared
+    if scale is None and first.is_beside_slices:
+        scale = (first.local or local).levels_for(False)
     low, high = scale or local_resolution.particle_scale(first.local or local, first.density)
     found = local_resolution.resolution_at(local, density, frame.points[hit])
     base = sections.colour_table(_COLOURS)[(np.nan_to_num((found - low) / (high - low)).clip(0, 1) * 255).astype(int)]

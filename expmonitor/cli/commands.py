@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import queue
 import sys
-import threading
 import time
 from argparse import Namespace
 from datetime import UTC, datetime
@@ -222,8 +220,6 @@ def export(args: Namespace) -> int:
         found = load_runs(args)
         write_table(table_for(args, found), args.output)
         return int(found.failed)
-    if Path(args.output).suffix.lower() in files.FIGURES:  # matplotlib takes as long to load as a login does
-        threading.Thread(target=importlib.import_module, args=["expmonitor.charts.figure"]).start()
     if args.chart:
         named = NamedCharts(args)
         found = load_runs(args, fetch_more=named.fetch_files)

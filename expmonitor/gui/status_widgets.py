@@ -153,6 +153,6 @@ class StatusBar(QStatusBar):
             part.setVisible(progress is not None)
         if progress:
             self.transfer.setText(
-                f"{progress.name}  {progress.done / progress.total:.0%} of {size_text(progress.total)}"
+                f"{progress.name} · {progress.done / progress.total:.0%} of {size_text(progress.total)} in all"
             )
             self.bar.setValue(int(100 * progress.done / progress.total))

@@ -131,7 +131,7 @@ def test_local_resolution_is_in_angstroms_and_a_mask_from_0_to_1(projection):
     local, mask = volume("a", data, VolumeRole.LOCAL_RESOLUTION, 9), volume("b", ball() / 2, VolumeRole.MASK, 9)
     chart = sections.section_chart(MapStore().load("", local), 2, options)
     values = chart.picture.values
-    assert chart.title.startswith("Local resolution (Å)") and chart.picture.levels == pytest.approx((4, 8))
+    assert chart.title.endswith("Local resolution (Å)") and chart.picture.levels == pytest.approx((4, 8))
     assert np.isnan(values[0, 0]) and (values[5, 8], values[10, 8]) == pytest.approx((8, 4))
     assert sections.section_chart(MapStore().load("", mask), 2, options).picture.levels == (0, 1)
     volumes = local, mask, volume("c", data, VolumeRole.MAP)

@@ -37,8 +37,13 @@ def whole_maps(user):
     return [volume.file for each in user.model.runs for volume in each.run.volumes if volume.version]
 
 
+def flat(panel):
+    """The slices or projections, without the surfaces."""
+    return [chart for chart in panel.charts() if not chart.title.startswith("Surface")]
+
+
 def titles(panel):
-    return [chart.title for chart in panel.charts()]
+    return [chart.title for chart in flat(panel)]
 
 
 def previewed(user):
@@ -51,7 +56,7 @@ def test_slices_come_first_and_the_whole_map_moves_nothing(place, opened, monkey
     user = opened(place)
     panel = previewed(user)
     card = panel.view.orthogonal.slices[0]
-    for chart, plane in zip(panel.charts(), (DATA[:, :, 28], DATA[:, 24], DATA[20]), strict=True):
+    for chart, plane in zip(flat(panel), (DATA[:, :, 28], DATA[:, 24], DATA[20]), strict=True):
         assert np.array_equal(chart.picture.values, plane) and "Preview, exact" in chart.notes
     assert card.caveats.isVisible() and card.caveats.text() == "Preview, exact"
     user.until(lambda: panel.view.surface.canvas.image)
@@ -73,16 +78,16 @@ def test_offline_a_slice_that_was_seen_is_shown_and_another_says_why_not(place, 
     first.window.close()
     user = opened(place, offline=True)
     panel = user.tab("Density")
-    user.until(lambda: len(panel.charts()) == 3)
+    user.until(lambda: len(flat(panel)) == 3)
     card = panel.view.orthogonal.slices[0]
     assert np.array_equal(card.chart.picture.values, DATA[:, :, 28])
     card.slider.setValue(7)
     user.until(lambda: not card.chart)
-    assert card.title.text() == "XY slice, z = 14 Å" and len(panel.charts()) == 2
+    assert card.title.text() == "XY slice, z = 14 Å" and len(flat(panel)) == 2
     assert card.message.text() == "This slice is not in the cache. It will come when cluster is live."
     choose(panel.kind, True)
     user.until(lambda: card.message.text().startswith("This waits for the whole map. big.mrc is not in the cache."))
-    assert not panel.charts()
+    assert not flat(panel)
 
 
 def test_a_saved_map_waits_for_the_whole_map(place, opened, tmp_path):
@@ -98,7 +103,7 @@ def test_choosing_projections_fetches_the_map(place, opened):
     panel = previewed(user)
     choose(panel.kind, True)
     user.until(lambda: titles(panel)[:1] == ["XY projection"])
-    assert np.allclose(panel.charts()[0].picture.values, DATA.mean(axis=2))
+    assert np.allclose(flat(panel)[0].picture.values, DATA.mean(axis=2))
 
 
 def test_maps_side_by_side_are_previewed(place, runs, opened):
@@ -110,7 +115,7 @@ def test_maps_side_by_side_are_previewed(place, runs, opened):
     panel = user.tab("Density")
     choose(panel.mode, SideBySide)
     user.until(lambda: titles(panel) == ["XY slice, z = 56 Å (preview)"] * 2)
-    assert sorted(chart.picture.values[3, 4] for chart in panel.charts()) == [DATA[3, 4, 28], 2 * DATA[3, 4, 28]]
+    assert sorted(chart.picture.values[3, 4] for chart in flat(panel)) == [DATA[3, 4, 28], 2 * DATA[3, 4, 28]]
     assert not whole_maps(user)
 
 
@@ -120,7 +125,7 @@ def test_a_stack_is_counted_from_its_header_and_shows_its_images(sshd, runs, ope
     user = opened(f"cluster:{runs}/images.mrcs")
     panel = user.tab("Density")
     user.until(lambda: titles(panel)[:2] == ["image 001 (preview)", "image 002 (preview)"])
-    assert np.array_equal(panel.charts()[1].picture.values, DATA[:, ::-1, 1])
+    assert np.array_equal(flat(panel)[1].picture.values, DATA[:, ::-1, 1])
     assert len(panel.view.grid.items) == 56 and not whole_maps(user)
 
 
@@ -135,9 +140,7 @@ def test_playing_fetches_no_whole_map(sshd, runs, opened, monkeypatch):
     monkeypatch.setattr("expmonitor.gui.previews.REST_MS", 100)
     panel.timeline.play.click()
     seen = set()
-    user.until(
-        lambda: seen.update(each.notes[0][-1] for each in panel.charts()) or panel.timeline.play.text() == "Play"
-    )
+    user.until(lambda: seen.update(each.notes[0][-1] for each in flat(panel)) or panel.timeline.play.text() == "Play")
     assert seen == set("1234") and whole_maps(user) == newest
 
 
@@ -152,7 +155,7 @@ def test_classes_show_slices_until_their_projections_can_be_made(sshd, runs, ope
     panel = user.tab("Classes")
     user.until(lambda: panel.tiles.gallery and len(panel.tiles.gallery.tiles) == 2)
     assert "Preview: slices" in panel.note.text() and "projections wait for the whole maps" in panel.note.text()
-    assert any(note.startswith("Preview") for note in panel.charts()[0].notes) and not whole_maps(user)
+    assert any(note.startswith("Preview") for note in flat(panel)[0].notes) and not whole_maps(user)
     rest(user, monkeypatch)
     user.until(lambda: panel.tiles.gallery.note.startswith("projections along"))
 
