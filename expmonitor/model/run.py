@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -16,6 +16,7 @@ from expmonitor.location import RunId
 from expmonitor.meaning import Meaning, SeriesRole, guess_meaning
 from expmonitor.model.classes import Classification
 from expmonitor.model.data import Array, Artifact, Breakdown, Image, ScalingPoint, Series, Table, Volume
+from expmonitor.model.media import Media
 from expmonitor.model.micrographs import Micrographs
 from expmonitor.model.profile import Profile
 from expmonitor.model.states import Job, Log, State
@@ -60,6 +61,8 @@ class Run:
     written: float | None = None  # its newest write, where it shares its files with other runs
 
     params: Mapping[str, Any] = field(default_factory=dict)
+    params_note: str = ""  # where they come from, if not from the run's own files
+    tags: tuple[str, ...] = ()  # its tracker's
     settings: tuple[Setting, ...] = ()  # for reading, where `params` repeat themselves
     incidental: frozenset[str] = frozenset()  # parameters that are no settings: counters, own paths, ids
     scheduled: frozenset[str] = frozenset()  # settings that may move with the step
@@ -75,6 +78,7 @@ class Run:
 
     volumes: tuple[Volume, ...] = ()  # the main map's versions first, each name's in order of step
     images: tuple[Image, ...] = ()
+    media: Mapping[str, Sequence[Media]] = field(default_factory=dict)  # by tag, each in order of step
     profiles: tuple[Profile, ...] = ()
     poses: Artifact[tuple[Profile, ...]] | None = None  # directions, in_plane and shifts, from a particle file
     classifications: tuple[Classification, ...] = ()  # in order of step

@@ -9,7 +9,7 @@ from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder
 from expmonitor.model.run import Run
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import errors_beside, is_console_log, is_job_log, output_beside
-from expmonitor.readers.training.claims import is_log as is_table
+from expmonitor.readers.training.heads import is_log as is_table
 
 TAIL = 128 << 10  # a folder of submission can hold thousands
 _POLICY = replace(LOG_POLICY, tail=TAIL)

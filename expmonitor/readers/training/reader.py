@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from expmonitor.errors import Damaged, problem_with
-from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, Folder, Rewriting
+from expmonitor.files import Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.location import RunId
-from expmonitor.model.data import Series
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import ConsoleLogs
 from expmonitor.readers.companions.parameter_files import PARAMETER_FILES, ParameterFiles
-from expmonitor.readers.decoders.delimited import Delimited
 from expmonitor.readers.decoders.events import EventFile, EventSeries
-from expmonitor.readers.decoders.json_logs import JsonLines, Records, read_history
-from expmonitor.readers.decoders.series_builder import SUBSETS
+from expmonitor.readers.decoders.json_logs import Records, read_history
 from expmonitor.readers.decoders.tail import Tail
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
 from expmonitor.readers.training import claims
+from expmonitor.readers.training.ending import evidence_of_end, planned_last_step
+from expmonitor.readers.training.heads import is_log
+from expmonitor.readers.training.tables import Tables
 
 _INCIDENTAL = re.compile(
     r"best_.*|epoch|global_step|total_flos|num_input_tokens_seen|stateful_callbacks/.*|is_\w+_zero|env_info|config"
@@ -68,13 +65,14 @@ class TrainingReader(Reader):
     @classmethod
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
         head = folder.heads.get(name) if claims.TABLE.fullmatch(name) else None
-        is_log = head is not None and name not in PARAMETER_FILES and claims.is_log(head)
+        is_log = head is not None and name not in PARAMETER_FILES and is_log(head)
         return [name] if named or is_log else None
 
     def __init__(self, id: RunId, file: str | None) -> None:
         super().__init__(id, file)
         self._tails: dict[str, Tail[Any]] = {}
         self._events = EventSeries()
+        self._tables = Tables()
 
     @classmethod
     def _is_table(cls, name: str, file: str | None) -> bool:
@@ -94,15 +92,16 @@ class TrainingReader(Reader):
     def _fields(self, reading: Reading) -> dict[str, Any]:
         self._tails = {name: tail for name, tail in self._tails.items() if name in reading.entries}
         events, state = self._event_files(reading), _trainer_state(reading)
-        sources = self._tables(reading, state)
+        names = [name for name in sorted(reading.entries) if self._is_table(name, self.file)]
+        sources = self._tables.read(reading, names, state)
         series = self._events.of(events)
         params = {key: value for file in events.values() for key, value in file.params.items()}
         for prefix, source in sources:
             series |= source.table.series(prefix)
             params |= source.params
         params |= reading.params
-        last_step = _last_step(params, reading, state is not None)
-        evidence = _evidence_of_end(series, last_step, state, any(source.done for _, source in sources))
+        last_step = planned_last_step(params, reading, state is not None)
+        evidence = evidence_of_end(series, last_step, state, any(source.done for _, source in sources))
         save_interval = 0
         if events:
             save_interval = _EVENT_FLUSH_SECONDS
@@ -123,63 +122,9 @@ class TrainingReader(Reader):
         for name in sorted(filter(claims.is_events, reading.entries)):
             if name not in self._tails:
                 self._tails[name] = Tail(name, EventFile)
-        tails = (tail for tail in self._tails.values() if claims.is_events(tail.name))
-        return {tail.name: reading.follow(tail, _APPENDED) for tail in tails}
-
-    def _tables(self, reading: Reading, state: Records | None) -> list[tuple[str, Records | Delimited]]:
-        """Each with the prefix of its metrics. Where a metric is logged twice the CSV wins, so it comes last."""
-        names = [name for name in sorted(reading.entries) if self._is_table(name, self.file)]
-        sources: list[tuple[str, Records | Delimited]] = [("", state)] if state else []
-        for name in names:
-            stem = posixpath.splitext(name)[0].lower()
-            if source := self._table(reading, name):
-                sources.append((f"{stem}/" if stem in SUBSETS and len(names) > 1 else "", source))
-        return sorted(sources, key=lambda pair: isinstance(pair[1], Delimited))
-
-    def _table(self, reading: Reading, name: str) -> Records | Delimited | None:
-        if (kind := reading.parsed(name, _kind)) is None:
-            return None
-        if kind is Records:
-            return reading.parsed(name, read_history)
-        if name not in self._tails or not isinstance(self._tails[name].parser, kind):
-            self._tails[name] = Tail(name, kind)
-        parser = reading.follow(self._tails[name], _APPENDED)
-        if isinstance(parser, JsonLines):
-            return parser.records
-        if not parser.understood or (parser.table.rows and not parser.table.series()):
-            cause = "it has no columns of numbers under a line of names. Name a CSV, TSV or JSON-lines log"
-            reading.report(problem_with(name, Damaged(cause)))
-        return parser
+        return {name: reading.follow(tail, _APPENDED) for name, tail in self._tails.items()}
 
 
 def _trainer_state(reading: Reading) -> Records | None:
     states = filter(None, (reading.parsed(name, read_history) for name in _newest_states(reading.entries)))
     return max(reversed(list(states)), key=lambda state: number(state.params.get("global_step")) or 0, default=None)
-
-
-def _last_step(params: Mapping[str, Any], reading: Reading, has_trainer_state: bool) -> float | None:
-    """Hugging Face and Ultralytics say where they will stop."""
-    planned = None
-    if has_trainer_state:
-        planned = number(params.get("max_steps"))
-    elif "args.yaml" in reading.files.entries:
-        planned = number(params.get("epochs"))
-    return planned if planned and planned > 0 else None
-
-
-def _evidence_of_end(series: Mapping[str, Series], last_step: float | None, state: Records | None, done: bool) -> str:
-    reached = number(state.params.get("global_step")) if state else None
-    reached = reached or max((each.step[-1] for each in series.values() if len(each)), default=0)
-    if last_step and reached >= last_step:
-        return f"It reached step {last_step:.0f}, its last."
-    return "Its last result says done." if done else ""
-
-
-def _kind(path: Path) -> type:
-    """What parses this file: a .json may be one document or a line a record, and a .txt anything."""
-    with path.open("rb") as file:
-        head = file.read(HEAD_BYTES)
-    if not claims.is_json(head):
-        return JsonLines if path.suffix.lower() in (".jsonl", ".ndjson") else Delimited
-    is_document = re.match(rb'\W*?(\[|\{\s*[\r\n]|\{\s*"[^"]*":\s*\[[^\n]*\n?\Z)', head)
-    return Records if is_document and path.suffix.lower() == ".json" else JsonLines
