@@ -65,8 +65,8 @@ class TrainingReader(Reader):
     @classmethod
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
         head = folder.heads.get(name) if claims.TABLE.fullmatch(name) else None
-        is_log = head is not None and name not in PARAMETER_FILES and is_log(head)
-        return [name] if named or is_log else None
+        is_found = head is not None and name not in PARAMETER_FILES and is_log(head)
+        return [name] if named or is_found else None
 
     def __init__(self, id: RunId, file: str | None) -> None:
         super().__init__(id, file)
