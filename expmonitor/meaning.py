@@ -26,18 +26,24 @@ class SeriesRole(Enum):
     COUNTER = auto()  # bookkeeping: steps, epochs and clocks
 
 
-# In the order in which people look at them. Ranks 0 and 1 are left for a format's own results.
+# In the order in which people look at them: the main result, and then the loss. Ranks 0 and 1 are left for a format's
+# own results. Letter case does not count.
+ACCURACY_RANK, LOSS_RANK, PARTIAL_LOSS_RANK = 6, 7, 8
 _HEADLINES = {
-    1: r"episode_reward_mean",
-    2: r"(?i:(epoch_|total_)?(loss|cost)(_epoch)?)",
-    3: r"(?i:(epoch_)?acc(uracy)?(_epoch)?|.*map(50-95)?(\(B\))?)",
-    4: r"(?i:.*(loss|cost)(_epoch|_step)?)",
-    5: r"(?i:.*(acc|auc|f1|reward|error|perplexity|mae|mse|precision|recall).*)",
-    6: r"(?i:.*(loss|cost).*)",
-    7: r"(?i:lr|learning_rate)",
+    2: r"(.*/)?(ep(isode)?_(rew(ard)?|return)_mean|average(test)?epret|(mean|avg|average)_(episode_)?(reward|return))",
+    3: r"(.*/)?((ep|episode|episodic|total)[_ ]?)?(rewards?|returns?|rew|ret)",
+    4: r"(.*[/_])?m?ap([_@]?0?\.?50?[-:_]0?\.?95)?(\([bm]\))?|coco_eval_bbox\[0\]",
+    5: r"(.*[/_])?m?ap[_@]?0?\.?50?(\([bm]\))?",
+    ACCURACY_RANK: r"(.*/)?(epoch_)?((sparse_)?categorical_|binary_|balanced_)?"
+    r"(acc(uracy)?([_/@-]?(top[_-]?)?1)?|top[_-]?1([_-]acc(uracy)?)?|prec@?1)(_epoch)?",
+    LOSS_RANK: r"(epoch_|total_)?(loss|cost)(_epoch)?",
+    PARTIAL_LOSS_RANK: r".*(loss|cost)(_epoch|_step)?",
+    9: r".*(acc|auc|f1|reward|error|perplexity|mae|mse|precision|recall|iou|dice).*|r",
+    10: r".*(loss|cost).*",
+    11: r"lr|learning_rate",
 }
-ORDINARY_RANK = 8
-COUNTER_RANK = 9
+ORDINARY_RANK = 12
+COUNTER_RANK = 13
 
 _SUBSETS = r"train(?:ing)?|val(?:id(?:ation)?)?|test|eval"
 _SUBSET_FIRST = re.compile(rf"(?i)(?P<subset>{_SUBSETS})(?:Log)?[_/ -](?P<family>.+)")
@@ -45,7 +51,8 @@ _SUBSET_LAST = re.compile(rf"(?i)(?P<family>.+)[_/ -](?P<subset>{_SUBSETS})")
 _COUNTER = re.compile(r"(?i)epoch|iter(ation)?s?|(global_)?step|(wall_?)?time(stamp)?|pid|.*since_restore|time_total_s")
 _HIGHER = re.compile(
     r"(?i)acc|auc|f1|reward|return|precision|recall|(?<![a-z])m?ap(?![a-z])|iou|dice|bleu|rouge|psnr|ssim|score|r2"
-    r"|throughput|per_second|speedup|pearson|spearman|top_?[15]"
+    r"|throughput|per_second|speedup|pearson|spearman|top[_-]?[15]|(?<![a-z])(rew|ret)(?![a-z])|epret|prec@?[15]"
+    r"|coco_eval|^r$"
 )
 _LOWER = re.compile(r"(?i)loss|err|cost")
 
@@ -86,8 +93,10 @@ def guess_meaning(name: str) -> Meaning:
         subset,
         title=family,
         goal=Goal.MAX if higher_is_better(name) else Goal.MIN,
-        role=SeriesRole.LOSS if "loss" in name else SeriesRole.METRIC,
-        rank=next((rank for rank, pattern in _HEADLINES.items() if re.fullmatch(pattern, family)), ORDINARY_RANK),
+        role=SeriesRole.LOSS if "loss" in name.lower() else SeriesRole.METRIC,
+        rank=next(
+            (rank for rank, pattern in _HEADLINES.items() if re.fullmatch(pattern, family.lower())), ORDINARY_RANK
+        ),
     )
 
 

@@ -15,7 +15,7 @@ from expmonitor.charts.progress import is_result
 from expmonitor.charts.settings import natural
 from expmonitor.charts.spec import ChartKind, ChartSpec, Offer, Page
 from expmonitor.errors import unexpected
-from expmonitor.meaning import SeriesRole
+from expmonitor.meaning import LOSS_RANK, PARTIAL_LOSS_RANK, SeriesRole
 from expmonitor.model.run import Run
 
 _Chooser = Callable[[PlotContext], list[ChartSpec]]
@@ -25,7 +25,7 @@ _OVERVIEW_CHARTS_OVER_A_MAP = 4
 
 
 def overview_specs(context: PlotContext) -> list[ChartSpec]:
-    """Losses and accuracies first, train with validation; then the pace, and what the selected run adds."""
+    """The main result and the losses first, train with validation; then the pace, and what the selected run adds."""
     extras = _offered(Page.OVERVIEW, context)
     # How the particles divide is what a job that sorts them is for.
     first = [spec for spec in extras if spec.kind == "stack"] if _typed_run(context) else []
@@ -127,6 +127,11 @@ def _most_telling(candidates: list[str], extras: list[ChartSpec], context: PlotC
     families = sorted((each for each in families if each.meaning.role != SeriesRole.COUNTER), key=order)
     if len(telling := [each for each in families if each.meaning.is_headline]) > 1:
         families = telling
+    # However many forms of its result a run logs, its loss comes second.
+    losses = [each for each in families[1:] if each.meaning.rank in (LOSS_RANK, PARTIAL_LOSS_RANK)]
+    if losses and 1 < families[0].meaning.rank < LOSS_RANK and not own.isdisjoint(losses[0].names):
+        families.remove(losses[0])
+        families.insert(1, losses[0])
     has_map = run is not None and any(not volume.stack for volume in run.volumes)
     most = _OVERVIEW_CHARTS_OVER_A_MAP if has_map else _OVERVIEW_CHARTS
     return [metrics(*family.names) for family in families[: max(2, most - len(extras))]]

@@ -21,7 +21,7 @@ from expmonitor.charts.settings import differing, natural, text_of
 from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted
-from expmonitor.meaning import Goal, SeriesRole
+from expmonitor.meaning import ACCURACY_RANK, LOSS_RANK, Goal, SeriesRole
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 
@@ -79,10 +79,12 @@ def default_objective(runs: Sequence[Run]) -> list[str]:
         formats = {run.format for run in runs if run.objective == objective}
         counts[objective] = max(counts[objective], sum(run.format in formats and bool(run.series) for run in runs))
 
-    def order(name: str) -> tuple[bool, bool, int, int, str]:
-        subset = meant[name].subset
+    def order(name: str) -> tuple[bool, bool, int, int, int, str]:
+        subset, rank = meant[name].subset, meant[name].rank
         held_out = 0 if subset.startswith(("val", "eval")) else 1 if subset == "test" else 2
-        return counts[name] <= enough, name not in stated, meant[name].rank, held_out, name
+        if rank == ACCURACY_RANK and subset.startswith("train"):  # it tells less than a loss on held-out data
+            rank = LOSS_RANK
+        return counts[name] <= enough, name not in stated, rank, held_out, name.count("/"), name
 
     return sorted(meant, key=order)[:1]
 

@@ -18,6 +18,7 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import save_text
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.query import Query
+from expmonitor.charts.resuming import joined
 from expmonitor.errors import MonitorError
 from expmonitor.location import has_password
 from expmonitor.model.run import Run
@@ -36,6 +37,7 @@ class Workspace:
 
     locations: list[str] = field(default_factory=list)
     runs: dict[str, RunAnnotations] = field(default_factory=dict)  # a run that is not here yet counts as ticked
+    starts: dict[str, str] = field(default_factory=dict)  # of the resumed runs that the user has joined to theirs
     selected: str = ""
     where: str = ""
     options: PlotOptions = PlotOptions()
@@ -93,12 +95,13 @@ class Workspace:
         return self.styled(runs, labels)
 
     def styled(self, runs: Sequence[Run], labels: Sequence[str]) -> list[StyledRun]:
-        """With the user's names and colours. This, `admitted` and `context` edit nothing."""
-        annotations = (self.annotations(run.location) for run in runs)
-        return [
-            StyledRun(run, own.name or label, own.colour)
-            for run, label, own in zip(runs, labels, annotations, strict=True)
-        ]
+        """With the user's names, colours and joins. This, `admitted` and `context` edit nothing."""
+        styled = []
+        for run, label in zip(joined(runs, self.starts), labels, strict=True):
+            if run:
+                own = self.annotations(run.location)
+                styled.append(StyledRun(run, own.name or label, own.colour))
+        return styled
 
     def admitted(self, runs: Sequence[StyledRun]) -> list[StyledRun]:
         """Those that pass the filter."""
@@ -267,6 +270,7 @@ _WORKSPACE = _record(
     Workspace,
     ("locations", "locations", _array(_TEXT, list)),
     ("runs", "runs", _mapping(_ANNOTATIONS)),
+    ("starts", "starts", _mapping(_TEXT)),
     ("selected", "selected", _TEXT),
     ("where", "where", _TEXT),
     ("view", "options", _OPTIONS),
@@ -281,4 +285,5 @@ _WORKSPACE = _record(
     ("goal", "goal", _TEXT),
     ("interval", "interval", _optional(_NUMBER)),
     ("window", "window", _mapping(_TEXT)),
+    sparse=("starts",),
 )

@@ -137,6 +137,7 @@ class Menus:
             model.set_preference("notices", "on" if on else "off")
 
         add("edit", "&Name, colour, tags and note…", "F2", lambda: forms.edit_run(bar, model, picked()))
+        add_switch("join", "&Join a resumed run to its start", "", lambda on: model.join_or_part())
         add("only", "Tick &only these", "Ctrl+T", lambda: model.tick_only(each.run.location for each in picked()))
         add("all", "Tick &all", "Ctrl+Shift+A", lambda: model.tick(listed(), True))
         add("none", "&Untick all", "", lambda: model.tick(listed(), False))
@@ -244,6 +245,8 @@ class Menus:
         self._workers.when_done(self._bridge.watcher.open_attempt(source, number), lambda _: None)
 
     def _update(self) -> None:
+        self.actions["join"].setChecked(self._model.is_joined())
+        self.actions["join"].setEnabled(self._model.is_joined() or self._model.start_to_join() is not None)
         for name in _OPTION_SWITCHES:
             self.actions[name].setChecked(getattr(self._model.context.options, name))
         for name, kind in self._needs_panel.items():

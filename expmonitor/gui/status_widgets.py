@@ -83,12 +83,21 @@ class RunHeading(QWidget):
         self.name.setMaximumWidth(420)
         # A long evidence gives way before the name does.
         self.evidence.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        first = row(self.name, self.state, (self.evidence, 1), self.job, self.aside, spacing=10)
+        self.join = small_button("", "Shows both as one run. The Runs menu parts them again", model.join_or_part)
+        self.join.hide()
+        first = row(self.name, self.state, (self.evidence, 1), self.job, self.aside, self.join, spacing=10)
         layout = column(first, self.warning, spacing=2)
         layout.setContentsMargins(14, 7, 8, 1)
         self.setLayout(layout)
         for signal in (model.changed, model.theme_changed, bridge.polled, bridge.aged):
             signal.connect(self._update)
+        model.changed.connect(self._offer_join)
+
+    def _offer_join(self) -> None:
+        start = self._model.start_to_join()
+        self.join.setVisible(start is not None)
+        if start:
+            self.join.setText(f"Resumed? Join it to {start.label[-30:].replace('&', '&&')}")
 
     def _update(self) -> None:
         selected = self._model.context.selected
@@ -96,13 +105,13 @@ class RunHeading(QWidget):
         self.aside.setText("Tick it to see its curves" if hidden else "")
         self.name.setText(selected.label if selected else "")
         if selected and (status := self._bridge.statuses.get(selected.run.location)):
-            self._show(status)
+            self._show(status, selected.run.evidence)
         else:
             for part in (self.state, self.evidence, self.job, self.warning):
                 part.setText("")
         self.warning.setVisible(bool(self.warning.text()))
 
-    def _show(self, status: RunStatus) -> None:
+    def _show(self, status: RunStatus, evidence: str) -> None:
         run, is_live = status.run, self._bridge.is_live(status.host)
         text, colour = run_text.state_phrase(status, is_live)
         if run_text.is_past(status, is_live):
@@ -112,7 +121,7 @@ class RunHeading(QWidget):
         palette.setColor(QPalette.ColorRole.WindowText, QColor(colour))
         self.state.setPalette(palette)
         note = self._model.annotations(run.location).note
-        self.evidence.setText(f"{run.evidence}  ✎ {note}" if note else run.evidence)
+        self.evidence.setText(f"{evidence}  ✎ {note}" if note else evidence)
         self.job.setText(run_text.job_text(run, self._bridge.jobs_are_current(status.host)))
         warnings = filter(None, [run_text.overrun_text(run), run_text.nan_text(run)])
         self.warning.setText("   ".join(f"⚠ {each}" for each in warnings))

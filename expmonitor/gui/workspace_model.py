@@ -14,6 +14,7 @@ from expmonitor.charts.chart import NO_LIMITS, PALETTE, Limits, PlotOptions, Spa
 from expmonitor.charts.context import Group, PlotContext
 from expmonitor.charts.lineage import job_to_show_first
 from expmonitor.charts.maps import MapStore
+from expmonitor.charts.resuming import likely_start
 from expmonitor.charts.workspace import Workspace
 from expmonitor.errors import MonitorError
 from expmonitor.location import RunId
@@ -188,6 +189,29 @@ class WorkspaceModel(QObject):
     def tick_only(self, locations: Iterable[str]) -> None:
         self.tick([each.run.location for each in self.runs], False)
         self.tick(locations, True)
+
+    def start_to_join(self) -> StyledRun | None:
+        """The run that the selected one seems to have been resumed from."""
+        run = self.context.selected_run
+        if not run or self.is_joined():
+            return None
+        start = likely_start(run, self.context.all_runs)
+        return next((each for each in self.runs if each.run is start), None)
+
+    def is_joined(self) -> bool:
+        run = self.context.selected_run
+        return run is not None and run.location in self._workspace.starts
+
+    def join_or_part(self) -> None:
+        """The selected run and its start."""
+        if not (run := self.context.selected_run):
+            return
+        if start := self.start_to_join():
+            self._workspace.starts[run.location] = start.run.location
+        else:
+            self._workspace.starts.pop(run.location, None)
+        self.keep_selection()
+        self._schedule_update()
 
     @property
     def filter_text(self) -> str:

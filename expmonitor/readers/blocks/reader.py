@@ -16,7 +16,7 @@ import numpy as np
 from expmonitor.errors import Damaged, Torn
 from expmonitor.files import Entry, FetchPolicy, FetchPriority, Folder, Rewriting
 from expmonitor.location import RunId
-from expmonitor.meaning import Meaning, stated_meaning
+from expmonitor.meaning import ACCURACY_RANK, PARTIAL_LOSS_RANK, Meaning, stated_meaning
 from expmonitor.model.data import Breakdown, Series, Table
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
@@ -37,8 +37,8 @@ _TIMING = Breakdown("Time reading and training", "seconds", ("rd", "tr"))
 _FAMILIES: dict[str, dict[str, Any]] = {
     "rd": {"title": "Time reading", "unit": "seconds", "word": "reading"},
     "tr": {"title": "Time training", "unit": "seconds", "word": "training"},
-    "E": {"rank": 3},  # ladder's error rate
-    "C_class": {"rank": 4},  # and its classification cost
+    "E": {"rank": ACCURACY_RANK},  # ladder's error rate
+    "C_class": {"rank": PARTIAL_LOSS_RANK},  # and its classification cost
 }
 
 
