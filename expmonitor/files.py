@@ -11,7 +11,7 @@ from enum import Enum, IntEnum, auto
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from expmonitor.errors import Problem
+from expmonitor.errors import Problem, Torn
 
 HEAD_BYTES = 32 * 1024
 
@@ -66,6 +66,22 @@ class Rewriting(Enum):
     ROUTINE = auto()  # it holds only the present, so the last save is of no further use
 
 
+class Journal(NamedTuple):
+    """The file that lies beside a database for as long as a change to it is half made."""
+
+    suffix: str  # added to the database's name
+    start: bytes  # without which it is idle
+
+
+class InCommit(Torn):
+    """A database with a journal beside it."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "its journal shows a half-made change (if its job has died, open it once with its own program)"
+        )
+
+
 @dataclass(frozen=True)
 class FetchPolicy:
     """How one file travels. `check` runs on the host's thread, so it must keep no state."""
@@ -84,6 +100,8 @@ class FetchPolicy:
     holes: tuple[int, ...] = ()  # offsets that read as zeros, which a network file system may yet fill
     limit: int = 4 << 30
     tail: int | None = None  # of a log, the bytes to fetch unasked, if fewer than usual
+    journal: Journal | None = None  # of a database, whose first bytes change with each commit
+    is_transient: bool = False  # its writer deletes it once it is of no use, which is no purge
 
 
 LOG_POLICY = FetchPolicy(FetchPriority.LOG, appended=True, is_log=True, limit=1 << 40)

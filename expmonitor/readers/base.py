@@ -45,6 +45,10 @@ class Member(NamedTuple):
     alias: str
     inputs: tuple[str, ...]
     verdict: Verdict | None
+    tags: tuple[str, ...] = ()
+
+
+EVERY_RUN = "*"  # the path of the member that stands for those that an index does not list
 
 
 @dataclass(frozen=True)

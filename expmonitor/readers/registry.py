@@ -16,6 +16,8 @@ from expmonitor.readers.decoders.mrc import MAP_NAME
 from expmonitor.readers.dlbs.reader import DlbsReader
 from expmonitor.readers.logs.reader import LogReader
 from expmonitor.readers.maps.reader import MOST_IN_A_FOLDER, MapReader
+from expmonitor.readers.mlflow.database import DatabaseReader
+from expmonitor.readers.mlflow.file_store import FileStoreReader
 from expmonitor.readers.relion.reader import RelionReader
 from expmonitor.readers.tensordb.reader import TensorDbReader
 from expmonitor.readers.training import claims
@@ -29,6 +31,8 @@ READERS: list[type[Reader]] = [
     CryoReader,
     RelionReader,
     RecordedReader,
+    FileStoreReader,
+    DatabaseReader,
     BlocksReader,
     TensorDbReader,
     DlbsReader,

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from expmonitor.errors import Torn
-from expmonitor.files import CheckedFile, Entry, FetchPolicy, FetchPriority, Rewriting, version_of
+from expmonitor.files import CheckedFile, Entry, FetchPolicy, FetchPriority, InCommit, Rewriting, version_of
 from expmonitor.sources.cache import CachedRun, digest, disk_problem, holds
 from expmonitor.sources.manifest import CachedFile
 
@@ -31,6 +31,7 @@ _INSTALMENT_SECONDS = 1.0
 _SPOT = 2048
 _SPOTS = 16
 _READ_AHEAD = 96
+_JOURNAL_LOOKS = 5
 
 
 def is_due(cached: CachedFile | None, entry: Entry, policy: FetchPolicy, whole: bool) -> bool:
@@ -141,7 +142,8 @@ class Transfer:
             tail_only = self.policy.priority == FetchPriority.LOG and not self.whole
             skipped = max(0, entry.size - (self.policy.tail or LOG_TAIL)) if tail_only else 0
             self.discard()
-            resumed = 0 if skipped else self._resume()
+            commit = yield from self._last_commit()
+            resumed = 0 if skipped or self.policy.journal else self._resume()
             received = resumed + (yield from self._download(skipped + resumed, entry.size))
             reply = self._sftp.look(self.remote)
             yield
@@ -152,6 +154,8 @@ class Transfer:
             grew = self.policy.appended and self.entry.size > entry.size
             if skipped + received != entry.size or not (grew or self.entry == entry):
                 continue
+            if commit != (yield from self._last_commit()):
+                continue
             fresh = self._is_fresh(after.st_atime or 0)
             if (yield from self._is_one_version(received, fresh, resumed)):
                 self._check()
@@ -161,10 +165,35 @@ class Transfer:
                 return
         raise Torn("it changed while it was being fetched")
 
+    def _last_commit(self) -> Task[bytes]:
+        """A database's first bytes, at a moment when no change to it is half made. Empty for any other file."""
+        if (journal := self.policy.journal) is None:
+            return b""
+        for _ in range(_JOURNAL_LOOKS):
+            before = self._sftp.read(self._handle, 0, _SPOT)
+            opened = self._sftp.open(self.remote + journal.suffix)
+            after = self._sftp.read(self._handle, 0, _SPOT)
+            yield
+            try:
+                handle = opened.data()
+            except FileNotFoundError:
+                is_idle = True
+            else:
+                try:
+                    start = self._sftp.read(handle, 0, len(journal.start))
+                    yield
+                    is_idle = start.data() != journal.start
+                finally:
+                    self._sftp.release(handle)
+            if is_idle and before.data() == after.data():
+                return after.data()
+        raise InCommit
+
     def _is_one_version(self, received: int, fresh: bool, resumed: int) -> Task[bool]:
         """A rewrite between two reads gives old and new bytes mixed, with no error."""
         assert self._part
-        if not received and self._cached and self._cached.size and self.policy.priority != FetchPriority.LOG:
+        may_be_empty = self.policy.priority == FetchPriority.LOG or self.policy.is_transient
+        if not received and self._cached and self._cached.size and not may_be_empty:
             raise Torn("it is empty just now")
         if resumed or (fresh and not self.policy.appended and received > self._sftp.chunk):
             return (yield from self._agrees(self._part, 0, _spread(received)))

@@ -43,7 +43,8 @@ class _Change:
         self._reader = source.reader(source.id, source.file)  # one for all views, so that each file is parsed once
         self._policies: dict[str, FetchPolicy | None] = {}
         for name in self._now.purged():
-            if self._copy.size_on_disk(name) is None:
+            policy = self._policy(name)
+            if self._copy.size_on_disk(name) is None or (policy and policy.is_transient):
                 self._copy.forget(name)
         self._old_paths = self._copy.displaced()
         self._displaced = [name for name in self._old_paths if not self._is(name, Rewriting.ROUTINE)]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from expmonitor.errors import Problem
 from expmonitor.location import RunId, join
 from expmonitor.model import Run, State
-from expmonitor.readers.base import Index, Member
+from expmonitor.readers.base import EVERY_RUN, Index, Member
 from expmonitor.tracking.run_source import RunSource
 from expmonitor.tracking.snapshot import SourceSnapshot
 
@@ -35,7 +35,9 @@ def entry_in(
 ) -> InProject:
     path = source.real or source.id.place.path
     if members:
-        return InProject(members.get(path.removeprefix(join(posixpath.dirname(index.path), ""))))
+        return InProject(
+            members.get(path.removeprefix(join(posixpath.dirname(index.path), "")), members.get(EVERY_RUN))
+        )
     return InProject(None, tuple(Problem("", fault.kind, f"{index.path}: {fault.message}") for fault in faults))
 
 
@@ -44,6 +46,8 @@ def in_project(run: Run, entry: InProject) -> Run:
     if entry.faults:  # a copy loses what the run has worked out, and this is called at every poll
         run = replace(run, faults=(*run.faults, *entry.faults))
     member = entry.member
+    if member and member.tags:
+        run = replace(run, tags=(*run.tags, *member.tags))
     if member is None or run.project is None:
         return run
     place = run.project.place

@@ -11,6 +11,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from support import mlflow_stores
 from support.writers import BEGAN, blobs, cryo_diag, cryo_stat, dlbs_log, scalar_record, write_map
 from support.writers import write_relion_iteration as write_iteration
 
@@ -104,7 +105,22 @@ def trainer_states(count, seed):
     return {f"checkpoint-{last}/trainer_state.json": state(last) for last in range(1, count + 1)}
 
 
+def _mlflow_run(count, seed):
+    points = [(1000 * seed + step, _loss(step, seed), step) for step in range(count)]
+    return {"params": {"seed": seed}, "metrics": {"train/loss": points}}
+
+
+def mlflow_files(count, seed):
+    return mlflow_stores.run_files(**_mlflow_run(count, seed))
+
+
+@cache
+def mlflow_database(count, seed):
+    return {"mlflow.db": mlflow_stores.database_bytes(f"{seed:032x}", **_mlflow_run(count, seed))}
+
+
 SPECIMENS = (cryo, relion, recorded, blocks, tensordb, dlbs, lone_map, table, events, trainer_states)
+SPECIMENS += (mlflow_files, mlflow_database)
 
 
 def lay_down(folder, files):

@@ -1,0 +1,1 @@
+"""MLflow's two local stores, read without MLflow."""

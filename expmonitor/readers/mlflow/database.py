@@ -1,0 +1,161 @@
+"""The SQLite store, which gives a run for each that is not deleted."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+import sys
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from expmonitor.errors import PARSE_ERRORS, Damaged, Problem, ProblemKind, problem_with
+from expmonitor.files import Entry, FetchPolicy, Folder, InCommit, Rewriting
+from expmonitor.location import RunId
+from expmonitor.model.data import Array
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
+from expmonitor.readers.base import Reader, Reading
+from expmonitor.readers.decoders.values import number
+from expmonitor.readers.mlflow import snapshot
+from expmonitor.readers.mlflow.record import Record
+from expmonitor.readers.mlflow.snapshot import JOURNAL, MAGIC, MAX_DATABASE, WAL
+
+MAX_RUNS = 20_000
+MAX_SERIES = 200_000
+MAX_ROWS = 10_000_000  # of one table
+_NAME = re.compile(r"(?i).*ml(flow|runs).*\.(db|sqlite3?)")
+_COLUMNS = {
+    "runs": ("run_uuid", "name", "status", "lifecycle_stage", "experiment_id", "start_time", "end_time"),
+    "experiments": ("experiment_id", "name", "lifecycle_stage"),
+    "params": ("run_uuid", "key", "value"),
+    "tags": ("run_uuid", "key", "value"),
+    "metrics": ("run_uuid", "key", "timestamp", "value", "step", "is_nan"),
+}
+
+_Runs = dict[str, dict[str, Any]]  # the fields of each run, by its id
+
+
+def _too_many(limit: int, what: str) -> Damaged:
+    return Damaged(f"it has more than {limit:,} {what}, the limit. Use a smaller database")
+
+
+def _rows(database: sqlite3.Connection, table: str, limit: int) -> Iterator[Any]:
+    """In the order in which they were added, which tells apart the points of one millisecond."""
+    for count, row in enumerate(database.execute(f"SELECT {', '.join(_COLUMNS[table])} FROM {table} NOT INDEXED")):
+        if count == limit:
+            raise _too_many(limit, f"rows of {table}")
+        yield row
+
+
+def _metrics(database: sqlite3.Connection) -> Iterator[tuple[str, str, Array]]:
+    found: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
+    for run, key, milliseconds, value, step, is_nan in _rows(database, "metrics", MAX_ROWS):
+        try:
+            found[run, key].extend((milliseconds, np.nan if is_nan else value, step))
+        except TypeError:
+            raise Damaged(f"a point of {str(key)[:50]!r} is not a number. Check or restore the file") from None
+        if len(found) > MAX_SERIES:
+            raise _too_many(MAX_SERIES, "curves")
+    for (run, key), numbers in found.items():
+        rows = np.frombuffer(numbers).reshape(-1, 3)
+        infinite = np.abs(rows[:, 1]) == sys.float_info.max  # as MLflow stores an infinity
+        rows[infinite, 1] *= np.inf
+        yield run, str(key), rows
+
+
+def _records(database: sqlite3.Connection) -> dict[str, Record]:
+    experiments = {key: (str(name), stage) for key, name, stage in _rows(database, "experiments", MAX_RUNS)}
+    records = {}
+    for run, name, status, stage, key, *times in _rows(database, "runs", MAX_RUNS):
+        experiment, its_stage = experiments.get(key, ("", ""))
+        if "deleted" not in (stage, its_stage):
+            written = max(number(milliseconds) or 0 for milliseconds in times) / 1000
+            records[run] = Record(str(name or ""), str(status), experiment, written=written or None)
+    for table in ("params", "tags"):
+        for run, key, text in _rows(database, table, MAX_ROWS):
+            if run in records:
+                getattr(records[run], table)[str(key)] = "" if text is None else str(text)
+    for run, key, rows in _metrics(database):
+        if record := records.get(run):
+            record.metrics[key] = rows
+            record.written = max(record.written or 0, (number(rows[:, 0].max()) or 0) / 1000) or None
+    return records
+
+
+def _read(path: Path, wal: Path | None = None) -> _Runs:
+    has_wal = snapshot.has_wal(path)
+    with snapshot.opened(path, wal if has_wal else None) as database:
+        for table, columns in _COLUMNS.items():
+            if not snapshot.stored_columns(database, table).issuperset(columns):
+                raise Damaged(
+                    f"it is an SQLite database, but not MLflow's: it has no plain table {table!r} with MLflow's "
+                    "columns. Export what it holds as CSV"
+                )
+            # A database and its log travel one by one. If they are of different ages, its indexes show it.
+            snapshot.check_table(database, table, with_indexes=has_wal)
+        return {str(run): record.fields() for run, record in _records(database).items()}
+
+
+def _check(path: Path) -> _Runs | None:
+    """One that goes with a log cannot be judged alone."""
+    return None if snapshot.has_wal(path) else _read(path)
+
+
+_POLICY = FetchPolicy(check=_check, rewriting=Rewriting.CUMULATIVE, limit=MAX_DATABASE, journal=JOURNAL)
+_WAL_POLICY = FetchPolicy(rewriting=Rewriting.ROUTINE, limit=MAX_DATABASE, is_transient=True)
+
+
+class DatabaseReader(Reader):
+    """A file that is named like MLflow's, or any SQLite file that is asked for."""
+
+    format = "mlflow-db"
+
+    @classmethod
+    def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
+        if not (_NAME.fullmatch(name) or (named and folder.heads.get(name, b"").startswith(MAGIC))):
+            return None
+        return [each for each in (name, name + WAL) if each in folder.files]
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        return {name: _POLICY if name == file else _WAL_POLICY for name in entries}
+
+    def __init__(self, id: RunId, file: str | None) -> None:
+        super().__init__(id, file)
+        self._runs: _Runs | None = None  # from the last versions that could be read
+        self._tried: object = None
+        self._problem: Problem | None = None
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        self._update(reading)
+        if self._problem:
+            reading.report(self._problem)
+        if not self._runs:
+            why = "It has not been read." if self._runs is None else "It holds no runs."
+            return [self.run(format="mlflow", state=State.WAITING, evidence=why)]
+        return [self.run(**{"id": replace(self.id, part=run), "name": run} | each) for run, each in self._runs.items()]
+
+    def _update(self, reading: Reading) -> None:
+        """As `Reading.parsed` does, but for two files, and a commit can end with no change to either."""
+        assert self.file
+        files, wal = reading.files, self.file + WAL
+        version, wal_version = reading.version(self.file), None if wal in files.purged else reading.version(wal)
+        if version is None or (version, wal_version) == self._tried:
+            return
+        self._tried, self._problem = (version, wal_version), None
+        checked = files.checked.get(self.file)
+        if checked and checked.check is _check and checked.version == version and checked.result is not None:
+            self._runs = checked.result
+            return
+        try:
+            self._runs = _read(files.path(self.file), files.path(wal) if wal_version else None)
+        except PARSE_ERRORS as error:
+            self._problem = problem_with(self.file, error)
+            if self._problem.kind == ProblemKind.UNREADABLE or isinstance(error, InCommit):
+                self._tried, reading.retry_soon = None, True

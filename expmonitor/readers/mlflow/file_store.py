@@ -1,0 +1,177 @@
+"""The file store: `EXPERIMENT/RUN/`, with a file for each metric, parameter and tag."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from expmonitor.errors import Torn
+from expmonitor.files import Entry, FetchPolicy, Folder, Rewriting
+from expmonitor.location import RunId
+from expmonitor.model.run import Run
+from expmonitor.readers.base import EVERY_RUN, Index, Member, Reader, Reading
+from expmonitor.readers.decoders.history import GrowingArray
+from expmonitor.readers.decoders.tail import LineParser, Tail
+from expmonitor.readers.decoders.values import whole_file
+from expmonitor.readers.decoders.yaml_values import parse_yaml
+from expmonitor.readers.mlflow.record import NAME_TAG, Record, experiment_tag, is_users_tag
+
+META = "meta.yaml"
+_MAX_TEXT = 1 << 20  # MLflow itself allows a few thousand characters
+_ID = re.compile(r"[0-9a-f]{32}")
+_RUN_OR_MODEL = re.compile(r"(.*/)?\d+/(models/m-)?[0-9a-f]{32}")
+_RUN_META = re.compile(rb"(?ms)^lifecycle_stage: .*^run_(uu)?id: ")
+_READ = ("metrics", "params", "tags")
+_BULK_OF_A_RUN = ("artifacts", "inputs", "outputs")
+_BULK_OF_AN_EXPERIMENT = ("datasets", "models", "traces")
+_STATUSES = {"1": "RUNNING", "2": "SCHEDULED", "3": "FINISHED", "4": "FAILED", "5": "KILLED"}
+
+
+def _text(path: Path) -> str:
+    return whole_file(path, _MAX_TEXT).decode(errors="replace")
+
+
+def _meta(path: Path) -> dict[str, Any]:
+    """Its keys are sorted, so a whole one has a run's `status` or an experiment's `name`."""
+    text = _text(path)
+    meta = parse_yaml(text) if text.endswith("\n") else None
+    if not isinstance(meta, dict) or ("status" if "artifact_uri" in meta else "name") not in meta:
+        raise Torn("it is cut short")
+    return meta
+
+
+_METRIC_POLICY = FetchPolicy(appended=True)
+_META_POLICY = FetchPolicy(check=_meta, rewriting=Rewriting.ROUTINE, limit=_MAX_TEXT)
+_POLICIES = {
+    META: _META_POLICY,
+    "metrics": _METRIC_POLICY,
+    "params": FetchPolicy(once=True, limit=_MAX_TEXT),
+    "tags": FetchPolicy(rewriting=Rewriting.ROUTINE, limit=_MAX_TEXT),
+}
+
+
+class _Metric(LineParser):
+    """Lines of `milliseconds value step`. Early versions wrote no step, and later ones may add a data set."""
+
+    errors = "replace"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows = GrowingArray()
+
+    def is_complete(self, line: str) -> bool:
+        return False  # MLflow ends every line, and a step that is cut short is still a number
+
+    def lines(self, text: str) -> None:
+        rows = []
+        for line in filter(str.strip, text.split("\n")):
+            try:
+                milliseconds, value, step = [*line.split(), "0"][:3]
+                rows.append((float(int(milliseconds)), float(value), float(int(step))))
+            except (ValueError, OverflowError):
+                self.report(f"the line that starts {line[:30]!r} is not a time, a value and a step, and is skipped")
+        self.rows.extend(rows)
+
+
+def _has_an_id(folder: Folder) -> bool:
+    return bool(_ID.fullmatch(posixpath.basename(folder.path)))
+
+
+def _is_run(folder: Folder) -> bool:
+    """One that has been copied under another name is known by its contents."""
+    if META not in folder.files:
+        return False
+    if _has_an_id(folder):
+        return not folder.folders.keys().isdisjoint(_READ)
+    return bool(_RUN_META.search(folder.heads.get(META, b"")))
+
+
+def _is_wanted(path: str) -> bool:
+    kind, _, key = path.partition("/")
+    if posixpath.basename(key).startswith("."):  # left by a file manager or a network file system
+        return False
+    return kind != "tags" or key == NAME_TAG or is_users_tag(key)
+
+
+class ExperimentReader(Reader):
+    """The file above the runs, which names their experiment."""
+
+    format = "mlflow-experiment"
+    is_index = True
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        return dict.fromkeys(entries, _META_POLICY)
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        meta = reading.parsed(META, _meta, quiet=True) or {}
+        if "name" in meta:
+            reading.members = {EVERY_RUN: Member("", (), None, (experiment_tag(str(meta["name"])),))}
+        return []
+
+
+class FileStoreReader(Reader):
+    """One run's folder."""
+
+    format = "mlflow"
+
+    @classmethod
+    def wants_head(cls, name: str, folder: Folder) -> bool:
+        return name == META and not _has_an_id(folder)
+
+    @classmethod
+    def owns_subfolder(cls, folder: Folder, subfolder: str) -> bool:
+        if subfolder in _BULK_OF_A_RUN:  # beside a database, a run's folder has nothing else
+            is_in_a_store = bool(_RUN_OR_MODEL.fullmatch(folder.path))
+            return is_in_a_store or (META in folder.files and _has_an_id(folder)) or _is_run(folder)
+        is_experiment = META in folder.files and posixpath.basename(folder.path).isdigit()
+        return is_experiment and subfolder in _BULK_OF_AN_EXPERIMENT
+
+    @classmethod
+    def is_inside_a_run(cls, folder: Folder) -> bool:
+        while folder.parent:
+            if _is_run(folder.parent) and posixpath.basename(folder.path) in (*_READ, *_BULK_OF_A_RUN):
+                return True
+            folder = folder.parent
+        return False
+
+    @classmethod
+    def claim_folder(cls, folder: Folder) -> list[str] | None:
+        if not _is_run(folder):
+            return None
+        parts = ((path, part) for path, part in folder.below() if path.partition("/")[0] in _READ)
+        return [META, *filter(_is_wanted, (f"{path}/{name}" for path, part in parts for name in part.files))]
+
+    @classmethod
+    def index_of(cls, path: str) -> Index | None:
+        experiment, name = posixpath.split(path)
+        if not (_ID.fullmatch(name) and posixpath.basename(experiment).isdigit()):
+            return None
+        return Index(f"{experiment}/{META}", f"{experiment}/{META}.lock", ExperimentReader)
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        return {name: policy for name in entries if (policy := _POLICIES.get(name.partition("/")[0]))}
+
+    def __init__(self, id: RunId, file: str | None) -> None:
+        super().__init__(id, file)
+        self._tails: dict[str, Tail[_Metric]] = {}
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        meta = reading.parsed(META, _meta) or {}
+        if meta.get("lifecycle_stage") == "deleted":
+            return []
+        record = Record(str(meta.get("run_name") or ""), _STATUSES.get(str(meta.get("status")), ""))
+        self._tails = {name: tail for name, tail in self._tails.items() if name in reading.entries}
+        for name in reading.entries:
+            kind, _, key = name.partition("/")
+            if kind == "metrics":
+                if name not in self._tails:
+                    self._tails[name] = Tail(name, _Metric)
+                record.metrics[key] = reading.follow(self._tails[name], _METRIC_POLICY).rows.array
+            elif kind in _READ and (text := reading.parsed(name, _text)) is not None:
+                (record.params if kind == "params" else record.tags)[key] = text
+        return [self.run(**record.fields())]

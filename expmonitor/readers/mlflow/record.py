@@ -1,0 +1,100 @@
+"""What either store holds of one run, and the run that it makes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from expmonitor.model.data import Array, Series
+from expmonitor.model.states import State
+from expmonitor.readers.decoders.history import resolve
+from expmonitor.readers.decoders.values import literal
+
+NAME_TAG = "mlflow.runName"
+_SYSTEM = "system/"  # sampled on a timer, so that their step counts the samples
+_STATES = {"SCHEDULED": State.WAITING, "FINISHED": State.FINISHED, "FAILED": State.FAILED, "KILLED": State.ABORTED}
+
+
+def is_users_tag(key: str) -> bool:
+    return not key.startswith("mlflow.")
+
+
+def experiment_tag(name: str) -> str:
+    return f"experiment={name}"
+
+
+@dataclass
+class Record:
+    """One run, in MLflow's own terms."""
+
+    name: str
+    status: str
+    experiment: str = ""
+    params: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, Array] = field(default_factory=dict)  # rows of milliseconds, value and step
+    written: float | None = None
+
+    def fields(self) -> dict[str, Any]:
+        """Of its `Run`."""
+        series, step_name = _on_one_axis(self.metrics)
+        state = _STATES.get(self.status, State.RUNNING)
+        tags = [f"{key}={text}" if text else key for key, text in sorted(self.tags.items()) if is_users_tag(key)]
+        if self.experiment:
+            tags.append(experiment_tag(self.experiment))
+        fields = {
+            "format": "mlflow",
+            "state": state,
+            "evidence": "" if state == State.RUNNING else f"MLflow has it as {self.status}.",
+            "series": series,
+            "step_name": step_name,
+            "params": {key: literal(text) for key, text in sorted(self.params.items())},
+            "tags": tuple(tags),
+            "written": self.written,
+        }
+        name = self.tags.get(NAME_TAG) or self.name
+        return fields | {"name": name} if name else fields
+
+
+def _logged(name: str, rows: Array) -> Series:
+    """In order of time, since neither store promises an order."""
+    if (np.diff(rows[:, 2]) <= 0).any():
+        rows = rows[np.lexsort((rows[:, 2], rows[:, 0]))]
+    milliseconds, values, steps = np.ascontiguousarray(rows.T)
+    return Series(name, values, steps, time=milliseconds / 1000 if (milliseconds > 0).all() else None)
+
+
+def _by_step(logged: Series) -> Series:
+    """MLflow takes steps in any order, so going back is a restart only where a step comes again."""
+    if not (np.diff(logged.step) < 0).any():
+        return logged
+    steps, first = np.unique(logged.step, return_index=True)
+    return logged.take(first) if len(steps) == len(logged) else resolve(logged)
+
+
+def _counted(logged: Series) -> Series:
+    return replace(logged, step=np.arange(len(logged)), all_points=logged)
+
+
+def _placed(logged: Series, clock: Series | None) -> Series:
+    """Each value at the step that the run had reached by then."""
+    if clock is None or clock.time is None or logged.time is None:
+        return _by_step(logged)
+    passed = np.searchsorted(np.maximum.accumulate(clock.time), logged.time, side="right")
+    return replace(logged, step=clock.step[np.maximum(passed - 1, 0)], all_points=logged)
+
+
+def _on_one_axis(metrics: Mapping[str, Array]) -> tuple[dict[str, Series], str]:
+    """The series, and what their steps count. A value that was logged without a step is stored at step 0."""
+    logged = {name: _logged(name, rows) for name, rows in sorted(metrics.items()) if len(rows)}
+    own = {name: each for name, each in logged.items() if not name.startswith(_SYSTEM)}
+    stepless = {name for name, each in own.items() if len(each) > 1 and not each.step.any()}
+    if stepless and not any(each.step.any() for each in own.values()):
+        series, step_name = {name: _counted(each) for name, each in own.items()}, "row"
+    else:
+        series, step_name = {name: _by_step(each) for name, each in own.items() if name not in stepless}, "step"
+    clock = max(series.values(), key=lambda each: (each.step.any(), len(each)), default=None)
+    return {name: series[name] if name in series else _placed(each, clock) for name, each in logged.items()}, step_name

@@ -1,0 +1,120 @@
+"""An untrusted SQLite file that a job may be writing, opened as a private copy of one committed version."""
+
+from __future__ import annotations
+
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from expmonitor.errors import Damaged, Torn
+from expmonitor.files import InCommit, Journal, version_of
+from expmonitor.readers.decoders.values import too_large
+
+MAGIC = b"SQLite format 3\0"
+MAX_DATABASE = 1 << 30
+MAX_SECONDS = 60
+WAL = "-wal"
+JOURNAL = Journal("-journal", bytes.fromhex("d9d505f920a163d7"))
+_MAX_CELL = 1 << 20
+_HEADER = 100  # it counts the commits, which a file's time is too coarse to show
+_WAL_HEADER = 32  # it changes when the log begins again
+_TRIES = 20
+
+
+def _start(path: Path, length: int) -> bytes:
+    if not path.is_file():
+        return b""
+    try:
+        with path.open("rb") as file:
+            return file.read(length)
+    except FileNotFoundError:  # a journal lasts for a moment
+        return b""
+
+
+def has_wal(path: Path) -> bool:
+    """Whether its newest commits may lie in a write-ahead log beside it."""
+    header = _start(path, _HEADER)
+    if not (header.startswith(MAGIC) or MAGIC.startswith(header)):
+        raise Damaged("it is not an SQLite database. Name MLflow's own mlflow.db")
+    if len(header) < _HEADER:
+        raise Torn("it is cut short")
+    return header[18] == 2
+
+
+def _is_in_a_commit(path: Path) -> bool:
+    return _start(Path(f"{path}{JOURNAL.suffix}"), len(JOURNAL.start)) == JOURNAL.start
+
+
+def _stamp(path: Path, wal: Path | None) -> object:
+    # A log may grow meanwhile: its checksums end it at the last whole commit.
+    return version_of(path), _start(path, _HEADER), _start(wal, _WAL_HEADER) if wal else b""
+
+
+def _copy(path: Path, wal: Path | None, to: Path) -> None:
+    """Takes no lock, so that the job never waits for us."""
+    files = {path: to} | ({wal: Path(f"{to}{WAL}")} if wal else {})
+    if (size := sum(file.stat().st_size for file in files)) > MAX_DATABASE:
+        raise too_large(size, MAX_DATABASE)
+    deadline = time.monotonic() + 1
+    for _ in range(_TRIES):
+        before = _stamp(path, wal)
+        if not _is_in_a_commit(path):
+            for file, copy in files.items():
+                shutil.copyfile(file, copy)
+            if not _is_in_a_commit(path) and _stamp(path, wal) == before:
+                return
+        if time.monotonic() > deadline:
+            break
+        time.sleep(0.005)
+    raise InCommit() if _is_in_a_commit(path) else Torn("it changed while it was being read")
+
+
+def _authorize(action: int, first: str | None, second: str | None, database: str | None, within: str | None) -> int:
+    """Only plain reads: nothing within a view or a trigger, and no function."""
+    is_read = action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_PRAGMA)
+    return sqlite3.SQLITE_OK if is_read and within is None else sqlite3.SQLITE_DENY
+
+
+@contextmanager
+def opened(path: Path, wal: Path | None) -> Iterator[sqlite3.Connection]:
+    """SQLite's errors within the block become `Damaged`."""
+    with tempfile.TemporaryDirectory(prefix="expmonitor-") as folder:
+        try:
+            _copy(path, wal, copy := Path(folder, "copy.db"))
+        except FileNotFoundError:  # a log goes when its last writer closes
+            raise Torn("it changed while it was being read") from None
+        deadline = time.monotonic() + MAX_SECONDS
+        try:
+            with closing(sqlite3.connect(copy)) as database:
+                database.text_factory = lambda text: text.decode(errors="replace")
+                database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_CELL)
+                database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+                database.set_authorizer(_authorize)
+                for setting in ("trusted_schema=0", "query_only=1", "cell_size_check=1", "ignore_check_constraints=1"):
+                    database.execute(f"PRAGMA {setting}")
+                yield database
+        except sqlite3.Error as error:
+            if time.monotonic() > deadline:
+                raise Damaged(f"reading it takes over {MAX_SECONDS} s, the limit. Use a smaller database") from None
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_CORRUPT:
+                raise Torn("its pages do not fit together") from None
+            raise Damaged(f"SQLite cannot read it ({str(error)[:200]}). Check or restore the file") from None
+
+
+def stored_columns(database: sqlite3.Connection, table: str) -> set[str]:
+    """Empty unless it is an ordinary table. Views, virtual tables and computed columns are code."""
+    found = database.execute("SELECT rootpage FROM sqlite_master WHERE type = 'table' AND name = ?", [table]).fetchone()
+    if not (found and found[0]):
+        return set()
+    columns = database.execute(f"PRAGMA table_xinfo({table})").fetchall()
+    return set() if any(hidden for *_, hidden in columns) else {column[1] for column in columns}
+
+
+def check_table(database: sqlite3.Connection, table: str, with_indexes: bool) -> None:
+    check = "integrity_check" if with_indexes else "quick_check"
+    if database.execute(f"PRAGMA {check}({table})").fetchone() != ("ok",):
+        raise Torn("its pages do not fit together")
