@@ -108,6 +108,10 @@ def _objective(run: Run) -> dict[str, str] | None:
     return None
 
 
+def _image_tags(run: Run) -> list[str]:
+    return [tag for tag, logged in run.media.items() if logged and not logged[-1].is_text]
+
+
 def list_runs(args: Namespace) -> int:
     found = load_runs(args, must_exist=False, for_jobs=args.jobs)
     for note in found.notes:
@@ -132,6 +136,7 @@ def list_runs(args: Namespace) -> int:
                     "job": job_facts(run.job) if run.job else None,
                     "overrun": overrun(run),
                     "logs": [log.name for log in run.logs],
+                    "images": _image_tags(run),
                     "project": str(run.project) if run.project else None,
                     "alias": run.alias or None,
                     "inputs": list(map(str, run.inputs)),

@@ -19,6 +19,7 @@ from expmonitor.gui.panels.classes import ClassesPanel
 from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.jobs import JobsPanel
+from expmonitor.gui.panels.media import MediaPanel
 from expmonitor.gui.panels.project import ProjectPanel
 from expmonitor.gui.panels.registry import PANELS
 from expmonitor.gui.run_list import RunList
@@ -122,6 +123,8 @@ class Menus:
         self._add_for_panel(
             menu, "particles", "Save classes' particles…", ClassesPanel, ClassesPanel.ask_to_save_particles
         )
+        self._add_for_panel(menu, "save_media", "Save the picture or text…", MediaPanel, MediaPanel.ask_to_save)
+        self._add_for_panel(menu, "copy_media", "Copy the picture or text", MediaPanel, MediaPanel.copy)
         menu.addSeparator()
         add("storage", "St&orage…", "", lambda: StorageDialog(bar, self._bridge, workers, self._model).open())
         add("quit", "&Quit", "Ctrl+Q", commands.quit)
@@ -190,6 +193,7 @@ class Menus:
         self._add_for_panel(
             menu, "lineage", "Show or leave a job's li&neage", ProjectPanel, lambda tab: tab.alone.click()
         )
+        self._add_for_panel(menu, "newest_media", "Show the newest media", MediaPanel, MediaPanel.show_newest)
         self._add_for_panel(menu, "mask", "Outline a mas&k…", DensityPanel, lambda tab: tab.masks.ask())
         menu.addSeparator()
         for name, (text, keys) in _OPTION_SWITCHES.items():

@@ -107,6 +107,8 @@ class Run:
     @cached_property
     def step(self) -> float | None:
         steps = (float(s.step[-1]) for s in self.series.values() if len(s))
+        if not self.series:
+            steps = (logged[-1].step for logged in self.media.values() if logged)
         return max(filter(math.isfinite, steps), default=None) if self.is_step_known else None
 
     @cached_property

@@ -75,7 +75,9 @@ def _age(observed: Observed) -> Verdict:
 
 
 def _has_begun(run: Run) -> bool:
-    return bool(run.series or run.volumes or run.micrographs or run.doing or (run.logs and not run.iterates))
+    return bool(
+        run.series or run.volumes or run.media or run.micrographs or run.doing or (run.logs and not run.iterates)
+    )
 
 
 def _patience(run: Run, stamped: float, watched: float) -> float:

@@ -24,7 +24,7 @@ class OverviewPanel(Panel):
     @staticmethod
     def applies(context: PlotContext) -> bool:
         run = context.selected_run
-        return bool(context.metrics or not run or not run.volumes or run.project or summary_text(run))
+        return bool(context.metrics or not run or not (run.volumes or run.media) or run.project or summary_text(run))
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)

@@ -7,6 +7,7 @@ from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.diagnostics import DiagnosticsPanel
 from expmonitor.gui.panels.jobs import JobsPanel
 from expmonitor.gui.panels.log import LogPanel
+from expmonitor.gui.panels.media import MediaPanel
 from expmonitor.gui.panels.metrics import MetricsPanel
 from expmonitor.gui.panels.micrographs import MicrographsPanel
 from expmonitor.gui.panels.overview import OverviewPanel
@@ -18,6 +19,7 @@ PANELS: tuple[type[Panel], ...] = (
     MetricsPanel,
     ClassesPanel,
     DensityPanel,
+    MediaPanel,
     DiagnosticsPanel,
     ComparePanel,
     LogPanel,

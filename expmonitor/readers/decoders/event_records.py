@@ -16,6 +16,7 @@ HEADER, FOOTER = 12, 4
 LEVELS = (0, 0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 1)  # the median, and ±½, 1 and 1½ sigma
 _LONG_GAP = 4096  # a shorter end that is no record may be one that is being written
 _FLOATS = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 19: "<f2"}
+_STRING = 7  # the type of a tensor of texts or image files
 
 
 def groups(keys: Array) -> Iterator[tuple[int, Array]]:
@@ -149,6 +150,14 @@ class Scalar(NamedTuple):
     dtype: str
 
 
+class Strings(NamedTuple):
+    """Where a tensor of strings lies in a record. Only its tag's plugin tells what they are."""
+
+    tag: str
+    tensor: Span
+    each: list[Span]
+
+
 @dataclass
 class Event:
     """What we use of one record."""
@@ -158,6 +167,8 @@ class Event:
     starts_session: bool = False
     scalars: list[Scalar] = field(default_factory=list)
     histograms: list[tuple[str, Array]] = field(default_factory=list)
+    images: list[tuple[str, Span]] = field(default_factory=list)
+    strings: list[Strings] = field(default_factory=list)
     plugins: dict[str, str] = field(default_factory=dict)
     params: dict[str, Any] = field(default_factory=dict)
 
@@ -187,18 +198,42 @@ def decode(data: bytes) -> Event:
             event.histograms.append((tag, _quantiles(edges[:-1], edges[1:], counts)))
         elif name == "hparams":
             event.params |= _hparams(data, _sub(data, _sub(data, plugin, 2), 3))
+        elif 4 in value:
+            event.images.append((tag, _span(_sub(data, value, 4).get(4, [(0, 0)])[-1])))
         elif 8 in value:
-            _tensor(data, _sub(data, value, 8), tag, event)
+            _tensor(data, value[8][-1], tag, event)
     return event
 
 
-def _tensor(data: bytes, tensor: dict[int, list[Any]], tag: str, event: Event) -> None:
+def _span(value: Any) -> Span:
+    """Raises TypeError for a number where bytes belong."""
+    start, end = value
+    return start, end
+
+
+def _shape(data: bytes, tensor: dict[int, list[Any]]) -> list[int]:
+    return [_fields(data, span).get(1, [0])[-1] for span in _sub(data, tensor, 2).get(2, ())]
+
+
+def tensor_text(data: bytes) -> bytes:
+    """A tensor of strings as lines, with tabs between a table's cells."""
+    tensor = _fields(data, (0, len(data)))
+    cells, shape = [data[start:end] for start, end in tensor.get(8, ())], _shape(data, tensor)
+    width = max(1, shape[-1]) if len(shape) > 1 else 1
+    return b"\n".join(b"\t".join(cells[at : at + width]) for at in range(0, len(cells), width))
+
+
+def _tensor(data: bytes, span: Span, tag: str, event: Event) -> None:
+    tensor = _fields(data, span)
+    if tensor.get(1) == [_STRING]:
+        event.strings.append(Strings(tag, span, list(map(_span, tensor.get(8, ())))))
+        return
     dtype = _FLOATS.get(tensor.get(1, [0])[-1])
     number = next((number for number in (4, 5, 6) if number in tensor), None)
     if dtype is None or number is None:
         return
     values = np.frombuffer(_bytes(data, tensor, number), dtype)
-    shape = [_fields(data, span).get(1, [0])[-1] for span in _sub(data, tensor, 2).get(2, ())]
+    shape = _shape(data, tensor)
     if len(values) == 1 and set(shape) <= {1}:
         event.scalars.append(Scalar(tag, tensor[number][-1][0], dtype))
     elif len(shape) == 2 and shape[1] == 3:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import posixpath
 import struct
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,18 +17,21 @@ import numpy as np
 
 from expmonitor.model.data import Array, Series
 from expmonitor.readers.decoders.checksums import unaligned
-from expmonitor.readers.decoders.event_records import HEADER, LEVELS, Event, Scalar, decode, frame, groups
+from expmonitor.readers.decoders.event_records import HEADER, LEVELS, Event, Scalar, Span, decode, frame, groups
 from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve
 
 MAX_TAGS = 100_000
+MAX_MEDIA_TAGS = 10_000
 _LAYOUT_BYTES = 4096  # longer records are images and histograms
 _MULTIPLIERS = np.random.RandomState(0).randint(1, 1 << 62, _LAYOUT_BYTES // 4 + 1, dtype=np.uint64)
 _PADDING = bytes(1024)
-_MALFORMED = (ValueError, IndexError, KeyError, TypeError, struct.error)
+MALFORMED = (ValueError, IndexError, KeyError, TypeError, struct.error)
 
 
 @dataclass
-class _Track:
+class Track:
+    """One tag's points in one file, as they were logged."""
+
     step: Steps = field(default_factory=Steps)
     time: GrowingArray = field(default_factory=GrowingArray)
     values: GrowingArray = field(default_factory=GrowingArray)
@@ -46,7 +50,8 @@ class EventFile:
         self.holes: list[int] = []
         self.params: dict[str, Any] = {}
         self.plugins: dict[str, str] = {}
-        self.tracks: dict[tuple[str, str], _Track] = {}  # by tag and plugin
+        self.tracks: dict[tuple[str, str], Track] = {}  # by tag and plugin
+        self.media: dict[tuple[str, str], Track] = {}  # the same; a value is an offset, a length and a CRC-32
         self.purges: list[tuple[int, dict[tuple[str, str], int]]] = []  # step, and each track's length then
         self._zeros_end = -1  # so that zeros that span many pieces are one hole
         self._tags: dict[str, int] = {}
@@ -103,9 +108,12 @@ class EventFile:
                 points.append((np.array([row]), np.array([self._id(tag)]), np.frombuffer(record, dtype, 1, at)))
             for tag, quantiles in event.histograms:
                 self._track(tag, "histograms").extend([event.step], [event.time], [quantiles])
+            if event.images or event.strings:
+                self._keep_places(event, record, offset + int(starts[row]))
             if event.starts_session:
                 sessions.append(row)
-                self.purges.append((event.step, {key: len(track.step) for key, track in self.tracks.items()}))
+                tracks = self.tracks | self.media
+                self.purges.append((event.step, {key: len(track.step) for key, track in tracks.items()}))
         if not points:
             return
         with np.errstate(invalid="ignore"):  # a signalling NaN warns when it is widened
@@ -118,6 +126,26 @@ class EventFile:
             self._track(*key).extend(step[own], time[own], values[rows])
             for row, (_, counts) in zip(sessions[::-1], self.purges[::-1], strict=False):
                 counts[key] = counts.get(key, 0) + int(np.searchsorted(own, row))
+
+    def _keep_places(self, event: Event, record: bytes, offset: int) -> None:
+        found: list[tuple[tuple[str, str], Span]] = [((tag, "images"), span) for tag, span in event.images]
+        for tag, tensor, each in event.strings:
+            plugin = event.plugins.get(tag) or self.plugins.get(tag)
+            if plugin == "images":
+                found += [((tag, plugin), span) for span in each[2:]]  # after the width and the height
+            elif plugin == "text":
+                found.append(((tag, plugin), tensor))
+        for key, (start, end) in found:
+            if key not in self.media and len(self.media) < MAX_MEDIA_TAGS:
+                self.media[key] = Track()
+            if track := self.media.get(key):
+                place = offset + start, end - start, zlib.crc32(memoryview(record)[start:end])
+                track.extend([event.step], [event.time], [place])
+            elif not self.problems:
+                self.problems.append(
+                    f"it has images or texts under more than {MAX_MEDIA_TAGS:,} tags, the limit. Those of further "
+                    "tags are left out, and the rest is read"
+                )
 
     def _by_layout(
         self, data: bytes, bodies: Array, rows: Array, size: int, points: list[tuple[Array, Array, Array]]
@@ -167,7 +195,9 @@ class EventFile:
         """Where the scalars lie, if the summary holds nothing else that we use."""
         if (layout := self._layouts.get(body)) is None:
             event = self._decode(body)
-            plain = event and not (event.histograms or event.params or event.time or event.step)
+            plain = event and not (
+                event.histograms or event.images or event.strings or event.params or event.time or event.step
+            )
             layout = tuple(event.scalars) if event and plain else ()
             if layout and len(self._layouts) < MAX_TAGS:
                 self._layouts[body] = layout
@@ -176,7 +206,7 @@ class EventFile:
     def _decode(self, record: bytes) -> Event | None:
         try:
             event = decode(record)
-        except _MALFORMED:
+        except MALFORMED:
             return None
         for tag, plugin in event.plugins.items():
             self.plugins.setdefault(tag, plugin)
@@ -185,11 +215,11 @@ class EventFile:
     def _id(self, tag: str) -> int:
         return self._tags.setdefault(tag, len(self._tags))
 
-    def _track(self, tag: str, plugin: str) -> _Track:
+    def _track(self, tag: str, plugin: str) -> Track:
         if (tag, plugin) not in self.tracks:
             if len(self.tracks) >= MAX_TAGS:
                 raise ValueError(f"it has more than {MAX_TAGS:,} tags, the limit")
-            self.tracks[tag, plugin] = _Track()
+            self.tracks[tag, plugin] = Track()
         return self.tracks[tag, plugin]
 
 
@@ -222,7 +252,7 @@ class EventSeries:
             is_hparams = any(file.params for file in own.values()) and "" in map(posixpath.dirname, files)
             for key in dict.fromkeys(key for file in own.values() for key in file.tracks):
                 if plugins.get(key[0]) == key[1]:
-                    name = key[0] if is_hparams else _metric_name(folder, key[0])
+                    name = key[0] if is_hparams else metric_name(folder, key[0])
                     name = f"{folder}/{key[0]}" if name in series else name
                     series[name] = self._joined(name, key, own, files)
         return series
@@ -231,7 +261,7 @@ class EventSeries:
         self, name: str, key: tuple[str, str], own: Mapping[str, EventFile], files: Mapping[str, EventFile]
     ) -> Series:
         tracks = {path: file.tracks[key] for path, file in own.items() if key in file.tracks}
-        purges = list(_purges(key, tracks, own, files))
+        purges = list(purges_of(key, tracks, own, files))
         state = [(file, len(tracks[path].step)) for path, file in own.items() if path in tracks], purges
         if name not in self._known or self._known[name][0] != state:
             parts = list(tracks.values())
@@ -246,8 +276,8 @@ class EventSeries:
         return self._known[name][1]
 
 
-def _purges(
-    key: tuple[str, str], tracks: Mapping[str, _Track], own: Mapping[str, EventFile], files: Mapping[str, EventFile]
+def purges_of(
+    key: tuple[str, str], tracks: Mapping[str, Track], own: Mapping[str, EventFile], files: Mapping[str, EventFile]
 ) -> Iterator[tuple[int, float]]:
     """A purge reaches its own folder, and from the run's top folder all the others."""
     for path, file in files.items():
@@ -258,7 +288,7 @@ def _purges(
                 yield before + (counts.get(key, 0) if path in own else 0), step
 
 
-def _metric_name(folder: str, tag: str) -> str:
+def metric_name(folder: str, tag: str) -> str:
     # add_scalars("loss", {"train": x}) writes the tag "loss" into loss/train, or with PyTorch into loss_train.
     subset = folder.removeprefix(f"{tag}/").removeprefix(tag.replace("/", "_") + "_")
     return tag if not subset or tag.startswith(f"{subset}/") else f"{subset}/{tag}"
