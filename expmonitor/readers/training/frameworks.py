@@ -1,0 +1,46 @@
+"""What is particular to each training framework. The rules that use it are general."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Framework:
+    """One framework's habits. It is recognised where a run has all its `files` and all its `names`."""
+
+    name: str
+    files: tuple[str, ...] = ()  # without their folders
+    names: tuple[str, ...] = ()  # of parameters or metrics
+
+    planned_steps: str = ""  # the parameter that says at which step it will stop
+    planned_epochs: str = ""  # the same for epochs
+    first_epoch: int | None = None  # None where only the log can tell
+    reached_step: str = ""  # the parameter that says how far it is, logged or not
+    stop_flag: str = ""  # the parameter that is true once it has decided to stop
+    closing_metric: str = ""  # logged once, when training has returned
+    error_file: str = ""  # written beside the log when it fails
+
+
+FRAMEWORKS = (
+    Framework(
+        "Hugging Face",
+        files=("trainer_state.json",),
+        planned_steps="max_steps",
+        reached_step="global_step",
+        stop_flag="stateful_callbacks/TrainerControl/args/should_training_stop",
+    ),
+    Framework("Ultralytics", files=("args.yaml",), names=("task", "imgsz"), planned_epochs="epochs"),
+    Framework("timm", files=("args.yaml", "summary.csv"), planned_epochs="epochs", first_epoch=0),
+    Framework("YOLOv5 and YOLOv7", files=("opt.yaml", "hyp.yaml"), planned_epochs="epochs", first_epoch=0),
+    Framework("Ray Tune", files=("params.json", "result.json"), error_file="error.txt"),
+)
+UNKNOWN = Framework("")
+
+
+def framework_of(files: Collection[str], names: Collection[str] = ()) -> Framework:
+    """By the paths of a run's files, and the names of its parameters and metrics."""
+    present = {path.rpartition("/")[2] for path in files}
+    fitting = (each for each in FRAMEWORKS if present.issuperset(each.files) and all(n in names for n in each.names))
+    return next(fitting, UNKNOWN)
