@@ -9,14 +9,11 @@ from functools import lru_cache
 from typing import Any
 
 from expmonitor.errors import MonitorError
+from expmonitor.model.parameters import is_own
 from expmonitor.model.run import Run
 
 AUTO = "auto"
 _SEED = re.compile(r"(?i)seed|random_state")
-_OWN = re.compile(
-    r"(?i)(.*[./_])?((run|job|trial|exp(eriment)?|wandb|slurm_job)_?(id|name|tag)|uuid|pid|hostname|timestamp|date"
-    r"|(start|end)_time|(out(put)?|log(ging)?|save|work|run|checkpoint|ckpt|results?|exp)_?(dir|path|folder|file|to))"
-)
 _SEED_IN_NAME = re.compile(r"(?i)[_/ -]*(?<![a-z])(seed|s|rep|run|version)[_=-]?\d+(?![\d.])")
 
 
@@ -38,7 +35,9 @@ def value_text(value: Any) -> str:
 @lru_cache(maxsize=256)
 def _ending_in(name: str, keys: tuple[str, ...]) -> list[str]:
     """A sweep's runs have the same keys, so this is searched once."""
-    return [key for key in keys if key.endswith((f".{name}", f"/{name}")) or key.lower() == name.lower()]
+    name = name.replace(".", "/")
+    paths = ((key, key.replace(".", "/")) for key in keys)
+    return [key for key, path in paths if path.endswith(f"/{name}") or path.lower() == name.lower()]
 
 
 def text_of(run: Run, name: str) -> str | None:
@@ -54,16 +53,18 @@ def differing(runs: Sequence[Run]) -> list[str]:
     scheduled = set().union(*(run.scheduled for run in runs))
     found = []
     for key in dict.fromkeys(key for run in runs for key in run.params):
-        if key in incidental or _OWN.fullmatch(key):
+        if key in incidental or is_own(key):
             continue
-        values = [run.params.get(key) for run in runs]
+        # A name tells only some of a run's settings, so one that it lacks may well be the same.
+        telling = [run for run in runs if key in run.params or not run.params_note]
+        values = [run.params.get(key) for run in telling]
         if values.count(values[0]) == len(values) or len(set(texts := list(map(value_text, values)))) == 1:
             continue
         if key in scheduled:  # only runs at the same step can show that their schedules differ
-            steps = [run.step for run in runs]
+            steps = [run.step for run in telling]
             if len(set(zip(steps, texts, strict=True))) == len(set(steps)):
                 continue
-        if not all(_names_itself(run, key, value) for run, value in zip(runs, values, strict=True)):
+        if not all(_names_itself(run, key, value) for run, value in zip(telling, values, strict=True)):
             found.append(key)
     return sorted(found, key=lambda key: (is_seed(key), natural(key)))
 
@@ -72,6 +73,12 @@ def differing_settings(runs: Sequence[Run]) -> list[str]:
     """As `differing`, but without the other names for the same thing, or options that are off in every run."""
     shown = {name for run in runs for name in [each.name for each in run.settings] or run.params}
     return [key for key in differing(runs) if key in shown]
+
+
+def params_notes(runs: Sequence[Run]) -> list[str]:
+    """Where parameters come from, if not from the runs' own files."""
+    counts = Counter(run.params_note for run in runs if run.params_note)
+    return [note if count == len(runs) else f"{count} of {len(runs)} runs: {note}" for note, count in counts.items()]
 
 
 def _names_itself(run: Run, key: str, value: Any) -> bool:
@@ -141,9 +148,11 @@ def group_labels(runs: Sequence[Run], by: Sequence[str]) -> list[str]:
                 known = ", ".join(differing(runs)[:12]) or "none"
                 raise MonitorError(f"No run has a parameter {key!r} to group by. Those that differ: {known}.")
         return [_described(run, by) for run in runs]
-    if keys := _essential(runs, (key for key in differing(runs) if not is_seed(key))):
-        return [_described(run, keys) for run in runs]
-    if any(run.params for run in runs):
-        return ["all runs"] * len(runs)
-    # Event files often have no parameters, and then only names tell.
-    return [_SEED_IN_NAME.sub("", label).strip("_/ -") or "all runs" for label in labels(runs)]
+    keys = _essential(runs, (key for key in differing(runs) if not is_seed(key)))
+    described = [_described(run, keys) or "all runs" for run in runs]
+    if any(run.params and not run.params_note for run in runs):
+        return described
+    # Event files often have no parameters, and then only names tell. They may say more than was read from them.
+    named = [_SEED_IN_NAME.sub("", label).strip("_/ ,-") or "all runs" for label in labels(runs)]
+    says_as_much = len(set(zip(described, named, strict=True))) == len(set(described))
+    return described if keys and says_as_much else named

@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from expmonitor.errors import Problem, ProblemKind, problem_with, unexpected
 from expmonitor.files import RunFiles
@@ -21,6 +21,7 @@ from expmonitor.readers.base import ReadResult
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.preview_store import StoredPreview
 from expmonitor.tracking.jobs import OfJob, Read, assemble
+from expmonitor.tracking.named_params import params_in_names
 from expmonitor.tracking.projects import InProject, entry_in, in_project, index_of
 from expmonitor.tracking.run_state import Observed, state_of
 from expmonitor.tracking.snapshot import Feedback, HostSnapshot, RunStatus, SourceSnapshot
@@ -71,6 +72,13 @@ def _with_previews(run: Run, previews: Mapping[str, StoredPreview]) -> Run:
     return replace(run, volumes=tuple(map(previewed, run.volumes)))
 
 
+def _with_named_params(run: Run, params: Mapping[str, Any]) -> Run:
+    if not params or not run.series or run.params.keys() - run.incidental:
+        return run
+    note = "Parameters are read from folder or file names."
+    return replace(run, params={**run.params, **params}, params_note=note)
+
+
 class RunLoader:
     """Reads one source again and again. It and its reader belong to the thread that parses."""
 
@@ -86,7 +94,12 @@ class RunLoader:
         self._retry_at = 0.0
         self.of_job = OfJob(is_listed=not (source.reader.only_logs or source.reader.is_index))
         self.in_project = InProject()
-        self._judged_with = self.of_job, self.in_project
+        self.named_params: Mapping[str, Any] = {}
+        self._judged_with = self._circumstances()
+
+    def _circumstances(self) -> tuple[object, ...]:
+        """What other sources tell of this one."""
+        return self.of_job, self.in_project, self.named_params
 
     def load(self, source: SourceSnapshot) -> bool:
         """Parses what has changed and judges the state. True if `runs` is new."""
@@ -111,7 +124,7 @@ class RunLoader:
         # The age in a quiet run's evidence is not worth a new run at every poll.
         if (
             not stale
-            and self._judged_with == (self.of_job, self.in_project)
+            and self._judged_with == self._circumstances()
             and list(map(_status, runs)) == list(map(_status, self.runs))
         ):
             if source.previews is self._previews:
@@ -120,7 +133,7 @@ class RunLoader:
             self.runs = tuple(with_versions(run, source, self._versions_cache) for run in runs)
         self.runs, self._previews = tuple(_with_previews(run, source.previews) for run in self.runs), source.previews
         self.result, self._files, self._fault = result, source.files, None
-        self._judged_with = self.of_job, self.in_project
+        self._judged_with = self._circumstances()
         return True
 
     def _judged(self, run: Run, result: ReadResult) -> Run:
@@ -130,7 +143,7 @@ class RunLoader:
         faults = tuple(dict.fromkeys([*run.faults, *result.problems, *source.files.problems, *source.fetch_errors]))
         former = tuple(str(replace(run.id, place=run.id.place.at(path))) for path in source.former)
         return replace(
-            run,
+            _with_named_params(run, self.named_params),
             state=state,
             evidence=evidence,
             detail=detail,
@@ -192,6 +205,7 @@ class HostLoader:
         self._told: dict[RunId, Feedback] = {}
         self.jobs: tuple[Job, ...] = ()
         self._assembled_from: object = None
+        self._named_params: Mapping[str, Mapping[str, Any]] = {}
 
     def load(self, host: HostSnapshot, only: Collection[RunId] | None = None) -> Iterator[Loaded]:
         """Source by source, so that the first can be shown while the others are parsed."""
@@ -201,11 +215,14 @@ class HostLoader:
             if loader is None or (loader.source.reader, loader.source.file) != (source.reader, source.file):
                 loader = RunLoader(source, self._versions_cache)
             self.loaders[source.id] = loader
+        if self.loaders.keys() != known.keys():
+            self._named_params = params_in_names(source.id.place.path for source in host.sources)
         for source in host.sources:
             if only is not None and source.id not in only:
                 continue
             loader = self.loaders[source.id]
             loader.in_project = self._entry_of(source)
+            loader.named_params = self._named_params.get(source.id.place.path, {})
             before = {fault for run in loader.runs for fault in run.faults}
             if is_new := loader.load(source):
                 for fault in {fault for run in loader.runs for fault in run.faults} - before:

@@ -74,7 +74,7 @@ class DiagnosticsPanel(Panel):
         self.which.offer({title: title for title in titles})
         title = self.which.value
         self.table.show_table(partial(_table, run, title))
-        self.summary.setText(run.tables[title].summary if title in run.tables else "")
+        self.summary.setText(run.tables[title].summary if title in run.tables else run.params_note)
         self.summary.setVisible(bool(self.summary.text()))
 
     def cards(self) -> list[Card]:

@@ -2,22 +2,104 @@
 
 from __future__ import annotations
 
-from expmonitor.files import FetchPolicy, Folder
+import posixpath
+import re
+from pathlib import Path
+from typing import Any
+
+from expmonitor.errors import Damaged
+from expmonitor.files import FetchPolicy, Folder, Rewriting
+from expmonitor.model.parameters import is_own
 from expmonitor.readers.base import Companion, Reading
 from expmonitor.readers.decoders.json_logs import MAX_PARAMETER_FILE, read_params
+from expmonitor.readers.decoders.saved_arguments import MAX_ARGUMENTS, read_saved_arguments
+from expmonitor.readers.decoders.secrets import without_secrets
+from expmonitor.readers.decoders.values import literal, whole_file
+from expmonitor.readers.decoders.yaml_values import parse_yaml
+from expmonitor.readers.training.frameworks import framework_of
 
-PARAMETER_FILES = ("hparams.yaml", "args.yaml", "opt.yaml", "params.json", "args.json", "hparams.json")
+_CONFIGS = ("config.json", "config.yaml", "config.yml", "hyp.yaml")  # these may be an input, which a run overrides
+_RECORDS = ("args.json", "args.yaml", "hparams.json", "hparams.yaml", "opt.yaml", "params.json")
+PARAMETER_FILES = (*_CONFIGS, *_RECORDS)
+_HYDRA_CONFIG, _OVERRIDES = ".hydra/config.yaml", ".hydra/overrides.yaml"
+_ARGUMENTS = "training_args.bin"
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
+_OF_A_MODEL = {"transformers_version", "_diffusers_version", "architectures"}
+_INCIDENTAL = re.compile(
+    r"best_.*|epoch|global_step|total_flos|num_input_tokens_seen|stateful_callbacks/.*|is_\w+_zero|env_info|config"
+    r"|(distributed_state|hydra)/.*|hub_model_id|resume(_from(_checkpoint)?)?|local_rank"
+    r"|(master|main_process)_(addr|port)|dist_url|.* at 0x[0-9a-f]+>.*"
+)
+
+
+def is_incidental(key: str) -> bool:
+    """Whether a parameter is no setting, but a counter, or a path or id of the run's own."""
+    return bool(_INCIDENTAL.fullmatch(key)) or is_own(key)
 
 
 class ParameterFiles(Companion):
     """Gives the reading its `params`."""
 
     def attaches(self, folder: Folder, file: str | None) -> list[str]:
-        return [name for name in PARAMETER_FILES if name in folder.files]
+        shared = file is not None and _has_siblings(folder, file)
+        names = [name for name in (_RECORDS if shared else (*PARAMETER_FILES, _ARGUMENTS)) if name in folder.files]
+        if hydra := folder.folders.get(posixpath.dirname(_HYDRA_CONFIG)):
+            names += [path for path in (_HYDRA_CONFIG, _OVERRIDES) if posixpath.basename(path) in hydra.files]
+        if file is None:
+            saved = (name for name, part in folder.folders.items() if _ARGUMENTS in part.files)
+            numbered = sorted((int(match[1]), match[0]) for match in map(_CHECKPOINT.fullmatch, saved) if match)
+            names += [f"{name}/{_ARGUMENTS}" for _, name in numbered[-2:]]  # the newest may be half written
+        return names
 
     def policy(self, name: str) -> FetchPolicy | None:
-        return FetchPolicy(limit=MAX_PARAMETER_FILE) if name in PARAMETER_FILES else None
+        own = posixpath.basename(name)
+        if own == _ARGUMENTS:  # each checkpoint repeats them
+            return FetchPolicy(rewriting=Rewriting.CUMULATIVE, limit=MAX_ARGUMENTS)
+        return FetchPolicy(limit=MAX_PARAMETER_FILE) if own in PARAMETER_FILES or name == _OVERRIDES else None
 
     def read(self, reading: Reading, names: list[str]) -> None:
-        for name in sorted(names):
-            reading.params |= reading.parsed(name, read_params) or {}
+        model_file = framework_of(reading.files.entries).model_file
+        params: dict[str, Any] = {}
+        for name in sorted(names, key=lambda name: _precedence(reading, name)):
+            own = posixpath.basename(name)
+            if own == _ARGUMENTS:
+                params |= reading.parsed(name, _arguments, quiet=True) or {}
+            elif name == _OVERRIDES:
+                params |= reading.parsed(name, _overrides) or {}
+            elif own != model_file:
+                params |= reading.parsed(name, _settings) or {}
+        reading.params |= params
+
+
+def _has_siblings(folder: Folder, file: str) -> bool:
+    """One config beside several logs cannot be known to be that of any."""
+    suffix = posixpath.splitext(file)[1]
+    return any(name != file and name.endswith(suffix) and name not in PARAMETER_FILES for name in folder.files)
+
+
+def _precedence(reading: Reading, name: str) -> tuple[int, float, int, str]:
+    """Later ones win. Overrides add only what Hydra's config lacks, such as the choice from a group."""
+    own = posixpath.basename(name)
+    if own == _ARGUMENTS:
+        return 3, reading.files.entries[name].mtime, len(name), name
+    rank = {_OVERRIDES: 1, _HYDRA_CONFIG: 2}.get(name, 0 if own in _CONFIGS else 4)
+    return rank, 0, 0, name
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    found = read_params(path)
+    is_of_a_model = path.name == "config.json" and not _OF_A_MODEL.isdisjoint(found)
+    return {} if is_of_a_model else without_secrets(found)
+
+
+def _arguments(path: Path) -> dict[str, Any]:
+    return without_secrets(read_saved_arguments(path))
+
+
+def _overrides(path: Path) -> dict[str, Any]:
+    items = parse_yaml(whole_file(path, MAX_PARAMETER_FILE).decode("utf-8-sig")) or []
+    if not isinstance(items, list):
+        raise Damaged("it holds no list of overrides. Check the file")
+    # One that deletes starts with ~, and the items of a {dict} are in the config.
+    pairs = (re.fullmatch(r"\+{0,2}(\w[\w./@-]*)=(?!\{)(.*)", item) for item in items if isinstance(item, str))
+    return without_secrets({pair[1].replace(".", "/"): literal(pair[2]) for pair in pairs if pair})

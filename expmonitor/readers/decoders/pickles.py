@@ -38,11 +38,20 @@ _SWAPS = {
 
 
 def load_pickle(path: Path) -> Any:
+    return _load(whole_file(path, MAX_PICKLE), _Unpickler)
+
+
+def load_attributes(data: bytes) -> Any:
+    """With each object as the dict of its attributes, or as what it was made from: an enum as its value."""
+    return _load(data, _AttributeUnpickler)
+
+
+def _load(data: bytes, unpickler: type[_Unpickler]) -> Any:
     file = _Yielding()
-    file.writelines(_defused(whole_file(path, MAX_PICKLE)))
+    file.writelines(_defused(data))
     file.seek(0)
     try:
-        return _Plain().convert(_Unpickler(file, encoding="latin1").load(), 0)
+        return _Plain().convert(unpickler(file, encoding="latin1").load(), 0)
     except (Damaged, RecursionError):
         raise
     except Exception as error:  # pickle's documentation promises no narrower set
@@ -168,6 +177,41 @@ class _Unpickler(pickle.Unpickler):
         return builders[name]
 
 
+class _Object:
+    """Stands in for an object of any class, and only keeps what it is given."""
+
+    label = ""  # the name of its class
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self.state is None:
+            self.state = _Dict()
+        self.state[key] = value
+
+    def content(self) -> Any:
+        if self.state is not None:
+            return self.state
+        return self.arguments[0] if len(self.arguments) == 1 else list(self.arguments) or self.label
+
+
+class _AttributeUnpickler(_Unpickler):
+    """Imports and calls nothing either: whatever else a file names becomes a stand-in."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except Damaged:
+            self._spend(1 << 20)  # a class is costly, and real files name a dozen
+            return type("Object", (_Object,), {"label": f"{module}.{name}"[:200]})
+
+
 class _Dict(dict[Any, Any]):
     """Any dict. In the writer's subclass, the attribute `defaults` holds values for the keys that it lacks."""
 
@@ -213,6 +257,10 @@ class _Plain:
         self._done: dict[int, tuple[Any, Any, int]] = {}
 
     def convert(self, value: Any, depth: int) -> Any:
+        if isinstance(value, _Object):
+            return self.convert(value.content(), depth)
+        if isinstance(value, type) and issubclass(value, _Object):  # a class or function that is only named
+            return str(value.label)
         value = value.array if isinstance(value, _PendingArray) else value
         if not isinstance(value, _CONTAINERS):
             return value
@@ -236,7 +284,7 @@ class _Plain:
         if isinstance(value, dict):
             items = (getattr(value, "defaults", None) or {}) | value
             return {key: self.convert(item, depth) for key, item in items.items()}
-        if not any(issubclass(kind, (*_CONTAINERS, _PendingArray)) for kind in set(map(type, value))):
+        if not any(issubclass(kind, (*_CONTAINERS, _PendingArray, _Object, type)) for kind in set(map(type, value))):
             return value
         items = [self.convert(item, depth) for item in value]
         return tuple(items) if isinstance(value, tuple) else items

@@ -2,28 +2,162 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from expmonitor.files import FetchPolicy, Folder
+from expmonitor.meaning import SeriesRole, guess_meaning
 from expmonitor.model.data import Series
-from expmonitor.readers.base import Reading
-from expmonitor.readers.decoders.json_logs import Records
-from expmonitor.readers.decoders.values import number
+from expmonitor.model.states import State, Verdict
+from expmonitor.readers.base import Companion, Reading
+from expmonitor.readers.decoders.values import log_end, number
+from expmonitor.readers.training.frameworks import FRAMEWORKS, Framework, framework_of
+
+_SECTION = r"(?i)((trainer|train|training|args|optim|optimization|solver)[/.])?"
+_PLANNED_EPOCHS = re.compile(_SECTION + r"((n|num|max|total)_?)?(train_)?epochs|max_epoch")
+_PLANNED_STEPS = re.compile(_SECTION + r"(max|total|num_train(ing)?|max_train)_(steps|iters?|iterations)")
+_EPISODIC = re.compile(r"(?i)episode|reward|(?<![a-z])(env|ep|return)(?![a-z])")
+_HELD_OUT = re.compile(r"(?i)val|test")
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception|Exit|Interrupt)\b")
+_WRITTEN_TOGETHER = 30  # seconds: a log may be flushed just after the file that tells of the end
 
 
-def planned_last_step(params: Mapping[str, Any], reading: Reading, has_trainer_state: bool) -> float | None:
-    """Hugging Face and Ultralytics say where they will stop."""
-    planned = None
-    if has_trainer_state:
-        planned = number(params.get("max_steps"))
-    elif "args.yaml" in reading.files.entries:
-        planned = number(params.get("epochs"))
-    return planned if planned and planned > 0 else None
+class EndFiles(Companion):
+    """The files by which a framework tells of its end. Of a closing file only the date is needed, so it stays."""
+
+    def attaches(self, folder: Folder, file: str | None) -> list[str]:
+        possible = (each for each in FRAMEWORKS if all(name in folder.files for name in each.files))
+        names = {name for each in possible for name in (each.error_file, each.closing_file)}
+        return [] if file else sorted(name for name in names if name in folder.files)
+
+    def policy(self, name: str) -> FetchPolicy | None:
+        is_error_file = any(name == each.error_file for each in FRAMEWORKS)
+        return FetchPolicy(appended=True, limit=16 << 20) if is_error_file else None
 
 
-def evidence_of_end(series: Mapping[str, Series], last_step: float | None, state: Records | None, done: bool) -> str:
-    reached = number(state.params.get("global_step")) if state else None
-    reached = reached or max((each.step[-1] for each in series.values() if len(each)), default=0)
-    if last_step and reached >= last_step:
-        return f"It reached step {last_step:.0f}, its last."
-    return "Its last result says done." if done else ""
+class _Plan(NamedTuple):
+    last: float
+    reached: float
+    unit: str
+    is_certain: bool  # or it rests on what a name in a config usually means
+    is_on_axis: bool = True  # every curve's step counts the same thing
+
+
+def end_of(
+    reading: Reading, series: Mapping[str, Series], params: Mapping[str, Any], done: bool, step_name: str = "step"
+) -> dict[str, Any]:
+    """The fields of a run that tell of its end. An uncertain end yields to its scheduler's word and its log's."""
+    series = {name: each for name, each in series.items() if len(each)}
+    framework = framework_of(reading.files.entries, params.keys() | series.keys())
+    newest = max((float(each.step[-1]) for each in series.values()), default=0)
+    plan = _plan_in_epochs(framework, series, params)
+    if framework.planned_steps:
+        last = _positive(params.get(framework.planned_steps))
+        plan = _Plan(last, number(params.get(framework.reached_step)) or newest, "step", True) if last else None
+    elif plan is None and step_name == "step":
+        plan = _plan_in_steps(series, params, newest)
+    if plan and plan.is_certain and plan.reached >= plan.last:
+        verdict = _reached(plan)
+    elif done:
+        verdict = Verdict(State.FINISHED, "Its last result says done.")
+    elif failure := _failure(framework, reading):
+        verdict = failure
+    elif plan and plan.reached >= plan.last:
+        verdict = _reached(plan)
+    elif sign := _sign_of_stopping(framework, reading, series, params, newest):
+        early = f"It stopped early, at {plan.unit} {plan.reached:.0f} of {plan.last:.0f}" if plan else "It has stopped"
+        verdict = Verdict(State.FINISHED, f"{early}: {sign}.", is_certain=False)
+    else:
+        verdict = Verdict(State.RUNNING, "")
+    return verdict._asdict() | {"last_step": plan.last if plan and plan.is_on_axis else None}
+
+
+def _reached(plan: _Plan) -> Verdict:
+    which = "its last" if plan.is_certain else "the last that its parameters plan"
+    return Verdict(State.FINISHED, f"It reached {plan.unit} {plan.last:.0f}, {which}.", is_certain=plan.is_certain)
+
+
+def _positive(value: Any) -> float | None:
+    found = number(value)
+    return found if found and found > 0 else None
+
+
+def _planned(params: Mapping[str, Any], name: re.Pattern[str]) -> set[float]:
+    return {found for key, value in params.items() if name.fullmatch(key) and (found := _positive(value))}
+
+
+def _goes_by_epoch(series: Series) -> bool:
+    """With one row an epoch, so that an epoch's row means that it is over."""
+    if series.epoch is None:
+        return False
+    steps = series.step[-3:].tolist()
+    return steps == series.epoch[-3:].tolist() and len(set(steps)) == len(steps)
+
+
+def _plan_in_epochs(framework: Framework, series: Mapping[str, Series], params: Mapping[str, Any]) -> _Plan | None:
+    is_known = bool(framework.planned_epochs)
+    counts = {_positive(params.get(framework.planned_epochs))} if is_known else set(_planned(params, _PLANNED_EPOCHS))
+    by_epoch = {
+        name: each for name, each in series.items() if _goes_by_epoch(each) or (is_known and each.epoch is None)
+    }
+    if len(counts) != 1 or not (count := counts.pop()) or not by_epoch:
+        return None
+    if not any(params.get(key) == value for key, value in framework.no_extra_with):
+        count += _positive(params.get(framework.extra_epochs)) or 0
+    reached = max(float(each.step[-1]) for each in by_epoch.values())
+    if reached > count and not is_known:  # so that parameter meant something else
+        return None
+    from_zero = _trains_at_zero(by_epoch) if framework.first_epoch is None else framework.first_epoch == 0
+    last = count - 1 if from_zero and reached < count else count
+    return _Plan(last, reached, "epoch", is_known, len(by_epoch) == len(series))
+
+
+def _trains_at_zero(series: Mapping[str, Series]) -> bool:
+    """An evaluation before training stands at 0 too, but has no training loss."""
+    at_zero = (name for name, each in series.items() if each.step[0] == 0 and math.isfinite(each.values[0].sum()))
+    return any(guess_meaning(name).role == SeriesRole.LOSS and not _HELD_OUT.search(name) for name in at_zero)
+
+
+def _plan_in_steps(series: Mapping[str, Series], params: Mapping[str, Any], reached: float) -> _Plan | None:
+    """Not where epochs may end it sooner or be what it logs by, nor where the limit may be an episode's."""
+    counts = _planned(params, _PLANNED_STEPS)
+    if len(counts) != 1 or _planned(params, _PLANNED_EPOCHS) or any(map(_EPISODIC.search, [*params, *series])):
+        return None
+    count = counts.pop()
+    if not series or reached > count or any(map(_goes_by_epoch, series.values())):
+        return None
+    return _Plan(reached if reached == count - 1 and _trains_at_zero(series) else count, reached, "step", False)
+
+
+def _sign_of_stopping(
+    framework: Framework, reading: Reading, series: Mapping[str, Series], params: Mapping[str, Any], newest: float
+) -> str:
+    """None counts that the log has gone on from, as it does after a resume."""
+    if params.get(framework.stop_flag) is True and newest <= (number(params.get(framework.reached_step)) or 0):
+        return "its trainer was told to stop"
+    if any(series[name].step[-1] >= newest for name in framework.closing_metrics if name in series):
+        return "it has logged its closing summary"
+    if _is_last_word(framework.closing_file, reading):
+        return f"it has written {framework.closing_file}"
+    return ""
+
+
+def _is_last_word(name: str, reading: Reading) -> bool:
+    entry = reading.files.entries.get(name)
+    return entry is not None and all(log.mtime <= entry.mtime + _WRITTEN_TOGETHER for log in reading.entries.values())
+
+
+def _failure(framework: Framework, reading: Reading) -> Verdict | None:
+    name = framework.error_file
+    if _is_last_word(name, reading) and (error := reading.parsed(name, _last_error)):
+        return Verdict(State.FAILED, f"Its {name} says: {error}")
+    return None
+
+
+def _last_error(path: Path) -> str:
+    lines = [line for line in re.sub(r"\x1b\[[\d;]*m", "", log_end(path)).splitlines() if line.strip()]
+    errors = [line for line in lines if _EXCEPTION.match(line[:300])] or lines
+    return errors[-1].strip()[:300] if errors else ""
