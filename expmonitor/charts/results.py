@@ -17,7 +17,7 @@ from expmonitor.analysis.trace import Trace
 from expmonitor.charts.chart import Chart, LegendEntry, Line, StyledRun, colour_of
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.names import Meanings
-from expmonitor.charts.settings import differing, natural, text_of
+from expmonitor.charts.settings import differing, natural, params_notes, text_of
 from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted
@@ -241,7 +241,7 @@ def versus_chart(context: PlotContext, x: str, metric: str, **choices: str) -> C
         f"relative to {', '.join(bases)}" if bases else unit or versus.metric,
         tuple(lines),
         tuple(LegendEntry(line.label, line.colour, filled=bars) for line in lines if versus.series),
-        notes=(f"{versus.reduce} of each run's {versus.statistic}", *left_out, *baseless),
+        notes=(f"{versus.reduce} of each run's {versus.statistic}", *left_out, *baseless, *params_notes(runs)),
         log_y=context.options.log_y,
         x_names=tuple((float(place), x) for place, x in enumerate(xs)),
         x_is_named=True,

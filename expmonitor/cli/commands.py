@@ -20,7 +20,7 @@ from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.names import Meanings, matching
 from expmonitor.charts.query import Query
-from expmonitor.charts.settings import differing
+from expmonitor.charts.settings import differing, params_notes
 from expmonitor.charts.summary import summary_text
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
 from expmonitor.cli.export_charts import charts_for, fetch_for_charts
@@ -152,6 +152,7 @@ def list_runs(args: Namespace) -> int:
                     "metrics": metric_names(run),
                     "maps": list(dict.fromkeys(volume.name for volume in run.volumes)),
                     "params": dict(run.params),
+                    "params_note": run.params_note or None,
                     "tables": {title: table.records() for title, table in run.tables.items()},
                     "problems": run.problems,
                 }
@@ -285,6 +286,8 @@ def compare(args: Namespace) -> int:
         table = results.scaling([each.run for each in styled], args.scaling)
     else:
         table = results.comparison(styled, metrics)
+        for note in params_notes([each.run for each in styled]):
+            say(note)
     if args.output == "-":
         print(table.csv(), end="")
     elif args.output:

@@ -136,7 +136,7 @@ def read(reader: Reader, files: RunFiles) -> ReadResult:
     runs = reader.read_runs(reading)
     policies = policies_for(type(reader), files.entries, reader.file)
     logs = reading.logs(in_reading_order((name for name, policy in policies.items() if policy.is_log), files.entries))
-    ending = None if all(run.state.ended for run in runs) else ending_in(reading, logs)
+    ending = None if all(run.state.ended and run.is_certain for run in runs) else ending_in(reading, logs)
     job_logs = job_logs_in(reading, logs, reader.only_logs)
     versions = reading.good_versions()
     return ReadResult(

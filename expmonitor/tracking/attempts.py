@@ -107,9 +107,15 @@ class _Change:
             return
         later = self._view([name for name in self._now.entries if self._is(name, Rewriting.CUMULATIVE)])
         for name in saves:
-            if _has_points(old := self._view([name])) and _points_kept(old, later):
+            old = self._view([name])
+            if _points_kept(old, later) if _has_points(old) else self._has_same_params(old, name):
                 self._copy.forget(name)
                 self._vanished.remove(name)
+
+    def _has_same_params(self, old: list[Run], name: str) -> bool:
+        """Whether a save of settings alone is repeated by the files of its name that are still there."""
+        same = [other for other in self._now.entries if other.rpartition("/")[2] == name.rpartition("/")[2]]
+        return any(run.params for run in old) and _params_kept(old, self._view(same))
 
     def _is_overwritten(self) -> bool:
         """Whether a file now holds something else in place of what it did."""

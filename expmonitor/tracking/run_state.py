@@ -33,7 +33,7 @@ class Observed(NamedTuple):
 
 def _own_files(observed: Observed) -> Verdict | None:
     run = observed.run
-    return None if run.state == State.RUNNING else Verdict(run.state, run.evidence, run.detail)
+    return None if run.state == State.RUNNING or not run.is_certain else Verdict(run.state, run.evidence, run.detail)
 
 
 def _scheduler(observed: Observed) -> Verdict | None:
@@ -42,6 +42,12 @@ def _scheduler(observed: Observed) -> Verdict | None:
 
 def _log(observed: Observed) -> Verdict | None:
     return observed.log_ending
+
+
+def _likely_end(observed: Observed) -> Verdict | None:
+    """An end that its files only suggest."""
+    run = observed.run
+    return Verdict(run.state, run.evidence) if run.state.ended else None
 
 
 def _absence(observed: Observed) -> Verdict | None:
@@ -95,7 +101,14 @@ def _is_dated_ahead(source: SourceSnapshot, checked: float) -> bool:
     return any(entry.mtime > checked + FRESH_AT_LEAST for entry in source.files.entries.values())
 
 
-STATE_SOURCES: tuple[Callable[[Observed], Verdict | None], ...] = (_own_files, _scheduler, _log, _absence, _age)
+STATE_SOURCES: tuple[Callable[[Observed], Verdict | None], ...] = (
+    _own_files,
+    _scheduler,
+    _log,
+    _likely_end,
+    _absence,
+    _age,
+)
 
 
 def state_of(observed: Observed) -> Verdict:

@@ -76,3 +76,13 @@ def test_ends_are_known_over_ssh_and_offline(runs, sshd, cli):
         found = cli("list", f"cluster:{runs}", "--json", *options).json
         assert [(each["state"], each["problems"]) for each in found] == [("failed", []), ("finished", [])]
     assert found[1]["evidence"] == "It stopped early, at epoch 2 of 5: it has written results.png."
+
+
+def test_a_recorded_end_stands_whatever_the_config_plans(runs, read):
+    files = {
+        "expmonitor.json": {"version": 1, "state": "aborted"},
+        "params.json": {"max_steps": 2},
+        "metrics.jsonl": '{"step": 1, "loss": 2.0}\n{"step": 2, "loss": 1.0}\n',
+        "slurm-1.out": 'Traceback (most recent call last):\n  File "a.py", line 1\nOSError: disk full\n',
+    }
+    assert read(write_files(runs, files)).state == "aborted"

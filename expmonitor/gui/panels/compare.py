@@ -13,7 +13,7 @@ from expmonitor.charts import results
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import save_text
 from expmonitor.charts.names import Meanings
-from expmonitor.charts.settings import differing_settings, is_seed, natural, text_of
+from expmonitor.charts.settings import differing_settings, is_seed, natural, params_notes, text_of
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable
 from expmonitor.gui import run_text
@@ -70,9 +70,9 @@ def _summarise(
         key: sorted(set(filter(None, (text_of(run, key) for run in runs))), key=natural)
         for key in differing_settings(runs)
     }
-    return _Summary(
-        table, results.tally(context.listed, word), names, metrics, settings, scales, _default_axes(runs, settings)
-    )
+    tally = results.tally(context.listed, word)
+    tally[0] = ". ".join([tally[0], *params_notes([each.run for each in context.listed])])
+    return _Summary(table, tally, names, metrics, settings, scales, _default_axes(runs, settings))
 
 
 class ComparePanel(Panel):

@@ -75,6 +75,7 @@ class RecordedReader(TrainingReader):
         )
         fields: dict[str, Any] = self._fields(reading) | {
             "state": state,
+            "is_certain": True,
             "evidence": str(status.get("reason") or f"It recorded that it {state}.") if state.ended else "",
             "last_step": number(status.get("last_step")),
             "volumes": tuple(reading.volume(file, name, step) for name, step, file in _maps(reading.entries)),
