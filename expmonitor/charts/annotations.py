@@ -29,12 +29,14 @@ _BLANK = RunAnnotations()
 
 
 def follow_renames(runs: Annotations, formers: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
-    """Moves entries from former locations, once for each rename. Returns the new location by the old one."""
+    """Moves entries from former locations, once for each. Returns the new location by the old one.
+
+    A former location that lies within the run's own is one of its parts, of which there may be several.
+    """
     pending = {key: former for key, former in formers.items() if former and former != runs.get(key, _BLANK).followed}
-    moves = {}
+    moves, parts = {}, {}
     for key, former in pending.items():
-        followed = runs.get(key, _BLANK).followed
-        fresh = former[len(followed) :] if former[: len(followed)] == followed else former
+        fresh, parts[key] = _not_yet_followed(key, former, runs.get(key, _BLANK).followed)
         if source := next((each for each in reversed(fresh) if each in runs and each != key), None):
             moves[source] = key
     # Text at the new location stays, unless it is another run's and is moving on too.
@@ -43,8 +45,33 @@ def follow_renames(runs: Annotations, formers: Mapping[str, tuple[str, ...]]) ->
     moved = {new: runs.pop(old) for old, new in moves.items()}
     runs.update(moved)
     for key, former in pending.items():
+        for part in parts[key]:
+            if part in runs and part not in moved:
+                entry, moves[part] = runs.pop(part), key
+                runs[key] = _with_part(runs[key], entry) if key in runs else entry
         runs[key] = replace(runs.get(key, _BLANK), followed=former)
     return moves
+
+
+def _not_yet_followed(key: str, former: tuple[str, ...], followed: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """A run's earlier names, and its parts."""
+    names, known = ([each for each in side if not each.startswith(f"{key}/")] for side in (former, followed))
+    parts = [each for each in former if each not in names and each not in followed]
+    return names[len(known) :] if names[: len(known)] == known else names, parts
+
+
+def _with_part(whole: RunAnnotations, part: RunAnnotations) -> RunAnnotations:
+    """A run has one name, so a second goes into its note."""
+    name = whole.name or part.name
+    notes = [whole.note, part.note, f"Also named {part.name}" if part.name not in ("", name) else ""]
+    return replace(
+        whole,
+        ticked=whole.ticked or part.ticked,
+        colour=whole.colour or part.colour,
+        name=name,
+        note="\n".join(dict.fromkeys(filter(None, notes))),
+        tags=tuple(dict.fromkeys([*whole.tags, *part.tags])),
+    )
 
 
 def merged(base: Annotations, ours: Annotations, theirs: Annotations) -> Annotations:

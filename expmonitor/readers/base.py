@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -218,6 +218,11 @@ class Reader:
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
         """The same for a file that is a run by itself. `named`: the user asked for this very file."""
         return None
+
+    @classmethod
+    def parts(cls, names: Collection[str]) -> list[str]:
+        """The subfolders and files, among a folder's own files, that open as runs when they alone are named."""
+        return []
 
     @classmethod
     def index_of(cls, path: str) -> Index | None:

@@ -120,6 +120,11 @@ def own_files(reader: type[Reader], entries: Mapping[str, Entry], file: str | No
     return _share_out(reader, entries, file)[0]
 
 
+def parts_of(reader: type[Reader], entries: Mapping[str, Entry], file: str | None) -> list[str]:
+    """Paths within a run that must not be listed beside it."""
+    return [] if file else reader.parts(own_files(reader, entries, file))
+
+
 def policies_for(reader: type[Reader], entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
     own, shares = _share_out(reader, entries, file)
     policies = {name: policy for each, names in shares.items() for name in names if (policy := each.policy(name))}

@@ -23,7 +23,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -269,6 +269,19 @@ class CachedRun:
         if self.manifest.reader:
             with self.editing() as manifest:
                 manifest.reader = ""
+
+    def take_over(self, part: CachedRun, prefix: str, listed: Collection[str]) -> None:
+        """Copies in the files of a part of this run that are `listed`, or that the host no longer has."""
+        purged = part.manifest.purged()
+        with self.editing() as manifest:
+            for name, cached in part.manifest.files.items():
+                own = prefix + name
+                if own in manifest.files or not (own in listed or name in purged):
+                    continue
+                if _duplicate(part.path(name), self.path(own), may_grow=True):
+                    manifest.files[own] = cached
+                    if name not in purged:
+                        manifest.entries = {**manifest.entries, own: part.manifest.entries[name]}
 
     def move_to(self, location: Location, file: str | None) -> CachedRun:
         """Follows a rename on the host. Returns the copy at its new place."""

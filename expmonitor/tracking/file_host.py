@@ -15,7 +15,7 @@ from expmonitor.files import Entry, RunFiles, counted
 from expmonitor.location import Location, RunId, join, selection_in
 from expmonitor.readers.base import Index
 from expmonitor.readers.logs.reader import OutsideLogReader
-from expmonitor.readers.registry import own_files
+from expmonitor.readers.registry import own_files, parts_of
 from expmonitor.sources.tree import LocalTree, Tree
 from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.host import Host, IsDue, Settings
@@ -60,6 +60,12 @@ class FileHost(Host):
     def _mark_gone(self, source: RunSource) -> None:
         source.gone = True
         source.fetch_errors.clear()
+
+    def _take_over(self, whole: RunSource, part: RunSource) -> None:
+        """Keeps what is known of a source that has turned out to be part of another."""
+
+    def _is_claimed(self, run: RunId) -> bool:
+        return run in self._claims
 
     def _known_head(self, path: str) -> bytes | None:
         """A file's first bytes, if they can be had without asking the tree."""
@@ -209,6 +215,7 @@ class FileHost(Host):
         for run in found.keys() - self._claims.keys():
             self.aliases[run.place.path] = by_real[found[run].real]
             self.sources.pop(run, None)
+        parts = self._drop_parts()
         new: dict[RunId, Claim] = {}
         # A rename can free a name that another run was then given.
         while (unknown := {run: each for run, each in self._claims.items() if run not in self.sources}).keys() - new:
@@ -220,6 +227,22 @@ class FileHost(Host):
                 copy = source.copy if source else self.settings.cache.copy_of(run.place)
                 source = self.sources[run] = RunSource(run, claim.reader, claim.file, copy)
             source.gone, source.real = False, claim.real
+        for part, whole in parts.items():
+            if whole in self._claims:
+                self._take_over(self.sources[whole], part)
+
+    def _drop_parts(self) -> dict[RunSource, RunId]:
+        """A part of a run is not listed beside it. Returns the run of each that was."""
+        dropped = {}
+        for whole, claim in list(self._claims.items()):
+            for name in parts_of(claim.reader, claim.entries, claim.file) if whole in self._claims else ():
+                run = RunId(self.place.at(join(claim.folder, name)))
+                if self._claims.pop(run, None):
+                    self.aliases = {path: whole if to == run else to for path, to in self.aliases.items()}
+                    self.aliases[run.place.path] = whole
+                if source := self.sources.pop(run, None):
+                    dropped[source] = whole
+        return dropped
 
     def _review_lost(self) -> None:
         """Looks for the files of each known run that the search did not give, or gave to another reader."""

@@ -218,6 +218,21 @@ class Host(ABC):
             else:
                 by_real[source.real] = source.id
                 self.sources[source.id] = source
+        self._hide_cached_parts()
+
+    def _hide_cached_parts(self) -> None:
+        """A part of a run has a copy of its own if it was once found, or named, by itself."""
+        wholes = [source for source in self.sources.values() if source.id.attempt is None]
+        for whole in wholes:
+            for path in (path for folder in (whole.folder, *whole.former) for path in whole.part_paths(folder)):
+                part = self.sources.get(RunId(self.place.at(path)))
+                if part and whole.copy.manifest.files and not self._is_claimed(part.id):
+                    del self.sources[part.id]
+                    self.aliases[path] = whole.id
+
+    def _is_claimed(self, run: RunId) -> bool:
+        """Whether the last search gave it."""
+        return False
 
     def attempts(self, run: RunId) -> list[Attempt]:
         copies = self.sources[run].copy.attempts() if run in self.sources else {}

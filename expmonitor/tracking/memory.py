@@ -13,7 +13,7 @@ from expmonitor.files import Entry, replacing
 
 logger = logging.getLogger(__name__)
 
-VERSION = 2  # raise it when a reader learns to claim what it used to leave
+VERSION = 3  # raise it when a reader learns to claim what it used to leave
 _MOST = 20_000  # verdicts; the oldest go first
 
 

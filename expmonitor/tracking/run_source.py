@@ -10,9 +10,9 @@ from pathlib import Path
 
 from expmonitor.errors import Problem, ProblemKind, unexpected
 from expmonitor.files import CheckedFile, Entry, FetchPolicy, FetchPriority, RunFiles
-from expmonitor.location import RunId
+from expmonitor.location import RunId, join
 from expmonitor.readers.base import Reader
-from expmonitor.readers.registry import policies_for, reader_named
+from expmonitor.readers.registry import parts_of, policies_for, reader_named
 from expmonitor.sources.cache import CachedRun
 from expmonitor.sources.preview_store import PreviewStore
 from expmonitor.tracking.activity import Activity
@@ -41,6 +41,7 @@ class RunSource:
         self.feedback = Feedback()
         self._policies: tuple[Mapping[str, Entry] | None, dict[str, FetchPolicy]] = None, {}
         self._policy_fault: Problem | None = None
+        self._parts: tuple[RunFiles | None, list[str]] = None, []
 
     @classmethod
     def from_cache(cls, copy: CachedRun, id: RunId) -> RunSource | None:
@@ -55,6 +56,12 @@ class RunSource:
     def listing(self) -> Mapping[str, Entry]:
         """Its files on the host, as last seen."""
         return self.files.entries if self.id.place.kind == "local" else self.copy.manifest.entries
+
+    def part_paths(self, folder: str) -> list[str]:
+        """Where the parts of this run are, or were while it was in another `folder`."""
+        if self._parts[0] is not self.files:
+            self._parts = self.files, parts_of(self.reader, self.files.entries, self.file)
+        return [join(folder, part) for part in self._parts[1]]
 
     def take_up_copy(self) -> None:
         self.activity = Activity.from_stored(self.copy.manifest.activity)
@@ -128,7 +135,7 @@ class RunSource:
             self.gone,
             errors,
             parts,
-            self.former if self.id.attempt is None else (),
+            (*self.former, *self.part_paths(self.folder)) if self.id.attempt is None else (),
             self.real,
             is_named,
             is_outside,

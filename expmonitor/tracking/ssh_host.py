@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import posixpath
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -151,6 +152,16 @@ class SshHost(FileHost):
                 self.sources[run] = moved
                 for number in opened:
                     self.open_attempt(run, number)
+
+    def _take_over(self, whole: RunSource, part: RunSource) -> None:
+        self.downloader.suspend()
+        inside = posixpath.relpath(part.folder, whole.folder)
+        try:
+            whole.copy.take_over(part.copy, "" if inside == "." else f"{inside}/", self._claims[whole.id].entries)
+        except MonitorError as error:  # then its files are fetched again
+            logger.warning("%s", error)
+        else:
+            whole.offer_copy()
 
     def _drop_moved(self, runs: list[RunId]) -> None:
         """Those whose copy another program has taken to a new name."""

@@ -19,7 +19,7 @@ MAX_DEPTH = 10
 MAX_FOLDERS = 20_000
 MOST_LIKE_FOLDERS = 2000  # more, at one depth, are judged by a few
 _FEW = 64
-_NEVER_RUNS = re.compile(r"\..*|__pycache__|node_modules|site-packages")
+_NEVER_RUNS = re.compile(r"\.(?!hydra$).*|__pycache__|node_modules|site-packages")
 _OF_AN_ENVIRONMENT = re.compile(r"(?i)bin|lib(32|64|exec)?|include|share|etc|man|scripts|conda-meta|pkgs|envs")
 
 

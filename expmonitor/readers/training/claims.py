@@ -1,4 +1,4 @@
-"""Tells training logs from the data sets, configs and other runs that lie beside them."""
+"""Which files make one training run, among the data sets, configs and other runs that lie beside them."""
 
 from __future__ import annotations
 
@@ -6,23 +6,27 @@ import posixpath
 import re
 
 from expmonitor.files import Folder
+from expmonitor.readers.companions.job_logs import ConsoleLogs, is_job_log
 from expmonitor.readers.companions.parameter_files import PARAMETER_FILES
+from expmonitor.readers.decoders.mrc import MAP_NAME
 from expmonitor.readers.decoders.series_builder import SUBSETS
+from expmonitor.readers.training import layouts
+from expmonitor.readers.training.event_heads import TrainerStart, heads_in, tags_in, trainer_start
 from expmonitor.readers.training.heads import is_log
+from expmonitor.readers.training.layouts import TABLE as TABLE
+from expmonitor.readers.training.layouts import TRAINER_STATE as TRAINER_STATE
+from expmonitor.readers.training.layouts import is_events as is_events
 
-TRAINER_STATE = re.compile(r"(?:checkpoint-(\d+)/)?trainer_state\.json")
-TABLE = re.compile(r".+\.(csv|tsv|jsonl|ndjson|json|log|txt)", re.IGNORECASE)
-_STANDARD = re.compile(rf"(metrics|progress|results?|log|history|scalars|{'|'.join(SUBSETS)})\.\w+", re.IGNORECASE)
-_LOG_WORD = re.compile(r"(?i)(?<![a-z])(log|metric|loss(e)?|history|progress|result|scalar|curve|stat)s?(?![a-z])")
-
-
-def is_events(name: str) -> bool:
-    return "tfevents" in name and "tfevents" in posixpath.basename(name) and not name.endswith(".profile-empty")
+RECORDER_STATUS = "expmonitor.json"
+_LOG_WORD = re.compile(
+    r"(?i)(?<![a-z])(log|metric|loss(e)?|history|progress|result|scalar|curve|stat|monitor)s?(?![a-z])"
+)
+_CONFIG = re.compile(r"(config|cfg|hyp|hparams|args|opts?|params)\.(ya?ml|json)")
 
 
 def is_named_like_a_log(name: str) -> bool:
     """Such a file is not judged by the data that it lies among."""
-    return bool(_STANDARD.fullmatch(name) or _LOG_WORD.search(name))
+    return bool(layouts.STANDARD.fullmatch(name) or _LOG_WORD.search(name))
 
 
 def logs_in(folder: Folder) -> list[str]:
@@ -30,7 +34,24 @@ def logs_in(folder: Folder) -> list[str]:
     return [name for name, head in heads if name not in PARAMETER_FILES and is_log(head)]
 
 
+def may_be_part(folder: Folder) -> bool:
+    """Whether the tags of its event files could show it to belong to a run further up."""
+    if folder.parent and layouts.SESSION_FOLDER.fullmatch("/".join(folder.path.split("/")[-2:])):
+        return folder.parent.parent is not None
+    above = folder.parent
+    while above and not any(map(is_events, above.files)):
+        above = above.parent
+    return above is not None
+
+
 def run_files(folder: Folder) -> list[str] | None:
+    """Those of the run that this folder is, with what its loggers write in subfolders."""
+    own = _own_files(folder)
+    own += _session_files(folder, has_state=any(map(TRAINER_STATE.fullmatch, own)))
+    return own + _logger_files(folder, own) or None
+
+
+def _own_files(folder: Folder) -> list[str]:
     events = list(filter(is_events, folder.files))
     events += [
         f"{path}/{name}" for path, part in _parts(folder, bool(events)) for name in filter(is_events, part.files)
@@ -42,12 +63,107 @@ def run_files(folder: Folder) -> list[str] | None:
         if "trainer_state.json" in part.files and TRAINER_STATE.fullmatch(path := f"{name}/trainer_state.json")
     ]
     logs = logs_in(folder)
-    tables = list(filter(_STANDARD.fullmatch, logs))
+    tables = _folders_tables(folder, logs, [*events, *states])
     if not (events or states or tables):
-        return None
+        return []
     # Several tables under names of their own are several runs.
     others = [name for name in logs if name not in tables and name not in states]
     return [*events, *states, *tables, *(others if len(others) == 1 and events else [])]
+
+
+def _folders_tables(folder: Folder, logs: list[str], claimed: list[str]) -> list[str]:
+    """Those of its logs whose names say nothing of a run, so that the folder is the run."""
+    if logs == [layouts.SUMMARY] and _has_config(folder) and not _has_other_runs(folder, claimed):
+        return logs
+    tables = [name for name in logs if layouts.STANDARD.fullmatch(name) or layouts.CUSTOMARY.fullmatch(name)]
+    return tables + [name for name in folder.heads if layouts.is_twin(name, tables)]
+
+
+def _has_config(folder: Folder) -> bool:
+    return layouts.JOB_MARK in folder.folders or any(map(_CONFIG.fullmatch, folder.files))
+
+
+def _session_files(folder: Folder, has_state: bool) -> list[str]:
+    """A trainer's events, from each start of the job that was last started here."""
+    below = folder.folders["runs"].folders if "runs" in folder.folders else {}
+    sessions = {
+        f"runs/{name}": part
+        for name, part in below.items()
+        if layouts.SESSION_FOLDER.fullmatch(f"runs/{name}") and any(map(is_events, part.files))
+    }
+    # A folder's name has no year, but its files' names have the time.
+    paths = sorted(sessions, key=lambda path: min(filter(is_events, sessions[path].files)))
+    starts = {path: next(filter(None, map(trainer_start, heads_in(sessions[path]))), None) for path in paths}
+    own: list[str] = []
+    later: TrainerStart | None = None
+    for path in reversed(paths):
+        if (start := starts[path]) is None:
+            own += [path] if _may_be_a_trainers(sessions[path], has_state) else []
+        elif later is None or later.goes_on_from(start):
+            own.append(path)
+            later = start
+    if later is None and not has_state:
+        return []
+    return [f"{path}/{name}" for path in own for name in _own_files(sessions[path]) if is_events(name)]
+
+
+def _may_be_a_trainers(session: Folder, has_state: bool) -> bool:
+    """For events that do not begin with a trainer's arguments."""
+    tags = {tag for head in heads_in(session) for tag in tags_in(head)}
+    return not tags or (has_state and any(tag.startswith(("train/", "eval/")) for tag in tags))
+
+
+def _logger_files(folder: Folder, own: list[str]) -> list[str]:
+    """What lies in subfolders that are named for a logger, and so for no run."""
+    is_one_job = layouts.JOB_MARK in folder.folders
+    found: dict[str, list[str]] = {}
+    for name, part in sorted(folder.folders.items()):
+        if not layouts.LOGGER_FOLDER.fullmatch(name):
+            continue
+        if is_one_job and list(part.folders) == [layouts.ONLY_VERSION] and not _own_files(part):
+            path, inner = f"{name}/{layouts.ONLY_VERSION}", part.folders[layouts.ONLY_VERSION]
+        else:
+            path, inner = name, part
+        if files := _whole_of(inner):
+            found[path] = [f"{path}/{file}" for file in files if f"{path}/{file}" not in own]
+    files = [name for names in found.values() for name in names]
+    if not files or not _are_of_different_kinds([own, *found.values()]):
+        return []
+    if is_one_job or list(found) == [layouts.PRIVATE_FOLDER]:
+        return files
+    is_top = bool(own) or _has_config(folder)
+    return files if is_top and not _has_other_runs(folder, own + files) else []
+
+
+def _whole_of(part: Folder) -> list[str]:
+    """Its files, unless it holds something that would be lost from view if it were part of a run."""
+    files = _own_files(part)
+    if not files or not set(logs_in(part)) <= set(files) or any(map(TRAINER_STATE.fullmatch, files)):
+        return []
+    if any(is_job_log(name) or MAP_NAME.fullmatch(name) or name == RECORDER_STATUS for name in part.files):
+        return []
+    return [*files, *(name for name in PARAMETER_FILES if name in part.files), *ConsoleLogs().attaches(part, None)]
+
+
+def _are_of_different_kinds(groups: list[list[str]]) -> bool:
+    """One job may write events here and tables there. Two folders of either could be two jobs."""
+
+    def is_table(name: str) -> bool:
+        base = posixpath.basename(name)
+        return bool(TABLE.fullmatch(base)) and base not in (*PARAMETER_FILES, "trainer_state.json")
+
+    return all(sum(any(map(is_kind, names)) for names in groups) <= 1 for is_kind in (is_events, is_table))
+
+
+def _has_other_runs(folder: Folder, files: list[str]) -> bool:
+    """Then it is a project or a sweep, and its config is no one run's."""
+    known = {name.partition("/")[0] for name in files}.union(layouts.TRACKER_FOLDERS)
+    return any(
+        any(map(is_events, part.files)) or "trainer_state.json" in part.files or logs_in(part)
+        for name, child in folder.folders.items()
+        if name not in known
+        for part in (child, *(each for _, each in child.below()))
+    )
 
 
 def _parts(folder: Folder, has_events: bool) -> list[tuple[str, Folder]]:
@@ -56,18 +172,22 @@ def _parts(folder: Folder, has_events: bool) -> list[tuple[str, Folder]]:
     candidates = {path: part for path, part in below if any(map(is_events, part.files)) and not logs_in(part)}
     parts, tuned = [], []
     for path, part in candidates.items():
-        head = b"".join(head for name, head in part.heads.items() if is_events(name))
+        head = b"".join(heads_in(part))
         if path in SUBSETS and (has_events or candidates.keys() & {"train", "training"}):
             parts.append((path, part))
         elif has_events and b"_hparams_/experiment" in head and b"_hparams_/session_start_info" in head:
             tuned.append((path, part))
-        elif has_events and _is_add_scalars(path, head):
+        elif has_events and _is_add_scalars(path, part):
             parts.append((path, part))
     return parts + (tuned if len(tuned) == 1 else [])
 
 
-def _is_add_scalars(path: str, head: bytes) -> bool:
+def _is_add_scalars(path: str, part: Folder) -> bool:
     """Such a folder is named for the one tag that it holds."""
-    found = re.findall(rb"(?s)\x2a.\x0a.\x0a([\x01-\x7f])(?=(.{1,127}))", head[:2048])
-    tags = {text[: length[0]].decode(errors="replace") for length, text in found}
-    return len(tags) == 1 and path.replace("/", "_").startswith(tags.pop().replace("/", "_") + "_")
+    tags = {tag for head in heads_in(part) for tag in tags_in(head)}
+    return len(tags) == 1 and _plain(path).startswith(_plain(tags.pop()) + "_")
+
+
+def _plain(name: str) -> str:
+    """tensorboardX writes an underscore in a tag for any odd character, but not in its folder's name."""
+    return re.sub(r"[^-\w.]", "_", name)

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from expmonitor.files import Entry, FetchPolicy, Folder, Rewriting
+from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.location import RunId
+from expmonitor.model.data import Series
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
-from expmonitor.readers.companions.job_logs import ConsoleLogs
+from expmonitor.readers.companions.job_logs import ConsoleLogs, is_console_log
 from expmonitor.readers.companions.parameter_files import PARAMETER_FILES, ParameterFiles
 from expmonitor.readers.decoders.events import EventFile, EventSeries
 from expmonitor.readers.decoders.json_logs import Records, read_history
 from expmonitor.readers.decoders.tail import Tail
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
-from expmonitor.readers.training import claims
+from expmonitor.readers.training import claims, layouts
 from expmonitor.readers.training.ending import evidence_of_end, planned_last_step
 from expmonitor.readers.training.heads import is_log
 from expmonitor.readers.training.tables import Tables
+from expmonitor.readers.training.trainer_events import as_one
 
 _INCIDENTAL = re.compile(
     r"best_.*|epoch|global_step|total_flos|num_input_tokens_seen|stateful_callbacks/.*|is_\w+_zero|env_info|config"
@@ -49,11 +52,8 @@ class TrainingReader(Reader):
 
     @classmethod
     def wants_head(cls, name: str, folder: Folder) -> bool:
-        if claims.is_events(name):  # its tags tell whether it is part of a run further up
-            above = folder.parent
-            while above and not any(map(claims.is_events, above.files)):
-                above = above.parent
-            return above is not None
+        if claims.is_events(name):
+            return claims.may_be_part(folder)
         known = name in PARAMETER_FILES or name == "trainer_state.json"
         in_checkpoint = "trainer_state.json" in folder.files and "/checkpoint-" in f"/{folder.path}"
         return not (known or in_checkpoint) and bool(claims.TABLE.fullmatch(name))
@@ -68,6 +68,10 @@ class TrainingReader(Reader):
         is_found = head is not None and name not in PARAMETER_FILES and is_log(head)
         return [name] if named or is_found else None
 
+    @classmethod
+    def parts(cls, names: Collection[str]) -> list[str]:
+        return layouts.parts_among(names)
+
     def __init__(self, id: RunId, file: str | None) -> None:
         super().__init__(id, file)
         self._tails: dict[str, Tail[Any]] = {}
@@ -81,10 +85,19 @@ class TrainingReader(Reader):
         return name == file or bool(claims.TABLE.fullmatch(name))
 
     @classmethod
+    def _table_names(cls, names: Collection[str], file: str | None) -> list[str]:
+        return [name for name in sorted(names) if cls._is_table(name, file) and not layouts.is_twin(name, names)]
+
+    @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
         policies = dict.fromkeys(_newest_states(entries), _STATE_POLICY)
-        logs = (name for name in entries if claims.is_events(name) or cls._is_table(name, file))
-        return policies | dict.fromkeys(logs, _APPENDED)
+        policies |= dict.fromkeys(cls._table_names(entries, file), _APPENDED)
+        for name in entries:
+            if claims.is_events(name):
+                policies[name] = _APPENDED
+            elif layouts.logger_folder(name) and is_console_log(posixpath.basename(name)):
+                policies[name] = LOG_POLICY
+        return policies
 
     def read_runs(self, reading: Reading) -> list[Run]:
         return [self.run(**self._fields(reading))]
@@ -92,12 +105,12 @@ class TrainingReader(Reader):
     def _fields(self, reading: Reading) -> dict[str, Any]:
         self._tails = {name: tail for name, tail in self._tails.items() if name in reading.entries}
         events, state = self._event_files(reading), _trainer_state(reading)
-        names = [name for name in sorted(reading.entries) if self._is_table(name, self.file)]
-        sources = self._tables.read(reading, names, state)
-        series = self._events.of(events)
+        sources = self._tables.read(reading, self._table_names(reading.entries, self.file), state)
+        series, aliases = self._events_and_state(events, state)
         params = {key: value for file in events.values() for key, value in file.params.items()}
         for prefix, source in sources:
-            series |= source.table.series(prefix)
+            if source is not state:
+                series |= source.table.series(prefix)
             params |= source.params
         params |= reading.params
         last_step = planned_last_step(params, reading, state is not None)
@@ -112,17 +125,38 @@ class TrainingReader(Reader):
             "state": State.FINISHED if evidence else State.RUNNING,
             "evidence": evidence,
             "series": series,
+            "aliases": aliases,
             "params": params,
             "incidental": frozenset(filter(_INCIDENTAL.fullmatch, params)),
             "last_step": last_step,
             "save_interval": save_interval,
         }
 
+    def _events_and_state(
+        self, events: Mapping[str, EventFile], state: Records | None
+    ) -> tuple[dict[str, Series], dict[str, str]]:
+        """Their series, and the run's aliases."""
+        series = self._events.of(_as_if_at_the_top(events))
+        if state or any(map(layouts.SESSION_FOLDER.match, events)):
+            return as_one(series, state.table.series() if state else {})
+        return series, {}
+
     def _event_files(self, reading: Reading) -> dict[str, EventFile]:
         for name in sorted(filter(claims.is_events, reading.entries)):
             if name not in self._tails:
                 self._tails[name] = Tail(name, EventFile)
         return {name: reading.follow(tail, _APPENDED) for name, tail in self._tails.items()}
+
+
+def _as_if_at_the_top(events: Mapping[str, EventFile]) -> dict[str, EventFile]:
+    """A logger's folder is no part of a metric's name, and a resumed job's next folder goes on from the last."""
+    moved: dict[str, EventFile] = {}
+    for name, file in sorted(events.items()):
+        short = name.removeprefix(layouts.logger_folder(name))
+        while short in moved:
+            short += "+"
+        moved[short] = file
+    return moved
 
 
 def _trainer_state(reading: Reading) -> Records | None:

@@ -16,9 +16,9 @@ from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.json_logs import read_json_params
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
+from expmonitor.readers.training.claims import RECORDER_STATUS as STATUS
 from expmonitor.readers.training.reader import TrainingReader
 
-STATUS = "expmonitor.json"
 VERSION = 1
 _MAP = re.compile(r"maps/([^.].*)-(\d+)\.mrc")
 

@@ -1,0 +1,66 @@
+"""Where loggers put one job's files, as far as their names tell."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Collection, Iterable
+
+from expmonitor.readers.decoders.series_builder import SUBSETS
+
+TRAINER_STATE = re.compile(r"(?:checkpoint-(\d+)/)?trainer_state\.json")
+TABLE = re.compile(r".+\.(csv|tsv|jsonl|ndjson|json|log|txt)|(.+/)?log", re.IGNORECASE)
+STANDARD = re.compile(rf"(?i)(metrics|progress|results?|log|history|scalars|{'|'.join(SUBSETS)})\.\w+")
+# These too are their folder's log: Chainer's, and Stable-Baselines3's for each environment.
+CUSTOMARY = re.compile(r"log|(\d+\.)?monitor\.csv")
+SUMMARY = "summary.csv"  # timm's log where a config lies beside it; elsewhere as likely a sweep's results
+
+JOB_MARK = ".hydra"  # a folder that has it was made for one job
+PRIVATE_FOLDER = "vis_data"  # mmengine's, which is never a run's top
+LOGGER_FOLDER = re.compile(
+    rf"(?i)(tb|tf|tensorboard)([_-]?(logs?|events|dir))?|logs?|log_?dir|events|summar(y|ies)|csv|runs|{PRIVATE_FOLDER}"
+)
+ONLY_VERSION = "version_0"  # Lightning's level below a logger's folder
+TRACKER_FOLDERS = ("wandb", "mlruns")
+# Hugging Face makes one at each start. So does a bare SummaryWriter, whose folders are runs of their own.
+SESSION_FOLDER = re.compile(r"runs/[^\W\d]+\.?\d\d_\d\d-\d\d-\d\d_[^/]*")
+
+_LOGGER_PREFIX = re.compile(rf"(?i)(?:{SESSION_FOLDER.pattern}|(?:{LOGGER_FOLDER.pattern[4:]})(?:/{ONLY_VERSION})?)/")
+_TWINS = {"scalars.json": re.compile(r"\d{8}_\d{6}\.json")}  # mmengine writes each row to both
+
+
+def is_events(name: str) -> bool:
+    return "tfevents" in name and "tfevents" in posixpath.basename(name) and not name.endswith(".profile-empty")
+
+
+def logger_folder(name: str) -> str:
+    """The start of a file's path that only says where its logger writes, with its slash; or nothing."""
+    return found[0] if (found := _LOGGER_PREFIX.match(name)) else ""
+
+
+def is_twin(name: str, names: Collection[str]) -> bool:
+    """Whether it only repeats another of these files."""
+    folder, base = posixpath.split(name)
+    return any(twin.fullmatch(base) and posixpath.join(folder, main) in names for main, twin in _TWINS.items())
+
+
+def table_prefix(name: str, is_alone: bool) -> str:
+    """What tells a table's metrics from those of the same name in the run's other tables."""
+    stem = posixpath.splitext(posixpath.basename(name))[0].lower()
+    if environment := re.fullmatch(r"([1-9]\d*)\.monitor", stem):
+        return "" if is_alone else f"env{environment[1]}/"
+    return f"{stem}/" if stem in SUBSETS and not is_alone else ""
+
+
+def parts_among(names: Iterable[str]) -> list[str]:
+    """The subfolders and files of a run that could be taken for runs by themselves."""
+    parts = set()
+    for name in names:
+        folder, base = posixpath.split(name)
+        if base == "trainer_state.json":
+            continue
+        if is_events(name) or STANDARD.fullmatch(base):
+            parts.add(folder)
+        elif TABLE.fullmatch(base):
+            parts.add(name)
+    return sorted(parts - {""})

@@ -1,0 +1,74 @@
+"""A Hugging Face trainer logs each measure twice: to its events at once, and to its state at each checkpoint."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from expmonitor.model.data import Array, Series
+
+_TAG = re.compile(r"train/(?P<name>.+)|(?P<phase>eval|test)/(?P<measure>.+)")
+
+
+def state_name(tag: str) -> str:
+    """What the state calls the measure with this tag."""
+    if (found := _TAG.fullmatch(tag)) is None:
+        return tag
+    return found["name"] or f"{found['phase']}_{found['measure']}"
+
+
+def as_one(events: Mapping[str, Series], state: Mapping[str, Series]) -> tuple[dict[str, Series], dict[str, str]]:
+    """Each measure once, under the state's name; and that name by the tag."""
+    series, aliases = dict(state), {}
+    for tag, logged in events.items():
+        name = state_name(tag)
+        if name == tag or name in events or name in aliases.values() or logged.values.ndim > 1:
+            series.setdefault(tag, logged)
+            continue
+        aliases[tag] = name
+        renamed = replace(logged, name=name, all_points=logged.all_points and replace(logged.all_points, name=name))
+        series[name] = _joined(renamed, state[name]) if name in state else renamed
+    if (epochs := series.get(aliases.get("train/epoch", ""))) is not None:
+        for name in aliases.values():
+            if series[name].epoch is None:
+                series[name] = replace(series[name], epoch=_at(series[name].step, epochs.step, epochs.values))
+    return series, aliases
+
+
+def _joined(logged: Series, saved: Series) -> Series:
+    """The events have the times and the newest points. The state has all digits, and what came before the events."""
+    if not len(logged) or saved.values.ndim > 1:
+        return saved
+    exact = _at(logged.step, saved.step, saved.values)
+    with np.errstate(over="ignore"):
+        agrees = exact.astype(np.float32) == logged.values.astype(np.float32)
+    # A state that disagrees was saved by an attempt that the events have since replaced.
+    is_current = agrees[np.isfinite(exact)].all()
+    extra = ~np.isin(saved.step, logged.step) if is_current else saved.step < logged.step[0]
+    values = np.where(agrees, exact, logged.values)
+    if not extra.any():
+        return replace(logged, values=values)
+    order = np.argsort(np.concatenate([logged.step, saved.step[extra]]), kind="stable")
+
+    def both(ours: Array, theirs: Array) -> Array:
+        return np.concatenate([ours, theirs[extra]])[order]
+
+    return replace(
+        logged,
+        values=both(values, saved.values),
+        step=both(logged.step, saved.step),
+        time=None if logged.time is None else both(logged.time, np.full(len(saved), np.nan)),
+        restarts=tuple(np.argsort(order)[list(logged.restarts)].tolist()),
+    )
+
+
+def _at(wanted: Array, steps: Array, values: Array) -> Array:
+    """The last value at each of the wanted steps, or NaN."""
+    if not len(steps):
+        return np.full(len(wanted), np.nan)
+    order = np.argsort(steps, kind="stable")
+    rows = order[np.searchsorted(steps[order], wanted, side="right") - 1]
+    return np.where(steps[rows] == wanted, values[rows], np.nan)
