@@ -84,7 +84,7 @@ class Metric(NamedTuple):
         series, values = self.run.metrics[self.name]
         if all_points and series.all_points:
             series = series.all_points
-            values = dict(series.parts())[self.name]
+            values = dict(series.parts())[self.name if series.values.ndim > 1 else series.name]
         if series.breaks:
             pieces = (smoothed(piece, window, exponential) for piece in np.split(values, series.breaks))
             return Points(series, values, np.concatenate(list(pieces)))

@@ -45,9 +45,10 @@ class Run:
     faults: tuple[Problem, ...] = ()
     gone: bool = False  # from its location; this is what was last seen
     attempts: int = 0  # earlier ones, kept in the cache
-    former_locations: tuple[str, ...] = ()  # before it was renamed, oldest first
+    former_locations: tuple[str, ...] = ()  # before it was renamed, oldest first; then those of its parts
 
     series: Mapping[str, Series] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)  # a series' name, by another that its files give it
     meaning: Callable[[str], Meaning] = guess_meaning  # of a metric, by its name
     breakdowns: tuple[Breakdown, ...] = ()
     headlines: tuple[tuple[str, ...], ...] | None = None  # the metrics of each overview chart, where its type tells
@@ -120,7 +121,10 @@ class Run:
     @cached_property
     def metrics(self) -> Mapping[str, tuple[Series, Array]]:
         """Every single curve by its exported name, with the series that gives its axes."""
-        return {name: (s, values) for s in self.series.values() for name, values in s.parts()}
+        curves = {name: (s, values) for s in self.series.values() for name, values in s.parts()}
+        return curves | {
+            alias: curves[name] for alias, name in self.aliases.items() if name in curves and alias not in curves
+        }
 
     @cached_property
     def first_nan(self) -> tuple[str, float] | None:

@@ -22,7 +22,8 @@ def state_name(tag: str) -> str:
 
 def as_one(events: Mapping[str, Series], state: Mapping[str, Series]) -> tuple[dict[str, Series], dict[str, str]]:
     """Each measure once, under the state's name; and that name by the tag."""
-    series, aliases = dict(state), {}
+    series = dict(state)
+    aliases: dict[str, str] = {}
     for tag, logged in events.items():
         name = state_name(tag)
         if name == tag or name in events or name in aliases.values() or logged.values.ndim > 1:
