@@ -39,10 +39,9 @@ def _counts_samples(run: Run) -> bool:
 
 
 def _throughput_unit(runs: Sequence[Run]) -> str:
-    count_samples = {_counts_samples(run) for run in runs if run.clock}
-    if True not in count_samples:
-        return "steps / s"
-    return "images or steps / s" if False in count_samples else "images / s"
+    counted = {"image" if _counts_samples(run) else run.step_name for run in runs if run.clock}
+    words = sorted({word for each in counted for word in each.split(" or ")}) or ["step"]
+    return " or ".join(f"{word}s" for word in words) + " / s"
 
 
 DERIVED = {

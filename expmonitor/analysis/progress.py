@@ -14,6 +14,7 @@ THROUGHPUT = "throughput"
 RECENT = 200  # points that tell the present pace
 PAUSE_SECONDS = 300
 PAUSE_FACTOR = 10
+OUTAGE_SECONDS = 60  # a shorter wait is part of the job's pace
 PACE_POINTS = 20  # later iterations are often slower, so only the last few set the pace
 STEADY_POINTS = 5  # fewer than these, or
 STEADY_SECONDS = 10  # a shorter stretch than this, tells no pace to warn by
@@ -52,18 +53,40 @@ def _paused(run: Run, time: Array) -> Array:
     return np.interp(time, stamps, np.concatenate([[0], np.cumsum(lost)]))
 
 
+def _outages(work: Array, seconds: Array) -> Array:
+    """Long waits without work, or far slower than those on both sides. A job that stays slow is in no outage."""
+    outages = seconds > OUTAGE_SECONDS
+    working = (work > 0) & (seconds > 0)
+    pace = seconds[working] / work[working]
+    beside = np.fmax(np.append(np.nan, pace[:-1]), np.append(pace[1:], np.nan))
+    outages[working] &= pace > PAUSE_FACTOR * beside
+    return outages
+
+
 def throughput(run: Run, window: int = 1) -> Series | None:
-    """Samples a second, or steps where samples are not counted: the window's work over its time."""
+    """Samples a second, or steps where samples are not counted: the window's work over its time.
+
+    An outage has no rate, and neither has a second point at one step, such as an evaluation's.
+    """
     clock = run.clock
     if clock is None or clock.time is None or len(clock) < 2:
         return None
     work = np.diff(clock.step if clock.samples is None else clock.samples)
     seconds = np.diff(clock.time)
-    counted = (work >= 0) & (seconds >= 0)
-    counted[[index - 1 for index in clock.restarts if index]] = False
+    outages = _outages(work, seconds)
+    outages[[index - 1 for index in clock.restarts if index]] = True
+    counted = (work > 0) & (seconds >= 0) & ~outages
     work, seconds = (trailing(np.add, np.where(counted, part, 0), window) for part in (work, seconds))
-    rate = np.divide(work, seconds, out=np.full(len(work), np.nan), where=seconds > 0)
-    return replace(clock.take(np.arange(1, len(clock))), name=THROUGHPUT, values=rate, quantiles=(), components=())
+    rate = np.divide(work, seconds, out=np.full(len(work), np.nan), where=(seconds > 0) & ~outages)
+    return replace(
+        clock.take(np.arange(1, len(clock))),
+        name=THROUGHPUT,
+        values=rate,
+        quantiles=(),
+        components=(),
+        restarts=tuple(index - 1 for index in clock.restarts if index),
+        breaks=tuple(np.flatnonzero(outages).tolist()),
+    )
 
 
 def rhythm(run: Run) -> float | None:

@@ -31,8 +31,11 @@ def ages(status: RunStatus) -> str:
 
 def progress_text(run: Run, is_live: bool) -> str:
     parts = []
-    if run.step:
-        parts.append(f"{run.step:,.0f} / {run.last_step:,.0f}" if run.last_step else f"{run.step_name} {run.step:,.0f}")
+    if run.step and run.last_step:
+        word = "" if run.step_name in ("step", "iteration") else f"{run.step_name} "
+        parts.append(f"{word}{run.step:,.0f} / {run.last_step:,.0f}")
+    elif run.step:
+        parts.append(f"{run.step_name} {run.step:,.0f}")
     if is_live and not run.gone and (left := seconds_left(run)) is not None:
         parts.append(f"{duration_text(left)} left")
     return " · ".join(parts) or ("" if run.project else run.format)

@@ -27,6 +27,8 @@ def _choices(context: PlotContext) -> tuple[dict[str, str], list[str]]:
         "step",
         *(name for name in ("epoch", "samples", "time") if any(getattr(s, name) is not None for s in series)),
     ]
+    if "epoch" in axes and context.options.x != "epoch" and axis_name(context, "step") == AXIS_NAMES["epoch"]:
+        axes.remove("epoch")  # or it would be offered twice
     if "time" in axes:
         axes.append("active")
     names = sorted({each.name for each in series if each.values.ndim == 1} - AXIS_NAMES.keys(), key=natural)

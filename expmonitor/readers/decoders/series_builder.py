@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from expmonitor.errors import MAX_NESTING, Damaged
 from expmonitor.model.data import Array, Series
+from expmonitor.readers.decoders.axis_columns import AxisColumns as AxisColumns
+from expmonitor.readers.decoders.axis_columns import plain
+from expmonitor.readers.decoders.clock import Clock
+from expmonitor.readers.decoders.evaluations import Evaluations
 from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve
 
 # An empty cell is no point at all, while NaN is one. No log holds this number.
@@ -21,35 +25,16 @@ BLOCK_CELLS = 2_000_000  # bounds the dense block made of sparse rows
 SUBSETS = ("train", "training", "val", "valid", "validation", "test", "eval")
 MODE_KEYS = ("mode", "phase", "split")
 
-_STEPS = ("step", "globalstep", "trainerglobalstep", "steps", "iteration", "trainingiteration", "iter", "iters")
-_EPOCHS = ("epoch", "epochs")
-_TIMES = ("walltime", "timestamp", "timetotals", "time", "runtime", "elapsed", "elapsedtime", "datetime", "date")
-
 _QUOTED_NUMBER = re.compile(r"(?i)-?(nan|inf(inity)?|(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?)")
 _NAMING = re.compile(r"(?i)(^|_)(id|name|tag|version|hash)$")
 
 Block = dict[str, Array]
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
-
-
-class AxisColumns(NamedTuple):
-    """The columns that give the axes."""
-
-    step: str | None = None
-    epoch: str | None = None
-    time: str | None = None
-
-    @classmethod
-    def of(cls, names: Iterable[str]) -> AxisColumns:
-        spelled = {_key(name): name for name in reversed(list(names))}
-        step, epoch, time = (
-            next((spelled[key] for key in keys if key in spelled), None)
-            for keys in ((*_STEPS, *_EPOCHS), _EPOCHS, _TIMES)
-        )
-        return cls(step, epoch, time)
+def phase_of(record: Mapping[str, Any]) -> str:
+    """The subset that a JSON object says it is of, or nothing."""
+    words = {key.strip().lower(): value.strip().lower() for key, value in record.items() if type(value) is str}
+    return next((words[key] for key in MODE_KEYS if words.get(key) in SUBSETS), "")
 
 
 def numbers_in(record: Mapping[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, float]]:
@@ -105,6 +90,14 @@ def check_width(count: int) -> None:
         raise Damaged(f"it has more than {MAX_COLUMNS:,} columns, the limit. Log fewer names")
 
 
+def _with_nan(values: Array | None, count: int) -> Array:
+    return np.full(count, np.nan) if values is None else np.where(values == ABSENT, np.nan, values)
+
+
+def _present(block: Block) -> Block:
+    return {name: mask for name, values in block.items() if (mask := values != ABSENT).any()}
+
+
 class _Axes:
     def __init__(self, step: Any = (), epoch: Any = (), time: Any = ()) -> None:
         self.step, self.epoch, self.time = Steps(step), GrowingArray(epoch), GrowingArray(time)
@@ -132,48 +125,83 @@ class SeriesBuilder:
         self.rows = 0
         self._axes = _Axes()  # shared by the columns that have a value in every row
         self._columns: dict[str, _Column] = {}
-        self._last = {"step": 0.0, "epoch": np.nan, "time": np.nan}
+        self._last = {"step": 0.0, "epoch": np.nan, "time": np.nan, "episode": np.nan}
         self._offsets: dict[float, float] = {}  # by epoch, where the step is a counter within it
         self._offset = 0.0
-        self._in_days = False
-        self._timed = plan.time is not None
+        self._clock = Clock(plan.time) if plan.time else None
+        self._evaluations = Evaluations()
+        # Only later rows tell whether such a step is a total, so the table is also kept by episode.
+        self._by_episode = SeriesBuilder(plan._replace(step=plan.episode)) if plan.step_may_be_length else None
+        self._falls = self._stays = self._rises = 0  # of the step, from one episode to the next
+
+    @property
+    def _step_is_length(self) -> bool:
+        """A total never falls, and stays only where episodes end together."""
+        return self._falls > 0 or self._stays > self._rises
+
+    @property
+    def step_name(self) -> str:
+        """What x counts: "step", "epoch", "episode", or "row" where no column counts."""
+        return "episode" if self._step_is_length else self.plan.step_name
 
     def add(self, block: Block, count: int, modes: Array | None = None) -> None:
         """`modes` names each row's subset, where one file interleaves training and validation."""
         if not count:
             return
-        before = dict(self._last)
-        counts = block.get(self.plan.step or "")
-        if modes is not None and counts is not None and self.plan.step == "iter":
-            counts = np.where(np.isin(modes, ("", "train")), counts, ABSENT)  # validation counts its own
-        step = self._filled("step", counts, count) if self.plan.step else self.rows + np.arange(count)
-        epoch = self._filled("epoch", block.get(self.plan.epoch), count) if self.plan.epoch else None
-        time = self._filled("time", block.get(self.plan.time), count) if self.plan.time else None
-        if time is not None:
-            time = self._seconds(time, before["time"])
-        block = {name: values for name, values in block.items() if name != self.plan.step}
+        plan, before = self.plan, dict(self._last)
+        if self._by_episode:
+            self._by_episode.add(block, count, modes)
+        metrics = {name: values for name, values in block.items() if name != plan.step or plan.step_is_metric}
         if modes is not None:
-            block = _by_subset(block, modes)
-        present = {name: mask for name, values in block.items() if (mask := values != ABSENT).any()}
+            metrics = _by_subset(metrics, modes)
+        step = self._steps(block, count, modes, metrics)
+        last_step = np.append(before["step"], step[:-1])
+        epoch = self._filled("epoch", block.get(plan.epoch), count) if plan.epoch else None
+        time = None
+        if self._clock:
+            time = self._clock.seconds(self._filled("time", block.get(plan.time or ""), count), step < last_step)
+        present = _present(metrics)
         for name in present.keys() - self._columns.keys():
             axes = _Axes() if self.rows else self._axes
             self._columns[name] = _Column(axes, self.rows + int(present[name].argmax()))
         check_width(len(self._columns))
-        if epoch is not None and self.plan.epoch != self.plan.step:
+        if self._by_episode:
+            self._judge_step(step - last_step, block.get(plan.episode or ""))
+        if epoch is not None and plan.epoch != plan.step:
             step = step + self._epoch_offsets(step, epoch, before, present)
-        self._store(block, present, [step, epoch, time])
+        self._store(metrics, present, [step, epoch, time])
         self.rows += count
 
-    def _seconds(self, time: Array, before: float) -> Array:
-        """Unix time, or a running total; anything else under that name is the duration of one step."""
-        time = np.where(time > 1e11, time / 1000, time)
-        if not self.rows and _key(self.plan.time or "") in ("timestamp", "datetime", "date"):
-            self._in_days = 36526 < time[0] < 73051  # a spreadsheet's dates of this century
-        if self._in_days:
-            time = (time - 25569) * 86400
-        if ((np.diff(time, prepend=before) < 0) & (time < 1e9)).any():
-            self._timed = False
-        return time
+    def _steps(self, block: Block, count: int, modes: Array | None, metrics: Block) -> Array:
+        """Each row's step. Also moves, in `metrics`, what an evaluation logs under a name of the training's."""
+        if self.plan.step is None:
+            return self.rows + np.arange(count)
+        counts = _with_nan(block.get(self.plan.step), count)
+        if self.plan.episode_return:
+            lengths = np.where(np.isfinite(counts), counts, 0)
+            return self._filled("step", self._last["step"] + np.cumsum(lengths), count)
+        if modes is not None and plain(self.plan.step) == "iter":
+            counts[~np.isin(modes, ("", "train", "training"))] = np.nan  # validation counts its own
+        if self.plan.step_name == "step":
+            epoch = _with_nan(block.get(self.plan.epoch or ""), count)
+            moved: Block = {}
+            for row, shared in self._evaluations.find(counts, epoch, _present(metrics)).items():
+                counts[row] = np.nan
+                for name in shared:
+                    if name not in moved:
+                        moved[name] = np.zeros(count, bool)
+                    moved[name][row] = True
+            for name, rows in moved.items():
+                metrics[f"val/{name}"] = np.where(rows, metrics[name], metrics.get(f"val/{name}", ABSENT))
+                metrics[name] = np.where(rows, ABSENT, metrics[name])
+        return self._filled("step", counts, count)
+
+    def _judge_step(self, gain: Array, episodes: Array | None) -> None:
+        before = self._last["episode"]
+        is_next = np.diff(self._filled("episode", episodes, len(gain)), prepend=before) > 0
+        self._falls += int((gain[is_next] < 0).sum())
+        self._stays += int((gain[is_next] == 0).sum())
+        self._rises += int((gain[is_next] > 0).sum())
 
     def _filled(self, axis: str, values: Array | None, count: int) -> Array:
         """A row that lacks an axis is where the one before it was."""
@@ -219,12 +247,15 @@ class SeriesBuilder:
         self._axes.extend(axes)
 
     def series(self, prefix: str = "") -> dict[str, Series]:
+        if self._by_episode and self._step_is_length:
+            return self._by_episode.series(prefix)
         found = {}
+        timed = self._clock is not None and self._clock.tells_time
         for name, column in sorted(self._columns.items()):
-            if column.series is None or (column.series.time is not None) != self._timed:
+            if column.series is None or (column.series.time is not None) != timed:
                 axes = column.axes
                 epoch = axes.epoch.array if self.plan.epoch else None
-                time = axes.time.array if self._timed else None
+                time = axes.time.array if timed else None
                 logged = Series(prefix + name, column.values.array, axes.step.array, epoch, time=time)
                 # With an epoch column, counters have been dealt with, and an epoch is never one.
                 column.series = logged if axes.step.ordered else resolve(logged, may_cycle=epoch is None)

@@ -1,0 +1,75 @@
+"""Which columns of a table count its progress, and which tells the time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# Each in order of preference, without case or punctuation.
+_STEPS = ("step", "globalstep", "trainerglobalstep", "steps", "iteration", "trainingiteration", "iter", "iters")
+_TOTALS = (
+    *("totaltimesteps", "timestepstotal", "totalenvinteracts", "totalenvsteps", "totalsteps", "numtimesteps"),
+    *("timestepssofar", "envsteps", "envstep", "environmentsteps", "globalsteps", "globalstep"),
+)
+_TIME_STEPS = ("timesteps", "timestep")
+_EPOCHS = ("epoch", "epochs")
+_EPISODES = ("episode", "episodes", "episodenum", "episodenumber", "episodeidx", "episodeindex")
+_TIMES = (
+    *("walltime", "timestamp", "timetotals", "time", "runtime", "elapsed", "elapsedtime", "datetime", "date"),
+    *("timeelapsed", "timetimeelapsed"),
+)
+_MAYBE_LENGTHS = ("step", "steps", *_TIME_STEPS)  # beside an episode, these may count only its own steps
+
+
+def plain(name: str | None) -> str:
+    return re.sub(r"[\W_]", "", name or "").lower()
+
+
+class AxisColumns(NamedTuple):
+    """The columns that give the axes."""
+
+    step: str | None = None
+    epoch: str | None = None
+    time: str | None = None
+    episode: str | None = None
+    episode_return: str | None = None  # of a Gym monitor, whose `step` is each episode's length
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> AxisColumns:
+        backwards = list(names)[::-1]
+        spelled = {plain(name): name for name in backwards}
+        ungrouped = {plain(name.rpartition("/")[2]): name for name in backwards if "/" in name} | spelled
+
+        def first(keys: tuple[str, ...], among: dict[str, str] = spelled) -> str | None:
+            return next((among[key] for key in keys if key in among), None)
+
+        epoch, episode, time = first(_EPOCHS), first(_EPISODES), first(_TIMES)
+        step, total = first(_STEPS), first(_TOTALS, ungrouped)
+        if episode and total and plain(step) in _MAYBE_LENGTHS:
+            step = total
+        step = step or total or first(_TIME_STEPS) or epoch or episode
+        if step is None and spelled.keys() >= {"r", "l", "t"}:
+            return cls(spelled["l"], time=spelled["t"], episode_return=spelled["r"])
+        return cls(step, epoch, time, episode)
+
+    @property
+    def step_name(self) -> str:
+        if self.step is None:
+            return "row"
+        if self.step == self.epoch:
+            return "epoch"
+        return "episode" if self.step == self.episode else "step"
+
+    @property
+    def step_is_metric(self) -> bool:
+        """Time steps and episodes are results too, and can be asked for by name."""
+        return plain(self.step) not in (*_STEPS, *_EPOCHS)
+
+    @property
+    def step_may_be_length(self) -> bool:
+        return self.episode is not None and plain(self.step) in _MAYBE_LENGTHS
+
+
+def is_counter(name: str) -> bool:
+    return plain(name.rpartition("/")[2]) in (*_STEPS, *_TOTALS, *_TIME_STEPS, *_EPOCHS, *_EPISODES)
