@@ -20,7 +20,7 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.names import Meanings
 from expmonitor.charts.spec import Arguments
 from expmonitor.meaning import SeriesRole
-from expmonitor.model.data import Series
+from expmonitor.model.data import Array, Series
 from expmonitor.model.run import Run
 
 AXIS_NAMES = {"step": "Step", "epoch": "Epoch", "samples": "Samples", "time": "Time", "active": "Active time"}
