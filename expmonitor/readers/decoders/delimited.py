@@ -5,14 +5,15 @@ from __future__ import annotations
 import csv
 import io
 import re
-from itertools import islice
-from typing import NamedTuple
+from itertools import compress
 
 import numpy as np
 
 from expmonitor.errors import Damaged
 from expmonitor.model.data import Array
 from expmonitor.readers.decoders.cells import MISSING, AmbiguousCell, Dates, Numbers
+from expmonitor.readers.decoders.headers import MAX_TITLE_LINES, Header, cells_of, distinct_names, find_header, width_of
+from expmonitor.readers.decoders.layout import Layout, layout_of
 from expmonitor.readers.decoders.plain_numbers import plain_numbers
 from expmonitor.readers.decoders.series_builder import (
     ABSENT,
@@ -22,94 +23,26 @@ from expmonitor.readers.decoders.series_builder import (
     SUBSETS,
     AxisColumns,
     Block,
-    SeriesBuilder,
     check_width,
 )
-from expmonitor.readers.decoders.tail import LineParser
+from expmonitor.readers.decoders.short_rows import ShortRows
+from expmonitor.readers.decoders.stack import Labels, Restack, Runs, Stack, axes_of
+from expmonitor.readers.decoders.tail import BAD_BYTE, LineParser, ReadAgain
 
-MAX_TITLE_LINES = 50
 MAX_PADDING = 10_000_000  # cells that short rows lack, beyond ten for each that is there
 _BLANK_LINES = re.compile(r"(?m)^[ \t,;\n]*\n")
 _IDENTIFIERS = re.compile(r"(trial|experiment|run)_id|hostname|node_ip|", re.IGNORECASE)
-_NUMERIC = re.compile(r"\s*[+\-−]?([.,]*\d[\d.,]*([eE][+-]?\d+)?%?|nan|inf)\s*", re.IGNORECASE)
 _QUICK_BYTES, _QUICK_PIECE = 2048, 4 << 20
 _END = "\x1e"
 csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
 
 
-class Header(NamedTuple):
-    """Where a table's column names stand."""
-
-    line: int  # the last before the rows
-    delimiter: str
-    names: list[str]
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-
-
-def _are_units(row: list[str], names: list[str], below: list[str]) -> bool:
-    wordy = len(row) == len(names) and not any(map(_NUMERIC.fullmatch, row)) and AxisColumns.of(row).step is None
-    return wordy and any(map(_NUMERIC.fullmatch, below))
-
-
-def _width(row: list[str]) -> int:
-    return max((position + 1 for position, cell in enumerate(row) if cell), default=0)
-
-
-def _fits_under_step(row: list[str], named: list[str], delimiter: str, may_be_empty: bool) -> bool:
-    if delimiter == " " and _width(row) != len(named):
-        return False
-    return may_be_empty or any(map(_NUMERIC.fullmatch, row))
-
-
-def _fits_without_step(row: list[str], names: list[str]) -> bool:
-    named = [name for name in names if name]
-    if not any(map(_NUMERIC.fullmatch, row)) or _width(row) > len(names) or 2 * len(named) <= len(names):
-        return False
-    if len(row) == 2 and not _NUMERIC.fullmatch(row[0]):  # "Exported,2026" in a title
-        return False
-    return not any(map(_NUMERIC.fullmatch, named)) and (len(named) > 1 or _width(row) == 1)
-
-
-def find_header(lines: list[str], alone: bool = False) -> Header | None:
-    """The first line of names above a line with numbers. `alone` takes one with a step and no rows yet."""
-    filled = list(islice(((i, line) for i, line in enumerate(lines) if line.strip(' \t,;|"')), MAX_TITLE_LINES))
-    padded = [*filled, (0, ""), (0, "")]
-    for (index, line), (second, below), (_, further) in zip(filled, padded[1:], padded[2:], strict=False):
-        options = []
-        for delimiter in ",;\t| ":
-            names, row = _cells(line.removeprefix("#"), delimiter), _cells(below, delimiter)
-            named = [name for name in names if name]
-            has_step = len(named) > 1 and AxisColumns.of(named).step is not None
-            if has_step and delimiter != " " and _are_units(row, names, _cells(further, delimiter)):
-                return Header(second, delimiter, names)
-            if has_step and _fits_under_step(row, named, delimiter, alone and not below):
-                options.append((True, len(named), delimiter, names))
-            elif delimiter != " " and _fits_without_step(row, names):
-                options.append((False, len(named), delimiter, names))
-        if options:
-            *_, delimiter, names = max(options, key=lambda option: option[:2])
-            return Header(index, delimiter, names)
-    return None
-
-
-def _distinct(names: list[str]) -> list[str]:
-    counts = dict.fromkeys(names, 0)
-    distinct = []
-    for name in names:
-        counts[name] += 1
-        distinct.append(name if counts[name] == 1 or not name else f"{name} ({counts[name]})")
-    return distinct
-
-
 class Delimited(LineParser):
     """Parses a table's rows as they arrive."""
 
-    def __init__(self) -> None:
+    def __init__(self, runs: Runs = Runs.ONE) -> None:
         super().__init__()
-        self.table = SeriesBuilder(AxisColumns())
+        self.table = Stack(AxisColumns(), runs)
         self.params: dict[str, object] = {}
         self.done = False
         self._names: list[str] = []
@@ -120,6 +53,17 @@ class Delimited(LineParser):
         self._first_text: dict[str, str] = {}
         self._numbers = Numbers()
         self._padding = 0
+        self._layout = Layout()
+        self._short_rows = ShortRows(0, self._delimiter, self.report)
+
+    def without_bad_lines(self, text: str) -> str:
+        return text  # rows are sorted out later: the header has to stay, and a quoted cell can span lines
+
+    def _name_columns(self, names: list[str]) -> None:
+        names = distinct_names([BAD_BYTE.sub("\ufffd", name) for name in names])
+        if names != self._names:
+            self._names, self._layout = names, layout_of(names)
+            self._short_rows = ShortRows(width_of(names), self._delimiter, self.report)
 
     @property
     def understood(self) -> bool:
@@ -128,7 +72,7 @@ class Delimited(LineParser):
     def is_complete(self, line: str) -> bool:
         header = Header(0, self._delimiter, self._names)
         header = header if self._names else find_header([*self._held.split("\n"), line]) or header
-        return len(_cells(line, header.delimiter)) >= len(header.names)
+        return len(cells_of(line, header.delimiter)) >= len(header.names)
 
     def lines(self, text: str) -> None:
         text, self._held = self._held + text, ""
@@ -143,8 +87,9 @@ class Delimited(LineParser):
                     self._held = text
                     return
                 check_width(len(header.names))
-                self._names, self._delimiter = _distinct(header.names), header.delimiter
-                self.table = SeriesBuilder(AxisColumns.of(self._names))
+                self._delimiter = header.delimiter
+                self._name_columns(header.names)
+                self.table = Stack(axes_of(self._names, self._layout), self.table.runs)
                 text = "\n".join(lines[header.line + 1 :])
             if text.strip():
                 self._any_cells(text)
@@ -160,9 +105,13 @@ class Delimited(LineParser):
         plain = self._names and not self._held and self._delimiter in ",\t" and not self._numbers.with_comma
         if plain and not self.in_zeros and end > _QUICK_BYTES and not any(map(_IDENTIFIERS.fullmatch, self._names)):
             block = plain_numbers(memoryview(data)[:end], self._names, self._delimiter)
-            if block is not None:
-                self._note_numbers(block)
-                self.table.add(block, len(block[self._names[0]]))
+            # A long seed is not exact as a float.
+            if block is not None and all((np.abs(block[name]) < 2**53).all() for name in self._layout.labels):
+                count = len(block[self._names[0]])
+                self._store(block, count, None, {name: block[name].tolist() for name in self._layout.labels})
+                last = data[:end].rstrip(b"\r\n,\t").rpartition(b"\n")[2].rpartition(b"\r")[2]
+                self._short_rows.note_full(cells_of(last.decode(errors="replace"), self._delimiter), count)
+                self.line_count += data.count(b"\n")
                 self.piece = _QUICK_PIECE
                 return end
         self.piece = LineParser.piece
@@ -182,7 +131,10 @@ class Delimited(LineParser):
                 continue
             if (names := [cell.strip() for cell in row]) == self._names or step in names:
                 self._add(rows)  # a writer that started again, perhaps with other columns
-                rows, self._names = [], _distinct(names)
+                rows = []
+                self._name_columns(names)
+            elif self.has_bad_bytes and BAD_BYTE.search("".join(row)):
+                continue
             elif any(names[len(self._names) :]):
                 self._add(rows)
                 rows = []
@@ -190,7 +142,7 @@ class Delimited(LineParser):
                     f"the row that starts {self._delimiter.join(row)[:40]!r} has more cells than the header, and is "
                     "skipped. If commas mark decimals, separate the cells with semicolons"
                 )
-            else:
+            elif self._short_rows.fits(names):
                 rows.append(names[: len(self._names)])
         self._add(rows)
 
@@ -209,7 +161,10 @@ class Delimited(LineParser):
         self.done = False
         block: Block = {}
         modes, counted = None, np.ones(len(rows), bool)
+        labels = dict.fromkeys(self._layout.labels, ("",) * len(rows))
         for name, cells in zip(self._names, zip(*rows, strict=False), strict=False):
+            if name in labels:
+                labels[name] = cells
             if name == "done":
                 self.done = cells[-1].lower() == "true"
             if name.lower() in MODE_KEYS and any(cell.lower() in SUBSETS for cell in cells):
@@ -219,12 +174,19 @@ class Delimited(LineParser):
                 if name == self.table.plan.step:  # a row such as "Total" is no point
                     counted = (block[name] != ABSENT) | np.array([cell.lower() in MISSING for cell in cells])
         block = {name: values[counted] for name, values in block.items()}
+        kept = {name: list(compress(cells, counted)) for name, cells in labels.items()}
+        self._store(block, int(counted.sum()), None if modes is None else modes[counted], kept)
+
+    def _store(self, block: Block, count: int, modes: Array | None, labels: Labels) -> None:
         self._note_numbers(block)
-        self.table.add(block, int(counted.sum()), None if modes is None else modes[counted])
+        try:
+            self.table.add(block, count, modes, self._layout, labels)
+        except Restack as restack:
+            raise ReadAgain(Delimited(*restack.args)) from None
 
     def _note_numbers(self, block: Block) -> None:
         self._numeric.update(n for n, v in block.items() if n not in self._numeric and (v != ABSENT).any())
-        for name in sorted(self._numeric & self._first_text.keys()):
+        for name in sorted(self._numeric.intersection(self._first_text).difference(self._layout.labels)):
             self.report(
                 f"column {name!r} holds {self._first_text[name][:40]!r}, which is not a number and is skipped. "
                 "Correct or empty that cell"

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,9 @@ import numpy as np
 
 from expmonitor.errors import Damaged, Torn
 from expmonitor.readers.decoders.json_values import MAX_RECORDS, MAX_TEXT, parse_json, too_many
-from expmonitor.readers.decoders.series_builder import (
-    MODE_KEYS,
-    SUBSETS,
-    AxisColumns,
-    SeriesBuilder,
-    blocks_of,
-    check_width,
-    numbers_in,
-)
+from expmonitor.readers.decoders.layout import Layout, layout_of
+from expmonitor.readers.decoders.series_builder import AxisColumns, blocks_of, check_width, numbers_in, phase_of
+from expmonitor.readers.decoders.stack import Restack, Runs, Stack, axes_of
 from expmonitor.readers.decoders.tail import LineParser, ReadAgain
 from expmonitor.readers.decoders.values import flatten, whole_file
 from expmonitor.readers.decoders.yaml_values import parse_yaml
@@ -34,12 +29,15 @@ MAX_BARREN = 100_000  # records without a number, beyond ten for each that has o
 class Records:
     """JSON objects as a table. The keys that give the axes may turn up late, and then all is read again."""
 
-    def __init__(self, plan: AxisColumns | None = None) -> None:
-        self.table = SeriesBuilder(plan or AxisColumns())
+    def __init__(self, plan: AxisColumns | None = None, runs: Runs | None = None) -> None:
+        """With `runs`, records may be in long form or of several runs, and `add` may raise `Restack`."""
+        self.table = Stack(plan or AxisColumns(), runs or Runs.ONE)
+        self._has_layout = runs is not None
         self.params: dict[str, Any] = {}
         self.done = False
         self._first = True
         self._barren = 0
+        self._long: Layout | None = None
 
     def add(self, records: list[dict[str, Any]], again: Callable[[AxisColumns], Exception] | None = None) -> None:
         rows = [self._numbers(record) for record in records]
@@ -47,21 +45,31 @@ class Records:
         check_width(len(names))
         useful = sum(map(bool, rows))
         self.count_barren(len(rows) - useful - 10 * useful)
-        plan = AxisColumns.of([*filter(None, self.table.plan), *names])
+        layouts = [layout_of(record) if self._has_layout else Layout() for record in records]
+        self._long = self._long or next((layout for layout in layouts if layout.metric), None)
+        plan = axes_of([*filter(None, self.table.plan), *names], self._long or Layout())
         if plan != self.table.plan:
             if again and not self._first:
                 raise again(plan)
-            self.table = SeriesBuilder(plan)
+            self.table = Stack(plan, self.table.runs)
         if self._first and records:
             self._first = False
             if plan.step and not rows[0].keys() & {plan.step, plan.epoch} and _describes_run(records[0]):
                 self.params |= flatten(records[0])
-                records, rows = records[1:], rows[1:]
-        for block, span in blocks_of(rows):
-            modes = [_mode(record) for record in records[span]]
-            self.table.add(block, len(modes), np.array(modes) if any(modes) else None)
+                records, rows, layouts = records[1:], rows[1:], layouts[1:]
+        start = 0
+        for layout, same in groupby(layouts):
+            end = start + sum(1 for _ in same)
+            self._add_alike(records[start:end], rows[start:end], layout)
+            start = end
         if records:
             self.done = records[-1].get("done") is True
+
+    def _add_alike(self, records: list[dict[str, Any]], rows: list[dict[str, float]], layout: Layout) -> None:
+        for block, span in blocks_of(rows):
+            modes = [phase_of(record) for record in records[span]]
+            labels = {name: [_scalar(record[name]) for record in records[span]] for name in layout.labels}
+            self.table.add(block, len(modes), np.array(modes) if any(modes) else None, layout, labels)
 
     def count_barren(self, count: int) -> None:
         """Stops a file that is no log before all of it has been parsed."""
@@ -83,12 +91,12 @@ class Records:
         return row
 
 
+def _scalar(value: Any) -> Any:
+    return None if isinstance(value, dict | list) else value
+
+
 def _describes_run(record: dict[str, Any]) -> bool:
     return not any(re.search("loss|acc", key) and type(value) is float for key, value in record.items())
-
-
-def _mode(record: dict[str, Any]) -> str:
-    return next((record[key] for key in MODE_KEYS if record.get(key) in SUBSETS), "")
 
 
 def json_object(line: str, **options: Any) -> dict[str, Any] | None:
@@ -102,9 +110,9 @@ def json_object(line: str, **options: Any) -> dict[str, Any] | None:
 class JsonLines(LineParser):
     """Parses a record a line, as they arrive."""
 
-    def __init__(self, plan: AxisColumns | None = None) -> None:
+    def __init__(self, plan: AxisColumns | None = None, runs: Runs = Runs.ONE) -> None:
         super().__init__()
-        self.records = Records(plan)
+        self.records = Records(plan, runs)
         self._count = 0
 
     def is_complete(self, line: str) -> bool:
@@ -119,11 +127,14 @@ class JsonLines(LineParser):
             elif line.strip() not in ("[", "]"):
                 self.records.count_barren(1)
                 self.report(f"record {self._count} ({line[:30]!r}) is not a JSON object, and is skipped")
-        self.records.add(records, lambda plan: ReadAgain(JsonLines(plan)))
+        try:
+            self.records.add(records, lambda plan: ReadAgain(JsonLines(plan)))
+        except Restack as restack:
+            raise ReadAgain(JsonLines(self.records.table.plan, *restack.args)) from None
 
 
-def read_json(path: Path, limit: int) -> Any:
-    text = whole_file(path, limit).decode("utf-8-sig")
+def read_json(path: Path, limit: int, errors: str = "strict") -> Any:
+    text = whole_file(path, limit).decode("utf-8-sig", errors)
     try:
         return parse_json(text)
     except json.JSONDecodeError as error:
@@ -143,18 +154,47 @@ def _records_of(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
     return records
 
 
+def columns_in(document: dict[str, Any]) -> dict[str, list[Any]]:
+    """Its lists, and those that pandas writes as objects with the rows' numbers for keys."""
+    columns = {}
+    for key, values in document.items():
+        if isinstance(values, list):
+            columns[key] = values
+        elif isinstance(values, dict) and values and all(row == str(at) for at, row in enumerate(values)):
+            columns[key] = list(values.values())
+    return columns
+
+
+def _points_of(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """A record in long form may hold a whole curve, as those of an export do."""
+    if not isinstance(record.get(layout_of(record).value), list):
+        return [record]
+    shared = {name: record[name] for name in layout_of(record).labels}
+    return [point | shared for point in _records_of(columns_in(record))]
+
+
+def _stacked(history: list[dict[str, Any]], runs: Runs = Runs.ONE) -> Records:
+    records = Records(runs=runs)
+    try:
+        records.add(history)
+    except Restack as restack:
+        return _stacked(history, *restack.args)
+    return records
+
+
 def read_history(path: Path) -> Records:
     """A whole JSON document: a trainer state, a list of records, or a list of values for each name."""
-    document = read_json(path, MAX_TEXT)
+    document = read_json(path, MAX_TEXT, "replace")  # a stray byte can only be in some text
     history = document.get("log_history") if isinstance(document, dict) else document
+    columns = {}
     if history is None and isinstance(document, dict):
-        history = _records_of({key: values for key, values in document.items() if isinstance(values, list)}) or None
+        history = _records_of(columns := columns_in(document)) or None
     if not isinstance(history, list) or not all(isinstance(record, dict) for record in history):
         raise Damaged("it holds no list of logged values. Name a log, such as trainer_state.json")
-    records = Records()
-    records.add(history)
+    records = _stacked([point for record in history for point in _points_of(record)])
     if isinstance(document, dict):
-        records.params |= flatten({key: value for key, value in document.items() if not isinstance(value, list)})
+        others = {key: value for key, value in document.items() if not isinstance(value, list) and key not in columns}
+        records.params |= flatten(others)
     return records
 
 

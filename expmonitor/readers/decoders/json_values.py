@@ -13,6 +13,7 @@ MAX_TEXT = 128 << 20
 MAX_RECORDS = 500_000  # objects and lists
 MAX_VALUES = 4_000_000
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRUCTURE = re.compile(_STRING.pattern + r"|[\[\]{},]", re.DOTALL)
 
 
 def too_many(limit: int, what: str) -> Damaged:
@@ -33,6 +34,23 @@ def _check_size(text: str) -> None:
             raise too_many(MAX_RECORDS, "records")
         if text.count(",") > MAX_VALUES:
             raise too_many(MAX_VALUES, "values")
+
+
+def parse_start(text: str) -> Any:
+    """The value that a document starts with, closed at its last comma if `text` is only its head. None if invalid."""
+    closers, end, ending = "", 0, ""
+    for match in _STRUCTURE.finditer(text):
+        if (mark := match[0]) in ("[", "{"):
+            closers = ("]" if mark == "[" else "}") + closers
+        elif mark in ("]", "}"):
+            closers = closers[1:]
+            end, ending = match.end(), closers
+        elif mark == ",":
+            end, ending = match.start(), closers
+    try:
+        return parse_json(text[:end] + ending)
+    except ValueError:
+        return None
 
 
 def parse_json(text: str, **options: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
@@ -17,6 +18,7 @@ MAX_FILE = 4 << 30
 LAST_LINE_SECONDS = 10
 _SPOT = 1024
 _LONG_LINE = 4096
+BAD_BYTE = re.compile("[\udc80-\udcff]")  # as "surrogateescape" decodes it
 
 
 class ReadAgain(Exception):
@@ -37,6 +39,10 @@ class Parser(Protocol):
         """Parses the whole records that `data` starts with, and returns their length."""
 
 
+def _count_lines(data: bytes, end: int) -> int:
+    return data.count(b"\n", 0, end) or data.count(b"\r", 0, end)
+
+
 class LineParser:
     """Base for text: hands on whole lines, whatever ends them."""
 
@@ -47,6 +53,8 @@ class LineParser:
         self.problems: list[str] = []
         self.holes: list[int] = []
         self.in_zeros = False  # within a line that holds zero bytes, and whose start has been passed over
+        self.line_count = 0
+        self.has_bad_bytes = False
 
     def lines(self, text: str) -> None:
         raise NotImplementedError
@@ -73,6 +81,7 @@ class LineParser:
             text = "".join(line for line in text.splitlines(keepends=True) if "\0" not in line)
         if text:
             self.lines(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+        self.line_count += _count_lines(data, end)
         return end
 
     def _found_zeros(self, offset: int) -> None:
@@ -83,7 +92,21 @@ class LineParser:
         )
 
     def decode(self, data: bytes, offset: int) -> str:
-        return data.decode("utf-8" if offset else "utf-8-sig", self.errors)
+        if not offset:
+            data = data.removeprefix(codecs.BOM_UTF8)
+        try:
+            return data.decode("utf-8", self.errors)
+        except UnicodeDecodeError as error:
+            if not offset and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise
+            if not self.has_bad_bytes:
+                line = self.line_count + _count_lines(data, error.start) + 1
+                self.report(f"the encoding of line {line} is not UTF-8. Such rows are skipped. Save it as UTF-8")
+            self.has_bad_bytes = True
+            return self.without_bad_lines(data.decode("utf-8", "surrogateescape"))
+
+    def without_bad_lines(self, text: str) -> str:
+        return "".join(line for line in re.split(r"(?<=[\r\n])", text) if not BAD_BYTE.search(line))
 
     def report(self, problem: str) -> None:
         if len(self.problems) < 5 and problem not in self.problems:

@@ -5,17 +5,37 @@ from __future__ import annotations
 import csv
 import re
 from functools import lru_cache
+from typing import Any
 
 from expmonitor.files import HEAD_BYTES
-from expmonitor.readers.decoders.delimited import find_header
-from expmonitor.readers.decoders.json_logs import json_object
+from expmonitor.readers.decoders.axis_columns import plain
+from expmonitor.readers.decoders.headers import cells_of, find_header
+from expmonitor.readers.decoders.json_logs import columns_in, json_object
+from expmonitor.readers.decoders.json_values import parse_start
+from expmonitor.readers.decoders.layout import METRIC, is_result, layout_of
 from expmonitor.readers.decoders.series_builder import AxisColumns, numbers_in
 
-_METRIC = re.compile(r"(?i)loss|(?<![a-z])(acc|accuracy|lr|reward|perplexity|ppl|auc|f1|mse|rmse|mae)(?![a-z])")
+# Zip (and so PyTorch, numpy and Excel), pickle, HDF5, numpy, PNG, gzip, Parquet, SQLite, PDF, old Excel.
+_BINARY = re.compile(
+    rb"PK\x03\x04|\x80[\x02-\x05]|\x89HDF|\x93NUMPY|\x89PNG|\x1f\x8b|PAR1\x15|SQLite format|%PDF|\xd0\xcf\x11\xe0"
+)
+_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")  # zeros are a crash's, and terminals use the others
+_OF_TRAINING = re.compile(r"(trainer)?(global)?step|(training)?iteration|iters?|epochs?")
+_OF_EPISODES = re.compile(r"(ep|episode|episodic|total|avg|average|mean)?(returns?|score)")
+_OF_DATA = re.compile(r"(?i)label|target|class|is_?fraud|text|title|season|id|\w+_id")
+_OF_SETTINGS = re.compile(r"(?i)weight|coef|scale|lambda|thresh")
+_SHORT_LIST = 5
 
 
 def is_json(head: bytes) -> bool:
     return re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", head) is not None
+
+
+def is_binary(head: bytes) -> bool:
+    """Text in another encoding is not, nor is a log that a crash has left garbage in."""
+    start = head[:1024]
+    is_garbage = len(_CONTROL.findall(start)) > max(3, len(start.replace(b"\0", b"")) // 25)
+    return bool(_BINARY.match(head)) or (is_garbage and not is_log(head))
 
 
 @lru_cache(maxsize=10_000)
@@ -25,35 +45,92 @@ def is_log(head: bytes) -> bool:
     if len(head) == HEAD_BYTES:
         lines = lines[:-1] or lines
     try:
-        return _is_json_log(head, lines) if is_json(head) else _is_delimited_log(lines)
+        if is_json(head):
+            return _is_json_log(head, lines) or is_history(head)
+        return bool(re.match(rb'\W*#\s*\{.*"t_start".*\s+r,l,t\b', head)) or _is_delimited_log(lines)
     except (RecursionError, csv.Error):
         return False
 
 
+def is_history(head: bytes) -> bool:
+    """Whether it starts one JSON document that is a log: an array of records, or a list of values for each name."""
+    text = head.decode("ascii", "ignore")
+    if not METRIC.search(text):  # far quicker than parsing
+        return False
+    try:
+        document = parse_start(text)
+    except RecursionError:
+        return False
+    if isinstance(document, dict):
+        return _are_curves(document)
+    if not isinstance(document, list) or not all(isinstance(record, dict) for record in document):
+        return False
+    names = _names_in(document[:200])
+    # A list of configs has "epochs" and "lr", and one of predictions a loss for each "id".
+    counts = AxisColumns.of(name for name in names if plain(name) not in ("epochs", "steps", "iters")).step
+    if counts:
+        return any(map(_is_measured, names))
+    only_numbers = all(type(value) in (int, float) for record in document[:200] for value in record.values())
+    return len(document) > 1 and only_numbers and any(map(_is_measured, names)) and _names_of_a_log(names)
+
+
+def _is_measured(name: str) -> bool:
+    return is_result(name) and not _OF_SETTINGS.search(name)
+
+
+def _are_curves(document: dict[str, Any]) -> bool:
+    """A config has lists too, but short ones, among other things."""
+    columns = columns_in(document)
+    numeric = {name: len(values) for name, values in columns.items() if values and _are_numbers(values)}
+    longest = max((length for name, length in numeric.items() if _is_measured(name)), default=0)
+    if not longest or any(map(_OF_DATA.fullmatch, columns)):
+        return False
+    return longest > _SHORT_LIST or (len(numeric) == len(document) and max(numeric.values()) == longest)
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    return all(value is None or type(value) in (int, float) for value in values)
+
+
+def _names_in(records: list[dict[str, Any]]) -> list[str]:
+    """With the metrics that records in long form name."""
+    names = [name for record in records for name, _ in numbers_in(record)]
+    return names + [str(record[column]) for record in records if (column := layout_of(record).metric)]
+
+
 def _is_json_log(head: bytes, lines: list[str]) -> bool:
     records = [record for line in lines[:20] if (record := json_object(line)) is not None]
-    names = [name for record in records for name, _ in numbers_in(record)]
+    names = _names_in(records)
     if head.startswith(b'{"env_info"'):
         return True
     if len(records) > 1:
         return _names_of_a_log(names)
     # One line is as likely a config, whose "epochs" is a setting.
     step = AxisColumns.of(name for name in names if not name.endswith("s")).step
-    return bool(step and len(lines) == 1 and any("lr" not in name and _METRIC.search(name) for name in names))
+    return bool(step and len(lines) == 1 and any("lr" not in name and METRIC.search(name) for name in names))
 
 
 def _is_delimited_log(lines: list[str]) -> bool:
     if (header := find_header(lines[:200], alone=True)) is None:
         return False
-    is_prose = header.delimiter == " " or any(len(name.split()) > 5 for name in header.names)  # of a console log
-    return not is_prose and _names_of_a_log(header.names)
+    if header.delimiter == " " or any(len(name.split()) > 5 for name in header.names):  # a console log's prose
+        return False
+    names = header.names
+    # An export has no step by name. It stays out of a search, where it would double the runs that it is of.
+    if (column := layout_of(names).metric) and AxisColumns.of(names).step:
+        at = names.index(column)
+        rows = (cells_of(line, header.delimiter) for line in lines[header.line + 1 : header.line + 50])
+        names = names + [row[at] for row in rows if len(row) > at and METRIC.search(row[at])]
+    return _names_of_a_log(names)
 
 
 def _names_of_a_log(names: list[str]) -> bool:
-    """Data sets have a "step" too, or "steps" walked; they have labels and ids as well."""
-    step = AxisColumns.of(names).step
-    if step and any(map(_METRIC.search, names)):
+    """Data sets have a "step" too, or "steps" walked, or a series' episodes; they have labels and ids as well."""
+    plan, spelled = AxisColumns.of(names), set(map(plain, names))
+    if plan.step and any(map(METRIC.search, names)):
         return True
-    if any(re.fullmatch(r"(?i)label|target|class|is_?fraud|text|id|\w+_id", name) for name in names):
+    if any(map(_OF_DATA.fullmatch, names)):
         return False
-    return (step is not None and step.lower() != "steps") or any("loss" in name.lower() for name in names)
+    if plan.step and any(map(_OF_EPISODES.fullmatch, spelled)) and (plan.episode or plan.step_is_metric):
+        return True
+    return any(map(_OF_TRAINING.fullmatch, spelled)) or any("loss" in name.lower() for name in names)

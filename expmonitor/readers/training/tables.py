@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import posixpath
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from expmonitor.errors import Damaged, problem_with
 from expmonitor.files import HEAD_BYTES, FetchPolicy
+from expmonitor.model.run import Run
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.delimited import Delimited
 from expmonitor.readers.decoders.json_logs import JsonLines, Records, read_history
 from expmonitor.readers.decoders.series_builder import SUBSETS
+from expmonitor.readers.decoders.stack import Curves
 from expmonitor.readers.decoders.tail import Tail
-from expmonitor.readers.training.heads import is_json
+from expmonitor.readers.training.heads import is_binary, is_history, is_json
 
 _APPENDED = FetchPolicy(appended=True)
+
+
+class Source(NamedTuple):
+    """What one table has of one run."""
+
+    table: Curves
+    params: dict[str, Any]
+    done: bool
 
 
 class Tables:
@@ -24,16 +35,37 @@ class Tables:
 
     def __init__(self) -> None:
         self._tails: dict[str, Tail[Any]] = {}
+        self._parts: dict[str, list[tuple[str, Source]]] = {}
 
-    def read(self, reading: Reading, names: list[str], state: Records | None) -> list[tuple[str, Records | Delimited]]:
-        """Each with the prefix of its metrics. Where a metric is logged twice the CSV wins, so it comes last."""
+    def read(self, reading: Reading, names: list[str], state: Records | None) -> list[tuple[str, Records | Source]]:
+        """Each with the prefix of its metrics. Where a metric is logged twice the CSV wins, so it comes last.
+
+        Tables that stack several runs are left to `runs`.
+        """
         self._tails = {name: tail for name, tail in self._tails.items() if name in names}
-        sources: list[tuple[str, Records | Delimited]] = [("", state)] if state else []
-        for name in names:
+        tables = [(name, table) for name in names if (table := self._table(reading, name))]
+        self._parts = {}
+        for name, table in sorted(tables, key=lambda pair: isinstance(pair[1], Delimited)):
             stem = posixpath.splitext(name)[0].lower()
-            if source := self._table(reading, name):
-                sources.append((f"{stem}/" if stem in SUBSETS and len(names) > 1 else "", source))
-        return sorted(sources, key=lambda pair: isinstance(pair[1], Delimited))
+            prefix = f"{stem}/" if stem in SUBSETS and len(names) > 1 else ""
+            if table.table.problem:
+                reading.report(problem_with(name, Damaged(table.table.problem)))
+            for part, (curves, params) in table.table.parts().items():
+                source = Source(curves, table.params | params, table.done)
+                self._parts.setdefault(part, []).append((prefix, source))
+        return [*([("", state)] if state else []), *self._parts.pop("", [])]
+
+    def runs(self, whole: Run) -> list[Run]:
+        """The seeds or folds that the last read found stacked, and the claim's own run if anything is left of it."""
+        runs = [whole] if whole.series or not self._parts else []
+        for part, sources in self._parts.items():
+            series, params = {}, dict(whole.params)
+            for prefix, source in sources:
+                series |= source.table.series(prefix)
+                params |= source.params
+            run = replace(whole, id=replace(whole.id, part=part), name=f"{whole.name} {part}")
+            runs.append(replace(run, series=series, params=params, step_name=sources[-1][1].table.step_name))
+        return runs
 
     def _table(self, reading: Reading, name: str) -> Records | Delimited | None:
         if (kind := reading.parsed(name, _kind)) is None:
@@ -45,7 +77,8 @@ class Tables:
         parser = reading.follow(self._tails[name], _APPENDED)
         if isinstance(parser, JsonLines):
             return parser.records
-        if not parser.understood or (parser.table.rows and not parser.table.series()):
+        has_curves = any(curves.series() for curves, _ in parser.table.parts().values())
+        if not parser.understood or (parser.table.rows and not has_curves):
             cause = "it has no columns of numbers under a line of names. Name a CSV, TSV or JSON-lines log"
             reading.report(problem_with(name, Damaged(cause)))
         return parser
@@ -55,7 +88,14 @@ def _kind(path: Path) -> type:
     """What parses this file: a .json may be one document or a line a record, and a .txt anything."""
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
+    if is_binary(head):
+        raise Damaged("it is a binary file of a kind that expmonitor does not read. Name a log, or save it as CSV")
+    has_lines = path.suffix.lower() in (".jsonl", ".ndjson")
     if not is_json(head):
-        return JsonLines if path.suffix.lower() in (".jsonl", ".ndjson") else Delimited
+        return JsonLines if has_lines else Delimited
     is_document = re.match(rb'\W*?(\[|\{\s*[\r\n]|\{\s*"[^"]*":\s*\[[^\n]*\n?\Z)', head)
-    return Records if is_document and path.suffix.lower() == ".json" else JsonLines
+    if is_document and path.suffix.lower() == ".json":
+        return Records
+    # An array with a record a line can be followed as it grows.
+    is_followed = has_lines or re.match(rb"\W*?\[\s*\n\s*\{[^\n]*\}", head)
+    return Records if not is_followed and is_history(head) else JsonLines
