@@ -60,6 +60,16 @@ def test_further_columns_of_a_long_table_are_not_mixed(opened):
     assert last == {"loss": [4], "acc": [1], "lr": [0.1], "size": [32], "size (acc)": [64]} | spreads
 
 
+def test_a_metric_is_one_in_any_letter_case(opened):
+    (run,) = opened("step,tag,value\n1,loss,4\n2, LOSS ,3\n1,R,1\n1,r,2\n")
+    assert points(run) == {"loss": [(1, 4), (2, 3)], "R": [(1, 1)], "r": [(1, 2)]}
+
+
+@pytest.mark.parametrize("form", ["jsonl", "txt"])
+def test_an_array_of_records_under_any_suffix(opened, form):
+    assert by_part(opened(text_of("json", "seed,step,loss", SEEDS), form)) == BY_SEED
+
+
 def test_a_value_beside_a_reward_is_a_metric(opened):
     (run,) = opened("name,step,reward,value\nppo,1,3,2\n")
     assert (points(run), run.params["name"]) == ({"reward": [(1, 3)], "value": [(1, 2)]}, "ppo")
@@ -99,6 +109,7 @@ def test_seeds_over_ssh_and_offline(sshd, runs, follow, cli):
         ("seed,step,loss\n7,1,4\n7,2,3\n7,1,2\n", [""]),
         ("episode,steps,seed,reward\n1,90,71,4\n2,40,13,3\n3,60,55,2\n", [""]),
         ("run_id,step,loss\nfirst,1,4\nfirst,2,3\nresumed,3,2\n", [""]),
+        ("model,step,loss\nnet,1,4\nNET,2,3\nbig,1,2\nsee notes,,\n", ["model=net", "model=big"]),
         ("fold,loss\n0,4\n1,3\n", [""]),
         ("Fold,loss\n0,4\n0,3\n1,5\n", ["Fold=0", "Fold=1"]),
         ("seed,step,loss\n1,1,4\n,2,3\n2.0,1,5\n,2,4\n", ["seed=1", "seed=2"]),

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from itertools import groupby
 from typing import Any
@@ -112,6 +113,8 @@ class Stack:
         self._curves: dict[Key, Curves] = {}
         self._key: Key = ()  # of the last row
         self._seen: dict[Key, int] = {}  # rows
+        self._labels: dict[Any, Any] = {}  # by cell
+        self._spellings: dict[str, str] = {}
         self._place = (ABSENT, ABSENT)  # the last row's epoch or episode, and its step
 
     @property
@@ -136,9 +139,10 @@ class Stack:
         if self.runs != Runs.SEVERAL:
             params = dict(zip(self._columns, self._key, strict=True)) if len(self._seen) == 1 else {}
             return {"": (self._curves.get((), Curves(self.plan)), params)}
-        varied = [len(set(values)) > 1 for values in zip(*self._curves, strict=True)]
+        filled = {key: curves for key, curves in self._curves.items() if curves.series()}  # a footnote is no run
+        varied = [len(set(values)) > 1 for values in zip(*filled, strict=True)]
         parts = {}
-        for key, curves in self._curves.items():
+        for key, curves in filled.items():
             params = dict(zip(self._columns, key, strict=True))
             pairs = (f"{name}={value}" for (name, value), varies in zip(params.items(), varied, strict=True) if varies)
             parts[",".join(pairs).replace("#", "%23")] = curves, params  # a location has one #
@@ -153,7 +157,7 @@ class Stack:
         self.rows += count
         groups: dict[tuple[Key, str], list[int]] = {}
         for key, rows in self._stretches(block, count, layout, labels):
-            for metric, own in _by_metric(labels[layout.metric], rows) if layout.metric else [("", rows)]:
+            for metric, own in self._by_metric(labels, layout, rows).items():
                 if len(own) == count:
                     self._add(key, metric, layout, block, count, modes)
                 else:
@@ -162,6 +166,24 @@ class Stack:
             at = np.array(found)
             part = {name: values[at] for name, values in block.items()}
             self._add(key, metric, layout, part, len(at), None if modes is None else modes[at])
+
+    def _known(self, cell: Any) -> Any:
+        """A label as it was first spelled. Short ones, such as "R" and "r", may well differ by their case alone."""
+        if cell not in self._labels:
+            label = _label(cell)
+            if isinstance(label, str) and len(label) > 2:
+                label = self._spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
+            self._labels[cell] = label
+        return self._labels[cell]
+
+    def _by_metric(self, labels: Labels, layout: Layout, rows: range) -> Mapping[str, Sequence[int]]:
+        if not layout.metric:
+            return {"": rows}
+        found: dict[str, list[int]] = {}
+        for row in rows:
+            name = self._known(labels[layout.metric][row])
+            found.setdefault(name if isinstance(name, str) else "", []).append(row)
+        return found
 
     def _add(self, key: Key, metric: str, layout: Layout, block: Block, count: int, modes: Array | None) -> None:
         if key not in self._curves:
@@ -182,7 +204,9 @@ class Stack:
         stretches, start = [], 0
         for cells, same in groupby(zip(*(labels.get(name, [None] * count) for name in self._columns), strict=True)):
             rows = range(start, start + sum(1 for _ in same))
-            key = tuple(old if new is None else new for old, new in zip(self._key, map(_label, cells), strict=True))
+            key = tuple(
+                old if new is None else new for old, new in zip(self._key, map(self._known, cells), strict=True)
+            )
             if self.runs == Runs.ONE:
                 if self._seen and key != self._key and self._is_another(key, (epochs[start], steps[start]), layout):
                     raise Restack(Runs.SEVERAL)
@@ -203,16 +227,6 @@ class Stack:
         if ABSENT in (place[0], self._place[0]):
             return ABSENT not in (place[1], self._place[1]) and place[1] <= self._place[1]
         return place <= self._place
-
-
-def _by_metric(cells: Sequence[Any], rows: range) -> Iterator[tuple[str, Sequence[int]]]:
-    names: dict[Any, str] = {}
-    found: dict[str, list[int]] = {}
-    for row in rows:
-        if (cell := cells[row]) not in names:
-            names[cell] = label if isinstance(label := _label(cell), str) else ""
-        found.setdefault(names[cell], []).append(row)
-    yield from found.items()
 
 
 def axes_of(names: Sequence[str], layout: Layout) -> AxisColumns:

@@ -96,6 +96,7 @@ def _kind(path: Path) -> type:
     is_document = re.match(rb'\W*?(\[|\{\s*[\r\n]|\{\s*"[^"]*":\s*\[[^\n]*\n?\Z)', head)
     if is_document and path.suffix.lower() == ".json":
         return Records
+    is_array = re.match(rb"[^{]*?\[", head)
     # An array with a record a line can be followed as it grows.
-    is_followed = has_lines or re.match(rb"\W*?\[\s*\n\s*\{[^\n]*\}", head)
+    is_followed = (has_lines and not is_array) or re.match(rb"\W*?\[\s*\n\s*\{[^\n]*\}", head)
     return Records if not is_followed and is_history(head) else JsonLines
