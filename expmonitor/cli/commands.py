@@ -79,13 +79,21 @@ def _remark(run: Run, changed: float | None) -> str:
     return "; ".join(filter(None, remarks))
 
 
+def _progress_column(runs: list[Run]) -> dict[str, list[Any]]:
+    """Headed by what the runs count; where they differ, each cell says it."""
+    words = {"step" if run.step_name == "iteration" else run.step_name for run in runs if run.step is not None}
+    if len(words) > 1:
+        return {"at": [None if run.step is None else f"{run.step_name} {run.step:.0f}" for run in runs]}
+    return {words.pop() if words else "step": [run.step for run in runs]}
+
+
 def _run_table(found: LoadedRuns) -> ReportTable:
     runs = [each.run for each in found.admitted]
     columns: dict[str, list[Any]] = {
         "name": [each.label for each in found.admitted],
         "format": [run.format for run in runs],
         "state": [str(run.state) for run in runs],
-        "step": [run.step for run in runs],
+        **_progress_column(runs),
         "of": [run.last_step for run in runs],
         "checked": [_checked_text(run, found.checked.get(run.location)) for run in runs],
     }

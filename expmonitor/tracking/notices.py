@@ -66,7 +66,7 @@ class Notices:
             seen.told_nan = True
             name, step = run.first_nan
             if known:
-                yield Notice(run, f"{run.name} has turned NaN", f"{name} is NaN at step {step:.0f}.")
+                yield Notice(run, f"{run.name} has turned NaN", f"{name} is NaN at {run.step_name} {step:.0f}.")
 
     def _overrun(self, run: Run) -> Iterator[Notice]:
         """Told even at first sight, since there is still time to act."""

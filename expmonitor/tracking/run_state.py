@@ -123,7 +123,7 @@ def _nan_remark(run: Run) -> str:
     if run.first_nan is None:
         return ""
     name, step = run.first_nan
-    return f"Its {name} has been NaN since step {step:.0f}."
+    return f"Its {name} has been NaN since {run.step_name} {step:.0f}."
 
 
 def _remark(source: SourceSnapshot) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -11,23 +10,20 @@ from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.location import RunId
 from expmonitor.model.data import Series
 from expmonitor.model.run import Run
-from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import ConsoleLogs, is_console_log
-from expmonitor.readers.companions.parameter_files import PARAMETER_FILES, ParameterFiles
+from expmonitor.readers.companions.parameter_files import PARAMETER_FILES, ParameterFiles, is_incidental
+from expmonitor.readers.decoders.event_media import EventMedia
 from expmonitor.readers.decoders.events import EventFile, EventSeries
 from expmonitor.readers.decoders.json_logs import Records, read_history
 from expmonitor.readers.decoders.tail import Tail
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
 from expmonitor.readers.training import claims, layouts
-from expmonitor.readers.training.ending import evidence_of_end, planned_last_step
+from expmonitor.readers.training.ending import EndFiles, end_of
 from expmonitor.readers.training.heads import is_log
 from expmonitor.readers.training.tables import Tables
 from expmonitor.readers.training.trainer_events import as_one
 
-_INCIDENTAL = re.compile(
-    r"best_.*|epoch|global_step|total_flos|num_input_tokens_seen|stateful_callbacks/.*|is_\w+_zero|env_info|config"
-)
 _EVENT_FLUSH_SECONDS = 120
 _CHECKPOINT_SECONDS = 1800  # a trainer state changes only at a checkpoint
 
@@ -48,7 +44,7 @@ class TrainingReader(Reader):
 
     format = "table"
     owns_folder = False
-    companions = (ParameterFiles(), ConsoleLogs())
+    companions = (ParameterFiles(), EndFiles(), ConsoleLogs())
 
     @classmethod
     def wants_head(cls, name: str, folder: Folder) -> bool:
@@ -76,6 +72,7 @@ class TrainingReader(Reader):
         super().__init__(id, file)
         self._tails: dict[str, Tail[Any]] = {}
         self._events = EventSeries()
+        self._media = EventMedia()
         self._tables = Tables()
 
     @classmethod
@@ -100,21 +97,24 @@ class TrainingReader(Reader):
         return policies
 
     def read_runs(self, reading: Reading) -> list[Run]:
-        return [self.run(**self._fields(reading))]
+        return self._tables.runs(self.run(**self._fields(reading)))
 
     def _fields(self, reading: Reading) -> dict[str, Any]:
         self._tails = {name: tail for name, tail in self._tails.items() if name in reading.entries}
         events, state = self._event_files(reading), _trainer_state(reading)
         sources = self._tables.read(reading, self._table_names(reading.entries, self.file), state)
         series, aliases = self._events_and_state(events, state)
-        params = {key: value for file in events.values() for key, value in file.params.items()}
+        media, params = self._media.of(_as_if_at_the_top(events), self._tails.values(), reading.files)
+        params |= {key: value for file in events.values() for key, value in file.params.items()}
+        counted = dict.fromkeys(series, "step")
         for prefix, source in sources:
             if source is not state:
-                series |= source.table.series(prefix)
+                own = source.table.series(prefix)
+                series |= own
+                counted |= dict.fromkeys(own, source.table.step_name)
             params |= source.params
-        params |= reading.params
-        last_step = planned_last_step(params, reading, state is not None)
-        evidence = evidence_of_end(series, last_step, state, any(source.done for _, source in sources))
+        params |= reading.params | (state.params if state else {})  # it has worked out what the arguments leave open
+        step_name = " or ".join(dict.fromkeys(counted.values())) or "step"
         save_interval = 0
         if events:
             save_interval = _EVENT_FLUSH_SECONDS
@@ -122,13 +122,13 @@ class TrainingReader(Reader):
             save_interval = _CHECKPOINT_SECONDS
         return {
             "format": "tensorboard" if events and not sources else self.format,
-            "state": State.FINISHED if evidence else State.RUNNING,
-            "evidence": evidence,
+            **end_of(reading, series, params, any(source.done for _, source in sources), step_name),
             "series": series,
             "aliases": aliases,
+            "media": media,
+            "step_name": step_name,
             "params": params,
-            "incidental": frozenset(filter(_INCIDENTAL.fullmatch, params)),
-            "last_step": last_step,
+            "incidental": frozenset(filter(is_incidental, params)),
             "save_interval": save_interval,
         }
 

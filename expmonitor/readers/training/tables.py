@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +13,10 @@ from expmonitor.model.run import Run
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.delimited import Delimited
 from expmonitor.readers.decoders.json_logs import JsonLines, Records, read_history
-from expmonitor.readers.decoders.series_builder import SUBSETS
 from expmonitor.readers.decoders.stack import Curves
 from expmonitor.readers.decoders.tail import Tail
 from expmonitor.readers.training.heads import is_binary, is_history, is_json
+from expmonitor.readers.training.layouts import table_prefix
 
 _APPENDED = FetchPolicy(appended=True)
 
@@ -46,8 +45,7 @@ class Tables:
         tables = [(name, table) for name in names if (table := self._table(reading, name))]
         self._parts = {}
         for name, table in sorted(tables, key=lambda pair: isinstance(pair[1], Delimited)):
-            stem = posixpath.splitext(name)[0].lower()
-            prefix = f"{stem}/" if stem in SUBSETS and len(names) > 1 else ""
+            prefix = table_prefix(name, len(names) == 1)
             if table.table.problem:
                 reading.report(problem_with(name, Damaged(table.table.problem)))
             for part, (curves, params) in table.table.parts().items():
