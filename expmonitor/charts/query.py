@@ -91,7 +91,8 @@ class Query:
             position = match.end()
 
     def admits(self, run: Run, label: str, tags: Sequence[str] = ()) -> bool:
-        return all(term.holds(run, label, tags) for term in self._terms)
+        """`tags` are the user's; those of the run's tracker count too."""
+        return all(term.holds(run, label, (*run.tags, *tags)) for term in self._terms)
 
     def unknown_keys(self, runs: Sequence[Run]) -> list[str]:
         """Those that no run has, which are probably misspelt."""

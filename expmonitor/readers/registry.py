@@ -23,6 +23,7 @@ from expmonitor.readers.tensordb.reader import TensorDbReader
 from expmonitor.readers.training import claims
 from expmonitor.readers.training.reader import TrainingReader
 from expmonitor.readers.training.recorded import RecordedReader
+from expmonitor.readers.wandb.reader import WandbReader
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ READERS: list[type[Reader]] = [
     RecordedReader,
     FileStoreReader,
     DatabaseReader,
+    WandbReader,
     BlocksReader,
     TensorDbReader,
     DlbsReader,

@@ -11,7 +11,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from support import mlflow_stores
+from support import mlflow_stores, wandb_files
 from support.writers import BEGAN, blobs, cryo_diag, cryo_stat, dlbs_log, scalar_record, write_map
 from support.writers import write_relion_iteration as write_iteration
 
@@ -119,8 +119,14 @@ def mlflow_database(count, seed):
     return {"mlflow.db": mlflow_stores.database_bytes(f"{seed:032x}", **_mlflow_run(count, seed))}
 
 
+def wandb(count, seed):
+    run = wandb_files.record(run={"config": {"update": wandb_files.items({"seed": seed})}})
+    rows = [wandb_files.row(s, {"loss": _loss(s, seed)}, BEGAN + 1000 * seed + s) for s in range(count)]
+    return {"run-a1.wandb": wandb_files.framed([run, *rows])}
+
+
 SPECIMENS = (cryo, relion, recorded, blocks, tensordb, dlbs, lone_map, table, events, trainer_states)
-SPECIMENS += (mlflow_files, mlflow_database)
+SPECIMENS += (mlflow_files, mlflow_database, wandb)
 
 
 def lay_down(folder, files):

@@ -1,0 +1,158 @@
+"""What a run logged, row by row, and the step at which each row stands."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from expmonitor.model.data import Array, Series
+from expmonitor.readers.decoders.event_records import LEVELS, _quantiles
+from expmonitor.readers.decoders.history import GrowingArray, resolve
+from expmonitor.readers.decoders.series_builder import check_width, numbers_in
+from expmonitor.readers.decoders.values import number
+from expmonitor.readers.wandb.media import Logged, logged_media
+from expmonitor.readers.wandb.messages import leaves
+from expmonitor.readers.wandb.system import PREFIX
+
+_OWN_KEYS = ("_step", "_timestamp", "_runtime", "_wandb")
+_COUNTS_STEPS = re.compile(r"(?i)(.*[\W_])?(global|time)?(step|iter|iteration)s?")
+_EPOCHS = ("epoch", "train/epoch", "Epoch")
+_SYNCED_STEP = "global_step"  # where wandb copies TensorBoard's points, its own step only counts them
+
+
+class _Column:
+    """One name's values, each with the number of its row."""
+
+    def __init__(self) -> None:
+        self.new: list[tuple[int, Any]] = []
+        self.rows, self.values = GrowingArray(), GrowingArray()
+
+    def settle(self) -> None:
+        if self.new:
+            rows, values = zip(*self.new, strict=True)
+            self.rows.extend(rows)
+            self.values.extend(values)
+            self.new = []
+
+    def at(self, rows: Array, before: float) -> Array:
+        """The last finite value up to each of these rows."""
+        finite = np.isfinite(self.values.array)
+        return np.append(before, self.values.array[finite])[self.rows.array[finite].searchsorted(rows, "right")]
+
+
+def _histogram(value: Mapping[str, Any]) -> Array:
+    counts = np.array(value["values"], dtype=float).ravel()
+    with np.errstate(all="ignore"):
+        if packed := value.get("packedBins"):
+            edges = float(packed["min"]) + float(packed["size"]) * np.arange(len(counts) + 1)
+        else:
+            edges = np.array(value["bins"], dtype=float).reshape(len(counts) + 1)
+        return _quantiles(edges[:-1], edges[1:], counts)
+
+
+class History:
+    """A step metric can be defined at any time, so values are kept by row, and placed when they are asked for."""
+
+    def __init__(self) -> None:
+        self.step_metrics: dict[str, str] = {}  # by a metric's name, or its start and a *
+        self.media: dict[str, list[tuple[int, Logged]]] = defaultdict(list)  # by tag, each with its row
+        self._count = 0
+        self._step, self._time, self._system_time = _Column(), _Column(), _Column()
+        self._numbers: dict[str, _Column] = defaultdict(_Column)
+        self._histograms: dict[str, _Column] = defaultdict(_Column)
+        self._system: dict[str, _Column] = defaultdict(_Column)  # its rows are the samples
+        self._rows_at_samples = GrowingArray()
+
+    def add(self, row: dict[str, Any], offset: int) -> None:
+        at, self._count = self._count, self._count + 1
+        step, time, *_ = [row.pop(key, None) for key in _OWN_KEYS]
+        for column, stated in ((self._step, step), (self._time, time)):
+            if type(stated) is float or number(stated) is not None:
+                column.new.append((at, stated))
+        for name, value in leaves(row):
+            if type(value) is float:
+                self._numbers[name].new.append((at, value))
+            elif type(value) is dict and value["_type"] == "histogram":
+                quantiles = _histogram(value)
+                self._histograms[name].new.append((at, quantiles))
+            elif type(value) is not dict and (numbers := list(numbers_in({name: value}))):
+                for part, each in numbers:
+                    self._numbers[part].new.append((at, each))
+            else:
+                for tag, logged in logged_media(name, value, offset):
+                    self.media[tag].append((at, logged))
+
+    def add_system(self, values: Mapping[str, Any], time: float) -> None:
+        sample = len(self._rows_at_samples)
+        self._rows_at_samples.extend([self._count - 1])
+        self._system_time.new.append((sample, time))
+        for name, value in numbers_in(values, PREFIX):
+            self._system[name].new.append((sample, value))
+
+    def settle(self) -> None:
+        """Moves what was added into arrays."""
+        columns = [*self._numbers.values(), *self._histograms.values(), *self._system.values()]
+        check_width(len(columns) + len(self.media))
+        for column in (self._step, self._time, self._system_time, *columns):
+            column.settle()
+
+    def _defined_step(self, name: str) -> str:
+        """Its step metric, if that has been logged. wandb joins nested keys by dots."""
+        spellings = name, name.replace("/", ".")
+        fitting = [
+            key for key in self.step_metrics if key.endswith("*") and any(s.startswith(key[:-1]) for s in spellings)
+        ]
+        key = next((each for each in spellings if each in self.step_metrics), max(fitting, key=len, default=""))
+        metric = self.step_metrics.get(key, "")
+        return next((each for each in (metric, metric.replace(".", "/")) if each and each in self._numbers), "")
+
+    def placed(self) -> Placed:
+        """The run has one axis of steps, so a step metric that counts something else must be that of all metrics."""
+        defined = {name: self._defined_step(name) for name in (*self._numbers, *self._histograms, *self.media)}
+        counters = set(defined.values())
+        shared = {metric for name, metric in defined.items() if name in self._numbers and name not in counters}
+        default = _SYNCED_STEP if _SYNCED_STEP in self._numbers else ""
+        if len(shared) == 1:
+            default = shared.pop() or default
+        steps = {name: metric if _COUNTS_STEPS.fullmatch(metric) else default for name, metric in defined.items()}
+        rows = np.arange(-1, self._count)
+        axes = {name: self._numbers.get(name, self._step).at(rows, 0) for name in {default, *steps.values()}}
+        epoch = next((self._numbers[name].at(rows, np.nan) for name in _EPOCHS if name in self._numbers), None)
+        time = self._time.at(rows, np.nan) if len(self._time.rows) else None
+        return Placed(steps, default, axes, epoch, time)
+
+    def series(self, placed: Placed) -> dict[str, Series]:
+        found = {}
+        for name, column in sorted((self._histograms | self._numbers).items()):
+            if name not in placed.axes:
+                found[name] = placed.series(name, column.rows.array, column.values.array)
+        # A sample of the machine has no step of its own, so it stands at the last that was logged before it.
+        for name, column in sorted(self._system.items()):
+            samples = column.rows.array.astype(int)
+            rows, time = self._rows_at_samples.array[samples], self._system_time.values.array[samples]
+            found.setdefault(name, placed.series(name, rows, column.values.array, time))
+        return found
+
+
+class Placed:
+    """Where the rows stand. Each array starts with an entry for the time before the first row."""
+
+    def __init__(
+        self, steps: dict[str, str], default: str, axes: dict[str, Array], epoch: Array | None, time: Array | None
+    ) -> None:
+        self._steps, self._default, self.axes, self._epoch, self._time = steps, default, axes, epoch, time
+        self.step_name = "step"
+        if default and not _COUNTS_STEPS.fullmatch(default):
+            self.step_name = "epoch" if default in _EPOCHS else default
+
+    def series(self, name: str, rows: Array, values: Array, time: Array | None = None) -> Series:
+        at = rows.astype(int) + 1
+        step = self.axes[self._steps.get(name, self._default)][at]
+        epoch = None if self._epoch is None else self._epoch[at]
+        if time is None and self._time is not None:
+            time = self._time[at]
+        return resolve(Series(name, values, step, epoch, time=time, quantiles=LEVELS if values.ndim == 2 else ()))

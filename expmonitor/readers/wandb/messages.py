@@ -1,0 +1,143 @@
+"""The protobuf messages of a .wandb file. Field numbers are those of wandb's wandb_internal.proto."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from expmonitor.errors import MAX_NESTING
+from expmonitor.readers.decoders.event_records import _fields, _varint
+from expmonitor.readers.decoders.json_values import parse_json
+from expmonitor.readers.decoders.series_builder import MAX_NAME
+
+# The fields of a record that we read.
+HISTORY = 2
+OUTPUT = 4
+CONFIG = 5
+STATS = 7
+METRIC = 12
+RAW_OUTPUT = 13
+RUN = 17
+EXIT = 18
+ENVIRONMENT = 26
+LOGGED_LINE = 27
+
+MALFORMED = (ValueError, IndexError, KeyError, TypeError, OverflowError, RecursionError, struct.error)
+_VALUE_JSON = b"\x82\x01"  # the tag of an item's field 16
+
+Key = tuple[str, ...]
+
+
+class Message:
+    """One message's fields, by number. An absent one has protobuf's default."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self.fields = data, _fields(data, (0, len(data)))
+
+    def all(self, number: int) -> list[bytes]:
+        return [self._data[start:end] for start, end in self.fields.get(number, ())]
+
+    def last(self, number: int) -> bytes:
+        return self.all(number)[-1] if number in self.fields else b""
+
+    def part(self, number: int) -> Message:
+        return Message(self.last(number))
+
+    def texts(self, number: int) -> list[str]:
+        return [each.decode(errors="replace") for each in self.all(number)]
+
+    def text(self, number: int) -> str:
+        return self.last(number).decode(errors="replace")
+
+    def integer(self, number: int) -> int:
+        value = self.fields.get(number, [0])[-1]
+        return value - (1 << 64) if value >> 63 else value
+
+    def items(self, number: int) -> Iterator[tuple[Key, Any]]:
+        """A repeated field of keys with values."""
+        return map(_item, self.all(number))
+
+
+def _key(item: Message) -> Key:
+    key = tuple(item.texts(2) or [item.text(1)])
+    if len(key) > MAX_NESTING:
+        raise RecursionError
+    return key
+
+
+def _item(data: bytes) -> tuple[Key, Any]:
+    item = Message(data)
+    if text := item.text(16) or item.text(8):
+        return _key(item), parse_json(text)
+    # With wandb's typed encoding, a scalar has a field of its own.
+    value: Any = None
+    if 5 in item.fields:
+        zigzag = item.fields[5][-1]
+        value = (zigzag >> 1) ^ -(zigzag & 1)
+    elif 6 in item.fields:
+        (value,) = struct.unpack("<d", item.last(6))
+    elif 7 in item.fields:
+        value = item.text(7)
+    return _key(item), value
+
+
+@lru_cache(maxsize=50_000)
+def _key_alone(data: bytes) -> Key | None:
+    """None unless these bytes are a key, and nothing else."""
+    try:
+        item = Message(data)
+        return _key(item) if item.fields.keys() <= {1, 2} else None
+    except MALFORMED:
+        return None
+
+
+def history_row(data: bytes) -> dict[str, Any]:
+    """What was logged at one step, as nested dicts. Most items are a short number under a known key."""
+    row: dict[str, Any] = {}
+    at, end = 0, len(data)
+    while at < end and data[at] == 0x0A:
+        length, at = (data[at + 1], at + 2) if data[at + 1] < 0x80 else _varint(data, at + 1)
+        item, at = data[at : at + length], at + length
+        start, _, rest = item.partition(_VALUE_JSON)
+        key, value = _key_alone(start) if rest and length < 0x80 else None, None
+        if key and rest[0] == len(rest) - 1 and rest[-1] not in b'"]}el':  # as other JSON values end
+            value = float(rest[1:])
+        else:
+            key, value = _item(item)
+        if len(key) == 1:
+            row[key[0]] = value
+        else:
+            put(row, key, value)
+    if at > end:
+        raise ValueError("an item overruns its record")
+    if "_step" not in row and 2 in (others := Message(data[at:])).fields:
+        row["_step"] = others.part(2).integer(1)
+    return row
+
+
+def leaves(tree: Mapping[str, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Nested keys are joined by '/'. An object with a `_type` is one value, such as an image."""
+    if depth > MAX_NESTING or len(prefix) > MAX_NAME:
+        raise RecursionError
+    for key, value in tree.items():
+        if type(value) is dict and "_type" not in value:
+            yield from leaves(value, f"{prefix}{key}/", depth + 1)
+        else:
+            yield prefix + key, value
+
+
+def put(tree: dict[str, Any], key: Key, value: Any) -> None:
+    for part in key[:-1]:
+        if not isinstance(tree.get(part), dict):
+            tree[part] = {}
+        tree = tree[part]
+    tree[key[-1]] = value
+
+
+def remove(tree: Any, key: Key) -> None:
+    for part in key[:-1]:
+        tree = tree.get(part) if isinstance(tree, dict) else None
+    if isinstance(tree, dict):
+        tree.pop(key[-1], None)

@@ -1,0 +1,149 @@
+"""A W&B run's folder: its .wandb file, and the media that this names."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from expmonitor.errors import PARSE_ERRORS, problem_with
+from expmonitor.files import Entry, FetchPolicy, FetchPriority, Folder
+from expmonitor.location import RunId
+from expmonitor.model.media import Media
+from expmonitor.model.run import Run
+from expmonitor.model.states import State, Verdict
+from expmonitor.readers.base import Reader, Reading
+from expmonitor.readers.companions.endings import log_ending
+from expmonitor.readers.decoders.tail import Tail
+from expmonitor.readers.decoders.values import flatten
+from expmonitor.readers.wandb import media, system
+from expmonitor.readers.wandb.history import History, Placed
+from expmonitor.readers.wandb.run_file import RunFile
+
+_RUN_FILE = re.compile(r"run-[^/]+\.wandb")
+_APPENDED = FetchPolicy(appended=True)
+_MEDIA = FetchPolicy(FetchPriority.ON_DEMAND, once=True, limit=media.MAX_FILE)
+_BUFFER_SECONDS = 600  # wandb may write only whole blocks, which an idle run's system metrics fill in about this time
+
+
+def _run_files(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if name.endswith(".wandb") and _RUN_FILE.fullmatch(name))
+
+
+def _is_run(folder: Folder) -> bool:
+    """Where the files of several runs have been gathered in a folder, each is a run by itself."""
+    return len(_run_files(folder.files)) == 1
+
+
+def _path_in_run(folder: Folder) -> str | None:
+    """Of wandb's own subfolders. Others may hold the user's other runs."""
+    path = ""
+    while above := folder.parent:
+        name = posixpath.basename(folder.path)
+        path = f"{name}/{path}"
+        if name in ("files", "logs", "tmp") and _is_run(above):
+            return path
+        folder = above
+    return None
+
+
+def _leads_to_media(path: str) -> bool:
+    return any(path.startswith(f"{each}/") or f"{each}/".startswith(path) for each in media.FOLDERS)
+
+
+class WandbReader(Reader):
+    """A folder with a run-ID.wandb, or such a file alone."""
+
+    format = "wandb"
+
+    @classmethod
+    def owns_subfolder(cls, folder: Folder, subfolder: str) -> bool:
+        path = _path_in_run(Folder(subfolder, folder))
+        return path is not None and not _leads_to_media(path)
+
+    @classmethod
+    def is_inside_a_run(cls, folder: Folder) -> bool:
+        return _path_in_run(folder) is not None
+
+    @classmethod
+    def claim_folder(cls, folder: Folder) -> list[str] | None:
+        if not _is_run(folder):
+            return None
+        held = (f"{path}/{name}" for path, part in folder.below() for name in part.files)
+        return [*_run_files(folder.files), *filter(_is_media, held)]
+
+    @classmethod
+    def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
+        return [name] if name.endswith(".wandb") and (named or _RUN_FILE.fullmatch(name)) else None
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        appended = [name for name in entries if name == file] or _run_files(entries)
+        return dict.fromkeys(filter(_is_media, entries), _MEDIA) | dict.fromkeys(appended, _APPENDED)
+
+    def __init__(self, id: RunId, file: str | None) -> None:
+        super().__init__(id, file)
+        self._tail: Tail[RunFile] | None = None
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        if not (name := self.file or next(iter(_run_files(reading.entries)), "")):
+            return [self.run()]
+        if self._tail is None or self._tail.name != name:
+            self._tail = Tail(name, RunFile)
+        file = reading.follow(self._tail, _APPENDED)
+        placed, verdict = file.history.placed(), _verdict(file)
+        run = self.run(
+            state=verdict.state,
+            evidence=verdict.evidence,
+            detail=verdict.detail,
+            job=file.job,
+            series=file.history.series(placed),
+            meaning=system.meaning,
+            step_name=placed.step_name,
+            save_interval=_BUFFER_SECONDS,
+            params=_params(reading, name, file),
+            tags=file.tags,
+            media=_media(reading, name, file.history, placed),
+            logs=file.console.logs(),
+        )
+        attempt = "" if self.id.attempt is None else f" attempt-{self.id.attempt}"
+        return [replace(run, name=file.name + attempt) if file.name else run]
+
+
+def _is_media(name: str) -> bool:
+    return any(name.startswith(f"{folder}/") for folder in media.FOLDERS) and ".." not in name.split("/")
+
+
+def _params(reading: Reading, name: str, file: RunFile) -> dict[str, Any]:
+    try:
+        return flatten(file.config)
+    except PARSE_ERRORS as error:
+        reading.report(problem_with(name, error))
+        return {}
+
+
+def _media(reading: Reading, name: str, history: History, placed: Placed) -> dict[str, tuple[Media, ...]]:
+    found = {}
+    for tag, logged in sorted(history.media.items()):
+        standing = placed.series(tag, np.array([row for row, _ in logged]), np.arange(len(logged)))
+        pairs = zip(standing.values.astype(int).tolist(), standing.step.tolist(), strict=True)
+        found[tag] = tuple(media.media_of(reading, name, tag, logged[index][1], step) for index, step in pairs)
+    return found
+
+
+def _verdict(file: RunFile) -> Verdict:
+    if file.exit_code is None:
+        return Verdict(State.RUNNING, "")
+    exited = f"It recorded exit code {file.exit_code}."
+    if file.exit_code == 0:
+        return Verdict(State.FINISHED, exited)
+    for log in file.console.logs():
+        with suppress(FileNotFoundError):  # the Log tab says so
+            if (ending := log_ending(log.path)) and ending.state in (State.FAILED, State.ABORTED):
+                return ending._replace(evidence=f"{log.name}: {ending.evidence}")
+    return Verdict(State.FAILED, exited)

@@ -1,0 +1,102 @@
+"""A .wandb file, as far as it has been written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from expmonitor.errors import Damaged
+from expmonitor.model.states import Job
+from expmonitor.readers.wandb import messages
+from expmonitor.readers.wandb.console import Console
+from expmonitor.readers.wandb.framing import Framing
+from expmonitor.readers.wandb.history import History
+from expmonitor.readers.wandb.messages import MALFORMED, Message, history_row, put, remove
+
+
+class RunFile:
+    """Parses the records as they arrive."""
+
+    piece = 1 << 20
+
+    def __init__(self) -> None:
+        self._framing = Framing()
+        self.problems, self.holes = self._framing.problems, self._framing.holes
+        self.history, self.console = History(), Console()
+        self.name = ""
+        self.tags: tuple[str, ...] = ()
+        self.config: dict[str, Any] = {}
+        self.exit_code: int | None = None
+        self.job: Job | None = None
+
+    def feed(self, data: bytes, offset: int) -> int:
+        for start, record in self._framing.records(data):
+            try:
+                self._take(Message(record), start)
+            except (*MALFORMED, Damaged):
+                self._framing.report(f"the record at byte {start:,} is malformed. It is skipped, and the rest is read")
+        self.history.settle()
+        try:
+            self.console.flush()
+        except OSError as error:
+            self._framing.report(
+                f"some of its console could not be put in a temporary file ({error.strerror}). Make room in the "
+                "temporary folder, or set TMPDIR, and open the run again"
+            )
+        return self._framing.offset - offset
+
+    def _take(self, record: Message, start: int) -> None:
+        for kind in record.fields:
+            if kind == messages.HISTORY:
+                self.history.add(history_row(record.last(kind)), start)
+            elif kind in _TAKERS:
+                _TAKERS[kind](self, record.part(kind))
+
+    def _run(self, run: Message) -> None:
+        """It is written again, whole, when the name or the tags change."""
+        self.name, self.tags = run.text(8) or self.name, tuple(run.texts(10))
+        self._config(run.part(4))
+
+    def _config(self, config: Message) -> None:
+        for key, value in config.items(1):
+            if key[0] != "_wandb":
+                put(self.config, key, value)
+        for key, _ in config.items(2):
+            remove(self.config, key)
+
+    def _metric(self, metric: Message) -> None:
+        if step_metric := metric.text(4):
+            self.history.step_metrics[metric.text(1) or metric.text(2)] = step_metric
+
+    def _stats(self, stats: Message) -> None:
+        time = stats.part(2)
+        values = {".".join(key): value for key, value in stats.items(3)}
+        self.history.add_system(values, time.integer(1) + time.integer(2) / 1e9)
+
+    def _output(self, output: Message) -> None:
+        self.console.new.append(output.last(3))
+
+    def _logged_line(self, logged: Message) -> None:
+        self.console.new.append(logged.last(1).removesuffix(b"\n") + b"\n")
+
+    def _exit(self, ending: Message) -> None:
+        self.exit_code = ending.integer(1)
+
+    def _environment(self, environment: Message) -> None:
+        slurm = {entry.text(1): entry.text(2) for entry in map(Message, environment.all(27))}
+        if raw_id := slurm.get("job_id"):
+            array, task = slurm.get("array_job_id"), slurm.get("array_task_id")
+            self.job = Job(f"{array}_{task}" if array and task else raw_id, raw_id=raw_id)
+
+
+_TAKERS: dict[int, Callable[[RunFile, Message], None]] = {
+    messages.RUN: RunFile._run,
+    messages.CONFIG: RunFile._config,
+    messages.METRIC: RunFile._metric,
+    messages.STATS: RunFile._stats,
+    messages.OUTPUT: RunFile._output,
+    messages.RAW_OUTPUT: RunFile._output,
+    messages.LOGGED_LINE: RunFile._logged_line,
+    messages.EXIT: RunFile._exit,
+    messages.ENVIRONMENT: RunFile._environment,
+}

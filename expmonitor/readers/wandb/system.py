@@ -1,0 +1,32 @@
+"""What wandb's samples of the machine mean."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from expmonitor.meaning import COUNTER_RANK, Meaning, SeriesRole, guess_meaning
+
+PREFIX = "system/"
+_GPU_NUMBER = re.compile(r"(?<=gpu\.)\d+\.")
+_TITLES = {
+    "gpu.gpu": ("GPU use", "%"),
+    "gpu.memory": ("GPU time spent on memory access", "%"),
+    "gpu.memoryAllocated": ("GPU memory allocated", "%"),
+    "gpu.powerWatts": ("GPU power", "W"),
+    "gpu.temp": ("GPU temperature", "°C"),
+    "cpu": ("CPU use of the process", "%"),
+    "memory_percent": ("Memory use of the machine", "%"),
+    "proc.memory.rssMB": ("Memory of the process", "MiB"),
+    "proc.memory.availableMB": ("Memory available", "MiB"),
+}
+
+
+@lru_cache(maxsize=20_000)
+def meaning(name: str) -> Meaning:
+    """The GPUs of a machine share a family, and so a chart."""
+    if not name.startswith(PREFIX):
+        return guess_meaning(name)
+    family = _GPU_NUMBER.sub("", name)
+    title, unit = _TITLES.get(family.removeprefix(PREFIX), (family, ""))
+    return Meaning(family, "", title, unit, role=SeriesRole.SYSTEM, rank=COUNTER_RANK)
