@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from expmonitor.errors import Damaged
 
 BLOCK = 32 * 1024
@@ -89,19 +91,20 @@ class Framing:
         if not (self._in_zeros and zeros == 0):
             self.holes += [at + zeros] if zeros >= 0 else []
             self.report(
-                f"the record at byte {at:,} is damaged. The rest of its 32 KiB block is skipped, and the others are read"
+                f"the record at byte {at:,} is damaged. The rest of its 32 KiB block is skipped; other blocks are read"
             )
         self._in_zeros = zeros >= 0
 
 
 def _ends_with_a_fragment(data: bytes) -> bool:
     """Then the length that reaches past the end of the file is damaged, and not a sign of more to come."""
-    for at in range(len(data) - _HEADER.size):
-        if data[at + _HEADER.size - 1] in _SEEDS:
-            checksum, length, kind = _HEADER.unpack_from(data, at)
-            start = at + _HEADER.size
-            if start + length == len(data) and zlib.crc32(data[start:], _SEEDS[kind]) == checksum:
-                return True
+    starts = np.arange(_HEADER.size, len(data))
+    octets = np.frombuffer(data, np.uint8).astype(int)
+    lengths = octets[starts - 3] + 256 * octets[starts - 2]
+    for start in starts[starts + lengths == len(data)].tolist():
+        checksum, _, kind = _HEADER.unpack_from(data, start - _HEADER.size)
+        if kind in _SEEDS and zlib.crc32(data[start:], _SEEDS[kind]) == checksum:
+            return True
     return False
 
 

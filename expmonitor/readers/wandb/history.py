@@ -110,14 +110,21 @@ class History:
         metric = self.step_metrics.get(key, "")
         return next((each for each in (metric, metric.replace(".", "/")) if each and each in self._numbers), "")
 
-    def placed(self) -> Placed:
-        """The run has one axis of steps, so a step metric that counts something else must be that of all metrics."""
-        defined = {name: self._defined_step(name) for name in (*self._numbers, *self._histograms, *self.media)}
+    def _runs_step(self, defined: dict[str, str]) -> str:
+        """The metric that counts for those with no count of steps of their own; empty for wandb's step.
+
+        A run has one axis of steps, so a metric that counts something else serves only if all go by it.
+        """
         counters = set(defined.values())
-        shared = {metric for name, metric in defined.items() if name in self._numbers and name not in counters}
-        default = _SYNCED_STEP if _SYNCED_STEP in self._numbers else ""
-        if len(shared) == 1:
-            default = shared.pop() or default
+        names = [name for name in sorted(self._numbers) if name not in counters]
+        metric = defined[max(names, key=lambda name: len(self._numbers[name].rows))] if names else ""
+        if metric and (_COUNTS_STEPS.fullmatch(metric) or all(defined[name] == metric for name in names)):
+            return metric
+        return _SYNCED_STEP if _SYNCED_STEP in self._numbers else ""
+
+    def placed(self) -> Placed:
+        defined = {name: self._defined_step(name) for name in (*self._numbers, *self._histograms, *self.media)}
+        default = self._runs_step(defined)
         steps = {name: metric if _COUNTS_STEPS.fullmatch(metric) else default for name, metric in defined.items()}
         rows = np.arange(-1, self._count)
         axes = {name: self._numbers.get(name, self._step).at(rows, 0) for name in {default, *steps.values()}}

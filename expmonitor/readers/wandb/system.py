@@ -8,7 +8,7 @@ from functools import lru_cache
 from expmonitor.meaning import COUNTER_RANK, Meaning, SeriesRole, guess_meaning
 
 PREFIX = "system/"
-_GPU_NUMBER = re.compile(r"(?<=gpu\.)\d+\.")
+_GPU_NUMBER = re.compile(r"(?<=gpu\.)(\d+)\.")
 _TITLES = {
     "gpu.gpu": ("GPU use", "%"),
     "gpu.memory": ("GPU time spent on memory access", "%"),
@@ -24,9 +24,11 @@ _TITLES = {
 
 @lru_cache(maxsize=20_000)
 def meaning(name: str) -> Meaning:
-    """The GPUs of a machine share a family, and so a chart."""
     if not name.startswith(PREFIX):
         return guess_meaning(name)
-    family = _GPU_NUMBER.sub("", name)
-    title, unit = _TITLES.get(family.removeprefix(PREFIX), (family, ""))
-    return Meaning(family, "", title, unit, role=SeriesRole.SYSTEM, rank=COUNTER_RANK)
+    gpu = _GPU_NUMBER.search(name)
+    title, unit = _TITLES.get(_GPU_NUMBER.sub("", name).removeprefix(PREFIX), (name, ""))
+    if gpu and unit:
+        title = title.replace("GPU", f"GPU {gpu[1]}")
+    # Those with a title are the ones that people look for, so they come before the rest.
+    return Meaning(name, "", title, unit, role=SeriesRole.SYSTEM, rank=COUNTER_RANK + (not unit))
