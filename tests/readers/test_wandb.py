@@ -12,7 +12,8 @@ from support.wandb_files import BLOCK, framed, items, record, row, run_wandb, sa
 from support.writers import scalar_record
 
 from expmonitor import MonitorError
-from expmonitor.charts.context import PlotContext, PlotOptions, StyledRun
+from expmonitor.charts.chart import PlotOptions, StyledRun
+from expmonitor.charts.context import PlotContext
 from expmonitor.charts.pages import overview_specs
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import default_objective
@@ -102,7 +103,7 @@ def test_media_come_on_demand_and_stay_for_offline(sshd, watch, follow, written)
     for each in (picture, table):
         watcher.want(status.source, each.file)
     eventually(lambda: all(watcher.runs[0].run.media[tag][at].version for tag, at in (("views/1", 2), ("talk", 0))))
-    watcher.close()
+    watcher.stop()
     (run,) = follow(f"cluster:{written}", offline=True)()
     assert run.media["views/1"][2].load() == (written / "latest-run" / picture.file).read_bytes()
     assert run.media["talk"][0].load() == b"ask: why?\nscore: 2"
