@@ -94,7 +94,7 @@ def test_a_run_that_wandb_wrote(sshd, read, written, prefix):
     assert [Query(text).admits(run, "") for text in ("tag=best", "base", "tag!=base")] == [True, True, False]
 
 
-def test_media_come_on_demand_and_stay_for_offline(sshd, watch, follow, written):
+def test_media_come_on_demand_and_stay_for_offline(sshd, watch, session, written):
     watcher = watch(f"cluster:{written}")
     eventually(lambda: watcher.runs and watcher.runs[0].run.media)
     status = watcher.runs[0]
@@ -104,7 +104,8 @@ def test_media_come_on_demand_and_stay_for_offline(sshd, watch, follow, written)
         watcher.want(status.source, each.file)
     eventually(lambda: all(watcher.runs[0].run.media[tag][at].version for tag, at in (("views/1", 2), ("talk", 0))))
     watcher.stop()
-    (run,) = follow(f"cluster:{written}", offline=True)()
+    sshd.stop()
+    (run,) = session(f"cluster:{written}").runs()
     assert run.media["views/1"][2].load() == (written / "latest-run" / picture.file).read_bytes()
     assert run.media["talk"][0].load() == b"ask: why?\nscore: 2"
     assert (run.media["face"][0].version, len(run.series["loss"]), run.logs[0].name) == (None, ROWS, "console")
