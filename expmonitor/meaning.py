@@ -24,6 +24,7 @@ class SeriesRole(Enum):
     DIAGNOSTIC = auto()  # tells how the method is doing
     PACE = auto()  # a diagnostic of the job's speed, which makes a derived throughput needless
     COUNTER = auto()  # bookkeeping: steps, epochs and clocks
+    SYSTEM = auto()  # the machine's load, sampled by time: it tells nothing of the job's progress or result
 
 
 # In the order in which people look at them: the main result, and then the loss. Ranks 0 and 1 are left for a format's

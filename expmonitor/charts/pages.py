@@ -89,6 +89,7 @@ def _candidates(extras: list[ChartSpec], context: PlotContext) -> list[str]:
     """The metrics that could have a chart of their own in the overview."""
     runs = [each.run for each in context.compared]
     left_out = {name for run in runs for name, series in run.series.items() if series.quantiles}
+    left_out |= {name for run in runs for name in run.series if run.meaning(name).role == SeriesRole.SYSTEM}
     left_out |= {name for spec in extras for name in spec.arguments.get("names", ())}
     # A lone number is no chart, unless it is compared or there is nothing else.
     results = {name for name in context.metrics if is_result(context, name)}

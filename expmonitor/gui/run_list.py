@@ -233,7 +233,8 @@ class _Painter(QStyledItemDelegate):
         if run.first_nan:
             self._pair(painter, second, ("NaN", colours.failed, small_font()), ("", colours.muted))
             second.adjust(painter.fontMetrics().horizontalAdvance("NaN  "), 0, 0, 0)
-        marks = [*(f"#{tag}" for tag in annotations.tags), *(["✎"] if annotations.note else [])]
+        tags = dict.fromkeys([*annotations.tags, *run.tags])
+        marks = [*(f"#{tag}" for tag in tags), *(["✎"] if annotations.note else [])]
         summary = "" if _summary_has_own_line(run) else summary_text(run)
         details = " · ".join(filter(None, [summary, run_text.details_text(run, is_live), *marks]))
         age = run_text.age_text(status, is_live)

@@ -106,16 +106,21 @@ class Run:
         return min((float(stamp) for stamp in stamps if np.isfinite(stamp)), default=None)
 
     @cached_property
+    def _own_series(self) -> list[Series]:
+        """Without the samples of the machine."""
+        return [s for name, s in self.series.items() if self.meaning(name).role != SeriesRole.SYSTEM]
+
+    @cached_property
     def step(self) -> float | None:
-        steps = (float(s.step[-1]) for s in self.series.values() if len(s))
-        if not self.series:
+        steps = (float(s.step[-1]) for s in self._own_series if len(s))
+        if not self._own_series:
             steps = (logged[-1].step for logged in self.media.values() if logged)
         return max(filter(math.isfinite, steps), default=None) if self.is_step_known else None
 
     @cached_property
     def clock(self) -> Series | None:
         """The longest timed series, which tells the run's pace."""
-        timed = [s for s in self.series.values() if s.time is not None]
+        timed = [s for s in self._own_series if s.time is not None]
         return max(timed, key=lambda s: (len(s), s.samples is not None), default=None)
 
     @cached_property

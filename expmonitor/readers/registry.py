@@ -147,7 +147,7 @@ def read(reader: Reader, files: RunFiles) -> ReadResult:
     job_logs = job_logs_in(reading, logs, reader.only_logs)
     versions = reading.good_versions()
     return ReadResult(
-        tuple(replace(run, logs=logs) if logs else run for run in runs),
+        tuple(replace(run, logs=(*run.logs, *logs)) if logs else run for run in runs),
         tuple(reading.problems),
         reading.policies,
         reading.retry_soon,

@@ -26,6 +26,7 @@ class Read(NamedTuple):
     source: SourceSnapshot
     locations: tuple[str, ...]  # of its runs
     logs: tuple[JobLog, ...]
+    stated_job: Job | None = None
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class _Case:
 def assemble(reads: Sequence[Read], book: JobBook, with_scheduler: bool) -> Assembly:
     current = [read for read in reads if read.source.id.attempt is None]
     runs = {read.source.id: read for read in current if not read.source.reader.only_logs}
-    places = Places(_place(read.source) for read in runs.values())
+    places = Places(_place(read.source, read.stated_job) for read in runs.values())
     cases = _cases(book.jobs.values() if with_scheduler else (), current)
     by_location = {location: read.source.id for read in runs.values() for location in read.locations}
     for case in cases:
@@ -123,9 +124,10 @@ def _written(source: SourceSnapshot) -> float | None:
     return max((entry.mtime for entry in source.files.entries.values()), default=None)
 
 
-def _place(source: SourceSnapshot) -> Place:
+def _place(source: SourceSnapshot, job: Job | None) -> Place:
     spelt = source.id.place.path
-    return Place(source.id, source.real or spelt, spelt * spelt.startswith("/"), bool(source.file), _written(source))
+    path, stated = source.real or spelt, job.id if job else ""
+    return Place(source.id, path, spelt * spelt.startswith("/"), bool(source.file), _written(source), stated)
 
 
 def _found_logs(reads: Iterable[Read]) -> Iterable[_Found]:

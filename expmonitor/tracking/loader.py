@@ -189,6 +189,11 @@ class RunLoader:
                 statuses.append(RunStatus(Run(replace(source.id, part=part), part, "", State.WAITING, why), host))
         return statuses
 
+    @property
+    def stated_job(self) -> Job | None:
+        """The job that the run's own files name."""
+        return next((run.job for run in self.result.runs if run.job), None)
+
     def feedback(self) -> Feedback:
         states = frozenset(run.state for run in self.runs)
         return Feedback(self.result.policies, states, any(run.faults for run in self.runs))
@@ -249,7 +254,10 @@ class HostLoader:
         )
         if facts == self._assembled_from:
             return
-        reads = [Read(each.source, tuple(run.location for run in each.runs), each.result.job_logs) for each in loaders]
+        reads = [
+            Read(each.source, tuple(run.location for run in each.runs), each.result.job_logs, each.stated_job)
+            for each in loaders
+        ]
         self.jobs, of_source = assemble(reads, host.book, host.with_scheduler)
         self._assembled_from = facts
         for loader in loaders:

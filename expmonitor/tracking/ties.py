@@ -33,6 +33,7 @@ class Place:
     spelt: str  # as the user named it, if that is absolute
     is_file: bool
     written: float | None  # its newest write, on its host's clock
+    job: str = ""  # the id that its own files record
 
 
 class Clues(NamedTuple):
@@ -76,7 +77,10 @@ class Places:
         self._at: dict[str, Place] = {}
         self._within: dict[str, list[Place]] = defaultdict(list)
         self._by_number: dict[str, list[_Named]] = defaultdict(list)
+        self._by_job: dict[str, list[Place]] = defaultdict(list)
         for place in places:
+            if place.job:
+                self._by_job[place.job].append(place)
             for path in {place.path, place.spelt} - {""}:
                 self._at[path] = place
             for folder in {*upwards(place.path), *upwards(place.spelt)}:
@@ -89,6 +93,21 @@ class Places:
         return self._within.get(folder, [])
 
     def tie(self, job: Job, clues: Clues) -> Tie:
+        """A job with a tracker often writes another run too, which only the other evidence can find."""
+        tie = self._inferred(job, clues)
+        is_telling = bool(job.state) or len(job.array or job.id) >= _LONG
+        stated = [
+            place.source
+            for place in self._by_job.get(job.id, ())
+            if _may_have_written(job, clues, place)
+            and (is_telling or any(is_within(place.path, each) for each in (clues.folder, _above_logs(clues.folder))))
+        ]
+        if not stated:
+            return tie
+        others = [source for source in tie.sources if source not in stated]
+        return Tie((*stated, *others), "The run records its id." + (f" {tie.evidence}" if others else ""))
+
+    def _inferred(self, job: Job, clues: Clues) -> Tie:
         if clues.owner:
             return Tie((clues.owner,), "Its log is in the run's folder.")
         named = [each for each in self._named_for(job, clues) if _may_have_written(job, clues, each.place)]
