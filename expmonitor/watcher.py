@@ -13,6 +13,7 @@ from expmonitor.errors import unexpected
 from expmonitor.location import Location, RunId
 from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.states import Job
+from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask
@@ -67,6 +68,7 @@ class Watcher:
         self._schedule = Schedule(interval, offline)
         self._threads: dict[str, HostThread] = {}
         self._parser = _ParserThread(changed, notify, settings.cache if keep_versions else None)
+        self.use_pattern(settings.pattern)
         self._parser.start()
 
     @property
@@ -150,6 +152,12 @@ class Watcher:
         for thread in self._threads.values():
             thread.use_scheduler(wanted)
 
+    def use_pattern(self, pattern: str) -> None:
+        """Reads printed metrics by this expression, or with "" by the usual forms. It raises if it is no pattern."""
+        self._parser.pattern = Pattern(pattern) if pattern else None
+        self.settings = replace(self.settings, pattern=pattern)
+        self._parser.wake()
+
     def tie_job(self, host: str, job: str, run: str | None) -> None:
         """Ties a job to the run at this location by hand. "" ties it to none, and None leaves it to the evidence."""
         self._threads[host].call(lambda each: each.scheduler.tie(job, run))
@@ -190,7 +198,7 @@ class _Followed:
 
 
 class _ParserThread(threading.Thread):
-    """Owns every loader, and so every reader. `follow`, `wake` and `stop` are for other threads."""
+    """Owns every loader, and so every reader. `follow`, `wake`, `stop` and `pattern` are for other threads."""
 
     def __init__(
         self, changed: Callable[[], None], notify: Callable[[Notice], None], versions_cache: Cache | None
@@ -199,6 +207,7 @@ class _ParserThread(threading.Thread):
         self.runs: tuple[RunStatus, ...] = ()
         self.hosts: tuple[HostStatus, ...] = ()
         self._changed, self._notify, self._versions_cache = changed, notify, versions_cache
+        self.pattern: Pattern | None = None
         self._notices = Notices()
         self._followed: tuple[_Followed, ...] = ()
         self._errors: dict[str, str] = {}  # by host, from the last pass
@@ -229,7 +238,7 @@ class _ParserThread(threading.Thread):
             self._publish()
 
     def _load(self, followed: _Followed, report: HostReport) -> None:
-        published = 0.0
+        published, followed.loader.pattern = 0.0, self.pattern
         for loaded in followed.loader.load(report.host):
             if self._stopped:
                 return
@@ -241,6 +250,8 @@ class _ParserThread(threading.Thread):
                 self._tell(partial(self._notify, notice))
         if feedback := followed.loader.take_feedback():
             followed.thread.call(lambda host: host.take_feedback(feedback))
+            if any(each.whole_logs for each in feedback.values()):
+                followed.thread.call(lambda host: host.fetch_whole_logs())
         followed.caught_up = report.settled
 
     def _publish(self) -> None:

@@ -52,6 +52,7 @@ class Workspace:
     goal: str = ""
     interval: float | None = None
     window: dict[str, str] = field(default_factory=dict)
+    pattern: str = ""  # for printed metrics
 
     # Not stored. `baseline` is `runs` as of the last merge with other windows' edits, and all copies share it.
     baseline: Annotations = field(default_factory=dict, compare=False, repr=False)
@@ -285,5 +286,6 @@ _WORKSPACE = _record(
     ("goal", "goal", _TEXT),
     ("interval", "interval", _optional(_NUMBER)),
     ("window", "window", _mapping(_TEXT)),
-    sparse=("starts",),
+    ("pattern", "pattern", _TEXT),
+    sparse=("starts", "pattern"),
 )

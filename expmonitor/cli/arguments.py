@@ -20,6 +20,7 @@ from expmonitor.charts.tables import TABLE_FORMATS
 from expmonitor.charts.workspace import is_interval
 from expmonitor.errors import MonitorError
 from expmonitor.location import has_password, host_has_password, parse_location
+from expmonitor.readers.logs.pattern import Pattern
 
 T = TypeVar("T")
 
@@ -96,6 +97,8 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     config = os.environ.get("EXPMONITOR_SSH_CONFIG")
     add("--ssh-config", metavar="FILE", default=config, help="use this in place of ~/.ssh/config")
     add("--no-scheduler", action="store_true", help="run no squeue, scontrol or sacct: go by the files alone")
+    pattern = _checked(str, lambda text: not text or bool(Pattern(text)), "a pattern")
+    add("--pattern", metavar="REGEX", type=pattern, help="read printed metrics by its named groups; step is x")
     add("--verbose", action="store_true", help="log every step, to standard error too; its first line names the log")
     add("--via", metavar="SSHHOST", type=_via, help="reach MongoDB through this host")
     query = _checked(str, lambda text: bool(Query(text)), "a filter")

@@ -37,8 +37,10 @@ def say(message: str) -> None:
     print(f"expmonitor: {printable(message)}", file=sys.stderr, flush=True)
 
 
-def settings_of(args: Namespace) -> Settings:
-    return Settings(Cache(args.cache_dir), args.ssh_config, args.all_maps, scheduler=not args.no_scheduler)
+def settings_of(args: Namespace, workspace: Workspace | None = None) -> Settings:
+    pattern = workspace.pattern if workspace and args.pattern is None else args.pattern or ""
+    cache = Cache(args.cache_dir)
+    return Settings(cache, args.ssh_config, args.all_maps, scheduler=not args.no_scheduler, pattern=pattern)
 
 
 def workspace_of(args: Namespace) -> tuple[Workspace, list[Location]]:
@@ -96,8 +98,8 @@ def load_runs(
     no_maps: bool = False,
 ) -> LoadedRuns:
     """With no location, the cache as it is."""
-    settings, problems = settings_of(args), list[str]()
     workspace, locations = workspace_of(args)
+    settings, problems = settings_of(args, workspace), list[str]()
     offline = args.offline or not locations
     settings = replace(settings, names_logs=bool(locations), no_maps=no_maps)
     session = Session(locations or _cached_locations(settings.cache, problems), settings)
@@ -113,6 +115,7 @@ def load_runs(
     empty_failed = _report_empty(session, statuses, offline, must_exist)
     for key in Query(workspace.where).unknown_keys(runs):
         say(f"no run has {key!r}, which the filter asks about. Check its spelling.")
+    _report_unmatched(session)
     checked = {each.run.location: each.checked or time.time() for each in statuses if each.is_remote}
     changed = {each.run.location: each.changed for each in statuses}
     notes = list(dict.fromkeys(note for host in session.hosts for note in (*host.notes, host.scheduler.note) if note))
@@ -175,6 +178,11 @@ def _update(
             return list(map(str, failures))
     finally:
         session.close()
+
+
+def _report_unmatched(session: Session) -> None:
+    if session.patterns and not any(pattern.has_matched for pattern in session.patterns):
+        say("the pattern found no number in any log. Check it. The logs of runs with a logger's curves are not read.")
 
 
 def _report_empty(session: Session, statuses: list[RunStatus], offline: bool, must_exist: bool) -> bool:

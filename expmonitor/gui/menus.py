@@ -13,6 +13,7 @@ from PyQt5.QtWidgets import QAction, QMenu, QMenuBar
 from expmonitor.gui import chimerax
 from expmonitor.gui.dialogs import forms
 from expmonitor.gui.dialogs.add import AddDialog
+from expmonitor.gui.dialogs.pattern import PatternDialog
 from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.panels.classes import ClassesPanel
@@ -145,6 +146,7 @@ class Menus:
         add("all", "Tick &all", "Ctrl+Shift+A", lambda: model.tick(listed(), True))
         add("none", "&Untick all", "", lambda: model.tick(listed(), False))
         add("filter", "&Filter", "Ctrl+F", self._commands.focus_filter)
+        add("pattern", "&Printed metrics…", "", lambda: PatternDialog(bar, model, watcher, self._workers).open())
         menu.addSeparator()
         add("offline", "&Make available offline…", "", self._make_available_offline)
         self.attempts, self.places = menu.addMenu("Open an &earlier attempt"), menu.addMenu("&Stop watching")

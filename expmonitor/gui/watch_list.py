@@ -26,6 +26,11 @@ class WatchList:
             if location.saved not in workspace.locations:
                 self._bridge.watcher.remove(location)
         self._model.set_workspace(workspace)
+        try:
+            self._bridge.watcher.use_pattern(workspace.pattern)
+        except MonitorError as error:
+            self._bridge.watcher.use_pattern("")
+            self._messages.report_error(str(error))
         saved = []
         for text in workspace.locations:
             try:

@@ -61,6 +61,7 @@ def _first_workspace(store: WorkspaceStore, start: StartOptions) -> tuple[Worksp
         for location in workspace.runs:
             workspace.annotate(location, ticked=False)
     workspace.where = start.where or workspace.where
+    workspace.pattern = start.settings.pattern or workspace.pattern
     workspace.window.setdefault("theme", system_theme())
     return workspace, problem
 

@@ -221,6 +221,10 @@ class WorkspaceModel(QObject):
         self._workspace.where = text
         self._schedule_update()
 
+    def set_pattern(self, pattern: str) -> None:
+        self._workspace.pattern = pattern
+        self.edited.emit()
+
     # Groups and the comparison
 
     def groups(self) -> dict[str, Group]:

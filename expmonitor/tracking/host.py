@@ -36,6 +36,7 @@ class Settings:
     scheduler: bool = True  # ask it, where there is one
     names_logs: bool = True  # a log that is a location counts as asked for, and so as a run
     paced: bool = False  # polled over and over; a single fetch takes all that there is
+    pattern: str = ""  # for printed metrics
 
 
 class Attempt(NamedTuple):
@@ -260,8 +261,17 @@ class Host(ABC):
         return self.sources.get(run) or self.outside_logs.get(run)
 
     def take_feedback(self, feedback: Mapping[RunId, Feedback]) -> None:
-        for run in feedback.keys() & self.sources.keys():
-            self.sources[run].feedback = feedback[run]
+        for run, told in feedback.items():
+            if source := self.source(run):
+                source.feedback = told
+
+    def fetch_whole_logs(self) -> None:
+        """Starts to bring the beginning of each log that has turned out to hold a run's curves."""
+        if not (self.downloader and self.searched and self.connected):
+            return
+        for source in (*self.sources.values(), *self.outside_logs.values()):
+            if source.feedback.whole_logs & source.logs_in_part():
+                self.downloader.request(source, source.listing, is_new=False)
 
     def placeholder(self, location: Location) -> Run:
         why = "No run found there yet. Check the path, or name a file outright."

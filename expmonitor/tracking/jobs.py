@@ -12,8 +12,10 @@ from expmonitor.location import RunId, join
 from expmonitor.model.states import Job, Log, Verdict
 from expmonitor.readers.base import JobLog
 from expmonitor.readers.companions.job_logs import AFTERWARDS, id_order, output_beside
+from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.tracking.job_book import JobBook
 from expmonitor.tracking.job_state import job_verdict
+from expmonitor.tracking.log_owners import is_plain_output, logs_of_others
 from expmonitor.tracking.snapshot import SourceSnapshot
 from expmonitor.tracking.ties import Clues, Place, Places, Tie, is_within
 
@@ -37,6 +39,8 @@ class OfJob:
     logs: tuple[Log, ...] = ()  # from beyond the run's own files
     ending: Verdict | None = None  # in those
     is_listed: bool = True  # false for a log that belongs in the Jobs view alone
+    prints: bool = True  # false for a log whose printed metrics may be another run's
+    pattern: Pattern | None = None  # to read them by
 
 
 class Assembly(NamedTuple):
@@ -92,10 +96,12 @@ def assemble(reads: Sequence[Read], book: JobBook, with_scheduler: bool) -> Asse
     for case in cases:
         case.tie = _by_hand(book.ties.get(case.job.id), by_location) or places.tie(case.job, _clues(case, book))
     tied_logs = {found.source.id for case in cases if case.tie.sources for found in case.logs}
-    shown = {read.source.id: read for read in current if _is_listed(read.source, places, tied_logs)}
+    silent = tied_logs | logs_of_others([(read.source, read.logs) for read in current], places)
+    shown = {read.source.id: read for read in current if _is_listed(read.source, places, tied_logs, silent)}
     of_source = {read.source.id: OfJob(is_listed=False) for read in current if read.source.id not in shown}
     by_source = _share_out(cases, shown)
     of_source |= {run: _of_job(shown[run].source, tied) for run, tied in by_source.items()}
+    of_source |= {log: replace(of_source.get(log, OfJob()), prints=False) for log in silent}
     return Assembly(tuple(sorted((case.job for case in cases), key=lambda job: id_order(job.id))), of_source)
 
 
@@ -112,10 +118,12 @@ def _share_out(cases: list[_Case], shown: Mapping[RunId, Read]) -> dict[RunId, l
     return by_source
 
 
-def _is_listed(source: SourceSnapshot, places: Places, tied_logs: set[RunId]) -> bool:
+def _is_listed(source: SourceSnapshot, places: Places, tied_logs: set[RunId], silent: set[RunId]) -> bool:
     """A log stands for a run only where there is no other that it could belong to."""
     if source.is_named or not source.reader.only_logs:
         return True
+    if is_plain_output(source) and source.id in silent:
+        return False
     folder = posixpath.dirname(source.real or source.id.place.path)
     return not (source.is_outside or source.id in tied_logs or places.within(folder))
 
@@ -147,6 +155,8 @@ def _cases(jobs: Iterable[Job], reads: Sequence[Read]) -> list[_Case]:
             by_path[posixpath.normpath(path)].append(case)
     left: dict[tuple[str, str], _Case] = {}
     for found in {each.path: each for each in _found_logs(reads)}.values():
+        if is_plain_output(found.source) and found.path not in by_path:
+            continue
         # Of the jobs that wrote to one file in turn, only the last is still in it.
         writers = [case for case in by_path.get(found.path, ()) if case.job.started or case.job.restarts]
         if writers:

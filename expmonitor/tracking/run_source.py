@@ -104,6 +104,12 @@ class RunSource:
             each.is_map and each.priority == FetchPriority.ON_DEMAND for each in self.policies(self.listing).values()
         )
 
+    def logs_in_part(self) -> set[str]:
+        """Those whose start is still to be had from the host."""
+        if self.gone or self.id.attempt is not None:
+            return set()
+        return {name for name, cached in self.copy.manifest.files.items() if cached.skipped}
+
     def files_on_demand(self) -> set[str]:
         """Those that no poll fetches."""
         policies = self.policies(self.listing)

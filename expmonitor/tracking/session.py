@@ -15,6 +15,7 @@ from expmonitor.location import Location, RunId
 from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job
+from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.sources.failures import LinkError, Remedy
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask, ask_on_terminal
@@ -53,6 +54,10 @@ class Session:
             self.hosts.append(host := host_for(group[0], settings))
             host.add(*group)
         self._loaders = {host: HostLoader() for host in self.hosts}
+        self.patterns = []  # one a host, since they are read side by side
+        for loader in self._loaders.values() if settings.pattern else ():
+            loader.pattern = Pattern(settings.pattern)
+            self.patterns.append(loader.pattern)
         self._asking = threading.Lock()
 
     def look_locally(self) -> None:
@@ -77,6 +82,7 @@ class Session:
                 host.scheduler.wait()
                 host.take_jobs()
                 _download(host, partial(report, host.name))
+                self._fetch_whole_logs(host, partial(report, host.name))
             except Exception as error:
                 logger.warning("%s", error)
                 failures.append(error)
@@ -100,6 +106,13 @@ class Session:
             for source in waiting:
                 if source.feedback.policies:
                     host.downloader.request(source, source.listing, is_new=False)
+            _download(host, report)
+
+    def _fetch_whole_logs(self, host: Host, report: Callable[[Progress], None]) -> None:
+        """Only reading tells whether a run's curves come from its log."""
+        if any(source.logs_in_part() for source in (*host.sources.values(), *host.outside_logs.values())):
+            self.load(host)
+            host.fetch_whole_logs()
             _download(host, report)
 
     def want_preview(self, source: RunId, file: str, request: PreviewRequest) -> None:

@@ -22,7 +22,7 @@ _NAMES = [
     re.compile(r"(?s).+\.[oe]([1-9][0-9]{0,9}(?:[-.][0-9]{1,7})?)"),  # PBS and Grid Engine
 ]
 _PBS_ERRORS = re.compile(r"\.e(?=[0-9][-.0-9]*$)")
-_MOST_CONSOLE_LOGS = 6  # more are data
+MOST_CONSOLE_LOGS = 6  # more are data
 _PATH = re.compile(r"[\w.+@%/-]+(?:(?<=\w)[=,](?!/)[\w.+@%/-]+)*")
 _INPUT = re.compile(r"(?i)load|resum|restor|pretrain|teacher|init[_-]|baseline")
 _SEARCHED = 64 << 10
@@ -79,7 +79,7 @@ class ConsoleLogs(Companion):
 
     def attaches(self, folder: Folder, file: str | None) -> list[str]:
         names = [] if file else list(filter(is_console_log, folder.files))
-        return names if len(names) <= _MOST_CONSOLE_LOGS else []
+        return names if len(names) <= MOST_CONSOLE_LOGS else []
 
     def policy(self, name: str) -> FetchPolicy | None:
         return LOG_POLICY if is_console_log(name) and "tfevents" not in name else None

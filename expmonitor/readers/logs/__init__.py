@@ -1,1 +1,1 @@
-"""A job's log that lies in no run."""
+"""Logs that lie in no run, and the metrics that jobs print."""

@@ -4,28 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 
 from expmonitor.files import LOG_POLICY, Entry, FetchPolicy, Folder
 from expmonitor.model.run import Run
 from expmonitor.readers.base import Reader, Reading
-from expmonitor.readers.companions.job_logs import errors_beside, is_console_log, is_job_log, output_beside
+from expmonitor.readers.companions.job_logs import (
+    MOST_CONSOLE_LOGS,
+    errors_beside,
+    is_console_log,
+    is_job_log,
+    output_beside,
+)
+from expmonitor.readers.logs.heads import is_named_like_output, is_prose, shows_training
 from expmonitor.readers.training.heads import is_log as is_table
 
 TAIL = 128 << 10  # a folder of submission can hold thousands
 _POLICY = replace(LOG_POLICY, tail=TAIL)
 
 
+def _is_output(name: str, head: bytes, named: bool) -> bool:
+    if named:
+        return (is_named_like_output(name) or name.lower().endswith(".txt")) and is_prose(head)
+    return is_named_like_output(name) and not is_table(head) and shows_training(name, head)
+
+
 class LogReader(Reader):
-    """Its run has only logs. Whether that is listed depends on the runs around it: see `tracking.jobs`."""
+    """Its run has only logs. Whether that is listed, and gets their printed curves, depends on the runs around it."""
 
     format = "log"
     only_logs = True
 
     @classmethod
+    def wants_head(cls, name: str, folder: Folder) -> bool:
+        if not (is_console_log(name) and is_named_like_output(name)):
+            return False
+        crowd = islice(filter(is_console_log, folder.files), MOST_CONSOLE_LOGS, None)
+        return next(crowd, None) is None
+
+    @classmethod
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
-        if not (is_job_log(name) or (named and is_console_log(name))):
+        head = folder.heads.get(name, b"")
+        if not (is_job_log(name) or (named and is_console_log(name)) or _is_output(name, head, named)):
             return None
-        if named and is_table(folder.heads.get(name, b"")):
+        if named and is_table(head):
             return None
         if not named and output_beside(name) != name and output_beside(name) in folder.files:
             return None

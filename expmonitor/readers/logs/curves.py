@@ -1,0 +1,100 @@
+"""The curves of a run that has none but what its logs print."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from expmonitor.errors import Problem, ProblemKind
+from expmonitor.files import Entry, RunFiles, size_text, version_of
+from expmonitor.model.data import Series
+from expmonitor.model.run import Run
+from expmonitor.model.states import Log
+from expmonitor.readers.decoders.history import resolve
+from expmonitor.readers.decoders.tail import Tail
+from expmonitor.readers.logs.lines import METRIC_WORD
+from expmonitor.readers.logs.pattern import Pattern
+from expmonitor.readers.logs.printed import PrintedLog, parse_bytes
+
+MOST_FETCHED = 256 << 20
+_OPENING = 64 << 10
+_FORMATS = ("log", "table", "tensorboard")  # the others' programs print nothing that their files lack
+
+
+def may_print(run: Run) -> bool:
+    return run.format in _FORMATS
+
+
+class PrintedCurves:
+    """Follows one run's logs. A log in which the pattern finds nothing is read by the usual forms."""
+
+    def __init__(self, pattern: Pattern | None) -> None:
+        self.pattern = pattern
+        self.wanted_whole: list[Log] = []
+        self._tails: dict[tuple[object, ...], Tail[PrintedLog]] = {}
+
+    def added_to(self, run: Run, logs: Sequence[Log]) -> Run:
+        known, self._tails, self.wanted_whole = self._tails, {}, []
+        parsers, faults = [], list(run.faults)
+        for log in logs:
+            for pattern in dict.fromkeys([self.pattern, None]):
+                key = log.path, log.skipped, pattern
+                tail = self._tails[key] = known.get(key) or Tail(log.name, partial(PrintedLog, pattern))
+                tail.update(_as_files(log))
+                faults += tail.problems()
+                if tail.parser.count or tail.parser.problems:
+                    break
+            parser = tail.parser
+            parsers.append(parser)
+            may_have_curves = parser.count or parser.speaks_of_training or self.pattern
+            if may_have_curves and log.size + log.skipped <= MOST_FETCHED:
+                self.wanted_whole.append(log)
+            if log.skipped and parser.count:
+                faults.append(_lacking_start(log))
+        run = replace(run, faults=tuple(faults))
+        if not any(parser.series() for parser in parsers):
+            return run
+        step_name = max(parsers, key=lambda parser: parser.count).step_name
+        series: dict[str, Series] = {}
+        for parser in parsers:
+            for name, each in parser.series().items() if parser.step_name == step_name else ():
+                series[name] = _joined(series[name], each) if name in series else each
+        return replace(run, series=series, step_name=step_name)
+
+
+@lru_cache(maxsize=1000)
+def first_points(log: Log) -> tuple[object, ...]:
+    """Two logs of one job have the same, whatever else is in them. Empty where there are none."""
+    try:
+        with log.path.open("rb") as file:
+            series = parse_bytes(file.read(_OPENING)).series()
+    except OSError:  # reading it for its run reports that
+        return ()
+    return tuple((name, each.step[0], each.values[0]) for name, each in series.items() if METRIC_WORD.search(name))
+
+
+def _as_files(log: Log) -> RunFiles:
+    """It may be another source's file."""
+    _, nanoseconds, _ = version_of(log.path) or (0, 0, 0)
+    return RunFiles(log.path.parent, {log.name: Entry(log.size, nanoseconds / 1e9)}, moved={log.name: log.path})
+
+
+def _lacking_start(log: Log) -> Problem:
+    remedy = "The rest comes at the next sync."
+    if log.size + log.skipped > MOST_FETCHED:
+        remedy = f"A log of over {MOST_FETCHED >> 20} MiB is not fetched unasked: ask for all of it in the window."
+    message = f"its first {size_text(log.skipped)} are not in the cache, so its curves lack their start. {remedy}"
+    return Problem(log.name, ProblemKind.NOT_FETCHED, message)
+
+
+def _joined(first: Series, then: Series) -> Series:
+    """A later job goes on from the last. Output and errors may hold the same lines."""
+    if np.array_equal(first.values, then.values, equal_nan=True):
+        return first
+    first, then = (each.all_points if each.restarts and each.all_points else each for each in (first, then))
+    epoch = None if first.epoch is None or then.epoch is None else np.append(first.epoch, then.epoch)
+    logged = Series(first.name, np.append(first.values, then.values), np.append(first.step, then.step), epoch)
+    return resolve(logged, may_cycle=False)

@@ -1,0 +1,50 @@
+"""What a pattern makes of the end of a run's logs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from expmonitor.errors import MonitorError
+from expmonitor.model.data import Series
+from expmonitor.model.states import Log
+from expmonitor.readers.logs.lines import without_colour
+from expmonitor.readers.logs.pattern import Pattern
+from expmonitor.readers.logs.printed import parse_bytes
+
+_BYTES = 256 << 10
+_LINES = 50
+_LOGS = 4
+
+
+class Trial(NamedTuple):
+    """Of the log in which most lines match."""
+
+    log: str
+    is_whole: bool
+    matches: int
+    lines: list[str]  # the last that match, or where none does the last of all
+    series: dict[str, Series]
+    step_name: str
+
+
+def try_pattern(text: str, logs: Sequence[Log]) -> Trial | None:
+    """With no `text`, the usual forms are tried. It raises if the pattern is bad or slow."""
+    pattern = Pattern(text) if text else None
+    return max((_trial(pattern, log) for log in logs[-_LOGS:]), key=lambda trial: trial.matches, default=None)
+
+
+def _trial(pattern: Pattern | None, log: Log) -> Trial:
+    start = max(0, log.size - _BYTES)
+    with log.path.open("rb") as file:
+        file.seek(start)
+        data = file.read(_BYTES)
+    is_whole = not (start or log.skipped)
+    if not is_whole:
+        data = data.partition(b"\n")[2]
+    parser = parse_bytes(data, pattern)
+    if parser.problems:
+        raise MonitorError(f"{log.name}: {parser.problems[0]}.")
+    last = without_colour(data.decode(errors="replace")).rstrip().split("\n")[-_LINES:]
+    lines = list(parser.matched) or [line.rstrip("\r").rpartition("\r")[2][:500] for line in last]
+    return Trial(log.name, is_whole, parser.count, lines, parser.series(), parser.step_name)

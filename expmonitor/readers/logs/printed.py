@@ -1,0 +1,219 @@
+"""Turns the lines of one log into series, as they arrive."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from expmonitor.errors import Damaged
+from expmonitor.model.data import Series
+from expmonitor.readers.decoders.series_builder import AxisColumns, SeriesBuilder, blocks_of
+from expmonitor.readers.decoders.tail import LineParser, ReadAgain
+from expmonitor.readers.logs.lines import (
+    BAR,
+    LONGEST_LINE,
+    METRIC_WORD,
+    Line,
+    names_a_metric,
+    read_line,
+    without_colour,
+)
+from expmonitor.readers.logs.pattern import Pattern
+
+MOST_NAMES = 200
+_HELD_BYTES = 64 << 10  # of a line that has no end yet
+_SHOWN_LINES = 50
+_TERSE = re.compile(r"[A-Za-z]{1,5}")
+_TERSE_LINES = 3
+_FEWEST_LINES = 3  # to make curves of names that are no known metric's
+_DIGIT = re.compile(r"\d")
+_STEP = " step"  # no printed name has a space
+
+
+class Counting(NamedTuple):
+    """How a log counts. Where a later line shows more of that, the log is read again."""
+
+    steps: bool = False
+    epochs: bool = False
+    within_epochs: bool = False  # "[100/469]" begins again in each
+    terse: str = ""  # the name of a first pair that only rises
+
+
+class PrintedLog(LineParser):
+    """Reads by the `pattern`, or else by the usual forms."""
+
+    errors = "replace"
+    piece = 256 << 10
+
+    def __init__(self, pattern: Pattern | None = None, counting: Counting | None = None) -> None:
+        super().__init__()
+        self._pattern, self._counting = pattern, counting or Counting()
+        self.step_name = "epoch" if self._counting.epochs else "row"
+        self.matched: deque[str] = deque(maxlen=_SHOWN_LINES)  # the last lines that gave points
+        self.count = 0  # of all such lines
+        self.speaks_of_training = False
+        self._builder: SeriesBuilder | None = None
+        self._names: set[str] = set()
+        self._is_in_long_line = self._is_redrawing = self._has_summaries = self._gave_up = False
+        self._last = Line()  # the last line that counted steps
+        self._epoch: float | None = None
+        self._heading: float | None = None  # the step of the lines that follow
+        self._is_validating = False
+        self._first_epoch = 1.0
+        self._summary_total: float | None = None
+        self._rising: list[tuple[str, float]] = []
+
+    def feed(self, data: bytes, offset: int) -> int:
+        data = data.rstrip(b"\r")  # only the next byte tells whether it ends a line, or draws over it
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if not end:
+            self._is_in_long_line |= len(data) >= _HELD_BYTES
+            return len(data) if self._is_in_long_line else 0
+        # A writer that appends to a log which was cut leaves zeros before its line.
+        *lines, _ = self.decode(data[:end], offset).replace("\0", "").split("\n")
+        if self._is_in_long_line and lines:
+            lines[0] = lines[0].rstrip("\r").partition("\r")[2]
+        self._is_in_long_line, self._is_redrawing = False, data[end - 1 : end] == b"\r"
+        if not self.speaks_of_training:
+            text = data[:end].decode(errors="replace")
+            self.speaks_of_training = bool(METRIC_WORD.search(text) or BAR.search(text))
+        self._take([line.rstrip("\r").rpartition("\r")[2] for line in lines])
+        return end
+
+    def is_complete(self, line: str) -> bool:
+        """Output is flushed in blocks that end anywhere, so a last line counts only if it ends like the one before."""
+        if self._is_redrawing or self._is_in_long_line or not self.matched or line.endswith("\r"):
+            return False
+        return _DIGIT.sub("0", without_colour(line)[-16:]) == _DIGIT.sub("0", self.matched[-1][-16:])
+
+    def _take(self, texts: list[str]) -> None:
+        rows = []
+        for text in () if self._gave_up else map(without_colour, texts):
+            if len(text) > LONGEST_LINE or not (self._pattern or _DIGIT.search(text) or "nan" in text):
+                continue
+            try:
+                line = self._pattern.read_line(text) if self._pattern else read_line(text)
+            except Damaged as error:
+                self.report(str(error))
+                self._gave_up = True
+                break
+            if row := self._row(line):
+                rows.append(row)
+                self.matched.append(text)
+        self.count += len(rows)
+        if rows and self._builder is None:
+            epoch = "epoch" if self._counting.epochs else None
+            self._builder = SeriesBuilder(AxisColumns(_STEP if self._counting.steps else epoch, epoch))
+        for block, part in blocks_of(rows):
+            assert self._builder is not None
+            self._builder.add(block, part.stop - part.start)
+
+    def _learn(self, **facts: bool | str) -> None:
+        counting = self._counting._replace(**facts)  # type: ignore[arg-type]
+        if counting != self._counting:
+            raise ReadAgain(PrintedLog(self._pattern, counting))
+
+    def _row(self, line: Line) -> dict[str, float]:
+        if line.epoch is not None:
+            self._first_epoch = min(self._first_epoch, line.epoch)
+            self._epoch, self._summary_total, self._heading = line.epoch, None, None
+        if line.step is None and line.epoch is None and not self._place_uncounted(line):
+            return {}
+        if line.step is not None:
+            self._heading = line.step if line.is_heading else None
+            # A validation that counts its own batches only reports progress.
+            has_own_count = line.total and self._last.step is not None and line.total != self._last.total
+            self._is_validating = bool(line.is_validation and has_own_count)
+            if self._is_validating:
+                return {}
+        row = self._within_limit(line.values)
+        if not row:
+            return {}
+        if self._epoch is not None:
+            self._learn(epochs=True)
+            row["epoch"] = self._epoch
+        if line.step is not None:
+            self._learn(steps=True)
+            row[_STEP] = self._overall_step(replace(line, epoch=self._epoch))
+        return row
+
+    def _place_uncounted(self, line: Line) -> bool:
+        """Whether a line that names no step or epoch has a place all the same."""
+        if self._heading is not None and line.values and (self._pattern or names_a_metric(line.values)):
+            line.step = self._heading
+            return True
+        if self._pattern or not line.values:
+            return bool(self._pattern and (self.matched or not self._pattern.has_counter))
+        if line.is_summary:  # evaluating and predicting draw bars too, of another length
+            self._summary_total = self._summary_total or line.total
+            self._has_summaries = True
+            return self._epoch is not None and line.total == self._summary_total
+        if self._take_terse(line):
+            return True
+        if not names_a_metric(line.values):
+            return False
+        if self._is_validating and not line.is_validation:  # its result, under the same names as training's
+            line.values = {f"val/{name}": value for name, value in line.values.items()}
+        # Results under a heading such as "Epoch 3/50", or a validation that follows a step.
+        return self._epoch is not None or (line.is_validation and self._last.step is not None)
+
+    def _take_terse(self, line: Line) -> bool:
+        name, count = next(iter(line.values.items()))
+        if name == self._counting.terse:
+            line.step = line.values.pop(name)
+            return True
+        is_open = not (self._counting.terse or self._last.step is not None)
+        may_count = _TERSE.fullmatch(name) and count.is_integer() and not METRIC_WORD.search(name)
+        if is_open and may_count and any(not value.is_integer() for value in line.values.values()):
+            goes_on = self._rising and self._rising[-1][0] == name and self._rising[-1][1] < count
+            self._rising = [*self._rising, (name, count)] if goes_on else [(name, count)]
+            if len(self._rising) >= _TERSE_LINES:
+                self._learn(terse=name)
+        return False
+
+    def _within_limit(self, values: dict[str, float]) -> dict[str, float]:
+        if self._names.issuperset(values):
+            return values
+        self._names.update([name for name in values if name not in self._names][: MOST_NAMES - len(self._names)])
+        if not self._names.issuperset(values):
+            self.report(f"it prints more than {MOST_NAMES} names, and the rest are left out. Choose with --pattern")
+        return {name: value for name, value in values.items() if name in self._names}
+
+    def _overall_step(self, line: Line) -> float:
+        """Where the length of an epoch is not printed, `SeriesBuilder` counts on from its last line."""
+        assert line.step is not None
+        last, self._last, self.step_name = self._last, line, line.step_name
+        if line.epoch is None or not line.total:
+            return line.step
+        if last.epoch is not None and last.step is not None and line.epoch > last.epoch and line.step <= last.step:
+            self._learn(within_epochs=True)
+        return line.step + (line.epoch - self._first_epoch) * line.total * self._counting.within_epochs
+
+    def series(self) -> dict[str, Series]:
+        series = self._builder.series() if self._builder else {}
+        series.pop("epoch", None)
+        if not (self._pattern or self.count >= _FEWEST_LINES or names_a_metric(series)):
+            return {}
+        return {name: _last_at_each_step(each) for name, each in series.items()} if self._has_summaries else series
+
+
+def _last_at_each_step(series: Series) -> Series:
+    rows = np.flatnonzero(np.diff(series.step, append=np.inf))
+    if len(rows) == len(series):
+        return series
+    return replace(series.take(rows), restarts=tuple(np.searchsorted(rows, series.restarts).tolist()))
+
+
+def parse_bytes(data: bytes, pattern: Pattern | None = None) -> PrintedLog:
+    """Of a part of a log that is at hand."""
+    parser = PrintedLog(pattern)
+    while True:
+        try:
+            parser.feed(data, 0)
+            return parser
+        except ReadAgain as again:
+            parser = again.args[0]

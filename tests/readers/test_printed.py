@@ -1,0 +1,177 @@
+"""Metrics that a job only prints."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+from expmonitor.readers.logs import curves
+from expmonitor.readers.logs.reader import TAIL
+
+BAR = "\r{}%|██   | 2/5 [00:01<00:02,  9.1it/s, loss=9.9]"
+KERAS = (
+    "Epoch {0}/2\n\r1/9 [==>......] - ETA: 1s - loss: 9.0\b\b\r9/9 [=========] - 1s 2ms/step - loss: 0.{0}\n"
+    "\x1b[1m9/9\x1b[0m ━━━━━━━━ 1s 2ms/step - loss: 0.{0} - val_loss: 1.{0}\n3/3 - 0s - loss: 7.0\n"
+)
+ROUNDS = "".join(f"round {n} -> loss is 0.{n}\n" for n in (1, 2, 3))
+PATTERN = r"round (?P<step>\d+) -> loss is (?P<loss>\S+)"
+FORMS = {
+    "pairs": (
+        "step 20 loss=0.5, lr: 1e-3 | acc:91.5%\n",
+        {"loss": [(20, 0.5)], "lr": [(20, 1e-3)], "acc": [(20, 91.5)]},
+    ),
+    "stamps": (
+        "2024-03-01 12:30:45,123 | INFO | app:main:45 - \x1b[32miter=7\x1b[0m loss: 2 eta: 0:12:30 top1:76\r\n",
+        {"loss": [(7, 2)], "top1": [(7, 76)]},
+    ),
+    "phases": (
+        "Epoch 3/50 | Train Loss: 0.5 Acc: 0.7 | Val Loss: 0.6\n",
+        {"train/Loss": [(3, 0.5)], "train/Acc": [(3, 0.7)], "val/Loss": [(3, 0.6)]},
+    ),
+    "heading": ("Epoch 0/9\n----\ntrain loss: 1\nval loss: 2\n", {"train/loss": [(0, 1)], "val/loss": [(0, 2)]}),
+    "step heading": ("== Step 5 ==\nloss: 1\n== Step 6 ==\nloss: 2\n", {"loss": [(5, 1), (6, 2)]}),
+    "bare": ("step 1,000: train loss 4.25, val loss 4.5\n", {"train/loss": [(1000, 4.25)], "val/loss": [(1000, 4.5)]}),
+    "fraction": ("[3/50] loss: tensor(0.5, device='cuda:0')\n", {"loss": [(3, 0.5)]}),
+    "terse": ("s:7 l:0.5\ns:8 l:0.4\ns:9 l:0.3\n", {"l": [(7, 0.5), (8, 0.4), (9, 0.3)]}),
+    "dicts": (
+        BAR.format(40) + "{'loss': 0.5, 'epoch': 0.5}\n" + BAR.format(60) + "\r \r{'eval_loss': '0.7', 'epoch': '1'}\n",
+        {"loss": [(0.5, 0.5)], "eval_loss": [(1, 0.7)]},
+    ),
+    "bars": (f"step 1 loss=9\rstep 2 loss=9\rEpoch 1: {BAR[1:].format(9)}\nepoch 1 loss=0.5\n", {"loss": [(1, 0.5)]}),
+    "keras": (KERAS.format(1) + KERAS.format(2), {"loss": [(1, 0.1), (2, 0.2)], "val_loss": [(1, 1.1), (2, 1.2)]}),
+    "within an epoch": (
+        "Epoch: [0][10/25] Loss 4.0 (4.5)\nEpoch: [0][20/25] Loss 3.0 (4.0)\nTest: [1/3] Loss 9.0\n * Loss 3.5\n"
+        "Epoch: [1][10/25] Loss 2.0 (2.0)\n",
+        {"Loss": [(10, 4), (20, 3), (35, 2)], "val/Loss": [(20, 3.5)]},
+    ),
+    "epoch and batch": ("[1, 5] loss: 3\n[1, 10] loss: 2\n[2, 5] loss: 1\n", {"loss": [(5, 3), (10, 2), (15, 1)]}),
+    "restart": ("".join(f"step {n} loss={i}\n" for i, n in enumerate([1, 2, 3, 2])), {"loss": [(1, 0), (2, 3)]}),
+    "settings": (
+        "Namespace(epoch=9, lr=0.1)\nepoch=9 batch=32 weight_decay=0.1\nloss_weight: 2\nepoch 1 loss=3\n",
+        {"loss": [(1, 3)]},
+    ),
+    "other programs": (
+        " Expectation iteration 1 of 25\n CurrentResolution= 12.5 Angstroms\n Auto-refine: Iteration= 2\n"
+        " Estimated accuracy angles= 3.1 degrees; offsets= 1.2\nslurmstepd: error: *** STEP 7.0 ON n1 CANCELLED ***\n",
+        {},
+    ),
+    "huge line": ("step 1 " + "a=1 " * 200_000 + "step 5 loss=9\nstep 2 loss=3\n", {"loss": [(2, 3)]}),
+}
+
+
+def points(run):
+    return {name: list(zip(each.step.tolist(), each.values.tolist(), strict=True)) for name, each in run.series.items()}
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
+    return path
+
+
+def steps(count, start=0):
+    return "".join(f"step {step} loss={step}.5\n" for step in range(start, start + count))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms(form, tmp_path, read):
+    text, expected = FORMS[form]
+    assert points(read(write(tmp_path / "slurm-7.out", text))) == expected
+
+
+@pytest.mark.parametrize("form", ["stamps", "terse", "dicts", "bars", "keras", "within an epoch"])
+def test_a_log_reads_the_same_however_it_arrives(form, tmp_path, follow):
+    text, expected = FORMS[form]
+    data, log = text.encode(), write(tmp_path / "slurm-7.out", "")
+    update, chance = follow(log), random.Random(1)
+    while data:
+        size = chance.randint(1, 12)
+        with log.open("ab") as file:
+            file.write(data[:size])
+        data, runs = data[size:], update()
+    assert points(runs[0]) == expected
+
+
+def test_nan_and_the_name_of_x(tmp_path, read):
+    run = read(write(tmp_path / "train.log", "epoch 1 loss=2\nepoch 2 loss=nan\n"))
+    assert (run.first_nan, run.step_name) == (("loss", 2), "epoch")
+
+
+@pytest.mark.parametrize(("last", "step"), [("step 3 loss=3.5", 3), ("step 3 loss=3", 2)])
+def test_a_last_line_counts_unless_it_is_cut(last, step, tmp_path, read):
+    log = write(tmp_path / "train.log", steps(3) + last)
+    os.utime(log, (1e9, 1e9))
+    assert read(log).step == step
+
+
+def test_a_search_finds_output_but_no_other_text(tmp_path, follow):
+    for name in ("a/train.log", "b/nohup.out", "c/log.txt"):
+        write(tmp_path / "all" / name, "epoch 1, loss: 0.5, acc: 0.1\nepoch 2, loss: 0.4, acc: 0.2\n")
+    write(tmp_path / "all/d/build.log", "step 1 files=3\nstep 2 files=4\nstep 3 files=5\n")
+    write(tmp_path / "all/e/train.txt", steps(5))
+    update = follow(tmp_path / "all")
+    assert [(run.name, run.step) for run in update()] == [("a/train.log", 2), ("b/nohup.out", 2), ("c/log.txt", 2)]
+    assert update.session.jobs() == []
+
+
+@pytest.mark.parametrize("log", ["r/train.log", "r/slurm-7.out", "slurm-7.out", "logs/slurm-7.out", "r/text/train.log"])
+def test_a_logger_is_neither_displaced_nor_doubled(log, tmp_path, follow):
+    write(tmp_path / "all/r/metrics.csv", "step,cost\n1,5\n")
+    write(tmp_path / "all" / log, steps(5))
+    assert [points(run) for run in follow(tmp_path / "all")() if run.series] == [{"cost": [(1, 5)]}]
+
+
+@pytest.mark.parametrize(("output", "name"), [("On node 3\n" + steps(4), "r/slurm-7.out"), ("Begun\n", "r/train.log")])
+def test_lines_that_go_to_two_logs_count_once(output, name, tmp_path, follow):
+    write(tmp_path / "r/train.log", steps(5))
+    write(tmp_path / "r/slurm-7.out", output)
+    assert [run.name for run in follow(tmp_path / "r")() if run.series] == [name]
+
+
+def test_the_jobs_of_a_run_without_curves_go_on_from_each_other(tmp_path, read):
+    write(tmp_path / "r/metrics.csv", "step,loss\n")
+    write(tmp_path / "r/slurm-7.out", steps(4))
+    write(tmp_path / "r/slurm-8.out", steps(3, start=2))
+    assert read(tmp_path / "r").series["loss"].step.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_remote_log_comes_whole(tmp_path, sshd, cli):
+    log = write(tmp_path / "r/slurm-7.out", steps(12_000))
+    assert log.stat().st_size > TAIL
+    assert cli("sync", f"cluster:{log.parent}").status == 0
+    rows = cli("export", f"cluster:{log.parent}", "--offline", "-o", "-").out.splitlines()[1:]
+    assert np.array_equal([float(row.split(",")[2]) for row in rows], range(12_000))
+    assert cli("list", "--json").json[0]["attempts"] == 0
+
+
+def test_a_log_past_the_limit_says_what_it_lacks(tmp_path, sshd, read, monkeypatch):
+    monkeypatch.setattr(curves, "MOST_FETCHED", TAIL)
+    run = read(f"cluster:{write(tmp_path / 'slurm-7.out', steps(12_000))}")
+    assert run.step == 11_999
+    assert "its curves lack their start" in run.problems[0]
+
+
+def test_a_pattern(tmp_path, cli):
+    write(tmp_path / "all/a/train.log", ROUNDS)
+    write(tmp_path / "all/b/train.log", steps(1))
+    rows = cli("export", tmp_path / "all", "--pattern", PATTERN, "-o", "-").out.splitlines()[1:]
+    assert rows == [*(f"a/train.log,loss,{n},0.{n}" for n in (1, 2, 3)), "b/train.log,loss,0,0.5"]
+    assert "found no number" in cli("list", tmp_path / "all", "--pattern", "x(?P<y>z)").err
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [("(", "not a regular expression"), (r"(?P<step>\d+)", "names no metric"), ("(?P<a>(b{9999}){9999})", "repeats")],
+)
+def test_a_bad_pattern(pattern, message, cli):
+    outcome = cli("list", "--pattern", pattern)
+    assert outcome.status == 2
+    assert message in outcome.err
+
+
+def test_a_slow_pattern_is_given_up(tmp_path, cli):
+    log = write(tmp_path / "slurm-7.out", ("a" * 80 + "!\n") * 1000)
+    outcome = cli("list", log, "--pattern", "(?P<x>(a|aa)+)$")
+    assert outcome.status == 1
+    assert "too slow" in outcome.err
