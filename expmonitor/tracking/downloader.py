@@ -119,7 +119,8 @@ class Downloader:
 
     def _is_asked(self, source: RunSource, name: str) -> bool:
         is_viewed = name in source.viewed and (source.id, name) not in self._cancelled
-        return name in source.wanted or is_viewed or source.wants_all or name in (self._only or ())
+        has_curves = name in source.feedback.whole_logs and (source.id, name) not in self._cancelled
+        return name in source.wanted or is_viewed or has_curves or source.wants_all or name in (self._only or ())
 
     def _offer_changes(self) -> None:
         """A run's data is offered together, so that it is never read as half one attempt and half the next."""
