@@ -15,7 +15,7 @@ from expmonitor.readers.companions.job_logs import AFTERWARDS, id_order, output_
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.tracking.job_book import JobBook
 from expmonitor.tracking.job_state import job_verdict
-from expmonitor.tracking.log_owners import is_plain_output, logs_of_others
+from expmonitor.tracking.log_owners import WithLogs, is_plain_output, logs_of_others
 from expmonitor.tracking.snapshot import SourceSnapshot
 from expmonitor.tracking.ties import Clues, Place, Places, Tie, is_within
 
@@ -96,13 +96,17 @@ def assemble(reads: Sequence[Read], book: JobBook, with_scheduler: bool) -> Asse
     for case in cases:
         case.tie = _by_hand(book.ties.get(case.job.id), by_location) or places.tie(case.job, _clues(case, book))
     tied_logs = {found.source.id for case in cases if case.tie.sources for found in case.logs}
-    silent = tied_logs | logs_of_others([(read.source, read.logs) for read in current], places)
+    silent = tied_logs | logs_of_others(_with_logs(current), places)
     shown = {read.source.id: read for read in current if _is_listed(read.source, places, tied_logs, silent)}
     of_source = {read.source.id: OfJob(is_listed=False) for read in current if read.source.id not in shown}
     by_source = _share_out(cases, shown)
     of_source |= {run: _of_job(shown[run].source, tied) for run, tied in by_source.items()}
     of_source |= {log: replace(of_source.get(log, OfJob()), prints=False) for log in silent}
     return Assembly(tuple(sorted((case.job for case in cases), key=lambda job: id_order(job.id))), of_source)
+
+
+def _with_logs(reads: Iterable[Read]) -> list[WithLogs]:
+    return [(read.source, read.logs) for read in reads]
 
 
 def _share_out(cases: list[_Case], shown: Mapping[RunId, Read]) -> dict[RunId, list[_Case]]:
