@@ -49,7 +49,10 @@ COUNTER_RANK = 13
 _SUBSETS = r"train(?:ing)?|val(?:id(?:ation)?)?|test|eval"
 _SUBSET_FIRST = re.compile(rf"(?i)(?P<subset>{_SUBSETS})(?:Log)?[_/ -](?P<family>.+)")
 _SUBSET_LAST = re.compile(rf"(?i)(?P<family>.+)[_/ -](?P<subset>{_SUBSETS})")
-_COUNTER = re.compile(r"(?i)epoch|iter(ation)?s?|(global_)?step|(wall_?)?time(stamp)?|pid|.*since_restore|time_total_s")
+_COUNTER = re.compile(
+    r"(?i)epoch|iter(ation)?s?|(global_)?step|(wall_?)?time(stamp)?|pid|.*since_restore|time_total_s|episodes?"
+    r"|time/(total_timesteps|iterations|episodes|time_elapsed)|totalenvinteracts|elapsed_time"
+)
 _HIGHER = re.compile(
     r"(?i)acc|auc|f1|reward|return|precision|recall|(?<![a-z])m?ap(?![a-z])|iou|dice|bleu|rouge|psnr|ssim|score|r2"
     r"|throughput|per_second|speedup|pearson|spearman|top[_-]?[15]|(?<![a-z])(rew|ret)(?![a-z])|epret|prec@?[15]"

@@ -21,7 +21,7 @@ from expmonitor.charts.settings import differing, natural, params_notes, text_of
 from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted
-from expmonitor.meaning import ACCURACY_RANK, LOSS_RANK, Goal, SeriesRole
+from expmonitor.meaning import ACCURACY_RANK, COUNTER_RANK, LOSS_RANK, Goal, SeriesRole
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 
@@ -85,6 +85,8 @@ def default_objective(runs: Sequence[Run]) -> list[str]:
         held_out = 0 if subset.startswith(("val", "eval")) else 1 if subset == "test" else 2
         if rank == ACCURACY_RANK and subset.startswith("train"):  # it tells less than a loss on held-out data
             rank = LOSS_RANK
+        if meanings.is_derived(name):  # a run's pace is no result
+            rank = COUNTER_RANK
         return counts[name] <= enough, name not in stated, rank, held_out, name.count("/"), name
 
     return sorted(meant, key=order)[:1]

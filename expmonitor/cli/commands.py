@@ -203,7 +203,7 @@ def _watch(args: Namespace) -> int:
     events: queue.SimpleQueue[Notice | None] = queue.SimpleQueue()
     interval = args.interval or INTERVAL
     watcher = Watcher(
-        settings_of(args),
+        settings_of(args, workspace),
         ask_on_terminal,
         lambda: events.put(None),
         events.put,

@@ -18,10 +18,12 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import Job, State, Verdict
 from expmonitor.readers import registry
 from expmonitor.readers.base import ReadResult
+from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.preview_store import StoredPreview
 from expmonitor.tracking.jobs import OfJob, Read, assemble
 from expmonitor.tracking.named_params import params_in_names
+from expmonitor.tracking.printed import PrintedMetrics, whole_logs
 from expmonitor.tracking.projects import InProject, entry_in, in_project, index_of
 from expmonitor.tracking.run_state import Observed, state_of
 from expmonitor.tracking.snapshot import Feedback, HostSnapshot, RunStatus, SourceSnapshot
@@ -42,7 +44,7 @@ class Loaded(NamedTuple):
 
 
 def _status(run: Run) -> tuple[object, ...]:
-    return run.state, run.detail, run.is_certain, run.faults, run.gone
+    return run.state, run.detail, run.is_certain, run.faults, run.gone, run.step
 
 
 def _current_word(job: Job | None, source: SourceSnapshot) -> Verdict | None:
@@ -92,7 +94,8 @@ class RunLoader:
         self._previews: Mapping[str, StoredPreview] = {}
         self._fault: Problem | None = None
         self._retry_at = 0.0
-        self.of_job = OfJob(is_listed=not (source.reader.only_logs or source.reader.is_index))
+        self.of_job = OfJob(is_listed=not (source.reader.only_logs or source.reader.is_index), prints=False)
+        self.printed = PrintedMetrics()
         self.in_project = InProject()
         self.named_params: Mapping[str, Any] = {}
         self._judged_with = self._circumstances()
@@ -120,7 +123,8 @@ class RunLoader:
         if self._files and source.files.attempts != self._files.attempts:  # nothing of the last attempt may stand
             self._reader = source.reader(source.id, source.file)
         result = registry.read(self._reader, source.files) if stale else self.result
-        runs = [self._judged(in_project(run, self.in_project), result) for run in result.runs]
+        runs = self.printed.added_to(result.runs, source, self.of_job)
+        runs = [self._judged(in_project(run, self.in_project), result) for run in runs]
         # The age in a quiet run's evidence is not worth a new run at every poll.
         if (
             not stale
@@ -211,6 +215,7 @@ class HostLoader:
         self.jobs: tuple[Job, ...] = ()
         self._assembled_from: object = None
         self._named_params: Mapping[str, Mapping[str, Any]] = {}
+        self.pattern: Pattern | None = None  # for printed metrics
 
     def load(self, host: HostSnapshot, only: Collection[RunId] | None = None) -> Iterator[Loaded]:
         """Source by source, so that the first can be shown while the others are parsed."""
@@ -250,6 +255,7 @@ class HostLoader:
         facts = (
             host.book,
             host.with_scheduler,
+            self.pattern,
             [(each, each.source.files, each.source.is_named, each.result.job_logs, len(each.runs)) for each in loaders],
         )
         if facts == self._assembled_from:
@@ -261,7 +267,7 @@ class HostLoader:
         self.jobs, of_source = assemble(reads, host.book, host.with_scheduler)
         self._assembled_from = facts
         for loader in loaders:
-            of_job = of_source.get(loader.source.id, OfJob())
+            of_job = replace(of_source.get(loader.source.id, OfJob()), pattern=self.pattern)
             if of_job != loader.of_job:
                 loader.of_job = of_job
                 if loader.runs:
@@ -273,7 +279,9 @@ class HostLoader:
 
     def take_feedback(self) -> dict[RunId, Feedback]:
         """What has changed since it was last taken."""
-        told, self._told = self._told, {source: loader.feedback() for source, loader in self.loaders.items()}
+        whole = whole_logs(loader.printed for loader in self.loaders.values())
+        now = {run: replace(each.feedback(), whole_logs=whole[run]) for run, each in self.loaders.items()}
+        told, self._told = self._told, now
         return {source: feedback for source, feedback in self._told.items() if feedback != told.get(source)}
 
     def statuses(self) -> list[RunStatus]:

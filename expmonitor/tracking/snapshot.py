@@ -62,6 +62,7 @@ class Feedback:
     policies: Mapping[str, FetchPolicy] = field(default_factory=dict)  # in place of those that the names gave
     states: frozenset[State] = frozenset()
     has_problems: bool = False
+    whole_logs: frozenset[str] = frozenset()  # a run's curves come from them, so their end is not enough
 
 
 @dataclass(frozen=True)

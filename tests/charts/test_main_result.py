@@ -43,3 +43,8 @@ def test_the_main_result_is_the_objective_and_leads_the_overview(runs, cli, read
 def test_a_validation_loss_tells_more_than_the_training_accuracy(runs, cli):
     (listed,) = cli("list", table(runs, "train_loss,train_acc,val_loss"), "--json").json
     assert listed["objective"] == {"metric": "val_loss", "goal": "min"}
+
+
+def test_neither_the_pace_nor_a_counter_is_the_result(runs, cli):
+    (listed,) = cli("list", table(runs, "timestamp,time/iterations,zeta"), "--json").json
+    assert listed["objective"] == {"metric": "zeta", "goal": "min"}

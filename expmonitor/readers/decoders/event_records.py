@@ -105,7 +105,7 @@ def frame(data: bytes) -> Framed:
     return Framed(heads[kept] + HEADER, lengths[kept], damaged, position)
 
 
-def _varint(data: bytes, position: int) -> tuple[int, int]:
+def read_varint(data: bytes, position: int) -> tuple[int, int]:
     value = shift = 0
     while data[position] & 0x80 and shift < 63:
         value |= (data[position] & 0x7F) << shift
@@ -116,17 +116,17 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
 Span = tuple[int, int]
 
 
-def _fields(data: bytes, span: Span) -> dict[int, list[Any]]:
+def fields_of(data: bytes, span: Span) -> dict[int, list[Any]]:
     """A message's fields by number: an int for a varint, else where its bytes lie."""
     found: dict[int, list[Any]] = {}
     position, end = span
     while position < end:
-        key, position = _varint(data, position)
+        key, position = read_varint(data, position)
         if key & 7 == 0:
-            value, position = _varint(data, position)
+            value, position = read_varint(data, position)
             found.setdefault(key >> 3, []).append(value)
             continue
-        length, position = _varint(data, position) if key & 7 == 2 else ({1: 8, 5: 4}[key & 7], position)
+        length, position = read_varint(data, position) if key & 7 == 2 else ({1: 8, 5: 4}[key & 7], position)
         found.setdefault(key >> 3, []).append((position, position + length))
         position += length
     if position != end:
@@ -135,7 +135,7 @@ def _fields(data: bytes, span: Span) -> dict[int, list[Any]]:
 
 
 def _sub(data: bytes, fields: dict[int, list[Any]], number: int) -> dict[int, list[Any]]:
-    return _fields(data, fields[number][-1]) if number in fields else {}
+    return fields_of(data, fields[number][-1]) if number in fields else {}
 
 
 def _bytes(data: bytes, fields: dict[int, list[Any]], number: int) -> bytes:
@@ -174,7 +174,7 @@ class Event:
 
 
 def decode(data: bytes) -> Event:
-    fields = _fields(data, (0, len(data)))
+    fields = fields_of(data, (0, len(data)))
     step = fields.get(2, [0])[-1]
     event = Event(
         struct.unpack("<d", _bytes(data, fields, 1) or bytes(8))[0],
@@ -182,7 +182,7 @@ def decode(data: bytes) -> Event:
         _sub(data, fields, 7).get(1) == [1],
     )
     for span in _sub(data, fields, 5).get(1, ()):
-        value = _fields(data, span)
+        value = fields_of(data, span)
         tag = (_bytes(data, value, 1) or _bytes(data, value, 7)).decode(errors="replace")
         plugin = _sub(data, _sub(data, value, 9), 1)
         if name := _bytes(data, plugin, 1).decode(errors="replace"):
@@ -195,7 +195,7 @@ def decode(data: bytes) -> Event:
             histogram = _sub(data, value, 5)
             low, high, limits, counts = (np.frombuffer(_bytes(data, histogram, n), "<f8") for n in (1, 2, 6, 7))
             edges = np.clip(np.append(low.sum(), limits), low.sum(), high.sum())
-            event.histograms.append((tag, _quantiles(edges[:-1], edges[1:], counts)))
+            event.histograms.append((tag, quantiles_of(edges[:-1], edges[1:], counts)))
         elif name == "hparams":
             event.params |= _hparams(data, _sub(data, _sub(data, plugin, 2), 3))
         elif 4 in value:
@@ -212,19 +212,19 @@ def _span(value: Any) -> Span:
 
 
 def _shape(data: bytes, tensor: dict[int, list[Any]]) -> list[int]:
-    return [_fields(data, span).get(1, [0])[-1] for span in _sub(data, tensor, 2).get(2, ())]
+    return [fields_of(data, span).get(1, [0])[-1] for span in _sub(data, tensor, 2).get(2, ())]
 
 
 def tensor_text(data: bytes) -> bytes:
     """A tensor of strings as lines, with tabs between a table's cells."""
-    tensor = _fields(data, (0, len(data)))
+    tensor = fields_of(data, (0, len(data)))
     cells, shape = [data[start:end] for start, end in tensor.get(8, ())], _shape(data, tensor)
     width = max(1, shape[-1]) if len(shape) > 1 else 1
     return b"\n".join(b"\t".join(cells[at : at + width]) for at in range(0, len(cells), width))
 
 
 def _tensor(data: bytes, span: Span, tag: str, event: Event) -> None:
-    tensor = _fields(data, span)
+    tensor = fields_of(data, span)
     if tensor.get(1) == [_STRING]:
         event.strings.append(Strings(tag, span, list(map(_span, tensor.get(8, ())))))
         return
@@ -237,10 +237,10 @@ def _tensor(data: bytes, span: Span, tag: str, event: Event) -> None:
     if len(values) == 1 and set(shape) <= {1}:
         event.scalars.append(Scalar(tag, tensor[number][-1][0], dtype))
     elif len(shape) == 2 and shape[1] == 3:
-        event.histograms.append((tag, _quantiles(*values.reshape(-1, 3).T.astype(float))))
+        event.histograms.append((tag, quantiles_of(*values.reshape(-1, 3).T.astype(float))))
 
 
-def _quantiles(left: Array, right: Array, counts: Array) -> Array:
+def quantiles_of(left: Array, right: Array, counts: Array) -> Array:
     filled = counts > 0
     if not filled.any() or not np.isfinite(counts).all():
         return np.full(len(LEVELS), np.nan)
@@ -252,7 +252,7 @@ def _quantiles(left: Array, right: Array, counts: Array) -> Array:
 def _hparams(data: bytes, session: dict[int, list[Any]]) -> dict[str, Any]:
     params: dict[str, Any] = {}
     for span in session.get(1, ()):
-        entry = _fields(data, span)
+        entry = fields_of(data, span)
         name, value = _bytes(data, entry, 1).decode(errors="replace"), _sub(data, entry, 2)
         if 2 in value:
             params[name] = struct.unpack("<d", _bytes(data, value, 2))[0]

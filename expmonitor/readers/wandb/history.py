@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from expmonitor.model.data import Array, Series
-from expmonitor.readers.decoders.event_records import LEVELS, _quantiles
+from expmonitor.readers.decoders.event_records import LEVELS, quantiles_of
 from expmonitor.readers.decoders.history import GrowingArray, resolve
 from expmonitor.readers.decoders.series_builder import check_width, numbers_in
 from expmonitor.readers.decoders.values import number
@@ -51,7 +51,7 @@ def _histogram(value: Mapping[str, Any]) -> Array:
             edges = float(packed["min"]) + float(packed["size"]) * np.arange(len(counts) + 1)
         else:
             edges = np.array(value["bins"], dtype=float).reshape(len(counts) + 1)
-        return _quantiles(edges[:-1], edges[1:], counts)
+        return quantiles_of(edges[:-1], edges[1:], counts)
 
 
 class History:

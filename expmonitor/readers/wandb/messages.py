@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from expmonitor.errors import MAX_NESTING
-from expmonitor.readers.decoders.event_records import _fields, _varint
+from expmonitor.readers.decoders.event_records import fields_of, read_varint
 from expmonitor.readers.decoders.json_values import parse_json
 from expmonitor.readers.decoders.series_builder import MAX_NAME
 
@@ -34,7 +34,7 @@ class Message:
     """One message's fields, by number. An absent one has protobuf's default."""
 
     def __init__(self, data: bytes) -> None:
-        self._data, self.fields = data, _fields(data, (0, len(data)))
+        self._data, self.fields = data, fields_of(data, (0, len(data)))
 
     def all(self, number: int) -> list[bytes]:
         return [self._data[start:end] for start, end in self.fields.get(number, ())]
@@ -98,7 +98,7 @@ def history_row(data: bytes) -> dict[str, Any]:
     row: dict[str, Any] = {}
     at, end = 0, len(data)
     while at < end and data[at] == 0x0A:
-        length, at = (data[at + 1], at + 2) if data[at + 1] < 0x80 else _varint(data, at + 1)
+        length, at = (data[at + 1], at + 2) if data[at + 1] < 0x80 else read_varint(data, at + 1)
         item, at = data[at : at + length], at + length
         start, _, rest = item.partition(_VALUE_JSON)
         key, value = _key_alone(start) if rest and length < 0x80 else None, None
