@@ -69,7 +69,8 @@ def test_training(case, host, follow, sshd):
         check_metrics(run, own["metrics"])
         params = {key.replace(".", "/"): value for key, value in run.params.items()}
         for key, value in flat(own["params"]):
-            assert params[key] == value or str(params[key]) == str(value), key
+            if value != "<HUB_TOKEN>":  # the library's stand-in, which is not in the file
+                assert params[key] == value or str(params[key]) == str(value), key
         if case == "slurm_array":  # only the scheduler knows that a job completed
             assert run.state != "finished"
             assert [each.step for each in run.media["samples"]] == [step for step, *_ in own["images"]["samples"]]

@@ -11,6 +11,7 @@ import numpy as np
 from expmonitor.model.data import Array, Series
 from expmonitor.model.states import State
 from expmonitor.readers.decoders.history import resolve
+from expmonitor.readers.decoders.secrets import without_secrets
 from expmonitor.readers.decoders.values import literal
 
 NAME_TAG = "mlflow.runName"
@@ -51,7 +52,7 @@ class Record:
             "evidence": "" if state == State.RUNNING else f"MLflow has it as {self.status}.",
             "series": series,
             "step_name": step_name,
-            "params": {key: literal(text) for key, text in sorted(self.params.items())},
+            "params": without_secrets({key: literal(text) for key, text in sorted(self.params.items())}),
             "tags": tuple(tags),
             "written": self.written,
         }

@@ -42,7 +42,7 @@ class _Plan(NamedTuple):
     last: float
     reached: float
     unit: str
-    is_certain: bool  # or it rests on what a name in a config usually means
+    is_certain: bool  # or it rests on what a name in a config usually means, which gives a last step but no end
     is_on_axis: bool = True  # every curve's step counts the same thing
 
 
@@ -60,24 +60,17 @@ def end_of(
     elif plan is None and step_name == "step":
         plan = _plan_in_steps(series, params, newest)
     if plan and plan.is_certain and plan.reached >= plan.last:
-        verdict = _reached(plan)
+        verdict = Verdict(State.FINISHED, f"It reached {plan.unit} {plan.last:.0f}, its last.")
     elif done:
         verdict = Verdict(State.FINISHED, "Its last result says done.")
     elif failure := _failure(framework, reading):
         verdict = failure
-    elif plan and plan.reached >= plan.last:
-        verdict = _reached(plan)
     elif sign := _sign_of_stopping(framework, reading, series, params, newest):
         early = f"It stopped early, at {plan.unit} {plan.reached:.0f} of {plan.last:.0f}" if plan else "It has stopped"
         verdict = Verdict(State.FINISHED, f"{early}: {sign}.", is_certain=False)
     else:
         verdict = Verdict(State.RUNNING, "")
     return verdict._asdict() | {"last_step": plan.last if plan and plan.is_on_axis else None}
-
-
-def _reached(plan: _Plan) -> Verdict:
-    which = "its last" if plan.is_certain else "the last that its parameters plan"
-    return Verdict(State.FINISHED, f"It reached {plan.unit} {plan.last:.0f}, {which}.", is_certain=plan.is_certain)
 
 
 def _positive(value: Any) -> float | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from expmonitor.errors import Damaged, problem_with
 from expmonitor.files import HEAD_BYTES, FetchPolicy
+from expmonitor.model.data import Series
 from expmonitor.model.run import Run
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.delimited import Delimited
@@ -57,7 +58,8 @@ class Tables:
         """The seeds or folds that the last read found stacked, and the claim's own run if anything is left of it."""
         runs = [whole] if whole.series or not self._parts else []
         for part, sources in self._parts.items():
-            series, params = {}, dict(whole.params)
+            series: dict[str, Series] = {}
+            params = dict(whole.params)
             for prefix, source in sources:
                 series |= source.table.series(prefix)
                 params |= source.params

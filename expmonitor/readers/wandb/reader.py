@@ -19,6 +19,7 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.endings import log_ending
+from expmonitor.readers.decoders.secrets import without_secrets
 from expmonitor.readers.decoders.tail import Tail
 from expmonitor.readers.decoders.values import flatten
 from expmonitor.readers.wandb import media, system
@@ -121,7 +122,7 @@ def _is_media(name: str) -> bool:
 
 def _params(reading: Reading, name: str, file: RunFile) -> dict[str, Any]:
     try:
-        return flatten(file.config)
+        return without_secrets(flatten(file.config))
     except PARSE_ERRORS as error:
         reading.report(problem_with(name, error))
         return {}
