@@ -66,7 +66,7 @@ def test_training(case, host, follow, sshd):
     for path, own in wanted.items():
         (run,) = (each for each in found if each.location.endswith((f"/{path}", f"#{path}")))
         assert not run.problems and run.name == own.get("name", run.name)
-        if case == "huggingface":  # its events go on to the closing summary, which no checkpoint holds
+        if "events" in own:  # they go on to the closing summary, which no checkpoint holds
             assert run.series["epoch"].step.tolist() == [step for step, _ in own["metrics"].pop("epoch")] + [60]
         check_metrics(run, own["metrics"])
         params = {key.replace(".", "/"): value for key, value in run.params.items()}
