@@ -81,6 +81,10 @@ class Meaning:
         return self.rank < ORDINARY_RANK
 
 
+def is_of_the_machine(name: str) -> bool:
+    return name.startswith("system/")
+
+
 def higher_is_better(name: str) -> bool:
     return bool(_HIGHER.search(name)) and not _LOWER.search(name)
 
@@ -90,6 +94,8 @@ def guess_meaning(name: str) -> Meaning:
     """For logs whose names are the user's own."""
     match = _SUBSET_FIRST.fullmatch(name) or _SUBSET_LAST.fullmatch(name)
     subset, family = (match["subset"].lower(), match["family"]) if match else ("", name)
+    if is_of_the_machine(name):
+        return Meaning(name, "", name, role=SeriesRole.SYSTEM, rank=COUNTER_RANK)
     if _COUNTER.fullmatch(family):
         return Meaning(family, subset, family, role=SeriesRole.COUNTER, rank=COUNTER_RANK)
     return Meaning(

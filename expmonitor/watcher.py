@@ -68,7 +68,7 @@ class Watcher:
         self._schedule = Schedule(interval, offline)
         self._threads: dict[str, HostThread] = {}
         self._parser = _ParserThread(changed, notify, settings.cache if keep_versions else None)
-        self.use_pattern(settings.pattern)
+        self._parser.pattern = Pattern(settings.pattern) if settings.pattern else None
         self._parser.start()
 
     @property

@@ -2,58 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from expmonitor.analysis.groups import combine
-from expmonitor.analysis.metrics import DERIVED, Metric, derived_metrics, is_stepless, resolve, resolve_all
-from expmonitor.analysis.progress import axis
+from expmonitor.analysis.metrics import DERIVED, derived_metrics, is_stepless, resolve_all
 from expmonitor.analysis.trace import Trace
 from expmonitor.charts.chart import DASHES, GREY, Chart, LegendEntry, Line, PlotOptions, StyledRun, colour_of
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.curves import marked_once, run_lines
+from expmonitor.charts.frames import frame
+from expmonitor.charts.grouped import metric_lines
 from expmonitor.charts.names import Meanings
 from expmonitor.charts.spec import Arguments
 from expmonitor.meaning import SeriesRole
-from expmonitor.model.data import Array, Series
-from expmonitor.model.run import Run
 
-AXIS_NAMES = {"step": "Step", "epoch": "Epoch", "samples": "Samples", "time": "Time", "active": "Active time"}
-_AXIS_UNITS = {"time": "h", "active": "h"}
 _BAND_WORDS = {"sd": "± SD", "se": "± SE", "minmax": "and range"}
 _FAN_LEVELS = (0.0, 0.05, 0.25)  # with their mirror images
-
-
-class Curve(NamedTuple):
-    """A metric placed on the chosen x."""
-
-    trace: Trace
-    raw: Trace | None
-    restarts: tuple[float, ...]
-    breaks: tuple[int, ...] = ()  # as in `Series`
-
-    def pieces(self) -> list[Curve]:
-        """The stretches that a line may join."""
-        if not self.breaks:
-            return [self]
-
-        def cut(trace: Trace, rows: slice) -> Trace:
-            return Trace(trace.x[rows], trace.y[rows])
-
-        stretches = [slice(a, b) for a, b in pairwise((0, *self.breaks, len(self.trace.x))) if a < b]
-        return [
-            Curve(cut(self.trace, rows), self.raw and cut(self.raw, rows), () if rows.start else self.restarts)
-            for rows in stretches
-        ]
-
-
-# A series that has not changed is the same object, so one run's update does not smooth the others again.
-_curves: WeakKeyDictionary[Series, dict[str, tuple[object, Curve | None]]] = WeakKeyDictionary()
 
 
 def offer_derived(context: PlotContext) -> list[Arguments]:
@@ -87,144 +53,6 @@ def offer_factors(context: PlotContext) -> list[Arguments]:
     return [{"names": each.names} for each in breakdowns if not each.stacked]
 
 
-def curve(metric: Metric, options: PlotOptions) -> Curve | None:
-    """None if the run lacks this x."""
-    run = metric.run
-    x_source = run.metrics[options.x][0] if options.x in run.metrics else run.clock if options.x == "active" else None
-    state = options.x, options.smoothing, options.exponential, options.all_points, run.start, id(x_source)
-    known = _curves.setdefault(metric.source, {})
-    entry = known.get(metric.name)
-    if entry is None or entry[0] != state:
-        entry = known[metric.name] = state, _make_curve(metric, options)
-    return entry[1]
-
-
-def _make_curve(metric: Metric, options: PlotOptions) -> Curve | None:
-    series, raw, values = metric.points(options.smoothing, options.exponential, options.all_points)
-    if (x := axis(metric.run, series, options.x)) is None:
-        return None
-    restarts = _restart_marks(metric.run, series, x, options.x)
-    placed = np.isfinite(x)  # a point outside the span of the metric on x has no place
-    if metric.derived:  # its NaN means "not defined here", such as a rate over no time, and is not the job's
-        placed &= np.isfinite(values)
-    if not placed.all():
-        x, raw, values = x[placed], raw[placed], values[placed]
-    faint = Trace(x, raw) if options.smoothing > 1 and (not metric.derived or np.isfinite(raw).all()) else None
-    return Curve(Trace(x, values), faint, restarts, tuple(int(placed[:at].sum()) for at in series.breaks))
-
-
-def _restart_marks(run: Run, series: Series, x: Array, x_name: str) -> tuple[float, ...]:
-    """A metric that is seldom logged shows a restart late, so the run's densest one tells where it was."""
-    if not series.restarts:
-        return ()
-    densest = max((each for each in run.series.values() if each.restarts), key=len, default=series)
-    places = axis(run, densest, x_name)
-    marks = []
-    for at in series.restarts:
-        since = series.step[at - 1] if at else -np.inf
-        same = [index for index in densest.restarts if since < densest.step[index] <= series.step[at]]
-        marks.append(float(places[same[-1]] if same and places is not None else x[at]))
-    return tuple(marks)
-
-
-def _marked_once(lines: list[Line]) -> list[Line]:
-    """A run's curves share its restarts."""
-    marked: dict[str, set[float]] = {}
-    once = []
-    for line in lines:
-        known = marked.setdefault(line.label, set())
-        once.append(replace(line, restarts=tuple(x for x in line.restarts if x not in known)))
-        known.update(line.restarts)
-    return once
-
-
-def step_near(run: Run, name: str, options: PlotOptions, x: float) -> float | None:
-    """The step at which that metric's curve is nearest `x`."""
-    if (metric := resolve(run, name)) and (places := axis(run, metric.source, options.x)) is not None:
-        return float(metric.source.step[np.nanargmin(np.abs(places - x))])
-    return None
-
-
-def run_lines(runs: Sequence[StyledRun], name: str, options: PlotOptions, lacking: list[str]) -> Iterator[Line]:
-    for run, label, colour in runs:
-        for metric in resolve_all(run, name):
-            if found := curve(metric, options):
-                for piece in found.pieces():
-                    yield Line(label, metric.name, colour, piece.trace, raw=piece.raw, restarts=piece.restarts)
-            elif label not in lacking:
-                lacking.append(label)
-
-
-def _rejoined(pieces: list[Line]) -> list[Line]:
-    """A rate means the same after an outage, so all of it is averaged with the other runs'."""
-    if len(pieces) < 2:
-        return pieces
-    x, y = np.concatenate([each.trace.x for each in pieces]), np.concatenate([each.trace.y for each in pieces])
-    return [replace(pieces[0], trace=Trace(x, y), raw=None)]
-
-
-def metric_lines(context: PlotContext, name: str, lacking: list[str]) -> Iterator[Line]:
-    """A line for each run, or for each group. `lacking` gains the runs that have the metric but not the x."""
-    options = context.options
-    if not options.group_by:
-        yield from run_lines(context.compared, name, options, lacking)
-        return
-    labels = {each.run: each.label for each in context.compared}
-    for group in context.groups.values():
-        members: dict[tuple[str, int], list[Any]] = {}
-        for run in group.runs:
-            pieces: Counter[str] = Counter()  # what comes after a break is averaged only with its like
-            own = list(run_lines([StyledRun(run, labels[run], "")], name, options, lacking))
-            for line in own if name in run.series or name not in DERIVED else _rejoined(own):
-                members.setdefault((line.metric, pieces[line.metric]), []).append((line.trace.x, line.trace.y))
-                pieces[line.metric] += 1
-        for (part, _), curves in members.items():
-            x, centre, low, high, n = combine(curves, options.centre, options.band)
-            yield Line(
-                group.label, part, group.colour, Trace(x, centre), band=(Trace(x, low), Trace(x, high)), counts=n
-            )
-
-
-def _counted(context: PlotContext, names: Sequence[str] = ()) -> dict[str, list[str]]:
-    """The runs by what their steps count; only those with one of these metrics, if there are any."""
-    runs = [each for each in context.compared if each.run.series] or context.compared
-    labels: dict[str, list[str]] = {}
-    for each in [each for each in runs if any(resolve_all(each.run, name) for name in names)] or runs:
-        labels.setdefault(each.run.step_name, []).append(each.label)
-    return labels
-
-
-def axis_name(context: PlotContext, x: str, names: Sequence[str] = ()) -> str:
-    """Steps go by the runs' own words."""
-    if x == "step" and (counted := _counted(context, names)):
-        return " or ".join(dict.fromkeys(word for each in counted for word in each.split(" or "))).capitalize()
-    return AXIS_NAMES.get(x, x)
-
-
-def _count_notes(context: PlotContext, names: Sequence[str]) -> list[str]:
-    counted = _counted(context, names)
-    if context.options.x != "step" or len(counted) < 2:
-        return []
-    parts = (f"{word}s in {runs[0] if len(runs) == 1 else f'{len(runs)} runs'}" for word, runs in counted.items())
-    return [f"x differs: {', '.join(parts)}"]
-
-
-def _frame(context: PlotContext, title: str, y_label: str, lacking: Sequence[str], names: Sequence[str]) -> Chart:
-    options = context.options
-    name = axis_name(context, options.x, names)
-    who = lacking[0] + " has" if len(lacking) == 1 else f"{len(lacking)} runs have"
-    return Chart(
-        title,
-        f"{name} ({_AXIS_UNITS[options.x]})" if options.x in _AXIS_UNITS else name,
-        y_label,
-        notes=(*_count_notes(context, names), *([f"{who} no {name.lower()} axis"] if lacking else [])),
-        log_y=options.log_y,
-        progress=True,
-        x_is_whole=options.x == "step",
-        ignore_outliers=options.ignore_outliers,
-    )
-
-
 def _heading(meanings: Meanings, names: Sequence[str]) -> tuple[str, str]:
     """The title and the y label."""
     first, *rest = map(meanings.of, names)
@@ -244,7 +72,7 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     context, aside = _without_stepless(_where_meaningful(context, names[0]), names)
     by_name = {name: lines for name in names if (lines := list(metric_lines(context, name, lacking)))}
     lines = [line for own in by_name.values() for line in own]
-    chart = _frame(context, *_heading(context.meanings, names), lacking, names)
+    chart = frame(context, *_heading(context.meanings, names), lacking, names)
     chart = replace(chart, notes=(*_break_notes(context, names), *_notes(chart, context.options, names, lines), *aside))
     if len(names) == 1 and context.meanings.is_derived(names[0]):
         chart = replace(chart, y_limits=(DERIVED[names[0]].least, None))
@@ -256,7 +84,7 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
         lines, legend = _coloured_by_metric(context.meanings, by_name)
     else:
         lines, legend = _coloured_by_run(context.meanings, lines)
-    return replace(chart, lines=tuple(_marked_once(lines)), legend=tuple(legend))
+    return replace(chart, lines=tuple(marked_once(lines)), legend=tuple(legend))
 
 
 def _where_meaningful(context: PlotContext, name: str) -> PlotContext:
@@ -371,7 +199,7 @@ def _parts_of_one_run(context: PlotContext, title: str, y_label: str, names: Seq
     owners = _one_run(context, names[0])
     lacking: list[str] = []
     parts = [line for name in names for line in run_lines(owners, name, context.options, lacking)]
-    chart = _frame(replace(context, ticked=tuple(owners)), title, y_label, lacking, names)
+    chart = frame(replace(context, ticked=tuple(owners)), title, y_label, lacking, names)
     chart = replace(chart, notes=(*chart.notes, *(each.label for each in owners)))
     return chart, [replace(line, colour=colour_of(index)) for index, line in enumerate(parts)]
 
@@ -434,6 +262,6 @@ def fan_chart(context: PlotContext, name: str) -> Chart:
                 legend.append(
                     LegendEntry(f"{levels[row]:.0%}–{1 - levels[row]:.0%}", f"{colour}{alpha:02x}", filled=True)
                 )
-    chart = _frame(replace(context, ticked=tuple(owners)), *_heading(context.meanings, [name]), lacking, [name])
+    chart = frame(replace(context, ticked=tuple(owners)), *_heading(context.meanings, [name]), lacking, [name])
     notes = (*chart.notes, *(each.label for each in owners))
     return replace(chart, lines=tuple(lines), legend=tuple(legend[::-1]), notes=notes)

@@ -37,7 +37,6 @@ class Workspace:
 
     locations: list[str] = field(default_factory=list)
     runs: dict[str, RunAnnotations] = field(default_factory=dict)  # a run that is not here yet counts as ticked
-    starts: dict[str, str] = field(default_factory=dict)  # of the resumed runs that the user has joined to theirs
     selected: str = ""
     where: str = ""
     options: PlotOptions = PlotOptions()
@@ -53,6 +52,7 @@ class Workspace:
     interval: float | None = None
     window: dict[str, str] = field(default_factory=dict)
     pattern: str = ""  # for printed metrics
+    starts: dict[str, str] = field(default_factory=dict)  # of the resumed runs that the user has joined to theirs
 
     # Not stored. `baseline` is `runs` as of the last merge with other windows' edits, and all copies share it.
     baseline: Annotations = field(default_factory=dict, compare=False, repr=False)

@@ -13,9 +13,9 @@ from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import Chart, PlotOptions, Span
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import FIGURES
+from expmonitor.charts.grouped import metric_lines
 from expmonitor.charts.maps import MapStore, NotFetched
 from expmonitor.charts.names import matching
-from expmonitor.charts.progress import metric_lines
 from expmonitor.charts.results import default_objective
 from expmonitor.charts.sections import PLANES, SliceOptions, main_volume
 from expmonitor.charts.spec import ChartSpec

@@ -9,7 +9,7 @@ from PyQt5.QtCore import QSignalBlocker, Qt
 from PyQt5.QtWidgets import QAction, QSizePolicy, QSpinBox, QToolBar, QWidget
 
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.progress import AXIS_NAMES, axis_name
+from expmonitor.charts.frames import AXIS_NAMES, axis_name
 from expmonitor.charts.settings import AUTO, differing, natural
 from expmonitor.gui.messages import Messages
 from expmonitor.gui.widgets import Slider, ValueComboBox, container, row

@@ -13,7 +13,7 @@ import numpy as np
 
 from expmonitor.errors import Problem
 from expmonitor.location import RunId
-from expmonitor.meaning import Meaning, SeriesRole, guess_meaning
+from expmonitor.meaning import Meaning, SeriesRole, guess_meaning, is_of_the_machine
 from expmonitor.model.classes import Classification
 from expmonitor.model.data import Array, Artifact, Breakdown, Image, ScalingPoint, Series, Table, Volume
 from expmonitor.model.media import Media
@@ -108,7 +108,7 @@ class Run:
     @cached_property
     def _own_series(self) -> list[Series]:
         """Without the samples of the machine."""
-        return [s for name, s in self.series.items() if self.meaning(name).role != SeriesRole.SYSTEM]
+        return [s for name, s in self.series.items() if not is_of_the_machine(name)]
 
     @cached_property
     def step(self) -> float | None:

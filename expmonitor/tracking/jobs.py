@@ -101,7 +101,7 @@ def assemble(reads: Sequence[Read], book: JobBook, with_scheduler: bool) -> Asse
     of_source = {read.source.id: OfJob(is_listed=False) for read in current if read.source.id not in shown}
     by_source = _share_out(cases, shown)
     of_source |= {run: _of_job(shown[run].source, tied) for run, tied in by_source.items()}
-    of_source |= {log: replace(of_source.get(log, OfJob()), prints=False) for log in silent}
+    of_source |= {log: replace(of_source.get(log, OfJob()), prints=False) for log in silent - runs.keys()}
     return Assembly(tuple(sorted((case.job for case in cases), key=lambda job: id_order(job.id))), of_source)
 
 

@@ -12,8 +12,8 @@ from PyQt5.QtWidgets import QApplication, QFrame, QLabel, QMenu, QSizePolicy
 
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span
+from expmonitor.charts.curves import step_near
 from expmonitor.charts.maps import NotFetched
-from expmonitor.charts.progress import step_near
 from expmonitor.charts.single import ParticlesNotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import is_being_written

@@ -27,7 +27,7 @@ _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 _OF_A_MODEL = {"transformers_version", "_diffusers_version", "architectures"}
 _INCIDENTAL = re.compile(
     r"best_.*|epoch|global_step|total_flos|num_input_tokens_seen|stateful_callbacks/.*|is_\w+_zero|env_info|config"
-    r"|(distributed_state|hydra)/.*|hub_model_id|resume(_from(_checkpoint)?)?|local_rank"
+    r"|(distributed_state|hydra)/.*|hub_model_id|resume(_from(_checkpoint)?)?|local_rank|report_to"
     r"|(master|main_process)_(addr|port)|dist_url|.* at 0x[0-9a-f]+>.*"
 )
 

@@ -48,7 +48,13 @@ def run_files(folder: Folder) -> list[str] | None:
     """Those of the run that this folder is, with what its loggers write in subfolders."""
     own = _own_files(folder)
     own += _session_files(folder, has_state=any(map(TRAINER_STATE.fullmatch, own)))
-    return own + _logger_files(folder, own) or None
+    own += _logger_files(folder, own)
+    if not own:
+        return None
+    hydra = folder.folders.get(layouts.JOB_MARK)
+    if hydra and posixpath.basename(layouts.HYDRAS_SETTINGS) in hydra.files:
+        own.append(layouts.HYDRAS_SETTINGS)
+    return own + [name for name in folder.files if name not in own and layouts.is_hydras_log(name, own)]
 
 
 def _own_files(folder: Folder) -> list[str]:

@@ -16,6 +16,7 @@ CUSTOMARY = re.compile(r"log|(\d+\.)?monitor\.csv")
 SUMMARY = "summary.csv"  # timm's log where a config lies beside it; elsewhere as likely a sweep's results
 
 JOB_MARK = ".hydra"  # a folder that has it was made for one job
+HYDRAS_SETTINGS = f"{JOB_MARK}/hydra.yaml"  # claimed only as a sign, and never fetched
 PRIVATE_FOLDER = "vis_data"  # mmengine's, which is never a run's top
 LOGGER_FOLDER = re.compile(
     rf"(?i)(tb|tf|tensorboard)([_-]?(logs?|events|dir))?|logs?|log_?dir|events|summar(y|ies)|csv|runs|{PRIVATE_FOLDER}"
@@ -36,6 +37,12 @@ def is_events(name: str) -> bool:
 def logger_folder(name: str) -> str:
     """The start of a file's path that only says where its logger writes, with its slash; or nothing."""
     return found[0] if (found := _LOGGER_PREFIX.match(name)) else ""
+
+
+def is_hydras_log(name: str, names: Collection[str]) -> bool:
+    """Hydra sends what a job logs to a file beside its config, named for the script. `names` are the run's."""
+    is_at_the_top = name.endswith(".log") and "/" not in name and not STANDARD.fullmatch(name)
+    return is_at_the_top and HYDRAS_SETTINGS in names
 
 
 def is_twin(name: str, names: Collection[str]) -> bool:

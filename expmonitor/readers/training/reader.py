@@ -83,7 +83,8 @@ class TrainingReader(Reader):
 
     @classmethod
     def _table_names(cls, names: Collection[str], file: str | None) -> list[str]:
-        return [name for name in sorted(names) if cls._is_table(name, file) and not layouts.is_twin(name, names)]
+        tables = [name for name in sorted(names) if cls._is_table(name, file) and not layouts.is_twin(name, names)]
+        return [name for name in tables if not layouts.is_hydras_log(name, names)]
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
@@ -92,7 +93,11 @@ class TrainingReader(Reader):
         for name in entries:
             if claims.is_events(name):
                 policies[name] = _APPENDED
-            elif layouts.logger_folder(name) and is_console_log(posixpath.basename(name)):
+            elif (
+                layouts.is_hydras_log(name, entries)
+                or layouts.logger_folder(name)
+                and is_console_log(posixpath.basename(name))
+            ):
                 policies[name] = LOG_POLICY
         return policies
 

@@ -1,0 +1,47 @@
+"""A metric's lines: one for each run, or one with a band for each group."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from expmonitor.analysis.groups import combine
+from expmonitor.analysis.metrics import DERIVED
+from expmonitor.analysis.trace import Trace
+from expmonitor.charts.chart import Line, StyledRun
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.curves import run_lines
+
+
+def _rejoined(pieces: list[Line]) -> list[Line]:
+    """A rate means the same after an outage, so all of it is averaged with the other runs'."""
+    if len(pieces) < 2:
+        return pieces
+    x, y = np.concatenate([each.trace.x for each in pieces]), np.concatenate([each.trace.y for each in pieces])
+    return [replace(pieces[0], trace=Trace(x, y), raw=None)]
+
+
+def metric_lines(context: PlotContext, name: str, lacking: list[str]) -> Iterator[Line]:
+    """A line for each run, or for each group. `lacking` gains the runs that have the metric but not the x."""
+    options = context.options
+    if not options.group_by:
+        yield from run_lines(context.compared, name, options, lacking)
+        return
+    labels = {each.run: each.label for each in context.compared}
+    for group in context.groups.values():
+        members: dict[tuple[str, int], list[Any]] = {}
+        for run in group.runs:
+            pieces: Counter[str] = Counter()  # what comes after a break is averaged only with its like
+            own = list(run_lines([StyledRun(run, labels[run], "")], name, options, lacking))
+            for line in own if name in run.series or name not in DERIVED else _rejoined(own):
+                members.setdefault((line.metric, pieces[line.metric]), []).append((line.trace.x, line.trace.y))
+                pieces[line.metric] += 1
+        for (part, _), curves in members.items():
+            x, centre, low, high, n = combine(curves, options.centre, options.band)
+            yield Line(
+                group.label, part, group.colour, Trace(x, centre), band=(Trace(x, low), Trace(x, high)), counts=n
+            )
