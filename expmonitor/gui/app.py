@@ -36,6 +36,8 @@ def application() -> QApplication:
         qInstallMessageHandler(_qt_message)
         QApplication.setAttribute(Qt.ApplicationAttribute.AA_EnableHighDpiScaling)
         QApplication.setAttribute(Qt.ApplicationAttribute.AA_UseHighDpiPixmaps)
+        # Qt 5 would round a desktop's 150% to 200%.
+        QApplication.setHighDpiScaleFactorRoundingPolicy(Qt.HighDpiScaleFactorRoundingPolicy.PassThrough)
         app = QApplication(["expmonitor"])
     # Each call into Qt gives up the interpreter's lock, and would wait 5 ms to get it back from a parser.
     sys.setswitchinterval(0.0005)

@@ -11,8 +11,10 @@ from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QAction, QMenu, QMenuBar
 
 from expmonitor.gui import chimerax
+from expmonitor.gui.chart_menu import fill_chart_menu
 from expmonitor.gui.dialogs import forms
 from expmonitor.gui.dialogs.add import AddDialog
+from expmonitor.gui.dialogs.help import AboutDialog, KeysDialog
 from expmonitor.gui.dialogs.pattern import PatternDialog
 from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog
 from expmonitor.gui.panels.base import Panel
@@ -79,6 +81,9 @@ class Menus:
         self._runs(self.runs)
         self._jobs(bar.addMenu("&Jobs"))
         self._view(bar.addMenu("&View"))
+        self.charts = bar.addMenu("&Charts")
+        self.charts.aboutToShow.connect(lambda: fill_chart_menu(self.charts, tabs.panel))
+        self._help(bar.addMenu("&Help"))
         self._model.changed.connect(self._update)
         self._bridge.has_jobs_changed.connect(self._update)
         self._model.theme_changed.connect(lambda name: self.actions["dark"].setChecked(name == "dark"))
@@ -212,6 +217,10 @@ class Menus:
         )
         menu.addSeparator()
         add_switch("dark", "&Dark theme", "Ctrl+D", lambda on: model.set_theme("dark" if on else "light"))
+
+    def _help(self, menu: QMenu) -> None:
+        self._add(menu, "keys", "&Keys and mouse", "F1", lambda: KeysDialog(self._bar, self.actions.values()).open())
+        self._add(menu, "about", "&Version and log file", "", lambda: AboutDialog(self._bar).open())
 
     def _ask_for_folder(self) -> None:
         def add(path: Path) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from PyQt5.QtGui import QColor, QPalette
-from PyQt5.QtWidgets import QFrame, QProgressBar, QSizePolicy, QStatusBar, QWidget
+from PyQt5.QtWidgets import QAction, QFrame, QProgressBar, QSizePolicy, QStatusBar, QWidget
 
 from expmonitor.errors import ProblemKind
 from expmonitor.files import size_text
@@ -70,6 +70,21 @@ class Banner(QFrame):
     def _dismiss(self) -> None:
         self._dismissed, self._errors = set(self._messages()), []
         self._update()
+
+
+class OfflineStrip(QFrame):
+    """Across the window for as long as Live is off. It cannot be dismissed."""
+
+    def __init__(self, bridge: WatcherBridge, live: QAction) -> None:
+        super().__init__()
+        self.setObjectName("offline")
+        text = ElidedLabel()
+        text.setText("No host is asked. Remote runs are shown as they were when last fetched.")
+        self.go_live = button("Go live", live.trigger)
+        self.setLayout(row(label("Offline", "title"), (text, 1), self.go_live, margin=4, spacing=10))
+        self.layout().setContentsMargins(12, 3, 8, 3)
+        self.setHidden(not bridge.watcher.offline)
+        live.toggled.connect(self.setHidden)
 
 
 class RunHeading(QWidget):

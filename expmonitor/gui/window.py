@@ -24,7 +24,7 @@ from expmonitor.gui.notices import DesktopNotifier
 from expmonitor.gui.run_list import RunList
 from expmonitor.gui.services import Services
 from expmonitor.gui.start import StartOptions
-from expmonitor.gui.status_widgets import Banner, RunHeading, StatusBar
+from expmonitor.gui.status_widgets import Banner, OfflineStrip, RunHeading, StatusBar
 from expmonitor.gui.tabs import Tabs
 from expmonitor.gui.theme import apply_theme, resource, system_theme
 from expmonitor.gui.toolbar import Toolbar
@@ -128,7 +128,8 @@ class Window(QMainWindow):
         self.pages = QStackedWidget()
         self.pages.addWidget(self._welcome())
         self.pages.addWidget(self.splitter)
-        self.setCentralWidget(container(column(self.banner, (self.pages, 1), spacing=0)))
+        self.offline_strip = OfflineStrip(self.bridge, self.menus.actions["live"])
+        self.setCentralWidget(container(column(self.offline_strip, self.banner, (self.pages, 1), spacing=0)))
         self.toolbar = Toolbar(model, self.workers.tables, self.messages, self.menus.actions)
         self.addToolBar(self.toolbar)
         self.status = StatusBar(model, self.bridge, self.messages)
