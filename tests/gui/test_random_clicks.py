@@ -6,7 +6,7 @@ import random
 import pytest
 from PyQt5.QtCore import QPoint, Qt
 from PyQt5.QtTest import QTest
-from PyQt5.QtWidgets import QAbstractSlider, QApplication, QComboBox, QDialog, QFileDialog, QLineEdit
+from PyQt5.QtWidgets import QAbstractButton, QAbstractSlider, QApplication, QComboBox, QDialog, QFileDialog, QLineEdit
 from support import sample
 from support.specimens import SPECIMENS, lay_down
 
@@ -22,7 +22,7 @@ def visible(top, kind):
 def click(top, dice):
     at = QPoint(dice.randrange(top.width()), dice.randrange(top.height()))
     target = top.childAt(at)
-    if target is None or "ChimeraX" in str(getattr(target, "text", str)()) or target.window() is not top:
+    if target is None or (isinstance(target, QAbstractButton) and "ChimeraX" in target.text()):
         return
     press = dice.choice([QTest.mouseClick, QTest.mouseClick, QTest.mouseDClick])
     press(target, Qt.LeftButton, dice.choice([Qt.NoModifier, Qt.ShiftModifier]), target.mapFrom(top, at))
