@@ -50,6 +50,9 @@ class PlotOptions:
     group_by: tuple[str, ...] = ()
     centre: str = "mean"
     band: str = "sd"
+    # Smooths over this much of x, in its units (hours for times; steps where x is a metric, which need not rise).
+    # 0 is none. Above 0 it takes the place of `smoothing`, which counts points; so who sets it sets that to 1.
+    span: float = 0.0
 
 
 class StyledRun(NamedTuple):

@@ -266,6 +266,8 @@ _OPTIONS = _record(
     ("group_by", "group_by", _array(_TEXT, tuple)),
     ("centre", "centre", _TEXT),
     ("band", "band", _TEXT),
+    ("span", "span", _NUMBER),
+    sparse=("span",),
 )
 _WORKSPACE = _record(
     Workspace,
