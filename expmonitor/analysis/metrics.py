@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from expmonitor.analysis.progress import THROUGHPUT, throughput
+from expmonitor.analysis import spans
+from expmonitor.analysis.progress import AXES, THROUGHPUT, axis, throughput
 from expmonitor.analysis.smoothing import smoothed
-from expmonitor.meaning import SeriesRole
+from expmonitor.meaning import SeriesRole, is_of_the_machine
 from expmonitor.model.data import Array, Series
 from expmonitor.model.run import Run
+
+FEWEST_IN_SPAN = 5  # a mean of fewer points of a sparse curve removes little noise, but moves its minimum
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class DerivedMetric:
     title: str
     unit: Callable[[Sequence[Run]], str]  # for these runs on one chart
     source: Callable[[Run], Series | None]  # what it is computed from; None if the run cannot give it
-    compute: Callable[[Run, int], Series | None]  # over a smoothing window of so many points
+    compute: Callable[[Run, int | Callable[[Array], Array]], Series | None]  # over a window, as `throughput` is
     in_overview: Callable[[Run], bool]
     exported_by_default: Callable[[Run], bool]
     least: float | None = None  # where its y axis starts
@@ -88,6 +92,32 @@ class Metric(NamedTuple):
             pieces = (smoothed(piece, window, exponential) for piece in np.split(values, series.breaks))
             return Points(series, values, np.concatenate(list(pieces)))
         return Points(series, values, smoothed(values, window, exponential))
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the run logs something else at least twice as often."""
+        others = (len(series) for name, series in self.run.series.items() if not is_of_the_machine(name))
+        return 2 * len(self.source) <= max(others, default=0)
+
+    def points_over(self, span: float, x: str, exponential: bool = False, all_points: bool = False) -> Points:
+        """Smoothed over a span of that axis; of the steps if `x` is a metric, which need not rise."""
+        points = self.points(all_points=all_points)
+        series = points.series
+        if (along := axis(self.run, series, x if x in AXES else "step")) is None:
+            return points
+        if self.derived:  # a rate means the same after a break
+            averaged = self.derived.compute(self.run, partial(spans.sums, spans.places(along, span)))
+            assert averaged is not None
+            return points._replace(smoothed=averaged.values)
+        if self.is_sparse and span <= (FEWEST_IN_SPAN - 1) * _usual_gap(along):
+            return points
+        at = spans.places(along, span, series.breaks)
+        return points._replace(smoothed=spans.averaged(at, points.raw, exponential))
+
+
+def _usual_gap(x: Array) -> float:
+    gaps = np.diff(x[np.isfinite(x)])
+    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else np.inf
 
 
 def resolve(run: Run, name: str) -> Metric | None:

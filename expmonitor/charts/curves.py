@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -49,7 +49,8 @@ def curve(metric: Metric, options: PlotOptions) -> Curve | None:
     """None if the run lacks this x."""
     run = metric.run
     x_source = run.metrics[options.x][0] if options.x in run.metrics else run.clock if options.x == "active" else None
-    state = options.x, options.smoothing, options.exponential, options.all_points, run.start, id(x_source)
+    smoothing = options.smoothing, options.exponential, options.span, options.span and metric.is_sparse
+    state = options.x, smoothing, options.all_points, run.start, None if x_source is None else ref(x_source)
     known = _curves.setdefault(metric.source, {})
     entry = known.get(metric.name)
     if entry is None or entry[0] != state:
@@ -58,7 +59,12 @@ def curve(metric: Metric, options: PlotOptions) -> Curve | None:
 
 
 def _make_curve(metric: Metric, options: PlotOptions) -> Curve | None:
-    series, raw, values = metric.points(options.smoothing, options.exponential, options.all_points)
+    if options.span > 0:
+        series, raw, values = metric.points_over(options.span, options.x, options.exponential, options.all_points)
+        is_smoothed = not np.array_equal(raw, values, equal_nan=True)
+    else:
+        series, raw, values = metric.points(options.smoothing, options.exponential, options.all_points)
+        is_smoothed = options.smoothing > 1
     if (x := axis(metric.run, series, options.x)) is None:
         return None
     restarts = _restart_marks(metric.run, series, x, options.x)
@@ -67,7 +73,7 @@ def _make_curve(metric: Metric, options: PlotOptions) -> Curve | None:
         placed &= np.isfinite(values)
     if not placed.all():
         x, raw, values = x[placed], raw[placed], values[placed]
-    faint = Trace(x, raw) if options.smoothing > 1 and (not metric.derived or np.isfinite(raw).all()) else None
+    faint = Trace(x, raw) if is_smoothed and (not metric.derived or np.isfinite(raw).all()) else None
     return Curve(Trace(x, values), faint, restarts, tuple(int(placed[:at].sum()) for at in series.breaks))
 
 
