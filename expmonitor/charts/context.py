@@ -35,6 +35,8 @@ class PlotContext:
     group_names: Mapping[str, str] = field(default_factory=dict)
     group_colours: Mapping[str, str] = field(default_factory=dict)
     maps: MapStore = field(default_factory=MapStore)
+    same_as: Mapping[str, str] = field(default_factory=dict)  # metrics' names that the user joined or parted
+    pinned: tuple[str, ...] = ()  # charts, by their stored keys
 
     @property
     def compared(self) -> tuple[StyledRun, ...]:
@@ -51,7 +53,7 @@ class PlotContext:
 
     @cached_property
     def meanings(self) -> Meanings:
-        return Meanings(each.run for each in self.compared)
+        return Meanings((each.run for each in self.compared), self.same_as)
 
     @cached_property
     def groups(self) -> dict[str, Group]:

@@ -53,6 +53,7 @@ class Workspace:
     window: dict[str, str] = field(default_factory=dict)
     pattern: str = ""  # for printed metrics
     starts: dict[str, str] = field(default_factory=dict)  # of the resumed runs that the user has joined to theirs
+    same_as: dict[str, str] = field(default_factory=dict)  # metrics' names, as `Meanings` takes them
 
     # Not stored. `baseline` is `runs` as of the last merge with other windows' edits, and all copies share it.
     baseline: Annotations = field(default_factory=dict, compare=False, repr=False)
@@ -127,6 +128,8 @@ class Workspace:
             group_names=dict(self.group_names),
             group_colours=dict(self.group_colours),
             maps=maps,
+            same_as=dict(self.same_as),
+            pinned=tuple(self.pinned),
         )
 
     def text(self) -> str:
@@ -289,5 +292,6 @@ _WORKSPACE = _record(
     ("interval", "interval", _optional(_NUMBER)),
     ("window", "window", _mapping(_TEXT)),
     ("pattern", "pattern", _TEXT),
-    sparse=("starts", "pattern"),
+    ("same_as", "same_as", _mapping(_TEXT)),
+    sparse=("starts", "pattern", "same_as"),
 )

@@ -300,6 +300,10 @@ class WorkspaceModel(QObject):
             self._workspace.pinned.append(key)
         self._schedule_update()
 
+    def set_same_as(self, same_as: Mapping[str, str]) -> None:
+        self._workspace.same_as = dict(same_as)
+        self._schedule_update()
+
     # What is only remembered: nothing is drawn again
 
     def set_figure_size(self, size: tuple[float, float]) -> None:
