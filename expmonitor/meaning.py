@@ -29,7 +29,7 @@ class SeriesRole(Enum):
 
 # In the order in which people look at them: the main result, and then the loss. Ranks 0 and 1 are left for a format's
 # own results. Letter case does not count.
-ACCURACY_RANK, LOSS_RANK, PARTIAL_LOSS_RANK = 6, 7, 8
+ACCURACY_RANK, LOSS_RANK, PARTIAL_LOSS_RANK, SCORE_RANK = 6, 7, 8, 9
 _HEADLINES = {
     2: r"(.*/)?(ep(isode)?_(rew(ard)?|return)_mean|average(test)?epret|(mean|avg|average)_(episode_)?(reward|return))",
     3: r"(.*/)?((ep|episode|episodic|total)[_ ]?)?(rewards?|returns?|rew|ret)",
@@ -39,7 +39,7 @@ _HEADLINES = {
     r"(acc(uracy)?([_/@-]?(top[_-]?)?1)?|top[_-]?1([_-]acc(uracy)?)?|prec@?1)(_epoch)?",
     LOSS_RANK: r"(epoch_|total_)?(loss|cost)(_epoch)?",
     PARTIAL_LOSS_RANK: r".*(loss|cost)(_epoch|_step)?",
-    9: r".*(acc|auc|f1|reward|error|perplexity|mae|mse|precision|recall|iou|dice).*|r",
+    SCORE_RANK: r".*(acc|auc|f1|reward|error|perplexity|mae|mse|precision|recall|iou|dice).*|r",
     10: r".*(loss|cost).*",
     11: r"lr|learning_rate",
 }
@@ -49,6 +49,7 @@ COUNTER_RANK = 13
 _SUBSETS = r"train(?:ing)?|val(?:id(?:ation)?)?|test|eval"
 _SUBSET_FIRST = re.compile(rf"(?i)(?P<subset>{_SUBSETS})(?:Log)?[_/ -](?P<family>.+)")
 _SUBSET_LAST = re.compile(rf"(?i)(?P<family>.+)[_/ -](?P<subset>{_SUBSETS})")
+_PERIOD = re.compile(r"(?<!per)_(step|epoch)$")  # one measure, logged at each step or averaged over an epoch
 _COUNTER = re.compile(
     r"(?i)epoch|iter(ation)?s?|(global_)?step|(wall_?)?time(stamp)?|pid|.*since_restore|time_total_s|episodes?"
     r"|time/(total_timesteps|iterations|episodes|time_elapsed)|totalenvinteracts|elapsed_time"
@@ -79,6 +80,19 @@ class Meaning:
     @property
     def is_headline(self) -> bool:
         return self.rank < ORDINARY_RANK
+
+    @property
+    def measure(self) -> tuple[str, str]:
+        """What is measured, however the family is spelt. A title that a format states sets it apart."""
+        stem = _PERIOD.sub("", self.family.lower())
+        return stem, stem if self.title == self.family else self.title.lower()
+
+    @property
+    def split(self) -> str:
+        """The subset in one spelling: "train", "val", "test", or whatever else it is."""
+        if self.subset.startswith(("val", "eval")):
+            return "val"
+        return "train" if self.subset.startswith("train") else self.subset
 
 
 def is_of_the_machine(name: str) -> bool:

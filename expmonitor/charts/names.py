@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from expmonitor.analysis.metrics import DERIVED
 from expmonitor.charts.settings import natural
-from expmonitor.meaning import Meaning, guess_meaning
+from expmonitor.meaning import SCORE_RANK, Goal, Meaning, guess_meaning
+from expmonitor.model.data import Series
 from expmonitor.model.run import Run
 
 
@@ -38,18 +42,46 @@ class Family(NamedTuple):
     names: tuple[str, ...]
 
 
+class _Key(NamedTuple):
+    split: str
+    measure: tuple[str, str]
+
+
+class _Choice(NamedTuple):
+    """Among the names of one metric."""
+
+    own: dict[Run, str]  # the one that each run is drawn by
+    apart: set[str]
+    shared: str  # empty if all are apart
+
+
+def _by_period(name: str) -> tuple[bool, str]:
+    return name.endswith("_epoch"), name
+
+
+def _agree(a: Series, b: Series) -> bool:
+    """To the digits that a tracker keeps."""
+    return a is b or (np.array_equal(a.step, b.step) and np.allclose(a.values, b.values, 1e-6, 0, equal_nan=True))
+
+
 class Meanings:
-    """What names mean in a set of runs.
+    """What names mean in a set of runs, and which of them are one metric.
 
     Two formats can use one name for different things. Neither's title or goal is then true of all, so the name
     counts as the user's own.
+
+    `val_loss`, `val/loss` and `eval_loss` are one metric, and any of the names stands for it. Where one run logs two
+    of them with different values, the second is set apart: it stands only for itself. `same_as` is the user's word,
+    by name: another name of that metric, or nothing to keep it apart.
     """
 
-    def __init__(self, runs: Iterable[Run]) -> None:
-        self._runs = list(runs)
+    def __init__(self, runs: Iterable[Run], same_as: Mapping[str, str] | None = None) -> None:
+        self._runs, self._same_as = list(runs), same_as or {}
         self._by_format: dict[Callable[[str], Meaning], list[Run]] = {}
         for run in self._runs:
             self._by_format.setdefault(run.meaning, []).append(run)
+        self._keys: dict[str, _Key] = {}
+        self._choices: dict[_Key, _Choice] = {}
 
     def _stated(self, name: str) -> list[Meaning]:
         """Each different meaning among the runs that logged it."""
@@ -72,21 +104,128 @@ class Meanings:
         """What people look at first comes first."""
         return sorted(set(names), key=lambda name: (self.of(name).rank, natural(name)))
 
+    # One metric under several names
+
+    def name_in(self, run: Run, name: str) -> str:
+        """What one of the runs calls that metric. `name` itself if the run has it, or has nothing like it."""
+        if name in run.series or name in run.metrics or self.is_apart(name):
+            return name
+        return self._choice(name).own.get(run, name)
+
+    def shared_name(self, name: str) -> str:
+        """The one name under which that metric is shown for all the runs."""
+        return name if self.is_apart(name) else self._choice(name).shared or name
+
+    def distinct(self, names: Iterable[str]) -> list[str]:
+        """Each metric once, under its shared name."""
+        names = list(dict.fromkeys(names))
+        # A name that is set apart in one run may be all that another calls the metric.
+        main = (each.shared for name in names if name in (each := self._choice(name)).own.values() and each.shared)
+        return list(dict.fromkeys([*map(self.shared_name, names), *main]))
+
+    def is_apart(self, name: str) -> bool:
+        """Whether some run logs it beside a like name with other values."""
+        return name in self._choice(name).apart
+
+    @cached_property
+    def _loggers(self) -> dict[str, list[Run]]:
+        """The runs by the names of their plain curves."""
+        found: dict[str, list[Run]] = {}
+        for run in self._runs:
+            for name, series in run.series.items():
+                if series.values.ndim == 1:
+                    found.setdefault(name, []).append(run)
+        return found
+
+    @cached_property
+    def _alike(self) -> dict[_Key, list[str]]:
+        found: dict[_Key, list[str]] = {}
+        for name in self._loggers:
+            found.setdefault(self._key(name), []).append(name)
+        return found
+
+    @cached_property
+    def _held_out(self) -> dict[tuple[str, str], set[Run]]:
+        """By measure, the runs that log it for held-out data."""
+        found: dict[tuple[str, str], set[Run]] = {}
+        for name, runs in self._loggers.items():
+            if (meaning := self.of(name)).split in ("val", "test"):
+                found.setdefault(meaning.measure, set()).update(runs)
+        return found
+
+    def _key(self, name: str) -> _Key:
+        """The same for names of one metric."""
+        if name not in self._keys:
+            other = self._same_as.get(name) or name
+            if self._same_as.get(other) == "":
+                self._keys[name] = _Key("", (other, ""))
+            else:
+                self._keys[name] = _Key(self._split(other), self.of(other).measure)
+        return self._keys[name]
+
+    def _split(self, name: str) -> str:
+        """A bare loss is the training's. A bare score may be of any data, unless a held-out one is logged beside it."""
+        meaning = self.of(name)
+        is_score = meaning.goal == Goal.MAX or meaning.rank == SCORE_RANK
+        if meaning.split or not is_score:
+            return meaning.split or "train"
+        runs = self._loggers.get(name)
+        return "train" if runs and self._held_out.get(meaning.measure, set()).issuperset(runs) else ""
+
+    def _choice(self, name: str) -> _Choice:
+        key = self._key(name)
+        if key not in self._choices:
+            self._choices[key] = self._choose(self._alike.get(key, []))
+        return self._choices[key]
+
+    def _choose(self, names: list[str]) -> _Choice:
+        logged: dict[Run, list[Series]] = {}
+        names = sorted(names, key=self._preference)
+        for name in names:
+            for run in self._loggers[name]:
+                logged.setdefault(run, []).append(run.series[name])
+        own, apart = {}, set[str]()
+        for run, rivals in logged.items():
+            longest = max(map(len, rivals))
+            main = next(each for each in rivals if 2 * len(each) > longest or not longest)  # not a closing summary
+            own[run] = main.name
+            apart.update(each.name for each in rivals if not _agree(each, main))
+        return _Choice(own, apart, next((name for name in names if name not in apart), ""))
+
+    def _preference(self, name: str) -> tuple[object, ...]:
+        """The name that the user joined others to, then the plainest that tells its subset."""
+        meaning = self.of(name)
+        is_plain = meaning.family == meaning.measure[0]
+        return (
+            name in self._same_as,
+            not is_plain,
+            meaning.subset != meaning.split,
+            not meaning.subset,
+            _by_period(name),
+        )
+
+    # Training beside held-out values
+
     def families(self, names: Iterable[str]) -> list[Family]:
         """A name with two meanings is in the family of each."""
         members: dict[tuple[str, str], dict[str, Meaning]] = {}
         for name in names:
-            for meaning in self._stated(name) or [self.of(name)]:
-                members.setdefault((meaning.family, meaning.title), {})[name] = meaning
-        return [_family(own) for own in members.values()]
+            joined = self._same_as.get(name)
+            for meaning in [self.of(joined)] if joined else self._stated(name) or [self.of(name)]:
+                members.setdefault(meaning.measure, {})[name] = meaning
+        return [self._family(own) for own in members.values()]
 
+    def _family(self, members: dict[str, Meaning]) -> Family:
+        def order(name: str) -> tuple[bool, bool, bool, str]:
+            subset = members[name].subset
+            return subset[:2] not in ("", "tr"), subset == "test", self.is_apart(name), name
 
-def _family(members: dict[str, Meaning]) -> Family:
-    def order(name: str) -> tuple[bool, bool, str]:
-        subset = members[name].subset
-        return subset[:2] not in ("", "tr"), subset == "test", name
+        def is_spare(name: str) -> bool:
+            """A second form of the training's values: a closing summary, or one that would crowd the chart."""
+            shared = self._choice(name).shared
+            if not (self.is_apart(name) and self._key(name).split == "train" and shared in members):
+                return False
+            return len(members) > 2 or any(len(run.series[name]) == 1 for run in self._loggers[name])
 
-    names = sorted(members, key=order)
-    if len(names) > 2:  # beside training and held-out values, a bare name only repeats the first
-        names = [name for name in names if name != members[name].family]
-    return Family(members[names[0]], tuple(names))
+        names = [name for name in sorted(members, key=order) if not is_spare(name)]
+        return Family(members[names[0]], tuple(names))
