@@ -54,6 +54,7 @@ class Workspace:
     pattern: str = ""  # for printed metrics
     starts: dict[str, str] = field(default_factory=dict)  # of the resumed runs that the user has joined to theirs
     same_as: dict[str, str] = field(default_factory=dict)  # metrics' names, as `Meanings` takes them
+    expressions: dict[str, str] = field(default_factory=dict)  # of the derived metrics, by name
 
     # Not stored. `baseline` is `runs` as of the last merge with other windows' edits, and all copies share it.
     baseline: Annotations = field(default_factory=dict, compare=False, repr=False)
@@ -293,5 +294,6 @@ _WORKSPACE = _record(
     ("window", "window", _mapping(_TEXT)),
     ("pattern", "pattern", _TEXT),
     ("same_as", "same_as", _mapping(_TEXT)),
-    sparse=("starts", "pattern", "same_as"),
+    ("expressions", "expressions", _mapping(_TEXT)),
+    sparse=("starts", "pattern", "same_as", "expressions"),
 )

@@ -225,6 +225,14 @@ class WorkspaceModel(QObject):
         self._workspace.pattern = pattern
         self.edited.emit()
 
+    @property
+    def expressions(self) -> dict[str, str]:
+        return dict(self._workspace.expressions)
+
+    def set_expressions(self, expressions: Mapping[str, str]) -> None:
+        self._workspace.expressions = dict(expressions)
+        self._schedule_update()
+
     # Groups and the comparison
 
     def groups(self) -> dict[str, Group]:
