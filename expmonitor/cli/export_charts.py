@@ -20,7 +20,7 @@ from expmonitor.charts.results import default_objective
 from expmonitor.charts.sections import PLANES, SliceOptions, main_volume
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.workspace import Workspace
-from expmonitor.cli.load_runs import LoadedRuns, context_now, fetch_missing
+from expmonitor.cli.load_runs import LoadedRuns, context_now, fetch_missing, say
 from expmonitor.errors import MonitorError, unexpected
 from expmonitor.model.previews import PreviewRequest
 from expmonitor.tracking.session import Session
@@ -40,7 +40,16 @@ def _options(args: Namespace, saved: PlotOptions) -> PlotOptions:
         "centre": args.centre,
         "band": args.band,
     }
-    return replace(saved, **{name: value for name, value in asked.items() if value is not None})
+    options = replace(saved, **{name: value for name, value in asked.items() if value is not None})
+    if args.smooth is not None or _span_unit(options.x) != _span_unit(saved.x):
+        return replace(options, span=0.0)
+    return options
+
+
+def _span_unit(x: str) -> str:
+    if x in ("time", "active"):
+        return "hours"
+    return x if x in AXES else "step"
 
 
 def _default_names(context: PlotContext, names: list[str]) -> list[str]:
@@ -183,6 +192,8 @@ def built_chart(args: Namespace, spec: ChartSpec, context: PlotContext, zoom: Sp
 def context_for(args: Namespace, found: LoadedRuns, maps: MapStore) -> PlotContext:
     workspace = replace(found.workspace, options=_options(args, found.workspace.options))
     context, x = workspace.context(found.shown, found.admitted, maps), workspace.options.x
+    if found.workspace.options.span and not workspace.options.span and args.smooth is None:
+        say(f"the workspace smooths over a span of another x, so {x} is not smoothed. Add --smooth N.")
     if not any(each.run.format for each in context.compared):
         raise MonitorError("there is no run to export." + (" Check the filter." if workspace.where else ""))
     if x not in AXES and not any(x in each.run.metrics for each in context.compared):

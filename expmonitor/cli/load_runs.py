@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from expmonitor.charts import derived
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import MapStore, NotFetched
@@ -50,6 +51,11 @@ def workspace_of(args: Namespace) -> tuple[Workspace, list[Location]]:
     if workspace.problem:
         say(workspace.problem)
     workspace.where = " ".join([workspace.where, *args.where]).strip()
+    asked = dict(args.expr)
+    for name, text in args.expr:
+        if text != asked[name]:
+            args.error(f"--expr defines {name!r} twice. Give each its own name")
+    workspace.expressions |= asked
     return workspace, [*map(parse_location, workspace.locations), *args.locations]
 
 
@@ -113,13 +119,14 @@ def load_runs(
     for problem in dict.fromkeys(problems):
         say(problem)
     empty_failed = _report_empty(session, statuses, offline, must_exist)
-    for key in Query(workspace.where).unknown_keys(runs):
+    derived_failed = _report_derived(args, workspace, shown, admitted)
+    for key in Query(workspace.where).unknown_keys([each.run for each in shown]):
         say(f"no run has {key!r}, which the filter asks about. Check its spelling.")
     _report_unmatched(session)
     checked = {each.run.location: each.checked or time.time() for each in statuses if each.is_remote}
     changed = {each.run.location: each.changed for each in statuses}
     notes = list(dict.fromkeys(note for host in session.hosts for note in (*host.notes, host.scheduler.note) if note))
-    failed = bool(problems or workspace.problem) or empty_failed
+    failed = bool(problems or workspace.problem) or empty_failed or derived_failed
     return LoadedRuns(workspace, shown, admitted, checked, changed, failed, notes, session.jobs())
 
 
@@ -178,6 +185,18 @@ def _update(
             return list(map(str, failures))
     finally:
         session.close()
+
+
+def _report_derived(args: Namespace, workspace: Workspace, shown: list[StyledRun], admitted: list[StyledRun]) -> bool:
+    """Says which runs cannot give a derived metric, and why. True if none gives one that --expr asks for."""
+    if args.command not in ("export", "compare"):
+        return False
+    formulas = derived.Formulas(workspace.expressions, [each.run for each in shown], workspace.same_as)
+    outcomes = formulas.outcomes(admitted or shown)
+    for name, outcome in outcomes.items():
+        if outcome.problem:
+            say(f"{name}: {outcome.problem}")
+    return any(not outcomes[name].runs for name, _ in args.expr)
 
 
 def _report_unmatched(session: Session) -> None:
