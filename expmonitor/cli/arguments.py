@@ -13,6 +13,7 @@ from typing import NoReturn, TypeVar
 from expmonitor.analysis.groups import BANDS, CENTRES
 from expmonitor.charts.catalogue import names_without_arguments
 from expmonitor.charts.chart import are_rising
+from expmonitor.charts.derived import definition
 from expmonitor.charts.export import DATA, FIGURES
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import REDUCTIONS
@@ -196,7 +197,7 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.words = words
-    parser.set_defaults(command=command, workspace=None, all_maps=False, error=parser.error)
+    parser.set_defaults(command=command, workspace=None, all_maps=False, expr=[], error=parser.error)
     if command != "demo":
         parser.add_argument("locations", metavar="LOCATION", nargs="*", help=_LOCATIONS)
     _add_common(parser)
@@ -212,6 +213,9 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
         parser.add_argument("--watch", action="store_true", help="keep at it, and print notices")
         parser.add_argument("--all-maps", action="store_true", help="checkpoints and every iteration's maps too")
     if command in ("export", "compare"):
+        derived = _checked(definition, bool, "NAME=EXPRESSION")
+        about = "a derived metric, such as 'gap=val_loss - train_loss'; repeatable"
+        parser.add_argument("--expr", metavar="NAME=EXPRESSION", type=derived, action="append", help=about)
         (_add_export if command == "export" else _add_compare)(parser)
     return parser
 

@@ -15,6 +15,7 @@ from expmonitor.gui.chart_menu import fill_chart_menu
 from expmonitor.gui.dialogs import forms
 from expmonitor.gui.dialogs.add import AddDialog
 from expmonitor.gui.dialogs.help import AboutDialog, KeysDialog
+from expmonitor.gui.dialogs.derived import DerivedDialog
 from expmonitor.gui.dialogs.pattern import PatternDialog
 from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog
 from expmonitor.gui.panels.base import Panel
@@ -152,6 +153,7 @@ class Menus:
         add("none", "&Untick all", "", lambda: model.tick(listed(), False))
         add("filter", "&Filter", "Ctrl+F", self._commands.focus_filter)
         add("pattern", "&Printed metrics…", "", lambda: PatternDialog(bar, model, watcher, self._workers).open())
+        add("derived", "Derived &metrics…", "", lambda: DerivedDialog(bar, model).open())
         menu.addSeparator()
         add("offline", "&Make available offline…", "", self._make_available_offline)
         self.attempts, self.places = menu.addMenu("Open an &earlier attempt"), menu.addMenu("&Stop watching")
