@@ -1,5 +1,6 @@
 """A run's axes, and what follows from its clock: rates, rhythm and time left."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -63,10 +64,11 @@ def _outages(work: Array, seconds: Array) -> Array:
     return outages
 
 
-def throughput(run: Run, window: int = 1) -> Series | None:
+def throughput(run: Run, window: int | Callable[[Array], Array] = 1) -> Series | None:
     """Samples a second, or steps where samples are not counted: the window's work over its time.
 
     An outage has no rate, and neither has a second point at one step, such as an evaluation's.
+    The window is a number of points, or a function that sums over each point's own.
     """
     clock = run.clock
     if clock is None or clock.time is None or len(clock) < 2:
@@ -76,7 +78,8 @@ def throughput(run: Run, window: int = 1) -> Series | None:
     outages = _outages(work, seconds)
     outages[[index - 1 for index in clock.restarts if index]] = True
     counted = (work > 0) & (seconds >= 0) & ~outages
-    work, seconds = (trailing(np.add, np.where(counted, part, 0), window) for part in (work, seconds))
+    parts = (np.where(counted, part, 0) for part in (work, seconds))
+    work, seconds = (window(part) if callable(window) else trailing(np.add, part, window) for part in parts)
     rate = np.divide(work, seconds, out=np.full(len(work), np.nan), where=(seconds > 0) & ~outages)
     return replace(
         clock.take(np.arange(1, len(clock))),

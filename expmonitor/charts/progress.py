@@ -25,6 +25,7 @@ _FAN_LEVELS = (0.0, 0.05, 0.25)  # with their mirror images
 def offer_derived(context: PlotContext) -> list[Arguments]:
     runs = (each.run for each in context.compared if each.run.headlines is None)
     names = {each.name: None for run in runs for each in derived_metrics(run) if each.in_overview(run)}
+    names |= {name: None for each in context.compared for name in each.run.derived if not is_result(context, name)}
     return [{"names": (name,)} for name in names]
 
 

@@ -70,7 +70,7 @@ def _result(run: Run, metric: str, maximise: bool) -> Result | None:
 def default_objective(runs: Sequence[Run]) -> list[str]:
     """The most telling metric, on held-out data if there is any, of those that most runs have. Empty if none."""
     meanings, stated = Meanings(runs), {run.objective for run in runs}
-    counts = Counter(name for run in runs for name in metric_names(run))
+    counts = Counter(name for run in runs for name in metric_names(run) if name not in run.derived)
     no_results = SeriesRole.COUNTER, SeriesRole.SYSTEM
     meant = {name: each for name in counts if (each := meanings.of(name)).role not in no_results}
     enough = max((counts[name] for name in meant if name not in DERIVED), default=0) / 2

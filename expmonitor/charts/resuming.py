@@ -24,7 +24,8 @@ def _stem_and_number(run: Run) -> tuple[str, int]:
 
 
 def _first_step(run: Run) -> float:
-    return min((float(series.step[0]) for series in run.series.values() if len(series)), default=np.inf)
+    logged = (series for name, series in run.series.items() if name not in run.derived)
+    return min((float(series.step[0]) for series in logged if len(series)), default=np.inf)
 
 
 def _goes_on_from(run: Run, start: Run) -> bool:

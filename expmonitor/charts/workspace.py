@@ -15,6 +15,7 @@ from expmonitor.analysis.groups import BANDS, CENTRES
 from expmonitor.charts.annotations import Annotations, RunAnnotations, follow_renames
 from expmonitor.charts.chart import PALETTE, Limits, PlotOptions, StyledRun
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.derived import Formulas
 from expmonitor.charts.export import save_text
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.query import Query
@@ -98,12 +99,12 @@ class Workspace:
         return self.styled(runs, labels)
 
     def styled(self, runs: Sequence[Run], labels: Sequence[str]) -> list[StyledRun]:
-        """With the user's names, colours and joins. This, `admitted` and `context` edit nothing."""
-        styled = []
+        """With the user's names, colours, joins and derived metrics. This, `admitted` and `context` edit nothing."""
+        styled, formulas = [], Formulas(self.expressions, runs, self.same_as)
         for run, label in zip(joined(runs, self.starts), labels, strict=True):
             if run:
                 own = self.annotations(run.location)
-                styled.append(StyledRun(run, own.name or label, own.colour))
+                styled.append(StyledRun(formulas.added_to(run), own.name or label, own.colour))
         return styled
 
     def admitted(self, runs: Sequence[StyledRun]) -> list[StyledRun]:
@@ -151,6 +152,8 @@ def load_workspace(path: Path) -> Workspace:
             raise MonitorError(f"{path}: a newer expmonitor saved this workspace. Update expmonitor to open it.")
         workspace = _WORKSPACE.read(saved, "the workspace")
         options = workspace.options
+        if not 0 <= options.span < 1e300:
+            raise ValueError("its span of smoothing is not valid")
         if options.smoothing < 1 or options.centre not in CENTRES or options.band not in BANDS:
             raise ValueError("its smoothing, centre or band is not valid")
     except OSError as error:

@@ -258,6 +258,7 @@ def _compared_metrics(args: Namespace, found: LoadedRuns) -> tuple[dict[str, boo
     runs, unknown = [each.run for each in found.admitted], False
     names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))
     asked = args.metric or found.workspace.objectives or results.default_objective(runs)
+    asked = args.metric or [*asked, *(name for name, _ in args.expr if name in names)]
     for pattern in asked:
         if not matching(names, pattern):
             say(f"no run has the metric {pattern!r}. `expmonitor list --json` names their metrics.")

@@ -49,6 +49,7 @@ class Run:
 
     series: Mapping[str, Series] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # a series' name, by another that its files give it
+    derived: Mapping[str, str] = field(default_factory=dict)  # the expressions of the series that the user defined
     meaning: Callable[[str], Meaning] = guess_meaning  # of a metric, by its name
     breakdowns: tuple[Breakdown, ...] = ()
     headlines: tuple[tuple[str, ...], ...] | None = None  # the metrics of each overview chart, where its type tells
@@ -107,8 +108,8 @@ class Run:
 
     @cached_property
     def _own_series(self) -> list[Series]:
-        """Without the samples of the machine."""
-        return [s for name, s in self.series.items() if not is_of_the_machine(name)]
+        """Without the samples of the machine, and what the user derives."""
+        return [s for name, s in self.series.items() if not is_of_the_machine(name) and name not in self.derived]
 
     @cached_property
     def step(self) -> float | None:
@@ -136,6 +137,8 @@ class Run:
         """The metric that first turned NaN and stayed so, and the step at which it did."""
         found = []
         for name, series in self.series.items():
+            if name in self.derived:  # the job did not give it
+                continue
             # Only the last point is looked at, unless it is NaN.
             if not len(series) or not (columns := np.isnan(series.values[-1:]).ravel()).any():
                 continue
