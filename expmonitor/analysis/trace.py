@@ -39,6 +39,19 @@ class Trace:
         return self.x[~np.isfinite(self.y)]
 
     @cached_property
+    def gap_ends(self) -> tuple[Array, Array]:
+        """The least and the greatest x of each stretch of such values. Each of the two is sorted on its own."""
+        bad = ~np.isfinite(self.y)
+        starts = np.flatnonzero((bad & ~np.append(False, bad[:-1]))[bad])
+        return np.sort(np.minimum.reduceat(self.gaps, starts)), np.sort(np.maximum.reduceat(self.gaps, starts))
+
+    @cached_property
+    def over_log_x(self) -> Trace:
+        """With the logarithm of x, and without the points that have none."""
+        kept = self.x > 0
+        return Trace(np.log10(self.x[kept]), self.y[kept])
+
+    @cached_property
     def not_positive(self) -> int:
         return int((self.y <= 0).sum())
 

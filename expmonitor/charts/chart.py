@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from expmonitor.analysis.trace import Trace
+from expmonitor.charts.time_axis import TimeAxis
 from expmonitor.files import counted
 from expmonitor.model.data import Array, Table
 from expmonitor.model.run import Run
@@ -142,6 +143,9 @@ class Chart:
     outlines: tuple[tuple[Array, Array], ...] = field(default=(), repr=False)
     captions: tuple[tuple[float, float, str], ...] = ()  # on a picture, each centred on its x and y
     data: Table | None = field(default=None, repr=False)  # a picture as rows, with at least run, metric, x, value
+    log_x: bool = False  # x, its limits and its zoom stay plain numbers
+    x_time: TimeAxis | None = None  # how x reads, if it is a time
+    own_x: bool = False  # x is not the one of the other charts of progress, so neither is its zoom
 
     def scaled(self, trace: Trace) -> Trace:
         return trace.logarithm if self.log_y else trace

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from expmonitor.charts.chart import Chart, Limits, Span
+from expmonitor.charts.chart import Chart, Limits, Span, union
+from expmonitor.charts.time_axis import clock_ticks
 from expmonitor.model.data import Array
 
 Ticks = Sequence[tuple[float, str]]
@@ -27,8 +28,20 @@ def _padded(span: Span | None, limits: Limits, share: float) -> Span:
     return (high - (abs(high) or 1), high) if limits[0] is None else (low, low + (abs(low) or 1))
 
 
+def _log_x_range(chart: Chart) -> Span:
+    span = union(line.trace.over_log_x.x_span for line in chart.lines)
+    left, right = (math.log10(end) if end and end > 0 else None for end in chart.x_limits)
+    left, right = _padded(span, (left, right), 0.015)
+    return 10 ** min(max(left, -150), 149), 10 ** min(max(right, -149), 150)
+
+
 def x_range(chart: Chart) -> Span:
+    """In plain numbers, on a log axis too."""
+    if chart.log_x:
+        return _log_x_range(chart)
     span = chart.x_span
+    if span and chart.x_time and span[0] == span[1]:
+        span = span[0] - 1 / chart.x_time.factor, span[1] + 1 / chart.x_time.factor
     if span and (bar := max((line.width for line in chart.lines if line.shape == "bars"), default=0)):
         span = span[0] - bar / 2, span[1] + bar / 2
     if span and chart.x_is_whole and span[0] == span[1]:  # or a lone iteration would get fractions for ticks
@@ -85,6 +98,18 @@ def log_ticks(low: float, high: float, most: int) -> Ticks:
     powers = range(math.floor(low), math.ceil(high) + 1) if len(factors) > 1 else _round_ticks(low, high, most, True)[0]
     values = [factor * 10.0**power for power in powers for factor in factors if abs(power) < 300]
     return [(math.log10(at), _texts([at], at)[0]) for at in values if low <= math.log10(at) <= high]
+
+
+def progress_ticks(chart: Chart, left: float, right: float, most: int) -> Ticks:
+    """For an x that is a number or a time, linear or log. The range and the ticks' places are plain x."""
+    if chart.x_time and not chart.x_time.unit:
+        return clock_ticks(left, right, most * 3 // 4)
+    factor = chart.x_time.factor if chart.x_time else 1.0
+    if chart.log_x:
+        ticks = log_ticks(math.log10(left * factor), math.log10(right * factor), most)
+        return [(10**at / factor, text) for at, text in ticks]
+    ticks = linear_ticks(left * factor, right * factor, most, chart.x_is_whole and right - left > 1)
+    return [(at / factor, text) for at, text in ticks]
 
 
 def reciprocal_ticks(left: float, right: float, most: int) -> list[tuple[float, str]]:
