@@ -9,6 +9,7 @@ from functools import cached_property
 from expmonitor.charts.chart import Limits, PlotOptions, StyledRun, colour_of
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.names import Meanings
+from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.settings import group_labels, natural
 from expmonitor.model.run import Run
 
@@ -37,6 +38,7 @@ class PlotContext:
     maps: MapStore = field(default_factory=MapStore)
     same_as: Mapping[str, str] = field(default_factory=dict)  # metrics' names that the user joined or parted
     pinned: tuple[str, ...] = ()  # charts, by their stored keys
+    own_options: Mapping[str, OwnOptions] = field(default_factory=dict)  # by chart
 
     @property
     def compared(self) -> tuple[StyledRun, ...]:

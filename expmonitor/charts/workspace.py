@@ -18,6 +18,7 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.derived import Formulas
 from expmonitor.charts.export import save_text
 from expmonitor.charts.maps import MapStore
+from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.query import Query
 from expmonitor.charts.resuming import joined
 from expmonitor.errors import MonitorError
@@ -56,6 +57,7 @@ class Workspace:
     starts: dict[str, str] = field(default_factory=dict)  # of the resumed runs that the user has joined to theirs
     same_as: dict[str, str] = field(default_factory=dict)  # metrics' names, as `Meanings` takes them
     expressions: dict[str, str] = field(default_factory=dict)  # of the derived metrics, by name
+    own_options: dict[str, OwnOptions] = field(default_factory=dict)  # by `catalogue.stored_key`
 
     # Not stored. `baseline` is `runs` as of the last merge with other windows' edits, and all copies share it.
     baseline: Annotations = field(default_factory=dict, compare=False, repr=False)
@@ -132,6 +134,7 @@ class Workspace:
             maps=maps,
             same_as=dict(self.same_as),
             pinned=tuple(self.pinned),
+            own_options=dict(self.own_options),
         )
 
     def text(self) -> str:
@@ -276,6 +279,14 @@ _OPTIONS = _record(
     ("span", "span", _NUMBER),
     sparse=("span",),
 )
+_OWN_OPTIONS = _record(
+    OwnOptions,
+    ("x", "x", _optional(_TEXT)),
+    ("log_x", "log_x", _FLAG),
+    ("log_y", "log_y", _optional(_FLAG)),
+    ("span", "span", _optional(_NUMBER)),
+    ("span_x", "span_x", _TEXT),
+)
 _WORKSPACE = _record(
     Workspace,
     ("locations", "locations", _array(_TEXT, list)),
@@ -298,5 +309,6 @@ _WORKSPACE = _record(
     ("pattern", "pattern", _TEXT),
     ("same_as", "same_as", _mapping(_TEXT)),
     ("expressions", "expressions", _mapping(_TEXT)),
-    sparse=("starts", "pattern", "same_as", "expressions"),
+    ("own_options", "own_options", _mapping(_OWN_OPTIONS)),
+    sparse=("starts", "pattern", "same_as", "expressions", "own_options"),
 )

@@ -14,6 +14,7 @@ from expmonitor.charts.chart import NO_LIMITS, PALETTE, Limits, PlotOptions, Spa
 from expmonitor.charts.context import Group, PlotContext
 from expmonitor.charts.lineage import job_to_show_first
 from expmonitor.charts.maps import MapStore
+from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.resuming import likely_start
 from expmonitor.charts.workspace import Workspace
 from expmonitor.errors import MonitorError
@@ -310,6 +311,15 @@ class WorkspaceModel(QObject):
 
     def set_same_as(self, same_as: Mapping[str, str]) -> None:
         self._workspace.same_as = dict(same_as)
+        self._schedule_update()
+
+    def set_own_options(self, key: str, own: OwnOptions) -> None:
+        workspace = self._workspace
+        before = workspace.own_options.pop(key, OwnOptions())
+        if own != OwnOptions():
+            workspace.own_options[key] = own
+        if (before.x or self.options.x) != (own.x or self.options.x) and key in workspace.limits:
+            workspace.limits[key] = NO_LIMITS, workspace.limits[key][1]
         self._schedule_update()
 
     # What is only remembered: nothing is drawn again
