@@ -10,7 +10,9 @@ from expmonitor.model.data import Array, Series
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job, State
 
-AXES = ("step", "epoch", "samples", "time", "active")
+CLOCK_TIME = "clock-time"
+AXES = ("step", "epoch", "samples", "time", "active", CLOCK_TIME)
+_FIRST_REAL_STAMP = 1e9  # in 2001; a clock that starts earlier counts from the run's start, or the machine's
 THROUGHPUT = "throughput"
 RECENT = 200  # points that tell the present pace
 PAUSE_SECONDS = 300
@@ -22,8 +24,17 @@ STEADY_SECONDS = 10  # a shorter stretch than this, tells no pace to warn by
 STEADY_WINDOW = 120  # seconds over which a fast writer's pace must hold
 
 
+def has_clock_time(run: Run) -> bool:
+    return run.start is not None and run.start >= _FIRST_REAL_STAMP
+
+
 def axis(run: Run, series: Series, name: str) -> Array | None:
-    """The x of each point, or None if the run lacks it. Times are hours; any other name is a metric."""
+    """The x of each point, or None if the run lacks it. Any name but those of `AXES` is a metric.
+
+    Times are hours, but clock time is seconds since 1970.
+    """
+    if name == CLOCK_TIME:
+        return series.time if has_clock_time(run) else None
     if name in ("time", "active"):
         if series.time is None or run.start is None:
             return None

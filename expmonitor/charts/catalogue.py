@@ -10,6 +10,7 @@ from typing import NoReturn
 from expmonitor.charts import (
     classes,
     diagnostics,
+    frames,
     fsc,
     masks,
     micrographs,
@@ -20,8 +21,9 @@ from expmonitor.charts import (
     sections,
     surface,
 )
-from expmonitor.charts.chart import NO_LIMITS, Chart
+from expmonitor.charts.chart import NO_LIMITS, Chart, PlotOptions
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.sections import SliceOptions
 from expmonitor.charts.single import offer_topic
 from expmonitor.charts.spec import STORED_STEP, Arguments, ChartKind, ChartSpec, Offer, Page, StoredArgument
@@ -160,6 +162,7 @@ _KINDS = (
     ChartKind(_FAULT, "Not drawn", _raise_fault, follows_selection=False),
 )
 KINDS = {kind.name: kind for kind in _KINDS}
+OF_PROGRESS = ("metrics", "stack", "speed_ups")  # the kinds whose x, smoothing and scale the user chooses
 
 
 def names_without_arguments() -> list[str]:
@@ -181,14 +184,29 @@ def fault(message: str, key: str = "") -> ChartSpec:
     return ChartSpec(_FAULT, message=message, key=key)
 
 
+def options_of(spec: ChartSpec, context: PlotContext) -> PlotOptions:
+    """Those that this chart is drawn with."""
+    own = context.own_options.get(stored_key(spec))
+    return frames.options_for(context, own) if own else context.options
+
+
 def build(spec: ChartSpec, context: PlotContext) -> Chart:
-    """With the limits that the user typed. Raises MonitorError or NotFetched."""
+    """With the chart's own options, and the limits that the user typed. Raises MonitorError or NotFetched."""
+    key, options, shared = stored_key(spec), options_of(spec, context), context.options
+    if options != shared:
+        context = replace(context, options=options)
     chart = KINDS[spec.kind].build(context, **spec.arguments)
-    x, y = context.limits.get(stored_key(spec), (NO_LIMITS, NO_LIMITS))
+    if chart.progress:
+        chart = frames.finished(chart, options, context.own_options.get(key, OwnOptions()), shared.x)
+    x, y = context.limits.get(key, (NO_LIMITS, NO_LIMITS))
     if x != NO_LIMITS:
         chart = replace(chart, x_limits=x)
     if y != NO_LIMITS:
         chart = replace(chart, y_limits=y)
+    if chart.log_x:  # as `prepared` does for a linear one
+        for line in chart.lines:
+            for trace in filter(None, (line.trace, line.raw, *(line.band or ()))):
+                _ = chart.scaled(trace).over_log_x.y_span, trace.over_log_x.x_span
     return chart.prepared()
 
 

@@ -88,7 +88,8 @@ def test_halves_are_fitted_and_say_so(runs, context):
 def test_log_y_and_gaps_say_what_they_hide(runs, context):
     log(runs, [1, 0, -1, "nan", 100])
     chart = catalogue.build(catalogue.metrics("loss"), context(log_y=True))
-    assert chart.remarks == ("log y hides 2 points ≤ 0", "× marks 1 NaN or infinite") and chart.y_span() == (0, 2)
+    assert chart.remarks == ("shaded: 1 NaN or infinite", "log y hides 2 points ≤ 0")
+    assert chart.y_span() == (0, 2)
 
 
 def test_outliers_are_judged_for_each_run(runs, context):

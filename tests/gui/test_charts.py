@@ -64,7 +64,7 @@ def test_ticks_and_the_filter_choose_the_curves(sweep):
 
 def test_smoothing_x_log_hover_zoom_and_reset(sweep):
     toolbar = sweep.window.toolbar
-    toolbar.window_size.setValue(5)
+    sweep.model.set_options(smoothing=5)
     choose(toolbar.across, "epoch")
     sweep.act("log_y")
     card = first_card(sweep)
@@ -74,6 +74,7 @@ def test_smoothing_x_log_hover_zoom_and_reset(sweep):
         True,
         pytest.approx(line.raw.y[5:10].mean()),
     )
+    assert toolbar.span.text() == "5 points"
     sweep.mouse(card.canvas, middle := card.canvas.area.center(), button=Qt.NoButton)
     assert all(each.label in card.readout.text() for each in sweep.model.runs)
     sweep.mouse(card.canvas, middle, middle + QPointF(80, 0))

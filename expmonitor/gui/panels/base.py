@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import ClassVar
 
 from PyQt5.QtGui import QShowEvent
@@ -15,10 +16,18 @@ from expmonitor.gui.plot.card import Card
 from expmonitor.gui.services import Services
 
 
+class Control(Enum):
+    """A part of the toolbar that only some tabs have a use for."""
+
+    CURVES = auto()  # x, smoothing and log y
+    GROUP = auto()
+
+
 class Panel(QWidget):
     """A tab. A subclass supplies `title`, `applies` and `refresh`, and `cards` if it has charts."""
 
     title: ClassVar[str]
+    controls: tuple[Control, ...] = ()  # those that change what it shows
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

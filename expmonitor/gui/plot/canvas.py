@@ -15,7 +15,7 @@ from PyQt5.QtGui import QColor, QFontMetrics, QImage, QMouseEvent, QPainter, QWh
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.charts.chart import OUTLINE, Chart, Picture, Span
-from expmonitor.charts.scales import Ticks, linear_ticks, log_ticks, reciprocal_ticks, x_range, y_range
+from expmonitor.charts.scales import Ticks, linear_ticks, log_ticks, progress_ticks, reciprocal_ticks, x_range, y_range
 from expmonitor.charts.sections import colour_table
 from expmonitor.errors import unexpected
 from expmonitor.gui.plot.axes import Axis
@@ -71,6 +71,8 @@ class Canvas(pg.GraphicsView):
         self.chart = chart
         with self._contained():
             if chart:
+                if x and chart.log_x and x[0] <= 0:  # a zoom from when the axis was linear
+                    x = y = None
                 self.x_span = x or x_range(chart)
                 self.y_span = y or y_range(chart, self.x_span)
         self._lay_out()
@@ -125,7 +127,7 @@ class Canvas(pg.GraphicsView):
             self._left.show_ticks(*self.y_span, y_ticks)
             self._bottom.setHeight(line + 8)
             self._bottom.setGeometry(QRectF(area.left(), area.bottom(), area.width(), line + 8))
-            self._bottom.show_ticks(*self.x_span, x_ticks)
+            self._bottom.show_ticks(*self._along(self.x_span), [(self._to_axis(x), text) for x, text in x_ticks])
         self.viewport().update()
 
     def _x_ticks(self, chart: Chart, metrics: QFontMetrics) -> Ticks:
@@ -136,20 +138,30 @@ class Canvas(pg.GraphicsView):
             return chart.x_names[::every] if every == 1 or chart.x_label else ()  # runs are in the legend too
         if chart.reciprocal_x:
             return reciprocal_ticks(*self.x_span, most)
-        return linear_ticks(*self.x_span, min(most, 10), chart.x_is_whole and self.x_span[1] - self.x_span[0] > 1)
+        return progress_ticks(chart, *self.x_span, min(most, 10))
+
+    def _to_axis(self, x: float) -> float:
+        """To the measure in which the x axis is even, and in which it is therefore panned and zoomed."""
+        return math.log10(max(x, 1e-300)) if self.chart and self.chart.log_x else x
+
+    def _from_axis(self, along: float) -> float:
+        return 10 ** min(max(along, -150), 150) if self.chart and self.chart.log_x else along
+
+    def _along(self, span: Span) -> Span:
+        return self._to_axis(span[0]), self._to_axis(span[1])
 
     def place(self, x: float, y: float) -> QPointF:
-        (left, right), (bottom, top), area = self.x_span, self.y_span, self.area
-        across, up = (x - left) / (right - left), (y - bottom) / (top - bottom)
+        (left, right), (bottom, top), area = self._along(self.x_span), self.y_span, self.area
+        across, up = (self._to_axis(x) - left) / (right - left), (y - bottom) / (top - bottom)
         return QPointF(area.left() + across * area.width(), area.bottom() - up * area.height())
 
     def _data_at(self, point: QPoint) -> tuple[float, float]:
-        (left, right), (bottom, top), area = self.x_span, self.y_span, self.area
+        (left, right), (bottom, top), area = self._along(self.x_span), self.y_span, self.area
         across, up = (
             (point.x() - area.left()) / max(area.width(), 1),
             (area.bottom() - point.y()) / max(area.height(), 1),
         )
-        return left + across * (right - left), bottom + up * (top - bottom)
+        return self._from_axis(left + across * (right - left)), bottom + up * (top - bottom)
 
     def drawBackground(self, painter: QPainter, rect: QRectF) -> None:
         painter.fillRect(rect, QColor(theme().card))
@@ -281,7 +293,8 @@ class Canvas(pg.GraphicsView):
         painter.setPen(QColor("white"))
         painter.drawText(QPointF(plate.left() + pixels + 12, plate.top() + metrics.ascent() + 2), text)
 
-    def _ask_for(self, x: Span, y: Span) -> None:
+    def _ask_for(self, along: Span, y: Span) -> None:
+        x = self._from_axis(along[0]), self._from_axis(along[1])
         if not self.chart or not 1e-9 * max(map(abs, x)) < x[1] - x[0] < 1e160:
             return
         if picture := self.chart.picture:
@@ -294,14 +307,14 @@ class Canvas(pg.GraphicsView):
             event.ignore()
             return
         factor, (x, y) = 0.998 ** event.angleDelta().y(), self._data_at(event.pos())
-        (left, right), (bottom, top) = self.x_span, self.y_span
+        x, (left, right), (bottom, top) = self._to_axis(x), self._along(self.x_span), self.y_span
         self._ask_for(
             (x + (left - x) * factor, x + (right - x) * factor), (y + (bottom - y) * factor, y + (top - y) * factor)
         )
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         if event.button() != Qt.MouseButton.RightButton:
-            self._pressed, self._dragged = (event.pos(), self.x_span, self.y_span), False
+            self._pressed, self._dragged = (event.pos(), self._along(self.x_span), self.y_span), False
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         if not (self._pressed and event.buttons()):

@@ -16,6 +16,7 @@ from pyqtgraph.functions import arrayToQPath, create_qpolygonf, ndarray_from_qpo
 
 from expmonitor.analysis.trace import Trace, dotted
 from expmonitor.charts.chart import DASHES, Chart, Line, Span
+from expmonitor.charts.marks import nan_spans
 from expmonitor.gui.theme import theme
 from expmonitor.model.data import Array
 
@@ -76,11 +77,13 @@ class ChartPainter:
     def __init__(self, painter: QPainter, chart: Chart, x: Span, y: Span, size: tuple[int, int], scale: float) -> None:
         self._painter, self._chart, self._x, self._y, self._scale = painter, chart, x, y, scale
         self._width, self._height = size
+        self._along = (math.log10(x[0]), math.log10(x[1])) if chart.log_x else x
         share = max(_FEWEST_COLUMNS, _ALL_COLUMNS // max(1, len(chart.lines)))
         self._count = max(8, min(share, int(self._width / scale)))
 
     def paint(self) -> None:
         lines, few = self._chart.lines, len(self._chart.lines) <= _LAYERS
+        self._nan_spans()
         for line in lines:
             if line.band and line.shape != "bars":
                 (x, low, _), (_, _, high) = map(self._columns, line.band)
@@ -101,17 +104,23 @@ class ChartPainter:
                     self._whiskers(line.band)
             elif line.shape != "area":
                 self._curve(line, line.trace, colour(line.colour))
-            if self._chart.progress and line.shape != "area":
-                self._marks(line)
+            if line.restarts and self._chart.progress and line.shape != "area":
+                self._restarts(line)
 
     def _across(self, x: Array) -> Array:
-        return _scaled(x, self._x[0], self._width / (self._x[1] - self._x[0]))
+        """From x as the axis measures it: its logarithm on a log axis."""
+        return _scaled(x, self._along[0], self._width / (self._along[1] - self._along[0]))
+
+    def _places(self, x: Array) -> Array:
+        """From plain x."""
+        return self._across(np.log10(np.maximum(x, 1e-300)) if self._chart.log_x else x)
 
     def _down(self, y: Array) -> Array:
         return _scaled(y, self._y[1], self._height / (self._y[0] - self._y[1]))
 
     def _columns(self, trace: Trace) -> tuple[Array, Array, Array]:
-        x, low, high = self._chart.scaled(trace).columns(*self._x, self._count)
+        trace = self._chart.scaled(trace)
+        x, low, high = (trace.over_log_x if self._chart.log_x else trace).columns(*self._along, self._count)
         bottom = self._down(low)
         return self._across(x), bottom, bottom if low is high else self._down(high)
 
@@ -138,6 +147,8 @@ class ChartPainter:
     def _curve(self, line: Line, trace: Trace, ink: QColor) -> None:
         faint = trace is line.raw
         x, bottom, top = self._columns(trace)
+        if not len(x):
+            return
         scale, y = self._scale, bottom
         if bottom is not top:
             spread = bottom - top
@@ -204,21 +215,16 @@ class ChartPainter:
             if math.isfinite(top):
                 self._painter.drawLine(QLineF(at, bottom, at, top))
 
-    def _marks(self, line: Line) -> None:
-        """A cross under each gap, and a dotted rule at each restart."""
-        painter, size = self._painter, 3 * self._scale
-        if len(gaps := (line.raw or line.trace).gaps):
-            painter.setRenderHint(_ANTIALIASING)
-            painter.setPen(pen(colour(line.colour), 1.3 * self._scale))
-            places = (
-                np.unique((self._across(gaps[:: len(gaps) // 5000 + 1]).clip(-9, self._width + 9) / size).round())
-                * size
-            )
-            y = self._height - 2 * size
-            for x in places.tolist():
-                painter.drawLines(
-                    QLineF(x - size, y - size, x + size, y + size), QLineF(x - size, y + size, x + size, y - size)
-                )
-        for x in self._across(np.array(line.restarts[:50])).tolist() if line.restarts else ():
-            painter.setPen(pen(colour(line.colour, 0.8), self._scale, 2))
-            painter.drawLine(QLineF(x, 0, x, self._height))
+    def _nan_spans(self) -> None:
+        """At the top, where a strip cannot be taken for values near zero."""
+        found, strip = nan_spans(self._chart, self._x, max(8, int(self._width / self._scale / 2))), 3 * self._scale
+        for ink, lane, spans in found:
+            for left, right in self._places(np.array(spans)).round().tolist():
+                if len(found) <= _LAYERS:
+                    self._painter.fillRect(QRectF(left, 0, right - left, self._height), colour(ink, 0.1))
+                self._painter.fillRect(QRectF(left, lane * (strip + self._scale), right - left, strip), colour(ink))
+
+    def _restarts(self, line: Line) -> None:
+        self._painter.setPen(pen(colour(line.colour, 0.8), self._scale, 2))
+        for x in self._places(np.array(line.restarts[:50])).tolist():
+            self._painter.drawLine(QLineF(x, 0, x, self._height))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from expmonitor.charts.chart import Chart, Line
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.tables import cell_text
+from expmonitor.charts.time_axis import CLOCK
 
 _MOST_ROWS = 14
 
@@ -53,10 +54,13 @@ def curve_readout(chart: Chart, points: list[NearestPoint], x: float, muted: str
             f"<td style='color: {muted}'>&nbsp;{html.escape(', '.join(extras))}</td></tr>"
         )
     more = f"and {len(points) - _MOST_ROWS} further from the pointer" if len(points) > _MOST_ROWS else ""
-    return f"<b>{html.escape(f'{chart.x_label}: {_x_text(chart, x)}')}</b><table>{''.join(rows)}</table>{more}"
+    name = "Clock time" if chart.x_time == CLOCK else chart.x_label
+    return f"<b>{html.escape(f'{name}: {_x_text(chart, x)}')}</b><table>{''.join(rows)}</table>{more}"
 
 
 def _x_text(chart: Chart, x: float) -> str:
+    if chart.x_time:
+        return chart.x_time.text(x)
     if chart.x_is_named:
         return chart.x_names[round(x)][1]
     return (length_text(1 / x) if x else "∞") if chart.reciprocal_x else cell_text(x)
