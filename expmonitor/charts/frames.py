@@ -12,7 +12,7 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.marks import mark_notes
 from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.settings import natural
-from expmonitor.charts.spans import converted, span_text
+from expmonitor.charts.span_units import converted, span_text
 from expmonitor.charts.time_axis import CLOCK, clock_label, elapsed_axis
 
 AXIS_NAMES = {

@@ -58,5 +58,5 @@ def mark_notes(chart: Chart) -> list[str]:
         several = len({line.label for line in chart.lines}) > 1
         notes.append(f"shaded: {count:,} NaN or infinite" + (f" in {who}" if several else ""))
     if any(line.restarts for line in _curves(chart)):
-        notes.append("dotted upright: restart")
+        notes.append("dotted rule: restart")
     return notes

@@ -11,7 +11,7 @@ from PyQt5.QtWidgets import QAction, QLineEdit, QSizePolicy, QToolBar, QToolButt
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.frames import x_choices
 from expmonitor.charts.settings import AUTO, differing
-from expmonitor.charts.spans import converted, extent, read_span, rounded, span_text
+from expmonitor.charts.span_units import converted, extent, read_span, rounded, span_text
 from expmonitor.errors import MonitorError
 from expmonitor.gui.messages import Messages
 from expmonitor.gui.panels.base import Control

@@ -7,7 +7,7 @@ from PyQt5.QtWidgets import QCheckBox, QDialogButtonBox, QLineEdit, QWidget
 from expmonitor.analysis.progress import CLOCK_TIME
 from expmonitor.charts.frames import x_choices
 from expmonitor.charts.own_options import OwnOptions
-from expmonitor.charts.spans import converted, measured_along, read_span, span_text
+from expmonitor.charts.span_units import converted, measured_along, read_span, span_text
 from expmonitor.gui.dialogs.forms import Form
 from expmonitor.gui.widgets import ValueComboBox, label
 from expmonitor.gui.workspace_model import WorkspaceModel

@@ -18,6 +18,7 @@ from expmonitor.analysis.trace import Trace, dotted
 from expmonitor.charts.chart import DASHES, Chart, Line, Span
 from expmonitor.charts.marks import nan_spans
 from expmonitor.gui.theme import theme
+from expmonitor.gui.widgets import small_font
 from expmonitor.model.data import Array
 
 WIDTH = 1.8
@@ -223,6 +224,15 @@ class ChartPainter:
                 if len(found) <= _LAYERS:
                     self._painter.fillRect(QRectF(left, 0, right - left, self._height), colour(ink, 0.1))
                 self._painter.fillRect(QRectF(left, lane * (strip + self._scale), right - left, strip), colour(ink))
+                if len(found) == 1 and right - left > 40 * self._scale:  # or the strip might be read as a value
+                    self._word("NaN", QPointF(left + strip, strip), colour(ink))
+
+    def _word(self, text: str, corner: QPointF, ink: QColor) -> None:
+        font = small_font()
+        font.setPointSizeF(font.pointSizeF() * self._scale)
+        self._painter.setFont(font)
+        self._painter.setPen(ink)
+        self._painter.drawText(corner + QPointF(0, self._painter.fontMetrics().ascent()), text)
 
     def _restarts(self, line: Line) -> None:
         self._painter.setPen(pen(colour(line.colour, 0.8), self._scale, 2))

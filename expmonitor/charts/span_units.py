@@ -22,8 +22,9 @@ def extent(context: PlotContext, x: str) -> float:
     """The length of the longest compared run, in the units of a span; 0 if none has this x."""
     lengths = [0.0]
     for run in (each.run for each in context.compared):
-        series = run.clock or max(run.series.values(), key=len, default=None)
-        places = axis(run, series, measured_along(x)) if series else None
+        densest_first = sorted(run.series.values(), key=len, reverse=True)
+        found = (axis(run, series, measured_along(x)) for series in densest_first)
+        places = next((each for each in found if each is not None), None)
         if places is not None and (ends := finite_span(places)):
             lengths.append(ends[1] - ends[0])
     return max(lengths)
