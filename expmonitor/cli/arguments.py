@@ -133,7 +133,11 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="default: all for data, the Overview's for a figure",
     )
-    add("--x", metavar="AXIS", help="step (default), epoch, samples, time or active (both in hours), or any metric")
+    add(
+        "--x",
+        metavar="AXIS",
+        help="step (default), epoch, samples, time or active (both in hours), clock-time (Unix seconds), or a metric",
+    )
     whole = _checked(int, lambda value: value >= 1, "a whole number of at least 1")
     add("--smooth", metavar="N", type=whole, help="the mean of the last N points")
     add("--ema", action="store_true", default=None, help="smooth by a debiased exponential average instead")
