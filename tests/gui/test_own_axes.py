@@ -95,6 +95,8 @@ def test_the_toolbar_sets_a_span_and_carries_it_to_another_x(user):
 def test_controls_show_where_they_apply_and_nothing_moves(runs, opened):
     (write_cryo(runs / "ring") / "stdout").write_text("x\nExperiment: ring\n")
     user = opened(runs / "ring", write_timed(runs / "a"))
+    user.until(lambda: len(user.model.runs) == 2)
+    user.model.select(next(each.run.location for each in user.model.runs if each.run.name == "ring"))
     toolbar, seen, places = user.window.toolbar, {}, set()
     for title in ("Overview", "Compare", "Log", "Metrics"):
         user.tab(title)
