@@ -181,12 +181,9 @@ class Chart:
         """The notes, and what the drawing leaves out."""
         traces = [line.raw or line.trace for line in self.lines if line.shape != "area"]
         hidden = sum(trace.not_positive for trace in traces) if self.log_y else 0
-        gaps = sum(len(trace.gaps) for trace in traces) if self.progress else 0
         remarks = list(self.notes)
         if hidden:
             remarks.append(f"log y hides {counted(hidden, 'point')} ≤ 0")
-        if gaps:
-            remarks.append(f"× marks {gaps:,} NaN or infinite")
         return tuple(remarks)
 
     def prepared(self) -> Chart:

@@ -184,7 +184,7 @@ def built_chart(args: Namespace, spec: ChartSpec, context: PlotContext, zoom: Sp
         raise MonitorError(f"{catalogue.KINDS[spec.kind].title}: {unexpected(error)}") from None
     if not (chart.lines or chart.picture):
         raise MonitorError(f"{chart.title}: nothing to draw. {'; '.join(chart.notes) or 'No run has it'}.")
-    if zoom and chart.progress:
+    if zoom and chart.progress and not chart.own_x:
         chart = replace(chart, x_limits=zoom)
     return replace(chart, x_limits=args.xlim or chart.x_limits, y_limits=args.ylim or chart.y_limits)
 

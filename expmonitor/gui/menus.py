@@ -52,6 +52,7 @@ class WindowCommands:
     save_workspace_as: Callable[[], object]
     focus_filter: Callable[[], object]
     choose_x: Callable[[], object]
+    scale_smoothing: Callable[[float], object]
     edit_groups: Callable[[], object]
     quit: Callable[[], object]
 
@@ -186,9 +187,6 @@ class Menus:
         def set_option(name: str, on: bool) -> None:
             model.set_options(**{name: on})
 
-        def scale_smoothing(factor: float) -> None:
-            model.set_options(smoothing=min(10**6, max(1, int(model.options.smoothing * factor))))
-
         def shrink() -> None:
             self._tabs.enlarge(None)
             self._map_view.enlarge_surface(False)
@@ -207,8 +205,8 @@ class Menus:
         menu.addSeparator()
         for name, (text, keys) in _OPTION_SWITCHES.items():
             add_switch(name, text, keys, partial(set_option, name))
-        add("smoother", "Smooth &more", "Ctrl+]", lambda: scale_smoothing(2))
-        add("rougher", "Smooth le&ss", "Ctrl+[", lambda: scale_smoothing(0.5))
+        add("smoother", "Smooth &more", "Ctrl+]", lambda: self._commands.scale_smoothing(2))
+        add("rougher", "Smooth le&ss", "Ctrl+[", lambda: self._commands.scale_smoothing(0.5))
         add("x", "Choose &x…", "", self._commands.choose_x)
         add("groups", "&Groups…", "Ctrl+G", self._commands.edit_groups)
         add("reset", "Reset &zoom", "Ctrl+0", model.reset_zoom)

@@ -132,6 +132,8 @@ class Window(QMainWindow):
         self.setCentralWidget(container(column(self.offline_strip, self.banner, (self.pages, 1), spacing=0)))
         self.toolbar = Toolbar(model, self.workers.tables, self.messages, self.menus.actions)
         self.addToolBar(self.toolbar)
+        for changed in (self.tabs.currentChanged, self.tabs.pages.currentChanged, model.changed):
+            changed.connect(lambda: self.toolbar.show_controls(self.tabs.panel.controls))
         self.status = StatusBar(model, self.bridge, self.messages)
         self.setStatusBar(self.status)
 
@@ -143,6 +145,7 @@ class Window(QMainWindow):
             save_workspace_as=self._save_as,
             focus_filter=self.filter.setFocus,
             choose_x=lambda: self.toolbar.across.showPopup(),
+            scale_smoothing=lambda factor: self.toolbar.scale_smoothing(factor),
             edit_groups=lambda: edit_groups(self, self.model, self.toolbar.settings),
             quit=self.close,
         )

@@ -272,7 +272,8 @@ class WorkspaceModel(QObject):
     def set_options(self, **fields: Any) -> None:
         workspace = self._workspace
         if fields.get("x", self.options.x) != self.options.x:
-            workspace.limits = {key: (NO_LIMITS, y) for key, (_, y) in workspace.limits.items()}
+            kept = {key for key, own in workspace.own_options.items() if own.x}
+            workspace.limits = {key: (x if key in kept else NO_LIMITS, y) for key, (x, y) in workspace.limits.items()}
             self.set_zoom(None)
         workspace.options = replace(self.options, **fields)
         self._schedule_update()

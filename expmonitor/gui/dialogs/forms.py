@@ -25,6 +25,7 @@ from PyQt5.QtWidgets import (
 from expmonitor.analysis.groups import CENTRES
 from expmonitor.charts.chart import Limits, StyledRun, are_rising
 from expmonitor.charts.settings import AUTO
+from expmonitor.charts.time_axis import CLOCK, TimeAxis
 from expmonitor.errors import MonitorError
 from expmonitor.gui.widgets import Checklist, ValueComboBox, column, container, label, row
 from expmonitor.gui.workspace_model import WorkspaceModel
@@ -116,24 +117,30 @@ def ask_login(parent: QWidget, host: str, prompt: str, answer: Future[str | None
     form.open()
 
 
-def edit_limits(parent: QWidget, model: WorkspaceModel, key: str) -> None:
-    known = model.limits(key)
-    boxes = [[QLineEdit("" if end is None else f"{end:.12g}") for end in ends] for ends in known]
+def edit_limits(parent: QWidget, model: WorkspaceModel, key: str, time: TimeAxis | None = None) -> None:
+    """A time is typed as its axis shows it."""
+    writers = time.text if time else "{:.12g}".format, "{:.12g}".format
+    boxes = [
+        [QLineEdit("" if end is None else write(end)) for end in ends]
+        for write, ends in zip(writers, model.limits(key), strict=True)
+    ]
 
-    def read(pair: list[QLineEdit]) -> Limits:
+    def read(pair: list[QLineEdit], axis: TimeAxis | None = None) -> Limits:
+        value = axis.value if axis else float
         try:
-            low, high = (float(box.text()) if box.text().strip() else None for box in pair)
+            low, high = (value(box.text()) if box.text().strip() else None for box in pair)
         except ValueError:
-            raise MonitorError("A limit must be a number such as 0.5 or 1e-3, or empty.") from None
+            kind = "a time such as 2025-03-01 14:30" if axis == CLOCK else "a number such as 0.5 or 1e-3"
+            raise MonitorError(f"A limit must be {kind}, or empty.") from None
         if not are_rising((low, high)):
             raise MonitorError("Each lower limit must be finite and below its upper one.")
         return low, high
 
     def apply() -> None:
-        model.set_limits(key, read(boxes[0]), read(boxes[1]))
+        model.set_limits(key, read(boxes[0], time), read(boxes[1]))
 
     form = Form(parent, "Limits", apply)
-    for name, (low, high) in zip("xy", boxes, strict=True):
+    for name, (low, high) in zip((f"x ({time.unit})" if time and time.unit else "x", "y"), boxes, strict=True):
         for box in (low, high):
             box.setPlaceholderText("automatic")
         form.fields.addRow(f"{name} from", row(low, "to", high))

@@ -18,7 +18,7 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable
 from expmonitor.gui import run_text
 from expmonitor.gui.dialogs.forms import ask_path
-from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.panels.base import Control, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
@@ -79,6 +79,7 @@ class ComparePanel(Panel):
     """Ranks the listed runs by an objective."""
 
     title = "Compare"
+    controls = (Control.GROUP,)
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

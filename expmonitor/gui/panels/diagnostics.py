@@ -10,7 +10,7 @@ from PyQt5.QtWidgets import QSplitter
 from expmonitor.charts import pages
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.tables import ReportTable
-from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.panels.base import Control, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP, CardGrid
 from expmonitor.gui.services import Services
@@ -39,6 +39,7 @@ class DiagnosticsPanel(Panel):
     """Charts on the left, and one table at a time on the right."""
 
     title = "Diagnostics"
+    controls = (Control.CURVES, Control.GROUP)
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

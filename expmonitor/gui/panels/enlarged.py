@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from expmonitor.charts.catalogue import OF_PROGRESS
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.panels.base import Control, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
@@ -22,6 +23,7 @@ class EnlargedPanel(Panel):
         self.setLayout(column(row(back, hint, None, spacing=12), (self.card, 1), margin=GAP))
 
     def show_spec(self, spec: ChartSpec) -> None:
+        self.controls = (Control.CURVES, Control.GROUP) if spec.kind in OF_PROGRESS else ()
         self.card.clear()
         self.card.show_spec(spec)
 

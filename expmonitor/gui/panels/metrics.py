@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.context import PlotContext
-from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.panels.base import Control, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP, CardGrid
 from expmonitor.gui.services import Services
@@ -23,6 +23,7 @@ class MetricsPanel(Panel):
     """A chart for each metric that its filter leaves, or one for all."""
 
     title = "Metrics"
+    controls = (Control.CURVES, Control.GROUP)
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

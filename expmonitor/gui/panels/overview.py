@@ -8,7 +8,7 @@ from expmonitor.charts import catalogue, pages, sections
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.summary import summary_text
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
-from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.panels.base import Control, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP, CardGrid
 from expmonitor.gui.project.sheet import JobSheet, SummaryLine
@@ -20,6 +20,7 @@ class OverviewPanel(Panel):
     """The pinned charts, then those that the runs call for."""
 
     title = "Overview"
+    controls = (Control.CURVES, Control.GROUP)
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

@@ -20,6 +20,7 @@ from expmonitor.errors import is_being_written
 from expmonitor.files import size_text
 from expmonitor.gui.dialogs.export import ExportDialog
 from expmonitor.gui.dialogs.forms import edit_limits
+from expmonitor.gui.dialogs.own_options import OwnOptionsDialog
 from expmonitor.gui.plot.canvas import Canvas
 from expmonitor.gui.plot.legend import Legend
 from expmonitor.gui.plot.readout import curve_readout, nearest_points, picture_readout
@@ -48,6 +49,7 @@ class Card(QFrame):
         self.spec: ChartSpec | None = None
         self.chart: Chart | None = None
         self._zoom: Any = None  # its own; charts of progress share the model's
+        self._own_x: object = None  # what `_zoom` is measured in, if the chart has its own options
         self._drawn_for: object = None
         self._subject: object = None
         self._zoom_pending = False  # the zoom moved while it was hidden
@@ -99,8 +101,12 @@ class Card(QFrame):
             self.title.setText("")
             self.show_message(kind.waiting if kind.slow else "")
         self.spec, self._subject = spec, subject
-        limits = context.limits.get(catalogue.stored_key(spec))
-        options = spec, context.options, limits, [each.run.location for each in context.compared]
+        key = catalogue.stored_key(spec)
+        limits, own = context.limits.get(key), context.own_options.get(key)
+        x = own and (own.x or context.options.x, own.log_x)
+        if x != self._own_x:
+            self._zoom, self._own_x = None, x
+        options = spec, context.options, own, limits, [each.run.location for each in context.compared]
 
         def arrived(result: Chart | Exception) -> None:
             if subject != self._subject:  # the card has been given to another chart since
@@ -199,7 +205,10 @@ class Card(QFrame):
 
     def _x_zoom(self) -> Span | None:
         chart = self.chart
-        return None if not chart or chart.picture else self._model.zoom if chart.progress else self._zoom
+        return None if not chart or chart.picture else self._model.zoom if self._shares_zoom() else self._zoom
+
+    def _shares_zoom(self) -> bool:
+        return bool(self.chart and self.chart.progress and not self.chart.own_x)
 
     def _draw(self, y: Span | None = None) -> None:
         self._zoom_pending = False
@@ -212,7 +221,7 @@ class Card(QFrame):
         if self._undrawn:
             self._zoom = None
             self.show_result(self._undrawn)
-        self._zoom_pending = bool(self.chart and self.chart.progress)
+        self._zoom_pending = self._shares_zoom()
         if self._zoom_pending and self.isVisible():
             self._draw()
 
@@ -221,7 +230,7 @@ class Card(QFrame):
             self._draw()
 
     def _move(self, span: Any) -> None:
-        if span and self.chart and self.chart.progress:
+        if span and self._shares_zoom():
             self._model.set_zoom(span)
         else:
             self._zoom = (self.chart.picture.extent, span) if span and self.chart and self.chart.picture else span
@@ -263,7 +272,8 @@ class Card(QFrame):
             return
         run, at = owner.run, points[0].x
         self._model.select(run.location)
-        if run.volumes and (step := step_near(run, points[0].line.metric, self._model.context.options, at)) is not None:
+        options = catalogue.options_of(self.spec, self._model.context) if self.spec else self._model.options
+        if run.volumes and (step := step_near(run, points[0].line.metric, options, at)) is not None:
             self._map_view.go_to(run, step)
 
     def _enlarge(self) -> None:
@@ -283,7 +293,9 @@ class Card(QFrame):
             pinned = key in self._model.pinned
             actions["Enlarge or shrink"] = self._enlarge
             actions["Unpin from Overview" if pinned else "Pin to Overview"] = lambda: self._model.toggle_pin(key)
-            actions["Limits…"] = lambda: edit_limits(self, self._model, key)
+            actions["Limits…"] = lambda: edit_limits(self, self._model, key, self.chart.x_time if self.chart else None)
+            if self.spec.kind in catalogue.OF_PROGRESS:
+                actions["Axes and smoothing…"] = lambda: OwnOptionsDialog(self, self._model, key).open()
         if self.chart:
             actions["Copy picture"] = lambda: QApplication.clipboard().setPixmap(self.grab())
             actions["Export…"] = lambda: ExportDialog(
