@@ -146,6 +146,7 @@ class Chart:
     log_x: bool = False  # x, its limits and its zoom stay plain numbers
     x_time: TimeAxis | None = None  # how x reads, if it is a time
     own_x: bool = False  # x is not the one of the other charts of progress, so neither is its zoom
+    details: tuple[str, ...] = ()  # in full, the notes that name only some of their runs: for a tooltip
 
     def scaled(self, trace: Trace) -> Trace:
         return trace.logarithm if self.log_y else trace

@@ -12,6 +12,7 @@ import numpy as np
 
 from expmonitor.analysis.metrics import DERIVED
 from expmonitor.charts.settings import natural
+from expmonitor.errors import MonitorError
 from expmonitor.meaning import SCORE_RANK, Goal, Meaning, guess_meaning
 from expmonitor.model.data import Series
 from expmonitor.model.run import Run
@@ -126,6 +127,21 @@ class Meanings:
     def is_apart(self, name: str) -> bool:
         """Whether some run logs it beside a like name with other values."""
         return name in self._choice(name).apart
+
+    def joining(self, names: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
+        """`same_as`, with these names as one metric. `labels` are the runs', for an error."""
+        for run, label in zip(self._runs, labels, strict=True):
+            logged = [run.series[name] for name in names if name in run.series]
+            if several := [each.name for each in logged if each.values.ndim > 1]:
+                raise MonitorError(f"{several[0]} holds several curves, so it cannot be joined. Choose other names.")
+            if unlike := [each.name for each in logged if not _agree(each, logged[0])]:
+                raise MonitorError(
+                    f"{label} logs {logged[0].name} and {unlike[0]} with different values, so they stay two metrics. "
+                    "To see them together, use “On one chart” in Metrics."
+                )
+        first = self._same_as.get(names[0]) or names[0]
+        same_as = {name: first if other in names else other for name, other in self._same_as.items()}
+        return same_as | {name: first for name in names if name != first}
 
     @cached_property
     def _loggers(self) -> dict[str, list[Run]]:

@@ -17,6 +17,7 @@ from expmonitor.gui.dialogs.add import AddDialog
 from expmonitor.gui.dialogs.help import AboutDialog, KeysDialog
 from expmonitor.gui.dialogs.derived import DerivedDialog
 from expmonitor.gui.dialogs.pattern import PatternDialog
+from expmonitor.gui.dialogs.same_metric import SameMetricDialog
 from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.panels.classes import ClassesPanel
@@ -209,6 +210,7 @@ class Menus:
         add("rougher", "Smooth le&ss", "Ctrl+[", lambda: self._commands.scale_smoothing(0.5))
         add("x", "Choose &x…", "", self._commands.choose_x)
         add("groups", "&Groups…", "Ctrl+G", self._commands.edit_groups)
+        add("same_metric", "&Join or part metrics…", "", lambda: SameMetricDialog(self._bar, model).open())
         add("reset", "Reset &zoom", "Ctrl+0", model.reset_zoom)
         add("shrink", "&Back from an enlarged chart", "Esc", shrink)
         self._add_for_panel(menu, "enlarge_surface", "Enlarge or shrink the s&urface", DensityPanel, enlarge_surface)
