@@ -58,6 +58,8 @@ class Workspace:
     same_as: dict[str, str] = field(default_factory=dict)  # metrics' names, as `Meanings` takes them
     expressions: dict[str, str] = field(default_factory=dict)  # of the derived metrics, by name
     own_options: dict[str, OwnOptions] = field(default_factory=dict)  # by `catalogue.stored_key`
+    rank_by: str = ""  # each run's "best" or "last" value; empty leaves it to the metric
+    at_best: list[str] = field(default_factory=list)  # metrics shown at the objective's best step
 
     # Not stored. `baseline` is `runs` as of the last merge with other windows' edits, and all copies share it.
     baseline: Annotations = field(default_factory=dict, compare=False, repr=False)
@@ -310,5 +312,7 @@ _WORKSPACE = _record(
     ("same_as", "same_as", _mapping(_TEXT)),
     ("expressions", "expressions", _mapping(_TEXT)),
     ("own_options", "own_options", _mapping(_OWN_OPTIONS)),
-    sparse=("starts", "pattern", "same_as", "expressions", "own_options"),
+    ("rank_by", "rank_by", _TEXT),
+    ("at_best", "at_best", _array(_TEXT, list)),
+    sparse=("starts", "pattern", "same_as", "expressions", "own_options", "rank_by", "at_best"),
 )

@@ -263,6 +263,18 @@ class WorkspaceModel(QObject):
         self._workspace.objectives, self._workspace.goal = list(dict.fromkeys(metrics)), goal
         self._schedule_update()
 
+    @property
+    def rank_by(self) -> str:
+        return self._workspace.rank_by
+
+    @property
+    def at_best(self) -> tuple[str, ...]:
+        return tuple(self._workspace.at_best)
+
+    def set_ranking(self, by: str, at_best: Iterable[str]) -> None:
+        self._workspace.rank_by, self._workspace.at_best = by, list(at_best)
+        self._schedule_update()
+
     # The charts, by their stored keys
 
     @property
