@@ -24,6 +24,25 @@ class Combined(NamedTuple):
     n: Array
 
 
+class Spread(NamedTuple):
+    """Of one number a run."""
+
+    mean: float
+    sd: float | None  # the sample's; None for one run
+    n: int
+
+
+def spread(values: Sequence[float]) -> Spread | None:
+    """None for no values. A NaN among them makes the mean NaN, for leaving it out would flatter the rest."""
+    if not values:
+        return None
+    with np.errstate(invalid="ignore", over="ignore"):
+        # Clipped, so that identical runs average to exactly themselves.
+        mean = np.clip(np.mean(values), np.min(values), np.max(values))
+        squares = np.sum((np.array(values) - mean) ** 2)
+    return Spread(float(mean), float(np.sqrt(squares / (len(values) - 1))) if len(values) > 1 else None, len(values))
+
+
 def combine(curves: Sequence[tuple[Array, Array]], centre: str = "mean", band: str = "sd") -> Combined:
     """Each run counts where it has data: it is interpolated between its points, never beyond them."""
     if all(np.array_equal(x, curves[0][0]) for x, _ in curves):
@@ -44,13 +63,15 @@ def combine(curves: Sequence[tuple[Array, Array]], centre: str = "mean", band: s
             middle = (ordered[(n - 1) // 2, columns] + ordered[n // 2, columns]) / 2
         if band == "minmax":
             return Combined(grid, middle, least, most, n)
-        spread = np.sqrt(np.nansum((table - mean) ** 2, axis=0) / np.maximum(n - 1, 1))
-        spread = spread / np.sqrt(n) if band == "se" else spread
-        return Combined(grid, middle, middle - spread, middle + spread, n)
+        reach = np.sqrt(np.nansum((table - mean) ** 2, axis=0) / np.maximum(n - 1, 1))
+        reach = reach / np.sqrt(n) if band == "se" else reach
+        return Combined(grid, middle, middle - reach, middle + reach, n)
 
 
 def _one_value_an_x(x: Array, y: Array) -> tuple[Array, Array]:
     placed = np.isfinite(x)
+    if not placed.any():
+        return x[placed], y[placed]
     distinct, which = np.unique(x[placed], return_inverse=True)
     return distinct, np.bincount(which, np.where(np.isfinite(y), y, np.nan)[placed]) / np.bincount(which)
 

@@ -17,9 +17,9 @@ from expmonitor.charts import (
     montage,
     poses,
     progress,
-    results,
     sections,
     surface,
+    versus,
 )
 from expmonitor.charts.chart import NO_LIMITS, Chart, PlotOptions
 from expmonitor.charts.context import PlotContext
@@ -107,7 +107,7 @@ _KINDS = (
     ChartKind(
         "versus",
         "Parameter against result",
-        results.versus_chart,
+        versus.versus_chart,
         tuple(
             map(
                 StoredArgument,

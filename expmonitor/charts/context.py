@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from expmonitor.analysis.progress import AXES
 from expmonitor.charts.chart import Limits, PlotOptions, StyledRun, colour_of
+from expmonitor.charts.grouping import grouped, rises
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.names import Meanings
 from expmonitor.charts.own_options import OwnOptions
-from expmonitor.charts.settings import group_labels, natural
 from expmonitor.model.run import Run
 
 
@@ -21,6 +22,7 @@ class Group:
     label: str
     colour: str
     runs: tuple[Run, ...]
+    apart: str = ""  # as in `Members`
 
 
 @dataclass(frozen=True)
@@ -58,15 +60,20 @@ class PlotContext:
         return Meanings((each.run for each in self.compared), self.same_as)
 
     @cached_property
+    def is_grouped(self) -> bool:
+        """Whether the curves are. Runs can be averaged only along an x that rises."""
+        x = self.options.x
+        return bool(self.options.group_by) and (x in AXES or all(rises(each.run, x) for each in self.compared))
+
+    @cached_property
     def groups(self) -> dict[str, Group]:
-        """By the label that their parameters give them."""
-        runs = [each.run for each in self.compared if each.run.series]
-        members: dict[str, list[Run]] = {}
-        for run, key in zip(runs, group_labels(runs, self.options.group_by), strict=True):
-            members.setdefault(key, []).append(run)
+        """By the label that their parameters give them. Empty if the curves are not grouped."""
+        if not self.is_grouped:
+            return {}
+        found = grouped([each for each in self.compared if each.run.series], self.options.group_by)
         return {
             key: Group(
-                self.group_names.get(key, key), self.group_colours.get(key, colour_of(index)), tuple(members[key])
+                self.group_names.get(key, key), self.group_colours.get(key, colour_of(index)), each.runs, each.apart
             )
-            for index, key in enumerate(sorted(members, key=natural))
+            for index, (key, each) in enumerate(found.items())
         }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,31 @@ from expmonitor.analysis.trace import Trace
 from expmonitor.charts.chart import Line, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves import run_lines
+from expmonitor.charts.grouping import Members, also_differing, apart_notes
+from expmonitor.charts.settings import AUTO
+
+_BAND_WORDS = {"sd": "± SD", "se": "± SE", "minmax": "and range"}
+
+
+def _drawn_groups(context: PlotContext, lines: Sequence[Line]) -> list[Members]:
+    drawn = {line.label for line in lines}
+    return [Members(each.label, each.runs, each.apart) for each in context.groups.values() if each.label in drawn]
+
+
+def apart_or_ungrouped(context: PlotContext, lines: Sequence[Line]) -> list[str]:
+    """Why runs among these lines are not averaged, though groups were asked for."""
+    if context.options.group_by and not context.is_grouped:
+        return [f"not grouped: {context.options.x} does not rise in every run"]
+    return apart_notes(_drawn_groups(context, lines))
+
+
+def group_notes(context: PlotContext, lines: Sequence[Line]) -> list[str]:
+    """What the bands among these lines are, and what is not averaged."""
+    options, notes = context.options, []
+    if averaged := [each.runs for each in _drawn_groups(context, lines) if len(each.runs) > 1]:
+        notes.append(f"{options.centre} {_BAND_WORDS[options.band]}")
+        notes += [] if AUTO in options.group_by else also_differing(averaged)
+    return [*notes, *apart_or_ungrouped(context, lines)]
 
 
 def _rejoined(pieces: list[Line]) -> list[Line]:
@@ -28,7 +53,7 @@ def _rejoined(pieces: list[Line]) -> list[Line]:
 def metric_lines(context: PlotContext, name: str, lacking: list[str]) -> Iterator[Line]:
     """A line for each run, or for each group. `lacking` gains the runs that have the metric but not the x."""
     options = context.options
-    if not options.group_by:
+    if not context.is_grouped:
         yield from run_lines(context.compared, name, options, lacking)
         return
     labels = {each.run: each.label for each in context.compared}

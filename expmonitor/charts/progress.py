@@ -9,16 +9,15 @@ import numpy as np
 
 from expmonitor.analysis.metrics import DERIVED, derived_metrics, is_stepless, resolve_all
 from expmonitor.analysis.trace import Trace
-from expmonitor.charts.chart import DASHES, GREY, Chart, LegendEntry, Line, PlotOptions, StyledRun, colour_of
+from expmonitor.charts.chart import DASHES, GREY, Chart, LegendEntry, Line, StyledRun, colour_of
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves import marked_once, run_lines
 from expmonitor.charts.frames import frame
-from expmonitor.charts.grouped import metric_lines
+from expmonitor.charts.grouped import group_notes, metric_lines
 from expmonitor.charts.names import Meanings
 from expmonitor.charts.spec import Arguments
 from expmonitor.meaning import SeriesRole
 
-_BAND_WORDS = {"sd": "± SD", "se": "± SE", "minmax": "and range"}
 _FAN_LEVELS = (0.0, 0.05, 0.25)  # with their mirror images
 
 
@@ -74,7 +73,7 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     by_name = {name: lines for name in names if (lines := list(metric_lines(context, name, lacking)))}
     lines = [line for own in by_name.values() for line in own]
     chart = frame(context, *_heading(context.meanings, names), lacking, names)
-    chart = replace(chart, notes=(*_break_notes(context, names), *_notes(chart, context.options, names, lines), *aside))
+    chart = replace(chart, notes=(*_break_notes(context, names), *_notes(chart, context, names, lines), *aside))
     if len(names) == 1 and context.meanings.is_derived(names[0]):
         chart = replace(chart, y_limits=(DERIVED[names[0]].least, None))
     metrics, owners = {line.metric for line in lines}, {line.label for line in lines}
@@ -113,15 +112,13 @@ def _break_notes(context: PlotContext, names: Sequence[str]) -> list[str]:
     return list(filter(None, dict.fromkeys(context.meanings.of(name).after_break for name in broken)))
 
 
-def _notes(chart: Chart, options: PlotOptions, names: Sequence[str], lines: Sequence[Line]) -> tuple[str, ...]:
+def _notes(chart: Chart, context: PlotContext, names: Sequence[str], lines: Sequence[Line]) -> tuple[str, ...]:
     notes = list(chart.notes)
     if len(lines) == 1 and len(lines[0].trace.y) == 1:  # a lone point is easier read than located
         notes.insert(0, f"{lines[0].trace.y[0]:.5g}")
     if len(names) == 1 and names[0].replace("_", " ").lower() != chart.title.replace("_", " ").lower():
         notes.append(names[0])  # filters and exports need the file's own name
-    if options.group_by:
-        notes.append(f"{options.centre} {_BAND_WORDS[options.band]}")
-    return tuple(notes)
+    return (*notes, *group_notes(context, lines))
 
 
 def _words(meanings: Meanings, metrics: Sequence[str]) -> list[str]:

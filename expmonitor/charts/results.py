@@ -1,4 +1,4 @@
-"""One number a run: the table that compares them, and parameter against result."""
+"""One number a run: its results, how they rank, and parameter against result."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from expmonitor.meaning import ACCURACY_RANK, COUNTER_RANK, LOSS_RANK, Goal, Ser
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 
-UNAVAILABLE = "unavailable"
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": min, "max": max}
-StateWord = Callable[[Run], str]
+Points = dict[str, dict[str, dict[Run, float]]]  # by series, x and run
+NameIn = Callable[[Run, str], str]  # what a run calls a metric
 
 
-def _plain_state(run: Run) -> str:
-    return str(run.state)
+def as_named(run: Run, metric: str) -> str:
+    return metric
 
 
 class Result(NamedTuple):
@@ -67,10 +67,10 @@ def _result(run: Run, metric: str, maximise: bool) -> Result | None:
     return Result(float(values[-1]), *best)
 
 
-def default_objective(runs: Sequence[Run]) -> list[str]:
+def default_objective(runs: Sequence[Run], shared_name: Callable[[str], str] = str) -> list[str]:
     """The most telling metric, on held-out data if there is any, of those that most runs have. Empty if none."""
-    meanings, stated = Meanings(runs), {run.objective for run in runs}
-    counts = Counter(name for run in runs for name in metric_names(run) if name not in run.derived)
+    meanings, stated = Meanings(runs), {run.objective and shared_name(run.objective) for run in runs}
+    counts = Counter(name for run in runs for name in dict.fromkeys(map(shared_name, metric_names(run))) if name not in run.derived)
     no_results = SeriesRole.COUNTER, SeriesRole.SYSTEM
     meant = {name: each for name in counts if (each := meanings.of(name)).role not in no_results}
     enough = max((counts[name] for name in meant if name not in DERIVED), default=0) / 2
@@ -101,61 +101,46 @@ def goals(runs: Sequence[Run], metrics: Sequence[str], goal: str = "") -> dict[s
     return maximised
 
 
-def ranked(styled: Sequence[StyledRun], metrics: Mapping[str, bool]) -> list[StyledRun]:
-    """Best first by the first metric; runs without it come last."""
+def value_at(run: Run, metric: str, step: float) -> float | None:
+    """As logged at that very step. None if it was not: a neighbour's value would be of another model."""
+    if (found := resolve(run, metric)) is None:
+        return None
+    series, values, _ = found.points()
+    rows = np.flatnonzero(series.step == step)
+    return float(values[rows[-1]]) if len(rows) else None
 
-    def order(each: StyledRun) -> float:
-        for metric, maximise in metrics.items():
-            found = result(each.run, metric, maximise)
-            value = math.nan if found is None else found.last if each.run.meaning(metric).is_outcome else found.best
-            return math.inf if math.isnan(value) else -value if maximise else value
-        return 0
+
+def ended_in_nan(run: Run, metric: str) -> bool:
+    """In that metric or in a loss: an accuracy stays a number after the weights have ceased to be."""
+    if (found := result(run, metric, False)) and not math.isfinite(found.last):
+        return True
+    losses = (each for name, each in run.series.items() if run.meaning(name).role == SeriesRole.LOSS)
+    return bool(run.first_nan) and any(np.isnan(each.values[-1:]).any() for each in losses)
+
+
+def standing(value: float | None, maximise: bool, diverged: bool) -> tuple[int, float]:
+    """A sort key: best first, then what ended in NaN, then what has no value."""
+    if value is None:
+        return 2, 0.0
+    return (1, math.inf) if math.isnan(value) else (int(diverged), -value if maximise else value)
+
+
+def ranked(
+    styled: Sequence[StyledRun], metrics: Mapping[str, bool], by: str = "", name_in: Points = dict[str, dict[str, dict[Run, float]]]  # by series, x and run
+NameIn = as_named
+) -> list[StyledRun]:
+    """By the first metric's "best" or "last" value. Unless told, an outcome goes by its last."""
+    if not metrics:
+        return list(styled)
+    objective, maximise = next(iter(metrics.items()))
+
+    def order(each: StyledRun) -> tuple[int, float]:
+        metric = name_in(each.run, objective)
+        found = result(each.run, metric, maximise)
+        by_last = by == "last" if by else each.run.meaning(metric).is_outcome
+        return standing(found and (found.last if by_last else found.best), maximise, ended_in_nan(each.run, metric))
 
     return sorted(styled, key=order)
-
-
-def comparison(
-    styled: Sequence[StyledRun],
-    metrics: Mapping[str, bool],
-    word: StateWord = _plain_state,
-    keys: Sequence[str] | None = None,
-) -> ReportTable:
-    """`keys` are the parameters to show; unless given, all that differ."""
-    styled = ranked(styled, metrics)
-    keys = differing([each.run for each in styled]) if keys is None else keys
-    columns: dict[str, list[Any]] = {}
-    if any(each.run.gone for each in styled):
-        columns["files"] = ["gone" if each.run.gone else None for each in styled]
-    for name, maximise in metrics.items():
-        found: list[tuple[Any, ...]] = [
-            result(each.run, name, maximise) or (UNAVAILABLE, None, None) for each in styled
-        ]
-        single = all(len(metric.source) == 1 for each in styled if (metric := resolve(each.run, name)))
-        words = [""] if single else ["last", "max" if maximise else "min", "best step"]
-        found = [
-            (*cells[:2], None) if is_stepless(each.run, name) else cells
-            for each, cells in zip(styled, found, strict=True)
-        ]
-        columns |= {f"{name} {word}".strip(): [cells[at] for cells in found] for at, word in enumerate(words)}
-    rows = (
-        (label, word(run), *(cells[row] for cells in columns.values()), *map(run.params.get, keys))
-        for row, (run, label, _) in enumerate(styled)
-    )
-    return ReportTable(("run", "state", *columns, *keys), tuple(rows))
-
-
-def tally(styled: Sequence[StyledRun], word: StateWord = _plain_state) -> list[str]:
-    """The counts by state, then each failure with its reason."""
-    counts = Counter((list(State).index(each.run.state), word(each.run)) for each in styled)
-    by_state = ", ".join(f"{count} {text}" for (_, text), count in sorted(counts.items()))
-    if gone := sum(each.run.gone for each in styled):
-        by_state += f"; {gone} gone"
-    failed = (each for each in styled if each.run.state in (State.FAILED, State.ABORTED))
-    total = counted(len(styled), "run")
-    return [
-        f"{total}: {by_state}" if styled else total,
-        *(f"{each.label} {each.run.state}: {each.run.evidence}" for each in failed),
-    ]
 
 
 @dataclass(frozen=True)
@@ -171,85 +156,52 @@ class Versus:
     baseline_series: str = ""
     shape: str = "lines"
 
-    def values(self, runs: Sequence[Run]) -> tuple[dict[str, dict[str, float]], int]:
-        """By series and x, and the number of runs that lack x or the metric."""
-        repeats: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        lacking = 0
+    def points(self, runs: Sequence[Run], name_in: Points = dict[str, dict[str, dict[Run, float]]]  # by series, x and run
+NameIn = as_named) -> Points:
+        """Each run's own value. A run that lacks x or a finite value is left out."""
+        found: Points = defaultdict(lambda: defaultdict(dict))
         for run in runs:
-            x, found = text_of(run, self.x), result(run, self.metric, self.statistic == "max")
-            value = math.nan if found is None else found.last if self.statistic == "last" else found.best
-            if x is None or not math.isfinite(value):
-                lacking += 1
-            else:
-                repeats[(text_of(run, self.series) or "(none)") if self.series else ""][x].append(value)
-        table = {
-            name: {x: REDUCTIONS[self.reduce](points[x]) for x in sorted(points, key=_by_value)}
-            for name, points in sorted(repeats.items(), key=lambda item: _by_value(item[0]))
+            x, own = text_of(run, self.x), result(run, name_in(run, self.metric), self.statistic == "max")
+            value = math.nan if own is None else own.last if self.statistic == "last" else own.best
+            if x is not None and math.isfinite(value):
+                found[(text_of(run, self.series) or "(none)") if self.series else ""][x][run] = value
+        return {
+            name: {x: found[name][x] for x in sorted(found[name], key=by_value)} for name in sorted(found, key=by_value)
         }
-        if self.baseline_x:
-            table = {
-                name: _over(points, {x: points.get(self.baseline_x) for x in points}) for name, points in table.items()
-            }
-        if self.baseline_series:
-            table = {name: _over(points, table.get(self.baseline_series, {})) for name, points in table.items()}
-        return table, lacking
+
+    def divisor(self, centres: Mapping[str, Mapping[str, float]], series: str, x: str) -> float:
+        """By which a point is relative to the baselines. Zero where it has none."""
+
+        def at_baseline_x(name: str) -> float:
+            return centres.get(name, {}).get(self.baseline_x, 0.0) if self.baseline_x else 1.0
+
+        if not self.baseline_series:
+            return at_baseline_x(series)
+        base = at_baseline_x(self.baseline_series)
+        return base and centres.get(self.baseline_series, {}).get(x, 0.0) * at_baseline_x(series) / base
+
+    def centres(self, points: Points) -> dict[str, dict[str, float]]:
+        reduce = REDUCTIONS[self.reduce]
+        return {name: {x: reduce(list(runs.values())) for x, runs in own.items()} for name, own in points.items()}
+
+    def values(self, runs: Sequence[Run], name_in: Points = dict[str, dict[str, dict[Run, float]]]  # by series, x and run
+NameIn = as_named) -> tuple[dict[str, dict[str, float]], int]:
+        """By series and x, and the number of runs that lack x or the metric."""
+        points = self.points(runs, name_in)
+        centres = self.centres(points)
+        # A point with no baseline is left out, rather than styled undivided among ratios.
+        table = {
+            name: {x: value / divisor for x, value in own.items() if (divisor := self.divisor(centres, name, x))}
+            for name, own in centres.items()
+        }
+        return table, len(runs) - sum(len(repeats) for own in points.values() for repeats in own.values())
 
 
-def _over(points: Mapping[str, float], base: Mapping[str, float | None]) -> dict[str, float]:
-    """A point with no baseline is left out, rather than styled undivided among ratios."""
-    return {x: value / divisor for x, value in points.items() if (divisor := base.get(x))}
-
-
-def _by_value(text: str) -> tuple[float, Any]:
+def by_value(text: str) -> tuple[float, Any]:
     try:
         return float(text), []
     except ValueError:
         return math.inf, natural(text)
-
-
-def _versus_lines(versus: Versus, table: dict[str, dict[str, float]], xs: list[str]) -> list[Line]:
-    bars, lines = versus.shape == "bars", []
-    width = 0.8 / len(table)
-    for index, (name, points) in enumerate(table.items()):
-        # Settings are usually spaced by factors, so they get even places rather than a linear axis.
-        places = np.array([xs.index(x) for x in points], float)
-        if bars:
-            places += width * (index - (len(table) - 1) / 2)
-        label = f"{versus.series}={name}" if versus.series else "all runs"
-        trace = Trace(places, np.array(list(points.values())))
-        lines.append(
-            Line(label, versus.metric, colour_of(index), trace, shape="bars" if bars else "dotted_line", width=width)
-        )
-    return lines
-
-
-def versus_chart(context: PlotContext, x: str, metric: str, **choices: str) -> Chart:
-    versus, runs = Versus(x, metric, **choices), [each.run for each in context.listed]
-    table, lacking = versus.values(runs)
-    xs = sorted({x for points in table.values() for x in points}, key=_by_value)
-    if not xs:
-        baseline = ", with that baseline" if versus.baseline_x or versus.baseline_series else ""
-        raise MonitorError(f"No run has both {versus.x!r} and {versus.metric!r}{baseline}. Choose others.")
-    lines, bars = _versus_lines(versus, table, xs), versus.shape == "bars"
-    bases = [
-        f"{key}={at}" for key, at in ((versus.x, versus.baseline_x), (versus.series, versus.baseline_series)) if at
-    ]
-    meaning = Meanings(runs).of(metric)
-    title, unit = (metric, "") if meaning.subset else (meaning.title, meaning.unit)
-    left_out = [f"{counted(lacking, 'run')} without a result left out"] if lacking else []
-    baseless = [f"no baseline for {line.label}" for line in lines if not len(line.trace.x)]
-    return Chart(
-        f"{title} by {versus.x}",
-        versus.x,
-        f"relative to {', '.join(bases)}" if bases else unit or versus.metric,
-        tuple(lines),
-        tuple(LegendEntry(line.label, line.colour, filled=bars) for line in lines if versus.series),
-        notes=(f"{versus.reduce} of each run's {versus.statistic}", *left_out, *baseless, *params_notes(runs)),
-        log_y=context.options.log_y,
-        x_names=tuple((float(place), x) for place, x in enumerate(xs)),
-        x_is_named=True,
-        x_limits=(-0.5, len(xs) - 0.5),
-    )
 
 
 def can_scale(runs: Sequence[Run]) -> bool:
@@ -267,7 +219,7 @@ def scaling(runs: Sequence[Run], kind: str) -> ReportTable:
     means = {key: np.mean(pairs, axis=0).tolist() for key, pairs in measured.items()}
     fewest = min(gpus for *_, gpus in means)
     rows = []
-    for model, size, gpus in sorted(means, key=lambda key: (natural(key[0]), _by_value(key[1]), key[2])):
+    for model, size, gpus in sorted(means, key=lambda key: (natural(key[0]), by_value(key[1]), key[2])):
         (time, rate), speed_up, efficiency = means[model, size, gpus], None, None
         if base := means.get((model, size, fewest)):
             share = fewest / gpus if kind == "strong" and gpus else 1

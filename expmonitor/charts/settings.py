@@ -8,13 +8,11 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from expmonitor.errors import MonitorError
 from expmonitor.model.parameters import is_own
 from expmonitor.model.run import Run
 
 AUTO = "auto"
 _SEED = re.compile(r"(?i)seed|random_state")
-_SEED_IN_NAME = re.compile(r"(?i)[_/ -]*(?<![a-z])(seed|s|rep|run|version)[_=-]?\d+(?![\d.])")
 
 
 def natural(text: str) -> list[tuple[float, str]]:
@@ -90,7 +88,7 @@ def _names_itself(run: Run, key: str, value: Any) -> bool:
     return own in value.split("/") and ("/" in value or key.lower() == "name")
 
 
-def _essential(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
+def essential(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
     """Drops each key that tells apart no runs that the ones before it do not."""
     kept: list[str] = []
     classes: list[tuple[str | None, ...]] = [()] * len(runs)
@@ -101,7 +99,7 @@ def _essential(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
     return kept
 
 
-def _described(run: Run, keys: Iterable[str]) -> str:
+def described(run: Run, keys: Iterable[str]) -> str:
     return ", ".join(f"{key}={'(none)' if (text := text_of(run, key)) is None else text}" for key in keys)
 
 
@@ -111,8 +109,8 @@ def labels(runs: Sequence[Run]) -> list[str]:
     for rows in _collisions(found):
         twins = [runs[row] for row in rows]
         # Jobs of different projects share a name by chance, so their paths tell them apart best.
-        keys = [] if all(run.project for run in twins) else _essential(twins, differing(twins))[:3]
-        texts = [f"{run.name} ({_described(run, keys)})" for run in twins]
+        keys = [] if all(run.project for run in twins) else essential(twins, differing(twins))[:3]
+        texts = [f"{run.name} ({described(run, keys)})" for run in twins]
         if keys and max(map(len, texts)) < 100:
             for row, text in zip(rows, texts, strict=True):
                 found[row] = text
@@ -138,21 +136,3 @@ def _collisions(names: list[str]) -> list[list[int]]:
     for row, name in enumerate(names):
         rows[name].append(row)
     return [same for same in rows.values() if len(same) > 1]
-
-
-def group_labels(runs: Sequence[Run], by: Sequence[str]) -> list[str]:
-    """The label of each run's group. `auto` takes all that differs but the seeds."""
-    if AUTO not in by:
-        for key in by:
-            if runs and all(text_of(run, key) is None for run in runs):
-                known = ", ".join(differing(runs)[:12]) or "none"
-                raise MonitorError(f"No run has a parameter {key!r} to group by. Those that differ: {known}.")
-        return [_described(run, by) for run in runs]
-    keys = _essential(runs, (key for key in differing(runs) if not is_seed(key)))
-    described = [_described(run, keys) or "all runs" for run in runs]
-    if any(run.params and not run.params_note for run in runs):
-        return described
-    # Event files often have no parameters, and then only names tell. They may say more than was read from them.
-    named = [_SEED_IN_NAME.sub("", label).strip("_/ ,-") or "all runs" for label in labels(runs)]
-    says_as_much = len(set(zip(described, named, strict=True))) == len(set(described))
-    return described if keys and says_as_much else named

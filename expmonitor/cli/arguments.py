@@ -189,6 +189,8 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
         help="the first is the objective, which orders the rows",
     )
     add("--goal", choices=("min", "max"), help="the objective's direction (default: by its name)")
+    add("--at-best", metavar="NAME", action="append", default=[], help="this metric at the objective's best step")
+    add("--group-by", metavar="PARAM", action="append", default=[], help="a row a group; auto groups the seeds")
     add("--scaling", choices=("strong", "weak"), help="print DLBS's scaling table instead")
     add("-o", "--output", metavar="FILE", type=_output(*TABLE_FORMATS), help="CSV, Markdown or LaTeX; - is CSV")
 
@@ -247,6 +249,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         args.error("give at least one LOCATION, or --workspace")
     if command == "export":
         _check_export(args)
+    if command == "compare" and args.scaling and (args.group_by or args.at_best):
+        args.error("--scaling is a table of its own. Leave out --group-by and --at-best")
     if args.ssh_config not in (None, "none") and not os.path.exists(args.ssh_config):
         args.error(f"the ssh config {args.ssh_config} does not exist")
     return args

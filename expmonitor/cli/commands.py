@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import queue
 import sys
 import time
@@ -16,18 +15,18 @@ from expmonitor.analysis.metrics import metric_names
 from expmonitor.analysis.progress import overrun
 from expmonitor.charts import export as files
 from expmonitor.charts import results
-from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.grouped import apart_or_ungrouped
 from expmonitor.charts.maps import MapStore
-from expmonitor.charts.names import Meanings, matching
+from expmonitor.charts.names import Meanings
 from expmonitor.charts.query import Query
-from expmonitor.charts.settings import differing, params_notes
 from expmonitor.charts.summary import summary_text
-from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
-from expmonitor.cli.export_charts import charts_for, fetch_for_charts
+from expmonitor.charts.tables import ReportTable, printable
+from expmonitor.cli.export_charts import charts_for, context_for, fetch_for_charts
 from expmonitor.cli.export_named import NamedCharts
 from expmonitor.cli.export_tables import table_for, write_table
 from expmonitor.cli.job_list import job_facts, job_record, job_table
 from expmonitor.cli.load_runs import LoadedRuns, load_runs, say, settings_of, workspace_of
+from expmonitor.cli.printing import print_json
 from expmonitor.errors import ProblemKind
 from expmonitor.files import counted, duration_text
 from expmonitor.gui.launch import launch
@@ -36,10 +35,6 @@ from expmonitor.model.run import Run
 from expmonitor.sources.ssh import ask_on_terminal
 from expmonitor.tracking.notices import Notice
 from expmonitor.watcher import INTERVAL, Link, Watcher
-
-
-def _print_json(value: Any) -> None:
-    print(json.dumps(files.json_safe(value), indent=1))
 
 
 def _whole(value: float | None) -> float | None:
@@ -125,13 +120,13 @@ def list_runs(args: Namespace) -> int:
     for note in found.notes:
         say(note)
     if args.jobs and args.json:
-        _print_json([job_record(host, job) for host, job in found.jobs])
+        print_json([job_record(host, job) for host, job in found.jobs])
     elif args.jobs and found.jobs:
         print(job_table(found).aligned(), end="")
     elif args.jobs:
         say("no job is known there: no scheduler has told of one, and no job's log was found.")
     elif args.json:
-        _print_json(
+        print_json(
             [
                 {
                     "location": run.location,
@@ -242,6 +237,9 @@ def export(args: Namespace) -> int:
         maps = MapStore()
         found = load_runs(args, fetch_more=partial(fetch_for_charts, args, maps), no_maps=args.preview)
         charts, errors = charts_for(args, found, maps)
+        if curves := [line for chart in charts if not chart.title for line in chart.lines]:
+            for note in apart_or_ungrouped(context_for(args, found, maps), curves):  # a data file has no room for notes
+                say(note)
     for error in errors:
         say(error)
     if not charts:
@@ -251,60 +249,3 @@ def export(args: Namespace) -> int:
     else:
         files.export(charts, Path(args.output), args.size or found.workspace.size, args.dpi)
     return int(found.failed or bool(errors))
-
-
-def _compared_metrics(args: Namespace, found: LoadedRuns) -> tuple[dict[str, bool], bool]:
-    """Whether each is maximised, and whether any that was asked for is unknown."""
-    runs, unknown = [each.run for each in found.admitted], False
-    names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))
-    asked = args.metric or found.workspace.objectives or results.default_objective(runs)
-    asked = args.metric or [*asked, *(name for name, _ in args.expr if name in names)]
-    for pattern in asked:
-        if not matching(names, pattern):
-            say(f"no run has the metric {pattern!r}. `expmonitor list --json` names their metrics.")
-            unknown = True
-    chosen = list(dict.fromkeys(name for pattern in asked for name in matching(names, pattern) or [pattern]))
-    return results.goals(runs, chosen, args.goal or ("" if args.metric else found.workspace.goal)), unknown
-
-
-def _comparison_records(styled: list[StyledRun], metrics: dict[str, bool]) -> list[dict[str, Any]]:
-    keys = differing([each.run for each in styled])
-
-    def numbers(result: results.Result | None) -> dict[str, float] | None:
-        return None if result is None else {"last": result.last, "best": result.best, "best_step": result.best_step}
-
-    return [
-        {
-            "location": run.location,
-            "name": label,
-            "state": run.state,
-            "evidence": run.evidence,
-            "gone": run.gone,
-            "params": {key: run.params[key] for key in keys if key in run.params},
-            "metrics": {name: numbers(results.result(run, name, maximise)) for name, maximise in metrics.items()},
-        }
-        for run, label, _ in results.ranked(styled, metrics)
-    ]
-
-
-def compare(args: Namespace) -> int:
-    found = load_runs(args)
-    styled = found.admitted
-    metrics, unknown = _compared_metrics(args, found)
-    if args.scaling:
-        table = results.scaling([each.run for each in styled], args.scaling)
-    else:
-        table = results.comparison(styled, metrics)
-        for note in params_notes([each.run for each in styled]):
-            say(note)
-    if args.output == "-":
-        print(table.csv(), end="")
-    elif args.output:
-        files.save_text(Path(args.output), TABLE_FORMATS[Path(args.output).suffix.lower()](table))
-    elif args.json and args.scaling:
-        _print_json([dict(zip(table.columns, row, strict=True)) for row in table.rows])
-    elif args.json:
-        _print_json(_comparison_records(styled, metrics))
-    else:
-        print(table.aligned(), *map(printable, results.tally(styled)), sep="\n")
-    return int(found.failed or unknown)

@@ -7,10 +7,11 @@ from support import ROOT
 from expmonitor import MonitorError
 from expmonitor.charts.annotations import RunAnnotations
 from expmonitor.charts.chart import PlotOptions
+from expmonitor.charts.grouping import group_labels
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import Versus
-from expmonitor.charts.settings import differing, group_labels, labels
+from expmonitor.charts.settings import differing, labels
 from expmonitor.charts.tables import ReportTable
 from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.location import RunId, parse_location

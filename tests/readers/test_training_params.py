@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.saved_settings import Schedule, table, write_arguments, write_checkpoint, write_files, write_zipped
 
-from expmonitor.charts.settings import differing, group_labels, text_of
+from expmonitor.charts.grouping import group_labels
+from expmonitor.charts.settings import differing, text_of
 from expmonitor.errors import Damaged
 from expmonitor.readers.decoders.saved_arguments import read_saved_arguments
 from expmonitor.tracking.named_params import params_in_names

@@ -1,0 +1,113 @@
+"""The `compare` command."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from expmonitor.analysis.metrics import metric_names
+from expmonitor.charts import results
+from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.comparison import GroupResult, Measures, group_results, group_table, run_table, tally
+from expmonitor.charts.export import save_text
+from expmonitor.charts.grouping import also_differing, apart_notes, grouped
+from expmonitor.charts.names import matching
+from expmonitor.charts.settings import differing, params_notes, text_of
+from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
+from expmonitor.cli.load_runs import LoadedRuns, load_runs, say
+from expmonitor.cli.printing import print_json
+
+Records = list[dict[str, Any]]
+
+
+def _measures(args: Namespace, found: LoadedRuns) -> tuple[Measures, bool]:
+    """And whether any metric that was asked for is unknown."""
+    runs, workspace = [each.run for each in found.admitted], found.workspace
+    names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))
+    asked = args.metric or workspace.objectives or results.default_objective(runs)
+    at_best = args.at_best or ([] if args.metric else workspace.at_best)
+    unknown = [pattern for pattern in (*asked, *at_best) if not matching(names, pattern)]
+    for pattern in unknown:
+        say(f"no run has the metric {pattern!r}. `expmonitor list --json` names their metrics.")
+
+    def chosen(patterns: list[str]) -> list[str]:
+        return list(dict.fromkeys(name for pattern in patterns for name in matching(names, pattern) or [pattern]))
+
+    goals = results.goals(runs, chosen(asked), args.goal or ("" if args.metric else workspace.goal))
+    return Measures(goals, chosen(at_best), "" if args.metric else workspace.rank_by), bool(unknown)
+
+
+def _run_records(styled: list[StyledRun], measures: Measures) -> Records:
+    keys = differing([each.run for each in styled])
+    records = []
+    for run, label, _ in measures.ranked(styled):
+        record = {
+            "location": run.location,
+            "name": label,
+            "state": run.state,
+            "evidence": run.evidence,
+            "gone": run.gone,
+            "ended_in_nan": measures.ended_in_nan(run),
+            "params": {key: run.params[key] for key in keys if key in run.params},
+            "metrics": {name: (own := measures.result(run, name)) and own._asdict() for name in measures.metrics},
+        }
+        if measures.at_best:
+            record["at_best"] = {name: measures.value_at_best(run, name) for name in measures.at_best}
+        records.append(record)
+    return records
+
+
+def _group_records(found: list[GroupResult], by: list[str]) -> Records:
+    keys = differing([run for each in found for run in each.members.runs])
+    records = []
+    for members, metrics, at_best, diverged in found:
+        first = members.runs[0]
+        shared = (key for key in (*by, *keys) if len({text_of(run, key) for run in members.runs}) == 1)
+        record = {
+            "name": members.label,
+            "n": len(members.runs),
+            "runs": [run.location for run in members.runs],
+            "apart": members.apart or None,
+            "ended_in_nan": diverged,
+            "params": {key: first.params[key] for key in shared if key in first.params},
+            "metrics": {name: own and own._asdict() for name, own in metrics.items()},
+        }
+        if at_best:
+            record["at_best"] = {name: own and own._asdict() for name, own in at_best.items()}
+        records.append(record)
+    return records
+
+
+def _compared(args: Namespace, styled: list[StyledRun], measures: Measures) -> tuple[ReportTable, Records]:
+    runs = [each.run for each in styled]
+    if args.scaling:
+        table = results.scaling(runs, args.scaling)
+        return table, [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+    for note in params_notes(runs):
+        say(note)
+    if not args.group_by:
+        is_csv = args.output == "-" or Path(args.output or "").suffix.lower() == ".csv"
+        return run_table(styled, measures, fixed_headings=is_csv), _run_records(styled, measures) if args.json else []
+    by, measures = [key.strip() for keys in args.group_by for key in keys.split(",")], replace(measures, by="last")
+    groups = grouped(styled, by).values()
+    for note in (*also_differing(each.runs for each in groups), *apart_notes(groups)):
+        say(note)
+    found = group_results(groups, measures)
+    return group_table(found, measures), _group_records(found, by)
+
+
+def compare(args: Namespace) -> int:
+    found = load_runs(args)
+    measures, unknown = _measures(args, found)
+    table, records = _compared(args, found.admitted, measures)
+    if args.output == "-":
+        print(table.csv(), end="")
+    elif args.output:
+        save_text(Path(args.output), TABLE_FORMATS[Path(args.output).suffix.lower()](table))
+    elif args.json:
+        print_json(records)
+    else:
+        print(table.aligned(), *map(printable, tally(found.admitted)), sep="\n")
+    return int(found.failed or unknown)
