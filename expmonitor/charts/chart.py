@@ -147,6 +147,7 @@ class Chart:
     x_time: TimeAxis | None = None  # how x reads, if it is a time
     own_x: bool = False  # x is not the one of the other charts of progress, so neither is its zoom
     details: tuple[str, ...] = ()  # in full, the notes that name only some of their runs: for a tooltip
+    key: str = ""  # by which a workspace draws it again, if it can
 
     def scaled(self, trace: Trace) -> Trace:
         return trace.logarithm if self.log_y else trace

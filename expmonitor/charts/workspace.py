@@ -17,6 +17,7 @@ from expmonitor.charts.chart import PALETTE, Limits, PlotOptions, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.derived import Formulas
 from expmonitor.charts.export import save_text
+from expmonitor.charts.figure_style import Exported, FigureStyle, Labels
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.query import Query
@@ -60,6 +61,7 @@ class Workspace:
     own_options: dict[str, OwnOptions] = field(default_factory=dict)  # by `catalogue.stored_key`
     rank_by: str = ""  # each run's "best" or "last" value; empty leaves it to the metric
     at_best: list[str] = field(default_factory=list)  # metrics shown at the objective's best step
+    exported: Exported | None = None  # it is redrawn in place of `figure`
 
     # Not stored. `baseline` is `runs` as of the last merge with other windows' edits, and all copies share it.
     baseline: Annotations = field(default_factory=dict, compare=False, repr=False)
@@ -139,6 +141,12 @@ class Workspace:
             own_options=dict(self.own_options),
         )
 
+    def as_exported(self) -> Workspace:
+        """With the charts of the last export in view, if there was one."""
+        if not (self.exported and self.exported.charts):
+            return self
+        return replace(self, figure=list(self.exported.charts), selected=self.exported.selected or self.selected)
+
     def text(self) -> str:
         return json.dumps({"version": VERSION} | _WORKSPACE.write(self), indent=1) + "\n"
 
@@ -161,6 +169,8 @@ def load_workspace(path: Path) -> Workspace:
             raise ValueError("its span of smoothing is not valid")
         if options.smoothing < 1 or options.centre not in CENTRES or options.band not in BANDS:
             raise ValueError("its smoothing, centre or band is not valid")
+        if workspace.exported and not workspace.exported.style.is_valid:
+            raise ValueError("its figure's font size or legend is not valid")
     except OSError as error:
         raise MonitorError(f"{path}: cannot be opened ({error.strerror}). Check the path.") from None
     except (ValueError, RecursionError) as error:
@@ -289,6 +299,17 @@ _OWN_OPTIONS = _record(
     ("span", "span", _optional(_NUMBER)),
     ("span_x", "span_x", _TEXT),
 )
+_STYLE = _record(
+    FigureStyle,
+    ("font_size", "font_size", _NUMBER),
+    ("legend", "legend", _TEXT),
+    ("caption", "caption", _FLAG),
+    ("labels", "labels", _mapping(_record(Labels, *((key, key, _optional(_TEXT)) for key in ("title", "x", "y"))))),
+    ("names", "names", _mapping(_TEXT)),
+)
+_EXPORTED = _record(
+    Exported, ("charts", "charts", _array(_TEXT, tuple)), ("selected", "selected", _TEXT), ("style", "style", _STYLE)
+)
 _WORKSPACE = _record(
     Workspace,
     ("locations", "locations", _array(_TEXT, list)),
@@ -304,6 +325,7 @@ _WORKSPACE = _record(
     ("pinned", "pinned", _array(_TEXT, list)),
     ("figure", "figure", _array(_TEXT, list)),
     ("size", "size", _PAIR),
+    ("exported", "exported", _Form(_optional(_EXPORTED).read, lambda value: value and _EXPORTED.write(value))),
     ("objectives", "objectives", _array(_TEXT, list)),
     ("goal", "goal", _TEXT),
     ("interval", "interval", _optional(_NUMBER)),
@@ -314,5 +336,5 @@ _WORKSPACE = _record(
     ("own_options", "own_options", _mapping(_OWN_OPTIONS)),
     ("rank_by", "rank_by", _TEXT),
     ("at_best", "at_best", _array(_TEXT, list)),
-    sparse=("starts", "pattern", "same_as", "expressions", "own_options", "rank_by", "at_best"),
+    sparse=("starts", "pattern", "same_as", "expressions", "own_options", "rank_by", "at_best", "exported"),
 )

@@ -12,6 +12,7 @@ from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 from expmonitor.charts.annotations import Annotations, RunAnnotations, merged
 from expmonitor.charts.chart import NO_LIMITS, PALETTE, Limits, PlotOptions, Span, StyledRun
 from expmonitor.charts.context import Group, PlotContext
+from expmonitor.charts.figure_style import Exported
 from expmonitor.charts.lineage import job_to_show_first
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.own_options import OwnOptions
@@ -339,6 +340,18 @@ class WorkspaceModel(QObject):
 
     def set_figure_size(self, size: tuple[float, float]) -> None:
         self._workspace.size = size
+        self.edited.emit()
+
+    @property
+    def figure_size(self) -> tuple[float, float] | None:
+        return self._workspace.size
+
+    @property
+    def exported(self) -> Exported:
+        return self._workspace.exported or Exported()
+
+    def set_exported(self, exported: Exported) -> None:
+        self._workspace.exported = exported
         self.edited.emit()
 
     def set_interval(self, seconds: float) -> None:

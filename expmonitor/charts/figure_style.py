@@ -1,0 +1,113 @@
+"""What the user has chosen for a figure, and the words that follow from it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from string import ascii_lowercase
+from typing import NamedTuple
+
+from expmonitor.charts.chart import Chart, LegendEntry
+
+LEGEND_PLACES = {"below": "below", "above": "above", "right": "on the right", "inside": "inside", "none": "none"}
+FONT_SIZES = 5, 24  # least and most, in points
+USUAL_FONT_SIZE = 8.0
+
+
+class Labels(NamedTuple):
+    """A chart's words. Where the user's are None, its own stand."""
+
+    title: str | None = None
+    x: str | None = None
+    y: str | None = None
+
+
+@dataclass(frozen=True)
+class FigureStyle:
+    """How figures are lettered."""
+
+    font_size: float = USUAL_FONT_SIZE
+    legend: str = "below"
+    caption: bool = True
+    labels: Mapping[str, Labels] = field(default_factory=dict)  # by `identity`
+    names: Mapping[str, str] = field(default_factory=dict)  # in the legend, by the usual ones; "" leaves one out
+
+    @property
+    def is_valid(self) -> bool:
+        return self.legend in LEGEND_PLACES and FONT_SIZES[0] <= self.font_size <= FONT_SIZES[1]
+
+    def labels_of(self, chart: Chart) -> Labels:
+        typed = self.labels.get(identity(chart), Labels())
+        return Labels(*(own if text is None else text for text, own in zip(typed, usual_labels(chart), strict=True)))
+
+    def name_of(self, label: str) -> str:
+        """A group keeps its name when its count changes."""
+        name, count = split_count(label)
+        name = self.names.get(name, name)
+        return name and name + count
+
+    def applied(self, chart: Chart) -> Chart:
+        title, x, y = (text or "" for text in self.labels_of(chart))
+        legend = tuple(key._replace(label=name) for key in chart.legend if (name := self.name_of(key.label)))
+        return replace(
+            chart,
+            title=title,
+            x_label=x,
+            y_label=y,
+            legend=() if self.legend == "none" else legend,
+            x_names=tuple((at, self.name_of(name) or name) for at, name in chart.x_names),
+        )
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The last figure that was saved from the window."""
+
+    charts: tuple[str, ...] = ()  # by `catalogue.stored_key`
+    selected: str = ""  # the run that filled the charts of one run
+    style: FigureStyle = FigureStyle()
+
+
+def identity(chart: Chart) -> str:
+    return chart.key or chart.title
+
+
+def split_count(label: str) -> tuple[str, str]:
+    name, mark, count = label.rpartition(" (n=")
+    return (name, mark + count) if name and count.endswith(")") else (label, "")
+
+
+def usual_labels(chart: Chart) -> Labels:
+    """A title that only names the quantity goes on the y axis, and is not said twice."""
+    title, y = chart.title, chart.y_label
+    if chart.picture:
+        return Labels(title, chart.x_label, y)
+    if y.casefold() == title.casefold() or (not y and len(title) <= 30):
+        title, y = "", y or title
+    return Labels(title, chart.x_label, y)
+
+
+def letter(index: int) -> str:
+    """Of a panel: a to z, then aa."""
+    return ascii_lowercase[index % 26] * (index // 26 + 1)
+
+
+def caption(charts: Sequence[Chart]) -> str:
+    """Each remark once, after the letters of its panels unless it holds for all."""
+    panels: dict[str, list[str]] = {}
+    for index, chart in enumerate(charts):
+        for remark in dict.fromkeys(chart.remarks):
+            if remark not in (chart.title, chart.y_label):
+                panels.setdefault(remark, []).append(letter(index))
+    sentences: dict[str, list[str]] = {"": []}
+    for remark, letters in panels.items():
+        sentences.setdefault("" if len(letters) == len(charts) else f"({', '.join(letters)}) ", []).append(remark)
+    return " ".join(f"{start}{'; '.join(each).removesuffix('.')}." for start, each in sentences.items() if each)
+
+
+def shared_keys(charts: Sequence[Chart]) -> list[LegendEntry]:
+    """Runs, and what several charts have alike, are named once for the whole figure."""
+    counts = Counter(key for chart in charts for key in dict.fromkeys(chart.legend))
+    keys = [key for key, count in counts.items() if len(charts) == 1 or key.names_run or count > 1]
+    return keys if len(charts) == 1 else sorted(keys, key=lambda key: not key.names_run)
