@@ -16,6 +16,7 @@ import numpy as np
 
 from expmonitor.charts.chart import Chart, Line
 from expmonitor.charts.figure_size import default_size
+from expmonitor.charts.figure_style import FigureStyle
 from expmonitor.charts.tables import inert, plain
 from expmonitor.errors import MonitorError
 from expmonitor.files import replacing
@@ -139,7 +140,13 @@ def is_only_pixels(chart: Chart) -> bool:
     return chart.picture is not None and chart.data is None
 
 
-def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None = None, dpi: int = 300) -> None:
+def export(
+    charts: Sequence[Chart],
+    path: Path,
+    size: tuple[float, float] | None = None,
+    dpi: int = 300,
+    style: FigureStyle | None = None,
+) -> None:
     """By the suffix of `path`. `size` is the whole figure's, in cm."""
     suffix = path.suffix.lower()
     if suffix not in (*FIGURES, *DATA):
@@ -148,7 +155,8 @@ def export(charts: Sequence[Chart], path: Path, size: tuple[float, float] | None
         if suffix in FIGURES:
             from expmonitor.charts.figure import draw
 
-            draw(charts, part, size or default_size(charts), dpi)
+            style = style or FigureStyle()
+            draw(charts, part, size or default_size(charts, style), dpi, style)
             return
         with part.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             if suffix == ".csv":

@@ -4,39 +4,87 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from expmonitor.charts import plate
 from expmonitor.charts.chart import Chart
+from expmonitor.charts.figure_style import USUAL_FONT_SIZE, FigureStyle, caption, shared_keys
+from expmonitor.errors import MonitorError
+
+MOST_CHARTS = 48
+JOURNAL_WIDTHS = {8.5: "one column", 11.4: "1½ columns", 18.0: "two columns"}
+_SHAPE = 1.35  # of a chart, its width over its height
+_PAGE_HEIGHT = 23.0
 
 
-def split(charts: Sequence[Chart]) -> tuple[list[Chart], list[Chart]]:
-    """Those of the plate, and those of the grid."""
-    pictures = list(filter(plate.belongs_on_plate, charts))
-    return pictures, [chart for chart in charts if chart not in pictures]
+def check_count(charts: Sequence[Chart]) -> None:
+    if not 0 < len(charts) <= MOST_CHARTS:
+        raise MonitorError(
+            f"A figure holds 1 to {MOST_CHARTS} charts, not {len(charts)}. Tick fewer, or choose metrics with --metric."
+        )
 
 
-def grid_shape(count: int) -> tuple[int, int]:
-    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
-    return -(-count // max(columns, 1)), columns
+def split(charts: Sequence[Chart], style: FigureStyle) -> tuple[list[Chart], list[Chart]]:
+    """Those of the plate, and those of the grid, in the user's words."""
+    pictures = [style.applied(chart) for chart in charts if plate.belongs_on_plate(chart)]
+    if pictures and not style.caption:  # only what tells one picture from another stays
+        shared = set.intersection(*(set(chart.notes) for chart in pictures))
+        pictures = [replace(each, notes=tuple(note for note in each.notes if note not in shared)) for each in pictures]
+    return pictures, [style.applied(chart) for chart in charts if not plate.belongs_on_plate(chart)]
 
 
-def _grid_size(charts: Sequence[Chart]) -> tuple[float, float]:
-    """With room for the legend."""
-    rows, columns = grid_shape(max(1, len(charts)))
-    width, height = (14, 8) if len(charts) <= 1 else (8.5 * columns, 6.5 * rows)
-    names = {key.label for chart in charts for key in chart.legend}
-    abreast = max(1, width // (0.16 * max(map(len, names), default=0) + 1.1))
-    return width, height + min(5, 0.5 * max(2, math.ceil(len(names) / abreast)))
+def grid_shape(count: int, width: float, height: float) -> tuple[int, int]:
+    """The rows and columns that give well-shaped charts and few empty places."""
+
+    def awkwardness(columns: int) -> float:
+        rows = math.ceil(count / columns)
+        return abs(math.log(width / columns / (height / rows) / _SHAPE)) + 1.5 * (1 - count / (rows * columns))
+
+    columns = min(range(1, count + 1), key=awkwardness)
+    return math.ceil(count / columns), columns
 
 
-def default_size(charts: Sequence[Chart]) -> tuple[float, float]:
-    pictures, others = split(charts)
-    if not (pictures and others):
-        return plate.usual_size(pictures) if pictures else _grid_size(others)
-    upper, lower = plate.usual_size(pictures), _grid_size(others)
-    return max(upper[0], lower[0]), upper[1] + lower[1]
+def _text_height(charts: Sequence[Chart], width: float, style: FigureStyle) -> float:
+    """An estimate, for the legend and the caption."""
+    em = 0.875 * style.font_size / 72 * 2.54
+    lines = math.ceil(0.56 * em * len(caption(charts)) / width) if style.caption else 0
+    if (keys := shared_keys(charts)) and style.legend in ("below", "above"):
+        abreast = max(1, width // (em * (0.56 * max(len(key.label) for key in keys) + 3)))
+        lines += min(14, math.ceil(len(keys) / abreast))
+    return 1.35 * em * lines + 0.2
 
 
-def plate_share(charts: Sequence[Chart]) -> float:
+def _grid_height(charts: Sequence[Chart], width: float, style: FigureStyle) -> float:
+    count, scale = max(1, len(charts)), style.font_size / USUAL_FONT_SIZE
+    wanted = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    columns = max(1, min(wanted, int(width / scale / (5.5 if count <= 4 else 4.2))))
+    rows, text = math.ceil(count / columns), _text_height(charts, width, style)
+    each = min(max(width / columns / _SHAPE, 4.4 * scale), 9 * scale)
+    if style.legend == "right":  # it is one column
+        each = max(each, 0.33 * scale * min(24, len(shared_keys(charts))) / rows)
+    # Under a long legend the plot grows, so that it keeps most of the area.
+    return max(rows * each, min(1.5 * text + 3.6 * scale, _PAGE_HEIGHT - text)) + text
+
+
+def plate_height(pictures: Sequence[Chart], width: float, style: FigureStyle) -> float:
+    scale = style.font_size / USUAL_FONT_SIZE
+    return scale * plate.fitted(pictures, width / scale, (_PAGE_HEIGHT if len(pictures) == 1 else 190) / scale).height
+
+
+def default_size(charts: Sequence[Chart], style: FigureStyle, width: float | None = None) -> tuple[float, float]:
+    """With a `width`, the height that suits it."""
+    pictures, others = split(charts, style)
+    if pictures and not (others or width):
+        return plate.usual_size(pictures)
+    width = width or (14.0 if len(charts) <= 1 else 18.0 if len(others) <= 12 else 26.0)
+    height = plate_height(pictures, width, style) if pictures else 0.0
+    if others or not pictures:
+        height += _grid_height(others, width, style)
+    return width, min(200, max(3, math.ceil(height * 10) / 10))
+
+
+def plate_share(charts: Sequence[Chart], width: float, style: FigureStyle) -> float:
     """Of the figure's height, at most."""
-    return plate.usual_size(split(charts)[0])[1] / default_size(charts)[1]
+    pictures, others = split(charts, style)
+    upper = plate_height(pictures, width, style)
+    return upper / (upper + _grid_height(others, width, style)) if others else 1.0

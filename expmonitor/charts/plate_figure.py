@@ -14,8 +14,9 @@ from expmonitor.charts.chart import OUTLINE, Picture
 from expmonitor.charts.plate import Box, Plate
 from expmonitor.charts.sections import colour_table
 
-_POINTS_PER_CM = 72 / 2.54
-_TEXT_STYLES: dict[str, Any] = {"title": {"size": 7.5, "weight": "bold"}, "note": {"size": 6.5, "color": "#555555"}}
+POINTS_PER_CM = 72 / 2.54
+_TEXT_STYLES: dict[str, Any] = {"title": {"weight": "bold"}, "note": {"color": "#555555"}}
+_TEXT_SIZES = {"title": 7.5, "note": 6.5}
 
 
 def encodable(text: str) -> str:
@@ -35,13 +36,16 @@ def draw_picture(axes: Any, picture: Picture) -> None:
 
 
 def draw_colour_bar(axes: Any, picture: Picture) -> Any:
-    return axes.figure.colorbar(_colours(picture), cax=axes, label=encodable(picture.quantity))
+    """Each number is written whole, since a common power of ten would stand above the bar, among the titles."""
+    bar = axes.figure.colorbar(_colours(picture), cax=axes, label=encodable(picture.quantity))
+    bar.ax.yaxis.set_major_formatter(lambda value, _: f"{value:.6g}".replace("e-0", "e-").replace("-", "−"))
+    return bar
 
 
-def draw_plate(figure: Figure, plate: Plate, room: float) -> None:
-    """In the middle of the figure's top `room` cm."""
-    width, height = figure.get_size_inches() * 2.54
-    left, top = (width - plate.width) / 2, (room - plate.height) / 2
+def draw_plate(figure: Figure, plate: Plate, room: float, scale: float) -> None:
+    """In the middle of the figure's top `room` cm, magnified by `scale` with its text."""
+    width, height = figure.get_size_inches() * 2.54 / scale
+    left, top = (width - plate.width) / 2, (room / scale - plate.height) / 2
 
     def place(x: float, y: float) -> tuple[float, float]:
         return (left + x) / width, 1 - (top + y) / height
@@ -53,24 +57,24 @@ def draw_plate(figure: Figure, plate: Plate, room: float) -> None:
         axes = figure.add_axes(fractions(box))
         axes.set_axis_off()
         draw_picture(axes, picture)
-        line = picture.caption_height * box.height / (picture.extent[3] - picture.extent[2]) * _POINTS_PER_CM
+        line = picture.caption_height * box.height / (picture.extent[3] - picture.extent[2]) * POINTS_PER_CM * scale
         for x, y, text in picture.captions:
-            axes.text(x, y, encodable(text), size=min(7.5, 0.8 * line), ha="center", va="top", linespacing=1.1)
+            axes.text(x, y, encodable(text), size=min(7.5 * scale, 0.8 * line), ha="center", va="top", linespacing=1.1)
     for picture, box in plate.colour_bars:
         bar = draw_colour_bar(figure.add_axes(fractions(box), gid="colour-bar"), picture)
-        _style_colour_bar(bar, picture, box)
+        _style_colour_bar(bar, picture, box, scale)
     for text, box in plate.scale_bars:
         x, y, across, up = fractions(box)
         figure.add_artist(Rectangle((x, y), across, up, facecolor="black", linewidth=0, gid="scale-bar"))
-        figure.text(*place(box.left + box.width + 0.12, box.top + box.height / 2), text, size=7.5, va="center_baseline")
+        figure.text(
+            *place(box.left + box.width + 0.12, box.top + box.height / 2), text, size=7.5 * scale, va="center_baseline"
+        )
     for x, y, text, style in plate.texts:
-        figure.text(*place(x, y + 0.24), encodable(text), **_TEXT_STYLES[style])
+        figure.text(*place(x, y + 0.24), encodable(text), size=_TEXT_SIZES[style] * scale, **_TEXT_STYLES[style])
 
 
-def _style_colour_bar(bar: Any, picture: Picture, box: Box) -> None:
-    """Each number is written whole, since a common power of ten would stand above the bar, among the titles."""
+def _style_colour_bar(bar: Any, picture: Picture, box: Box, scale: float) -> None:
     bar.ax.locator_params("y", nbins=max(2, min(5, int(box.height * 1.5))))
-    bar.ax.yaxis.set_major_formatter(lambda value, _: f"{value:.6g}".replace("e-0", "e-").replace("-", "−"))
-    bar.ax.tick_params(labelsize=6.5, length=2, width=0.5, pad=1.5)
+    bar.ax.tick_params(labelsize=6.5 * scale, length=2, width=0.5, pad=1.5)
     bar.outline.set_linewidth(0.5)
-    bar.set_label(encodable(picture.quantity), size=7, labelpad=2)
+    bar.set_label(encodable(picture.quantity), size=7 * scale, labelpad=2)
