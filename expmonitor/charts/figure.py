@@ -114,11 +114,11 @@ def _surround(
         legend = add_legend(figure, keys, (0.4 * width, top - bottom - 2 * _MARGIN), True, "center right", anchor)
         right -= size_of(legend)[0] + 2 * _MARGIN
     elif style.legend == "above":
-        legend = add_legend(figure, keys, (across, 0.31 * top), False, "upper center", (0.5, (top - _MARGIN) / height))
+        legend = add_legend(figure, keys, (across, 0.3 * top), False, "upper center", (0.5, (top - _MARGIN) / height))
         top -= size_of(legend)[1] + 2 * _MARGIN
     else:
         anchor = 0.5, (bottom + _MARGIN) / height
-        legend = add_legend(figure, keys, (across, 0.31 * top), False, "lower center", anchor)
+        legend = add_legend(figure, keys, (across, 0.3 * top), False, "lower center", anchor)
         bottom += size_of(legend)[1] + 2 * _MARGIN
     return right, bottom, top
 
@@ -128,7 +128,7 @@ def _grid(figure: Figure, charts: Sequence[Chart], top: float, style: FigureStyl
     shared, inside = shared_keys(charts), style.legend == "inside"
     right, bottom, top = _surround(figure, charts, () if inside else shared, top, style)
     tall = max(1.0, top - bottom)
-    rows, columns = grid_shape(len(charts), right, tall)
+    rows, columns = grid_shape(len(charts), right / POINTS_PER_CM, tall / POINTS_PER_CM)
     rect = 0, bottom / height, right / width, tall / height
     engine = ConstrainedLayoutEngine(rect=rect, w_pad=_MARGIN / 72, h_pad=_MARGIN / 72, wspace=0.03, hspace=0.02)
     grid = figure.add_gridspec(rows, columns)

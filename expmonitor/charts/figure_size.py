@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from expmonitor.charts import plate
 from expmonitor.charts.chart import Chart
-from expmonitor.charts.figure_style import USUAL_FONT_SIZE, FigureStyle, caption, shared_keys
+from expmonitor.charts.figure_style import USUAL_FONT_SIZE, FigureStyle, caption, shared_keys, with_one_key_a_group
 from expmonitor.errors import MonitorError
 
 MOST_CHARTS = 48
 JOURNAL_WIDTHS = {8.5: "one column", 11.4: "1½ columns", 18.0: "two columns"}
 _SHAPE = 1.35  # of a chart, its width over its height
+_NARROW = 5.0  # in a narrower chart, the labels take as much room as the plot
 _PAGE_HEIGHT = 23.0
 
 
@@ -30,7 +31,8 @@ def split(charts: Sequence[Chart], style: FigureStyle) -> tuple[list[Chart], lis
     if pictures and not style.caption:  # only what tells one picture from another stays
         shared = set.intersection(*(set(chart.notes) for chart in pictures))
         pictures = [replace(each, notes=tuple(note for note in each.notes if note not in shared)) for each in pictures]
-    return pictures, [style.applied(chart) for chart in charts if not plate.belongs_on_plate(chart)]
+    others = [style.applied(chart) for chart in charts if not plate.belongs_on_plate(chart)]
+    return pictures, with_one_key_a_group(others)
 
 
 def grid_shape(count: int, width: float, height: float) -> tuple[int, int]:
@@ -38,7 +40,8 @@ def grid_shape(count: int, width: float, height: float) -> tuple[int, int]:
 
     def awkwardness(columns: int) -> float:
         rows = math.ceil(count / columns)
-        return abs(math.log(width / columns / (height / rows) / _SHAPE)) + 1.5 * (1 - count / (rows * columns))
+        misshapen = abs(math.log(width / columns / (height / rows) / _SHAPE))
+        return misshapen + 1.5 * (1 - count / (rows * columns)) + 0.5 * (width / columns < _NARROW)
 
     columns = min(range(1, count + 1), key=awkwardness)
     return math.ceil(count / columns), columns
@@ -57,13 +60,14 @@ def _text_height(charts: Sequence[Chart], width: float, style: FigureStyle) -> f
 def _grid_height(charts: Sequence[Chart], width: float, style: FigureStyle) -> float:
     count, scale = max(1, len(charts)), style.font_size / USUAL_FONT_SIZE
     wanted = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
-    columns = max(1, min(wanted, int(width / scale / (5.5 if count <= 4 else 4.2))))
+    columns = max(1, min(wanted, int(width / scale / (5.5 if count <= 6 else 4.2))))
     rows, text = math.ceil(count / columns), _text_height(charts, width, style)
     each = min(max(width / columns / _SHAPE, 4.4 * scale), 9 * scale)
+    each = min(each, max(3.2 * scale, (_PAGE_HEIGHT - text) / rows))
     if style.legend == "right":  # it is one column
         each = max(each, 0.33 * scale * min(24, len(shared_keys(charts))) / rows)
     # Under a long legend the plot grows, so that it keeps most of the area.
-    return max(rows * each, min(1.5 * text + 3.6 * scale, _PAGE_HEIGHT - text)) + text
+    return max(rows * each, min(1.6 * text + 3.6 * scale, _PAGE_HEIGHT - text)) + text
 
 
 def plate_height(pictures: Sequence[Chart], width: float, style: FigureStyle) -> float:

@@ -106,6 +106,22 @@ def caption(charts: Sequence[Chart]) -> str:
     return " ".join(f"{start}{'; '.join(each).removesuffix('.')}." for start, each in sentences.items() if each)
 
 
+def with_one_key_a_group(charts: Sequence[Chart]) -> list[Chart]:
+    """Where a group's count of runs differs between charts, it moves from the legend to their notes."""
+    labels = {key.label for chart in charts for key in chart.legend if key.names_run}
+    variants = Counter(split_count(label)[0] for label in labels)
+    changed = []
+    for chart in charts:
+        legend, notes = [], list(chart.notes)
+        for key in chart.legend:
+            name, count = split_count(key.label)
+            moves = bool(count) and variants[name] > 1
+            legend.append(key._replace(label=name) if moves else key)
+            notes += [key.label] if moves else []
+        changed.append(replace(chart, legend=tuple(legend), notes=tuple(notes)))
+    return changed
+
+
 def shared_keys(charts: Sequence[Chart]) -> list[LegendEntry]:
     """Runs, and what several charts have alike, are named once for the whole figure."""
     counts = Counter(key for chart in charts for key in dict.fromkeys(chart.legend))

@@ -83,6 +83,17 @@ def test_nothing_is_said_twice():
     assert words([curves(name) for name in "abcd"]).count("Step") == 2
 
 
+def test_a_group_is_named_once_where_its_count_differs():
+    charts = [replace(curves(), legend=(LegendEntry(f"lr=1 (n={n})", GREY, names_run=True),)) for n in (4, 3)]
+    assert sorted(text for text in words(charts) if "lr=1" in text) == ["(a) lr=1 (n=4). (b) lr=1 (n=3).", "lr=1"]
+
+
+def test_six_charts_of_one_x_keep_most_of_a_column():
+    charts = [curves(name, 12) for name in "abcdef"]
+    with composed(charts, size := default_size(charts, USUAL, 8.5), USUAL) as figure:
+        assert sum(np.prod(axes.get_position().size) for axes in figure.axes) > 0.5 and size[1] <= 23.1
+
+
 def test_notes_become_one_caption_that_can_be_left_out():
     charts = [curves("a", notes=("mean ± SD", "x differs")), curves("b", notes=("mean ± SD",))]
     assert caption(charts) == "mean ± SD. (a) x differs."

@@ -23,8 +23,8 @@ def export(user, path, beside=None, only=None):
     path.parent.mkdir()
     user.act("export")
     dialog = user.dialog(ExportDialog)
-    for row in range(only or dialog.chosen.count(), dialog.chosen.count()):
-        dialog.chosen.item(row).setCheckState(0)
+    for row in range(dialog.chosen.count()):
+        dialog.chosen.item(row).setCheckState(0 if only and row >= only else 2)
     if beside:
         choose(dialog.beside, beside)
     dialog.accept()

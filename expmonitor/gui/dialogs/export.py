@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from PyQt5.QtCore import QSignalBlocker, QSize, Qt
-from PyQt5.QtWidgets import QDoubleSpinBox, QLineEdit, QWidget
+from PyQt5.QtWidgets import QDoubleSpinBox, QFormLayout, QLineEdit, QSizePolicy, QWidget
 
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.export import DATA, FIGURES, export, is_only_pixels
@@ -36,7 +36,8 @@ from expmonitor.gui.workspace_model import WorkspaceModel
 _DATA_BESIDE = {".csv": "as CSV", ".json": "as JSON", "": "no"}
 _CURVES_BESIDE = {".csv": "as CSV, without pixels", ".json": "as JSON, without pixels", "": "no"}
 _PIXELS_BESIDE = {"": "no", ".csv": "every pixel, as CSV", ".json": "every pixel, as JSON"}
-_WIDTHS = {None: "other", **{width: f"{name}, {width:g} cm" for width, name in JOURNAL_WIDTHS.items()}}
+_WIDTHS: dict[float | None, str] = {width: f"{name}, {width:g} cm" for width, name in JOURNAL_WIDTHS.items()}
+_WIDTHS[None] = "other"
 _SIZE = QSize(1120, 630)
 
 
@@ -102,7 +103,8 @@ class ExportDialog(Form):
     def _tick(self, ticks: Sequence[bool]) -> None:
         with QSignalBlocker(self.chosen):
             for at, on in enumerate(ticks):
-                self.chosen.item(at).setCheckState(Qt.CheckState.Checked if on else Qt.CheckState.Unchecked)
+                if item := self.chosen.item(at):
+                    item.setCheckState(Qt.CheckState.Checked if on else Qt.CheckState.Unchecked)
 
     def _tick_all(self, on: bool) -> None:
         self._tick([on] * len(self._charts))
@@ -132,7 +134,7 @@ class ExportDialog(Form):
         self.kind, self.beside = ValueComboBox(lambda suffix: self._redraw(), kinds), ValueComboBox(lambda suffix: None)
 
     def _lay_out(self) -> None:
-        fields = self.fields
+        fields = QFormLayout()
         for title, box in zip(("Title", "x label", "y label"), self.labels.values(), strict=True):
             fields.addRow(title, box)
         fields.addRow("Legend", row(self.place, None, self.caption))
@@ -142,12 +144,12 @@ class ExportDialog(Form):
         fields.addRow("Size", row(self.sides[0], "by", self.sides[1], None))
         fields.addRow("Format", row(self.kind, None))
         fields.addRow("Data beside it", self.beside)
-        self.layout().removeItem(fields)
-        fields.setParent(None)
         ticking = button("All", lambda: self._tick_all(True)), button("None", lambda: self._tick_all(False))
         side = container(column(row("Charts: select one to label it", None, *ticking), (self.chosen, 1), fields))
         side.setFixedWidth(max(420, side.minimumSizeHint().width()))
-        self.layout().insertLayout(0, row(side, (column((self.preview, 1), self.remark), 1), spacing=14), 1)
+        whole = container(row(side, (column((self.preview, 1), self.remark), 1), spacing=14))
+        whole.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
+        self.fields.addRow(whole)
         self.resize(self.screen().availableSize().boundedTo(_SIZE).expandedTo(self.minimumSizeHint()))
 
     def _picked(self) -> list[Chart]:
