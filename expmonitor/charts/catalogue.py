@@ -11,6 +11,7 @@ from expmonitor.charts import (
     classes,
     diagnostics,
     frames,
+    difference,
     fsc,
     masks,
     micrographs,
@@ -130,6 +131,18 @@ _KINDS = (
         ),
         slow=True,
     ),
+    ChartKind(
+        "difference",
+        "Difference",
+        difference.slice_chart,
+        (
+            *difference.PAIR,
+            StoredArgument("axis", read=int),
+            StoredArgument("options", _write_slice_options, _read_slice_options),
+        ),
+        slow=True,
+    ),
+    ChartKind("difference_fsc", "FSC of two maps", difference.fsc_chart, difference.PAIR, slow=True),
     *fsc.KINDS,
     ChartKind("histogram", "Voxel values", diagnostics.histogram_chart, (_MAP_NAME,), (_OF_EACH_MAP,), slow=True),
     ChartKind("spectrum", "Power spectrum", diagnostics.spectrum_chart, (_MAP_NAME,), (_OF_EACH_MAP,), slow=True),
@@ -207,7 +220,7 @@ def build(spec: ChartSpec, context: PlotContext) -> Chart:
         for line in chart.lines:
             for trace in filter(None, (line.trace, line.raw, *(line.band or ()))):
                 _ = chart.scaled(trace).over_log_x.y_span, trace.over_log_x.x_span
-    return chart.prepared()
+    return replace(chart, key=stored_key(spec)).prepared()
 
 
 def stored_key(spec: ChartSpec) -> str:

@@ -247,5 +247,6 @@ def export(args: Namespace) -> int:
     if args.output == "-":
         files.write_csv(charts, sys.stdout)
     else:
-        files.export(charts, Path(args.output), args.size or found.workspace.size, args.dpi)
+        style = found.workspace.exported.style if found.workspace.exported else None
+        files.export(charts, Path(args.output), args.size or found.workspace.size, args.dpi, style)
     return int(found.failed or bool(errors))

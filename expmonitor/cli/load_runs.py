@@ -50,6 +50,8 @@ def workspace_of(args: Namespace) -> tuple[Workspace, list[Location]]:
         raise MonitorError(workspace.problem)  # or the whole cache would stand in for it
     if workspace.problem:
         say(workspace.problem)
+    if "output" in args:  # of `export`
+        workspace = workspace.as_exported()
     workspace.where = " ".join([workspace.where, *args.where]).strip()
     asked = dict(args.expr)
     for name, text in args.expr:

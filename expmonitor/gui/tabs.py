@@ -9,6 +9,7 @@ from PyQt5.QtCore import QTimer
 from PyQt5.QtWidgets import QStackedWidget, QTabWidget
 
 from expmonitor.charts.chart import Chart
+from expmonitor.charts.redrawing import with_keys
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.dialogs.export import ExportDialog
 from expmonitor.gui.panels.base import Panel
@@ -101,6 +102,8 @@ class Tabs(QStackedWidget):
     def _ask_how_to_export(self, charts: list[Chart]) -> None:
         services = self._services
         if charts:
-            ExportDialog(self, services.model, services.workers, services.messages, charts).open()
+            charts = charts if self.panel.cards() else with_keys(charts, self.panel.specs())
+            in_view = [chart.key for chart in self.panel.charts()]
+            ExportDialog(self, services.model, services.workers, services.messages, charts, in_view).open()
         else:
             services.messages.show_status("This tab has no chart to export.")

@@ -27,6 +27,7 @@ from expmonitor.charts.chart import Limits, StyledRun, are_rising
 from expmonitor.charts.settings import AUTO
 from expmonitor.charts.time_axis import CLOCK, TimeAxis
 from expmonitor.errors import MonitorError
+from expmonitor.gui.dialogs.replacing import confirm_replacing
 from expmonitor.gui.widgets import Checklist, ValueComboBox, column, container, label, row
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.sources.login_notice import is_current, is_notice
@@ -76,8 +77,18 @@ class Form(QDialog):
             super().accept()
 
 
-def ask_path(parent: QWidget, title: str, name: str | None, kinds: str, then: Callable[[Path], object]) -> None:
-    """A file to save as `name`, or with None one to open; with no `kinds`, a folder."""
+def ask_path(
+    parent: QWidget,
+    title: str,
+    name: str | None,
+    kinds: str,
+    then: Callable[[Path], object],
+    written: Callable[[Path], list[Path]] = lambda path: [path],
+) -> None:
+    """A file to save as `name`, or with None one to open; with no `kinds`, a folder.
+
+    `written` gives the files that saving under a name would write. None is replaced unasked.
+    """
     dialog = QFileDialog(parent.window(), title, "", kinds)
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     if name is None:
@@ -87,7 +98,13 @@ def ask_path(parent: QWidget, title: str, name: str | None, kinds: str, then: Ca
         dialog.setDefaultSuffix(Path(name).suffix)
         dialog.filterSelected.connect(lambda kind: dialog.setDefaultSuffix(re.findall(r"\*\.(\w+)", kind)[0]))
         dialog.selectFile(name)
-    dialog.fileSelected.connect(lambda path: then(Path(path)))
+        dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)  # a desktop's dialog asks before the suffix is added
+
+    def chosen(text: str) -> None:
+        path = Path(text)
+        confirm_replacing(parent, [] if name is None else written(path), lambda: then(path))
+
+    dialog.fileSelected.connect(chosen)
     dialog.open()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -294,6 +294,7 @@ class Difference(MapView):
         )
         self.at = ElidedLabel("muted")
         self._pair: object = None
+        self._named: dict[str, Hashable] = {}  # the two maps, as a workspace stores them
         square = _square(self.orthogonal, self.contrast, label("Voxel values", "title"))
         grid = row((square, 4), (self.fsc, 3), spacing=GAP)
         self.setLayout(column(row(self.first, "minus", self.other, self.at, self.fit, None), (grid, 1)))
@@ -317,6 +318,12 @@ class Difference(MapView):
         second = sections.chosen_volume(other, name, None if is_same else self.map_view.step)
         assert second
         keys = (owner.run.location, volume), (location, second)
+        step = self.map_view.step
+        self._named = {
+            "first": (owner.run.location, volume.name, step),
+            "second": (location, name, None if is_same else step),
+            "fit": fit,
+        }
         self.at.setText("" if second.step is None else f"at {other.step_name} {second.step:.0f}")
 
         def load() -> Map:
@@ -336,3 +343,10 @@ class Difference(MapView):
 
     def charts(self) -> list[Chart]:
         return self.orthogonal.charts() + self.fsc.as_shown()
+
+    def specs(self, owner: StyledRun, volume: Volume) -> list[ChartSpec]:
+        if not self._named:
+            return []
+        options = self.map_view.slice_options
+        slices = [ChartSpec("difference", **self._named, axis=axis, options=options) for axis in sections.PLANES]
+        return [*slices, ChartSpec("difference_fsc", **self._named)]

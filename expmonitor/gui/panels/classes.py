@@ -20,6 +20,7 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import is_being_written
 from expmonitor.files import counted
 from expmonitor.gui.dialogs.forms import ask_path
+from expmonitor.gui.dialogs.replacing import confirm_replacing
 from expmonitor.gui.maps.tiles import LARGEST, SMALLEST, Tiles
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.grid import GAP
@@ -206,9 +207,11 @@ class ClassesPanel(Panel):
 
         def check_then_save(path: Path) -> None:
             runs = self.model.context.all_runs
-            self.workers.run_file_task(partial(class_files.check_outside, path, runs), lambda _: save(path))
+            check = partial(class_files.check_outside, path, runs)
+            self.workers.run_file_task(check, lambda _: confirm_replacing(self, [path], partial(save, path)))
 
-        ask_path(self, title, f"{Path(self._owner.run.id.place.path).name}_{ending}", kinds, check_then_save)
+        name = f"{Path(self._owner.run.id.place.path).name}_{ending}"
+        ask_path(self, title, name, kinds, check_then_save, lambda path: [])  # a job's file is refused, not asked about
 
     def ask_to_save_numbers(self) -> None:
         chosen = self.chosen

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 
 from PyQt5.QtWidgets import QSplitter
 
 from expmonitor.charts import pages
+from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.redrawing import all_charts
 from expmonitor.charts.tables import ReportTable
 from expmonitor.gui.panels.base import Control, Panel
 from expmonitor.gui.plot.card import Card
@@ -77,6 +80,10 @@ class DiagnosticsPanel(Panel):
         self.table.show_table(partial(_table, run, title))
         self.summary.setText(run.tables[title].summary if title in run.tables else run.params_note)
         self.summary.setVisible(bool(self.summary.text()))
+
+    def gather_charts(self, then: Callable[[list[Chart]], object]) -> None:
+        shown, context = self.charts(), self.model.context
+        self.workers.run_file_task(partial(all_charts, list(self.grid.items), context, shown), then)
 
     def cards(self) -> list[Card]:
         return self.grid.cards
