@@ -34,6 +34,7 @@ class WorkspaceModel(QObject):
     changed = pyqtSignal()  # `context` is new
     edited = pyqtSignal()  # the workspace is worth saving
     selection_changed = pyqtSignal()
+    pointed_changed = pyqtSignal()
     zoom_changed = pyqtSignal()
     zoom_reset = pyqtSignal()
     theme_changed = pyqtSignal(str)
@@ -51,6 +52,7 @@ class WorkspaceModel(QObject):
         self.context = PlotContext(maps=self.maps)
         self.runs: list[StyledRun] = []  # all of them, whatever the filter
         self.filter_problem = ""
+        self.pointed = ""  # the location of the run under the pointer, or the label of the group
         self.came_with_project: Callable[[Run], bool] = lambda run: False  # whether its whole project is watched
         self._projects_asked_for: set[RunId | None] = set()
         self._update_timer = QTimer(self)
@@ -166,6 +168,12 @@ class WorkspaceModel(QObject):
             self._workspace.selected = location
             self.selection_changed.emit()
             self._schedule_update()
+
+    def point_at(self, key: str) -> None:
+        """Lifts a run or a group wherever it is drawn, or with "" none. No chart is built again."""
+        if key != self.pointed:
+            self.pointed = key
+            self.pointed_changed.emit()
 
     def annotations(self, location: str) -> RunAnnotations:
         return self._workspace.annotations(location)
