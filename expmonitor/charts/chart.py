@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from expmonitor.analysis.trace import Trace
 from expmonitor.charts.time_axis import TimeAxis
+from expmonitor.charts.parallel_axes import ParallelPlot
 from expmonitor.files import counted
 from expmonitor.model.data import Array, Table
 from expmonitor.model.run import Run
@@ -148,6 +149,7 @@ class Chart:
     own_x: bool = False  # x is not the one of the other charts of progress, so neither is its zoom
     details: tuple[str, ...] = ()  # in full, the notes that name only some of their runs: for a tooltip
     key: str = ""  # by which a workspace draws it again, if it can
+    parallel: ParallelPlot | None = field(default=None, repr=False)  # drawn in place of lines on x and y
 
     def scaled(self, trace: Trace) -> Trace:
         return trace.logarithm if self.log_y else trace

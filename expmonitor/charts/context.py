@@ -41,6 +41,8 @@ class PlotContext:
     same_as: Mapping[str, str] = field(default_factory=dict)  # metrics' names that the user joined or parted
     pinned: tuple[str, ...] = ()  # charts, by their stored keys
     own_options: Mapping[str, OwnOptions] = field(default_factory=dict)  # by chart
+    where: str = ""  # the filter
+    unbrushed: tuple[StyledRun, ...] = ()  # all that pass it but for its brushes; empty if it has none
 
     @property
     def compared(self) -> tuple[StyledRun, ...]:

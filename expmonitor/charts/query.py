@@ -12,6 +12,7 @@ from expmonitor.charts.settings import text_of, value_text
 from expmonitor.errors import MonitorError
 from expmonitor.model.run import Run
 
+PROPERTIES = ("name", "state", "host", "format", "tag")  # the keys that are no parameter or metric
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s<>=!"']+)"""
 _TERM = re.compile(rf"""\s*({_WORD})(?:\s*(<=|>=|!=|==|=|<|>)\s*("[^"]*"|'[^']*'|[^\s<>=]\S*))?(?:\s+|$)""")
 _ORDERS: dict[str, Callable[[float, float], bool]] = {
@@ -98,3 +99,18 @@ class Query:
         """Those that no run has, which are probably misspelt."""
         compared = (term for term in self._terms if term.comparison and term.key != "tag")
         return [term.key for term in compared if not any(term.found(run, "", ()) for run in runs)]
+
+
+class WrittenTerm(NamedTuple):
+    """A term as it was typed, and its parts."""
+
+    text: str
+    key: str
+    comparison: str
+    value: str
+
+
+def written_terms(text: str) -> list[WrittenTerm]:
+    """Unclear text raises MonitorError."""
+    pairs = zip(Query(text)._terms, _TERM.finditer(text), strict=True)
+    return [WrittenTerm(match[0].strip(), term.key, term.comparison, term.value) for term, match in pairs]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from expmonitor.analysis.groups import BANDS, CENTRES
 from expmonitor.charts.annotations import Annotations, RunAnnotations, follow_renames
+from expmonitor.charts.brushes import before_brushes
 from expmonitor.charts.chart import PALETTE, Limits, PlotOptions, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.derived import Formulas
@@ -139,6 +140,8 @@ class Workspace:
             same_as=dict(self.same_as),
             pinned=tuple(self.pinned),
             own_options=dict(self.own_options),
+            where=self.where,
+            unbrushed=tuple(before_brushes(self.where, runs, lambda location: self.annotations(location).tags)),
         )
 
     def as_exported(self) -> Workspace:

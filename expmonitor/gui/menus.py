@@ -25,6 +25,7 @@ from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.jobs import JobsPanel
 from expmonitor.gui.panels.media import MediaPanel
+from expmonitor.gui.panels.parameters import ParametersPanel
 from expmonitor.gui.panels.project import ProjectPanel
 from expmonitor.gui.panels.registry import PANELS
 from expmonitor.gui.run_list import RunList
@@ -134,6 +135,7 @@ class Menus:
         )
         self._add_for_panel(menu, "save_media", "Save the picture or text…", MediaPanel, MediaPanel.ask_to_save)
         self._add_for_panel(menu, "copy_media", "Copy the picture or text", MediaPanel, MediaPanel.copy)
+        self._add_for_panel(menu, "copy_parameters", "Copy the parameters", ParametersPanel, ParametersPanel.copy)
         menu.addSeparator()
         add("storage", "St&orage…", "", lambda: StorageDialog(bar, self._bridge, workers, self._model).open())
         add("quit", "&Quit", "Ctrl+Q", commands.quit)
@@ -203,6 +205,13 @@ class Menus:
         )
         self._add_for_panel(menu, "newest_media", "Show the newest media", MediaPanel, MediaPanel.show_newest)
         self._add_for_panel(menu, "mask", "Outline a mas&k…", DensityPanel, lambda tab: tab.masks.ask())
+        for_parameters = partial(self._add_for_panel, menu.addMenu("Parameters and brushes"), kind=ParametersPanel)
+        for_parameters("beside", "Beside the ticked runs, or alone", command=lambda tab: tab.beside.click())
+        for_parameters("differing", "Only those that differ, or all", command=lambda tab: tab.differing.click())
+        for_parameters("as_written", "As written, or by topic", command=lambda tab: tab.as_written.click())
+        for_parameters("parallel_axes", "Choose the axes…", command=lambda tab: tab.plot.ask_for_axes())
+        for_parameters("undo_brush", "Undo the last brush", command=lambda tab: tab.plot.undo_brush())
+        for_parameters("clear_brushes", "Clear the brushes", command=lambda tab: tab.plot.clear_brushes())
         menu.addSeparator()
         for name, (text, keys) in _OPTION_SWITCHES.items():
             add_switch(name, text, keys, partial(set_option, name))

@@ -183,6 +183,8 @@ class Window(QMainWindow):
 
     def _update(self) -> None:
         self.pages.setCurrentIndex(bool(self.model.locations or self.model.runs))
+        if self.filter.text() != self.model.filter_text:  # a brush has written it
+            self.filter.setText(self.model.filter_text)
         self.filter_problem.setText(self.model.filter_problem)
         self.filter_problem.setVisible(bool(self.model.filter_problem))
 

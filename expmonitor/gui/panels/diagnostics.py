@@ -1,10 +1,9 @@
-"""The selected run in depth: its diagnostic charts, its parameters and its other records."""
+"""The selected run in depth: its diagnostic charts and its records."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import groupby
 
 from PyQt5.QtWidgets import QSplitter
 
@@ -21,19 +20,8 @@ from expmonitor.gui.table import TableView
 from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, column, container, row, search_box
 from expmonitor.model.run import Run
 
-_PARAMETERS = "Parameters"
-_AS_WRITTEN = "All parameters"
-
 
 def _table(run: Run, title: str) -> ReportTable:
-    if title == _PARAMETERS and run.settings:
-        rows: list[tuple[str, object]] = []
-        for group, members in groupby(run.settings, key=lambda each: each.group):
-            # A heading, since a third column would push the values out of so narrow a table.
-            rows += [(group.upper(), ""), *((f"  {each.name}", each.value) for each in members)]
-        return ReportTable(("name", "value"), tuple(rows))
-    if title not in run.tables:
-        return ReportTable(("name", "value"), tuple(sorted(run.params.items())))
     table = run.tables[title]
     return ReportTable(table.names, tuple(zip(*map(table.column, table.names), strict=True)))
 
@@ -47,7 +35,7 @@ class DiagnosticsPanel(Panel):
     @staticmethod
     def applies(context: PlotContext) -> bool:
         run = context.selected and context.selected.run
-        return bool(run and (run.params or run.tables or pages.diagnostic_specs(context)))
+        return bool(run and (run.tables or pages.diagnostic_specs(context)))
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
@@ -73,13 +61,13 @@ class DiagnosticsPanel(Panel):
         run, specs = selected.run, pages.diagnostic_specs(self.model.context)
         self.grid.setVisible(bool(specs))
         self.grid.show_items(specs)
-        titles = [_PARAMETERS] * bool(run.params) + [_AS_WRITTEN] * bool(run.settings) + list(run.tables)
-        self.records.setVisible(bool(titles))
-        self.which.offer({title: title for title in titles})
-        title = self.which.value
-        self.table.show_table(partial(_table, run, title))
-        self.summary.setText(run.tables[title].summary if title in run.tables else run.params_note)
-        self.summary.setVisible(bool(self.summary.text()))
+        self.records.setVisible(bool(run.tables))
+        if run.tables:
+            self.which.offer({title: title for title in run.tables})
+            title = self.which.value if self.which.value in run.tables else next(iter(run.tables))
+            self.table.show_table(partial(_table, run, title))
+            self.summary.setText(run.tables[title].summary)
+            self.summary.setVisible(bool(self.summary.text()))
 
     def gather_charts(self, then: Callable[[list[Chart]], object]) -> None:
         shown, context = self.charts(), self.model.context

@@ -11,6 +11,7 @@ from expmonitor.gui.panels.media import MediaPanel
 from expmonitor.gui.panels.metrics import MetricsPanel
 from expmonitor.gui.panels.micrographs import MicrographsPanel
 from expmonitor.gui.panels.overview import OverviewPanel
+from expmonitor.gui.panels.parameters import ParametersPanel
 from expmonitor.gui.panels.project import ProjectPanel
 
 PANELS: tuple[type[Panel], ...] = (
@@ -23,6 +24,7 @@ PANELS: tuple[type[Panel], ...] = (
     DiagnosticsPanel,
     ComparePanel,
     LogPanel,
+    ParametersPanel,
     JobsPanel,
     ProjectPanel,
 )

@@ -1,0 +1,91 @@
+"""What parallel coordinates are made of. A place on an axis runs from 0 at its foot to 1 at its top."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from expmonitor.model.data import Array
+
+Stretch = tuple[float, float]  # of places
+
+
+def finite_number(text: str | None) -> float | None:
+    try:
+        number = float(text or "")
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+class Scale(NamedTuple):
+    """The part of an axis that is measured: `low` lies at the place `foot`, and `high` at the top."""
+
+    low: float
+    high: float
+    foot: float
+    log: bool
+
+    def place(self, number: float) -> float:
+        if self.log and number <= 0:
+            return -math.inf
+        # Halved, so that the difference of two huge numbers is finite.
+        low, high, at = (math.log10(each) if self.log else each / 2 for each in (self.low, self.high, number))
+        return self.foot + (1 - self.foot) * ((at - low) / (high - low))
+
+    def number(self, place: float) -> float:
+        share = min(max((place - self.foot) / (1 - self.foot), 0), 1)
+        if self.log:
+            return float(self.low ** (1 - share) * self.high**share)
+        return self.low * (1 - share) + self.high * share
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One parameter, or the objective."""
+
+    key: str  # as a filter names it
+    title: str
+    places: Mapping[str | None, float]  # of each value that a run has, by its text; None is a missing one
+    ticks: tuple[tuple[float, str], ...]  # from the foot up
+    scale: Scale | None = None  # None for categories
+    brushes: tuple[Stretch, ...] = ()
+    can_brush: bool = True
+
+    def is_on_scale(self, place: float) -> bool:
+        return self.scale is not None and place >= self.scale.foot - 1e-9
+
+    def spaced_ticks(self, gap: float) -> list[tuple[float, str]]:
+        """Those that can be labelled where a label is `gap` high."""
+        kept: list[tuple[float, str]] = []
+        for tick in self.ticks:
+            if not kept or tick[0] - kept[-1][0] >= gap:
+                kept.append(tick)
+        return kept
+
+
+class Strand(NamedTuple):
+    """One run's line."""
+
+    location: str
+    label: str
+    colour: str
+    values: tuple[str | None, ...]  # by axis
+    listed: bool  # False where a brush leaves it out
+
+
+@dataclass(frozen=True, eq=False)
+class ParallelPlot:
+    """Axes, and lines in the order of drawing."""
+
+    axes: tuple[Axis, ...]
+    strands: tuple[Strand, ...]
+    places: Array  # indexed [strand, axis]
+    shades: tuple[str, ...] = ()  # from foot to top of the last axis's scale, where it colours the lines
+
+    @property
+    def opacity(self) -> float:
+        """The more lines are lit, the more each must let the others through."""
+        return min(0.95, max(0.35, 5 / math.sqrt(1 + sum(each.listed for each in self.strands))))
