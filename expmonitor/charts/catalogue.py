@@ -10,8 +10,8 @@ from typing import NoReturn
 from expmonitor.charts import (
     classes,
     diagnostics,
-    frames,
     difference,
+    frames,
     fsc,
     masks,
     micrographs,

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from expmonitor.analysis.trace import Trace
-from expmonitor.charts.time_axis import TimeAxis
 from expmonitor.charts.parallel_axes import ParallelPlot
+from expmonitor.charts.time_axis import TimeAxis
 from expmonitor.files import counted
 from expmonitor.model.data import Array, Table
 from expmonitor.model.run import Run

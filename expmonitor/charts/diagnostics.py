@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from expmonitor.charts.chart import DASHES, GREY, Chart, Line, Picture, StyledRun, colour_of
+from expmonitor.charts.chart import DASHES, GREY, Chart, Line, Picture, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import Map, NotFetched, contrast
+from expmonitor.charts.part_colours import part_colour
 from expmonitor.charts.sections import main_volume
 from expmonitor.charts.single import by_frequency, own_line, plain_chart, profiles_of, subject
 from expmonitor.charts.spec import Arguments
@@ -52,7 +53,7 @@ def histogram_chart(context: PlotContext, name: str) -> Chart:
     if (rate := volume.prior_rate) and not loaded.signed and len(loaded.sample):
         prior = rate * np.exp(-rate * x.clip(0))
         shown = (x >= 0) & (prior >= np.nanmin(heights) / 2)
-        lines.append(own_line(owner, "sparsity prior", x[shown], prior[shown], colour=colour_of(3), style=1))
+        lines.append(own_line(owner, "sparsity prior", x[shown], prior[shown], colour=part_colour(3), style=1))
     return plain_chart(f"Voxel values of the {_noun(volume)}", "Density", "probability density", lines, log_y=True)
 
 

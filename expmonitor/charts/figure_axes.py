@@ -13,6 +13,7 @@ from expmonitor.analysis.trace import Trace, dotted
 from expmonitor.charts.chart import GREY, Chart, Line, Picture
 from expmonitor.charts.figure_text import dashes, shortened, small, width_of, wrapped
 from expmonitor.charts.marks import nan_spans
+from expmonitor.charts.parallel_figure import draw_parallel
 from expmonitor.charts.plate_figure import draw_colour_bar, draw_picture, encodable
 from expmonitor.charts.scales import (
     Ticks,
@@ -30,6 +31,8 @@ _LANE = 0.02  # of the plot's height, for a run's strip over its NaN
 
 
 def draw_chart(axes: Any, chart: Chart) -> None:
+    if chart.parallel:
+        return  # all of it is lettering, which needs its width
     if chart.picture:
         _picture(axes, chart, chart.picture)
         return
@@ -59,6 +62,11 @@ def label_axes(axes: Any, chart: Chart, room: tuple[float, float]) -> None:
     """For a plot of that width and height. Each number is written whole, with no common power of ten."""
     size = rcParams["font.size"]
     axes.set(xlabel=wrapped(chart.x_label, room[0], size, 2), ylabel=wrapped(chart.y_label, room[1] + size, size, 3))
+    if chart.parallel:
+        for artist in (*axes.lines, *axes.collections, *axes.texts, *axes.patches):
+            artist.remove()
+        draw_parallel(axes, chart.parallel, room[0] / 72)
+        return
     low, high = sorted(axes.get_ylim())
     most = int(np.clip(room[1] / (2.2 * small()), 2, 7))
     if chart.log_y and not chart.picture:

@@ -10,10 +10,12 @@ from expmonitor.analysis.progress import CLOCK_TIME, has_clock_time
 from expmonitor.charts.chart import Chart, PlotOptions
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.marks import mark_notes
+from expmonitor.charts.missing import listed
 from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.settings import natural
 from expmonitor.charts.span_units import converted, span_text
 from expmonitor.charts.time_axis import CLOCK, clock_label, elapsed_axis
+from expmonitor.model.run import Run
 
 AXIS_NAMES = {
     "step": "Step",
@@ -26,11 +28,15 @@ AXIS_NAMES = {
 _MOST_METRICS_AS_X = 500
 
 
+def _has_any(context: PlotContext, run: Run, names: Sequence[str]) -> bool:
+    return any(resolve_all(run, context.meanings.name_in(run, name)) for name in names)
+
+
 def _counted(context: PlotContext, names: Sequence[str] = ()) -> dict[str, list[str]]:
     """The runs by what their steps count; only those with one of these metrics, if there are any."""
     runs = [each for each in context.compared if each.run.series] or context.compared
     labels: dict[str, list[str]] = {}
-    for each in [each for each in runs if any(resolve_all(each.run, name) for name in names)] or runs:
+    for each in [each for each in runs if _has_any(context, each.run, names)] or runs:
         labels.setdefault(each.run.step_name, []).append(each.label)
     return labels
 
@@ -71,7 +77,7 @@ def count_notes(context: PlotContext, names: Sequence[str]) -> list[str]:
 def frame(context: PlotContext, title: str, y_label: str, lacking: Sequence[str], names: Sequence[str]) -> Chart:
     options = context.options
     name = axis_name(context, options.x, names)
-    who = lacking[0] + " has" if len(lacking) == 1 else f"{len(lacking)} runs have"
+    who = f"{listed(lacking)} {'has' if len(lacking) == 1 else 'have'}" if lacking else ""
     return Chart(
         title,
         name,

@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from expmonitor.analysis import spectra
-from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, StyledRun, colour_of
+from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import MapStore
+from expmonitor.charts.part_colours import part_colour
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.single import by_frequency, offer_topic, own_line, plain_chart, profiles_of, subject
 from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page
@@ -108,7 +109,7 @@ def _compared_chart(title: str, owners: list[StyledRun], selected: Run | None) -
     for owner in owners:
         for at, profile in enumerate(_reported(owner.run)):
             name = _name(owner.run, profile)
-            colour = owner.colour if len(owners) > 1 else colour_of(at)
+            colour = owner.colour if len(owners) > 1 else part_colour(at)
             style = sum(key.colour == colour for key in legend) % len(DASHES)  # a project has more jobs than colours
             line = own_line(owner, name, profile.x, profile.y, colour=colour, style=style)
             crossing = _crossing(line, FSC_THRESHOLDS[0], profile.cutoff, "Å")
@@ -124,7 +125,7 @@ def own_fsc_chart(context: PlotContext) -> Chart:
     """As the job wrote it: by iteration, or post-processing's four curves."""
     owner, profiles = subject(context), profiles_of(context, "fsc")
     if all(each.step is None for each in profiles):
-        lines = [own_line(owner, each.label, each.x, each.y, colour=colour_of(i)) for i, each in enumerate(profiles)]
+        lines = [own_line(owner, each.label, each.x, each.y, colour=part_colour(i)) for i, each in enumerate(profiles)]
         return _fsc_chart("FSC of the halves", lines, lines[0], profiles[0].cutoff, "Å", ())
     if len(_reported(owner.run)) > 1:
         return _compared_chart("Gold-standard FSC", [owner], None)
@@ -157,7 +158,7 @@ def guinier_chart(context: PlotContext) -> Chart:
     for at, each in enumerate(profiles):
         shown = each.x > 0  # the map's mean says nothing of its fall-off, and lies far from the rest
         is_level = each.assumed and len(set(each.y.tolist())) == 1
-        colour, style = (GREY, 2) if is_level else (colour_of(at), int(each.assumed))
+        colour, style = (GREY, 2) if is_level else (part_colour(at), int(each.assumed))
         lines.append(own_line(owner, each.label, each.x[shown], each.y[shown], colour=colour, style=style))
     notes = []
     if b_factor := owner.run.summary.get("b_factor"):

@@ -50,21 +50,30 @@ def _rejoined(pieces: list[Line]) -> list[Line]:
     return [replace(pieces[0], trace=Trace(x, y), raw=None)]
 
 
-def metric_lines(context: PlotContext, name: str, lacking: list[str]) -> Iterator[Line]:
-    """A line for each run, or for each group. `lacking` gains the runs that have the metric but not the x."""
+def metric_lines(context: PlotContext, name: str, lacking: list[str], any_name: bool = False) -> Iterator[Line]:
+    """A line for each run, or for each group. `lacking` gains the runs that have the metric but not the x.
+
+    With `any_name`, a run that calls the metric otherwise is drawn too.
+    """
     options = context.options
+
+    def lines_of(each: StyledRun) -> list[Line]:
+        own = context.meanings.name_in(each.run, name) if any_name else name
+        return list(run_lines([each], own, options, lacking))
+
     if not context.is_grouped:
-        yield from run_lines(context.compared, name, options, lacking)
+        yield from (line for each in context.compared for line in lines_of(each))
         return
-    labels = {each.run: each.label for each in context.compared}
+    styled = {each.run: each for each in context.compared}
     for group in context.groups.values():
         members: dict[tuple[str, int], list[Any]] = {}
         for run in group.runs:
             pieces: Counter[str] = Counter()  # what comes after a break is averaged only with its like
-            own = list(run_lines([StyledRun(run, labels[run], "")], name, options, lacking))
+            own = lines_of(styled[run])
             for line in own if name in run.series or name not in DERIVED else _rejoined(own):
-                members.setdefault((line.metric, pieces[line.metric]), []).append((line.trace.x, line.trace.y))
-                pieces[line.metric] += 1
+                part = name if line.metric in run.series else line.metric
+                members.setdefault((part, pieces[part]), []).append((line.trace.x, line.trace.y))
+                pieces[part] += 1
         for (part, _), curves in members.items():
             x, centre, low, high, n = combine(curves, options.centre, options.band)
             yield Line(

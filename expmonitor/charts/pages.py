@@ -42,7 +42,8 @@ def metric_specs(context: PlotContext) -> list[ChartSpec]:
     def choose(context: PlotContext) -> list[ChartSpec]:
         untyped = (each.run for each in context.compared if each.run.headlines is None)
         derived = (each.name for run in untyped for each in derived_metrics(run))
-        return [metrics(name) for name in context.meanings.in_order([*context.metrics, *derived])]
+        meanings = context.meanings
+        return [metrics(name) for name in meanings.in_order(meanings.distinct([*context.metrics, *derived]))]
 
     return _guarded(choose, context)
 
@@ -118,13 +119,14 @@ def _headlines(extras: list[ChartSpec], context: PlotContext) -> list[ChartSpec]
 
 def _most_telling(candidates: list[str], extras: list[ChartSpec], context: PlotContext) -> list[ChartSpec]:
     run = context.selected.run if context.selected else None
-    own = set(run.series if run else ())
+    meanings = context.meanings
+    own = set(map(meanings.shared_name, run.series if run else ()))
 
     def order(family: Family) -> tuple[object, ...]:
         stem = family.meaning.family
         return own.isdisjoint(family.names), family.meaning.rank, -len(family.names), len(stem), natural(stem)
 
-    families = context.meanings.families(candidates)
+    families = meanings.families(meanings.distinct(candidates))
     families = sorted((each for each in families if each.meaning.role != SeriesRole.COUNTER), key=order)
     if len(telling := [each for each in families if each.meaning.is_headline]) > 1:
         families = telling

@@ -9,12 +9,14 @@ import numpy as np
 
 from expmonitor.analysis.metrics import DERIVED, derived_metrics, is_stepless, resolve_all
 from expmonitor.analysis.trace import Trace
-from expmonitor.charts.chart import DASHES, GREY, Chart, LegendEntry, Line, StyledRun, colour_of
+from expmonitor.charts.chart import DASHES, GREY, Chart, LegendEntry, Line, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves import marked_once, run_lines
 from expmonitor.charts.frames import frame
 from expmonitor.charts.grouped import group_notes, metric_lines
+from expmonitor.charts.missing import with_missing
 from expmonitor.charts.names import Meanings
+from expmonitor.charts.part_colours import part_colour
 from expmonitor.charts.spec import Arguments
 from expmonitor.meaning import SeriesRole
 
@@ -56,10 +58,10 @@ def offer_factors(context: PlotContext) -> list[Arguments]:
 def _heading(meanings: Meanings, names: Sequence[str]) -> tuple[str, str]:
     """The title and the y label."""
     first, *rest = map(meanings.of, names)
-    if any(each.family != first.family for each in rest):
+    if any(each.measure[0] != first.measure[0] for each in rest):
         return ", ".join(names), ""
     if any((each.title, each.unit) != (first.title, first.unit) for each in rest):
-        return first.family, ""
+        return first.measure[0], ""
     if not rest and first.subset:
         return names[0] if first.title == first.family else f"{first.title}, {first.subset}", first.unit
     return first.title, first.unit
@@ -69,15 +71,19 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     if len(names) == 1 and any((s := each.run.series.get(names[0])) and s.quantiles for each in context.compared):
         return fan_chart(context, names[0])
     lacking: list[str] = []
-    context, aside = _without_stepless(_where_meaningful(context, names[0]), names)
-    by_name = {name: lines for name in names if (lines := list(metric_lines(context, name, lacking)))}
+    meaningful = _where_meaningful(context, names[0])
+    absent = _absent(context, meaningful, names)
+    context, aside = _without_stepless(meaningful, names)
+    by_name = _lines_by_name(context, names, lacking)
     lines = [line for own in by_name.values() for line in own]
     chart = frame(context, *_heading(context.meanings, names), lacking, names)
-    chart = replace(chart, notes=(*_break_notes(context, names), *_notes(chart, context, names, lines), *aside))
+    chart = replace(chart, notes=(*_break_notes(context, names), *_notes(chart, context, names, lines)))
+    chart = with_missing(chart, absent | aside) if lines else chart
     if len(names) == 1 and context.meanings.is_derived(names[0]):
         chart = replace(chart, y_limits=(DERIVED[names[0]].least, None))
-    metrics, owners = {line.metric for line in lines}, {line.label for line in lines}
-    if len(metrics) == 1 and is_result(context, *metrics):
+    metrics = {context.meanings.shared_name(line.metric) for line in lines}
+    owners = {line.label for line in lines}
+    if len(metrics) == 1 and all(is_result(context, name) for name in {line.metric for line in lines}):
         return _results_as_bars(chart, lines)
     if len(owners) == 1 and len(metrics) > 3:
         chart = replace(chart, notes=(*chart.notes, *owners))
@@ -85,6 +91,29 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     else:
         lines, legend = _coloured_by_run(context.meanings, lines)
     return replace(chart, lines=tuple(marked_once(lines)), legend=tuple(legend))
+
+
+def _lines_by_name(context: PlotContext, names: Sequence[str], lacking: list[str]) -> dict[str, list[Line]]:
+    """No curve is drawn twice, though several of the names may stand for it."""
+    by_name: dict[str, list[Line]] = {}
+    drawn: set[tuple[str, str]] = set()
+    for name in {context.meanings.shared_name(name): name for name in names}.values():
+        lines = metric_lines(context, name, lacking, any_name=True)
+        if new := [line for line in lines if (line.label, line.metric) not in drawn]:
+            by_name[name] = new
+            drawn.update((line.label, line.metric) for line in new)
+    return by_name
+
+
+def _absent(context: PlotContext, meaningful: PlotContext, names: Sequence[str]) -> dict[str, list[str]]:
+    """The ticked runs that have nothing for this chart, by the sentence that says why."""
+    unlogged, meaningless = [], []
+    for each in context.compared:
+        if not any(resolve_all(each.run, context.meanings.name_in(each.run, name)) for name in names):
+            unlogged.append(each.label)
+        elif each not in meaningful.compared:
+            meaningless.append(each.label)
+    return {"not in {runs}": unlogged, "says nothing of {runs}": meaningless}
 
 
 def _where_meaningful(context: PlotContext, name: str) -> PlotContext:
@@ -95,15 +124,14 @@ def _where_meaningful(context: PlotContext, name: str) -> PlotContext:
     return context
 
 
-def _without_stepless(context: PlotContext, names: Sequence[str]) -> tuple[PlotContext, list[str]]:
+def _without_stepless(context: PlotContext, names: Sequence[str]) -> tuple[PlotContext, dict[str, list[str]]]:
     """Beside curves, a result has no place along x, so it is told in a note."""
     results = [each for each in context.compared if is_stepless(each.run, names[0])]
     if not results or is_result(context, names[0]):
-        return context, []
+        return context, {}
     unit = context.meanings.of(names[0]).unit
-    notes = [f"{each.label}: {each.run.series[names[0]].values.flat[0]:.4g} {unit}".strip() for each in results]
-    if len(notes) > 2:
-        notes = [f"{len(notes)} runs have only a final value"]
+    values = [f"{each.label}: {each.run.series[names[0]].values.flat[0]:.4g} {unit}".strip() for each in results]
+    notes = {"{runs}": values} if len(values) < 3 else {"{runs} {have} only a final value": [e.label for e in results]}
     return replace(context, ticked=tuple(each for each in context.compared if each not in results)), notes
 
 
@@ -125,17 +153,18 @@ def _words(meanings: Meanings, metrics: Sequence[str]) -> list[str]:
     """Only the subset, where that is all that differs."""
     meant = [meanings.of(name) for name in metrics]
     words = [each.subset or "train" for each in meant]
-    return words if len({each.family for each in meant}) == 1 and len(set(words)) == len(words) else list(metrics)
+    return words if len({each.measure[0] for each in meant}) == 1 and len(set(words)) == len(words) else list(metrics)
 
 
 def _coloured_by_run(meanings: Meanings, lines: list[Line]) -> tuple[list[Line], list[LegendEntry]]:
     """Colour tells runs apart, and line style metrics."""
-    metrics, colours = list(dict.fromkeys(line.metric for line in lines)), {line.label: line.colour for line in lines}
+    shared = {line.metric: meanings.shared_name(line.metric) for line in lines}
+    metrics, colours = list(dict.fromkeys(shared.values())), {line.label: line.colour for line in lines}
     legend = []
     if len(metrics) > 1:
         legend += [LegendEntry(word, GREY, at % len(DASHES)) for at, word in enumerate(_words(meanings, metrics))]
     legend += [LegendEntry(_with_count(label, lines), colour, names_run=True) for label, colour in colours.items()]
-    return [replace(line, style=metrics.index(line.metric) % len(DASHES)) for line in lines], legend
+    return [replace(line, style=metrics.index(shared[line.metric]) % len(DASHES)) for line in lines], legend
 
 
 def _coloured_by_metric(meanings: Meanings, by_name: dict[str, list[Line]]) -> tuple[list[Line], list[LegendEntry]]:
@@ -147,7 +176,7 @@ def _coloured_by_metric(meanings: Meanings, by_name: dict[str, list[Line]]) -> t
     for at, (name, own) in enumerate(by_name.items()):
         for line in own:
             part = (line.metric.removeprefix(name).lstrip("/") or name) if paired else line.metric
-            colour = colours.setdefault(part, colour_of(len(colours)))
+            colour = colours.setdefault(part, part_colour(len(colours)))
             lines.append(replace(line, colour=colour, style=at % len(DASHES) if paired else 0))
     styles = [LegendEntry(word, GREY, at % len(DASHES)) for at, word in enumerate(words) if paired and len(words) > 1]
     return lines, styles + [LegendEntry(*pair) for pair in colours.items()]
@@ -199,7 +228,7 @@ def _parts_of_one_run(context: PlotContext, title: str, y_label: str, names: Seq
     parts = [line for name in names for line in run_lines(owners, name, context.options, lacking)]
     chart = frame(replace(context, ticked=tuple(owners)), title, y_label, lacking, names)
     chart = replace(chart, notes=(*chart.notes, *(each.label for each in owners)))
-    return chart, [replace(line, colour=colour_of(index)) for index, line in enumerate(parts)]
+    return chart, [replace(line, colour=part_colour(index)) for index, line in enumerate(parts)]
 
 
 def _part_word(context: PlotContext, metric: str) -> str:

@@ -12,18 +12,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from expmonitor.analysis.metrics import DERIVED, is_stepless, metric_names, resolve
-from expmonitor.analysis.trace import Trace
-from expmonitor.charts.chart import Chart, LegendEntry, Line, StyledRun, colour_of
-from expmonitor.charts.context import PlotContext
+from expmonitor.analysis.metrics import DERIVED, metric_names, resolve
+from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.names import Meanings
-from expmonitor.charts.settings import differing, natural, params_notes, text_of
+from expmonitor.charts.settings import natural, text_of
 from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
-from expmonitor.files import counted
 from expmonitor.meaning import ACCURACY_RANK, COUNTER_RANK, LOSS_RANK, Goal, SeriesRole
 from expmonitor.model.run import Run
-from expmonitor.model.states import State
 
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "min": min, "max": max}
 Points = dict[str, dict[str, dict[Run, float]]]  # by series, x and run
@@ -70,7 +66,9 @@ def _result(run: Run, metric: str, maximise: bool) -> Result | None:
 def default_objective(runs: Sequence[Run], shared_name: Callable[[str], str] = str) -> list[str]:
     """The most telling metric, on held-out data if there is any, of those that most runs have. Empty if none."""
     meanings, stated = Meanings(runs), {run.objective and shared_name(run.objective) for run in runs}
-    counts = Counter(name for run in runs for name in dict.fromkeys(map(shared_name, metric_names(run))) if name not in run.derived)
+    counts = Counter(
+        name for run in runs for name in dict.fromkeys(map(shared_name, metric_names(run))) if name not in run.derived
+    )
     no_results = SeriesRole.COUNTER, SeriesRole.SYSTEM
     meant = {name: each for name in counts if (each := meanings.of(name)).role not in no_results}
     enough = max((counts[name] for name in meant if name not in DERIVED), default=0) / 2
@@ -126,8 +124,7 @@ def standing(value: float | None, maximise: bool, diverged: bool) -> tuple[int, 
 
 
 def ranked(
-    styled: Sequence[StyledRun], metrics: Mapping[str, bool], by: str = "", name_in: Points = dict[str, dict[str, dict[Run, float]]]  # by series, x and run
-NameIn = as_named
+    styled: Sequence[StyledRun], metrics: Mapping[str, bool], by: str = "", name_in: NameIn = as_named
 ) -> list[StyledRun]:
     """By the first metric's "best" or "last" value. Unless told, an outcome goes by its last."""
     if not metrics:
@@ -156,8 +153,7 @@ class Versus:
     baseline_series: str = ""
     shape: str = "lines"
 
-    def points(self, runs: Sequence[Run], name_in: Points = dict[str, dict[str, dict[Run, float]]]  # by series, x and run
-NameIn = as_named) -> Points:
+    def points(self, runs: Sequence[Run], name_in: NameIn = as_named) -> Points:
         """Each run's own value. A run that lacks x or a finite value is left out."""
         found: Points = defaultdict(lambda: defaultdict(dict))
         for run in runs:
@@ -184,8 +180,7 @@ NameIn = as_named) -> Points:
         reduce = REDUCTIONS[self.reduce]
         return {name: {x: reduce(list(runs.values())) for x, runs in own.items()} for name, own in points.items()}
 
-    def values(self, runs: Sequence[Run], name_in: Points = dict[str, dict[str, dict[Run, float]]]  # by series, x and run
-NameIn = as_named) -> tuple[dict[str, dict[str, float]], int]:
+    def values(self, runs: Sequence[Run], name_in: NameIn = as_named) -> tuple[dict[str, dict[str, float]], int]:
         """By series and x, and the number of runs that lack x or the metric."""
         points = self.points(runs, name_in)
         centres = self.centres(points)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from expmonitor.cli import commands
 from expmonitor.cli.arguments import parse
+from expmonitor.cli.compare import compare
 from expmonitor.cli.load_runs import say
 from expmonitor.errors import MonitorError, unexpected
 from expmonitor.logfile import logging_to_file
@@ -21,7 +22,7 @@ _COMMANDS = {
     "list": commands.list_runs,
     "sync": commands.sync,
     "export": commands.export,
-    "compare": commands.compare,
+    "compare": compare,
 }
 
 

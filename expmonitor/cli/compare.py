@@ -27,6 +27,7 @@ def _measures(args: Namespace, found: LoadedRuns) -> tuple[Measures, bool]:
     runs, workspace = [each.run for each in found.admitted], found.workspace
     names = list(dict.fromkeys(name for run in runs for name in metric_names(run)))
     asked = args.metric or workspace.objectives or results.default_objective(runs)
+    asked = args.metric or [*asked, *(name for name, _ in args.expr if name in names)]
     at_best = args.at_best or ([] if args.metric else workspace.at_best)
     unknown = [pattern for pattern in (*asked, *at_best) if not matching(names, pattern)]
     for pattern in unknown:

@@ -14,8 +14,8 @@ from expmonitor.gui import chimerax
 from expmonitor.gui.chart_menu import fill_chart_menu
 from expmonitor.gui.dialogs import forms
 from expmonitor.gui.dialogs.add import AddDialog
-from expmonitor.gui.dialogs.help import AboutDialog, KeysDialog
 from expmonitor.gui.dialogs.derived import DerivedDialog
+from expmonitor.gui.dialogs.help import AboutDialog, KeysDialog
 from expmonitor.gui.dialogs.pattern import PatternDialog
 from expmonitor.gui.dialogs.same_metric import SameMetricDialog
 from expmonitor.gui.dialogs.storage import OfflineDialog, StorageDialog

@@ -59,7 +59,7 @@ class SameMetricDialog(Form):
     def _filter(self) -> None:
         """A chosen row stays in view, so that two unlike names can be found one after the other."""
         text = self.search.text().strip().lower()
-        for item in map(self.rows.item, range(self.rows.count())):
+        for item in filter(None, map(self.rows.item, range(self.rows.count()))):
             item.setHidden(text not in item.text().lower() and not item.isSelected())
 
     def _chosen(self) -> list[list[str]]:

@@ -1,0 +1,51 @@
+import pytest
+
+
+def write(runs, name, losses, params=None, acc=(0.1, 0.2, 0.3)):
+    (folder := runs / name).mkdir(parents=True)
+    rows = "".join(f"{step},{loss},{a}\n" for step, (loss, a) in enumerate(zip(losses, acc, strict=True), 1))
+    (folder / "metrics.csv").write_text("step,val_loss,f1\n" + rows)
+    if params:
+        (folder / "hparams.yaml").write_text("".join(f"{key}: {value}\n" for key, value in params.items()))
+
+
+@pytest.fixture
+def sweep(runs):
+    write(runs, "a", (9, 1, 2), {"l_r": 0.1, "seed": 1})
+    write(runs, "b", (9, 5, 4), {"l_r": 0.1, "seed": 2})
+    write(runs, "c", (9, 8, 7), {"l_r": 0.5, "seed": 1})
+    return runs
+
+
+def test_a_row_a_group_with_mean_sd_and_n(sweep, cli, tmp_path):
+    first, second = cli("compare", sweep, "--group-by", "l_r", "--json").json
+    assert (first["n"], first["metrics"]["val_loss"]["mean"]) == (2, 3)
+    assert first["metrics"]["val_loss"]["sd"] == pytest.approx(2**0.5)
+    assert (second["n"], second["metrics"]["val_loss"]["mean"], second["metrics"]["val_loss"]["sd"]) == (1, 7, None)
+    cli("compare", sweep, "--group-by", "l_r", "-o", table := tmp_path / "table.tex")
+    assert r"l\_r=0.1 & 2 & 3 & 1.414" in table.read_text()
+
+
+def test_runs_whose_parameters_are_unknown_stay_apart(sweep, cli):
+    write(sweep, "fast", (1, 1, 1))
+    write(sweep, "slow", (5, 5, 5))
+    for by, why in (("auto", "parameters unknown"), ("l_r", "no l_r")):
+        outcome = cli("compare", sweep, "--group-by", by, "--json")
+        assert {each["name"]: each["n"] for each in outcome.json} == {"l_r=0.1": 2, "l_r=0.5": 1, "fast": 1, "slow": 1}
+        assert f"2 runs kept apart: {why}" in outcome.err
+
+
+def test_a_run_that_ended_in_nan_is_marked_and_comes_last(sweep, cli):
+    write(sweep, "d", (9, 0.1, "nan"), {"l_r": 9, "seed": 1})
+    found = [(each["name"], each["ended_in_nan"]) for each in cli("compare", sweep, "--json").json]
+    assert found == [("a", False), ("b", False), ("c", False), ("d", True)]
+
+
+def test_one_metric_at_anothers_best_step(sweep, cli):
+    found = cli("compare", sweep, "--metric", "val_loss", "--at-best", "f1", "--json").json
+    assert [each["at_best"]["f1"] for each in found] == [0.2, 0.3, 0.3]
+
+
+def test_runs_are_not_grouped_along_an_x_that_does_not_rise(sweep, cli):
+    outcome = cli("export", sweep, "--metric", "f1", "--x", "val_loss", "--group-by", "l_r", "-o", "-")
+    assert {row["run"] for row in outcome.rows} == {"a", "b", "c"} and "not grouped" in outcome.err
