@@ -55,7 +55,7 @@ def _any_of(values: Iterable[str]) -> str:
     return _quoted(",".join(re.sub(r'[,"\0-\x1f]', "?", value) for value in escaped))
 
 
-def _bound(scale: Scale, place: float, inside: list[float], outside: list[float]) -> str:
+def _bound(scale: Scale, place: float, inside: list[float], outside: list[float], is_upper: bool) -> str:
     """The number at a place, in the fewest digits that stay near it and part the same values.
 
     The nearest value inside stands in where rounding errors put the place on its wrong side.
@@ -65,7 +65,7 @@ def _bound(scale: Scale, place: float, inside: list[float], outside: list[float]
     for digits in range(2, 16):
         number = float(f"{exact:.{digits}g}")
         crosses = any(min(number, edge) <= value <= max(number, edge) for value in outside)
-        cuts = any(min(number, exact) <= value <= max(number, exact) for value in inside)
+        cuts = any(value > number if is_upper else value < number for value in inside)
         if not crosses and not cuts and abs(scale.place(number) - scale.place(exact)) < 0.01:
             return repr(number).removesuffix(".0")
     return repr(edge).removesuffix(".0")
@@ -79,9 +79,9 @@ def _range_terms(axis: Axis, scale: Scale, low: float, high: float) -> list[str]
     outside = [number for number, at in numbers.items() if not low <= at <= high]
     terms = []
     if low > min(numbers.values()):
-        terms.append(f"{key}>={_bound(scale, low, inside, outside)}")
+        terms.append(f"{key}>={_bound(scale, low, inside, outside, False)}")
     if high < 1:
-        terms.append(f"{key}<={_bound(scale, high, inside, outside)}")
+        terms.append(f"{key}<={_bound(scale, high, inside, outside, True)}")
     return terms or [f"{key}>={min(numbers)!r}".removesuffix(".0")]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -148,9 +149,10 @@ class Meanings:
         """The runs by the names of their plain curves."""
         found: dict[str, list[Run]] = {}
         for run in self._runs:
-            for name, series in run.series.items():
-                if series.values.ndim == 1:
-                    found.setdefault(name, []).append(run)
+            with suppress(Exception):  # a fault in one run's meanings gets a card when its own charts are chosen
+                for name, series in run.series.items():
+                    if series.values.ndim == 1 and run.meaning(name):
+                        found.setdefault(name, []).append(run)
         return found
 
     @cached_property

@@ -63,6 +63,11 @@ def make_axis(key: str, values: Sequence[str | None]) -> Axis:
     if len(distinct) < 2 or len(set(texts) - numbers.keys() - {None, "nan"}) > _MOST_WORDS:
         places = {text: (at + 0.5) / len(texts) for at, text in enumerate(texts)}
         return Axis(key, key, places, tuple((at, value_label(text)) for text, at in places.items()))
+    return _scaled_axis(key, texts, numbers)
+
+
+def _scaled_axis(key: str, texts: list[str | None], numbers: dict[str | None, float]) -> Axis:
+    distinct = sorted(set(numbers.values()))
     positive = [number for number in distinct if number > 0]
     log = distinct[0] >= 0 and len(positive) > 1 and positive[-1] >= positive[0] * _LOG_RATIO * (1 - 1e-9)
     apart = [text for text in texts if text not in numbers] + [text for text in numbers if log and not numbers[text]]
@@ -131,12 +136,17 @@ def _brushed_axis(context: PlotContext, key: str, values: Sequence[str | None], 
     return replace(axis, brushes=stretches, can_brush=brushes.can_name(key))
 
 
-def _plot(context: PlotContext, keys: Sequence[str], metric: str, maximise: bool) -> ParallelPlot:
+def _values(context: PlotContext, keys: Sequence[str], metric: str) -> dict[StyledRun, tuple[str | None, ...]]:
+    """Of each run that has any."""
     rows = {
         each: (*(text_of(each.run, key) for key in keys), *([_last(each.run, metric)] if metric else []))
         for each in population(context)
     }
-    rows = {each: values for each, values in rows.items() if any(value is not None for value in values)}
+    return {each: values for each, values in rows.items() if any(value is not None for value in values)}
+
+
+def _plot(context: PlotContext, keys: Sequence[str], metric: str, maximise: bool) -> ParallelPlot:
+    rows = _values(context, keys, metric)
     runs, names = [each.run for each in rows], [*keys, *filter(None, [metric])]
     axes = [_brushed_axis(context, key, [row[at] for row in rows.values()], runs) for at, key in enumerate(names)]
     if metric:

@@ -36,7 +36,7 @@ def first_card(user):
 def test_only_tabs_with_something_to_show_appear_in_both_themes(runs, opened):
     user = opened(write_training(runs / "net"))
     user.until(lambda: user.steps() == [49])
-    assert user.tabs() == ["Overview", "Metrics", "Diagnostics"]
+    assert user.tabs() == ["Overview", "Metrics", "Parameters"]
     (write_cryo(runs / "ring") / "stdout").write_text("x\nExperiment: ring\n")
     dropped = QMimeData()
     dropped.setUrls([QUrl.fromLocalFile(str(runs / "ring"))])
@@ -149,7 +149,7 @@ def test_compare_sorts_copies_and_plots(sweep, tmp_path):
     assert [row[5] for row in panel.table.as_shown().rows] == [1, 1, 0.1, 0.1]
     assert panel.card.chart.lines[0].trace.y[1] == pytest.approx(np.mean([row[2] for row in table.rows if row[5] == 1]))
     choose(panel.goal, "max")
-    choose(panel.extra, "train_loss")
+    choose(panel.extra, ("train_loss", False))
     sweep.until(lambda: {"val_loss max", "train_loss min"} < set(panel.table.as_shown().columns))
     panel.copy(".md")
     assert QApplication.clipboard().text().startswith("| run | state |")

@@ -1,12 +1,12 @@
 """Sweeps whose parameters and results are known."""
 
-from expmonitor.record import Recorder
+import json
 
 
 def write_trial(folder, params, loss):
-    with Recorder(folder, params, last_step=2) as run:
-        run.train(1, loss=9.0)
-        run.train(2, loss=loss)
+    folder.mkdir(parents=True)
+    (folder / "params.json").write_text(json.dumps(params))
+    (folder / "metrics.csv").write_text(f"step,loss\n1,9\n2,{loss}\n")
 
 
 def write_five(folder):
