@@ -17,6 +17,7 @@ from expmonitor.charts.sections import colour_table
 from expmonitor.charts.settings import differing_settings, is_seed, natural, params_notes, text_of, value_text
 from expmonitor.charts.spec import ChartKind, StoredArgument
 from expmonitor.charts.tables import cell_text, printable
+from expmonitor.charts.versus import worn_colours
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted
 from expmonitor.model.data import Table
@@ -156,8 +157,15 @@ def _plot(context: PlotContext, keys: Sequence[str], metric: str, maximise: bool
         axes[-1] = replace(axes[-1], title=f"last {metric}", can_brush=axes[-1].can_brush and seen)
     shades = _shades(maximise) if metric and axes[-1].scale and len(rows) > len(PALETTE) else ()
     listed = {each.run.location for each in context.listed}
+    worn = worn_colours(context)
     strands = [
-        Strand(run.location, label, _shade(axes[-1], shades, row[-1]) if shades else own, row, run.location in listed)
+        Strand(
+            run.location,
+            label,
+            _shade(axes[-1], shades, row[-1]) if shades else worn.get(run, own),
+            row,
+            run.location in listed,
+        )
         for (run, label, own), row in rows.items()
     ]
 

@@ -43,7 +43,7 @@ def test_only_tabs_with_something_to_show_appear_in_both_themes(runs, opened):
     user.window.dropEvent(QDropEvent(QPointF(), Qt.CopyAction, dropped, Qt.LeftButton, Qt.NoModifier))
     user.until(lambda: user.steps() == [49, 20])
     user.mouse(user.window.run_list, user.window.run_list.visualRect(user.window.run_list.model().index(2)).center())
-    assert user.tabs() == ["Overview", "Metrics", "Density", "Diagnostics", "Compare", "Log"]
+    assert user.tabs() == ["Overview", "Metrics", "Density", "Diagnostics", "Compare", "Log", "Parameters"]
     for dark in (True, False):
         user.act("dark")
         for title in user.tabs():

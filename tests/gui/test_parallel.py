@@ -154,3 +154,11 @@ def test_the_table_tells_unknown_from_not_set(five, runs):
     user.until(lambda: True)
     panel.copy()
     assert QApplication.clipboard().text() == "parameter,a,e,f\ndepth,2,(not set),(unknown)\n"
+
+
+def test_with_groups_on_a_line_has_its_groups_colour(five):
+    user, panel = five
+    user.model.set_options(group_by=("opt",))
+    user.until(lambda: True)
+    colours = {strand.label: strand.colour for strand in panel.plot.chart.parallel.strands}
+    assert colours["a"] == colours["c"] == user.model.groups()["opt=adam"].colour != colours["b"]
