@@ -155,6 +155,10 @@ class Menus:
         add("only", "Tick &only these", "Ctrl+T", lambda: model.tick_only(each.run.location for each in picked()))
         add("all", "Tick &all", "Ctrl+Shift+A", lambda: model.tick(listed(), True))
         add("none", "&Untick all", "", lambda: model.tick(listed(), False))
+        add("copy_location", "Cop&y location", "Ctrl+Shift+C", self._run_list.copy_locations)
+        add("show_log", "Show lo&g", "", self._run_list.show_log)
+        add("fold", "Fold all folders", "", self._run_list.fold_all)
+        add("unfold", "Unfold all folders", "", self._run_list.unfold_all)
         add("filter", "&Filter", "Ctrl+F", self._commands.focus_filter)
         add("pattern", "&Printed metrics…", "", lambda: PatternDialog(bar, model, watcher, self._workers).open())
         add("derived", "Derived &metrics…", "", lambda: DerivedDialog(bar, model).open())
@@ -271,6 +275,7 @@ class Menus:
         self._workers.when_done(self._bridge.watcher.open_attempt(source, number), lambda _: None)
 
     def _update(self) -> None:
+        self.actions["show_log"].setEnabled(bool((run := self._model.context.selected_run) and run.logs))
         self.actions["join"].setChecked(self._model.is_joined())
         self.actions["join"].setEnabled(self._model.is_joined() or self._model.start_to_join() is not None)
         for name in _OPTION_SWITCHES:
