@@ -11,6 +11,7 @@ from typing import NamedTuple
 from expmonitor.charts.settings import text_of, value_text
 from expmonitor.errors import MonitorError
 from expmonitor.model.run import Run
+from expmonitor.model.states import State
 
 PROPERTIES = ("name", "state", "host", "format", "tag")  # the keys that are no parameter or metric
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s<>=!"']+)"""
@@ -35,6 +36,14 @@ def _host(run: Run) -> str:
     return place.host if place.kind == "mongodb" else place.machine
 
 
+def _is_in_path(word: str, run: Run) -> bool:
+    """From the start of a word, so that `ring` does not find all of /engineering, nor `failed` a folder so named."""
+    if word in tuple(State):
+        return False
+    start = "*[!a-z0-9]" if word[:1].isalnum() else "*"
+    return fnmatchcase(f"/{run.location.lower()}", f"{start}{word}*")
+
+
 class _Term(NamedTuple):
     key: str
     comparison: str
@@ -52,6 +61,8 @@ class _Term(NamedTuple):
             "host": hosts,
             "format": [run.format],
             "tag": list(tags),
+            "alias": [run.alias] if run.alias else [],
+            "path": [run.id.place.path, run.location],
         }
         texts = own.get(self.key, []) + ([] if (text := text_of(run, self.key)) is None else [text])
         if not texts and self.key in run.metrics and len(values := run.metrics[self.key][1]):
@@ -61,8 +72,9 @@ class _Term(NamedTuple):
     def holds(self, run: Run, label: str, tags: Sequence[str]) -> bool:
         if not self.comparison:
             word = self.key.lower()
-            named = any(fnmatchcase(text.lower(), f"*{word}*") or word in text.lower() for text in (label, _host(run)))
-            return named or word in (run.state, run.format, *map(str.lower, tags))
+            names = (label.lower(), run.name.lower(), run.alias.lower(), _host(run).lower())
+            named = any(fnmatchcase(name, f"*{word}*") or word in name for name in names)
+            return named or _is_in_path(word, run) or word in (run.state, run.format, *map(str.lower, tags))
         found = self.found(run, label, tags)
         if order := _ORDERS.get(self.comparison):
             return any(order(number, float(self.value)) for number in map(_number, found) if number is not None)

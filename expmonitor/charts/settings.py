@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -104,16 +104,21 @@ def described(run: Run, keys: Iterable[str]) -> str:
 
 
 def labels(runs: Sequence[Run]) -> list[str]:
-    """Each run's name; where names collide, with the parameters that differ, or else more of its location."""
+    """Each run's name; where names collide, with the parameters that differ, or else more of its location.
+
+    Only its namesakes bear on a run's label, and those of its own format are told apart first, among themselves.
+    """
     found = [run.name for run in runs]
+    for rows in _collisions([(run.name, run.format) for run in runs]):
+        _add_parameters(found, rows, runs)
     for rows in _collisions(found):
-        twins = [runs[row] for row in rows]
-        # Jobs of different projects share a name by chance, so their paths tell them apart best.
-        keys = [] if all(run.project for run in twins) else essential(twins, differing(twins))[:3]
-        texts = [f"{run.name} ({described(run, keys)})" for run in twins]
-        if keys and max(map(len, texts)) < 100:
-            for row, text in zip(rows, texts, strict=True):
-                found[row] = text
+        if len({runs[row].format for row in rows}) > 1:
+            _add_parameters(found, rows, runs)
+    for rows in _collisions(found):
+        # A tracker keeps a run under an id, so the end of its path would say nothing.
+        if any(runs[row].name.split()[0] not in runs[row].location for row in rows if runs[row].name.strip()):
+            for row, folder in zip(rows, _parting_folders([runs[row] for row in rows]), strict=True):
+                found[row] = f"{found[row]} ({folder})"
     for rows in _collisions(found):
         paths = [_segments(runs[row].location) for row in rows]
         for length in range(2, max(map(len, paths)) + 2):
@@ -125,13 +130,38 @@ def labels(runs: Sequence[Run]) -> list[str]:
     return [label if counts[label] == 1 else run.location for label, run in zip(found, runs, strict=True)]
 
 
+def _add_parameters(found: list[str], rows: list[int], runs: Sequence[Run]) -> None:
+    twins = [runs[row] for row in rows]
+    if all(run.project for run in twins):  # jobs of different projects share a name by chance
+        return
+    keys = differing(twins)
+    if len({run.format for run in twins}) > 1:  # what one format does not record is no difference
+        keys = [key for key in keys if all(key in run.params for run in twins)]
+    keys = essential(twins, keys)[:3]
+    texts = [f"{run.name} ({described(run, keys)})" for run in twins]
+    if keys and max(map(len, texts)) < 100:
+        for row, text in zip(rows, texts, strict=True):
+            found[row] = text
+
+
+def _parting_folders(runs: Sequence[Run]) -> list[str]:
+    """Of each run, the first piece of its location that none of the others has in that place."""
+    paths = [_segments(run.location) for run in runs]
+    counts = Counter(tuple(path[: at + 1]) for path in paths for at in range(len(path)))
+    return [
+        next((piece for at, piece in enumerate(path) if counts[tuple(path[: at + 1])] == 1), path[-1]).rstrip("/:#")
+        or run.id.place.machine
+        for path, run in zip(paths, runs, strict=True)
+    ]
+
+
 def _segments(text: str) -> list[str]:
     """The pieces by which a label may grow, each with the separator that ends it."""
     ends = [at + 1 for at, letter in enumerate(text) if letter in "/:#"]
     return [text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True)]
 
 
-def _collisions(names: list[str]) -> list[list[int]]:
+def _collisions(names: Sequence[Hashable]) -> list[list[int]]:
     rows = defaultdict(list)
     for row, name in enumerate(names):
         rows[name].append(row)

@@ -3,15 +3,30 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from expmonitor.analysis.progress import overrun, seconds_left
+from expmonitor.charts.chart import StyledRun
 from expmonitor.files import duration_text
 from expmonitor.gui.jobs import wording
 from expmonitor.gui.theme import theme
+from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.watcher import RunStatus
+
+_SIGNS = {
+    "running": "●",
+    "quiet": "◐",
+    "unconfirmed": "?",
+    "waiting": "○",
+    "failed": "✗",
+    "aborted": "■",
+    "finished": "✓",
+    "gone": "∅",
+}
 
 
 class Phrase(NamedTuple):
@@ -76,6 +91,35 @@ def state_phrase(status: RunStatus, is_live: bool) -> Phrase:
     if is_past(status, is_live):
         return Phrase(f"was {word}", muted)
     return Phrase(word, theme().of_state(run.state))
+
+
+class StateCount(NamedTuple):
+    """How many runs are in one state: in words, and with a sign for where room is short."""
+
+    words: str
+    short: str
+    colour: str
+
+
+def state_counts(runs: Iterable[StyledRun], bridge: WatcherBridge) -> list[StateCount]:
+    """A run counts as running only if it is known to run now."""
+    live = {host.name for host in bridge.hosts if bridge.is_live(host.name)}
+    counts: Counter[str] = Counter()
+    for each in runs:
+        if (status := bridge.statuses.get(each.run.location)) is None:
+            continue
+        if status.run.gone:
+            counts["gone"] += 1
+        elif is_unsure(status.run) or is_past(status, status.host in live):
+            counts["unconfirmed"] += 1
+        else:
+            counts[status.run.state] += 1
+    colours = {str(state): theme().of_state(state) for state in State}
+    return [
+        StateCount(f"{counts[word]:,} {word}", f"{sign}{counts[word]:,}", colours.get(word, theme().muted))
+        for word, sign in _SIGNS.items()
+        if counts[word]
+    ]
 
 
 def qualified_state(status: RunStatus, is_live: bool) -> str:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from expmonitor.charts.kinship import commonest_kind
 from expmonitor.charts.workspace import Workspace
 from expmonitor.errors import MonitorError
 from expmonitor.gui.messages import Messages
 from expmonitor.gui.watcher_bridge import WatcherBridge
 from expmonitor.gui.workspace_model import MOST_TICKED_BY_DEFAULT, WorkspaceModel
 from expmonitor.location import Location, parse_location
+from expmonitor.model.run import Run
 
 
 class WatchList:
@@ -59,7 +61,15 @@ class WatchList:
         """Runs that are asked for again come into view, even if they were unticked last time."""
         bridge, ticked = self._bridge, []
         for location in list(self._to_tick):
-            if found := [run.location for run in bridge.runs if run.format and bridge.lies_in(run.location, location)]:
+            if found := [run for run in bridge.runs if run.format and bridge.lies_in(run.location, location)]:
                 self._to_tick.remove(location)
-                ticked += found[:MOST_TICKED_BY_DEFAULT]
+                ticked += [run.location for run in self._asked_for(location, found)]
         self._model.set_runs(bridge.runs, bridge.labels, ticked)
+
+    def _asked_for(self, location: Location, found: list[Run]) -> list[Run]:
+        """The runs that it names outright, or else one kind of those inside it. A project's jobs all count."""
+        jobs = [run for run in found if self._model.came_with_project(run)]
+        others = [run for run in found if not self._model.came_with_project(run)]
+        depth = location.path.count("/")
+        named = [run for run in others if run.id.place.path.count("/") == depth and location.path not in (".", "/")]
+        return jobs + (named or commonest_kind(others))[:MOST_TICKED_BY_DEFAULT]

@@ -113,7 +113,7 @@ class Window(QMainWindow):
             self.screen().availableSize().boundedTo(self.size().scaled(1500, 940, Qt.AspectRatioMode.IgnoreAspectRatio))
         )
         self.run_list = RunList(model, self.bridge)
-        self.filter = search_box("Filter: lr<0.01 state=running", model.set_filter)
+        self.filter = search_box("Filter: name, path, lr<0.01", model.set_filter)
         self.filter_problem = label(name="error", wrap=True)
         self.filter_problem.hide()
         sidebar = column(column(self.filter, self.filter_problem, margin=8), (self.run_list, 1), spacing=0)

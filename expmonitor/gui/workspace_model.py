@@ -13,6 +13,7 @@ from expmonitor.charts.annotations import Annotations, RunAnnotations, merged
 from expmonitor.charts.chart import NO_LIMITS, PALETTE, Limits, PlotOptions, Span, StyledRun
 from expmonitor.charts.context import Group, PlotContext
 from expmonitor.charts.figure_style import Exported
+from expmonitor.charts.kinship import fit_to_join
 from expmonitor.charts.lineage import job_to_show_first
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.own_options import OwnOptions
@@ -108,23 +109,28 @@ class WorkspaceModel(QObject):
         if workspace.runs != before:
             self.edited.emit()
         jobs = {run.location: run for run in runs if self.came_with_project(run)}
-        if new := [run for run in runs if run.location not in known]:
-            already = sum(workspace.runs[run.location].ticked for run in runs if run.location in known)
-            for run in new:
-                workspace.annotate(run.location, ticked=False)
-            for count, run in enumerate((run for run in new if run.location not in jobs), already):
-                workspace.annotate(run.location, ticked=count < MOST_TICKED_BY_DEFAULT or bool(self.options.group_by))
-            self.edited.emit()
+        new = [run for run in runs if run.location not in known]
+        for run in new:
+            workspace.annotate(run.location, ticked=False)
         for location in ticked:
             if location in jobs:
                 self._projects_asked_for.add(jobs[location].project)
             else:
                 workspace.annotate(location, ticked=True)
+        if new:
+            self._tick_unasked([run for run in new if run.location not in jobs])
+            self.edited.emit()
         workspace.assign_colours(runs)
         self._compose()
         if (shown := self.context.selected_run) and shown.step is not None and shown.location not in jobs:
             self.keep_selection()
         self.changed.emit()
+
+    def _tick_unasked(self, new: list[Run]) -> None:
+        ticked = [run for run in self._runs if self.annotations(run.location).ticked]
+        fitting = fit_to_join([run for run in new if not self.annotations(run.location).ticked], ticked)
+        for run in fitting if self.options.group_by else fitting[: max(0, MOST_TICKED_BY_DEFAULT - len(ticked))]:
+            self._workspace.annotate(run.location, ticked=True)
 
     def keep_selection(self) -> None:
         """So that a run that turns up later does not displace the one in view."""

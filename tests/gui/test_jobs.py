@@ -10,10 +10,10 @@ from PyQt5.QtCore import Qt
 from support.writers import write_training
 
 from expmonitor.charts.workspace import Workspace
-from expmonitor.gui import run_list
 from expmonitor.gui.dialogs.tie import TieDialog
 from expmonitor.gui.jobs import wording
 from expmonitor.gui.jobs.tree import COLUMNS
+from expmonitor.gui.run_painter import RowPainter
 from expmonitor.gui.start import StartOptions
 from expmonitor.gui.theme import theme
 from expmonitor.gui.window import Window
@@ -89,7 +89,7 @@ def choose(user, panel, number):
 @pytest.fixture
 def painted(user, monkeypatch):
     """Gives the texts that the run list draws, with their colours."""
-    drawn, pair = {}, run_list._Painter._pair
+    drawn, pair = {}, RowPainter._pair
 
     def record(painter, line, left, right):
         drawn.update([left[:2], right])
@@ -100,7 +100,7 @@ def painted(user, monkeypatch):
         user.window.run_list.grab()
         return drawn
 
-    monkeypatch.setattr(run_list._Painter, "_pair", staticmethod(record))
+    monkeypatch.setattr(RowPainter, "_pair", staticmethod(record))
     return paint
 
 

@@ -60,7 +60,7 @@ def test_the_run_list_shows_them_quietly(marked, opened, monkeypatch):
     assert not user.window.banner.isVisible()
     shown = []
     monkeypatch.setattr(QToolTip, "showText", lambda at, text, widget: shown.append(text))
-    user.mouse(user.window.run_list, user.window.run_list.visualRect(rows.index(0)).center() + QPoint(0, 8))
+    user.mouse(user.window.run_list, user.window.run_list.visualRect(rows.index(0)).bottomLeft() + QPoint(90, -12))
     assert NOTE in shown[0] and not user.window.run_list.folded
 
 

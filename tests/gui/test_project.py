@@ -9,8 +9,8 @@ from PyQt5.QtWidgets import QApplication
 from support.projects import hundred_jobs, write_project
 from support.writers import write_training
 
-from expmonitor.gui import run_list
 from expmonitor.gui.project.layout import lay_out
+from expmonitor.gui.run_painter import RowPainter
 from expmonitor.gui.theme import theme
 
 PARENTS = {
@@ -50,14 +50,14 @@ def test_jobs_are_listed_in_order_under_their_project_and_none_is_ticked(sshd, p
     user = loaded(opened(f"{prefix}{project.parent}"), 7)
     view, drawn = user.window.run_list, []
     assert [each.label for each in user.model.context.ticked] == ["runs/training"]
-    monkeypatch.setattr(run_list._Painter, "_pair", staticmethod(lambda *given: drawn.extend(t[0] for t in given[2:])))
+    monkeypatch.setattr(RowPainter, "_pair", staticmethod(lambda *given: drawn.extend(t[0] for t in given[2:])))
     view.grab()
     assert [text for text in drawn if text in ("runs/training", "▾ ribosome", *PARENTS)] == [
         "runs/training",
         "▾ ribosome",
         *PARENTS,
     ]
-    assert {"6 jobs", "<b>big", "1,234 particles", "⚠ no output", "scheduled", "failed"} <= set(drawn)
+    assert {"●1", "✗1", "<b>big", "1,234 particles", "⚠ no output", "scheduled", "failed"} <= set(drawn)
     user.mouse(view, view.visualRect(view.model().index(2)).center())
     assert len(view.rows) == 3
 

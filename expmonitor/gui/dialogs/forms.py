@@ -183,41 +183,54 @@ class _Swatch(QPushButton):
 
 
 def edit_run(parent: QWidget, model: WorkspaceModel, runs: list[StyledRun]) -> None:
-    """One run's name, colour, tags and note; for several, the tags that they share."""
-    if not runs:
-        return
-    annotations = [model.annotations(each.run.location) for each in runs]
-    shared = [tag for tag in annotations[0].tags if all(tag in each.tags for each in annotations)]
-    name, swatch, tags, note = (
-        QLineEdit(annotations[0].name),
-        _Swatch(runs[0].colour),
-        QLineEdit(" ".join(shared)),
-        QPlainTextEdit(annotations[0].note),
-    )
+    """One run's name, colour, tags and note; for several, the tags that they share.
+
+    Only what was edited is set, since another window's edits may have arrived while this was open.
+    """
+    if len(runs) == 1:
+        _edit_one_run(parent, model, runs[0])
+    elif runs:
+        tags = _Tags(model, [each.run.location for each in runs])
+        form = Form(parent, f"Tags of {len(runs)} runs", tags.apply)
+        form.fields.addRow("Tags", tags)
+        form.open()
+
+
+class _Tags(QLineEdit):
+    """The tags that some runs share. Each keeps those that are its own."""
+
+    def __init__(self, model: WorkspaceModel, locations: list[str]) -> None:
+        tags = [model.annotations(location).tags for location in locations]
+        shared = [tag for tag in tags[0] if all(tag in each for each in tags)]
+        super().__init__(" ".join(shared))
+        self._model, self._locations, self._shared = model, locations, shared
+        self.setPlaceholderText("baseline paper; filter by tag=paper")
+
+    def apply(self) -> None:
+        if (typed := re.findall(r"[^\s,#]+", self.text())) != self._shared:
+            for location in self._locations:
+                own = (tag for tag in self._model.annotations(location).tags if tag not in self._shared)
+                self._model.annotate(location, tags=tuple(dict.fromkeys([*own, *typed])))
+
+
+def _edit_one_run(parent: QWidget, model: WorkspaceModel, styled: StyledRun) -> None:
+    location = styled.run.location
+    before = model.annotations(location)
+    name, swatch = QLineEdit(before.name), _Swatch(styled.colour)
+    tags, note = _Tags(model, [location]), QPlainTextEdit(before.note)
 
     def apply() -> None:
         wanted = name.text().strip()
-        if len(runs) == 1 and any(
-            each.label == wanted and each.run.location != runs[0].run.location for each in model.runs
-        ):
+        if any(each.label == wanted and each.run.location != location for each in model.runs):
             raise MonitorError(f"Another run is called {wanted!r}. Choose a different name.")
-        typed = re.findall(r"[^\s,#]+", tags.text())
-        # Only what was edited is set, since another window's edits may have arrived while this was open.
-        for each in runs:
-            own = (tag for tag in model.annotations(each.run.location).tags if tag not in shared)
-            if typed != shared:
-                model.annotate(each.run.location, tags=tuple(dict.fromkeys([*own, *typed])))
-        if len(runs) == 1:
-            fields = {"name": wanted, "colour": swatch.colour, "note": note.toPlainText().strip()}
-            edited = {key: value for key, value in fields.items() if value != getattr(annotations[0], key)}
-            model.annotate(runs[0].run.location, **edited)
+        tags.apply()
+        fields = {"name": wanted, "colour": swatch.colour, "note": note.toPlainText().strip()}
+        model.annotate(location, **{key: value for key, value in fields.items() if value != getattr(before, key)})
 
-    form = Form(parent, "Name, colour, tags and note" if len(runs) == 1 else f"Tags of {len(runs)} runs", apply)
-    name.setPlaceholderText(runs[0].run.name)
-    tags.setPlaceholderText("baseline paper; filter by tag=paper")
+    form = Form(parent, "Name, colour, tags and note", apply)
+    name.setPlaceholderText(styled.run.name)
     for caption, field in (("Name", container(row((name, 1), swatch))), ("Tags", tags), ("Note", note)):
-        if len(runs) == 1 or field is tags:
-            form.fields.addRow(caption, field)
+        form.fields.addRow(caption, field)
     form.open()
 
 
