@@ -142,10 +142,21 @@ class RunList(QListView):
         selected = self._model.context.selected.run.location if self._model.context.selected else ""
         is_new = selected != self._last_selected
         # While runs are still being found, a long project would push the selected job out of sight.
-        follows = is_new or (selected in in_view and self.verticalScrollBar().value() == 0)
-        follows_growth = follows and bool(rows) and self._has_grown(rows)
-        has_moved = list(places) != [row.key for row in self.rows]
+        is_pushed = selected in in_view and self.verticalScrollBar().value() == 0 and self._has_grown(rows)
         self._filling, self._last_selected = True, selected
+        has_moved = self._show(rows, in_view, places)
+        if (is_new and selected != current) or current not in places:
+            current, highlighted = selected, highlighted if selected in highlighted else [selected]
+        if has_moved or is_new:
+            self._highlight(places.get(current), [places[key] for key in highlighted if key in places])
+        if selected in places and (is_new or is_pushed):
+            self.scrollTo(self._rows.index(places[selected]))
+        self._filling = False
+        self.viewport().update()
+
+    def _show(self, rows: list[Row], tops: dict[str, int], places: dict[str, int]) -> bool:
+        """Returns whether rows have come, gone or moved, which clears the highlight."""
+        has_moved = list(places) != [row.key for row in self.rows]
         if has_moved:
             self._rows.beginResetModel()
         self._rows.rows = rows
@@ -153,16 +164,10 @@ class RunList(QListView):
         if has_moved:
             self._rows.endResetModel()
         if has_moved or is_resized:
-            self.doItemsLayout()
-            self._scroll_back(in_view, places)
-        if (is_new and selected != current) or current not in places:
-            current, highlighted = selected, highlighted if selected in highlighted else [selected]
-        if has_moved or is_new:
-            self._highlight(places.get(current), [places[key] for key in highlighted if key in places])
-        if selected in places and (is_new or follows_growth):
-            self.scrollTo(self._rows.index(places[selected]))
-        self._filling = False
-        self.viewport().update()
+            self.scheduleDelayedItemsLayout()
+            self.executeDelayedItemsLayout()
+            self._scroll_back(tops, places)
+        return has_moved
 
     def _has_grown(self, rows: list[Row]) -> bool:
         """By runs, not by unfolding."""

@@ -40,6 +40,17 @@ def elided_name(name: str, font: QFont, room: int) -> str:
     return QFontMetrics(font).elidedText(name, Qt.TextElideMode.ElideLeft, room)
 
 
+def _elided_chain(title: str, font: QFont, room: int) -> str:
+    """Of a chain of folders, the first tells it from its siblings, and the last says most about its runs."""
+    first, *rest = title.split("/")
+    if not (first and rest):
+        return elided_name(title, font, room)
+    for text in (title, f"{first}/…/{rest[-1]}", f"{first}/…"):
+        if QFontMetrics(font).horizontalAdvance(text) <= room:
+            return text
+    return elided_name(f"{first}/…", font, room)
+
+
 def _width(texts: list[str]) -> int:
     """In the small font, each with the gap after it."""
     metrics = QFontMetrics(small_font())
@@ -151,10 +162,12 @@ class RowPainter(QStyledItemDelegate):
         font.setBold(True)
         arrow = "▸ " if branch.is_folded else "▾ "
         room = line.width() - _width([right[0]]) - QFontMetrics(font).horizontalAdvance(arrow) - 2
-        self._pair(painter, line, (arrow + elided_name(branch.title, font, room), theme().text, font), right)
+        self._pair(painter, line, (arrow + _elided_chain(branch.title, font, room), theme().text, font), right)
 
     def _folder(self, painter: QPainter, line: QRect, branch: Branch) -> None:
         counts = [(each.short, each.colour) for each in run_text.state_counts(branch.runs, self._bridge)]
+        while len(counts) > 2 and _width([text for text, _ in counts]) > line.width() / 2:
+            counts[-2:] = [("…", theme().muted)] if counts[-1][0] == "…" else [counts[-2], ("…", theme().muted)]
         width = _width([text for text, _ in counts]) - _GAP
         self._heading(painter, line.adjusted(0, 0, -width, 0), branch, small_font(), ("", theme().muted))
         self._counts(painter, line.adjusted(line.width() - width, 0, 2 * _GAP, 0), counts)

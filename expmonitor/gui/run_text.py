@@ -17,13 +17,13 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.watcher import RunStatus
 
-_SIGNS = {
+_SIGNS = {  # the most urgent first, since a narrow list drops the last
     "running": "●",
+    "failed": "✗",
+    "aborted": "■",
     "quiet": "◐",
     "unconfirmed": "?",
     "waiting": "○",
-    "failed": "✗",
-    "aborted": "■",
     "finished": "✓",
     "gone": "∅",
 }
