@@ -9,18 +9,15 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from expmonitor.analysis.trace import Trace
+from expmonitor.charts.colours import GREY as GREY
+from expmonitor.charts.colours import PALETTE as PALETTE
+from expmonitor.charts.colours import distinct_colours
 from expmonitor.charts.parallel_axes import ParallelPlot
 from expmonitor.charts.time_axis import TimeAxis
 from expmonitor.files import counted
 from expmonitor.model.data import Array, Table
 from expmonitor.model.run import Run
 
-# Okabe and Ito's colours, then Tol's muted ones: those that show on both white and near-black.
-PALETTE = (
-    *("#0b7fc2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"),
-    *("#999933", "#aa4499", "#44aa99", "#7766cc", "#cc6677", "#8a8a8a"),
-)
-GREY = "#8a8a8a"
 OUTLINE = "#ff4fd8"  # of a mask: no colour map has it, nor has the crosshair
 DASHES = ((), (4, 2.5), (1, 2), (5, 2, 1, 2))  # by a line's style, in line widths
 
@@ -36,7 +33,8 @@ def are_rising(limits: Limits) -> bool:
 
 
 def colour_of(index: int) -> str:
-    return PALETTE[index % len(PALETTE)]
+    colours = distinct_colours(index + 1)
+    return colours[index % len(colours)]
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from expmonitor.analysis.groups import BANDS, CENTRES
 from expmonitor.charts.annotations import Annotations, RunAnnotations, follow_renames
 from expmonitor.charts.brushes import before_brushes
-from expmonitor.charts.chart import PALETTE, Limits, PlotOptions, StyledRun
+from expmonitor.charts.chart import Limits, PlotOptions, StyledRun
+from expmonitor.charts.colours import FIRST_COLOURS, GREY, can_be_dealt, distinct_colours
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.derived import Formulas
 from expmonitor.charts.export import save_text
@@ -29,6 +31,7 @@ from expmonitor.model.run import Run
 
 VERSION = 1
 MAX_BYTES = 32 << 20
+_EASILY_TOLD_APART = 24  # colours
 
 
 def is_interval(seconds: float) -> bool:
@@ -46,6 +49,7 @@ class Workspace:
     options: PlotOptions = PlotOptions()
     group_names: dict[str, str] = field(default_factory=dict)
     group_colours: dict[str, str] = field(default_factory=dict)
+    chosen_colours: list[str] = field(default_factory=list)  # by the user, from among those that are otherwise dealt
     limits: dict[str, tuple[Limits, Limits]] = field(default_factory=dict)
     zoom: tuple[float, float] | None = None
     pinned: list[str] = field(default_factory=list)  # charts, by `catalogue.stored_key`
@@ -67,6 +71,7 @@ class Workspace:
     # Not stored. `baseline` is `runs` as of the last merge with other windows' edits, and all copies share it.
     baseline: Annotations = field(default_factory=dict, compare=False, repr=False)
     problem: str = field(default="", compare=False)  # what was left out when it was opened
+    _compared: frozenset[str] = field(default=frozenset(), compare=False, repr=False)  # when colours were last dealt
 
     def copy(self) -> Workspace:
         return replace(deepcopy(replace(self, runs={}, baseline={})), runs=dict(self.runs), baseline=self.baseline)
@@ -89,16 +94,48 @@ class Workspace:
         return self.runs.get(location) or RunAnnotations()
 
     def annotate(self, location: str, **fields: Any) -> None:
-        self.runs[location] = replace(self.annotations(location), **fields)
+        before = self.annotations(location)
+        if (colour := fields.get("colour")) and colour != before.colour and not self._is_chosen(colour):
+            self.chosen_colours.append(colour)
+            for key in [key for key, each in self.runs.items() if each.colour == colour]:
+                self._deal(key, "")
+        self.runs[location] = replace(before, **fields)
+
+    def _is_chosen(self, colour: str) -> bool:
+        return bool(colour) and (colour in self.chosen_colours or not can_be_dealt(colour))
+
+    def _deal(self, location: str, colour: str) -> None:
+        self.runs[location] = replace(self.annotations(location), colour=colour)
 
     def assign_colours(self, runs: Sequence[Run]) -> None:
-        """A new run takes the least used colour, and keeps it."""
-        used = Counter(self.annotations(run.location).colour for run in runs)
-        for run in runs:
-            if not self.annotations(run.location).colour:
-                colour = min(PALETTE, key=used.__getitem__)
+        """No ticked run is dealt a colour that another has. The others take the least used of the palette."""
+        locations = [run.location for run in runs]
+        self._colour_apart([key for key in locations if self.annotations(key).ticked])
+        used = Counter(self.annotations(key).colour for key in locations)
+        palette = self._colours_to_deal(len(FIRST_COLOURS))
+        for key in locations:
+            if not self.annotations(key).colour:
+                colour = min(palette, key=used.__getitem__)
                 used[colour] += 1
-                self.annotate(run.location, colour=colour)
+                self._deal(key, colour)
+
+    def _colours_to_deal(self, count: int) -> list[str]:
+        colours = distinct_colours(count + len(self.chosen_colours))
+        return [each for each in colours if each not in self.chosen_colours][:count]
+
+    def _colour_apart(self, ticked: Sequence[str]) -> None:
+        """A run keeps its colour, unless one that was ticked before has it, or it is a fine shade from a crowd."""
+        colours = self._colours_to_deal(max(_EASILY_TOLD_APART, 2 * len(ticked)))
+        free, lacking = {*colours, GREY}.difference(self.chosen_colours), []
+        for key in sorted(ticked, key=lambda key: key not in self._compared):
+            colour = self.annotations(key).colour
+            if colour in free:
+                free.remove(colour)
+            elif not self._is_chosen(colour):
+                lacking.append(key)
+        for key, colour in zip(lacking, cycle([each for each in colours if each in free] or colours)):
+            self._deal(key, colour)
+        self._compared = frozenset(ticked)
 
     def assign_styles(self, runs: Sequence[Run], labels: Sequence[str]) -> list[StyledRun]:
         self.follow_renames(runs)
@@ -323,6 +360,7 @@ _WORKSPACE = _record(
     ("view", "options", _OPTIONS),
     ("group_names", "group_names", _mapping(_TEXT)),
     ("group_colours", "group_colours", _mapping(_TEXT)),
+    ("chosen_colours", "chosen_colours", _array(_TEXT, list)),
     ("limits", "limits", _mapping(_array(_array(_optional(_NUMBER), tuple, 2), tuple, 2))),
     ("zoom", "zoom", _PAIR),
     ("pinned", "pinned", _array(_TEXT, list)),
@@ -339,5 +377,5 @@ _WORKSPACE = _record(
     ("own_options", "own_options", _mapping(_OWN_OPTIONS)),
     ("rank_by", "rank_by", _TEXT),
     ("at_best", "at_best", _array(_TEXT, list)),
-    sparse=("starts", "pattern", "same_as", "expressions", "own_options", "rank_by", "at_best", "exported"),
+    sparse=("starts", "pattern", "same_as", "expressions", "own_options", "rank_by", "at_best", "exported", "chosen_colours"),
 )

@@ -25,6 +25,7 @@ from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.jobs import JobsPanel
 from expmonitor.gui.panels.media import MediaPanel
+from expmonitor.gui.panels.metrics import MetricsPanel
 from expmonitor.gui.panels.parameters import ParametersPanel
 from expmonitor.gui.panels.project import ProjectPanel
 from expmonitor.gui.panels.registry import PANELS
@@ -207,6 +208,7 @@ class Menus:
         self._add_for_panel(
             menu, "lineage", "Show or leave a job's li&neage", ProjectPanel, lambda tab: tab.alone.click()
         )
+        self._add_for_panel(menu, "fold", "Fold or unfold all metrics", MetricsPanel, MetricsPanel.fold_or_unfold_all)
         self._add_for_panel(menu, "newest_media", "Show the newest media", MediaPanel, MediaPanel.show_newest)
         self._add_for_panel(menu, "mask", "Outline a mas&k…", DensityPanel, lambda tab: tab.masks.ask())
         for_parameters = partial(self._add_for_panel, menu.addMenu("Parameters and brushes"), kind=ParametersPanel)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
 from expmonitor.charts.annotations import Annotations, RunAnnotations, merged
-from expmonitor.charts.chart import NO_LIMITS, PALETTE, Limits, PlotOptions, Span, StyledRun
+from expmonitor.charts.chart import NO_LIMITS, Limits, PlotOptions, Span, StyledRun
 from expmonitor.charts.context import Group, PlotContext
 from expmonitor.charts.figure_style import Exported
 from expmonitor.charts.kinship import fit_to_join
@@ -69,6 +68,7 @@ class WorkspaceModel(QObject):
         return self._workspace.copy()
 
     def _update_context(self) -> None:
+        self._workspace.assign_colours(self._runs)  # here, so that it follows every way of ticking a run
         self._compose()
         self.changed.emit()
 
@@ -189,17 +189,8 @@ class WorkspaceModel(QObject):
         self._schedule_update()
 
     def tick(self, locations: Iterable[str], ticked: bool) -> None:
-        """A run that joins the comparison changes colour only if another in it has the same."""
-        used = Counter(each.colour for each in self.runs if self.annotations(each.run.location).ticked)
         for location in locations:
-            before = self.annotations(location)
-            colour = before.colour
-            if ticked and not before.ticked:
-                least_used = min(PALETTE, key=used.__getitem__)
-                if colour in PALETTE and used[colour] > used[least_used]:
-                    colour = least_used
-                used[colour] += 1
-            self._workspace.annotate(location, ticked=ticked, colour=colour)
+            self._workspace.annotate(location, ticked=ticked)
         self._schedule_update()
 
     def tick_only(self, locations: Iterable[str]) -> None:

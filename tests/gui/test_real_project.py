@@ -27,7 +27,7 @@ def card_of(user, panel, title):
 
 
 def legend_shown(card):
-    return [key.label for key, *_ in card.legend._placed]
+    return [each.text for each in card.legend.placed]
 
 
 def test_the_final_map_is_shown_first_and_not_a_later_initial_model(user):

@@ -6,17 +6,18 @@ from functools import partial
 
 from expmonitor.charts import catalogue, pages, sections
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.single_values import single_value, without_single_values
 from expmonitor.charts.summary import summary_text
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
-from expmonitor.gui.panels.base import Control, Panel
-from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.grid import GAP, CardGrid
+from expmonitor.gui.panels.base import Control
+from expmonitor.gui.panels.chart_page import ONLY_FIGURES, ChartPage
+from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.project.sheet import JobSheet, SummaryLine
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ElidedLabel, button, column, container, row
 
 
-class OverviewPanel(Panel):
+class OverviewPanel(ChartPage):
     """The pinned charts, then those that the runs call for."""
 
     title = "Overview"
@@ -28,9 +29,8 @@ class OverviewPanel(Panel):
         return bool(context.metrics or not run or not (run.volumes or run.media) or run.project or summary_text(run))
 
     def __init__(self, services: Services) -> None:
-        super().__init__(services)
+        super().__init__(services, (310, 165))
         self.map_view = services.map_view
-        self.grid = CardGrid(services, (310, 165))
         self.contrast = ContrastControls(self.map_view)
         self.orthogonal = OrthogonalSlices(services, self.contrast)
         self.name, self.version = ElidedLabel("title"), ElidedLabel("muted")
@@ -38,7 +38,9 @@ class OverviewPanel(Panel):
         controls = ContrastCard(self.contrast, self.name, self.version, self.newest)
         self.maps = container(row(*((each, 1) for each in self.orthogonal.slices), (controls, 1), spacing=GAP))
         self.head, self.sheet = SummaryLine(), JobSheet(services)
-        self.setLayout(column(self.head, (self.grid, 9), (self.sheet, 9), (self.maps, 4), margin=GAP, spacing=GAP))
+        self.setLayout(
+            column(self.head, self.figures, (self.grid, 9), (self.sheet, 9), (self.maps, 4), margin=GAP, spacing=GAP)
+        )
         self.map_view.changed.connect(self._map_changed)
 
     def _map_changed(self) -> None:
@@ -51,8 +53,17 @@ class OverviewPanel(Panel):
         self._show_map()
         context = self.model.context
         pinned = map(catalogue.parse_key, self.model.pinned)
-        specs = dict.fromkeys([*pinned, *pages.overview_specs(context)])
-        if context.selected:
+        charts, singles = without_single_values(context, pages.overview_specs(context))
+        specs = dict.fromkeys([*pinned, *charts])
+        # A job of a known type says itself what matters. Of other runs, a test score is the result.
+        untyped = {name for each in context.compared if each.run.headlines is None for name in each.run.series}
+        others = (single_value(context, name) for name in untyped.difference(each.name for each in singles))
+        by_name = {each.name: each for each in others if each}
+        singles += [by_name[name] for name in context.meanings.in_order(by_name)]
+        self.figures.show_values(singles, is_alone=not specs)
+        if singles:
+            nothing = ONLY_FIGURES
+        elif context.selected:
             nothing = context.selected.run.evidence
         else:
             nothing = "No run matches the filter." if context.all_runs else "Looking for runs…"
@@ -78,6 +89,3 @@ class OverviewPanel(Panel):
         self.orthogonal.show_map(
             (owner.run.location, volume.name), load, sections.caption(owner.label, volume, owner.run.step_name)
         )
-
-    def cards(self) -> list[Card]:
-        return self.grid.cards

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from PyQt5.QtCore import QPoint, Qt
-from PyQt5.QtGui import QContextMenuEvent
-from PyQt5.QtWidgets import QApplication, QFrame, QLabel, QMenu, QSizePolicy
+from PyQt5.QtCore import QPoint, Qt, pyqtSignal
+from PyQt5.QtGui import QColor, QContextMenuEvent, QPainter, QPixmap, QRegion
+from PyQt5.QtWidgets import QApplication, QFrame, QLabel, QMenu, QSizePolicy, QWidget
 
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span
@@ -23,6 +23,7 @@ from expmonitor.gui.dialogs.forms import edit_limits
 from expmonitor.gui.dialogs.own_options import OwnOptionsDialog
 from expmonitor.gui.plot.canvas import Canvas
 from expmonitor.gui.plot.legend import Legend
+from expmonitor.gui.plot.pointing import Lift, key_of, line_under
 from expmonitor.gui.plot.readout import curve_readout, nearest_points, picture_readout
 from expmonitor.gui.services import Services
 from expmonitor.gui.theme import theme
@@ -41,6 +42,8 @@ from expmonitor.gui.widgets import (
 
 class Card(QFrame):
     """Shows the chart of a spec, which it builds off the GUI thread, or a chart that it is handed."""
+
+    chart_changed = pyqtSignal()
 
     def __init__(self, services: Services) -> None:
         super().__init__()
@@ -64,7 +67,9 @@ class Card(QFrame):
             text.setFont(small_font())
         self.remarks.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.remarks.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        self.canvas, self.legend = Canvas(), Legend()
+        self.canvas, self.legend = Canvas(), Legend(self._model)
+        self.lift = Lift(self.canvas, self._model)
+        self.on_page: Collection[tuple[str, str]] = ()  # the labels and colours in the page's legend
         self.message = label(name="muted", wrap=True)
         self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.fetch = button("Fetch the particle file", self._fetch)
@@ -135,7 +140,8 @@ class Card(QFrame):
             self._placeholder.hide()
             self._newer_row.hide()
             self.canvas.show()
-            self.legend.show_for(None if self.canvas.is_slice else result)
+            self.legend.show_for(None if self.canvas.is_slice else result, self.on_page)
+            self.chart_changed.emit()
             self.layout().activate()  # showing the canvas laid the card out for the legend's former height
             self._draw(self.canvas.y_span if keep_y and self._x_zoom() else None)
 
@@ -183,6 +189,7 @@ class Card(QFrame):
         self._placeholder.show()
         self._newer_row.hide()
         self.legend.show_for(None)
+        self.chart_changed.emit()
 
     def _show_remarks(self) -> None:
         text = " · ".join(self.chart.remarks) if self.chart and not self.canvas.is_slice else ""
@@ -246,6 +253,8 @@ class Card(QFrame):
             text = "" if x is None else curve_readout(chart, points, x, theme().muted)
             self.canvas.crosshair = x, None
             self.canvas.viewport().update()
+            line = line_under(self.canvas, *at) if at else None
+            self._model.point_at(key_of(self._model, line.label, line.colour) if line else "")
         if text and at:
             self._show_readout(text, at)
         self.readout.setVisible(bool(text))
@@ -260,6 +269,8 @@ class Card(QFrame):
         self.readout.move(x, min(pointer.y() + 14, edge.bottom() - self.readout.height()))
 
     def hideEvent(self, event: Any) -> None:
+        if self.readout.isVisible():  # the pointer is on it, and will not be seen to leave
+            self._model.point_at("")
         self.readout.hide()
 
     def _click(self, x: float, y: float) -> None:
@@ -284,6 +295,23 @@ class Card(QFrame):
         """With the zoom, for export."""
         return [replace(self.chart, x_limits=self._x_zoom() or self.chart.x_limits)] if self.chart else []
 
+    def picture(self) -> QPixmap:
+        """As it is seen, and below it the runs that it leaves to the page's legend."""
+        legend, margin, seen = Legend(self._model), 9, self.grab()
+        legend.most_rows = 12
+        legend.resize(self.width() - 2 * margin, 0)
+        legend.show_entries(
+            [each for each in (self.chart.legend if self.chart else ()) if each not in self.legend.entries]
+        )
+        scale = seen.devicePixelRatioF()
+        whole = QPixmap(seen.width(), seen.height() + round(scale * (legend.height() + margin * bool(legend.entries))))
+        whole.setDevicePixelRatio(scale)
+        whole.fill(QColor(theme().card))
+        with QPainter(whole) as painter:
+            painter.drawPixmap(0, 0, seen)
+            legend.render(painter, QPoint(margin, self.height() + 4), QRegion(), QWidget.RenderFlag.DrawChildren)
+        return whole
+
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         self._menu(event.globalPos())
 
@@ -297,7 +325,7 @@ class Card(QFrame):
             if self.spec.kind in catalogue.OF_PROGRESS:
                 actions["Axes and smoothing…"] = lambda: OwnOptionsDialog(self, self._model, key).open()
         if self.chart:
-            actions["Copy picture"] = lambda: QApplication.clipboard().setPixmap(self.grab())
+            actions["Copy picture"] = lambda: QApplication.clipboard().setPixmap(self.picture())
             actions["Export…"] = lambda: ExportDialog(
                 self, self._model, self._workers, self._messages, self.as_shown()
             ).open()

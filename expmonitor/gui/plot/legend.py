@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from PyQt5.QtCore import QLineF, QPointF, QRectF, Qt
-from PyQt5.QtGui import QColor, QLinearGradient, QPainter, QPaintEvent, QResizeEvent
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from PyQt5.QtCore import QEvent, QLineF, QPoint, QPointF, QRectF, Qt
+from PyQt5.QtGui import QColor, QLinearGradient, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.charts.chart import Chart, LegendEntry
 from expmonitor.charts.sections import colour_table
 from expmonitor.gui.plot.painting import WIDTH, colour, pen
+from expmonitor.gui.plot.pointing import key_of, pointed_looks
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font, tip
+from expmonitor.gui.workspace_model import WorkspaceModel
 
 _GAP = 10
 _MOST_ROWS = 2
@@ -28,46 +33,113 @@ def _swatch(key: LegendEntry) -> int:
     return 24 if key.style else 15 if key.colour else 0
 
 
-class Legend(QWidget):
-    """What does not fit is counted, and named in the tip. For a picture it is the colour scale."""
+class Placed(NamedTuple):
+    """An entry, with as much of its label as there is room for. One with no colour counts those left out."""
 
-    def __init__(self) -> None:
+    entry: LegendEntry
+    text: str
+    box: QRectF
+
+
+class Legend(QWidget):
+    """What does not fit is counted, and a click on the count turns to it. For a picture it is the colour scale."""
+
+    def __init__(self, model: WorkspaceModel) -> None:
         super().__init__()
         self.setFont(small_font())
         self.most_rows = _MOST_ROWS
+        self.entries: Sequence[LegendEntry] = ()
+        self.placed: list[Placed] = []
+        self._model = model
         self._chart: Chart | None = None
-        self._placed: list[tuple[LegendEntry, float, int]] = []
+        self._first = 0
         self.setFixedHeight(0)
+        self.setMouseTracking(True)
+        model.pointed_changed.connect(self.update)
 
-    def show_for(self, chart: Chart | None) -> None:
+    def show_for(self, chart: Chart | None, on_page: Collection[tuple[str, str]] = ()) -> None:
+        """Without the labels and colours that the page's legend has."""
         self._chart = chart
-        self.setToolTip(tip("\n".join(key.label for key in chart.legend[:60])) if chart else "")
-        self._flow()
+        entries = chart.legend if chart else ()
+        self.show_entries([each for each in entries if not (each.names_run and each[:2] in on_page)])
+
+    def show_entries(self, entries: Sequence[LegendEntry]) -> None:
+        if len(entries) != len(self.entries):
+            self._first = 0
+        self.entries = entries
+        self.flow()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self._flow()
+        self.flow()
 
-    def _flow(self) -> None:
-        metrics, keys = self.fontMetrics(), self._chart.legend if self._chart else ()
-        self._placed, x, row = [], 0.0, 0
-        most_rows = max(self.most_rows, _MOST_ROWS if self._chart and self._chart.legend_has_results else 1)
-        for index, key in enumerate(keys):
-            text = metrics.elidedText(key.label, Qt.TextElideMode.ElideMiddle, max(40, self.width() - 90))
-            width = _swatch(key) + metrics.horizontalAdvance(text)
-            more = f"+{len(keys) - index} more"
+    def _choose_flow(self, entries: Sequence[LegendEntry]) -> tuple[int, int]:
+        """The most rows, and the width of the longest label."""
+        return max(self.most_rows, _MOST_ROWS if self._chart and self._chart.legend_has_results else 1), self.width()
+
+    def _flowed(self, entries: Sequence[LegendEntry], most_rows: int, widest: int) -> list[Placed]:
+        metrics, placed, x, row = self.fontMetrics(), list[Placed](), 0, 0
+        line, widest = metrics.height(), max(40, min(widest, self.width() - 90))
+        kept = metrics.horizontalAdvance(f"+{len(self.entries)} more") + _GAP
+        for entry in entries:
+            text = metrics.elidedText(entry.label, Qt.TextElideMode.ElideMiddle, widest)
+            width = _swatch(entry) + metrics.horizontalAdvance(text)
             if x and row + 1 < most_rows and x + width > self.width():
                 x, row = 0, row + 1
-            kept = metrics.horizontalAdvance(more) + _GAP if row + 1 == most_rows and key is not keys[-1] else 0
-            if x and x + width + kept > self.width():
-                self._placed.append((LegendEntry(more, ""), x, row))
+            is_all = len(placed) + 1 == len(self.entries)
+            if x and row + 1 == most_rows and x + width + (0 if is_all else kept) > self.width():
                 break
-            self._placed.append((key._replace(label=text), x, row))
+            placed.append(Placed(entry, text, QRectF(x, row * line, width, line)))
             x += width + _GAP
-        rows = (
-            row + 1 if keys else int(bool(self._chart and self._chart.picture and self._chart.picture.has_colour_bar))
+        if len(placed) < len(self.entries):
+            more = f"+{len(self.entries) - len(placed)} more"
+            placed.append(Placed(LegendEntry(more, ""), more, QRectF(x, row * line, kept, line)))
+        return placed
+
+    def flow(self) -> None:
+        rows, widest = self._choose_flow(self.entries)
+        self.placed = self._flowed(self.entries, rows, widest)
+        has_scale = bool(self._chart and self._chart.picture and self._chart.picture.has_colour_bar)
+        self.setFixedHeight(
+            int(self.placed[-1].box.bottom()) if self.placed else has_scale * self.fontMetrics().height()
         )
-        self.setFixedHeight(rows * metrics.height())
+        if self._first and self.placed[-1].entry.colour:  # all fit by now
+            self._first = 0
+        if self._first:
+            self.placed = self._flowed(self.entries[self._first :], rows, widest)
         self.update()
+
+    def _entry_at(self, point: QPoint) -> LegendEntry | None:
+        reach = _GAP / 2  # so that nothing flickers between two entries
+        return next(
+            (each.entry for each in self.placed if each.box.adjusted(-reach, 0, reach, 0).contains(point)), None
+        )
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        entry = self._entry_at(event.pos())
+        self.setToolTip(tip(entry.label if entry.colour else "Click for the next ones") if entry else "")
+        self._model.point_at(key_of(self._model, entry.label, entry.colour) if entry else "")
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self._model.point_at("")
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        if (entry := self._entry_at(event.pos())) and not entry.colour:
+            self._first = (self._first + len(self.placed) - 1) % len(self.entries)
+            self.flow()
+
+    def lifted(self) -> Placed | None:
+        """The entry of the run that is pointed at. If it is among those left out, it covers the last ones."""
+        looks = pointed_looks(self._model) if len(self.entries) > 1 else ()
+        own = (
+            each for each in self.entries for label, ink in looks if each.colour == ink and each.label.startswith(label)
+        )
+        if (entry := next(own, None)) is None:
+            return None
+        if found := next((each for each in self.placed if each.entry is entry), None):
+            return found
+        alone = self._flowed([entry], 1, self.width())[0]
+        alone.box.moveBottomRight(QPointF(self.width() - 4, self.height()))
+        return alone
 
     def paintEvent(self, event: QPaintEvent) -> None:
         painter, metrics = QPainter(self), self.fontMetrics()
@@ -80,12 +152,21 @@ class Legend(QWidget):
             painter.setPen(QColor(theme().muted))
             painter.drawText(QPointF(bar.left() - 6 - metrics.horizontalAdvance(low), metrics.ascent()), low)
             painter.drawText(QPointF(bar.right() + 6, metrics.ascent()), high)
-        for key, x, row in self._placed:
-            middle = (row + 0.5) * line
-            if key.filled:
-                painter.fillRect(QRectF(x, middle - 5, 11, 10), colour(key.colour))
-            elif key.colour:
-                painter.setPen(pen(colour(key.colour), WIDTH if key.style else 2.5, key.style))
-                painter.drawLine(QLineF(x, middle, x + _swatch(key) - 4, middle))
-            painter.setPen(QColor(theme().text if key.colour else theme().muted))
-            painter.drawText(QPointF(x + _swatch(key), row * line + metrics.ascent()), key.label)
+        lifted = self.lifted()
+        painter.setOpacity(0.45 if lifted else 1)
+        for each in self.placed:
+            self._paint_entry(painter, each)
+        if lifted:
+            painter.setOpacity(1)
+            painter.fillRect(lifted.box.adjusted(-4, 0, 4, 0), QColor(theme().highlight))
+            self._paint_entry(painter, lifted)
+
+    def _paint_entry(self, painter: QPainter, placed: Placed) -> None:
+        key, x, middle = placed.entry, placed.box.left(), placed.box.center().y()
+        if key.filled:
+            painter.fillRect(QRectF(x, middle - 5, 11, 10), colour(key.colour))
+        elif key.colour:
+            painter.setPen(pen(colour(key.colour), WIDTH if key.style else 3.5 if key.names_run else 2.5, key.style))
+            painter.drawLine(QLineF(x, middle, x + _swatch(key) - 4, middle))
+        painter.setPen(QColor(theme().text if key.colour else theme().accent))
+        painter.drawText(QPointF(x + _swatch(key), placed.box.top() + self.fontMetrics().ascent()), placed.text)

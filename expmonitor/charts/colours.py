@@ -1,0 +1,70 @@
+"""The colours that runs are dealt: a palette, and then ever finer ones between its colours."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from expmonitor.model.data import Array
+
+# Okabe and Ito's colours, then Tol's muted ones: those that show on both white and near-black.
+PALETTE = (
+    *("#0b7fc2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"),
+    *("#999933", "#aa4499", "#44aa99", "#7766cc", "#cc6677", "#8a8a8a"),
+)
+GREY = "#8a8a8a"  # of what belongs to no run, so it is not dealt; saved workspaces may still give it to one
+FIRST_COLOURS = tuple(each for each in PALETTE if each != GREY)
+
+# Ottosson's Oklab, in which distance is about the difference that the eye sees.
+_TO_CONES = ((0.412221, 0.536333, 0.051446), (0.211903, 0.680700, 0.107397), (0.088302, 0.281719, 0.629979))
+_TO_OKLAB = ((0.210454, 0.793618, -0.004072), (1.977998, -2.428592, 0.450594), (0.025904, 0.782772, -0.808676))
+
+
+def _linear(rgb: Array) -> Array:
+    level = rgb / 255
+    return np.where(level <= 0.04045, level / 12.92, ((level + 0.055) / 1.055) ** 2.4)
+
+
+def _oklab(rgb: Array) -> Array:
+    return np.cbrt(_linear(rgb) @ np.transpose(_TO_CONES)) @ np.transpose(_TO_OKLAB)
+
+
+@cache
+def _candidates() -> tuple[list[str], Array]:
+    """Some thousands that show in both themes, and are neither grey nor garish; and their places in Oklab."""
+    rgb = np.mgrid[3:256:10, 3:256:10, 3:256:10].reshape(3, -1).T
+    places, luminance = _oklab(rgb), _linear(rgb) @ (0.2126, 0.7152, 0.0722)
+    chroma = np.hypot(places[:, 1], places[:, 2])
+    kept = (luminance > 0.13) & (luminance < 0.42) & (chroma > 0.06) & (chroma < 0.22)
+    return [f"#{bytes(each).hex()}" for each in rgb[kept].tolist()], places[kept]
+
+
+@cache
+def _sequence(count: int) -> tuple[str, ...]:
+    """Each further colour is the one that is farthest from all before it."""
+    names, places = _candidates()
+    taken = _oklab(np.array([list(bytes.fromhex(each[1:])) for each in PALETTE]))
+    distances = ((places[:, None] - taken) ** 2).sum(axis=2).min(axis=1)
+    colours = list(FIRST_COLOURS)
+    for _ in range(min(count, len(names))):
+        farthest = int(distances.argmax())
+        colours.append(names[farthest])
+        offsets = places - places[farthest]
+        distances = np.minimum(distances, np.einsum("ij,ij->i", offsets, offsets))
+    return tuple(colours)
+
+
+def distinct_colours(count: int) -> tuple[str, ...]:
+    """The easiest to tell apart come first. There are some thousands, so a huge count gets fewer."""
+    return (FIRST_COLOURS if count <= len(FIRST_COLOURS) else _sequence(1 << count.bit_length()))[:count]
+
+
+@cache
+def _further_colours() -> frozenset[str]:
+    return frozenset(_candidates()[0])
+
+
+def can_be_dealt(colour: str) -> bool:
+    """Any other was chosen by the user."""
+    return colour in PALETTE or colour in _further_colours()
