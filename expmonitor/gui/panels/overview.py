@@ -29,7 +29,7 @@ class OverviewPanel(ChartPage):
         return bool(context.metrics or not run or not (run.volumes or run.media) or run.project or summary_text(run))
 
     def __init__(self, services: Services) -> None:
-        super().__init__(services, (310, 165))
+        super().__init__(services, (310, 150))
         self.map_view = services.map_view
         self.contrast = ContrastControls(self.map_view)
         self.orthogonal = OrthogonalSlices(services, self.contrast)
