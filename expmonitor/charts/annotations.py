@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from expmonitor.charts.chart import PALETTE
+from expmonitor.charts.colours import can_be_dealt
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _merged_entry(base: RunAnnotations, ours: RunAnnotations, theirs: RunAnnotat
         kept = (tag for tag in theirs.tags if tag in ours.tags or tag not in base.tags)
         tags = tuple(dict.fromkeys([*kept, *(tag for tag in ours.tags if tag not in base.tags)]))
     # The colour that a new run was dealt is no choice of the user's, and gives way.
-    chose_colour = ours.colour != base.colour and (base.colour or ours.colour not in PALETTE)
+    chose_colour = ours.colour != base.colour and (base.colour or not can_be_dealt(ours.colour))
     return RunAnnotations(
         ticked=ours.ticked,  # part of a window's own view
         colour=ours.colour if chose_colour else theirs.colour or ours.colour,
