@@ -56,10 +56,10 @@ def single_value(context: PlotContext, name: str) -> SingleValue | None:
     """None if any compared run has a curve of it."""
     values = []
     for each in context.compared:
-        if name in each.run.series:
-            if not _is_single(each.run, name):
+        if (own := context.meanings.name_in(each.run, name)) in each.run.series:
+            if not _is_single(each.run, own):
                 return None
-            values.append((each, float(each.run.series[name].values.flat[0])))
+            values.append((each, float(each.run.series[own].values.flat[0])))
     return SingleValue(name, context.meanings.of(name).unit, tuple(values)) if values else None
 
 

@@ -377,5 +377,15 @@ _WORKSPACE = _record(
     ("own_options", "own_options", _mapping(_OWN_OPTIONS)),
     ("rank_by", "rank_by", _TEXT),
     ("at_best", "at_best", _array(_TEXT, list)),
-    sparse=("starts", "pattern", "same_as", "expressions", "own_options", "rank_by", "at_best", "exported", "chosen_colours"),
+    sparse=(
+        "starts",
+        "pattern",
+        "same_as",
+        "expressions",
+        "own_options",
+        "rank_by",
+        "at_best",
+        "exported",
+        "chosen_colours",
+    ),
 )

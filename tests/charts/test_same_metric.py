@@ -1,10 +1,11 @@
 import pytest
 
 from expmonitor.charts import catalogue, pages
-from expmonitor.charts.chart import PALETTE
+from expmonitor.charts.chart import PALETTE, PlotOptions
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.part_colours import PART_COLOURS
 from expmonitor.charts.settings import labels
+from expmonitor.charts.single_values import single_value
 from expmonitor.charts.workspace import Workspace
 
 
@@ -63,8 +64,7 @@ def test_the_user_joins_and_parts_names(context):
 
 
 def test_a_group_averages_the_metric_under_all_its_names(context):
-    workspace = Workspace()
-    workspace.options = workspace.options.__class__(group_by=("auto",))
+    workspace = Workspace(options=PlotOptions(group_by=("auto",)))
     (line,) = first_chart(context(workspace, x_seed1="val_loss", x_seed2="val/loss")).lines
     assert line.trace.y.tolist() == [0.5] * 3 and line.counts.tolist() == [2] * 3
 
@@ -72,3 +72,10 @@ def test_a_group_averages_the_metric_under_all_its_names(context):
 def test_the_parts_of_a_run_wear_no_runs_colour(context):
     chart = catalogue.build(catalogue.metrics("p", "q", "u", "v"), context(a="p,q,u,v"))
     assert [line.colour for line in chart.lines] == list(PART_COLOURS[:4]) and not set(PART_COLOURS) & set(PALETTE)
+
+
+def test_a_single_value_does_not_hide_a_curve_under_another_name(context, runs):
+    (runs / "a").mkdir()
+    (runs / "a/metrics.csv").write_text("step,lr,val_loss\n1,1,\n2,1,3\n")
+    assert single_value(context(), "val_loss").values[0][1] == 3
+    assert single_value(context(b="val/loss"), "val_loss") is None

@@ -51,7 +51,7 @@ class ChartPage(Panel):
                 except MonitorError as error:
                     problems.append(str(error))
                 else:
-                    if zoom and chart.progress and spec not in shown:
+                    if zoom and chart.progress and not chart.own_x and spec not in shown:
                         chart = replace(chart, x_limits=zoom)
                     if chart.lines or chart.picture:
                         charts.append(chart)

@@ -57,6 +57,7 @@ class OverviewPanel(ChartPage):
         specs = dict.fromkeys([*pinned, *charts])
         # A job of a known type says itself what matters. Of other runs, a test score is the result.
         untyped = {name for each in context.compared if each.run.headlines is None for name in each.run.series}
+        untyped = set(context.meanings.distinct(untyped))
         others = (single_value(context, name) for name in untyped.difference(each.name for each in singles))
         by_name = {each.name: each for each in others if each}
         singles += [by_name[name] for name in context.meanings.in_order(by_name)]

@@ -37,6 +37,7 @@ from expmonitor.gui.widgets import (
     row,
     small_button,
     small_font,
+    tip,
 )
 
 
@@ -198,6 +199,9 @@ class Card(QFrame):
         self.remarks.setText("" if below else text)
         self.subtitle.setText(text if below else "")
         self.subtitle.setVisible(below)
+        if self.chart and self.chart.details:
+            for each in (self.remarks, self.subtitle):
+                each.setToolTip(tip("\n".join([text, *self.chart.details])))
 
     def resizeEvent(self, event: Any) -> None:
         self._show_remarks()
