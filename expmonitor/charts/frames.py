@@ -10,7 +10,6 @@ from expmonitor.analysis.progress import CLOCK_TIME, has_clock_time
 from expmonitor.charts.chart import Chart, PlotOptions
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.marks import mark_notes
-from expmonitor.charts.missing import listed
 from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.settings import natural
 from expmonitor.charts.span_units import converted, span_text
@@ -77,7 +76,7 @@ def count_notes(context: PlotContext, names: Sequence[str]) -> list[str]:
 def frame(context: PlotContext, title: str, y_label: str, lacking: Sequence[str], names: Sequence[str]) -> Chart:
     options = context.options
     name = axis_name(context, options.x, names)
-    who = f"{listed(lacking)} {'has' if len(lacking) == 1 else 'have'}" if lacking else ""
+    who = lacking[0] + " has" if len(lacking) == 1 else f"{len(lacking)} runs have"
     return Chart(
         title,
         name,

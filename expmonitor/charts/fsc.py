@@ -12,6 +12,7 @@ from expmonitor.analysis import spectra
 from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import MapStore
+from expmonitor.charts.missing import with_missing
 from expmonitor.charts.part_colours import part_colour
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.single import by_frequency, offer_topic, own_line, plain_chart, profiles_of, subject
@@ -142,6 +143,13 @@ def own_fsc_chart(context: PlotContext) -> Chart:
 def saved_fsc_chart(context: PlotContext) -> Chart:
     """The reported curve of each ticked job, or all the curves of a job that is alone."""
     owners, selected = _ticked_with_curves(context), context.selected_run
+    missing = {"{runs} {have} no FSC": [each.label for each in context.compared if not _curves(each.run)]}
+    if len(owners) == 1 and selected and selected is not owners[0].run and _curves(selected):
+        missing["select {runs} to see its FSC"] = [owners[0].label]
+    return with_missing(_saved_fsc_chart(context, owners, selected), missing)
+
+
+def _saved_fsc_chart(context: PlotContext, owners: list[StyledRun], selected: Run | None) -> Chart:
     if len(owners) > 1:
         return _compared_chart(f"FSC of {len(owners)} jobs", owners, selected)
     if selected and _curves(selected):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -40,11 +39,12 @@ def _meaning_in(run: Run, name: str) -> Meaning:
 class Family(NamedTuple):
     """Metrics that differ only in their subset, training first."""
 
-    meaning: Meaning  # of the first
+    meaning: Meaning  # of the first, with the best rank of them all
     names: tuple[str, ...]
 
 
 class _Key(NamedTuple):
+    stem: str
     split: str
     measure: tuple[str, str]
 
@@ -149,36 +149,33 @@ class Meanings:
         """The runs by the names of their plain curves."""
         found: dict[str, list[Run]] = {}
         for run in self._runs:
-            with suppress(Exception):  # a fault in one run's meanings gets a card when its own charts are chosen
-                for name, series in run.series.items():
-                    if series.values.ndim == 1 and run.meaning(name):
-                        found.setdefault(name, []).append(run)
+            for name, series in run.series.items():
+                if series.values.ndim == 1:
+                    found.setdefault(name, []).append(run)
         return found
 
     @cached_property
-    def _alike(self) -> dict[_Key, list[str]]:
-        found: dict[_Key, list[str]] = {}
+    def _by_stem(self) -> dict[str, list[str]]:
+        """By their spelling alone, so that a chart asks only the runs that may be on it what their names mean."""
+        found: dict[str, list[str]] = {}
         for name in self._loggers:
-            found.setdefault(self._key(name), []).append(name)
+            found.setdefault(self._stem(name), []).append(name)
         return found
 
-    @cached_property
-    def _held_out(self) -> dict[tuple[str, str], set[Run]]:
-        """By measure, the runs that log it for held-out data."""
-        found: dict[tuple[str, str], set[Run]] = {}
-        for name, runs in self._loggers.items():
-            if (meaning := self.of(name)).split in ("val", "test"):
-                found.setdefault(meaning.measure, set()).update(runs)
-        return found
+    def _stem(self, name: str) -> str:
+        return guess_meaning(self._same_as.get(name) or name).measure[0]
+
+    def _spelt_like(self, name: str) -> list[str]:
+        return self._by_stem.get(self._stem(name), [])
 
     def _key(self, name: str) -> _Key:
         """The same for names of one metric."""
         if name not in self._keys:
             other = self._same_as.get(name) or name
             if self._same_as.get(other) == "":
-                self._keys[name] = _Key("", (other, ""))
+                self._keys[name] = _Key(other, "", (other, ""))
             else:
-                self._keys[name] = _Key(self._split(other), self.of(other).measure)
+                self._keys[name] = _Key(self._stem(name), self._split(other), self.of(other).measure)
         return self._keys[name]
 
     def _split(self, name: str) -> str:
@@ -187,13 +184,14 @@ class Meanings:
         is_score = meaning.goal == Goal.MAX or meaning.rank == SCORE_RANK
         if meaning.split or not is_score:
             return meaning.split or "train"
-        runs = self._loggers.get(name)
-        return "train" if runs and self._held_out.get(meaning.measure, set()).issuperset(runs) else ""
+        held_out = (each for each in self._spelt_like(name) if self.of(each).split in ("val", "test"))
+        runs, with_held_out = self._loggers.get(name), {run for each in held_out for run in self._loggers[each]}
+        return "train" if runs and with_held_out.issuperset(runs) else ""
 
     def _choice(self, name: str) -> _Choice:
         key = self._key(name)
         if key not in self._choices:
-            self._choices[key] = self._choose(self._alike.get(key, []))
+            self._choices[key] = self._choose([each for each in self._spelt_like(name) if self._key(each) == key])
         return self._choices[key]
 
     def _choose(self, names: list[str]) -> _Choice:
@@ -215,7 +213,7 @@ class Meanings:
         meaning = self.of(name)
         is_plain = meaning.family == meaning.measure[0]
         return (
-            name in self._same_as,
+            bool(self._same_as.get(name)),
             not is_plain,
             meaning.subset != meaning.split,
             not meaning.subset,
@@ -246,4 +244,4 @@ class Meanings:
             return len(members) > 2 or any(len(run.series[name]) == 1 for run in self._loggers[name])
 
         names = [name for name in sorted(members, key=order) if not is_spare(name)]
-        return Family(members[names[0]], tuple(names))
+        return Family(replace(members[names[0]], rank=min(members[name].rank for name in names)), tuple(names))

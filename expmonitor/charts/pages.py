@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from expmonitor.analysis.metrics import derived_metrics
-from expmonitor.charts.catalogue import KINDS, fault, metrics
+from expmonitor.charts.catalogue import KINDS, fault, metrics, parse_key
+from expmonitor.charts.chart import NO_LIMITS
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.names import Family
 from expmonitor.charts.progress import is_result
@@ -29,15 +30,15 @@ def overview_specs(context: PlotContext) -> list[ChartSpec]:
     extras = _offered(Page.OVERVIEW, context)
     # How the particles divide is what a job that sorts them is for.
     first = [spec for spec in extras if spec.kind == "stack"] if _typed_run(context) else []
-    return list(dict.fromkeys(first + _guarded(partial(_headlines, extras), context) + extras))
+    return _as_stored(first + _guarded(partial(_headlines, extras), context) + extras, context)
 
 
 def diagnostic_specs(context: PlotContext) -> list[ChartSpec]:
-    return _offered(Page.DIAGNOSTICS, context)
+    return _as_stored(_offered(Page.DIAGNOSTICS, context), context)
 
 
 def metric_specs(context: PlotContext) -> list[ChartSpec]:
-    """One for every series, the telling ones first."""
+    """One for every metric, the telling ones first."""
 
     def choose(context: PlotContext) -> list[ChartSpec]:
         untyped = (each.run for each in context.compared if each.run.headlines is None)
@@ -45,7 +46,23 @@ def metric_specs(context: PlotContext) -> list[ChartSpec]:
         meanings = context.meanings
         return [metrics(name) for name in meanings.in_order(meanings.distinct([*context.metrics, *derived]))]
 
-    return _guarded(choose, context)
+    return _as_stored(_guarded(choose, context), context)
+
+
+def _as_stored(specs: list[ChartSpec], context: PlotContext) -> list[ChartSpec]:
+    """Each once. A chart that the user pinned, or gave limits or axes, keeps the names that it had then, and so its key."""
+
+    def identity(spec: ChartSpec) -> object:
+        return frozenset(map(context.meanings.shared_name, spec.arguments["names"])) if spec.kind == "metrics" else spec
+
+    limited = [key for key, limits in context.limits.items() if limits != (NO_LIMITS, NO_LIMITS)]
+    kept = [
+        spec for spec in map(parse_key, [*limited, *context.own_options, *context.pinned]) if spec.kind == "metrics"
+    ]
+    if not kept:
+        return list(dict.fromkeys(specs))
+    stored = {identity(spec): spec for spec in kept}
+    return list(dict.fromkeys(stored.get(identity(spec), spec) for spec in specs))
 
 
 def _guarded(choose: _Chooser, context: PlotContext) -> list[ChartSpec]:
@@ -95,7 +112,8 @@ def _candidates(extras: list[ChartSpec], context: PlotContext) -> list[str]:
     # A lone number is no chart, unless it is compared or there is nothing else.
     results = {name for name in context.metrics if is_result(context, name)}
     if extras or results < set(context.metrics):
-        left_out |= {name for name in results if sum(name in run.series for run in runs) == 1}
+        name_in = context.meanings.name_in
+        left_out |= {name for name in results if sum(name_in(run, name) in run.series for run in runs) == 1}
     return [name for name in context.metrics if name not in left_out]
 
 
@@ -119,14 +137,13 @@ def _headlines(extras: list[ChartSpec], context: PlotContext) -> list[ChartSpec]
 
 def _most_telling(candidates: list[str], extras: list[ChartSpec], context: PlotContext) -> list[ChartSpec]:
     run = context.selected.run if context.selected else None
-    meanings = context.meanings
-    own = set(map(meanings.shared_name, run.series if run else ()))
+    own = set(context.meanings.distinct(run.series if run else ()))
 
     def order(family: Family) -> tuple[object, ...]:
-        stem = family.meaning.family
+        stem = family.meaning.measure[0]
         return own.isdisjoint(family.names), family.meaning.rank, -len(family.names), len(stem), natural(stem)
 
-    families = meanings.families(meanings.distinct(candidates))
+    families = context.meanings.families(context.meanings.distinct(candidates))
     families = sorted((each for each in families if each.meaning.role != SeriesRole.COUNTER), key=order)
     if len(telling := [each for each in families if each.meaning.is_headline]) > 1:
         families = telling

@@ -14,7 +14,7 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves import marked_once, run_lines
 from expmonitor.charts.frames import frame
 from expmonitor.charts.grouped import group_notes, metric_lines
-from expmonitor.charts.missing import with_missing
+from expmonitor.charts.missing import listed, with_absent, with_missing
 from expmonitor.charts.names import Meanings
 from expmonitor.charts.part_colours import part_colour
 from expmonitor.charts.spec import Arguments
@@ -60,8 +60,10 @@ def _heading(meanings: Meanings, names: Sequence[str]) -> tuple[str, str]:
     first, *rest = map(meanings.of, names)
     if any(each.measure[0] != first.measure[0] for each in rest):
         return ", ".join(names), ""
-    if any((each.title, each.unit) != (first.title, first.unit) for each in rest):
+    if any(each.family != first.family for each in rest):
         return first.measure[0], ""
+    if any((each.title, each.unit) != (first.title, first.unit) for each in rest):
+        return first.family, ""
     if not rest and first.subset:
         return names[0] if first.title == first.family else f"{first.title}, {first.subset}", first.unit
     return first.title, first.unit
@@ -70,50 +72,52 @@ def _heading(meanings: Meanings, names: Sequence[str]) -> tuple[str, str]:
 def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     if len(names) == 1 and any((s := each.run.series.get(names[0])) and s.quantiles for each in context.compared):
         return fan_chart(context, names[0])
-    lacking: list[str] = []
+    meanings, lacking = context.meanings, list[str]()
+    names = _each_once(meanings, names)
     meaningful = _where_meaningful(context, names[0])
-    absent = _absent(context, meaningful, names)
-    context, aside = _without_stepless(meaningful, names)
-    by_name = _lines_by_name(context, names, lacking)
+    drawn, results = _without_stepless(meaningful, names[0])
+    by_name = {name: lines for name in names if (lines := list(metric_lines(drawn, name, lacking, any_name=True)))}
     lines = [line for own in by_name.values() for line in own]
-    chart = frame(context, *_heading(context.meanings, names), lacking, names)
-    chart = replace(chart, notes=(*_break_notes(context, names), *_notes(chart, context, names, lines)))
-    chart = with_missing(chart, absent | aside) if lines else chart
-    if len(names) == 1 and context.meanings.is_derived(names[0]):
+    own_names = {name: _own_names(context, name) for name in names}
+    logged = [own for each in own_names.values() for own in each]
+    chart = frame(drawn, *_heading(meanings, names), (), logged)
+    chart = replace(chart, notes=(*_break_notes(drawn, logged), *_notes(chart, context, names, lines)))
+    chart = with_absent(chart, context, names, lacking, meaningful, results)
+    if others := [name for name in logged if name not in names]:
+        chart = replace(chart, notes=(*chart.notes, f"also logged as {listed(others, 5)}"))
+    if len(names) == 1 and meanings.is_derived(names[0]):
         chart = replace(chart, y_limits=(DERIVED[names[0]].least, None))
-    metrics = {context.meanings.shared_name(line.metric) for line in lines}
+    return _with_lines(chart, drawn, by_name, own_names)
+
+
+def _with_lines(
+    chart: Chart, context: PlotContext, by_name: dict[str, list[Line]], own_names: dict[str, list[str]]
+) -> Chart:
+    """A line keeps its run's own name, for a data file. It is styled by the name that stands for them all."""
+    meanings, lines = context.meanings, [line for own in by_name.values() for line in own]
+    shown = [name if line.metric in own_names[name] else line.metric for name, own in by_name.items() for line in own]
     owners = {line.label for line in lines}
-    if len(metrics) == 1 and all(is_result(context, name) for name in {line.metric for line in lines}):
+    if len(set(shown)) == 1 and is_result(context, shown[0]):
         return _results_as_bars(chart, lines)
-    if len(owners) == 1 and len(metrics) > 3:
+    if len(owners) == 1 and len(set(shown)) > 3:
         chart = replace(chart, notes=(*chart.notes, *owners))
-        lines, legend = _coloured_by_metric(context.meanings, by_name)
+        lines, legend = _coloured_by_metric(meanings, by_name)
     else:
-        lines, legend = _coloured_by_run(context.meanings, lines)
+        lines, legend = _coloured_by_run(meanings, lines, shown)
     return replace(chart, lines=tuple(marked_once(lines)), legend=tuple(legend))
 
 
-def _lines_by_name(context: PlotContext, names: Sequence[str], lacking: list[str]) -> dict[str, list[Line]]:
-    """No curve is drawn twice, though several of the names may stand for it."""
-    by_name: dict[str, list[Line]] = {}
-    drawn: set[tuple[str, str]] = set()
-    for name in {context.meanings.shared_name(name): name for name in names}.values():
-        lines = metric_lines(context, name, lacking, any_name=True)
-        if new := [line for line in lines if (line.label, line.metric) not in drawn]:
-            by_name[name] = new
-            drawn.update((line.label, line.metric) for line in new)
-    return by_name
+def _each_once(meanings: Meanings, names: Sequence[str]) -> tuple[str, ...]:
+    """The first name of each metric."""
+    firsts: dict[str, str] = {}
+    for name in names:
+        firsts.setdefault(meanings.shared_name(name), name)
+    return tuple(firsts.values())
 
 
-def _absent(context: PlotContext, meaningful: PlotContext, names: Sequence[str]) -> dict[str, list[str]]:
-    """The ticked runs that have nothing for this chart, by the sentence that says why."""
-    unlogged, meaningless = [], []
-    for each in context.compared:
-        if not any(resolve_all(each.run, context.meanings.name_in(each.run, name)) for name in names):
-            unlogged.append(each.label)
-        elif each not in meaningful.compared:
-            meaningless.append(each.label)
-    return {"not in {runs}": unlogged, "says nothing of {runs}": meaningless}
+def _own_names(context: PlotContext, name: str) -> list[str]:
+    """That name, then the others that the runs have for it."""
+    return list(dict.fromkeys([name, *(context.meanings.name_in(each.run, name) for each in context.compared)]))
 
 
 def _where_meaningful(context: PlotContext, name: str) -> PlotContext:
@@ -124,15 +128,12 @@ def _where_meaningful(context: PlotContext, name: str) -> PlotContext:
     return context
 
 
-def _without_stepless(context: PlotContext, names: Sequence[str]) -> tuple[PlotContext, dict[str, list[str]]]:
-    """Beside curves, a result has no place along x, so it is told in a note."""
-    results = [each for each in context.compared if is_stepless(each.run, names[0])]
-    if not results or is_result(context, names[0]):
-        return context, {}
-    unit = context.meanings.of(names[0]).unit
-    values = [f"{each.label}: {each.run.series[names[0]].values.flat[0]:.4g} {unit}".strip() for each in results]
-    notes = {"{runs}": values} if len(values) < 3 else {"{runs} {have} only a final value": [e.label for e in results]}
-    return replace(context, ticked=tuple(each for each in context.compared if each not in results)), notes
+def _without_stepless(context: PlotContext, name: str) -> tuple[PlotContext, list[StyledRun]]:
+    """Beside curves, a result has no place along x. The runs that have only that are given apart."""
+    results = [each for each in context.compared if is_stepless(each.run, context.meanings.name_in(each.run, name))]
+    if not results or is_result(context, name):
+        return context, []
+    return replace(context, ticked=tuple(each for each in context.compared if each not in results)), results
 
 
 def _break_notes(context: PlotContext, names: Sequence[str]) -> list[str]:
@@ -156,15 +157,15 @@ def _words(meanings: Meanings, metrics: Sequence[str]) -> list[str]:
     return words if len({each.measure[0] for each in meant}) == 1 and len(set(words)) == len(words) else list(metrics)
 
 
-def _coloured_by_run(meanings: Meanings, lines: list[Line]) -> tuple[list[Line], list[LegendEntry]]:
-    """Colour tells runs apart, and line style metrics."""
-    shared = {line.metric: meanings.shared_name(line.metric) for line in lines}
-    metrics, colours = list(dict.fromkeys(shared.values())), {line.label: line.colour for line in lines}
+def _coloured_by_run(meanings: Meanings, lines: list[Line], shown: list[str]) -> tuple[list[Line], list[LegendEntry]]:
+    """Colour tells runs apart, and line style metrics. `shown` has each line's metric."""
+    metrics, colours = list(dict.fromkeys(shown)), {line.label: line.colour for line in lines}
     legend = []
     if len(metrics) > 1:
         legend += [LegendEntry(word, GREY, at % len(DASHES)) for at, word in enumerate(_words(meanings, metrics))]
     legend += [LegendEntry(_with_count(label, lines), colour, names_run=True) for label, colour in colours.items()]
-    return [replace(line, style=metrics.index(shared[line.metric]) % len(DASHES)) for line in lines], legend
+    styles = (metrics.index(name) % len(DASHES) for name in shown)
+    return [replace(line, style=style) for line, style in zip(lines, styles, strict=True)], legend
 
 
 def _coloured_by_metric(meanings: Meanings, by_name: dict[str, list[Line]]) -> tuple[list[Line], list[LegendEntry]]:
@@ -184,7 +185,8 @@ def _coloured_by_metric(meanings: Meanings, by_name: dict[str, list[Line]]) -> t
 
 def is_result(context: PlotContext, name: str) -> bool:
     """One number a run, at no particular step."""
-    steps = [each.run.series[name].step for each in context.compared if name in each.run.series]
+    logged = (each.run.series.get(context.meanings.name_in(each.run, name)) for each in context.compared)
+    steps = [series.step for series in logged if series is not None]
     return bool(steps) and all(len(step) == 1 and step[0] == 0 for step in steps)
 
 
@@ -291,4 +293,9 @@ def fan_chart(context: PlotContext, name: str) -> Chart:
                 )
     chart = frame(replace(context, ticked=tuple(owners)), *_heading(context.meanings, [name]), lacking, [name])
     notes = (*chart.notes, *(each.label for each in owners))
-    return replace(chart, lines=tuple(lines), legend=tuple(legend[::-1]), notes=notes)
+    others = [each for each in context.compared if each not in owners]
+    missing = {
+        "one run at a time: not {runs}": [each.label for each in others if name in each.run.series],
+        "not logged by {runs}": [each.label for each in others if name not in each.run.series],
+    }
+    return with_missing(replace(chart, lines=tuple(lines), legend=tuple(legend[::-1]), notes=notes), missing)

@@ -54,7 +54,7 @@ def test_a_closing_summary_does_not_displace_the_curve(context, runs):
 
 
 def test_a_ticked_run_that_is_missing_is_named(context):
-    assert "not in b and c" in first_chart(context(a="loss", b="zeta", c="zeta")).notes
+    assert "not logged by b and c" in first_chart(context(a="loss", b="zeta", c="zeta")).notes
 
 
 def test_the_user_joins_and_parts_names(context):

@@ -199,9 +199,8 @@ class Card(QFrame):
         self.remarks.setText("" if below else text)
         self.subtitle.setText(text if below else "")
         self.subtitle.setVisible(below)
-        if self.chart and self.chart.details:
-            for each in (self.remarks, self.subtitle):
-                each.setToolTip(tip("\n".join([text, *self.chart.details])))
+        for each in (self.remarks, self.subtitle):
+            each.setToolTip(tip("\n\n".join([text, *self.chart.details])) if self.chart and text else "")
 
     def resizeEvent(self, event: Any) -> None:
         self._show_remarks()
