@@ -49,3 +49,8 @@ def test_one_metric_at_anothers_best_step(sweep, cli):
 def test_runs_are_not_grouped_along_an_x_that_does_not_rise(sweep, cli):
     outcome = cli("export", sweep, "--metric", "f1", "--x", "val_loss", "--group-by", "l_r", "-o", "-")
     assert {row["run"] for row in outcome.rows} == {"a", "b", "c"} and "not grouped" in outcome.err
+
+
+def test_a_figures_caption_tells_of_smoothing(sweep, cli, tmp_path):
+    cli("export", sweep, "--metric", "f1", "--smooth", 2, "-o", figure := tmp_path / "figure.svg")
+    assert "smoothed over 2 points" in figure.read_text()

@@ -146,6 +146,7 @@ class Chart:
     x_time: TimeAxis | None = None  # how x reads, if it is a time
     own_x: bool = False  # x is not the one of the other charts of progress, so neither is its zoom
     details: tuple[str, ...] = ()  # in full, the notes that name only some of their runs: for a tooltip
+    smoothing: str = ""  # in words, for a caption; on screen the toolbar says it
     key: str = ""  # by which a workspace draws it again, if it can
     parallel: ParallelPlot | None = field(default=None, repr=False)  # drawn in place of lines on x and y
 

@@ -97,8 +97,8 @@ def caption(charts: Sequence[Chart]) -> str:
     """Each remark once, after the letters of its panels unless it holds for all."""
     panels: dict[str, list[str]] = {}
     for index, chart in enumerate(charts):
-        for remark in dict.fromkeys(chart.remarks):
-            if remark not in (chart.title, chart.y_label):
+        for remark in dict.fromkeys((chart.smoothing, *chart.remarks)):
+            if remark not in ("", chart.title, chart.y_label):
                 panels.setdefault(remark, []).append(letter(index))
     sentences: dict[str, list[str]] = {"": []}
     for remark, letters in panels.items():

@@ -111,7 +111,16 @@ def finished(chart: Chart, options: PlotOptions, own: OwnOptions, shared_x: str)
     if own.span is not None:
         words.append(f"smoothing ({span_text(options.span, options.x)})")
     own_notes = [f"own {', '.join(words)}"] if words else []
-    return replace(chart, notes=(*own_notes, *chart.notes, *mark_notes(chart)))
+    smoothing = "" if own.span is not None else _smoothing_text(options)
+    return replace(chart, notes=(*own_notes, *chart.notes, *mark_notes(chart)), smoothing=smoothing)
+
+
+def _smoothing_text(options: PlotOptions) -> str:
+    how = "smoothed exponentially" if options.exponential else "smoothed"
+    if options.span:
+        span = span_text(options.span, options.x)
+        return f"{how} over {span}" if span[-1].isalpha() else f"{how} over a span of {span}"
+    return f"{how} over {options.smoothing} points" if options.smoothing > 1 else ""
 
 
 def _with_time(chart: Chart, x: str) -> Chart:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from expmonitor.meaning import guess_meaning
 from expmonitor.model.run import Run
 
 
@@ -12,8 +13,8 @@ def _are_alike(one: Run, other: Run) -> bool:
     if (one.format, one.kind, one.project) != (other.format, other.kind, other.project):
         return False
     # A run that has just begun has only some of its metrics.
-    shared = one.series.keys() & other.series.keys()
-    return 2 * len(shared) >= min(len(one.series), len(other.series))
+    ours, theirs = ({guess_meaning(name).measure for name in run.series} for run in (one, other))
+    return 2 * len(ours & theirs) >= min(len(ours), len(theirs))
 
 
 def _kinds(runs: Sequence[Run]) -> list[list[Run]]:

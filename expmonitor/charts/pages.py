@@ -50,7 +50,7 @@ def metric_specs(context: PlotContext) -> list[ChartSpec]:
 
 
 def _as_stored(specs: list[ChartSpec], context: PlotContext) -> list[ChartSpec]:
-    """Each once. A chart that the user pinned, or gave limits or axes, keeps the names that it had then, and so its key."""
+    """Each once. A chart that the user pinned or set up keeps the names that it had then, and so its key."""
 
     def identity(spec: ChartSpec) -> object:
         return frozenset(map(context.meanings.shared_name, spec.arguments["names"])) if spec.kind == "metrics" else spec

@@ -53,7 +53,9 @@ def _measures(context: PlotContext, asked: Asked) -> tuple[Measures, list[str]]:
         return [name for name in dict.fromkeys(map(meanings.shared_name, wanted)) if name in names]
 
     usable = offered(asked.objectives)
-    chosen = usable or offered(results.default_objective(runs, meanings.shared_name))
+    # Among unlike runs, the ticked ones say what the user is looking for.
+    ticked = [each.run for each in context.ticked if each.run.series]
+    chosen = usable or offered(results.default_objective(ticked or runs, meanings.shared_name))
     by_last = context.options.group_by or any(meanings.of(name).is_outcome for name in chosen[:1])
     by = asked.by or ("last" if by_last else "best")
     goals = results.goals(runs, chosen, asked.goal if usable else "")

@@ -31,3 +31,13 @@ def test_the_dialog_parts_names_and_joins_them_again(two):
         getattr(dialog, press).click()
         dialog.ok.click()
         two.until(lambda charts=charts: len(panel.specs()) == charts)
+
+
+def test_the_ticked_runs_choose_the_objective(two, runs):
+    for name in "cde":
+        (runs / name).mkdir()
+        (runs / name / "metrics.csv").write_text("step,accuracy\n1,0.5\n3,0.6\n")
+    two.act("refresh")
+    two.until(lambda: two.steps() == [3] * 5)
+    two.model.tick_only([str(runs / "a"), str(runs / "b")])
+    assert two.tab("Compare").objective.value in ("val_loss", "val/loss")

@@ -46,4 +46,5 @@ def test_the_tooltip_names_every_missing_run(runs, opened):
         write_curves(runs / name, lr=[3, 2])
     driver = opened(runs)
     driver.until(lambda: driver.steps() == [2] * 5)
+    driver.act("all")
     assert "not logged by b, c, d and e" in driver.tab("Metrics").cards()[0].remarks.toolTip()
