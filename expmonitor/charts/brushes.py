@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.parallel_axes import Axis, Scale, Stretch, finite_number
 from expmonitor.charts.query import PROPERTIES, Query, WrittenTerm, written_terms
+from expmonitor.charts.settings import value_text
 from expmonitor.errors import MonitorError
 from expmonitor.model.run import Run
 
@@ -55,34 +57,30 @@ def _any_of(values: Iterable[str]) -> str:
     return _quoted(",".join(re.sub(r'[,"\0-\x1f]', "?", value) for value in escaped))
 
 
-def _bound(scale: Scale, place: float, inside: list[float], outside: list[float], is_upper: bool) -> str:
-    """The number at a place, in the fewest digits that stay near it and part the same values.
-
-    The nearest value inside stands in where rounding errors put the place on its wrong side.
-    """
+def _bound(scale: Scale, place: float, places: dict[float, float], holds: Callable[[float, float], bool]) -> str:
+    """The number at a place, in the fewest digits that stay near it and admit the same of `places`' numbers."""
     exact = scale.number(place)
-    edge = min(inside, key=lambda value: abs(value - exact), default=exact)
+    admitted = [number for number, at in places.items() if holds(at, place)]
     for digits in range(2, 16):
-        number = float(f"{exact:.{digits}g}")
-        crosses = any(min(number, edge) <= value <= max(number, edge) for value in outside)
-        cuts = any(value > number if is_upper else value < number for value in inside)
-        if not crosses and not cuts and abs(scale.place(number) - scale.place(exact)) < 0.01:
-            return repr(number).removesuffix(".0")
-    return repr(edge).removesuffix(".0")
+        bound = float(f"{exact:.{digits}g}")
+        is_near = abs(scale.place(bound) - scale.place(exact)) < 0.01
+        if is_near and [number for number in places if holds(number, bound)] == admitted:
+            return value_text(bound)
+    return value_text(min(admitted, key=lambda number: abs(number - exact), default=exact))
 
 
 def _range_terms(axis: Axis, scale: Scale, low: float, high: float) -> list[str]:
     """An end that is dragged past the last value stays open, for runs to come."""
     key = _quoted(axis.key)
-    numbers = {number: at for text, at in axis.places.items() if (number := finite_number(text)) is not None}
-    inside = [number for number, at in numbers.items() if low <= at <= high]
-    outside = [number for number, at in numbers.items() if not low <= at <= high]
+    places = {number: at for text, at in axis.places.items() if (number := finite_number(text)) is not None}
     terms = []
-    if low > min(numbers.values()):
-        terms.append(f"{key}>={_bound(scale, low, inside, outside, False)}")
+    if low > 1:
+        return [f"{key}>{value_text(scale.high)}"]
+    if low > min(places.values()):
+        terms.append(f"{key}>={_bound(scale, low, places, operator.ge)}")
     if high < 1:
-        terms.append(f"{key}<={_bound(scale, high, inside, outside, True)}")
-    return terms or [f"{key}>={min(numbers)!r}".removesuffix(".0")]
+        terms.append(f"{key}<={_bound(scale, high, places, operator.le)}")
+    return terms or [f"{key}>={value_text(min(places))}"]
 
 
 def _terms(axis: Axis, low: float, high: float) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median_low
 
 import numpy as np
 
@@ -28,6 +29,8 @@ MISSING = "missing"
 _SLOT = 0.1  # the room under a scale for each value that is not on it
 _MOST_WORDS = 3  # such as None or auto, among the numbers of a scale
 _LOG_RATIO = 100
+
+_Values = dict[StyledRun, tuple[str | None, ...]]  # by axis
 
 
 def _by_value(text: str | None) -> tuple[int, float, list[tuple[float, str]], str]:
@@ -56,21 +59,25 @@ def _scale_ticks(scale: Scale) -> list[tuple[float, str]]:
     return [(scale.place(number), text) for number, text in (ticks if len(ticks) > 1 else ends)]
 
 
+def _spans_decades(rising: Sequence[float]) -> bool:
+    """Evenly drawn values do not, though a few come near zero: their median is half of the greatest."""
+    return bool(rising) and rising[-1] >= max(rising[0] * _LOG_RATIO * (1 - 1e-9), 3 * median_low(rising))
+
+
+def _category_axis(key: str, texts: Sequence[str | None]) -> Axis:
+    places = {text: (at + 0.5) / len(texts) for at, text in enumerate(texts)}
+    return Axis(key, key, places, tuple((at, value_label(text)) for text, at in places.items()))
+
+
 def make_axis(key: str, values: Sequence[str | None]) -> Axis:
     """Numbers get a scale, logarithmic if they span two decades. What is not on it gets a place of its own below."""
     texts = sorted(set(values), key=_by_value)
     numbers = {text: number for text in texts if (number := finite_number(text)) is not None}
     distinct = sorted(set(numbers.values()))
     if len(distinct) < 2 or len(set(texts) - numbers.keys() - {None, "nan"}) > _MOST_WORDS:
-        places = {text: (at + 0.5) / len(texts) for at, text in enumerate(texts)}
-        return Axis(key, key, places, tuple((at, value_label(text)) for text, at in places.items()))
-    return _scaled_axis(key, texts, numbers)
-
-
-def _scaled_axis(key: str, texts: list[str | None], numbers: dict[str | None, float]) -> Axis:
-    distinct = sorted(set(numbers.values()))
+        return _category_axis(key, texts)
     positive = [number for number in distinct if number > 0]
-    log = distinct[0] >= 0 and len(positive) > 1 and positive[-1] >= positive[0] * _LOG_RATIO * (1 - 1e-9)
+    log = distinct[0] >= 0 and _spans_decades(positive)
     apart = [text for text in texts if text not in numbers] + [text for text in numbers if log and not numbers[text]]
     scale = Scale(positive[0] if log else distinct[0], distinct[-1], _SLOT * len(apart), log)
     places = {text: _SLOT * at for at, text in enumerate(apart)}
@@ -137,8 +144,8 @@ def _brushed_axis(context: PlotContext, key: str, values: Sequence[str | None], 
     return replace(axis, brushes=stretches, can_brush=brushes.can_name(key))
 
 
-def _values(context: PlotContext, keys: Sequence[str], metric: str) -> dict[StyledRun, tuple[str | None, ...]]:
-    """Of each run that has any."""
+def _values(context: PlotContext, keys: Sequence[str], metric: str) -> _Values:
+    """Of the runs that have any."""
     rows = {
         each: (*(text_of(each.run, key) for key in keys), *([_last(each.run, metric)] if metric else []))
         for each in population(context)
@@ -146,8 +153,7 @@ def _values(context: PlotContext, keys: Sequence[str], metric: str) -> dict[Styl
     return {each: values for each, values in rows.items() if any(value is not None for value in values)}
 
 
-def _plot(context: PlotContext, keys: Sequence[str], metric: str, maximise: bool) -> ParallelPlot:
-    rows = _values(context, keys, metric)
+def _axes(context: PlotContext, rows: _Values, keys: Sequence[str], metric: str) -> list[Axis]:
     runs, names = [each.run for each in rows], [*keys, *filter(None, [metric])]
     axes = [_brushed_axis(context, key, [row[at] for row in rows.values()], runs) for at, key in enumerate(names)]
     if metric:
@@ -155,6 +161,12 @@ def _plot(context: PlotContext, keys: Sequence[str], metric: str, maximise: bool
         judged = (each.run for each, values in rows.items() if values[-1] is not None)
         seen = all(metric in run.metrics and text_of(run, metric) is None for run in judged)
         axes[-1] = replace(axes[-1], title=f"last {metric}", can_brush=axes[-1].can_brush and seen)
+    return axes
+
+
+def _plot(context: PlotContext, keys: Sequence[str], metric: str, maximise: bool) -> ParallelPlot:
+    rows = _values(context, keys, metric)
+    axes = _axes(context, rows, keys, metric)
     shades = _shades(maximise) if metric and axes[-1].scale and len(rows) > len(PALETTE) else ()
     listed = {each.run.location for each in context.listed}
     worn = worn_colours(context)

@@ -41,3 +41,11 @@ def test_the_ticked_runs_choose_the_objective(two, runs):
     two.until(lambda: two.steps() == [3] * 5)
     two.model.tick_only([str(runs / "a"), str(runs / "b")])
     assert two.tab("Compare").objective.value in ("val_loss", "val/loss")
+
+
+def test_a_goal_that_is_chosen_with_no_objective_saves_none(two):
+    panel = two.tab("Compare")
+    two.model.set_filter("nothing_is_called_so")
+    two.until(lambda: panel.objective.value is None)
+    choose(panel.goal, "max")
+    assert two.model.objectives == ()

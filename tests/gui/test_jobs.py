@@ -308,7 +308,7 @@ def test_the_comparison_claims_no_more_than_the_list(user, cluster):
 
     def says(word):
         user.until(lambda: [row[1] for row in panel.table.as_shown().rows] == [word] * 2)
-        assert panel.tally.text() == f"2 runs: 2 {word}"
+        assert panel.tally.text() == f"Ranked by each run's lowest val_loss. 2 runs: 2 {word}"
         assert panel.table.columnWidth(1) > panel.table.fontMetrics().horizontalAdvance(word) + 10
 
     says("running")

@@ -81,6 +81,7 @@ def test_classes_show_their_shares_and_particles_wait_to_be_asked_for(sshd, runs
     card = next(each for each in panel.cards() if each.fetch.isVisible())
     card.fetch.click()
     user.until(lambda: card.chart)
+    panel = user.tab("Parameters")
     panel.search.setText("iter 5")
     user.until(lambda: True)
     assert ("  iter", 5) in panel.table.as_shown().rows and len(panel.table.as_shown().rows) < 4

@@ -162,3 +162,8 @@ def test_with_groups_on_a_line_has_its_groups_colour(five):
     user.until(lambda: True)
     colours = {strand.label: strand.colour for strand in panel.plot.chart.parallel.strands}
     assert colours["a"] == colours["c"] == user.model.groups()["opt=adam"].colour != colours["b"]
+
+
+def test_evenly_spread_values_keep_a_linear_scale():
+    axis = make_axis("dropout", [str(each / 1000) for each in range(1, 502)])
+    assert axis.places["0.251"] == pytest.approx(0.5)

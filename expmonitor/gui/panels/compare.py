@@ -94,7 +94,7 @@ class ComparePanel(Panel):
         self.model.set_ranking(by, self.model.at_best)
 
     def _choose(self, objectives: list[str], goal: str) -> None:
-        self.model.set_objectives(objectives, goal)
+        self.model.set_objectives(filter(None, objectives), goal)  # runs without curves offer none
 
     def _toggle_extra(self, choice: tuple[str, bool]) -> None:
         name, at_best = choice

@@ -52,6 +52,7 @@ class ParametersPanel(Panel):
             TableView(self.workers.tables),
             ElidedLabel("muted"),
         )
+        self.table.first_column_width = 270
         self.search = search_box("Search names and values", self.table.search)
         self.beside = check("Beside the ticked runs", self._choose)
         self.differing = check("Only those that differ", self._choose, "Not counting the runs' own paths and ids")

@@ -22,7 +22,7 @@ from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import Checklist, ElidedLabel, ValueComboBox, button, card_layout, label, row, small_font
 
 _AXES = "parallel_axes"  # the preference: the chosen parameters, parted by tabs
-_HINT = "Drag along an axis to filter the runs; click the axis to let go"
+_HINT = "Drag along an axis to filter"
 
 
 class _Drawing(NamedTuple):
