@@ -54,3 +54,8 @@ def test_runs_are_not_grouped_along_an_x_that_does_not_rise(sweep, cli):
 def test_a_figures_caption_tells_of_smoothing(sweep, cli, tmp_path):
     cli("export", sweep, "--metric", "f1", "--smooth", 2, "-o", figure := tmp_path / "figure.svg")
     assert "smoothed over 2 points" in figure.read_text()
+
+
+def test_a_final_result_does_not_date_the_nan(runs, read):
+    (runs / "metrics.csv").write_text("step,loss,final_loss\n0,3,nan\n1,2,\n2,nan,\n")
+    assert read(runs).first_nan == ("loss", 2)

@@ -149,10 +149,11 @@ class Run:
                 # Unless it is a loss, one that was NaN from its start is undefined, not diverged,
                 # and one that has come back from as long a spell may do so again.
                 if is_loss or (first and len(column) - first >= np.diff(numbers).max(initial=0)):
-                    found.append((float(series.step[first]), not is_loss, name))
+                    is_result = len(series) == 1 and series.step[0] == 0  # logged at the end, under no real step
+                    found.append((is_result, float(series.step[first]), not is_loss, name))
         if not found:
             return None
-        step, _, name = min(found)
+        _, step, _, name = min(found)
         return name, step
 
     def located(self, problem: Problem) -> str:
