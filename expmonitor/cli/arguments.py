@@ -22,6 +22,7 @@ from expmonitor.charts.workspace import is_interval
 from expmonitor.errors import MonitorError
 from expmonitor.location import has_password, host_has_password, parse_location
 from expmonitor.readers.logs.pattern import Pattern
+from expmonitor.version import VERSION
 
 T = TypeVar("T")
 
@@ -207,6 +208,8 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
     if command != "demo":
         parser.add_argument("locations", metavar="LOCATION", nargs="*", help=_LOCATIONS)
     _add_common(parser)
+    if not command:
+        parser.add_argument("--version", action="version", version=f"expmonitor {VERSION}")
     if command in ("", "demo", "sync"):
         _add_watching(parser)
     if command in ("", "sync", "export", "compare"):

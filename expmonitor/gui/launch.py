@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 
@@ -12,6 +13,12 @@ from expmonitor.gui.start import QT_REMEDY, StartOptions
 def launch(start: StartOptions) -> int:
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
         raise MonitorError("there is no display for the window. Use ssh -X or VNC, or the commands list and export.")
+    if importlib.util.find_spec("PyQt5") is None:
+        raise MonitorError(
+            "the window needs PyQt5, which is not installed: pip has no build of it for Linux on Arm. Install your "
+            "distribution's (python3-pyqt5 and python3-pyqt5.qtsvg on Debian) and make the virtual environment with "
+            "--system-site-packages, or install pyqt=5 from conda-forge. The commands work without it."
+        )
     try:
         from expmonitor.gui import app
     except ImportError as error:
