@@ -85,8 +85,9 @@ def _texts(values: list[float], step: float) -> list[str]:
 
 def linear_ticks(low: float, high: float, most: int, whole: bool = False) -> Ticks:
     values, step = _round_ticks(low, high, most, whole)
-    if len(values) < 2:  # one number is no scale
-        values, step = _round_ticks(low, high, 2 * most + 2, whole)
+    for more in range(most + 1, 2 * most + 3):
+        if len(values) < 2:  # one number is no scale, and a step finer than need be crowds a short axis
+            values, step = _round_ticks(low, high, more, whole)
     return list(zip(values, _texts(values, step), strict=True))
 
 
