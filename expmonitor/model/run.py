@@ -16,6 +16,7 @@ from expmonitor.location import RunId
 from expmonitor.meaning import Meaning, SeriesRole, guess_meaning, is_of_the_machine
 from expmonitor.model.classes import Classification
 from expmonitor.model.data import Array, Artifact, Breakdown, Image, ScalingPoint, Series, Table, Volume
+from expmonitor.model.latent import Latent
 from expmonitor.model.media import Media
 from expmonitor.model.micrographs import Micrographs
 from expmonitor.model.profile import Profile
@@ -84,6 +85,7 @@ class Run:
     profiles: tuple[Profile, ...] = ()
     poses: Artifact[tuple[Profile, ...]] | None = None  # directions, in_plane and shifts, from a particle file
     classifications: tuple[Classification, ...] = ()  # in order of step
+    latents: tuple[Latent, ...] = ()  # in order of step
     micrographs: Micrographs | None = None
     tables: Mapping[str, Table] = field(default_factory=dict)
     logs: tuple[Log, ...] = ()
