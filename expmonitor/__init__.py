@@ -1,6 +1,6 @@
 """Watch, review and compare experiments on any host that ssh reaches.
 
-The names below are the public interface; every submodule but `record` is internal.
+The names below are the public interface; every submodule but `record` and `plugin` is internal.
 """
 
 from expmonitor.analysis.smoothing import moving_average, smooth

@@ -12,12 +12,15 @@ from expmonitor.readers.base import Companion, Reader, ReadResult
 from expmonitor.readers.blocks.reader import BlocksReader
 from expmonitor.readers.companions.job_logs import JobLogs, ending_in, in_reading_order, job_logs_in
 from expmonitor.readers.cryo.reader import CryoReader
+from expmonitor.readers.cryodrgn.reader import CryoDrgn
 from expmonitor.readers.decoders.mrc import MAP_NAME
 from expmonitor.readers.dlbs.reader import DlbsReader
 from expmonitor.readers.logs.reader import LogReader
 from expmonitor.readers.maps.reader import MOST_IN_A_FOLDER, MapReader
 from expmonitor.readers.mlflow.database import DatabaseReader
 from expmonitor.readers.mlflow.file_store import FileStoreReader
+from expmonitor.readers.plugins.adapter import reader_for
+from expmonitor.readers.plugins.installed import Installed
 from expmonitor.readers.relion.reader import RelionReader
 from expmonitor.readers.tensordb.reader import TensorDbReader
 from expmonitor.readers.training import claims
@@ -27,26 +30,31 @@ from expmonitor.readers.wandb.reader import WandbReader
 
 T = TypeVar("T")
 
-# Tables come last, since they try any file named outright.
-READERS: list[type[Reader]] = [
+_OF_ONE_PROGRAM: list[type[Reader]] = [
     CryoReader,
     RelionReader,
     RecordedReader,
+    reader_for(CryoDrgn()),
     FileStoreReader,
     DatabaseReader,
     WandbReader,
     BlocksReader,
     TensorDbReader,
     DlbsReader,
-    MapReader,
-    LogReader,
-    TrainingReader,
 ]
+# Tables come last, since they try any file named outright.
+_GENERAL: list[type[Reader]] = [MapReader, LogReader, TrainingReader]
+READERS = [*_OF_ONE_PROGRAM, *_GENERAL]  # those that are built in
+PLUGINS = Installed(reader.format for reader in READERS)
 COMPANIONS: tuple[Companion, ...] = (JobLogs(),)  # of every run
 
 
+def _all_readers() -> list[type[Reader]]:
+    return [*_OF_ONE_PROGRAM, *PLUGINS.readers(), *_GENERAL]
+
+
 def reader_named(name: str) -> type[Reader] | None:
-    return next((reader for reader in READERS if reader.format == name), None)
+    return next((reader for reader in _all_readers() if reader.format == name), None)
 
 
 class Discovery:
@@ -54,6 +62,11 @@ class Discovery:
 
     def __init__(self) -> None:
         self.faults: dict[str, str] = {}  # by folder; the owner clears them before it asks again
+        self._readers = _all_readers()
+
+    @staticmethod
+    def plugin_failures() -> list[str]:
+        return PLUGINS.failures()
 
     def _ask(self, reader: type[Reader], folder: Folder, question: Callable[..., T], *arguments: object) -> T | None:
         try:
@@ -64,7 +77,7 @@ class Discovery:
             return None
 
     def wants_head(self, name: str, folder: Folder) -> bool:
-        return any(self._ask(reader, folder, reader.wants_head, name, folder) for reader in READERS)
+        return any(self._ask(reader, folder, reader.wants_head, name, folder) for reader in self._readers)
 
     @staticmethod
     def may_be_data(name: str) -> bool:
@@ -82,16 +95,16 @@ class Discovery:
         return count if count > MOST_IN_A_FOLDER else 0
 
     def is_bulk_data(self, folder: Folder, subfolder: str) -> bool:
-        return any(self._ask(reader, folder, reader.owns_subfolder, folder, subfolder) for reader in READERS)
+        return any(self._ask(reader, folder, reader.owns_subfolder, folder, subfolder) for reader in self._readers)
 
     def is_inside_a_run(self, folder: Folder) -> bool:
-        return any(self._ask(reader, folder, reader.is_inside_a_run, folder) for reader in READERS)
+        return any(self._ask(reader, folder, reader.is_inside_a_run, folder) for reader in self._readers)
 
     def claim(
         self, folder: Folder, file: str | None, named: bool = False
     ) -> tuple[type[Reader], dict[str, Entry]] | None:
         """The first reader that takes the folder, or this file in it, with its files and its companions'."""
-        for reader in READERS:
+        for reader in self._readers:
             if (entries := self._ask(reader, folder, _claimed, reader, folder, file, named)) is not None:
                 return reader, entries
         return None

@@ -103,7 +103,7 @@ class DirectoryScanner:
 
     def notes(self) -> tuple[str, ...]:
         """What the search passed over, and why."""
-        return self._survey().notes
+        return (*self._survey().notes, *self._discovery.plugin_failures())
 
     def folder(self, path: str) -> Folder | None:
         """The last listing of a folder, if a search has reached it."""

@@ -11,7 +11,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from support import mlflow_stores, wandb_files
+from support import cryodrgn_files, mlflow_stores, wandb_files
 from support.writers import BEGAN, blobs, cryo_diag, cryo_stat, dlbs_log, scalar_record, write_map
 from support.writers import write_relion_iteration as write_iteration
 
@@ -125,8 +125,14 @@ def wandb(count, seed):
     return {"run-a1.wandb": wandb_files.framed([run, *rows])}
 
 
+def cryodrgn(count, seed):
+    epochs = "".join(cryodrgn_files.epoch(number, _loss(number, seed)) for number in range(1, count + 1))
+    files = {"run.log": (cryodrgn_files.start(seed=seed) + epochs).encode(), "config.yaml": cryodrgn_files.config(seed)}
+    return files | {f"z.{number}.pkl": cryodrgn_files.vectors(100 * seed + number) for number in range(1, count + 1)}
+
+
 SPECIMENS = (cryo, relion, recorded, blocks, tensordb, dlbs, lone_map, table, events, trainer_states)
-SPECIMENS += (mlflow_files, mlflow_database, wandb)
+SPECIMENS += (mlflow_files, mlflow_database, wandb, cryodrgn)
 
 
 def lay_down(folder, files):

@@ -1,0 +1,1 @@
+"""cryoDRGN's training runs, read through `expmonitor.plugin` alone."""

@@ -1,0 +1,80 @@
+"""The output folder of one of cryoDRGN's training commands."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from expmonitor.plugin import Fetch, Files, Format, Result
+from expmonitor.readers.cryodrgn.log import COMMAND, Log
+from expmonitor.readers.cryodrgn.outputs import VECTORS, Numbering, latents_in, maps_in
+
+_LOG = "run.log"
+_CONFIGS = ("config.yaml", "config.pkl")
+_NO_SETTINGS = ("cmd", "time")
+
+
+def _counts_from_zero(log: Log, config: Mapping[str, Any]) -> bool:
+    if version := re.match(r"(\d{1,9})\.(\d{1,9})", log.version or str(config.get("version"))):
+        return (int(version[1]), int(version[2])) < (3, 5)
+    # These commands came with version 4. The others have stated their version since before 3.5.
+    return not (log.command == "abinit" or log.command.endswith("_old"))
+
+
+def _params(log: Log, config: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of the last start, and what the config adds to them."""
+
+    def unsaid(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if key not in log.options or log.options[key] is None}
+
+    params = dict(log.options)
+    for key, value in unsaid(config).items():
+        if isinstance(value, dict):
+            params |= {f"{key}/{name}": item for name, item in unsaid(value).items() if item is not None}
+        elif key not in _NO_SETTINGS:
+            params[key] = value
+    stated = {"command": log.command, "version": log.version}
+    return params | {key: value for key, value in stated.items() if value}
+
+
+class CryoDrgn(Format):
+    """Its weights are neither fetched nor opened."""
+
+    name = "cryodrgn"
+    heads = (_LOG,)
+    subfolders = ("analyze", "analyze.*", "landscape.*", "convergence.*")
+    files = {
+        _LOG: Fetch.LOG,
+        **dict.fromkeys(_CONFIGS, Fetch.WHOLE),
+        **dict.fromkeys(("z.pkl", "z.*.pkl", "reconstruct.mrc", "reconstruct.*.mrc"), Fetch.ON_DEMAND),
+        **dict.fromkeys(("analyze*/umap.pkl", "analyze*/labels.pkl", "analyze*/vol_*.mrc"), Fetch.ON_DEMAND),
+    }
+
+    def recognises(self, names: Collection[str], heads: Mapping[str, bytes]) -> bool:
+        first_line = heads.get(_LOG, b"").partition(b"\n")[0].decode(errors="replace")
+        if COMMAND.search(first_line):
+            return True
+        return any(name in names for name in _CONFIGS) and any(map(VECTORS.fullmatch, names))
+
+    def read(self, files: Files) -> Result:
+        log = files.follow(_LOG, Log)
+        saved = files.document(next((name for name in _CONFIGS if name in files.names), _CONFIGS[0]))
+        config = saved if isinstance(saved, dict) else {}
+        if log.epoch is not None:
+            reached: float = log.epoch
+        else:  # a run that is continued in a new folder, or has lost its log, tells nothing of its files
+            reached = -1 if log.command and not log.options.get("load") else math.inf
+        numbering = Numbering(_counts_from_zero(log, config), reached, log.epoch if log.finished else None)
+        return Result(
+            curves=log.curves(),
+            params=_params(log, config),
+            ending="finished" if log.finished else None,
+            evidence="Its log ends with the time that it took.",
+            step_name="epoch",
+            last_step=log.total or log.options.get("num_epochs"),
+            doing=log.doing,
+            maps=maps_in(files.names, numbering),
+            latents=latents_in(files.names, numbering),
+        )

@@ -1,0 +1,1 @@
+"""Formats that are written against `expmonitor.plugin`."""

@@ -1,0 +1,190 @@
+"""Makes a `Reader` of a `plugin.Format`. Nothing else calls a plug-in, and none of its faults gets past here."""
+
+from __future__ import annotations
+
+import fnmatch
+import logging
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import ClassVar
+
+from expmonitor import plugin
+from expmonitor.errors import Problem, ProblemKind
+from expmonitor.files import Entry, FetchPolicy, FetchPriority, Folder
+from expmonitor.location import RunId
+from expmonitor.model.data import Array, Artifact, Series, Volume, read_only
+from expmonitor.model.latent import Latent
+from expmonitor.model.run import Run
+from expmonitor.model.states import State
+from expmonitor.readers.base import Reader, Reading
+from expmonitor.readers.companions.parameter_files import is_incidental
+from expmonitor.readers.decoders.history import resolve
+from expmonitor.readers.decoders.mrc import MAP_NAME, map_policy
+from expmonitor.readers.decoders.pickles import MAX_PICKLE
+from expmonitor.readers.decoders.secrets import without_secrets
+from expmonitor.readers.decoders.tail import Tail
+from expmonitor.readers.decoders.values import flatten, number
+from expmonitor.readers.plugins.files import Lines, PluginFiles, check_pickle, load_array, read_json
+
+logger = logging.getLogger(__name__)
+
+PLUGIN_FAULTS = (Exception, SystemExit)
+
+
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
+
+
+def _policy(name: str, fetch: plugin.Fetch) -> FetchPolicy:
+    if fetch in (plugin.Fetch.APPENDED, plugin.Fetch.LOG):
+        return FetchPolicy(appended=True, is_log=fetch == plugin.Fetch.LOG)
+    on_demand = fetch == plugin.Fetch.ON_DEMAND
+    if MAP_NAME.fullmatch(name):
+        return map_policy(not on_demand, once=on_demand)
+    priority = FetchPriority.ON_DEMAND if on_demand else FetchPriority.DATA
+    if name.endswith(".pkl"):
+        return FetchPolicy(priority, once=on_demand, check=check_pickle, limit=MAX_PICKLE)
+    return FetchPolicy(priority, once=on_demand, check=read_json if name.endswith(".json") else None)
+
+
+class PluginReader(Reader):
+    """`reader_for` makes a subclass for each format."""
+
+    source: ClassVar[plugin.Format]
+    patterns: ClassVar[list[tuple[re.Pattern[str], plugin.Fetch]]]
+    subfolders: ClassVar[re.Pattern[str]]
+    heads: ClassVar[frozenset[str]]
+    search_fault: ClassVar[str] = ""  # the first one: a broken plug-in fails in every folder
+
+    @classmethod
+    def _fetch(cls, name: str) -> plugin.Fetch | None:
+        return next((fetch for pattern, fetch in cls.patterns if pattern.match(name)), None)
+
+    @classmethod
+    def _recognises(cls, folder: Folder) -> bool:
+        heads = {name: folder.heads[name] for name in cls.heads if name in folder.heads}
+        try:
+            return bool(cls.source.recognises(folder.files.keys(), heads))
+        except PLUGIN_FAULTS as error:
+            if not cls.search_fault:
+                logger.exception("the plug-in %s failed on %s", cls.format, folder.path)
+                cls.search_fault = (
+                    f"The plug-in {cls.format} failed on {folder.path}: {error!r}. Its runs may be missing. "
+                    "Update or uninstall it."
+                )
+            return False
+
+    @classmethod
+    def wants_head(cls, name: str, folder: Folder) -> bool:
+        return name in cls.heads
+
+    @classmethod
+    def is_inside_a_run(cls, folder: Folder) -> bool:
+        while folder.parent:
+            if cls.subfolders.match(posixpath.basename(folder.path)) and cls._recognises(folder.parent):
+                return True
+            folder = folder.parent
+        return False
+
+    @classmethod
+    def claim_folder(cls, folder: Folder) -> list[str] | None:
+        if not cls._recognises(folder):
+            return None
+        own = ((path, part) for path, part in folder.below() if cls.subfolders.match(path.partition("/")[0]))
+        below = (f"{path}/{name}" for path, part in own for name in part.files)
+        return [name for name in (*folder.files, *below) if cls._fetch(name)]
+
+    @classmethod
+    def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
+        return {name: _policy(name, fetch) for name in entries if (fetch := cls._fetch(name))}
+
+    def __init__(self, id: RunId, file: str | None) -> None:
+        super().__init__(id, file)
+        self._tails: dict[str, Tail[Lines]] = {}
+
+    def read_runs(self, reading: Reading) -> list[Run]:
+        try:
+            return [self._run_of(self.source.read(PluginFiles(reading, self._tails)), reading)]
+        except PLUGIN_FAULTS as error:
+            logger.exception("the plug-in %s failed on %s", self.format, self.id)
+            self._tails.clear()  # a parser may have stopped half way
+            message = f"The {self.format} reader failed: {error!r}. Check the run's files, or tell the reader's author."
+            reading.report(Problem("", ProblemKind.UNEXPECTED, message))
+            return [self.run(state=State.WAITING, evidence="It could not be read.")]
+
+    def _run_of(self, result: plugin.Result, reading: Reading) -> Run:
+        """Converts every value now, so that a wrong one fails here rather than in a chart."""
+        params = without_secrets(flatten(result.params))
+        by_epoch = result.step_name == "epoch"
+        series = {str(name): _series(str(name), curve, by_epoch) for name, curve in result.curves.items()}
+        latents = tuple(_latent(each, reading) for each in sorted(result.latents, key=lambda each: each.step))
+        volumes = [_volume(each, reading) for each in result.maps]
+        volumes += [volume for latent in latents for volume in latent.maps if volume and volume not in volumes]
+        order = {name: at for at, name in enumerate(dict.fromkeys(volume.name for volume in volumes))}
+        return self.run(
+            state=State(result.ending or State.RUNNING),
+            evidence=str(result.evidence or "Its files say so.") if result.ending else "",
+            series={name: each for name, each in series.items() if len(each)},
+            params=params,
+            incidental=frozenset(filter(is_incidental, params)),
+            step_name=str(result.step_name),
+            last_step=number(result.last_step),
+            doing=str(result.doing),
+            volumes=tuple(sorted(volumes, key=lambda volume: (order[volume.name], volume.step))),
+            latents=latents,
+        )
+
+
+def _numbers(name: str, values: object) -> Array:
+    array = read_only(values).copy()  # a parser may go on to change its own
+    if array.ndim != 1:
+        raise ValueError(f"the curve {name} needs flat lists of numbers")
+    return array
+
+
+def _series(name: str, curve: plugin.Curve, by_epoch: bool) -> Series:
+    steps, values = _numbers(name, curve.steps), _numbers(name, curve.values)
+    times = None if curve.times is None else _numbers(name, curve.times)
+    restarts = tuple(sorted({int(index) for index in curve.restarts if 0 < index < len(steps)}))
+    logged = Series(name, values, steps, steps if by_epoch else None, time=times, restarts=restarts)
+    return resolve(logged, [(index, steps[index]) for index in restarts], may_cycle=False)
+
+
+def _listed(file: str, reading: Reading) -> str:
+    """A plug-in may have taken the name from a remote file, so it must not lead out of the run."""
+    if file not in reading.entries:
+        raise ValueError(f"{file} is not among the run's files")
+    return file
+
+
+def _volume(given: plugin.Map, reading: Reading) -> Volume:
+    return reading.volume(_listed(given.file, reading), str(given.name), float(given.step))
+
+
+def _latent(given: plugin.Latent, reading: Reading) -> Latent:
+    def array(name: str, file: str | None, row: tuple[int, ...] | None) -> Artifact[Array] | None:
+        if file is None:
+            return None
+        path = reading.files.path(_listed(file, reading))
+        return Artifact(name, file, reading.version(file), partial(load_array, path, file, row))
+
+    return Latent(
+        float(given.step),
+        vectors=array("vectors", given.vectors, None),
+        umap=array("umap", given.umap, (2,)),
+        labels=array("labels", given.labels, ()),
+        maps=tuple(_volume(each, reading) if each else None for each in given.maps),
+    )
+
+
+def reader_for(given: plugin.Format) -> type[PluginReader]:
+    class Adapted(PluginReader):
+        format = given.name
+        source = given
+        patterns = [(_any_of([pattern]), fetch) for pattern, fetch in given.files.items()]
+        subfolders = _any_of(given.subfolders)
+        heads = frozenset(given.heads)
+
+    return Adapted
