@@ -46,7 +46,7 @@ class CryoDrgn(Format):
     heads = (_LOG,)
     subfolders = ("analyze", "analyze.*", "landscape.*", "convergence.*")
     files = {
-        _LOG: Fetch.LOG,
+        **dict.fromkeys((_LOG, "*.out", "*.err"), Fetch.LOG),  # a traceback goes only to the console
         **dict.fromkeys(_CONFIGS, Fetch.WHOLE),
         **dict.fromkeys(("z.pkl", "z.*.pkl", "reconstruct.mrc", "reconstruct.*.mrc"), Fetch.ON_DEMAND),
         **dict.fromkeys(("analyze*/umap.pkl", "analyze*/labels.pkl", "analyze*/vol_*.mrc"), Fetch.ON_DEMAND),

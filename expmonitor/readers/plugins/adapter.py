@@ -121,7 +121,8 @@ class PluginReader(Reader):
         series = {str(name): _series(str(name), curve, by_epoch) for name, curve in result.curves.items()}
         latents = tuple(_latent(each, reading) for each in sorted(result.latents, key=lambda each: each.step))
         volumes = [_volume(each, reading) for each in result.maps]
-        volumes += [volume for latent in latents for volume in latent.maps if volume and volume not in volumes]
+        volumes += [volume for latent in latents for volume in latent.maps if volume]
+        volumes = list(dict.fromkeys(volumes))
         order = {name: at for at, name in enumerate(dict.fromkeys(volume.name for volume in volumes))}
         return self.run(
             state=State(result.ending or State.RUNNING),
