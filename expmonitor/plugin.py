@@ -59,6 +59,7 @@ class Result:
     """What a run's files say now."""
 
     curves: Mapping[str, Curve] = field(default_factory=dict)
+    overview: Sequence[str] = ()  # the curves to show first; if none, they are guessed from their names
     params: Mapping[str, Any] = field(default_factory=dict)  # may be nested
     ending: Literal["finished", "failed", "aborted"] | None = None  # None leaves it to the scheduler, logs and age
     evidence: str = ""  # a sentence on how the ending is known

@@ -30,6 +30,7 @@ def test_losses_options_and_progress(runs, read):
     values = {name: series.values.tolist() for name, series in run.series.items()}
     assert values == {"gen_loss": [2e-05, 0.5], "kld": [2, 4], "total_loss": [1.00002, 1.5]}
     assert run.series["kld"].time.tolist() == [10.5, 93794.5]
+    assert run.headlines == (("total_loss",), ("gen_loss",), ("kld",))
     assert (run.state, run.step, run.last_step, run.doing) == ("running", 2, 9, "2,000 of 4,000 particles in epoch 3")
     assert run.params == {
         "particles": "/data/a, b=1.mrcs",

@@ -69,9 +69,10 @@ class CryoDrgn(Format):
         numbering = Numbering(_counts_from_zero(log, config), reached, log.epoch if log.finished else None)
         return Result(
             curves=log.curves(),
+            overview=("total_loss", "gen_loss", "kld"),
             params=_params(log, config),
             ending="finished" if log.finished else None,
-            evidence="Its log ends with the time that it took.",
+            evidence="Its log says that it finished.",
             step_name="epoch",
             last_step=log.total or log.options.get("num_epochs"),
             doing=log.doing,

@@ -128,6 +128,7 @@ class PluginReader(Reader):
             state=State(result.ending or State.RUNNING),
             evidence=str(result.evidence or "Its files say so.") if result.ending else "",
             series={name: each for name, each in series.items() if len(each)},
+            headlines=tuple((name,) for name in result.overview if name in series) or None,
             params=params,
             incidental=frozenset(filter(is_incidental, params)),
             step_name=str(result.step_name),
