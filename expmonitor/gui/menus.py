@@ -24,6 +24,7 @@ from expmonitor.gui.panels.classes import ClassesPanel
 from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.jobs import JobsPanel
+from expmonitor.gui.panels.latent import LatentPanel
 from expmonitor.gui.panels.media import MediaPanel
 from expmonitor.gui.panels.metrics import MetricsPanel
 from expmonitor.gui.panels.parameters import ParametersPanel
@@ -210,6 +211,10 @@ class Menus:
         )
         self._add_for_panel(menu, "fold", "Fold or unfold all metrics", MetricsPanel, MetricsPanel.fold_or_unfold_all)
         self._add_for_panel(menu, "newest_media", "Show the newest media", MediaPanel, MediaPanel.show_newest)
+        self._add_for_panel(
+            menu, "play_latent", "Play or pause the latent space", LatentPanel, LatentPanel.play_or_pause
+        )
+        self._add_for_panel(menu, "clusters", "Go to the clusters", LatentPanel, LatentPanel.go_to_clusters)
         self._add_for_panel(menu, "mask", "Outline a mas&k…", DensityPanel, lambda tab: tab.masks.ask())
         for_parameters = partial(self._add_for_panel, menu.addMenu("Parameters and brushes"), kind=ParametersPanel)
         for_parameters("beside", "Beside the ticked runs, or alone", command=lambda tab: tab.beside.click())

@@ -6,6 +6,7 @@ from expmonitor.gui.panels.compare import ComparePanel
 from expmonitor.gui.panels.density import DensityPanel
 from expmonitor.gui.panels.diagnostics import DiagnosticsPanel
 from expmonitor.gui.panels.jobs import JobsPanel
+from expmonitor.gui.panels.latent import LatentPanel
 from expmonitor.gui.panels.log import LogPanel
 from expmonitor.gui.panels.media import MediaPanel
 from expmonitor.gui.panels.metrics import MetricsPanel
@@ -19,6 +20,7 @@ PANELS: tuple[type[Panel], ...] = (
     MicrographsPanel,
     MetricsPanel,
     ClassesPanel,
+    LatentPanel,
     DensityPanel,
     MediaPanel,
     DiagnosticsPanel,

@@ -1,0 +1,75 @@
+"""Principal components of latent vectors, turned the same way from step to step, and their density."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from expmonitor.model.data import Array
+
+_MOST_COMPARED = 50_000  # particles; plenty to tell the sign of a correlation
+_UNRELATED = 0.3  # a correlation below this says little of which way an axis points
+
+
+class Projection(NamedTuple):
+    """Particles on the first two principal components."""
+
+    points: Array  # (particles, 2); NaN for a particle whose vector is not finite
+    shares: tuple[float, ...]  # of the variance, along each
+
+
+def finite_rows(values: Array) -> Array:
+    return np.asarray(np.isfinite(values).all(axis=1))
+
+
+def project(vectors: Array) -> Projection:
+    """Of two dimensions or more. Each axis points to the side of its largest loading."""
+    kept, points = finite_rows(vectors), np.full((len(vectors), 2), np.nan)
+    if not kept.any():
+        return Projection(points, (0.0, 0.0))
+    centred = vectors[kept].astype(float, copy=False)
+    centred -= centred.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    variances, axes = variances[::-1].clip(0), axes[:, ::-1][:, :2]
+    points[kept] = centred @ (axes * np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]]))
+    return Projection(points, tuple((variances[:2] / (variances.sum() or 1)).tolist()))
+
+
+def anchors(index: int) -> list[int]:
+    """The earlier steps, by index, through which a step's axes are turned: the 1st, 2nd, 4th, 8th and so on.
+
+    They depend neither on what has been viewed nor on later steps, and they are few, since each is a file to fetch.
+    """
+    return [(1 << power) - 1 for power in range(index.bit_length())]
+
+
+def turned_like(points: Array, earlier: Array) -> Array:
+    """Mirrors each axis that runs against the earlier one. It goes by the particles, since the space itself drifts."""
+    if len(points) != len(earlier):
+        return points
+    every = len(points) // _MOST_COMPARED + 1
+    both = np.hstack([points[::every], earlier[::every]])
+    both = both[finite_rows(both)]
+    if len(both) < 2:
+        return points
+    with np.errstate(invalid="ignore", divide="ignore"):  # an axis may have no spread
+        correlations = np.nan_to_num(np.corrcoef(both.T)[:2, 2:])
+    signs = []
+    for axis, row in enumerate(correlations):
+        # Two components change places when one's variance overtakes the other's.
+        match = axis if abs(row[axis]) >= _UNRELATED else np.abs(row).argmax()
+        signs.append(-1 if row[match] < 0 else 1)
+    return points * np.array(signs)
+
+
+def density(points: Array) -> tuple[Array, tuple[float, float, float, float]]:
+    """Finite points counted on a square grid, which is finer the more they are; and its left, right, bottom and top."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    side = 1.08 * float((high - low).max()) or 1.0
+    corner = (low + high - side) / 2
+    cells = int(np.clip(np.sqrt(len(points)), 64, 256))
+    across, up = ((points - corner) * (cells / side)).astype(int).clip(0, cells - 1).T
+    counts = np.bincount(across * cells + up, minlength=cells**2).reshape(cells, cells)
+    left, bottom = corner.tolist()
+    return counts, (left, left + side, bottom, bottom + side)

@@ -1,0 +1,200 @@
+"""The selected run's latent space step by step, beside its clusters and their maps."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from PyQt5.QtCore import QTimer
+from PyQt5.QtGui import QHideEvent
+
+from expmonitor.charts import catalogue
+from expmonitor.charts.chart import Chart, Span, StyledRun
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.latent import cluster_table, map_of, nearest
+from expmonitor.charts.maps import NotFetched
+from expmonitor.charts.spec import ChartSpec
+from expmonitor.charts.tables import ReportTable
+from expmonitor.gui.maps.surface import SurfaceCard
+from expmonitor.gui.maps.surface_controls import SurfaceControls
+from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.plot.card import Card
+from expmonitor.gui.plot.grid import GAP
+from expmonitor.gui.services import Services
+from expmonitor.gui.table import TableView
+from expmonitor.gui.widgets import Slider, ValueComboBox, button, column, container, label, row
+from expmonitor.model.latent import Latent
+
+_FRAME_MS = 500
+
+
+class _SpaceCard(Card):
+    """Keeps its picture and its zoom from one step to the next, though each has its own extent."""
+
+    def show_step(self, spec: ChartSpec) -> None:
+        context = self._model.context
+        subject = spec.kind, self._model.selected
+        if subject != self._subject:
+            self._zoom = None
+            self.title.setText("")
+            self.show_message("Loading…")
+        self.spec, self._subject = spec, subject
+
+        def arrived(result: Chart | Exception) -> None:
+            if subject == self._subject:
+                self.show_result(result)
+
+        self._workers.analysis.submit(id(self), partial(catalogue.build, spec, context), arrived)
+
+    def _draw(self, y: Span | None = None) -> None:
+        if self._zoom and self.chart:
+            is_of_picture = isinstance(self._zoom[0], tuple)
+            if is_of_picture != bool(self.chart.picture):
+                self._zoom = None
+            elif self.chart.picture:
+                self._zoom = self.chart.picture.extent, self._zoom[1]
+        super()._draw(y)
+
+
+class LatentPanel(Panel):
+    """A timeline of the latent space. Where a step has been analysed, a click on a cluster shows its map."""
+
+    title = "Latent"
+
+    @staticmethod
+    def applies(context: PlotContext) -> bool:
+        return bool(context.selected and context.selected.run.latents)
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self.step: float | None = None  # None follows the newest
+        self.cluster: int | None = None
+        self._location = ""
+        self._steps: list[Latent] = []  # those that the chosen view has
+        self._shown: Latent | None = None
+        self.view = ValueComboBox(lambda kind: self.invalidate())
+        self.card, self.table = _SpaceCard(services), TableView(self.workers.tables)
+        self.surface = SurfaceCard(services, controls := SurfaceControls(services.map_view, wide=False))
+        self.surface.layout().addWidget(controls)
+        self.note = label(name="muted", wrap=True)
+        self.analysed = button("Go to the clusters", self.go_to_clusters)
+        self.slider, self.where, self.play = Slider(self._go), label(name="muted"), button("Play", self.play_or_pause)
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self._advance)
+        self._side = container(column((self.table, 1), self.note, (self.surface, 2)))
+        timeline = row(self.view, self.play, (self.slider, 1), self.where, self.analysed)
+        self.setLayout(column((row((self.card, 3), (self._side, 2), spacing=GAP), 1), timeline, margin=GAP))
+        self.table.chosen.connect(lambda cells: self.choose(cells[0]))
+        self.card.canvas.clicked.connect(self._choose_near)
+
+    def refresh(self) -> None:
+        owner = self.model.context.selected
+        if not (owner and owner.run.latents):
+            return
+        run = owner.run
+        if run.location != self._location:
+            self._location, self.step, self.cluster = run.location, None, None
+        umaps = [each for each in run.latents if each.umap]
+        self.view.offer({"latent": "PCA", "umap": "UMAP"} if umaps else {"latent": "PCA"})
+        self.view.setVisible(bool(umaps))
+        spaces = [each for each in run.latents if each.vectors]
+        self._steps = umaps if self.view.value == "umap" else spaces or list(run.latents)
+        latent = nearest(self._steps, self.step)
+        if self._shown and self._shown.step != latent.step:  # each analysis numbers its clusters anew
+            self.cluster = None
+        if self.cluster is None:
+            self.table.clearSelection()
+        self._shown = latent
+        self.card.show_step(ChartSpec(self.view.value, step=self.step))
+        self.slider.place(self._steps.index(latent), len(self._steps) - 1)
+        self.play.setEnabled(len(self._steps) > 1)
+        self.where.setText(f"{run.step_name} {latent.step:g}" + (", the newest" if latent is run.latents[-1] else ""))
+        widest = f"{run.step_name} {run.latents[-1].step:g}, the newest"
+        self.where.setMinimumWidth(self.fontMetrics().horizontalAdvance(widest) + 4)
+        self._show_clusters(owner, latent)
+
+    def _show_clusters(self, owner: StyledRun, latent: Latent) -> None:
+        run = owner.run
+        is_analysed = any(each.labels for each in self._steps)
+        self._side.setVisible(is_analysed)
+        self.analysed.setVisible(is_analysed)
+        self.analysed.setEnabled(not latent.labels)
+        self.table.setVisible(bool(latent.labels))
+        self._show_map(owner, latent)
+        if not latent.labels:
+            self._say(f"No clusters have been saved for {run.step_name} {latent.step:g}.")
+            return
+
+        def arrived(result: ReportTable | Exception) -> None:
+            if latent is not self._shown:
+                return
+            if isinstance(result, Exception):
+                self.table.hide()
+                self._say(self.services.bridge.fetch(result) if isinstance(result, NotFetched) else str(result))
+            else:
+                self.table.show_table(lambda: result)
+
+        self.workers.analysis.submit(id(self), partial(cluster_table, self.model.maps, run, latent), arrived)
+
+    def _show_map(self, owner: StyledRun, latent: Latent) -> None:
+        volume = None if self.cluster is None else map_of(latent, self.cluster)
+        self.surface.setVisible(volume is not None)
+        if volume is None:
+            self._say("Click a cluster to see its map." if self.cluster is None else "This cluster has no map yet.")
+            return
+        self._say("")
+        location, title = owner.run.location, f"Cluster {self.cluster}"
+        self.surface.title.setText(title)
+        self.surface.caption.setText(volume.file)
+        self.surface.captions = owner.label, f"{title} at {owner.run.step_name} {latent.step:g}"
+        load = partial(self.model.maps.load, location, volume)
+        self.surface.show_map((location, volume.file), volume, load, owner.colour)
+
+    def _say(self, text: str) -> None:
+        self.note.setText(text)
+        self.note.setVisible(bool(text))
+
+    def choose(self, cluster: int) -> None:
+        """Holds the step, so that a newer one does not take the map away."""
+        self.step, self.cluster = self._shown.step if self._shown else None, cluster
+        self.invalidate()
+
+    def _choose_near(self, x: float, y: float) -> None:
+        if numbers := self.card.chart.captions if self.card.chart else ():
+            cluster = int(min(numbers, key=lambda each: math.dist(each[:2], (x, y)))[2])
+            rows = [cells[0] for cells in self.table.as_shown().rows]
+            if cluster in rows:
+                self.table.selectRow(rows.index(cluster))
+            self.choose(cluster)
+
+    def go_to_clusters(self) -> None:
+        if analysed := [each for each in self._steps if each.labels]:
+            self.step = nearest(analysed, self.step).step
+            self.invalidate()
+
+    def _go(self, index: int) -> None:
+        self.step = None if index == len(self._steps) - 1 else self._steps[index].step
+        self.invalidate()
+
+    def play_or_pause(self) -> None:
+        if self._timer.isActive():
+            self._timer.stop()
+        else:
+            self._timer.start(_FRAME_MS)
+            if self.slider.value() == self.slider.maximum():
+                self.slider.setValue(0)
+        self.play.setText("Pause" if self._timer.isActive() else "Play")
+
+    def _advance(self) -> None:
+        vectors = self._shown.vectors if self._shown and self.view.value == "latent" else None
+        if self.slider.value() == self.slider.maximum():
+            self.play_or_pause()
+        elif self.workers.analysis.idle and (self.card.chart or (vectors and vectors.version)):
+            self.slider.setValue(self.slider.value() + 1)
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        if self._timer.isActive():
+            self.play_or_pause()
+
+    def cards(self) -> list[Card]:
+        return [self.card]
