@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +38,12 @@ def project(vectors: Array) -> Projection:
 
 
 def anchors(index: int) -> list[int]:
-    """The earlier steps, by index, through which a step's axes are turned: the 1st, 2nd, 4th, 8th and so on.
+    """The earlier steps, by index, through which a step's axes are turned: the first four, the 8th, the 16th and so on.
 
-    They depend neither on what has been viewed nor on later steps, and they are few, since each is a file to fetch.
+    They depend neither on what has been viewed nor on later steps. Each is a file to fetch, so they are close
+    together only at the start, when the space changes fastest.
     """
-    return [(1 << power) - 1 for power in range(index.bit_length())]
+    return [at for at in range(index) if at < 4 or math.log2(at + 1).is_integer()]
 
 
 def turned_like(points: Array, earlier: Array) -> Array:

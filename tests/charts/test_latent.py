@@ -75,11 +75,11 @@ def test_components_that_change_places_keep_their_directions():
 
 
 def test_only_a_few_earlier_steps_are_needed():
-    assert [anchors(index) for index in (0, 1, 2, 4, 49)] == [[], [0], [0, 1], [0, 1, 3], [0, 1, 3, 7, 15, 31]]
-    context = context_of(ellipse(), ellipse(), None, ellipse(180))
+    assert [anchors(index) for index in (0, 1, 2, 4, 49)] == [[], [0], [0, 1], [0, 1, 2, 3], [0, 1, 2, 3, 7, 15, 31]]
+    context = context_of(*[ellipse()] * 4, None, ellipse(180))
     assert np.allclose(points(chart_of(context)), [LONG, SHORT])
-    with pytest.raises(NotFetched, match="z3"):
-        chart_of(context, 3)
+    with pytest.raises(NotFetched, match="z5"):
+        chart_of(context, 5)
 
 
 def test_a_bad_earlier_step_is_passed_over():
