@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from pathlib import PurePosixPath
 
-from PyQt5.QtCore import QTimer
+from PyQt5.QtCore import Qt, QTimer
 from PyQt5.QtGui import QHideEvent
 
 from expmonitor.charts import catalogue
@@ -77,6 +78,7 @@ class LatentPanel(Panel):
         self.surface = SurfaceCard(services, controls := SurfaceControls(services.map_view, wide=False))
         self.surface.layout().addWidget(controls)
         self.note = label(name="muted", wrap=True)
+        self.note.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.analysed = button("Go to the clusters", self.go_to_clusters)
         self.slider, self.where, self.play = Slider(self._go), label(name="muted"), button("Play", self.play_or_pause)
         self._timer = QTimer(self)
@@ -86,6 +88,7 @@ class LatentPanel(Panel):
         self.setLayout(column((row((self.card, 3), (self._side, 2), spacing=GAP), 1), timeline, margin=GAP))
         self.table.chosen.connect(lambda cells: self.choose(cells[0]))
         self.card.canvas.clicked.connect(self._choose_near)
+        services.map_view.changed.connect(self.invalidate)
 
     def refresh(self) -> None:
         owner = self.model.context.selected
@@ -139,13 +142,13 @@ class LatentPanel(Panel):
     def _show_map(self, owner: StyledRun, latent: Latent) -> None:
         volume = None if self.cluster is None else map_of(latent, self.cluster)
         self.surface.setVisible(volume is not None)
+        self.card.setHidden(volume is not None and self.services.map_view.is_surface_enlarged)
         if volume is None:
             self._say("Click a cluster to see its map." if self.cluster is None else "This cluster has no map yet.")
             return
         self._say("")
         location, title = owner.run.location, f"Cluster {self.cluster}"
-        self.surface.title.setText(title)
-        self.surface.caption.setText(volume.file)
+        self.surface.caption.setText(f"{title}: {PurePosixPath(volume.file).name}")
         self.surface.captions = owner.label, f"{title} at {owner.run.step_name} {latent.step:g}"
         load = partial(self.model.maps.load, location, volume)
         self.surface.show_map((location, volume.file), volume, load, owner.colour)
@@ -198,3 +201,6 @@ class LatentPanel(Panel):
 
     def cards(self) -> list[Card]:
         return [self.card]
+
+    def charts(self) -> list[Chart]:
+        return super().charts() + (self.surface.as_shown() if self.surface.isVisible() else [])
