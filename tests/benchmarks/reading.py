@@ -3,6 +3,8 @@
 import os
 import pickle
 import subprocess
+import time
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -75,15 +77,19 @@ def write_table(path, rows):
     return path
 
 
+def load_table(path):
+    (opened := session(path)).fetch()
+    assert len(opened.runs()[0].series["loss"]) == 10**6
+
+
 def table(folder):
     path = write_table(folder / "small.csv", 10**6)
 
-    def ours():
-        (opened := session(path)).fetch()
-        assert len(opened.runs()[0].series["loss"]) == 10**6
-
     mine, theirs, exact = medians(
-        ours, lambda: pandas.read_csv(path), lambda: pandas.read_csv(path, float_precision="round_trip"), repeats=5
+        partial(load_table, path),
+        lambda: pandas.read_csv(path),
+        lambda: pandas.read_csv(path, float_precision="round_trip"),
+        repeats=5,
     )
     race("CSV of 1M rows", mine, "`pandas.read_csv`", theirs, 0.5)
     report(
@@ -95,6 +101,26 @@ def table(folder):
     growth(
         "CSV of 1M rows", cost(OURS, path, "1"), cost(OURS, write_table(folder / "large.csv", 10**7), "1", repeats=1)
     )
+
+
+def cpu_seconds(work):
+    began = time.process_time()
+    work()
+    return time.process_time() - began
+
+
+def tables_with_text(folder):
+    frame = pandas.read_csv(write_table(folder / "numbers.csv", 10**6))
+    frame["stage"] = np.random.default_rng(0).choice(["warm-up", "main", "cool-down"], len(frame))
+    frame.to_csv(folder / "text.csv", index=False)
+    frame.to_json(folder / "text.jsonl", orient="records", lines=True, double_precision=15)
+    for work, path, peer, read in (
+        ("CSV of 1M rows with a text column", folder / "text.csv", "read_csv", pandas.read_csv),
+        ("1M JSON lines", folder / "text.jsonl", "read_json", partial(pandas.read_json, lines=True)),
+    ):
+        turns = [(cpu_seconds(partial(load_table, path)), cpu_seconds(partial(read, path))) for _ in range(3)]
+        ours, theirs = map(median, zip(*turns, strict=True))
+        race(f"{work}, CPU", ours, f"`pandas.{peer}`", theirs, 1)
 
 
 def write_stat(folder, megabytes):
@@ -111,4 +137,4 @@ def reconstructions(folder):
     growth("238³ map", *(cost(OURS, folder / f"{edge}.mrc", "0") for edge in (238, 512)))
 
 
-CASES = (events, table, reconstructions)
+CASES = (events, table, tables_with_text, reconstructions)

@@ -80,7 +80,7 @@ def test_a_long_table_reads_as_it_would_cell_by_cell(table, monkeypatch, mark, o
     rows = [f"{step},{step / 7!r},{'' if step % 3 else odd}" if step % 50 else ",," for step in range(2000)]
     text = "\r\n".join(["step,loss,acc", *rows, ""]).replace(",", mark)
     quick = table(text)
-    monkeypatch.setattr(delimited, "plain_numbers", lambda *given: None)
+    monkeypatch.setattr(delimited, "csv_columns", lambda *given: None)
     assert str(points(quick)) == str(points(table(text))) and quick.series["loss"].values[-1] == 1999 / 7
 
 

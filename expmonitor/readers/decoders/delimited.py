@@ -5,16 +5,16 @@ from __future__ import annotations
 import csv
 import io
 import re
-from itertools import compress
+from collections.abc import Sequence
 
 import numpy as np
 
 from expmonitor.errors import Damaged
 from expmonitor.model.data import Array
 from expmonitor.readers.decoders.cells import MISSING, AmbiguousCell, Dates, Numbers
+from expmonitor.readers.decoders.columns import Cells, Columns, csv_columns
 from expmonitor.readers.decoders.headers import MAX_TITLE_LINES, Header, cells_of, distinct_names, find_header, width_of
 from expmonitor.readers.decoders.layout import Layout, layout_of
-from expmonitor.readers.decoders.plain_numbers import plain_numbers
 from expmonitor.readers.decoders.series_builder import (
     ABSENT,
     BLOCK_CELLS,
@@ -32,6 +32,7 @@ from expmonitor.readers.decoders.tail import BAD_BYTE, LineParser, ReadAgain
 MAX_PADDING = 10_000_000  # cells that short rows lack, beyond ten for each that is there
 _BLANK_LINES = re.compile(r"(?m)^[ \t,;\n]*\n")
 _IDENTIFIERS = re.compile(r"(trial|experiment|run)_id|hostname|node_ip|", re.IGNORECASE)
+_PLAIN_CELL = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?|(?i:nan|-?inf)|NA|")
 _QUICK_BYTES, _QUICK_PIECE = 2048, 4 << 20
 _END = "\x1e"
 csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
@@ -50,6 +51,7 @@ class Delimited(LineParser):
         self._held = ""  # lines before the header is known, or of a row whose quote is still open
         self._dates = Dates()
         self._numeric: set[str] = set()
+        self._wordy: set[str] = set()  # columns whose latest cells were not all plain numbers
         self._first_text: dict[str, str] = {}
         self._numbers = Numbers()
         self._padding = 0
@@ -103,19 +105,50 @@ class Delimited(LineParser):
             return taken  # the header, so that the rest can go the quick way
         end = data.rfind(b"\n") + 1
         plain = self._names and not self._held and self._delimiter in ",\t" and not self._numbers.with_comma
-        if plain and not self.in_zeros and end > _QUICK_BYTES and not any(map(_IDENTIFIERS.fullmatch, self._names)):
-            block = plain_numbers(memoryview(data)[:end], self._names, self._delimiter)
-            # A long seed is not exact as a float.
-            if block is not None and all((np.abs(block[name]) < 2**53).all() for name in self._layout.labels):
-                count = len(block[self._names[0]])
-                self._store(block, count, None, {name: block[name].tolist() for name in self._layout.labels})
-                last = data[:end].rstrip(b"\r\n,\t").rpartition(b"\n")[2].rpartition(b"\r")[2]
-                self._short_rows.note_full(cells_of(last.decode(errors="replace"), self._delimiter), count)
-                self.line_count += data.count(b"\n")
-                self.piece = _QUICK_PIECE
-                return end
+        if plain and not self.in_zeros and _QUICK_BYTES < end <= _QUICK_PIECE and self._regular_rows(data[:end]):
+            self.line_count += data.count(b"\n")
+            return end
         self.piece = LineParser.piece
         return super().feed(data, offset)
+
+    def _regular_rows(self, data: bytes) -> bool:
+        """Takes all of the rows the quick way, or none."""
+        texts = {name for name in self._names if _IDENTIFIERS.fullmatch(name) or name.lower() in MODE_KEYS}
+        texts |= self._wordy.union(self._layout.labels).intersection(self._names)
+        if (columns := csv_columns(data, self._names, self._delimiter, texts)) is None:
+            return False
+        filled: Array = np.zeros(1, bool)
+        for name, column in columns.items():
+            if isinstance(column, Cells):
+                cells = [cell.strip() for cell in column.values]
+                if self._may_be_no_row(name, cells) or _END in "".join(column.values):
+                    return False
+                columns[name] = column._replace(values=cells)
+                filled = filled | column.spread(list(map(bool, cells)))
+            else:
+                filled = filled | (column != ABSENT)
+        if not filled.all():
+            if not filled.any() or (texts and b"NA" in data):  # a row of NA counts, unlike a blank one
+                return False
+            columns = {
+                name: Cells(c.values, c.index_of_row[filled]) if isinstance(c, Cells) else c[filled]
+                for name, c in columns.items()
+            }
+        count = int(filled.sum())
+        self._padding -= 10 * count * len(columns)
+        self._add_block(columns, count)
+        last = data.rstrip(b"\r\n,\t ").rpartition(b"\n")[2].rpartition(b"\r")[2]
+        self._short_rows.note_full(cells_of(last.decode(errors="replace"), self._delimiter), count)
+        self.piece = LineParser.piece if texts else _QUICK_PIECE
+        return True
+
+    def _may_be_no_row(self, name: str, cells: list[str]) -> bool:
+        """Whether a cell could be of a header, of a comment, or of a line of mere separators."""
+        if (name and name in cells) or self.table.plan.step in cells:
+            return True
+        if name == self._names[0] and any(cell.startswith("#") for cell in cells):
+            return True
+        return any(cell and not cell.strip(" \t,;") for cell in cells)
 
     def _any_cells(self, text: str) -> None:
         lines = list(io.StringIO(text))
@@ -155,27 +188,34 @@ class Delimited(LineParser):
             self._padding += width * len(some) - cells - 10 * cells
             if self._padding > MAX_PADDING:
                 raise Damaged(f"its rows lack more than {MAX_PADDING:,} cells, the limit. Split it by its columns")
-            self._add_block([row + [""] * (width - len(row)) for row in some])
+            padded = (row + [""] * (width - len(row)) for row in some)
+            columns = (Cells(cells, np.arange(len(some))) for cells in zip(*padded, strict=True))
+            self._add_block(dict(zip(self._names, columns, strict=False)), len(some))
 
-    def _add_block(self, rows: list[list[str]]) -> None:
+    def _add_block(self, columns: Columns, count: int) -> None:
         self.done = False
         block: Block = {}
-        modes, counted = None, np.ones(len(rows), bool)
-        labels = dict.fromkeys(self._layout.labels, ("",) * len(rows))
-        for name, cells in zip(self._names, zip(*rows, strict=False), strict=False):
+        modes, counted = None, np.ones(count, bool)
+        labels = dict.fromkeys(self._layout.labels, np.full(count, ""))
+        for name, column in columns.items():
+            if not isinstance(column, Cells):
+                block[name] = column
+                continue
+            cells = column.values
             if name in labels:
-                labels[name] = cells
+                labels[name] = column.by_row()
             if name == "done":
-                self.done = cells[-1].lower() == "true"
+                self.done = column.last.lower() == "true"
             if name.lower() in MODE_KEYS and any(cell.lower() in SUBSETS for cell in cells):
-                modes = np.array([cell.lower() if cell.lower() in SUBSETS else "" for cell in cells])
+                modes = column.spread([cell.lower() if cell.lower() in SUBSETS else "" for cell in cells])
             elif not _IDENTIFIERS.fullmatch(name):
-                block |= self._column(name, cells)
+                block |= {part: column.spread(values) for part, values in self._column(name, cells).items()}
                 if name == self.table.plan.step:  # a row such as "Total" is no point
-                    counted = (block[name] != ABSENT) | np.array([cell.lower() in MISSING for cell in cells])
-        block = {name: values[counted] for name, values in block.items()}
-        kept = {name: list(compress(cells, counted)) for name, cells in labels.items()}
-        self._store(block, int(counted.sum()), None if modes is None else modes[counted], kept)
+                    counted = (block[name] != ABSENT) | column.spread([cell.lower() in MISSING for cell in cells])
+        rows = slice(None) if counted.all() else counted
+        block = {name: values[rows] for name, values in block.items()}
+        kept = {name: cells[rows].tolist() for name, cells in labels.items()}
+        self._store(block, int(counted.sum()), None if modes is None else modes[rows], kept)
 
     def _store(self, block: Block, count: int, modes: Array | None, labels: Labels) -> None:
         self._note_numbers(block)
@@ -192,14 +232,19 @@ class Delimited(LineParser):
                 "Correct or empty that cell"
             )
 
-    def _column(self, name: str, cells: tuple[str, ...]) -> Block:
+    def _column(self, name: str, cells: Sequence[str]) -> Block:
         if self._delimiter != ";" and "_" not in "".join(cells):
             try:
-                return {name: np.array([cell or ABSENT for cell in cells], dtype=float)}
+                numbers = np.array([cell or ABSENT for cell in cells], dtype=float)
+                if any(cells):
+                    self._wordy.discard(name)
+                return {name: numbers}
             except ValueError:
                 pass  # cell by cell, below
         self._dates.learn(cells if name == self.table.plan.time else ())
         known = {cell: self._cell(name, cell) for cell in dict.fromkeys(cells)}
+        if not all(map(_PLAIN_CELL.fullmatch, known)):
+            self._wordy.add(name)
         block = {name: np.array([value if isinstance(value := known[c], float) else ABSENT for c in cells])}
         for row, cell in enumerate(cells):
             if isinstance(items := known[cell], list):

@@ -14,9 +14,19 @@ from typing import Any
 import numpy as np
 
 from expmonitor.errors import Damaged, Torn
+from expmonitor.readers.decoders.columns import Cells, Columns, json_columns
+from expmonitor.readers.decoders.flat_records import kinds_in, phases, shared_layout
 from expmonitor.readers.decoders.json_values import MAX_RECORDS, MAX_TEXT, parse_json, too_many
 from expmonitor.readers.decoders.layout import Layout, layout_of
-from expmonitor.readers.decoders.series_builder import AxisColumns, blocks_of, check_width, numbers_in, phase_of
+from expmonitor.readers.decoders.series_builder import (
+    ABSENT,
+    AxisColumns,
+    Block,
+    blocks_of,
+    check_width,
+    numbers_in,
+    phase_of,
+)
 from expmonitor.readers.decoders.stack import Restack, Runs, Stack, axes_of
 from expmonitor.readers.decoders.tail import LineParser, ReadAgain
 from expmonitor.readers.decoders.values import flatten, whole_file
@@ -71,6 +81,32 @@ class Records:
             labels = {name: [_scalar(record[name]) for record in records[span]] for name in layout.labels}
             self.table.add(block, len(modes), np.array(modes) if any(modes) else None, layout, labels)
 
+    def add_columns(self, columns: Columns, count: int) -> bool:
+        """As `add`, for flat records. Takes none if they could change the axes, or differ in their layout."""
+        block: Block = {}
+        for key, column in columns.items():
+            if isinstance(column, Cells):
+                column = column.spread([self._numbers({key: value}).get(key, ABSENT) for value in column.values])
+            if (column != ABSENT).any():
+                block[key] = column
+        layout = shared_layout(columns)
+        if self._first or layout is None or (layout.metric and not self._long):
+            return False
+        if axes_of([*filter(None, self.table.plan), *block], self._long or Layout()) != self.table.plan:
+            return False
+        labels = {}
+        for name in layout.labels:
+            column = columns[name]
+            if not isinstance(column, Cells) and not (np.abs(column) < 2**53).all():  # a long seed is no exact float
+                return False
+            labels[name] = (column.by_row() if isinstance(column, Cells) else column).tolist()
+        check_width(len(block))
+        useful = int(np.any([values != ABSENT for values in block.values()], axis=0).sum())
+        self.count_barren(count - useful - 10 * useful)
+        self.table.add(block, count, phases(columns), layout, labels)
+        self.done = isinstance(done := columns.get("done"), Cells) and done.last is True
+        return True
+
     def count_barren(self, count: int) -> None:
         """Stops a file that is no log before all of it has been parsed."""
         self._barren += count
@@ -114,9 +150,29 @@ class JsonLines(LineParser):
         super().__init__()
         self.records = Records(plan, runs)
         self._count = 0
+        self._kinds: dict[str, type] = {}  # of the last long piece that was parsed line by line
 
     def is_complete(self, line: str) -> bool:
         return json_object(line) is not None
+
+    def feed(self, data: bytes, offset: int) -> int:
+        end = data.rfind(b"\n") + 1
+        try:
+            if self._kinds and not self.in_zeros and self.piece // 2 < end <= self.piece and self._regular(data[:end]):
+                return end
+            return super().feed(data, offset)
+        except Restack as restack:
+            raise ReadAgain(JsonLines(self.records.table.plan, *restack.args)) from None
+
+    def _regular(self, data: bytes) -> bool:
+        """Takes all of the lines the quick way, or none."""
+        data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+        columns, count = json_columns(data, self._kinds), data.count(b"\n")
+        if columns is None or not self.records.add_columns(columns, count):
+            return False
+        self._count += count
+        self.line_count += count
+        return True
 
     def lines(self, text: str) -> None:
         records = []
@@ -127,10 +183,9 @@ class JsonLines(LineParser):
             elif line.strip() not in ("[", "]"):
                 self.records.count_barren(1)
                 self.report(f"record {self._count} ({line[:30]!r}) is not a JSON object, and is skipped")
-        try:
-            self.records.add(records, lambda plan: ReadAgain(JsonLines(plan)))
-        except Restack as restack:
-            raise ReadAgain(JsonLines(self.records.table.plan, *restack.args)) from None
+        self.records.add(records, lambda plan: ReadAgain(JsonLines(plan)))
+        if len(text) > self.piece // 2:
+            self._kinds = kinds_in(records)
 
 
 def read_json(path: Path, limit: int, errors: str = "strict") -> Any:

@@ -1,0 +1,152 @@
+"""The quick way through regular rows: Arrow parses them into columns, and reads floats exactly.
+
+Where Python's own parsers might read the same bytes otherwise, the answer is None, and the caller goes row by row.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from expmonitor.model.data import Array
+from expmonitor.readers.decoders.json_values import parse_json
+from expmonitor.readers.decoders.series_builder import ABSENT, BLOCK_CELLS
+
+# Python's reader skips spaces before a quote, and an open quote may close in the next piece.
+_ODD_CELL = re.compile(r'^ +"|[\r\n]')
+
+
+class Cells(NamedTuple):
+    """A column whose row `n` holds `values[index_of_row[n]]`, so that a value that repeats is looked at once."""
+
+    values: Sequence[Any]
+    index_of_row: Array
+
+    def spread(self, results: Any, dtype: Any = None) -> Array:
+        """From a result for each value to one for each row."""
+        return np.asarray(results, dtype)[self.index_of_row]
+
+    def by_row(self) -> Array:
+        return self.spread(self.values, object)
+
+    @property
+    def last(self) -> Any:
+        return self.values[self.index_of_row[-1]]
+
+
+Columns = dict[str, Array | Cells]
+
+
+def csv_columns(rows: bytes, names: list[str], delimiter: str, texts: Collection[str]) -> Columns | None:
+    """None unless all rows are full, and every cell outside `texts` is a number or empty."""
+    import pyarrow
+    from pyarrow import csv
+
+    if rows.startswith(codecs.BOM_UTF8) or b"\0" in rows:
+        return None
+    text = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
+    # Between tabs, the numbers beside an NA are also checked for a point that groups thousands.
+    missing = [""] if texts and delimiter == "\t" else ["", "NA"]
+    try:
+        table = csv.read_csv(
+            _source(rows),
+            csv.ReadOptions(column_names=names, block_size=len(rows) + 1, use_threads=False),
+            csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            csv.ConvertOptions(
+                column_types={name: text if name in texts else pyarrow.float64() for name in names}, null_values=missing
+            ),
+            pyarrow.system_memory_pool(),
+        )
+    except pyarrow.ArrowInvalid:
+        return None
+    if not len(table) or table.column(0).num_chunks != 1:
+        return None
+    columns: Columns = {}
+    for name, column in zip(names, table.columns, strict=True):
+        if name in texts:
+            columns[name] = cells = _cells(column.chunk(0))
+            if any(map(_ODD_CELL.search, cells.values)):
+                return None
+        else:
+            columns[name] = numbers = _values(column.chunk(0), float, ABSENT)
+            if np.isnan(numbers).any() and b"(" in rows and b"nan(" in rows.lower():  # a number to Arrow alone
+                return None
+    return columns
+
+
+def json_columns(lines: bytes, kinds: Mapping[str, type]) -> Columns | None:
+    """None unless each line is one flat object, with no keys or types but `kinds`. A key left out is as null.
+
+    With the keys given, Arrow guesses no dates, and builds nothing as wide or deep as a file may ask for.
+    """
+    import pyarrow
+    from pyarrow import json
+
+    count = lines.count(b"\n")
+    one_a_line = lines.startswith(b"{") and lines.endswith(b"}\n") and lines.count(b"}\n{") == count - 1
+    if not one_a_line or b"\r" in lines or b"\0" in lines or count * len(kinds) >= BLOCK_CELLS:
+        return None
+    types = {str: pyarrow.string(), bool: pyarrow.bool_()}
+    try:
+        schema = pyarrow.schema([(key, types.get(kind, pyarrow.float64())) for key, kind in kinds.items()])
+        table = json.read_json(
+            _source(lines),
+            json.ReadOptions(block_size=len(lines) + 1, use_threads=False),
+            json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+            pyarrow.system_memory_pool(),
+        )
+        if len(table) != count or table.column(0).num_chunks != 1:
+            return None
+        columns: Columns = {
+            key: _cells(column.chunk(0).dictionary_encode())
+            if kind in types
+            else _values(column.chunk(0), float, ABSENT)
+            for (key, kind), column in zip(kinds.items(), table.columns, strict=True)
+        }
+        return columns if _extremes_agree(columns, lines) else None
+    except ValueError:  # Arrow's refusal, Python's, or text that is not UTF-8
+        return None
+
+
+def _extremes_agree(columns: Columns, data: bytes) -> bool:
+    """Arrow also takes Inf and -NaN for numbers, gives -0 a sign, and rounds integers of any length."""
+    lines: list[bytes] = []
+    for key, column in columns.items():
+        if isinstance(column, Cells):
+            continue
+        for row in np.flatnonzero(~(np.abs(column) < 1e308) | ((column == 0) & np.signbit(column))).tolist():
+            lines = lines or data.split(b"\n")
+            if type(parse_json(lines[row].decode()).get(key)) is not float:
+                return False
+    return True
+
+
+def _source(data: bytes) -> Any:
+    """A copy in Arrow's own memory.
+
+    Even without `use_threads`, a thread of Arrow's reads ahead, and may be the last to let go of the input. To free
+    Python's bytes it would need the interpreter's lock, and asking for that while Python exits aborts the process.
+    """
+    import pyarrow
+
+    buffer = pyarrow.allocate_buffer(len(data), pyarrow.system_memory_pool())
+    memoryview(buffer).cast("B")[:] = data
+    return pyarrow.BufferReader(buffer)
+
+
+def _values(array: Any, dtype: Any, null: float) -> Array:
+    """From its buffers: to_numpy would import pandas."""
+    present, data = array.buffers()
+    values = np.frombuffer(data, dtype, len(array))
+    if not array.null_count:
+        return values
+    return np.where(np.unpackbits(np.frombuffer(present, np.uint8), count=len(array), bitorder="little"), values, null)
+
+
+def _cells(array: Any) -> Cells:
+    values = array.dictionary.to_pylist()
+    return Cells([*values, None] if array.null_count else values, _values(array.indices, np.int32, len(values)))
