@@ -41,6 +41,11 @@ class Cells(NamedTuple):
 Columns = dict[str, Array | Cells]
 
 
+def count_lines(data: bytes) -> int:
+    """Several times quicker than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
 def csv_columns(rows: bytes, names: list[str], delimiter: str, texts: Collection[str]) -> Columns | None:
     """None unless all rows are full, and every cell outside `texts` is a number or empty."""
     import pyarrow
@@ -55,7 +60,7 @@ def csv_columns(rows: bytes, names: list[str], delimiter: str, texts: Collection
         table = csv.read_csv(
             _source(rows),
             csv.ReadOptions(column_names=names, block_size=len(rows) + 1, use_threads=False),
-            csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            csv.ParseOptions(delimiter=delimiter),
             csv.ConvertOptions(
                 column_types={name: text if name in texts else pyarrow.float64() for name in names}, null_values=missing
             ),
@@ -86,7 +91,7 @@ def json_columns(lines: bytes, kinds: Mapping[str, type]) -> Columns | None:
     import pyarrow
     from pyarrow import json
 
-    count = lines.count(b"\n")
+    count = count_lines(lines)
     one_a_line = lines.startswith(b"{") and lines.endswith(b"}\n") and lines.count(b"}\n{") == count - 1
     if not one_a_line or b"\r" in lines or b"\0" in lines or count * len(kinds) >= BLOCK_CELLS:
         return None

@@ -12,7 +12,7 @@ import numpy as np
 from expmonitor.errors import Damaged
 from expmonitor.model.data import Array
 from expmonitor.readers.decoders.cells import MISSING, AmbiguousCell, Dates, Numbers
-from expmonitor.readers.decoders.columns import Cells, Columns, csv_columns
+from expmonitor.readers.decoders.columns import Cells, Columns, count_lines, csv_columns
 from expmonitor.readers.decoders.headers import MAX_TITLE_LINES, Header, cells_of, distinct_names, find_header, width_of
 from expmonitor.readers.decoders.layout import Layout, layout_of
 from expmonitor.readers.decoders.series_builder import (
@@ -106,7 +106,7 @@ class Delimited(LineParser):
         end = data.rfind(b"\n") + 1
         plain = self._names and not self._held and self._delimiter in ",\t" and not self._numbers.with_comma
         if plain and not self.in_zeros and _QUICK_BYTES < end <= _QUICK_PIECE and self._regular_rows(data[:end]):
-            self.line_count += data.count(b"\n")
+            self.line_count += count_lines(data)
             return end
         self.piece = LineParser.piece
         return super().feed(data, offset)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from expmonitor.errors import Damaged, Torn
-from expmonitor.readers.decoders.columns import Cells, Columns, json_columns
+from expmonitor.readers.decoders.columns import Cells, Columns, count_lines, json_columns
 from expmonitor.readers.decoders.flat_records import kinds_in, phases, shared_layout
 from expmonitor.readers.decoders.json_values import MAX_RECORDS, MAX_TEXT, parse_json, too_many
 from expmonitor.readers.decoders.layout import Layout, layout_of
@@ -167,7 +167,7 @@ class JsonLines(LineParser):
     def _regular(self, data: bytes) -> bool:
         """Takes all of the lines the quick way, or none."""
         data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
-        columns, count = json_columns(data, self._kinds), data.count(b"\n")
+        columns, count = json_columns(data, self._kinds), count_lines(data)
         if columns is None or not self.records.add_columns(columns, count):
             return False
         self._count += count
