@@ -7,11 +7,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas
 from support import age
+from support.writers import BEGAN, scalar_record
 
 from benchmarks.drawing import wait, window, write_large_map
 from benchmarks.link import many_runs
-from benchmarks.measuring import report, time_text
+from benchmarks.measuring import report, session, time_text
 from benchmarks.reading import write_stat
 from expmonitor.location import Location
 from expmonitor.watcher import INTERVAL
@@ -87,4 +89,51 @@ def updates(folder):
         report("then idle, polling every 5 s", f"{share:.2%} of a core", target="< 1%", met=share < 0.01)
 
 
-CASES = (updates, stalls)  # memory that the second frees would hide growth in the first
+METRICS = ("loss", "acc", "lr", "grad_norm")
+
+
+def log_rows(folder, attempt, steps):
+    path = folder / "metrics.csv"
+    columns = {"step": steps} | dict.fromkeys(METRICS, steps % 997)
+    pandas.DataFrame(columns).to_csv(path, mode="a", header=not path.exists(), index=False)
+
+
+def log_events(folder, attempt, steps):
+    """A hundred rows share each step, which makes 10M records quick to write."""
+    coarse, counts = np.unique(steps // 100, return_counts=True)
+    with (folder / f"events.out.tfevents.{attempt}.host").open("ab") as file:
+        for step, count in zip(coarse.tolist(), counts.tolist(), strict=True):
+            file.write(b"".join(scalar_record(tag, step, step % 997, BEGAN + step) for tag in METRICS) * count)
+
+
+def append_cpu(folder, log, points):
+    """The median for one more row, from the poll to the updated run. The resume abandons 1,000 rows."""
+    folder.mkdir()
+    rows = points // len(METRICS)
+    log(folder, 1, np.arange(rows // 2 + 1000))
+    log(folder, 2, np.arange(rows // 2, rows))
+    opened, times = session(folder), []
+    for step in range(rows, rows + 22):
+        log(folder, 2, np.array([step]))
+        began = time.process_time()
+        opened.fetch()
+        (run,) = opened.runs()
+        times.append(time.process_time() - began)
+        assert (len(run.series["loss"]), run.series["loss"].restarts) == (step + 1, (rows // 2,))
+    opened.close()
+    return np.median(times[1:])
+
+
+def appends(folder):
+    for kind, log in (("a table", log_rows), ("event files", log_events)):
+        small, large = (append_cpu(folder / f"{kind} {points}", log, points) for points in (10**6, 10**7))
+        report(
+            f"one row appended to a 10M-point run that has been resumed once, in {kind}",
+            f"{time_text(large)} of CPU",
+            f"1M points: {time_text(small)}",
+            target="≤ 20 ms, with no growth by size",
+            met=large <= min(0.02, 1.5 * small),
+        )
+
+
+CASES = (updates, stalls, appends)  # memory that the others free would hide growth in the first

@@ -17,7 +17,8 @@ from expmonitor.files import RunFiles
 from expmonitor.model.data import Array, Series
 from expmonitor.model.media import MAX_MEDIA_BYTES, Media
 from expmonitor.readers.decoders.event_records import tensor_text
-from expmonitor.readers.decoders.events import MALFORMED, EventFile, Track, metric_name, purges_of
+from expmonitor.readers.decoders.event_series import metric_name, purges_of
+from expmonitor.readers.decoders.events import MALFORMED, EventFile, Track
 from expmonitor.readers.decoders.history import resolve
 from expmonitor.readers.decoders.json_values import parse_json
 from expmonitor.readers.decoders.tail import Tail

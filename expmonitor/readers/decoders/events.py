@@ -6,19 +6,17 @@ Python, and numpy then lifts those three from all that match it.
 
 from __future__ import annotations
 
-import posixpath
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from expmonitor.model.data import Array, Series
+from expmonitor.model.data import Array
 from expmonitor.readers.decoders.checksums import unaligned
-from expmonitor.readers.decoders.event_records import HEADER, LEVELS, Event, Scalar, Span, decode, frame, groups
-from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve
+from expmonitor.readers.decoders.event_records import HEADER, Event, Scalar, Span, decode, frame, groups
+from expmonitor.readers.decoders.history import GrowingArray, Steps
 
 MAX_TAGS = 100_000
 MAX_MEDIA_TAGS = 10_000
@@ -236,59 +234,3 @@ def _steps(octets: Array, positions: Array) -> tuple[Array, Array]:
         positions += going
         going = octet > 0x7F
     return steps.view(np.int64), positions
-
-
-class EventSeries:
-    """Joins the files of a run. Each folder's are read in name order, as TensorBoard does."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, tuple[object, Series]] = {}
-
-    def of(self, files: Mapping[str, EventFile]) -> dict[str, Series]:
-        series: dict[str, Series] = {}
-        for folder in sorted({posixpath.dirname(name) for name in files}):
-            own = {name: files[name] for name in sorted(files) if posixpath.dirname(name) == folder}
-            plugins = {tag: plugin for file in reversed(own.values()) for tag, plugin in file.plugins.items()}
-            is_hparams = any(file.params for file in own.values()) and "" in map(posixpath.dirname, files)
-            for key in dict.fromkeys(key for file in own.values() for key in file.tracks):
-                if plugins.get(key[0]) == key[1]:
-                    name = key[0] if is_hparams else metric_name(folder, key[0])
-                    name = f"{folder}/{key[0]}" if name in series else name
-                    series[name] = self._joined(name, key, own, files)
-        return series
-
-    def _joined(
-        self, name: str, key: tuple[str, str], own: Mapping[str, EventFile], files: Mapping[str, EventFile]
-    ) -> Series:
-        tracks = {path: file.tracks[key] for path, file in own.items() if key in file.tracks}
-        purges = list(purges_of(key, tracks, own, files))
-        state = [(file, len(tracks[path].step)) for path, file in own.items() if path in tracks], purges
-        if name not in self._known or self._known[name][0] != state:
-            parts = list(tracks.values())
-            values, step, time = (
-                np.concatenate(arrays) if len(arrays := [getattr(t, axis).array for t in parts]) > 1 else arrays[0]
-                for axis in ("values", "step", "time")
-            )
-            series = Series(name, values, step, time=time, quantiles=LEVELS if values.ndim == 2 else ())
-            if purges or len(parts) > 1 or not parts[0].step.ordered:
-                series = resolve(series, purges, np.cumsum([len(part.step) for part in parts]).tolist())
-            self._known[name] = state, series
-        return self._known[name][1]
-
-
-def purges_of(
-    key: tuple[str, str], tracks: Mapping[str, Track], own: Mapping[str, EventFile], files: Mapping[str, EventFile]
-) -> Iterator[tuple[int, float]]:
-    """A purge reaches its own folder, and from the run's top folder all the others."""
-    for path, file in files.items():
-        if file.purges and (path in own or "/" not in path):
-            base = posixpath.basename(path)
-            before = sum(len(track.step) for each, track in tracks.items() if posixpath.basename(each) < base)
-            for step, counts in file.purges:
-                yield before + (counts.get(key, 0) if path in own else 0), step
-
-
-def metric_name(folder: str, tag: str) -> str:
-    # add_scalars("loss", {"train": x}) writes the tag "loss" into loss/train, or with PyTorch into loss_train.
-    subset = folder.removeprefix(f"{tag}/").removeprefix(tag.replace("/", "_") + "_")
-    return tag if not subset or tag.startswith(f"{subset}/") else f"{subset}/{tag}"

@@ -14,7 +14,7 @@ from expmonitor.readers.decoders.axis_columns import AxisColumns as AxisColumns
 from expmonitor.readers.decoders.axis_columns import plain
 from expmonitor.readers.decoders.clock import Clock
 from expmonitor.readers.decoders.evaluations import Evaluations
-from expmonitor.readers.decoders.history import GrowingArray, Steps, resolve
+from expmonitor.readers.decoders.history import GrowingArray, History, Steps
 
 # An empty cell is no point at all, while NaN is one. No log holds this number.
 ABSENT = -1.2345678912345e-307
@@ -114,6 +114,7 @@ class _Axes:
 class _Column:
     def __init__(self, axes: _Axes, first_row: int) -> None:
         self.axes, self.first_row, self.values = axes, first_row, GrowingArray()
+        self.history = History()
         self.series: Series | None = None
 
 
@@ -258,6 +259,6 @@ class SeriesBuilder:
                 time = axes.time.array if timed else None
                 logged = Series(prefix + name, column.values.array, axes.step.array, epoch, time=time)
                 # With an epoch column, counters have been dealt with, and an epoch is never one.
-                column.series = logged if axes.step.ordered else resolve(logged, may_cycle=epoch is None)
+                column.series = logged if axes.step.ordered else column.history.resolve(logged, may_cycle=epoch is None)
             found[prefix + name] = column.series
         return found

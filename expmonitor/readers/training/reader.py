@@ -14,7 +14,8 @@ from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import ConsoleLogs, is_console_log
 from expmonitor.readers.companions.parameter_files import PARAMETER_FILES, ParameterFiles, is_incidental
 from expmonitor.readers.decoders.event_media import EventMedia
-from expmonitor.readers.decoders.events import EventFile, EventSeries
+from expmonitor.readers.decoders.event_series import EventSeries
+from expmonitor.readers.decoders.events import EventFile
 from expmonitor.readers.decoders.json_logs import Records, read_history
 from expmonitor.readers.decoders.tail import Tail
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
