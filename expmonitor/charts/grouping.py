@@ -143,7 +143,7 @@ def _repeats(runs: list[Run]) -> list[list[Run]]:
     if () in seeds:  # files that leave out the seed may leave out more, such as the rate that a name tells
         return _parted(runs, lambda run: tuple(_FRACTION.findall(run.name)))
     if len(seeds) < len(runs):  # one sweep has each seed once
-        return _parted(runs, lambda run: _path(run)[-2:-1])
+        return _parted(runs, lambda run: _path(run)[1:-1])
     return [runs]
 
 
@@ -173,7 +173,7 @@ def _stem(run: Run, text: str) -> str:
 
 
 def _path(run: Run) -> tuple[str, ...]:
-    """Without the host, since one sweep may run on several."""
+    """The host first, which is empty for this computer."""
     return tuple(re.split("[/:#]", run.location))
 
 
