@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import SHARED, eventually, sample
+from support import SHARED, eventually, found_in, sample
 from support.cryodrgn_files import END, array, config, epoch, start, vectors
 from support.specimens import lay_down, lone_map
 
@@ -117,7 +117,7 @@ def test_only_what_is_asked_for_travels(sshd, runs, watch, tmp_path):
     watcher.want(watcher.runs[0].run.id, "z.2.pkl")
     eventually(lambda: watcher.runs[0].run.latents[1].vectors.version)
     assert watcher.runs[0].run.latents[1].vectors.load().tolist() == [[2, 2]] * 4
-    assert [path.name for path in (tmp_path / "cache").rglob("*") if path.suffix in (".pkl", ".mrc")] == ["z.2.pkl"]
+    assert [path.name for path in found_in(tmp_path / "cache", "*") if path.suffix in (".pkl", ".mrc")] == ["z.2.pkl"]
 
 
 @pytest.mark.parametrize("prefix", ["", "cluster:"])
