@@ -13,11 +13,9 @@ from expmonitor.charts.grouping import also_differing, grouped
 from expmonitor.charts.names import Meanings
 from expmonitor.charts.settings import differing_settings, params_notes, text_of
 from expmonitor.charts.tables import ReportTable
-from expmonitor.charts.versus import default_axes, worn_colours
+from expmonitor.charts.versus import STATISTIC_WORDS, default_axes, worn_colours
 from expmonitor.errors import MonitorError
 from expmonitor.model.run import Run
-
-_WORDS = {"last": "last", "min": "lowest", "max": "highest"}
 
 
 class Asked(NamedTuple):
@@ -67,7 +65,7 @@ def _measures(context: PlotContext, asked: Asked) -> tuple[Measures, list[str]]:
 def _table(context: PlotContext, measures: Measures, word: StateWord) -> tuple[ReportTable, dict[str, str], list[str]]:
     """With its rows' colours, and what must be said of it."""
     colours, objective = worn_colours(context), measures.objective
-    ranking = f"each run's {_WORDS[measures.word(objective)]} {objective}" if objective else ""
+    ranking = f"each run's {STATISTIC_WORDS[measures.word(objective)]} {objective}" if objective else ""
     notes = []
     if context.options.group_by:
         try:

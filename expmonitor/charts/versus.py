@@ -24,7 +24,7 @@ from expmonitor.model.run import Run
 # Greyish, so that none is taken for a run's colour. Five of them and four dashes tell twenty series apart.
 _INKS = ("#66707d", "#b39b7d", "#8fa89b", "#8c6d78", "#a3aac2")
 _MOST_SERIES = 6
-_WORDS = {"last": "last", "min": "lowest", "max": "highest"}
+STATISTIC_WORDS = {"last": "last", "min": "lowest", "max": "highest"}
 
 
 def default_axes(runs: Sequence[Run], keys: Sequence[str]) -> tuple[str, str]:
@@ -106,7 +106,7 @@ def _lines(
 def _notes(versus: Versus, runs: list[Run], points: Points, lacking: int, meanings: Meanings) -> list[str]:
     repeats = [list(each) for own in points.values() for each in own.values()]
     shown = {run for each in repeats for run in each}
-    notes = [f"dots: each run's {_WORDS[versus.statistic]}"]
+    notes = [f"dots: each run's {STATISTIC_WORDS[versus.statistic]}"]
     if any(len(each) > 1 for each in repeats):
         notes.append("mean ± SD" if versus.reduce == "mean" else f"{versus.reduce} of repeats")
     if diverged := [run for run in runs if ended_in_nan(run, meanings.name_in(run, versus.metric))]:

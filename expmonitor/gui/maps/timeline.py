@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from PyQt5.QtCore import QTimer
-from PyQt5.QtGui import QHideEvent
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.gui.maps.view_model import MapViewModel
+from expmonitor.gui.play_button import PlayButton
 from expmonitor.gui.previews import PreviewRequests
-from expmonitor.gui.widgets import Slider, button, label, row
+from expmonitor.gui.widgets import Slider, label, row
 from expmonitor.gui.workers import Workers
 from expmonitor.model.data import Volume
 from expmonitor.model.run import Run
@@ -30,9 +29,8 @@ class Timeline(QWidget):
         self._run: Run | None = None
         self._versions: list[Volume] = []
         self.slider, self.where = Slider(self._go), label(name="muted")
-        self.play = button("Play", self._toggle)
-        self._timer = QTimer(self)
-        self._timer.timeout.connect(self._advance)
+        self.play = PlayButton(self.slider, _FRAME_MS, self._frame_was_seen)
+        self.play.playing_changed.connect(previews.set_playing)
         self.setLayout(row(self.play, (self.slider, 1), self.where))
 
     def show_for(self, run: Run, volume: Volume) -> None:
@@ -52,28 +50,8 @@ class Timeline(QWidget):
             self._lock_contrast()  # or every version would look equally strong
             self._map_view.go_to(self._run, self._versions[index].step)
 
-    def _toggle(self) -> None:
-        if self._timer.isActive():
-            self._timer.stop()
-        else:
-            self._timer.start(_FRAME_MS)
-            if self.slider.value() == self.slider.maximum():
-                self.slider.setValue(0)
-        self._previews.set_playing(self._timer.isActive())
-        self.play.setText("Pause" if self._timer.isActive() else "Play")
-
-    def _advance(self) -> None:
-        if self.slider.value() == self.slider.maximum():
-            self._toggle()
-        elif self._frame_was_seen():
-            self.slider.setValue(self.slider.value() + 1)
-
     def _frame_was_seen(self) -> bool:
         if not (self._run and self._workers.slices.idle and self._workers.surfaces.idle):
             return False
         volume = self._versions[self.slider.value()]
         return volume.version is not None or self._previews.has_come((self._run.location, volume.file))
-
-    def hideEvent(self, event: QHideEvent) -> None:
-        if self._timer.isActive():
-            self._toggle()

@@ -6,8 +6,7 @@ import math
 from functools import partial
 from pathlib import PurePosixPath
 
-from PyQt5.QtCore import Qt, QTimer
-from PyQt5.QtGui import QHideEvent
+from PyQt5.QtCore import Qt
 
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span, StyledRun
@@ -19,6 +18,7 @@ from expmonitor.charts.tables import ReportTable
 from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.maps.surface_controls import SurfaceControls
 from expmonitor.gui.panels.base import Panel
+from expmonitor.gui.play_button import PlayButton
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
@@ -80,9 +80,8 @@ class LatentPanel(Panel):
         self.note = label(name="muted", wrap=True)
         self.note.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.analysed = button("Go to the clusters", self.go_to_clusters)
-        self.slider, self.where, self.play = Slider(self._go), label(name="muted"), button("Play", self.play_or_pause)
-        self._timer = QTimer(self)
-        self._timer.timeout.connect(self._advance)
+        self.slider, self.where = Slider(self._go), label(name="muted")
+        self.play = PlayButton(self.slider, _FRAME_MS, self._frame_was_seen)
         self._side = container(column((self.table, 1), self.note, (self.surface, 2)))
         timeline = row(self.view, self.play, (self.slider, 1), self.where, self.analysed)
         self.setLayout(column((row((self.card, 3), (self._side, 2), spacing=GAP), 1), timeline, margin=GAP))
@@ -180,24 +179,11 @@ class LatentPanel(Panel):
         self.invalidate()
 
     def play_or_pause(self) -> None:
-        if self._timer.isActive():
-            self._timer.stop()
-        else:
-            self._timer.start(_FRAME_MS)
-            if self.slider.value() == self.slider.maximum():
-                self.slider.setValue(0)
-        self.play.setText("Pause" if self._timer.isActive() else "Play")
+        self.play.play_or_pause()
 
-    def _advance(self) -> None:
+    def _frame_was_seen(self) -> bool:
         vectors = self._shown.vectors if self._shown and self.view.value == "latent" else None
-        if self.slider.value() == self.slider.maximum():
-            self.play_or_pause()
-        elif self.workers.analysis.idle and (self.card.chart or (vectors and vectors.version)):
-            self.slider.setValue(self.slider.value() + 1)
-
-    def hideEvent(self, event: QHideEvent) -> None:
-        if self._timer.isActive():
-            self.play_or_pause()
+        return self.workers.analysis.idle and bool(self.card.chart or (vectors and vectors.version))
 
     def cards(self) -> list[Card]:
         return [self.card]
