@@ -55,11 +55,16 @@ _COUNTER = re.compile(
     r"|time/(total_timesteps|iterations|episodes|time_elapsed)|totalenvinteracts|elapsed_time"
 )
 _HIGHER = re.compile(
-    r"(?i)acc|auc|f1|reward|return|precision|recall|(?<![a-z])m?ap(?![a-z])|iou|dice|bleu|rouge|psnr|ssim|score|r2"
-    r"|throughput|per_second|speedup|pearson|spearman|top[_-]?[15]|(?<![a-z])(rew|ret)(?![a-z])|epret|prec@?[15]"
-    r"|coco_eval|^r$"
+    r"(?i)acc|auc|auroc|aupr|f1|reward|return|precision|recall|iou|dice|bleu|rouge|psnr|ssim|score|speedup|pearson"
+    r"|spearman|top[_-]?[15]|epret|prec@?[15]|coco_eval|^r$|throughput|per_s(ec(ond)?)?(?![a-z])|/s(ec)?$|tflops"
+    r"|exact_match|(success|win|pass)_?rate|(hits?|pass)(@|_at_)|correlation|sensitivity|specificity|ndcg|meteor|cider"
+    r"|likelihood|(?<![a-z])(m?ap|rew|ret|r2|em|mrr|mcc|kappa|chrf|mfu|fps|elbo|success)(?![a-z])"
 )
-_LOWER = re.compile(r"(?i)loss|err|cost")
+# These outweigh the words above: a Brier score is an error, and so is a negative log likelihood.
+_LOWER = re.compile(
+    r"(?i)loss|err|cost|brier|perplexity|distance|neg(ative)?[_ -]?(log|like|elbo)"
+    r"|(?<![a-z])(fid|kid|wer|cer|lpips|ece)(?![a-z])"
+)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@ import pytest
 from expmonitor.charts import pages
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.workspace import Workspace
+from expmonitor.meaning import guess_meaning
 
 LOSSES = "train/box_loss,train/cls_loss,train/obj_loss,val/box_loss,val/cls_loss,val/obj_loss,lr"
 
@@ -48,3 +49,11 @@ def test_a_validation_loss_tells_more_than_the_training_accuracy(runs, cli):
 def test_neither_the_pace_nor_a_counter_is_the_result(runs, cli):
     (listed,) = cli("list", table(runs, "timestamp,time/iterations,zeta"), "--json").json
     assert listed["objective"] == {"metric": "zeta", "goal": "min"}
+
+
+def test_which_way_is_better_is_known_for_the_usual_names():
+    higher = "eval_exact_match eval_matthews_correlation val/mrr ndcg@10 hits@10 pass@1 success_rate win_rate val_auroc"
+    higher += " tokens_per_sec samples/s log_likelihood elbo val_r2 mAP50 bleu_score negative_recall"
+    lower = "fid_score brier_score wer_score negative_log_likelihood neg_elbo perplexity top1_error layer2_norm mem"
+    assert [name for name in higher.split() if guess_meaning(name).goal != "max"] == []
+    assert [name for name in lower.split() if guess_meaning(name).goal != "min"] == []
