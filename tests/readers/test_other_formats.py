@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.writers import dlbs_log, scalar_record, write_cryo, write_relion_iteration, write_training
 
-from expmonitor.readers.dlbs import reader as dlbs
+from expmonitor.readers.dlbs import archive as dlbs
 
 LADDER = """== PARAMETERS ==
  lr   : 0.002
@@ -90,3 +90,13 @@ def test_each_format_is_found_in_a_mixed_tree(sshd, runs, follow, prefix):
     found = follow(f"{prefix}{runs}")()
     assert [run.format for run in found] == ["cryo", "relion", "table", "blocks", "dlbs", "tensorboard", "tensordb"]
     assert all(run.series and not run.problems for run in found)
+
+
+def test_a_document_with_an_id_of_the_users_own_is_read_like_any_other(runs, read):
+    lines = (
+        json.dumps({"_id": f"experimentnumber{step:08}", "studyID": "s", "step": step, "loss": 1 / step})
+        for step in (1, 2)
+    )
+    (runs / "TrainLog.json").write_text("".join(f"{line}\n" for line in lines))
+    run = read(runs)
+    assert (run.series["TrainLog/loss"].values.tolist(), run.problems) == ([1, 0.5], ())

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import csv
-import gzip
-import io
-import json
 import posixpath
 import re
-import tarfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from expmonitor.errors import Damaged, Torn, problem_with
+from expmonitor.errors import Damaged, problem_with
 from expmonitor.files import HEAD_BYTES, Entry, FetchPolicy, Folder
 from expmonitor.location import RunId
 from expmonitor.meaning import Meaning, stated_meaning
@@ -26,33 +19,16 @@ from expmonitor.model.data import ScalingPoint, Series
 from expmonitor.model.run import Run
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reader, Reading
-from expmonitor.readers.decoders.cells import MISSING, Numbers
-from expmonitor.readers.decoders.json_values import (
-    MAX_RECORDS,
-    MAX_TEXT,
-    MAX_VALUES,
-    count_records,
-    parse_json,
-    too_many,
-)
-from expmonitor.readers.decoders.tail import LineParser, Tail
-from expmonitor.readers.decoders.values import MAX_DOCUMENT, flatten, literal, number, too_large, whole_file
+from expmonitor.readers.decoders.tail import Tail
+from expmonitor.readers.decoders.values import MAX_DOCUMENT, flatten, number
+from expmonitor.readers.dlbs.archive import COLUMNS, read_archive
+from expmonitor.readers.dlbs.benchmark import Benchmark
 
-MAX_BENCHMARKS = 20_000
-MAX_MEMBERS = 50_000  # of a tar file
-MAX_LINES = 2_000_000  # in all of its logs
-MAX_LINE = 16 << 20
-MAX_CSV_LINES = 200_000
-_PIECE = 1 << 20
-_KEY = re.compile(r"[ \t]*__(.{1,200}?)__[ \t]*=(.+)")
 _ARCHIVE = re.compile(r".+\.(json|json\.gz|tgz|tar\.gz|csv|csv\.gz)", re.IGNORECASE)
-_ERRORS = ("error", "exception", "out of memory", "killed", "segmentation", "abort")
-_ERROR = re.compile("|".join(_ERRORS), re.IGNORECASE)
 _SIGNS = re.compile(
     rb"(?m)^[ \t]*__(?:exp|results)\.[\w.]+__[ \t]*=|Running subprocess \(\[.*--exp_"
     rb'|\A\W*data"\s*:\s*\[\s*\{(?s:.*?)"\w+\.\w+"\s*:'
 )
-_COLUMNS = re.compile(rb'(?im)(?:^|[,;\t])[ "]*(?:exp\.model|results\.(?:time|throughput))\w*[ "]*(?:[,;\t]|\r?$)')
 _INCIDENTAL = re.compile(r"(?!exp\.).*|exp\.(id|log_file|status.*|model_title|gpus|docker_args|.*_pid)")
 _LOG_POLICY = FetchPolicy(appended=True, is_log=True)
 _FAMILIES: dict[str, dict[str, Any]] = {
@@ -66,50 +42,6 @@ def _meaning(name: str) -> Meaning:
     return stated_meaning(name, _FAMILIES)
 
 
-def _check_held(records: int, values: int) -> None:
-    if records > MAX_RECORDS:
-        raise too_many(MAX_RECORDS, "records")
-    if values > MAX_VALUES:
-        raise too_many(MAX_VALUES, "values")
-
-
-class _Benchmark(LineParser):
-    errors = "replace"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.values: dict[str, Any] = {}
-        self.last_error = ""
-        self.held_records = self.held_values = 0  # at most; each line is within the limits, but so must their sum be
-
-    def is_complete(self, line: str) -> bool:
-        match = _KEY.match(line)
-        return not match or self._set(match, {})
-
-    def lines(self, text: str) -> None:
-        lowered = text.lower()
-        has_errors = any(word in lowered for word in _ERRORS)  # far quicker than the pattern
-        if not has_errors and "__" not in text:
-            return
-        for line in text.split("\n"):
-            if match := _KEY.match(line):
-                self.held_records += count_records(line)
-                self.held_values += line.count(",") + 1
-                _check_held(self.held_records, self.held_values)
-                if not self._set(match, self.values):
-                    self.report(f"the value of {match[1]} is not JSON, and is skipped")
-            elif has_errors and _ERROR.search(line) and not line.startswith("Running subprocess"):
-                self.last_error = line.strip()[:300]
-
-    @staticmethod
-    def _set(match: re.Match[str], values: dict[str, Any]) -> bool:
-        try:
-            values[match[1].strip()] = parse_json(match[2]) if match[2].strip() else None
-        except ValueError:
-            return False
-        return True
-
-
 @lru_cache(maxsize=10_000)
 def _is_dlbs(head: bytes) -> bool:
     if head.startswith(b"\x1f\x8b"):
@@ -117,106 +49,10 @@ def _is_dlbs(head: bytes) -> bool:
             head = zlib.decompressobj(31).decompress(head, 8 * HEAD_BYTES)
         except zlib.error:
             return False
-    return bool(_SIGNS.search(head) or _COLUMNS.search(head))
+    return bool(_SIGNS.search(head) or COLUMNS.search(head))
 
 
-def _content(path: Path) -> bytes:
-    """Inflated piece by piece, so that no more than the limit is ever held."""
-    data = whole_file(path)
-    if not data.startswith(b"\x1f\x8b"):
-        return data
-    with gzip.open(io.BytesIO(data)) as file, io.BytesIO() as content:
-        while piece := file.read(_PIECE):
-            content.write(piece)
-            if content.tell() > MAX_DOCUMENT:
-                raise too_large(content.tell(), MAX_DOCUMENT, "its decompressed content")
-        return content.getvalue()
-
-
-def _read_archive(path: Path) -> list[tuple[str, _Benchmark]]:
-    try:
-        data = _content(path)
-        if data[257:262] == b"ustar":
-            return list(_logs(data))
-        if len(data) > MAX_TEXT:
-            raise too_large(len(data), MAX_TEXT, "its text")
-        text = data.decode("utf-8-sig")
-        del data
-        records = parse_json(text).get("data") if re.match(r"\s*\{", text) else _rows(text)
-    except (EOFError, tarfile.TarError, json.JSONDecodeError, csv.Error) as error:
-        raise Torn(f"it is not whole ({error})") from None
-    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-        raise Damaged('its "data" is not a list of benchmarks. Write it again with DLBS\'s logparser')
-    if len(records) > MAX_BENCHMARKS:
-        raise too_many(MAX_BENCHMARKS, "benchmarks")
-    found = []
-    for index, record in enumerate(records):
-        benchmark = _Benchmark()
-        benchmark.values = record
-        found.append((str(record.get("exp.log_file") or record.get("exp.id") or index + 1), benchmark))
-    return found
-
-
-def _logs(data: bytes) -> Iterator[tuple[str, _Benchmark]]:
-    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        members = list(islice(archive, MAX_MEMBERS + 1))
-    if len(members) > MAX_MEMBERS:
-        raise too_many(MAX_MEMBERS, "files")
-    logs = sorted((each for each in members if each.isfile() and each.name.endswith(".log")), key=lambda log: log.name)
-    if len(logs) > MAX_BENCHMARKS:
-        raise too_many(MAX_BENCHMARKS, "benchmarks")
-    spans = [(log.offset_data, min(len(data), log.offset_data + log.size)) for log in logs]
-    if sum(max(data.count(b"\n", *span), data.count(b"\r", *span)) for span in spans) > MAX_LINES:
-        raise too_many(MAX_LINES, "lines")
-    records = values = 0
-    for log, span in zip(logs, spans, strict=True):
-        benchmark = _log(data, *span)
-        records, values = records + benchmark.held_records, values + benchmark.held_values
-        _check_held(records, values)
-        if benchmark.values:
-            yield log.name, benchmark
-
-
-def _log(data: bytes, start: int, end: int) -> _Benchmark:
-    benchmark, rest = _Benchmark(), b""
-    for at in range(start, end, _PIECE):
-        piece = rest + data[at : min(end, at + _PIECE)]
-        rest = piece[benchmark.feed(piece, at - start - len(rest)) :]
-        if len(rest) > MAX_LINE:
-            raise too_large(len(rest), MAX_LINE, "a line of one of its logs")
-    benchmark.feed(rest + b"\n", end - start - len(rest))
-    return benchmark
-
-
-def _rows(text: str) -> list[dict[str, Any]]:
-    if max(text.count("\n"), text.count("\r")) > MAX_CSV_LINES:
-        raise too_many(MAX_CSV_LINES, "lines")
-    _check_held(count_records(text), sum(map(text.count, ",;\t")))
-    lines = re.findall(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text)
-    if not (start := next((at for at, line in enumerate(lines, 1) if _COLUMNS.search(line.encode())), 0)):
-        raise Damaged("it has no column such as exp.model or results.time. Add a header")
-    delimiter, numbers = max(",;\t", key=lines[start - 1].count), Numbers()
-    header, *rows = csv.reader(lines[start - 1 :], delimiter=delimiter, skipinitialspace=True)
-    names = [name.strip().lower() for name in header]
-
-    def value(name: str, cell: str) -> Any:
-        if name == "results.time_data":
-            return parse_json(cell)
-        if name not in ("results.time", "results.throughput"):
-            return cell if name in ("exp.id", "exp.gpus") else literal(cell)
-        try:
-            return numbers.of(cell, delimiter)
-        except ValueError:
-            raise Damaged(f"{name} holds {cell[:40]!r}, which is not clearly a number. Correct or empty it") from None
-
-    cells = (
-        zip(names, map(str.strip, row), strict=False) for row in rows if not re.match(r"(?i)total$", "".join(row[:1]))
-    )
-    records = ({name: value(name, cell) for name, cell in row if name and cell.lower() not in MISSING} for row in cells)
-    return list(filter(None, records))
-
-
-def _fields(benchmark: _Benchmark, file: str, archived: bool) -> dict[str, Any]:
+def _fields(benchmark: Benchmark, file: str, archived: bool) -> dict[str, Any]:
     values = dict(benchmark.values)
     times = values.pop("results.time_data", None)
     series = {
@@ -286,11 +122,11 @@ class DlbsReader(Reader):
 
     def __init__(self, id: RunId, file: str | None) -> None:
         super().__init__(id, file)
-        self._tail = Tail(file or "", _Benchmark)
+        self._tail = Tail(file or "", Benchmark)
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
-        archive = FetchPolicy(check=_read_archive, limit=MAX_DOCUMENT)
+        archive = FetchPolicy(check=read_archive, limit=MAX_DOCUMENT)
         return {name: archive if _ARCHIVE.fullmatch(name) else _LOG_POLICY for name in entries}
 
     def read_runs(self, reading: Reading) -> list[Run]:
@@ -298,7 +134,7 @@ class DlbsReader(Reader):
         if not _ARCHIVE.fullmatch(self.file):
             return [self.run(**_fields(reading.follow(self._tail, _LOG_POLICY), self.file, archived=False))]
         runs: dict[str, Run] = {}
-        for index, (path, benchmark) in enumerate(reading.parsed(self.file, _read_archive) or ()):
+        for index, (path, benchmark) in enumerate(reading.parsed(self.file, read_archive) or ()):
             key = posixpath.basename(path).removesuffix(".log")
             key = f"{key}-{index + 1}" if key in runs else key
             runs[key] = self.part(key, **_fields(benchmark, path, archived=True))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from expmonitor.files import Entry, FetchPolicy, Folder, Rewriting
@@ -39,7 +41,15 @@ def _plain(value: dict[str, Any]) -> Any:
         return float(str(inner))
     if key == "$date":
         return datetime.fromisoformat(inner).timestamp() if isinstance(inner, str) else (number(inner) or 0) / 1000
-    return inner if key == "$oid" else "(binary)" if key == "$binary" else value
+    if key == "$binary":
+        return "(binary)"
+    return inner if key == "$oid" else value
+
+
+def _created(identifier: object) -> int | None:
+    """An ObjectId begins with the second at which it was made. An id of the user's own tells nothing."""
+    text = str(identifier)
+    return int(text[:8], 16) if re.fullmatch(r"[0-9a-fA-F]{24}", text) else None
 
 
 class _Collection(LineParser):
@@ -62,8 +72,7 @@ class _Collection(LineParser):
                 self.report(f"the line that starts {line[:30]!r} is not a document, and is skipped")
                 continue
             study = str(next((document[key] for key in _RUN_KEYS if key in document), "unnamed"))
-            identifier = str(document.get("_id", ""))
-            created = int(identifier[:8], 16) if len(identifier) == 24 and identifier.isalnum() else None
+            created = _created(document.get("_id"))
             self.newest[study] = created or self.newest.get(study, 0)
             document = {k: v for k, v in document.items() if k not in ("_id", *_RUN_KEYS, *NEVER_LOADED)}
             # A user's own "time" can be anything, so the id's time is the clock of every log.
@@ -73,13 +82,14 @@ class _Collection(LineParser):
             arrived[study].append(document)
         for study, documents in arrived.items():
             if self._is_log:
-                plans = {name: log.table.plan for name, log in self.logs.items()}
-                self.logs.setdefault(study, Records()).add(
-                    documents,
-                    lambda plan, study=study, plans=plans: ReadAgain(_Collection(True, plans | {study: plan})),  # type: ignore[misc]
-                )
+                self.logs.setdefault(study, Records()).add(documents, partial(self._read_again, study))
             else:
                 self.documents[study] += documents
+
+    def _read_again(self, study: str, plan: AxisColumns) -> ReadAgain:
+        """With other axes for one study, and those that the rest have."""
+        plans = {name: log.table.plan for name, log in self.logs.items()}
+        return ReadAgain(_Collection(True, plans | {study: plan}))
 
 
 def _row(document: dict[str, Any]) -> dict[str, Any]:
@@ -110,10 +120,7 @@ class TensorDbReader(Reader):
 
     def __init__(self, id: RunId, file: str | None) -> None:
         super().__init__(id, file)
-        self._tails = {
-            name: Tail(f"{name}.json", lambda is_log=name in LOGS: _Collection(is_log))  # type: ignore[misc]
-            for name in COLLECTIONS
-        }
+        self._tails = {name: Tail(f"{name}.json", partial(_Collection, name in LOGS)) for name in COLLECTIONS}
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
