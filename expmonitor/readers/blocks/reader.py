@@ -101,11 +101,12 @@ class _Printed(LineParser):
         printed: dict[str, list[tuple[int, list[float]]]] = defaultdict(list)
         for row, (_, values) in enumerate(self.epochs):
             for name, numbers in values.items():
-                printed[name] += [(row, numbers)] if numbers else []
+                if numbers:
+                    printed[name].append((row, numbers))
         epochs = np.array([epoch for epoch, _ in self.epochs], float)
         spent = np.cumsum([sum(values.get("rd", []) + values.get("tr", [])) for _, values in self.epochs])
         series = {}
-        for name, points in filter(lambda item: item[1], printed.items()):
+        for name, points in printed.items():
             rows, width = [row for row, _ in points], max(len(numbers) for _, numbers in points)
             table = np.array([numbers + [np.nan] * (width - len(numbers)) for _, numbers in points], float)
             time = spent[rows] if spent[-1] else None

@@ -151,8 +151,10 @@ def paths_in(text: str) -> tuple[str, ...]:
                 continue
             before, last = line[last : found.start()], found.end()
             key, _, value = found[0].partition("=")
-            word = value if value and "/" not in key else found[0]  # --out=runs/a, but runs/lr=0.1
-            if not _INPUT.search(before + key * (word == value)) and re.search(r"[^\W\d]", word):
+            word = found[0]
+            if value and "/" not in key:  # --out=runs/a, but not runs/lr=0.1
+                before, word = before + key, value
+            if not _INPUT.search(before) and re.search(r"[^\W\d]", word):
                 paths[word.rstrip(".")] = None
         if len(paths) >= _MOST_PATHS:
             break

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Mapping
+from itertools import islice
 
 from expmonitor.files import Entry, FetchPolicy, Folder
 from expmonitor.location import RunId
@@ -32,7 +33,7 @@ def _suffix(name: str) -> str:
 
 def _is_crowded(folder: Folder, suffix: str) -> bool:
     alike = (name for name in folder.files if _suffix(name) == suffix)
-    return any(count == MOST_IN_A_FOLDER for count, _ in enumerate(alike))
+    return len(list(islice(alike, MOST_IN_A_FOLDER + 1))) > MOST_IN_A_FOLDER  # it may hold a million
 
 
 class MapReader(Reader):

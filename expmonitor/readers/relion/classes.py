@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,35 +21,28 @@ from expmonitor.readers.relion.part import Findings
 _NOT_ESTIMATED = 999
 
 
-class _Extras(NamedTuple):
-    """What only the newest model file is read for."""
-
-    references: list[str]
-    particles: float | None
-
-
-def _read_extras(path: Path) -> _Extras:
-    file = star.Star(path)
-    classes = file.blocks.get("model_classes")
-    references = [] if classes is None else [text.strip("\"'") for text in classes.find_values("_rlnReferenceImage")]
-    groups = file.columns("model_groups") if "model_groups" in file.blocks else {}
-    return _Extras(references, float(np.sum(groups.get("rlnGroupNrParticles", 0))) or None)
+def _read_references(path: Path) -> list[str]:
+    """The name of each class's image. Only the newest model file is read for them."""
+    classes = star.Star(path).blocks.get("model_classes")
+    return [] if classes is None else [text.strip("\"'") for text in classes.find_values("_rlnReferenceImage")]
 
 
 def add_classes(reading: Reading, job: Findings, iterations: Sequence[tuple[int, Iteration]]) -> None:
     """`iterations` are the whole ones, each with its step."""
-    parsed = ((step, names, reading.parsed(names.model or "", star.read_model, True)) for step, names in iterations)
+    parsed = (
+        (step, names, reading.parsed(names.model or "", star.read_model, quiet=True)) for step, names in iterations
+    )
     models = [(step, names, model) for step, names, model in parsed if model and _has_classes(model, job.kind)]
     if not models:
         return
     _, newest, model = models[-1]
-    extras = reading.parsed(newest.model or "", _read_extras, quiet=True) or _Extras([], None)
-    total = None if "half1_model.star" in newest.files else extras.particles  # a half's model counts only its own
+    references = reading.parsed(newest.model or "", _read_references, quiet=True) or []
+    total = None if "half1_model.star" in newest.files else model.particles  # a half's model counts only its own
     volumes = {volume.file: volume for volume in job.volumes}
     found = [_classification(reading, *each, volumes, total) for each in models]
     found[-1] = _counted(reading, found[-1], total, job.has_ended)
     job.fields["classifications"] = tuple(found)
-    job.tables["classes"] = _table(found[-1], model, extras.references)
+    job.tables["classes"] = _table(found[-1], model, references)
 
 
 def _has_classes(model: star.Model, kind: str) -> bool:

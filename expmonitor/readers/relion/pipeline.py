@@ -6,6 +6,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from expmonitor.errors import Damaged, Torn
 from expmonitor.files import Entry, FetchPolicy, Rewriting
@@ -26,6 +27,11 @@ _VERDICTS = {
 }
 
 
+class _Pipeline(NamedTuple):
+    members: dict[str, Member]  # by their path in the project
+    has_outputs: bool  # its last table is there
+
+
 class PipelineReader(Reader):
     """It gives no run, and no search claims it: a host follows it for the jobs that it finds."""
 
@@ -39,19 +45,18 @@ class PipelineReader(Reader):
 
     def __init__(self, id: RunId, file: str | None) -> None:
         super().__init__(id, file)
-        self._last: tuple[dict[str, Member], bool] = {}, False
+        self._last = _Pipeline({}, has_outputs=False)
 
     def read_runs(self, reading: Reading) -> list[Run]:
         # RELION rewrites it in place, so one that has lost its last table was caught half written.
-        found = reading.parsed(PIPELINE, read_pipeline, quiet=bool(self._last[0]))
-        if found and (found[1] or not self._last[1]):
+        found = reading.parsed(PIPELINE, read_pipeline, quiet=bool(self._last.members))
+        if found and (found.has_outputs or not self._last.has_outputs):
             self._last = found
-        reading.members = self._last[0]
+        reading.members = self._last.members
         return []
 
 
-def read_pipeline(path: Path) -> tuple[dict[str, Member], bool]:
-    """The jobs by their path in the project, and whether the table of outputs is there."""
+def read_pipeline(path: Path) -> _Pipeline:
     star = Star(path)
     processes = rows_of(star, "pipeline_processes")
     has_outputs = "pipeline_output_edges" in star.blocks
@@ -61,7 +66,8 @@ def read_pipeline(path: Path) -> tuple[dict[str, Member], bool]:
         raise Torn("it ends before its last table")
     try:
         parents = _parents(star)
-        return {_name(row["rlnPipeLineProcessName"]): _member(row, parents) for row in processes}, has_outputs
+        members = {_name(row["rlnPipeLineProcessName"]): _member(row, parents) for row in processes}
+        return _Pipeline(members, has_outputs)
     except KeyError as error:
         raise Damaged(f"it lacks the column {error}. Open the project in RELION, which writes it anew") from None
 

@@ -121,7 +121,9 @@ def _final_step(reading: Reading, earlier: list[Saved]) -> int:
     """0 if neither the log nor an iteration before it tells."""
     last = earlier[-1].step if earlier else 0
     logged = reading.parsed("run.out", converged_at, quiet=True) or 0
-    return logged if logged > last else last + 1 if last else 0
+    if logged > last:
+        return logged
+    return last + 1 if last else 0
 
 
 def _stated_options(job_file: Mapping[str, Any], saved: list[Saved]) -> dict[str, Any]:
@@ -228,7 +230,8 @@ def _volumes(reading: Reading, saved: list[Saved], run: RunId) -> list[Volume]:
             if name == "classes":
                 role, own = VolumeRole.STACK, shares
             elif len(shares) > 1:
-                own = shares[int(name.removesuffix("_unfil")[-3:]) - 1 :][:1]
+                class_number = int(name.removesuffix("_unfil")[-3:])
+                own = shares[class_number - 1 : class_number]
             if half := re.fullmatch(r"half([12])(_.+)", name):
                 other_half = OtherHalf(run, f"half{3 - int(half[1])}{half[2]}")
             elif own and role == VolumeRole.MAP:

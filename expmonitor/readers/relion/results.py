@@ -102,7 +102,8 @@ def _add_log(text: str, job: Findings) -> None:
         job.summary["pixel_size"] = float(sizes.popitem()[1])
     if job.kind == "Extract":
         box = number(job.params.get("rescale" if job.params.get("do_rescale") in ("Yes", True) else "extract_size"))
-        job.summary |= {"box": int(box)} if box and box.is_integer() else {}
+        if box and box.is_integer():
+            job.summary["box"] = int(box)
     words = ("Min", "Q1", "Median", "Q3", "Max")
     if spread := re.findall(r"\s+".join(rf"{word}: *{_NUMBER}" for word in words), text):
         row = dict(zip(words, map(float, spread[-1]), strict=True))

@@ -56,7 +56,6 @@ class Model:
 
     general: dict[str, Any]
     classes: dict[str, Array]
-    fsc: tuple[Array, Array] | None
     closed: bool  # the tables after the ones that we use are there too
     bodies: dict[str, Array] = field(default_factory=dict)  # of a multi-body job, whose particles are all one class
     curves: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # the FSC of each body from 1, or of the map
@@ -77,8 +76,8 @@ def read_model(path: Path) -> Model:
     closed = last in star.blocks and bool(re.search(r"\n\s*\n\Z", star.text[-80:]))
     closed = closed or "rlnNrGroups" not in general
     if bodies > 1:
-        return Model(general, {"rlnClassDistribution": np.ones(1)}, None, closed, rows, curves, _particles(star))
-    return Model(general, rows, curves.get(1), closed, {}, curves, _particles(star))
+        return Model(general, {"rlnClassDistribution": np.ones(1)}, closed, rows, curves, _particles(star))
+    return Model(general, rows, closed, {}, curves, _particles(star))
 
 
 def _fsc(star: Star, block: str) -> tuple[Array, Array] | None:

@@ -1,0 +1,205 @@
+"""What each line of a job's log tells of its end: the words of schedulers, launchers, shells and Python."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from expmonitor.model.states import State
+
+
+class Kind(Enum):
+    """What a line tells."""
+
+    STOP = auto()  # the scheduler stopped the job, and says why
+    MEMORY = auto()
+    CANCEL = auto()
+    CAUSE = auto()  # the program's own last words
+    HINT = auto()  # an error that it may survive, so it counts only beside an ending
+    SIGNAL = auto()
+    ECHO = auto()  # an exception that follows from another process's death
+    EXIT = auto()  # a launcher saw a failure
+    STEP_CANCEL = auto()  # by the user, or by srun after a failure
+    PROGRESS = auto()
+    BAR = auto()
+    RESTART = auto()
+    NOISE = auto()
+    OTHER = auto()
+
+
+class Line(NamedTuple):
+    """One line, with the rank that printed it, and the ending that it would mean."""
+
+    text: str
+    rank: str = ""
+    kind: Kind = Kind.OTHER
+    state: State = State.FAILED
+    detail: str = ""
+
+
+def _rule(pattern: str, kind: Kind, state: State = State.FAILED, detail: str = "") -> tuple[re.Pattern[str], Line]:
+    return re.compile(pattern), Line("", "", kind, state, detail)
+
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
+# A time stamp, then the labels of srun -l, torchrun, Open MPI, MPICH and Ray.
+_PREFIX = re.compile(
+    r"(?:\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]? )?"
+    r"((?: *\d+:(?: |$)|\[[A-Za-z_]+\d+\]: ?|\[\d+,\d+\]<std\w+>: ?|\[\d+\] |\([^()]*pid=\d+[^()]*\) )*)"
+)
+_SIGNALS = (
+    r"(?:Killed|Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception"
+    r"|Trace/breakpoint trap|Bad system call|(?:CPU time|File size) limit exceeded)"
+)
+_SLURM = r"\*\*\* (?:JOB|STEP) .*CANCELLED AT .*(?i:DUE TO )"
+_PBS = r"PBS: job killed: "
+_RULES = (
+    _rule(_SLURM + "JOB REQUEUE", Kind.STOP, State.WAITING, "requeued"),
+    _rule(_SLURM + "PREEMPTION|^TERM_PREEMPT", Kind.STOP, State.ABORTED, "preempted"),
+    _rule(
+        rf"{_SLURM}TIME LIMIT|{_PBS}(?:walltime|p?cput) |^TERM_(?:RUN|CPU)LIMIT", Kind.STOP, State.ABORTED, "time limit"
+    ),
+    _rule(
+        rf"{_SLURM}(?:NODE FAIL|UNCORRECTABLE)|srun: error: Node failure on|{_PBS}node ",
+        Kind.STOP,
+        State.FAILED,
+        "node failure",
+    ),
+    _rule(
+        r"oom[-_]kill events?\b|Exceeded (?:job|step) memory limit|(?:Job|Step\w*)[ =]\S+ exceeded .*memory limit"
+        rf"|srun: error: .*Out Of Memory|{_PBS}p?v?mem |^TERM_MEMLIMIT|[Cc]group mem\w* limit exceeded",
+        Kind.MEMORY,
+        State.FAILED,
+        "out of memory",
+    ),
+    _rule(_PBS, Kind.STOP, State.ABORTED),
+    _rule(rf"{_SLURM}TASK FAILURE|\*\*\* (?:JOB|STEP) .*(?:FAILED \(|STEPD TERMINATED)", Kind.EXIT),
+    _rule(r"\*\*\* JOB .*CANCELLED AT |^TERM_OWNER", Kind.CANCEL, State.ABORTED, "cancelled"),
+    _rule(r"\*\*\* STEP .*CANCELLED AT ", Kind.STEP_CANCEL, State.ABORTED, "cancelled"),
+    _rule(
+        r"^terminate called |^\s*what\(\): |^libc\+\+abi.*terminating|^Fatal Python error: |^forrtl: severe"
+        r"|^Fortran runtime error|: error while loading shared libraries: |python[\d.]*: can't open file "
+        r"|error: execve\(\): |: Assertion .* failed\.$|^\S+: error: (?:unrecognized arguments|argument -"
+        r"|the following arguments)",
+        Kind.CAUSE,
+    ),
+    _rule(
+        rf"^{_SIGNALS}(?:: \d+)?\s*(?:\(core dumped\))?$|: (?:line )?\d+: +\d+ {_SIGNALS}"
+        rf"|srun: error: .*tasks? [\d,-]+: {_SIGNALS}|^\[\S+\] Signal: \w.*\(\d+\)"
+        r"|noticed that .* exited on signal|EXIT STRING: .*\(signal|KILLED BY SIGNAL: |Program received signal SIG"
+        r"|Caught signal \d+ \((?:Segm|Bus|Ill|Float)|traceback : Signal (?!15\b)\d+|failed \(exitcode: -(?!15)",
+        Kind.SIGNAL,
+    ),
+    _rule(
+        r"srun: error: .*tasks? [\d,-]+: (?!running)\w|srun: error: (?:Unable to create step|Task launch for"
+        r"|Application launch failed|Timed out waiting for job step)|failed \(exitcode: -?\d+\) local_rank"
+        r"|MPI_ABORT was invoked|application called MPI_Abort|BAD TERMINATION OF ONE OF YOUR"
+        r"|(?:mpirun|mpiexec|prterun|orterun)\S* (?:detected that one or more|has exited due to|was unable to)"
+        r"|^Primary job +terminated normally, but|exits with return code = -?[1-9]|^Exited with exit code [1-9]"
+        r"|^Command (?:terminated by signal|exited with non-zero status) \d",
+        Kind.EXIT,
+    ),
+    _rule(r"^(?:srun|slurmstepd\S*|wandb):|^frame #\d|^\[\S+:\d+\] |NCCL (?:INFO|WARN)|^\W+$", Kind.NOISE),
+    _rule(
+        r"^(?:\S+ )?(?:ERROR|FATAL|[Ee]rror|[Ff]atal(?: error)?):|^[\w.]+(?:Error|Exception): |CUDA error"
+        r"|: command not found$|: No such file or directory$",
+        Kind.HINT,
+    ),
+    _rule(r"\d%\|", Kind.BAR),
+)
+_PROGRESS = re.compile(
+    r"(?i)(?<![a-z])(?:iteration|iter|it|epoch|step|batch|loss|e)\b\W{1,4}(\d+|nan\b)|\[ *(\d+)/\d+\]"
+)
+_RESTART = re.compile(
+    r"(?i)(?:^\W*|[\]:|,;.-] |will |INFO +)"
+    r"(?:resum(?:ing|ed)|restart(?:ing|ed| worker)|retrying|starting|loading|restoring|continuing|skipping"
+    r"|falling back)\b"
+)
+_DYING = re.compile(r"(?i)\bsav(?:e|ed|ing)\b|shut|clean|epilog|exiting|\bSIG[A-Z]{3,4}\d?\b|signal|\bfailed\b")
+
+_TRACEBACK = "Traceback (most recent call last)"
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
+_CHAIN = ("During handling of the above exception", "The above exception was the direct cause")
+_SURVIVED = re.compile(
+    r"^Exception ignored|^Exception in (?:thread|callback)|^Error in atexit|^--- Logging error|was never retrieved"
+    r"|^(?:\S+ ){0,4}\W*WARN(?:ING)?\b.*(?i:exception|error|fail|could not)|(?i:\b(?:retrying|ignoring|skipping)\b)"
+)
+_ECHO = re.compile(
+    r"ChildFailedError|CalledProcessError|Process(?:Exited|Raised)Exception|SignalException|BrokenPipeError|^EOFError"
+    r"|Connection (?:closed|reset) by|remote process exited|NCCL communicator was aborted|[Ww]atchdog caught"
+    r"|SIGTERM|signal: Terminated|exited unexpectedly|^SystemExit|^terminate called"
+)
+
+
+def split_ranks(texts: Sequence[str]) -> list[Line]:
+    """Each line that is not blank, apart from its rank."""
+    lines: list[Line] = []
+    for whole in texts:
+        text = _COLOUR.sub("", whole[:1000]).rstrip()
+        prefix = _PREFIX.match(text)
+        assert prefix
+        rest = text[prefix.end() :]
+        if rest and lines and lines[-1].text == "ERROR:":  # RELION puts the message on the next line
+            rest = f"{lines.pop().text} {rest}"
+        if rest:
+            lines.append(Line(rest, prefix[1].strip()))
+    return lines
+
+
+@lru_cache(maxsize=4096)  # the logs of one sweep share most of their lines
+def classified(line: Line) -> Line:
+    for pattern, meaning in _RULES:
+        if pattern.search(line.text):
+            found = meaning._replace(text=line.text.strip(), rank=line.rank)
+            return _cause(found) if found.kind == Kind.CAUSE else found
+    if not _DYING.search(line.text):
+        if _RESTART.search(line.text):
+            return line._replace(kind=Kind.RESTART)
+        if _PROGRESS.search(line.text):
+            return line._replace(kind=Kind.PROGRESS)
+    return line._replace(kind=Kind.NOISE) if line.text[0].isspace() else line
+
+
+def _cause(line: Line) -> Line:
+    if line.text.startswith("KeyboardInterrupt"):
+        return line._replace(kind=Kind.ECHO, state=State.ABORTED, detail="interrupted")
+    return line._replace(kind=Kind.ECHO if _ECHO.search(line.text) else Kind.CAUSE)
+
+
+def with_exceptions(lines: Sequence[Line]) -> Iterator[Line]:
+    """Gives each line its kind, and puts its exception in a traceback's place. Ranks may interleave."""
+    before: dict[str, str] = {}  # each rank's last line
+    leads: dict[str, str] = {}  # of the tracebacks that are open: a host's name, say, may start each line
+    survived: dict[str, bool] = {}
+    roots: dict[str, str] = {}  # the first exception of a chain
+    for line in lines:
+        rank, previous = line.rank, before.get(line.rank, "")
+        text = before[rank] = line.text.removeprefix(leads.get(rank, "")) or " "
+        if _TRACEBACK in text:
+            leads[rank] = line.text.partition(_TRACEBACK)[0].replace("+ Exception Group ", "| ")
+            if "%|" in leads[rank]:  # a bar does not end its line
+                yield Line(leads[rank], rank, Kind.BAR)
+            if not any(words in previous for words in _CHAIN):
+                survived[rank] = bool(_SURVIVED.search(previous) or _SURVIVED.search(text))
+                roots.pop(rank, None)
+        elif rank not in leads:
+            # A script that does not compile has no traceback.
+            is_syntax = re.match(r"(?:Syntax|Indentation|Tab)Error: ", text) and previous[:1].isspace()
+            yield _cause(line) if is_syntax else classified(line)
+        elif not text[0].isspace():
+            other = classified(line)
+            if not _EXCEPTION.match(text) or text.startswith(("srun:", "slurmstepd", "wandb:")) or _is_step(other):
+                yield other  # from another process
+                continue
+            del leads[rank]
+            root = roots.setdefault(rank, text)
+            if not survived.get(rank):
+                cause = _cause(Line(text, rank))
+                yield cause if root == text else cause._replace(text=f"{text} (from {root})")
+
+
+def _is_step(line: Line) -> bool:
+    return line.kind in (Kind.PROGRESS, Kind.BAR) and not re.match(r"[\w.]*(\.|[a-z][A-Z])\w+:", line.text)
