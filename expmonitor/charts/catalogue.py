@@ -224,7 +224,7 @@ def build(spec: ChartSpec, context: PlotContext) -> Chart:
         for line in chart.lines:
             for trace in filter(None, (line.trace, line.raw, *(line.band or ()))):
                 _ = chart.scaled(trace).over_log_x.y_span, trace.over_log_x.x_span
-    return replace(chart, key=stored_key(spec)).prepared()
+    return replace(chart, key=key).prepared()
 
 
 def stored_key(spec: ChartSpec) -> str:

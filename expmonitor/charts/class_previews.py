@@ -38,7 +38,10 @@ def best_gallery(maps: MapStore, location: str, classes: Classification, options
     shown = gallery(maps, location, classes, replace(options, view="slice") if waits else options, previews=True)
     coarsest = max(_stride(maps, location, volume, options) for volume in volumes.values())
     label = "Preview" if coarsest == 1 else f"Preview, as coarse as 1 voxel in {coarsest}"
-    return replace(shown, note=f"{label}: {shown.note}" + "; projections wait for the whole maps" * waits)
+    note = f"{label}: {shown.note}"
+    if waits:
+        note += "; projections wait for the whole maps"
+    return replace(shown, note=note)
 
 
 def _stride(maps: MapStore, location: str, volume: Volume, options: GalleryOptions) -> int:

@@ -14,6 +14,7 @@ from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import Map, MapStore, NotFetched, contrast
 from expmonitor.charts.montage import montage, thinned, thinning
+from expmonitor.charts.scales import length_text
 from expmonitor.charts.sections import PLANES, shared_levels, stack_image
 from expmonitor.charts.spec import ChartKind, StoredArgument
 from expmonitor.charts.tables import ReportTable
@@ -144,7 +145,9 @@ def gallery(
     }
     panes = 1 if classes.is_2d else len(options.axes)
     pixel, unit = scales.pop() if len(scales) == 1 else _NO_SCALE
-    quantity = "Pixel value" if classes.is_2d else "Voxel value" if options.view == "slice" else "Mean along the axis"
+    quantity = "Voxel value" if options.view == "slice" else "Mean along the axis"
+    if classes.is_2d:
+        quantity = "Pixel value"
     order, note = ordered(classes, options.order), _note(classes, options, level)
     shared = levels if tiles and level is None and not own else None
     return ClassGallery(classes, order, tiles, panes, note, failures, shared, quantity, pixel, unit)
@@ -160,7 +163,7 @@ def count_text(classes: Classification, numbers: Collection[int]) -> str:
 
 def resolution_text(classes: Classification, number: int) -> str:
     value = classes.resolution[number - 1]
-    return f"{value:.{2 if value < 10 else 1}f} Å" if np.isfinite(value) else ""
+    return f"{length_text(value)} Å" if np.isfinite(value) else ""
 
 
 def counts_note(classes: Classification) -> str:
@@ -194,7 +197,7 @@ def class_table(classes: Classification, order: tuple[int, ...], chosen: Collect
 
     def cells(number: int) -> tuple[object, ...]:
         known = (_known(values[number - 1], digits) for values, digits in columns.values())
-        return number, "✓" * (number in chosen), *("–" if cell is None else cell for cell in known)
+        return number, "✓" if number in chosen else "", *("–" if cell is None else cell for cell in known)
 
     return ReportTable(("class", "selected", *columns), tuple(map(cells, order)))
 

@@ -42,14 +42,17 @@ class Measures:
 
     def word(self, metric: str) -> str:
         """For the value that counts."""
-        return "last" if self.by == "last" else "max" if self.metrics[metric] else "min"
+        if self.by == "last":
+            return "last"
+        return "max" if self.metrics[metric] else "min"
 
     def result(self, run: Run, metric: str) -> Result | None:
         return result(run, self.name_in(run, metric), self.metrics[metric])
 
     def value(self, run: Run, metric: str) -> float | None:
-        found = self.result(run, metric)
-        return None if found is None else found.last if self.by == "last" else found.best
+        if (found := self.result(run, metric)) is None:
+            return None
+        return found.last if self.by == "last" else found.best
 
     def value_at_best(self, run: Run, metric: str) -> float | None:
         best = self.result(run, self.objective) if self.metrics else None

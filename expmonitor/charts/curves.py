@@ -48,7 +48,9 @@ _curves: WeakKeyDictionary[Series, dict[str, tuple[object, Curve | None]]] = Wea
 def curve(metric: Metric, options: PlotOptions) -> Curve | None:
     """None if the run lacks this x."""
     run = metric.run
-    x_source = run.metrics[options.x][0] if options.x in run.metrics else run.clock if options.x == "active" else None
+    x_source = run.clock if options.x == "active" else None
+    if options.x in run.metrics:
+        x_source = run.metrics[options.x][0]
     smoothing = options.smoothing, options.exponential, options.span, options.span and metric.is_sparse
     state = options.x, smoothing, options.all_points, run.start, None if x_source is None else ref(x_source)
     known = _curves.setdefault(metric.source, {})

@@ -57,9 +57,17 @@ def _text_height(charts: Sequence[Chart], width: float, style: FigureStyle) -> f
     return 1.35 * em * lines + 0.2
 
 
+def _usual_columns(count: int) -> int:
+    if count <= 3:
+        return count
+    if count == 4:
+        return 2
+    return 3 if count <= 12 else 4
+
+
 def _grid_height(charts: Sequence[Chart], width: float, style: FigureStyle) -> float:
     count, scale = max(1, len(charts)), style.font_size / USUAL_FONT_SIZE
-    wanted = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    wanted = _usual_columns(count)
     columns = max(1, min(wanted, int(width / scale / (5.5 if count <= 6 else 4.2))))
     rows, text = math.ceil(count / columns), _text_height(charts, width, style)
     each = min(max(width / columns / _SHAPE, 4.4 * scale), 9 * scale)
@@ -80,7 +88,10 @@ def default_size(charts: Sequence[Chart], style: FigureStyle, width: float | Non
     pictures, others = split(charts, style)
     if pictures and not (others or width):
         return plate.usual_size(pictures)
-    width = width or (14.0 if len(charts) <= 1 else 18.0 if len(others) <= 12 else 26.0)
+    if not width and len(charts) <= 1:
+        width = 14.0
+    elif not width:
+        width = 18.0 if len(others) <= 12 else 26.0
     height = plate_height(pictures, width, style) if pictures else 0.0
     if others or not pictures:
         height += _grid_height(others, width, style)

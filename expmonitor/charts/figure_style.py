@@ -115,9 +115,11 @@ def with_one_key_a_group(charts: Sequence[Chart]) -> list[Chart]:
         legend, notes = [], list(chart.notes)
         for key in chart.legend:
             name, count = split_count(key.label)
-            moves = bool(count) and variants[name] > 1
-            legend.append(key._replace(label=name) if moves else key)
-            notes += [key.label] if moves else []
+            if count and variants[name] > 1:
+                legend.append(key._replace(label=name))
+                notes.append(key.label)
+            else:
+                legend.append(key)
         changed.append(replace(chart, legend=tuple(legend), notes=tuple(notes)))
     return changed
 

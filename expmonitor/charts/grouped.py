@@ -38,7 +38,8 @@ def group_notes(context: PlotContext, lines: Sequence[Line]) -> list[str]:
     options, notes = context.options, []
     if averaged := [each.runs for each in _drawn_groups(context, lines) if len(each.runs) > 1]:
         notes.append(f"{options.centre} {_BAND_WORDS[options.band]}")
-        notes += [] if AUTO in options.group_by else also_differing(averaged)
+        if AUTO not in options.group_by:
+            notes += also_differing(averaged)
     return [*notes, *apart_or_ungrouped(context, lines)]
 
 

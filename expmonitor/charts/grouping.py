@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from expmonitor.charts.chart import StyledRun
-from expmonitor.charts.settings import AUTO, described, differing, essential, is_seed, labels, natural, text_of
+from expmonitor.charts.settings import AUTO, described, differing, essential, is_seed, natural, text_of
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted
 from expmonitor.model.parameters import is_own
@@ -45,13 +45,6 @@ def grouped(styled: Sequence[StyledRun], by: Sequence[str]) -> dict[str, Members
             label = f"{each.label} ({origin})" if origin else each.label
             groups[label] = Members(label, each.runs, each.apart or (_ELSEWHERE if origin else ""))
     return {label: groups[label] for label in sorted(groups, key=natural)}
-
-
-def group_labels(runs: Sequence[Run], by: Sequence[str]) -> list[str]:
-    """The label of each run's group."""
-    styled = [StyledRun(run, label, "") for run, label in zip(runs, labels(runs), strict=True)]
-    found = {run: label for label, each in grouped(styled, by).items() for run in each.runs}
-    return [found[run] for run in runs]
 
 
 def apart_notes(groups: Iterable[Members]) -> list[str]:

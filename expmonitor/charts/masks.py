@@ -67,7 +67,8 @@ def _masks_of(context: PlotContext, run: Run) -> dict[tuple[str, str], Mask]:
     masks = {}
     for name, volume in volumes.items():
         label = next((each.label for each in context.listed if each.run is run), job_name(run))
-        label += f", {name}" if len(run.volumes) > 1 else ""
+        if len(run.volumes) > 1:
+            label += f", {name}"
         masks[run.location, name] = Mask(run.location, volume, label, context.maps)
     return masks
 

@@ -102,7 +102,7 @@ def whole_gallery(maps: MapStore, owner: StyledRun, volumes: Sequence[Volume], c
     )
     step = "" if volumes[0].step is None else f", {owner.run.step_name} {volumes[0].step:g}"
     what = "at one contrast" if volumes[0].stack else "projections along z, at one contrast"
-    notes = (owner.label + step, what, "class: share" * has_shares, loaded.density.note)
+    notes = (owner.label + step, what, "class: share" if has_shares else "", loaded.density.note)
     rows = ({"run": owner.label, "metric": "share", "x": name, "value": share} for share, name, _ in tiles)
     title, data = ("Classes", Table.from_records(rows)) if has_shares else ("Images", None)
     return Chart(title, picture=picture, notes=tuple(filter(None, notes)), bare=True, data=data)

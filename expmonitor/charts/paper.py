@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from expmonitor.charts.fsc import resolution_caveat
 from expmonitor.charts.lineage import ancestry, inputs_not_open, job_name
-from expmonitor.charts.summary import known_number, resolution_digits, symmetry_text
+from expmonitor.charts.scales import length_text
+from expmonitor.charts.summary import known_number, symmetry_text
 from expmonitor.charts.tables import ReportTable, cell_text
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
@@ -30,7 +31,7 @@ def _defocus(run: Run) -> Value:
 
 def _resolution(run: Run) -> Value:
     resolution = known_number(run.summary, "resolution")
-    return resolution_digits(resolution) if resolution else None
+    return length_text(resolution) if resolution else None
 
 
 _QUANTITIES: dict[str, Callable[[Run], Value]] = {

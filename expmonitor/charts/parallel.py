@@ -44,8 +44,9 @@ def _by_value(text: str | None) -> tuple[int, float, list[tuple[float, str]], st
 def value_label(text: str | None) -> str:
     if text is None:
         return MISSING
-    number = finite_number(text)
-    return cell_text(number) if number is not None else "NaN" if text == "nan" else printable(text) or '""'
+    if (number := finite_number(text)) is not None:
+        return cell_text(number)
+    return "NaN" if text == "nan" else printable(text) or '""'
 
 
 def _scale_ticks(scale: Scale) -> list[tuple[float, str]]:
@@ -183,7 +184,9 @@ def _plot(context: PlotContext, keys: Sequence[str], metric: str, maximise: bool
 
     def best_on_top(strand: Strand) -> tuple[bool, float]:
         number = finite_number(strand.values[-1]) if metric else None
-        return strand.listed, -math.inf if number is None else number if maximise else -number
+        if number is None:
+            return strand.listed, -math.inf
+        return strand.listed, number if maximise else -number
 
     strands.sort(key=best_on_top)
     places = [[axis.places[text] for axis, text in zip(axes, each.values, strict=True)] for each in strands]

@@ -219,7 +219,8 @@ def _lay_out(charts: Sequence[Chart], side: float) -> Plate:
         if not has_one_scale or start + columns >= len(cells):
             for _, run in groupby(zip(row, boxes, strict=True), lambda pair: _scaling(pair[0])):
                 _add_scale_bar(plate, *next(run), bottom)
-            plate.height += _SCALE_ROOM * any(cell.picture.unit for cell in row)
+            if any(cell.picture.unit for cell in row):
+                plate.height += _SCALE_ROOM
         plate.height += _GAP
     if not own_colours:
         _add_colour_bar(plate, cells[places[0]].picture, plate.width - _MARGIN + _GAP, plate.pictures[0][1].top, bottom)

@@ -61,7 +61,7 @@ def _world_map(values: Array) -> Picture:
     pixels = unit_vectors(2 * np.arctan2(z * x / 2**0.5, 2 * z**2 - 1), np.arcsin((2**0.5 * z * y).clip(-1, 1)))
     painted = np.where(x**2 / 4 + y**2 > 1, np.nan, values[CELLS.holding(pixels)])
     # Up to 2 at least, or the noise of an even coverage would look like clusters.
-    return Picture(painted, (-2, 2, -1, 1), (0, max(2.0, float(values.max()))), "viridis")
+    return Picture(painted, (-2, 2, -1, 1), (0, max(2.0, float(values.max()))), "viridis", quantity="× uniform")
 
 
 def _graticule() -> tuple[tuple[Array, Array], ...]:

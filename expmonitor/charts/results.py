@@ -79,9 +79,9 @@ def default_objective(runs: Sequence[Run], shared_name: Callable[[str], str] = s
         counts[objective] = max(counts[objective], sum(run.format in formats and bool(run.series) for run in runs))
 
     def order(name: str) -> tuple[bool, bool, int, int, int, str]:
-        subset, rank = meant[name].subset, meant[name].rank
-        held_out = 0 if subset.startswith(("val", "eval")) else 1 if subset == "test" else 2
-        if rank == ACCURACY_RANK and subset.startswith("train"):  # it tells less than a loss on held-out data
+        split, rank = meant[name].split, meant[name].rank
+        held_out = {"val": 0, "test": 1}.get(split, 2)
+        if rank == ACCURACY_RANK and split == "train":  # it tells less than a loss on held-out data
             rank = LOSS_RANK
         if meanings.is_derived(name):  # a run's pace is no result
             rank = COUNTER_RANK
@@ -158,8 +158,9 @@ class Versus:
         found: Points = defaultdict(lambda: defaultdict(dict))
         for run in runs:
             x, own = text_of(run, self.x), result(run, name_in(run, self.metric), self.statistic == "max")
-            value = math.nan if own is None else own.last if self.statistic == "last" else own.best
-            if x is not None and math.isfinite(value):
+            if x is None or own is None:
+                continue
+            if math.isfinite(value := own.last if self.statistic == "last" else own.best):
                 found[(text_of(run, self.series) or "(none)") if self.series else ""][x][run] = value
         return {
             name: {x: found[name][x] for x in sorted(found[name], key=by_value)} for name in sorted(found, key=by_value)
@@ -184,7 +185,7 @@ class Versus:
         """By series and x, and the number of runs that lack x or the metric."""
         points = self.points(runs, name_in)
         centres = self.centres(points)
-        # A point with no baseline is left out, rather than styled undivided among ratios.
+        # A point with no baseline is left out, rather than shown undivided among ratios.
         table = {
             name: {x: value / divisor for x, value in own.items() if (divisor := self.divisor(centres, name, x))}
             for name, own in centres.items()

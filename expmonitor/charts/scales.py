@@ -95,7 +95,7 @@ def log_ticks(low: float, high: float, most: int) -> Ticks:
     """`low` and `high` are logarithms."""
     if high - low < 0.9:
         return [(math.log10(at), text) for at, text in linear_ticks(10**low, 10**high, most) if at > 0]
-    factors = (1, 2, 5) if (high - low) * 3 <= most + 1 else (1, 3) if (high - low) * 2 <= most + 1 else (1,)
+    factors = next((each for each in ((1, 2, 5), (1, 3)) if (high - low) * len(each) <= most + 1), (1,))
     powers = range(math.floor(low), math.ceil(high) + 1) if len(factors) > 1 else _round_ticks(low, high, most, True)[0]
     values = [factor * 10.0**power for power in powers for factor in factors if abs(power) < 300]
     return [(math.log10(at), _texts([at], at)[0]) for at in values if low <= math.log10(at) <= high]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from expmonitor.charts.chart import Chart, Picture, Span
+from expmonitor.charts.chart import Chart, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import Map, MapStore, NotFetched, contrast
 from expmonitor.charts.masks import Mask
@@ -71,6 +73,27 @@ def chosen_volume(run: Run, name: str, step: float | None) -> Volume | None:
     return min(reversed(versions), key=lambda volume: abs((volume.step or 0) - step))
 
 
+class MapName(NamedTuple):
+    """A map as a workspace remembers it."""
+
+    location: str
+    name: str
+    step: float | None = None  # None follows the newest
+
+    @classmethod
+    def read(cls, text: str) -> MapName:
+        location, name, step = json.loads(text)
+        return cls(str(location), str(name), None if step is None else float(step))
+
+    def find(self, context: PlotContext) -> tuple[StyledRun, Volume]:
+        """Never another map of that run: a figure that is redrawn must show the same thing, or fail."""
+        owner = next((each for each in context.listed if each.run.location == self.location), None)
+        volume = chosen_volume(owner.run, self.name, self.step) if owner else None
+        if not owner or not volume or volume.name != self.name:
+            raise MonitorError(f"{self.location} has no map {self.name!r} any more. Save the view again.")
+        return owner, volume
+
+
 def caption(label: str, volume: Volume, step_name: str) -> str:
     return f"{label}, {volume.name}" + ("" if volume.step is None else f" at {step_name} {volume.step:.0f}")
 
@@ -123,9 +146,7 @@ def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[st
 def saved_section_chart(
     context: PlotContext, location: str, name: str, step: float | None, axis: int, options: SliceOptions
 ) -> Chart:
-    owner = next((each for each in context.listed if each.run.location == location), None)
-    if not owner or not (volume := chosen_volume(owner.run, name, step)):
-        raise MonitorError(f"{location} has no map {name!r} any more. Save the view again.")
+    owner, volume = MapName(location, name, step).find(context)
     loaded = (context.maps.best if options.preview else context.maps.load)(location, volume)
     return section_chart(loaded, axis, options, (caption(owner.label, volume, owner.run.step_name),))
 
@@ -180,6 +201,8 @@ def class_chart(loaded: Map, volume: Volume, index: int | None, colours: str, le
     share = f": {volume.shares[index or 0]:.1%}" if volume.shares else ""
     width, height = np.multiply(image.shape, loaded.voxel[:2]).tolist()
     picture = Picture(image, (0, width, 0, height), levels or contrast(image, False), colours, loaded.unit)
-    title = name + share + (" (preview slice)" if notes else " (preview)" if loaded.is_preview else "")
+    title = name + share
+    if loaded.is_preview:
+        title += " (preview slice)" if index is None else " (preview)"
     notes = (*caveats(loaded, 2, position), *notes)
     return Chart(title, f"x ({loaded.unit})", f"y ({loaded.unit})", picture=picture, notes=notes, bare=True)

@@ -76,11 +76,13 @@ def _table(context: PlotContext, measures: Measures, word: StateWord) -> tuple[R
             named = [each._replace(label=context.group_names.get(each.label, each.label)) for each in groups]
             drawn = {run: group.colour for group in context.groups.values() for run in group.runs}
             worn = {each.label: drawn[run] for each in named for run in each.runs if run in drawn}
-            notes += [f"Ranked by the mean of {ranking}"] if ranking else []
+            if ranking:
+                notes.append(f"Ranked by the mean of {ranking}")
             notes += [note[0].upper() + note[1:] for note in also_differing(each.runs for each in named)]
             return group_table(group_results(named, measures), measures), worn, notes
     table = run_table(context.listed, measures, word, differing_settings([each.run for each in context.listed]))
-    notes += [f"Ranked by {ranking}"] if ranking else []
+    if ranking:
+        notes.append(f"Ranked by {ranking}")
     return table, {each.label: colours[each.run] for each in context.listed}, notes
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from expmonitor.charts.scales import length_text
 from expmonitor.charts.tables import printable
 from expmonitor.files import counted
 from expmonitor.model.run import Run
@@ -18,10 +19,6 @@ def known_number(values: Mapping[str, Any], key: str) -> float | None:
     return float(value) if isinstance(value, Real) and math.isfinite(value) else None
 
 
-def resolution_digits(resolution: float) -> str:
-    return f"{resolution:.2f}" if round(resolution, 2) < 10 else f"{resolution:.1f}"
-
-
 def symmetry_text(run: Run) -> str:
     return printable(str(run.summary.get("symmetry") or ""))
 
@@ -30,7 +27,7 @@ def summary_text(run: Run) -> str:
     """As "3.32 Å, 403 particles, D7". Micrographs are counted until there are particles. Empty if nothing is known."""
     parts = []
     if resolution := known_number(run.summary, "resolution"):
-        parts.append(f"{resolution_digits(resolution)} Å")
+        parts.append(f"{length_text(resolution)} Å")
     if (particles := known_number(run.summary, "particles")) is not None:
         parts.append(counted(round(particles), "particle"))
     elif (micrographs := known_number(run.summary, "micrographs")) is not None:

@@ -14,6 +14,7 @@ from expmonitor.charts import local_resolution, sections
 from expmonitor.charts.chart import GREY, Chart, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import Map, MapStore
+from expmonitor.charts.sections import MapName
 from expmonitor.charts.single import subject
 from expmonitor.charts.spec import ChartKind, ChartSpec, StoredArgument
 from expmonitor.charts.surface_options import Framing, SurfaceOptions, read_options, write_options
@@ -211,26 +212,8 @@ def figure_size(aspect: float) -> tuple[int, int]:
     return max(1, round(FIGURE_PIXELS * min(1, aspect))), max(1, round(FIGURE_PIXELS / max(1, aspect)))
 
 
-class MapName(NamedTuple):
-    """A map as a workspace remembers it."""
-
-    location: str
-    name: str
-    step: float | None = None  # None follows the newest
-
-    def find(self, context: PlotContext) -> tuple[StyledRun, Volume]:
-        owner = next((each for each in context.listed if each.run.location == self.location), None)
-        volume = sections.chosen_volume(owner.run, self.name, self.step) if owner else None
-        if not owner or not volume or volume.name != self.name:
-            raise MonitorError(f"{self.location} has no map {self.name!r} any more. Save the view again.")
-        return owner, volume
-
-
 def _read_name(text: str) -> MapName | None:
-    if (saved := json.loads(text)) is None:
-        return None
-    location, name, step = saved
-    return MapName(str(location), str(name), None if step is None else float(step))
+    return None if json.loads(text) is None else MapName.read(text)
 
 
 def _read_aspect(text: str) -> float:

@@ -38,6 +38,12 @@ def cell_text(value: Any) -> str:
     return "" if value is None else printable(value_text(value))
 
 
+def _csv_cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return inert(value) if isinstance(value, str) else value_text(value)
+
+
 class ReportTable(NamedTuple):
     """Rows to show or print."""
 
@@ -52,10 +58,7 @@ class ReportTable(NamedTuple):
 
     def csv(self) -> str:
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            ["" if cell is None else inert(cell) if isinstance(cell, str) else value_text(cell) for cell in row]
-            for row in (self.columns, *self.rows)
-        )
+        csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in (self.columns, *self.rows))
         return text.getvalue()
 
     def markdown(self) -> str:
@@ -68,7 +71,7 @@ class ReportTable(NamedTuple):
             return re.sub(r"[\\~^<>|\[*&%$#_{}]", lambda match: _LATEX.get(match[0], f"\\{match[0]}"), cell)
 
         head, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in self._texts())
-        sides = "".join("lr"[self.is_numeric(column)] for column in range(len(self.columns)))
+        sides = "".join("r" if self.is_numeric(column) else "l" for column in range(len(self.columns)))
         return "\n".join(
             [rf"\begin{{tabular}}{{{sides}}}", r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]
         )
@@ -81,9 +84,10 @@ class ReportTable(NamedTuple):
             for column in zip(*texts, strict=True)
         ]
         pads = [str.rjust if self.is_numeric(column) else str.ljust for column in range(len(widths))]
-        return "".join(
-            "  ".join(map(lambda pad, *cell: pad(*cell), pads, row, widths)).rstrip() + "\n" for row in texts
+        lines = (
+            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in texts
         )
+        return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
 TABLE_FORMATS = {".csv": ReportTable.csv, ".md": ReportTable.markdown, ".tex": ReportTable.latex}

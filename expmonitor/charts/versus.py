@@ -76,7 +76,8 @@ def _relative(versus: Versus, points: Points) -> Points:
 def _centre_line(versus: Versus, label: str, index: int, trace: Trace, repeats: Sequence[Mapping[Run, float]]) -> Line:
     line = Line(label, versus.metric, _INKS[index % len(_INKS)], trace, opacity=0.15)
     if versus.reduce == "mean" and any(len(each) > 1 for each in repeats):
-        sd = np.array([(found := spread(list(each.values()))) and found.sd or 0.0 for each in repeats])
+        spreads = (spread(list(each.values())) for each in repeats)
+        sd = np.array([found.sd if found and found.sd else 0.0 for found in spreads])  # a lone run has none
         line = replace(line, band=(Trace(trace.x, trace.y - sd), Trace(trace.x, trace.y + sd)))
     return replace(line, shape="bars") if versus.shape == "bars" else replace(line, style=index % len(DASHES))
 
@@ -110,8 +111,8 @@ def _notes(versus: Versus, runs: list[Run], points: Points, lacking: int, meanin
     if any(len(each) > 1 for each in repeats):
         notes.append("mean ± SD" if versus.reduce == "mean" else f"{versus.reduce} of repeats")
     if diverged := [run for run in runs if ended_in_nan(run, meanings.name_in(run, versus.metric))]:
-        drawn = len(shown.intersection(diverged))
-        notes += [f"includes {counted(drawn, 'run')} that ended in NaN"] if drawn else []
+        if drawn := len(shown.intersection(diverged)):
+            notes.append(f"includes {counted(drawn, 'run')} that ended in NaN")
         if left_out := len(diverged) - drawn:
             notes.append(f"{counted(left_out, 'run')} that ended in NaN left out")
             lacking -= left_out

@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pytest
 from support import ROOT
+from support.groups import group_labels
 
 from expmonitor import MonitorError
 from expmonitor.charts.annotations import RunAnnotations
 from expmonitor.charts.chart import PlotOptions
-from expmonitor.charts.grouping import group_labels
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import Versus

@@ -4,13 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support import sample
+from support.groups import group_labels
 from support.saved_settings import write_files
 
 from expmonitor.analysis.groups import combine
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import PALETTE, PlotOptions, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.grouping import group_labels
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.standings import Asked, standings
 from expmonitor.location import RunId, parse_location

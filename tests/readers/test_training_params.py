@@ -8,9 +8,9 @@ import shutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.groups import group_labels
 from support.saved_settings import Schedule, table, write_arguments, write_checkpoint, write_files, write_zipped
 
-from expmonitor.charts.grouping import group_labels
 from expmonitor.charts.settings import differing, text_of
 from expmonitor.errors import Damaged
 from expmonitor.readers.decoders.saved_arguments import read_saved_arguments

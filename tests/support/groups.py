@@ -1,0 +1,10 @@
+from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.grouping import grouped
+from expmonitor.charts.settings import labels
+
+
+def group_labels(runs, by):
+    """The label of each run's group."""
+    styled = [StyledRun(run, label, "") for run, label in zip(runs, labels(runs), strict=True)]
+    found = {run: label for label, each in grouped(styled, by).items() for run in each.runs}
+    return [found[run] for run in runs]
