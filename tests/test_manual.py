@@ -1,0 +1,64 @@
+"""The manual's links lead somewhere, and its page on commands leaves nothing out."""
+
+import json
+import re
+
+import pytest
+from support import ROOT
+from support.writers import write_training
+
+from expmonitor.charts.catalogue import names_without_arguments
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them of headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    file, _, anchor = link.partition("#")
+    target = page.parent / file if file else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def undocumented(words):
+    code = " ".join(re.findall(r"`([^`\n]+)`", COMMANDS))
+    return set(words) - set(re.findall(r"[\w-]+", code))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_anchors_resolve(page):
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+@pytest.mark.parametrize("command", ["", "demo", "list", "sync", "export", "compare"])
+def test_every_option_is_documented(cli, command):
+    status, text, _ = cli(*command.split(), "--help")
+    options = re.findall(r"(?<=\s)--?[a-z][a-z-]*\b", text)
+    assert status == 0 and "--offline" in options
+    assert undocumented(options) == set()
+
+
+def test_every_named_chart_is_documented():
+    assert undocumented(names_without_arguments()) == set()
+
+
+@pytest.mark.parametrize(
+    "command", ["list", "list --jobs", "compare --at-best train_loss", "compare --group-by lr --at-best train_loss"]
+)
+def test_every_json_key_is_documented(cli, runs, command):
+    for rate in (0.1, 0.3):
+        write_training(runs / f"lr{rate}", 50, rate, 1)
+    (runs / "slurm-48151.out").write_text("Killed\n")
+    first, *_ = json.loads(cli(*command.split(), runs, "--json")[1])
+    assert "name" in first
+    assert undocumented(first) == set()
