@@ -91,3 +91,11 @@ def test_a_table_in_each_format(runs, cli, tmp_path):
     for suffix, row in ((".md", "| a.pt | 7 |"), (".tex", "a.pt & 7"), (".json", '{"file": "a.pt", "bytes": 7}')):
         assert cli("export", runs / "a", *words, tmp_path / f"a{suffix}").status == 0
         assert row in (tmp_path / f"a{suffix}").read_text()
+
+
+def test_parallel_coordinates_are_exported(cli, runs):
+    for rate in (0.1, 0.3):
+        write_training(runs / f"lr{rate}", 50, rate, 1)
+    status, text, errors = cli("export", runs, "--chart", "parallel", "-o", "-")
+    assert (status, errors) == (0, "")
+    assert {"lr0.1,lr,0,0.1", "lr0.3,lr,0,0.3"} <= set(text.splitlines())

@@ -182,7 +182,7 @@ def built_chart(args: Namespace, spec: ChartSpec, context: PlotContext, zoom: Sp
         raise
     except Exception as error:
         raise MonitorError(f"{catalogue.KINDS[spec.kind].title}: {unexpected(error)}") from None
-    if not (chart.lines or chart.picture):
+    if not (chart.lines or chart.picture or chart.parallel):
         raise MonitorError(f"{chart.title}: nothing to draw. {'; '.join(chart.notes) or 'No run has it'}.")
     if zoom and chart.progress and not chart.own_x:
         chart = replace(chart, x_limits=zoom)

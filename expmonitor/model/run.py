@@ -71,7 +71,7 @@ class Run:
     scheduled: frozenset[str] = frozenset()  # settings that may move with the step
     sweep_axes: tuple[str, str] | None = None  # the parameters to put on x, and to draw a line for each value of
     scaling: ScalingPoint | None = None
-    summary: Mapping[str, Any] = field(default_factory=dict)  # by the keys in docs/comparing.md
+    summary: Mapping[str, Any] = field(default_factory=dict)  # by the keys in docs/commands.md
     acquisition: Mapping[str, float] = field(default_factory=dict)  # voltage (kV), least_defocus, most_defocus (Å)
     doing: str = ""  # how far a running job is within its step
     project: RunId | None = None
