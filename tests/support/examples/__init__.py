@@ -1,0 +1,1 @@
+"""The synthetic data of the walk-throughs, for their pictures and their tests."""

@@ -1,0 +1,89 @@
+"""A made-up protein with D7 symmetry: two rings of seven subunits, each of three domains of helices."""
+
+import numpy as np
+from scipy import fft, ndimage
+from scipy.spatial.transform import Rotation
+
+from support.atoms import RISE, density, helix
+
+WIDTH = 216.0  # of the box, in Å
+# A domain's centre, its half-axes and its turn, in Å and degrees. Its helices run along the last half-axis.
+_DOMAINS = [
+    ((49, 0, 16), (16, 14, 21), (72, 0, 20)),
+    ((59, 13, 39), (10, 10, 16), (25, -15, 0)),
+    ((43, 9, 57), (15, 13, 21), (60, 15, -35)),
+]
+_PACKING = 10.8  # Å between the axes of neighbouring helices
+
+
+def _helix(residues, random):
+    """As a map shows it: the backbone is strong, and long side chains fade."""
+    found = helix(residues, random.integers(1 << 30))
+    radius = np.hypot(*found.T[:2])
+    return np.concatenate([found[radius < 5.6], found[radius < 2.5]])
+
+
+def _loop(start, end, outwards, random):
+    """A chain that bulges on its way from one helix to the next."""
+    along = np.linspace(0, 1, int(np.linalg.norm(end - start) * 1.2) + 7)[:, None]
+    bulge = 4 * outwards + random.normal(0, 1.5, 3)
+    chain = start + along * (end - start) + np.sin(np.pi * along) * bulge
+    return np.concatenate(
+        [chain + random.normal(0, 0.5, chain.shape), chain[::2] + random.normal(0, 1.2, chain[::2].shape)]
+    )
+
+
+def _domain(half_axes, random):
+    parts, last, way = [], None, 1
+    for row in range(-2, 3):
+        for place in range(-2, 3)[:: 1 if row % 2 else -1]:
+            centre = np.array([place + row % 2 / 2 - 0.25, (row - 0.3) * 0.87, 0]) * _PACKING
+            room = 1 - ((centre / half_axes) ** 2).sum()
+            if room < 0.1:
+                continue
+            residues = int(2 * half_axes[2] * room**0.5 / RISE)
+            lean = Rotation.from_rotvec(centre * 0.025 + random.normal(0, 0.08, 3))  # a bundle is twisted
+            parts.append(lean.apply(_helix(residues, random)) + centre)
+            tip = lean.apply([0, 0, way * residues * RISE / 2])
+            if last is not None:
+                parts.append(_loop(last, centre - tip, np.array([0, 0, -way]), random))
+            last, way = centre + tip, -way
+    return np.concatenate(parts)
+
+
+def atoms():
+    random = np.random.default_rng(3)
+    subunit = np.concatenate(
+        [
+            Rotation.from_euler("xyz", turn, degrees=True).apply(_domain(np.array(half_axes), random)) + centre
+            for centre, half_axes, turn in _DOMAINS
+        ]
+    )
+    return np.concatenate([turn.apply(subunit) for turn in Rotation.create_group("D7")])
+
+
+def maps(edge):
+    """The sharpened map, a mask, and the local resolution, which is worst at the barrel's two ends."""
+    voxel = WIDTH / edge
+    sharp = np.tanh(1.8 * density(atoms(), edge, voxel, resolution=4.4))  # levels the places where atoms clash
+    x, y, z = np.meshgrid(*[(np.arange(edge, dtype="f4") - edge / 2) * voxel] * 3, indexing="ij", sparse=True)
+    envelope = ndimage.gaussian_filter(sharp, 3 / voxel)
+    envelope /= envelope.max()
+    local = 2.75 + 0.9 * (z / 70) ** 2 + 0.35 * (x**2 + y**2) / 70**2 + 0.3 * (0.6 - envelope)
+    mask = np.clip(envelope * 12 - 0.3, 0, 1)
+    blur = np.clip((local - 3) / 1.5, 0, 1)
+    blended = (1 - blur) * sharp + blur * 1.15 * ndimage.gaussian_filter(sharp, 0.8 / voxel)
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(sharp.shape, np.float32), 0.8)
+    return 0.06 * (blended - 0.1 * envelope + 0.02 * noise / noise.std()), mask, np.where(mask > 0, local, 0)
+
+
+def average(points, tilt, resolution, noise, random, edge=72):
+    """A projection as a class average shows it: with a dark halo from the CTF, noise and a round mask."""
+    turn = Rotation.from_euler("zyz", [random.uniform(0, 360), tilt, random.uniform(0, 360)], degrees=True)
+    width = WIDTH * 1.1
+    image = np.histogram2d(*turn.apply(points).T[:2], edge, [[-width / 2, width / 2]] * 2)[0]
+    frequency = np.hypot(fft.fftfreq(edge, width / edge)[:, None], fft.rfftfreq(edge, width / edge))
+    passed = np.exp(-((frequency * resolution) ** 2)) * (1 - 0.7 * np.exp(-((frequency * 70) ** 2)))
+    image = fft.irfft2(fft.rfft2(image / 40 + random.normal(0, noise, image.shape)) * passed)
+    radius = np.hypot(*(np.indices(image.shape) - edge / 2)) / edge
+    return image * np.clip((0.47 - radius) * 25, 0, 1)

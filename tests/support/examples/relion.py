@@ -1,0 +1,216 @@
+"""A single-particle project in RELION's files, from movies to local resolution. RELION did not compute it."""
+
+import os
+import time
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from support import age
+from support.examples import particle
+from support.particles import particle_file
+from support.preprocessing import loop
+from support.projects import write_project
+from support.writers import _loop, _pairs, write_map
+
+BOX, PIXEL, MICROGRAPHS, PICKED, KEPT = 180, 1.2, 360, 41_236, 33_870
+GOOD_CLASSES = 22
+RUNNING = "Refine3D/job014"
+PARENTS = {
+    "Import/job001": [],
+    "MotionCorr/job002": ["Import/job001"],
+    "CtfFind/job003": ["MotionCorr/job002"],
+    "AutoPick/job004": ["CtfFind/job003"],
+    "Extract/job005": ["CtfFind/job003", "AutoPick/job004"],
+    "Class2D/job006": ["Extract/job005"],
+    "Select/job007": ["Class2D/job006"],
+    "Class3D/job008": ["Select/job007"],
+    "Refine3D/job009": ["Select/job007"],
+    "MaskCreate/job010": ["Refine3D/job009"],
+    "PostProcess/job011": ["Refine3D/job009", "MaskCreate/job010"],
+    "LocalRes/job012": ["Refine3D/job009"],
+    "CtfRefine/job013": ["Refine3D/job009"],
+    RUNNING: ["CtfRefine/job013"],
+    "PostProcess/job015": [RUNNING, "MaskCreate/job010"],
+}
+_STATUSES = {"Class3D/job008": "Failed", RUNNING: "Running", "PostProcess/job015": "Scheduled"}
+_ALIASES = {"Select/job007": "good", "Refine3D/job009": "first", RUNNING: "ctf_refined"}
+_SHELLS = np.arange(BOX // 2 + 1) / (BOX * PIXEL)
+_LENGTHS = np.r_[999, 1 / _SHELLS[1:]]
+
+
+def write_example_project(root, edge=BOX):
+    """With a smaller `edge` the maps are coarser and quicker to make, and the STAR files stay the same."""
+    write_project(root, PARENTS, _STATUSES, _ALIASES)
+    _preprocess(root, np.random.default_rng(1))
+    _classify(root / "Class2D/job006", np.random.default_rng(2))
+    random = np.random.default_rng(3)
+    texts = {
+        "Extract/job005/run.out": f" Written out STAR file with {PICKED} particles in Extract/job005/particles.star\n",
+        "Select/job007/run.out": f"Saved Select/job007/particles.star with {KEPT} selected particles.\n",
+        "Class3D/job008/run.err": "ERROR: \nYou ran out of memory on the GPU(s).\n",
+        "PostProcess/job011/postprocess.star": _postprocess(random),
+        f"{RUNNING}/run.out": ' Expectation iteration 10\n\r4.10/9.85 min ........................~~(,_,">',
+    }
+    for name, text in texts.items():
+        (root / name).write_text(text)
+    sharp, mask, local = particle.maps(edge)
+    soft = gaussian_filter(sharp, edge / BOX)
+    maps = {
+        "Refine3D/job009/run_class001.mrc": soft,
+        "MaskCreate/job010/mask.mrc": mask,
+        "PostProcess/job011/postprocess.mrc": sharp,
+        "LocalRes/job012/relion_locres.mrc": local,
+        "LocalRes/job012/relion_locres_filtered.mrc": sharp * mask,
+        f"{RUNNING}/run_it009_half1_class001.mrc": soft,
+    }
+    for name, values in maps.items():
+        write_map(root / name, values, particle.WIDTH / edge)
+    age(root, 86_400)
+    (root / RUNNING / "run.out").touch()
+    _refine(root / "Refine3D/job009", [17, 11, 8.6, 7.4, 7.2, 5.6, 4.7, 4.5, 4.1, 3.9, 3.85, 3.8, 3.8], 3.55, random)
+    _refine(root / RUNNING, [15, 9.5, 7.6, 6.9, 5.2, 4.3, 4.1, 3.7, 3.45], None, random)
+    return root
+
+
+def _preprocess(root, random):
+    """Three defocus settings in turn, and a stretch of thick ice."""
+    order = np.arange(MICROGRAPHS)
+    names = [f"Movies/grid1_{each + 1:04}" for each in order]
+    ice = np.exp(-(((order - 235) / 16) ** 2)) + (random.random(MICROGRAPHS) < 0.03) * random.random(MICROGRAPHS)
+    defocus = np.round(9000 + 4500 * (order % 3) + random.normal(0, 1100, MICROGRAPHS))
+    astigmatism = np.round(random.gamma(4, 25, MICROGRAPHS))
+    fit = np.round(
+        2.6 + defocus / 30_000 + random.gamma(2, 0.13, MICROGRAPHS) + ice * random.gamma(9, 0.4, MICROGRAPHS), 2
+    )
+    early, late = np.round(random.gamma(7, (0.7, 1.6), (MICROGRAPHS, 2)) * (1 + ice[:, None]), 2).T
+    picks = random.multinomial(PICKED, np.exp(-ice) / np.exp(-ice).sum())
+    optics = {"OpticsGroup": [1], "MicrographOriginalPixelSize": [PIXEL], "Voltage": [300.0]}
+    head = _loop("optics", **optics, MicrographPixelSize=[PIXEL])
+    common = {"MicrographName": [f"MotionCorr/job002/{name}.mrc" for name in names], "OpticsGroup": [1] * MICROGRAPHS}
+    motion = {"AccumMotionTotal": np.round(early + late, 2), "AccumMotionEarly": early, "AccumMotionLate": late}
+    ctf = {
+        "CtfImage": [f"CtfFind/job003/{name}_PS.ctf:mrc" for name in names],
+        "DefocusU": defocus + astigmatism,
+        "DefocusV": defocus - astigmatism,
+        "CtfFigureOfMerit": np.round(0.55 / fit + random.normal(0, 0.01, MICROGRAPHS), 3),
+        "CtfMaxResolution": fit,
+    }
+    movies = _loop("movies", MicrographMovieName=[f"{name}.tiff" for name in names])
+    tables = {
+        "Import/job001/movies.star": _loop("optics", **optics) + movies,
+        "MotionCorr/job002/corrected_micrographs.star": head + _loop("micrographs", **common, **motion),
+        "CtfFind/job003/micrographs_ctf.star": head + _loop("micrographs", **common, **ctf),
+        "AutoPick/job004/summary.star": _loop("", **common, GroupNrParticles=picks),
+    }
+    (root / "CtfFind/job003/Movies").mkdir()
+    for name, own_defocus, own_fit in zip(names, defocus, fit, strict=True):
+        tables[f"CtfFind/job003/{name}_PS_avrot.txt"] = _thon_rings(own_defocus, own_fit, random)
+    for name, text in tables.items():
+        (root / name).write_text(text)
+
+
+def _thon_rings(defocus, limit, random):
+    """CTFFIND's six rows, at 300 kV and a Cs of 2.7 mm."""
+    frequency, wavelength = np.linspace(0, 0.5 / PIXEL, 363), 0.0197
+    phase = np.pi * wavelength * frequency**2 * (defocus - 0.5 * 2.7e7 * wavelength**2 * frequency**2)
+    model, signal = np.abs(np.sin(phase + 0.1)), 1 / (1 + (frequency * limit * 1.1) ** 8)
+    spectrum = 0.5 + (model - 0.5) * signal + random.normal(0, 0.06, len(frequency))
+    rows = frequency, spectrum, spectrum, model, signal, np.full(len(frequency), 0.2)
+    return "# Output from CTFFind version 4.1.14\n" + "".join(" ".join(map(str, row.round(5))) + "\n" for row in rows)
+
+
+def _classify(folder, random, good=GOOD_CLASSES, junk=10):
+    counts = np.r_[
+        random.multinomial(KEPT, random.dirichlet([9] * good)),
+        random.multinomial(PICKED - KEPT, random.dirichlet([14] * junk)),
+    ]
+    resolution = np.r_[4.2 + 2200 / counts[:good], random.uniform(16, 30, junk)].round(2)
+    points, images = particle.atoms()[::2], []
+    for index, length in enumerate(resolution):
+        tilt = random.choice([0, 12, 35, 60, 80, 90, 90, 90])
+        if index < good:
+            images.append(particle.average(points, tilt, length, 0.07, random))
+        else:  # broken particles, badly aligned
+            piece = points[points @ random.normal(size=3) > -15]
+            images.append(particle.average(piece + random.normal(0, 7, piece.shape), tilt, length, 0.3, random))
+    order, numbers = random.permutation(good + junk), np.arange(1, good + junk + 1)
+    write_map(folder / "run_it025_classes.mrcs", np.stack(images, axis=-1)[..., order], 3.3)
+    general = _pairs("model_general", ReferenceDimensionality=2, PixelSize=3.3, NrClasses=len(order), NrGroups=1)
+    classes = _loop(
+        "model_classes",
+        ReferenceImage=[f"{each:06}@Class2D/job006/run_it025_classes.mrcs" for each in numbers],
+        ClassDistribution=(counts[order] / PICKED).round(6),
+        EstimatedResolution=np.maximum(resolution[order] + 2, 6.6).round(2),
+    )
+    groups = _loop("model_groups", GroupNumber=[1], GroupNrParticles=[PICKED])
+    (folder / "run_it025_model.star").write_text(general + classes + groups)
+    members = {"rlnClassNumber": np.repeat(numbers, counts[order])}
+    (folder / "run_it025_data.star").write_text(loop("particles", members))
+
+
+def _fsc(resolution, random):
+    """It falls through 0.143 at about this resolution, with a dip where a protein's amplitudes have one."""
+    dip = 1 - 0.75 * np.exp(-(((_SHELLS - 0.17) / 0.03) ** 2)) * (resolution < 5)
+    ratio = dip / 6 * np.exp(8.5 * (1 - (_SHELLS * resolution) ** 1.7))
+    curve = ratio / (1 + ratio)
+    return (curve + (1 - curve**2) * random.normal(0, 0.6 / (np.arange(len(curve)) + 12))).round(6)
+
+
+def _model(resolution, random):
+    general = {"ReferenceDimensionality": 3, "OriginalImageSize": BOX, "PixelSize": PIXEL, "NrClasses": 1}
+    return (
+        _pairs("model_general", **general, NrGroups=1)
+        + _loop("model_classes", ClassDistribution=[1])
+        + _loop("model_class_1", Resolution=_SHELLS, GoldStandardFsc=_fsc(resolution, random))
+        + _loop("model_groups", GroupNrParticles=[KEPT // 2])
+        + _loop("model_pdf_orient_class_1", OrientationDistribution=[1])
+    )
+
+
+def _refine(folder, resolutions, final, random):
+    """An iteration takes ten minutes. A job with a `final` resolution ended yesterday."""
+    files = []
+    for number, resolution in enumerate(resolutions, 1):
+        order = 2 + sum(resolution < each for each in (7, 4.4, 3.87))
+        accuracy = round(resolution / 4.5, 3)
+        general = _pairs(
+            "optimiser_general", DoAutoRefine=1, AdaptiveOversampleOrder=1, OverallAccuracyRotations=accuracy
+        )
+        model = _model(resolution, random)
+        texts = {
+            "optimiser": f"# RELION optimiser; version 4.0.1\n# --o run --auto_refine --sym D7\n{general}",
+            "sampling": _pairs("sampling_general", HealpixOrder=order, SymmetryGroup="D7"),
+            "half1_model": model,
+            "half2_model": model,
+        }
+        files.append({f"run_it{number:03}_{kind}.star": text for kind, text in texts.items()})
+    if final:
+        tilt = np.where(random.random(KEPT) < 0.3, random.rayleigh(12, KEPT), random.normal(90, 16, KEPT))
+        views = particle_file(random.uniform(-180, 180, KEPT).round(1), tilt.round(1))
+        files.append({"run_model.star": _model(final, random), "run_data.star": views})
+    ended = time.time() - (86_400 if final else 250)
+    for before, texts in enumerate(reversed(files)):
+        for name, text in texts.items():
+            (folder / name).write_text(text)
+            os.utime(folder / name, (ended - 600 * before,) * 2)
+
+
+def _postprocess(random, b_factor=-92.0):
+    masked, beyond = _fsc(3.15, random), _SHELLS - 1 / 7.5
+    of_the_mask = 0.3 * np.exp(-np.abs(beyond) * 25) + random.normal(0, 0.006, len(masked))
+    corrected = np.where(beyond < 0.01, masked, (masked - of_the_mask) / (1 - of_the_mask))
+    resolution = _LENGTHS[np.argmax(corrected < 0.143) - 1]
+    amplitudes = -9 + b_factor / 4 * _SHELLS**2 + 3 * np.exp(-_SHELLS * 35) + random.normal(0, 0.03, len(_SHELLS))
+    fit = {"FittedSlopeGuinierPlot": b_factor / 4, "FittedInterceptGuinierPlot": -9}
+    curves = {
+        "FourierShellCorrelationCorrected": corrected,
+        "FourierShellCorrelationUnmaskedMaps": _fsc(3.55, random),
+        "FourierShellCorrelationMaskedMaps": masked,
+        "CorrectedFourierShellCorrelationPhaseRandomizedMaskedMaps": np.where(beyond < 0, masked, of_the_mask),
+    }
+    return (
+        _pairs("general", FinalResolution=round(resolution, 6), BfactorUsedForSharpening=b_factor, **fit)
+        + _loop("fsc", Resolution=_SHELLS, AngstromResolution=_LENGTHS, **curves)
+        + _loop("guinier", ResolutionSquared=_SHELLS**2, LogAmplitudesOriginal=amplitudes)
+    )
