@@ -1,0 +1,72 @@
+"""The walk-throughs' commands work on the data of their pictures, and print what the pages show."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from support import ROOT, eventually
+from support.examples.cluster import RUN_ON, TIMES_OUT, cluster, submit_sweep, write_study
+from support.examples.relion import write_example_project
+from support.sshd import Sshd
+
+from expmonitor.charts.workspace import Workspace
+
+COMMAND = re.compile(r"(?m)^expmonitor (.*)|^\$ expmonitor (.*)\n((?s:.*?))```")
+
+
+@pytest.fixture
+def follow_page(tmp_path, monkeypatch, cli):
+    """Runs a page's commands. Gives what the page shows beside what was printed, for those that show their output."""
+
+    def follow(name, config):
+        monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", str(config))
+        monkeypatch.chdir(tmp_path)
+        outputs = []
+        for silent, shown, output in COMMAND.findall((ROOT / f"docs/walkthrough-{name}.md").read_text()):
+            words = shlex.split(silent or shown)
+            if words[0] not in ("list", "sync", "compare", "export"):  # the window would open these runs
+                words.insert(0, "list")
+            outcome = cli(*words)
+            assert outcome.status == 0, (words, outcome.err)
+            assert Path(words[-1]).stat().st_size if "-o" in words else outcome.out, words
+            outputs += [(output, outcome.out)] if shown else []
+        return outputs
+
+    return follow
+
+
+@pytest.fixture
+def home(tmp_path, closing):
+    """An ssh config for a host with the RELION project."""
+    write_example_project(tmp_path / "home/barrel", edge=36)
+    return closing(Sshd(tmp_path / "sshd", sftp=f"internal-sftp -d {tmp_path}/home")).config
+
+
+def test_the_relion_project(follow_page, home, tmp_path):
+    ((shown, printed),) = follow_page("relion", home)
+    assert shown == printed
+    rows = (tmp_path / "micrographs.csv").read_text().splitlines()[1:]
+    assert sum(float(row.rpartition(",")[2]) > 5 for row in rows) == 34
+
+
+def test_the_figure(follow_page, home, tmp_path):
+    write_study(tmp_path / "home/study")
+    Workspace(["cluster:study"]).save(tmp_path / "paper.json")
+    follow_page("figure", home)
+    assert (tmp_path / "results.tex").read_text().count(" & 3 & ") == 4
+    assert "0.58 to 2.04" in (tmp_path / "table1.tex").read_text()
+
+
+def test_the_sweep(follow_page, tmp_path):
+    def groups(table):
+        """Without the accuracies, whose last digits depend on the processor."""
+        return sorted(re.sub(r"  +0(\.\d+)?", "", table).splitlines())
+
+    with cluster(tmp_path) as (slurm, config):
+        array = submit_sweep(slurm, tmp_path / "home/spirals")
+        slurm.run("scancel", f"{array}_{TIMES_OUT}")  # its time limit would take over a minute
+        eventually((tmp_path / "home/spirals/runs/lr0.3_w128_s2/metrics.csv").exists, 120)
+        slurm.wait_for(f"{array}_{RUN_ON[-1]}", "RUNNING")
+        ((shown, printed),) = follow_page("sweep", config)
+    assert groups(shown) == groups(printed)
