@@ -17,7 +17,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from expmonitor.charts import plate
 from expmonitor.charts.chart import Chart, LegendEntry
 from expmonitor.charts.figure_axes import draw_chart, label_axes, label_guides
-from expmonitor.charts.figure_size import check_count, grid_shape, plate_share, split
+from expmonitor.charts.figure_size import check_count, grid_shape, plate_room, split
 from expmonitor.charts.figure_style import USUAL_FONT_SIZE, FigureStyle, caption, letter, shared_keys
 from expmonitor.charts.figure_text import add_legend, size_of, small, width_of, wrapped
 from expmonitor.charts.plate_figure import POINTS_PER_CM, draw_plate
@@ -79,15 +79,21 @@ def composed(charts: Sequence[Chart], size: tuple[float, float], style: FigureSt
         pictures, others = split(charts, style)
         figure = Figure((size[0] / 2.54, size[1] / 2.54), dpi=288)  # text is measured finely
         FigureCanvasAgg(figure)
-        room = 0.0  # for the plate, in cm
+        grid_width, grid_height = size
         if pictures:
             scale = style.font_size / USUAL_FONT_SIZE
-            laid_out = plate.fitted(pictures, size[0] / scale, size[1] * plate_share(charts, size[0], style) / scale)
-            room = laid_out.height * scale if others else size[1]
+            room = plate_room(charts, size, style)
+            laid_out = plate.fitted(pictures, room[0] / scale, room[1] / scale)
+            if room[0] < size[0]:  # it stands on the right
+                room = laid_out.width * scale, size[1]
+                grid_width -= room[0]
+            elif others:
+                room = size[0], laid_out.height * scale
+                grid_height -= room[1]
             draw_plate(figure, laid_out, room, scale)
         if others:
             try:
-                _grid(figure, others, max(1.0, (size[1] - room) * POINTS_PER_CM), style)
+                _grid(figure, others, grid_width * POINTS_PER_CM, max(1.0, grid_height * POINTS_PER_CM), style)
             except UserWarning:
                 raise MonitorError(
                     f"The labels leave no room for the charts in {size[0]:g} by {size[1]:g} cm. "
@@ -97,11 +103,11 @@ def composed(charts: Sequence[Chart], size: tuple[float, float], style: FigureSt
 
 
 def _surround(
-    figure: Figure, charts: Sequence[Chart], keys: Sequence[LegendEntry], top: float, style: FigureStyle
+    figure: Figure, charts: Sequence[Chart], keys: Sequence[LegendEntry], right: float, top: float, style: FigureStyle
 ) -> tuple[float, float, float]:
     """Adds the caption and the shared legend. Gives the right, bottom and top of what they leave."""
     width, height = figure.get_size_inches() * 72
-    right, bottom, across = width, 0.0, width - 2 * _MARGIN
+    bottom, across, middle = 0.0, right - 2 * _MARGIN, right / 2 / width
     if style.caption and (text := caption(charts)):
         text = wrapped(text, across, small(), max(2, int(0.3 * top / (1.2 * small()))))
         note = figure.text(_MARGIN / width, _MARGIN / height, text, size=small(), color="#444444", va="bottom")
@@ -110,23 +116,26 @@ def _surround(
     if not keys:
         return right, bottom, top
     if style.legend == "right":
-        anchor = 1 - _MARGIN / width, (top + bottom) / 2 / height
-        legend = add_legend(figure, keys, (0.4 * width, top - bottom - 2 * _MARGIN), True, "center right", anchor)
+        anchor = (right - _MARGIN) / width, (top + bottom) / 2 / height
+        legend = add_legend(figure, keys, (0.4 * right, top - bottom - 2 * _MARGIN), True, "center right", anchor)
         right -= size_of(legend)[0] + 2 * _MARGIN
     elif style.legend == "above":
-        legend = add_legend(figure, keys, (across, 0.3 * top), False, "upper center", (0.5, (top - _MARGIN) / height))
+        legend = add_legend(
+            figure, keys, (across, 0.3 * top), False, "upper center", (middle, (top - _MARGIN) / height)
+        )
         top -= size_of(legend)[1] + 2 * _MARGIN
     else:
-        anchor = 0.5, (bottom + _MARGIN) / height
+        anchor = middle, (bottom + _MARGIN) / height
         legend = add_legend(figure, keys, (across, 0.3 * top), False, "lower center", anchor)
         bottom += size_of(legend)[1] + 2 * _MARGIN
     return right, bottom, top
 
 
-def _grid(figure: Figure, charts: Sequence[Chart], top: float, style: FigureStyle) -> None:
+def _grid(figure: Figure, charts: Sequence[Chart], right: float, top: float, style: FigureStyle) -> None:
+    """From the figure's bottom left corner to that right and top."""
     width, height = figure.get_size_inches() * 72
     shared, inside = shared_keys(charts), style.legend == "inside"
-    right, bottom, top = _surround(figure, charts, () if inside else shared, top, style)
+    right, bottom, top = _surround(figure, charts, () if inside else shared, right, top, style)
     tall = max(1.0, top - bottom)
     rows, columns = grid_shape(len(charts), right / POINTS_PER_CM, tall / POINTS_PER_CM)
     rect = 0, bottom / height, right / width, tall / height

@@ -1,4 +1,4 @@
-"""How a figure is divided, and how large it is, in cm. Pictures of maps make a plate, above a grid of the rest."""
+"""How a figure is divided, and how large it is, in cm. Pictures of maps make a plate, and the rest a grid."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ JOURNAL_WIDTHS = {8.5: "one column", 11.4: "1½ columns", 18.0: "two columns"}
 _SHAPE = 1.35  # of a chart, its width over its height
 _NARROW = 5.0  # in a narrower chart, the labels take as much room as the plot
 _PAGE_HEIGHT = 23.0
+_LOW = 0.6  # of the height that a plate above a grid would like
 
 
 def check_count(charts: Sequence[Chart]) -> None:
@@ -98,8 +99,13 @@ def default_size(charts: Sequence[Chart], style: FigureStyle, width: float | Non
     return width, min(200, max(3, math.ceil(height * 10) / 10))
 
 
-def plate_share(charts: Sequence[Chart], width: float, style: FigureStyle) -> float:
-    """Of the figure's height, at most."""
+def plate_room(charts: Sequence[Chart], size: tuple[float, float], style: FigureStyle) -> tuple[float, float]:
+    """The most that the plate may take: a band at the top, or in a low figure a column on the right."""
     pictures, others = split(charts, style)
-    upper = plate_height(pictures, width, style)
-    return upper / (upper + _grid_height(others, width, style)) if others else 1.0
+    if not others:
+        return size
+    width, height = size
+    upper, lower = plate_height(pictures, width, style), _grid_height(others, width, style)
+    if height < _LOW * (upper + lower) and width > _SHAPE * height:
+        return width * min(0.5, len(pictures) / len(charts)), height
+    return width, height * upper / (upper + lower)

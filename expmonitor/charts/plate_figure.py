@@ -42,10 +42,10 @@ def draw_colour_bar(axes: Any, picture: Picture) -> Any:
     return bar
 
 
-def draw_plate(figure: Figure, plate: Plate, room: float, scale: float) -> None:
-    """In the middle of the figure's top `room` cm, magnified by `scale` with its text."""
+def draw_plate(figure: Figure, plate: Plate, room: tuple[float, float], scale: float) -> None:
+    """In the middle of so many cm at the figure's top right, magnified by `scale` with its text."""
     width, height = figure.get_size_inches() * 2.54 / scale
-    left, top = (width - plate.width) / 2, (room / scale - plate.height) / 2
+    left, top = width - (room[0] / scale + plate.width) / 2, (room[1] / scale - plate.height) / 2
 
     def place(x: float, y: float) -> tuple[float, float]:
         return (left + x) / width, 1 - (top + y) / height

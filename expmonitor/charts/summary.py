@@ -47,8 +47,9 @@ def summary_details(run: Run) -> list[str]:
         parts.append(f"box {box:.0f}")
     if (b_factor := known_number(run.summary, "b_factor")) is not None:
         parts.append(f"B-factor {b_factor:.1f} Å²")
-    if run.step:
+    doing = "" if run.state.ended or run.gone else printable(run.doing)
+    if run.step and not doing.startswith(f"{run.step_name} "):  # which tells the step in progress
         parts.append(f"{run.step_name} {run.step:,.0f}" + (f" of {run.last_step:,.0f}" if run.last_step else ""))
-    if run.doing and not (run.state.ended or run.gone):
-        parts.append(printable(run.doing))
+    if doing:
+        parts.append(doing)
     return parts

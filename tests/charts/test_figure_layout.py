@@ -145,3 +145,13 @@ def test_a_workspace_keeps_the_style_and_checks_it(tmp_path):
     path.write_text(json.dumps({"version": 1, "exported": {"style": {"font_size": 0}}}))
     with pytest.raises(MonitorError, match="font size"):
         load_workspace(path)
+
+
+def test_in_a_low_figure_a_map_stands_beside_the_curves():
+    section = Chart("Slice", picture=Picture(np.eye(8), (0, 80, 0, 80), (0, 1), unit="Å"))
+    with composed([curves(), section], (18, 7), USUAL) as figure:
+        figure.draw_without_rendering()
+        picture = next(axes for axes in figure.axes if axes.images).get_position()
+        plot = next(axes for axes in figure.axes if axes.lines).get_position()
+    assert plot.x1 < picture.x0 and picture.x1 < 1
+    assert min(plot.height, picture.height) > 0.6

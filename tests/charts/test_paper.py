@@ -1,6 +1,9 @@
+import numpy as np
+
+from expmonitor.model.data import Series
+
 """A job's summary, its lineage, and the table for a paper."""
 
-import numpy as np
 import pytest
 from support.projects import job
 
@@ -89,3 +92,9 @@ def test_a_cycle_ends():
 
 def test_the_first_job_in_view_is_one_that_runs_or_else_the_latest_result():
     assert [job_to_show_first(JOBS[:count]).name for count in (3, 7, 8)] == [JOBS[at].name for at in (2, 5, 7)]
+
+
+def test_a_running_job_names_only_the_iteration_that_it_is_in():
+    series = {"a": Series("a", np.ones(1), np.array([9]))}
+    run = job("A/job001", state=State.RUNNING, series=series, step_name="iteration", doing="iteration 10, expectation")
+    assert summary_details(run) == ["iteration 10, expectation"]
