@@ -3,8 +3,33 @@
 The names below are the public interface; every submodule but `record` and `plugin` is internal.
 """
 
-from expmonitor.analysis.smoothing import moving_average, smooth
-from expmonitor.errors import MonitorError
-from expmonitor.monitor import ExpMonitor, ExpSetMonitor
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = ["ExpMonitor", "ExpSetMonitor", "MonitorError", "moving_average", "smooth"]
+
+# Each is imported when it is first used, so that a job that only records loads no reader.
+_MODULES = {
+    "ExpMonitor": "monitor",
+    "ExpSetMonitor": "monitor",
+    "MonitorError": "errors",
+    "moving_average": "analysis.smoothing",
+    "smooth": "analysis.smoothing",
+}
+
+if TYPE_CHECKING:
+    from expmonitor.analysis.smoothing import moving_average, smooth
+    from expmonitor.errors import MonitorError
+    from expmonitor.monitor import ExpMonitor, ExpSetMonitor
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("record", "plugin"):
+            return import_module(f"expmonitor.{name}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'expmonitor' has no attribute {name!r}")
+        return getattr(import_module(f"expmonitor.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

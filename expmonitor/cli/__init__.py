@@ -8,25 +8,28 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from importlib import import_module
 
-from expmonitor.cli import commands
-from expmonitor.cli.arguments import parse
-from expmonitor.cli.compare import compare
-from expmonitor.cli.load_runs import say
 from expmonitor.errors import MonitorError, unexpected
 from expmonitor.logfile import logging_to_file
 
+# Each is a module of this package and the function in it. Only the one that runs is imported.
 _COMMANDS = {
-    "": commands.window,
-    "demo": commands.window,
-    "list": commands.list_runs,
-    "sync": commands.sync,
-    "export": commands.export,
-    "compare": compare,
+    "": "window",
+    "demo": "window",
+    "list": "list_runs",
+    "sync": "sync",
+    "export": "export",
+    "compare": "compare",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # When numpy loads, OpenBLAS starts a thread a core, and each spins for a tenth of a second before it sleeps.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2**20 cycles
+    from expmonitor.cli.arguments import parse  # loads numpy
+
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -38,8 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: Namespace) -> int:
+    from expmonitor.cli.printing import say
+
+    name = "watch" if args.command == "sync" and args.watch else _COMMANDS[args.command]
     try:
-        status = _COMMANDS[args.command](args)
+        status = getattr(import_module(f"expmonitor.cli.{name}"), name)(args)
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

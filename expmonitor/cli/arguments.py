@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from expmonitor.analysis.groups import BANDS, CENTRES
-from expmonitor.charts.catalogue import names_without_arguments
 from expmonitor.charts.chart import are_rising
 from expmonitor.charts.derived import definition
 from expmonitor.charts.export import DATA, FIGURES
@@ -114,6 +113,8 @@ def _add_watching(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_export(parser: argparse.ArgumentParser) -> None:
+    from expmonitor.charts.catalogue import names_without_arguments  # loads every chart, which only export needs
+
     add = parser.add_argument
     add(
         "-o",

@@ -16,8 +16,8 @@ from expmonitor.charts.grouping import also_differing, apart_notes, grouped
 from expmonitor.charts.names import matching
 from expmonitor.charts.settings import differing, params_notes, text_of
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
-from expmonitor.cli.load_runs import LoadedRuns, load_runs, say
-from expmonitor.cli.printing import print_json
+from expmonitor.cli.load_runs import LoadedRuns, load_runs
+from expmonitor.cli.printing import print_json, say
 
 Records = list[dict[str, Any]]
 

@@ -20,7 +20,8 @@ from expmonitor.charts.results import default_objective
 from expmonitor.charts.sections import PLANES, SliceOptions, main_volume
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.workspace import Workspace
-from expmonitor.cli.load_runs import LoadedRuns, context_now, fetch_missing, say
+from expmonitor.cli.load_runs import LoadedRuns, context_now, fetch_missing
+from expmonitor.cli.printing import say
 from expmonitor.errors import MonitorError, unexpected
 from expmonitor.model.previews import PreviewRequest
 from expmonitor.tracking.session import Session

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from argparse import Namespace
@@ -20,6 +19,7 @@ from expmonitor.charts.query import Query
 from expmonitor.charts.settings import labels
 from expmonitor.charts.tables import printable
 from expmonitor.charts.workspace import Workspace, load_workspace
+from expmonitor.cli.printing import say
 from expmonitor.errors import MonitorError
 from expmonitor.location import Location, parse_location
 from expmonitor.model.states import Job
@@ -32,10 +32,6 @@ from expmonitor.tracking.snapshot import RunStatus
 
 # Runs after the first fetch, while the links are open. It is given a way to fetch again, and returns the failures.
 FetchMore = Callable[[Workspace, Session, Callable[[], list[MonitorError]]], list[MonitorError]]
-
-
-def say(message: str) -> None:
-    print(f"expmonitor: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def settings_of(args: Namespace, workspace: Workspace | None = None) -> Settings:

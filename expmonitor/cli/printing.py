@@ -1,11 +1,17 @@
-"""Output for programs."""
+"""Messages for people, and JSON for programs."""
 
 from __future__ import annotations
 
 import json
+import sys
 from typing import Any
 
 from expmonitor.charts.export import json_safe
+from expmonitor.charts.tables import printable
+
+
+def say(message: str) -> None:
+    print(f"expmonitor: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def print_json(value: Any) -> None:

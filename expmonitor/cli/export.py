@@ -1,0 +1,45 @@
+"""The `export` command."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+
+from expmonitor.charts import export as files
+from expmonitor.charts.grouped import apart_or_ungrouped
+from expmonitor.charts.maps import MapStore
+from expmonitor.cli.export_charts import charts_for, context_for, fetch_for_charts
+from expmonitor.cli.export_named import NamedCharts
+from expmonitor.cli.export_tables import table_for, write_table
+from expmonitor.cli.load_runs import load_runs
+from expmonitor.cli.printing import say
+
+
+def export(args: Namespace) -> int:
+    if args.table:
+        found = load_runs(args)
+        write_table(table_for(args, found), args.output)
+        return int(found.failed)
+    if args.chart:
+        named = NamedCharts(args)
+        found = load_runs(args, fetch_more=named.fetch_files)
+        charts, errors = named.charts(found)
+    else:
+        maps = MapStore()
+        found = load_runs(args, fetch_more=partial(fetch_for_charts, args, maps), no_maps=args.preview)
+        charts, errors = charts_for(args, found, maps)
+        if curves := [line for chart in charts if not chart.title for line in chart.lines]:
+            for note in apart_or_ungrouped(context_for(args, found, maps), curves):  # a data file has no room for notes
+                say(note)
+    for error in errors:
+        say(error)
+    if not charts:
+        return 1
+    if args.output == "-":
+        files.write_csv(charts, sys.stdout)
+    else:
+        style = found.workspace.exported.style if found.workspace.exported else None
+        files.export(charts, Path(args.output), args.size or found.workspace.size, args.dpi, style)
+    return int(found.failed or bool(errors))

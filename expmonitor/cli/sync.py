@@ -1,0 +1,21 @@
+"""The `sync` command."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from expmonitor.cli.load_runs import load_runs
+from expmonitor.cli.printing import say
+from expmonitor.files import counted
+
+
+def sync(args: Namespace) -> int:
+    found = load_runs(args)
+    for note in found.notes:
+        say(note)
+    count = sum(bool(each.run.format) for each in found.admitted)
+    outcome = "as the cache has them" if args.offline else "with the problems above" if found.failed else "up to date"
+    if gone := sum(each.run.gone for each in found.admitted):
+        outcome += f"; {gone:,} gone"
+    print(f"{counted(count, 'run')}, {outcome}")
+    return int(found.failed)

@@ -1,0 +1,23 @@
+"""The command that opens the window."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from expmonitor.cli.load_runs import settings_of
+from expmonitor.gui.launch import launch
+from expmonitor.gui.start import StartOptions
+
+
+def window(args: Namespace) -> int:
+    start = StartOptions(
+        settings_of(args),
+        tuple(args.locations),
+        args.workspace,
+        " ".join(args.where),
+        args.offline,
+        args.interval,
+        not args.no_notices,
+        demo=args.command == "demo",
+    )
+    return launch(start)
