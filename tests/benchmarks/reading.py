@@ -13,7 +13,7 @@ import tensorboard_data_server
 from support.writers import BEGAN, cryo_stat, scalar_record, write_cryo, write_map
 
 from benchmarks.link import many_runs
-from benchmarks.measuring import cost, growth, medians, race, report, session
+from benchmarks.measuring import Cost, cost, growth, medians, race, report, session, time_text
 
 OURS = """
 import sys
@@ -26,6 +26,12 @@ runs = session.runs()
 assert not any(run.problems for run in runs)
 assert sum(len(series) for run in runs for series in run.series.values()) >= int(sys.argv[2])
 maps = [volume.load() for volume in runs[0].volumes]
+"""
+LIST = """
+import sys
+from expmonitor.cli import main
+sys.argv.insert(1, "list")
+assert main() == 0
 """
 ACCUMULATOR = """
 import glob, sys
@@ -58,11 +64,17 @@ def rust_cpu(folder):
 
 
 def events(folder):
-    for name, runs, tags, allowed in (("one run", 1, 10, 1), ("100 runs", 100, 10, 1.5), ("1,000 tags", 1, 1000, 1.5)):
+    for name, runs, tags, allowed in (("one run", 1, 10, 1), ("100 runs", 100, 10, 1), ("1,000 tags", 1, 1000, 1.5)):
         work, place = f"1M scalars, {name}", write_events(folder / name, runs, tags, 10**6)
-        ours = cost(OURS, place, "1000000", repeats=5)
+        turns = [
+            (*cost(OURS, place, "1000000", repeats=1), cost(LIST, place, repeats=1).cpu, rust_cpu(place))
+            for _ in range(5)
+        ]
+        cpu, megabytes, listing, rust = map(median, zip(*turns, strict=True))
+        ours = Cost(cpu, megabytes)
         race(f"{work}, CPU", ours.cpu, "EventAccumulator", cost(ACCUMULATOR, place, repeats=1).cpu, 20)
-        race(f"{work}, CPU", ours.cpu, "Rust data server", median(rust_cpu(place) for _ in range(5)), 1 / allowed)
+        race(f"{work}, CPU", ours.cpu, "Rust data server", rust, 1 / allowed)
+        race(f"{work}, `expmonitor list`, CPU", listing, "Rust data server", rust, 1 / allowed)
         report(f"{work}, peak memory", f"{ours.megabytes:.0f} MB", target="< 150 MB", met=ours.megabytes < 150)
         larger = write_events(
             folder / f"larger {name}", runs * (10 if runs > 1 else 1), tags * (10 if tags > 10 else 1), 10**7
@@ -111,6 +123,10 @@ def cpu_seconds(work):
 
 def tables_with_text(folder):
     frame = pandas.read_csv(write_table(folder / "numbers.csv", 10**6))
+    frame.to_csv(folder / "commas.csv", index=False, sep=";", decimal=",")
+    commas = partial(pandas.read_csv, sep=";", decimal=",")
+    ours, theirs = medians(partial(load_table, folder / "commas.csv"), partial(commas, folder / "commas.csv"))
+    race("CSV of 1M rows with semicolons and decimal commas", ours, "`pandas.read_csv`", theirs, 0.5)
     frame["stage"] = np.random.default_rng(0).choice(["warm-up", "main", "cool-down"], len(frame))
     frame.to_csv(folder / "text.csv", index=False)
     frame.to_json(folder / "text.jsonl", orient="records", lines=True, double_precision=15)
@@ -121,6 +137,17 @@ def tables_with_text(folder):
         turns = [(cpu_seconds(partial(load_table, path)), cpu_seconds(partial(read, path))) for _ in range(3)]
         ours, theirs = map(median, zip(*turns, strict=True))
         race(f"{work}, CPU", ours, f"`pandas.{peer}`", theirs, 1)
+
+
+def printed(folder):
+    losses = np.random.default_rng(0).random(200_000).tolist()
+    lines = (
+        f"{time.strftime('%F %T', time.gmtime(BEGAN + step))} INFO epoch {step // 1000} step {step} "
+        f"loss: {loss:.4f} acc: {1 - loss:.4f} lr: {loss / 1000:.2e}\n"
+        for step, loss in enumerate(losses)
+    )
+    (log := folder / "train.log").write_text("".join(lines))
+    report("200,000 printed lines, CPU", time_text(cost(OURS, log, "600000").cpu))
 
 
 def write_stat(folder, megabytes):
@@ -137,4 +164,4 @@ def reconstructions(folder):
     growth("238³ map", *(cost(OURS, folder / f"{edge}.mrc", "0") for edge in (238, 512)))
 
 
-CASES = (events, table, tables_with_text, reconstructions)
+CASES = (events, table, tables_with_text, printed, reconstructions)

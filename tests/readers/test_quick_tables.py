@@ -91,8 +91,8 @@ def rows_of(rng):
         yield row | {"done": at == 399}
 
 
-def csv_text(rng):
-    mark, rows = rng.choice(",\t"), list(rows_of(rng))
+def csv_text(rng, marks=",\t"):
+    mark, rows = rng.choice(marks), list(rows_of(rng))
     names = rng.sample(list(rows[0]), len(rows[0]))
     cells = [["" if (v := row[n]) is None else f'"{v}"' if "," in str(v) else str(v) for n in names] for row in rows]
     for _ in range(rng.randint(0, 4)):
@@ -100,6 +100,14 @@ def csv_text(rng):
     for _ in range(rng.randint(0, 2)):
         cells.insert(rng.randrange(400), rng.choice([names, [], [""] * len(names), rng.choice(cells)[:-1]]))
     return [mark.join(row) for row in [names, *cells]]
+
+
+def spreadsheet_text(rng):
+    """With decimal commas from some row on, or never."""
+    rows = [line.split("\t") for line in csv_text(rng, "\t")]
+    first, mark = rng.choice([0, 0, 0, 300, 1000]), rng.choice(";;\t|")
+    rows[first:] = [[cell if cell == "1.234" else cell.replace(".", ",") for cell in row] for row in rows[first:]]
+    return [mark.join(row) for row in rows]
 
 
 def json_text(rng):
@@ -135,7 +143,11 @@ def outcome(parser, data):
 
 @pytest.mark.parametrize(
     ("write", "kind", "quick"),
-    [(csv_text, delimited.Delimited, "_regular_rows"), (json_text, json_logs.JsonLines, "_regular")],
+    [
+        (csv_text, delimited.Delimited, "_regular_rows"),
+        (spreadsheet_text, delimited.Delimited, "_regular_rows"),
+        (json_text, json_logs.JsonLines, "_regular"),
+    ],
 )
 def test_both_ways_agree(monkeypatch, write, kind, quick):
     monkeypatch.setattr(LineParser, "piece", 4000)

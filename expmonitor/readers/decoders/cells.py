@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
 MISSING = {"", "na", "n/a", "#n/a", "none", "null", "-", "--", "–", "—"}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \xa0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_PLAIN = {mark: re.compile(rf"-?[0-9]+([{mark}][0-9]*)?([eE][-+]?[0-9]+)?|(?i:nan|-?inf)|NA|") for mark in ".,"}
+_MAY_BE_NUMBER = re.compile(r"\n(?:[^A-Za-z/\n]|(?i:nan|inf))")
 _SLASHED = re.compile(r"(\d\d?)[/-](\d\d?)[/-](\d{4}|\d\d)\b")
 _DAYS = ("%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
+
+
+def first_if_all_text(cells: Sequence[str]) -> str | None:
+    """The first cell that is not empty, if their starts alone show that none is a number or a list."""
+    if _MAY_BE_NUMBER.search("\n" + "\n".join(cells)):
+        return None
+    return next((cell for cell in cells if cell.lower() not in MISSING), None)
 
 
 class AmbiguousCell(ValueError):
@@ -21,9 +30,17 @@ class AmbiguousCell(ValueError):
 class Numbers:
     """One file's, whose decimal marks must agree."""
 
-    def __init__(self) -> None:
-        self.with_comma = ""  # one that was seen
+    def __init__(self, with_comma: str = "") -> None:
+        self.with_comma = with_comma  # one that was seen
         self._doubtful = ""  # such as 1.234
+
+    @property
+    def mark(self) -> str:
+        return "," if self.with_comma else "."
+
+    def are_plain(self, cells: Iterable[str]) -> bool:
+        """Whether any parser that knows the decimal mark would read them as `of` does."""
+        return all(map(_PLAIN[self.mark].fullmatch, cells))
 
     @property
     def clash(self) -> str:

@@ -44,4 +44,15 @@ def checksums(data: bytes, starts: Array, length: int) -> Array:
                     crc ^= _effects()[length - 1 - at - byte].take(flips.view(np.uint8)[byte::8], mode="wrap")
     else:
         crc = np.array([crc32c(data[start : start + length]) for start in starts.tolist()], np.uint32)
+    return _masked(crc)
+
+
+@cache
+def length_checksums() -> Array:
+    """By length, for those of up to two bytes: the checksum that follows it in a record's header."""
+    low, high = _effects()[7], _effects()[6]
+    return _masked((high[:, None] ^ low ^ np.uint32(crc32c(bytes(8)))).ravel())
+
+
+def _masked(crc: Array) -> Array:
     return ((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8)

@@ -16,8 +16,7 @@ from expmonitor.model.data import Array
 from expmonitor.readers.decoders.json_values import parse_json
 from expmonitor.readers.decoders.series_builder import ABSENT, BLOCK_CELLS
 
-# Python's reader skips spaces before a quote, and an open quote may close in the next piece.
-_ODD_CELL = re.compile(r'^ +"|[\r\n]')
+_SPACED_QUOTE = re.compile(' +"')
 
 
 class Cells(NamedTuple):
@@ -46,24 +45,26 @@ def count_lines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
-def csv_columns(rows: bytes, names: list[str], delimiter: str, texts: Collection[str]) -> Columns | None:
-    """None unless all rows are full, and every cell outside `texts` is a number or empty."""
+def csv_columns(rows: bytes, names: list[str], delimiter: str, mark: str, texts: Collection[str]) -> Columns | None:
+    """Of the whole lines in `rows`.
+
+    None unless all are full, and every cell outside `texts` is empty or a number with that decimal `mark`.
+    """
     import pyarrow
     from pyarrow import csv
 
     if rows.startswith(codecs.BOM_UTF8) or b"\0" in rows:
         return None
     text = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
-    # Between tabs, the numbers beside an NA are also checked for a point that groups thousands.
-    missing = [""] if texts and delimiter == "\t" else ["", "NA"]
+    # Between tabs or bars, the numbers beside an NA are also checked for a point that groups thousands.
+    missing = [""] if texts and delimiter in "\t|" else ["", "NA"]
+    types = {name: text if name in texts else pyarrow.float64() for name in names}
     try:
         table = csv.read_csv(
-            _source(rows),
+            _source(memoryview(rows)[: rows.rfind(b"\n") + 1]),
             csv.ReadOptions(column_names=names, block_size=len(rows) + 1, use_threads=False),
-            csv.ParseOptions(delimiter=delimiter),
-            csv.ConvertOptions(
-                column_types={name: text if name in texts else pyarrow.float64() for name in names}, null_values=missing
-            ),
+            csv.ParseOptions(delimiter=delimiter, quote_char='"' if b'"' in rows else False),  # quicker without
+            csv.ConvertOptions(column_types=types, null_values=missing, decimal_point=mark),
             pyarrow.system_memory_pool(),
         )
     except pyarrow.ArrowInvalid:
@@ -74,13 +75,19 @@ def csv_columns(rows: bytes, names: list[str], delimiter: str, texts: Collection
     for name, column in zip(names, table.columns, strict=True):
         if name in texts:
             columns[name] = cells = _cells(column.chunk(0))
-            if any(map(_ODD_CELL.search, cells.values)):
+            if _has_odd_quotes(cells.values):
                 return None
         else:
             columns[name] = numbers = _values(column.chunk(0), float, ABSENT)
             if np.isnan(numbers).any() and b"(" in rows and b"nan(" in rows.lower():  # a number to Arrow alone
                 return None
     return columns
+
+
+def _has_odd_quotes(cells: Sequence[str]) -> bool:
+    """Python's reader skips spaces before a quote, and an open quote may close in the next piece."""
+    text = "".join(cells)
+    return "\r" in text or "\n" in text or ('"' in text and any(map(_SPACED_QUOTE.match, cells)))
 
 
 def json_columns(lines: bytes, kinds: Mapping[str, type]) -> Columns | None:
@@ -130,7 +137,7 @@ def _extremes_agree(columns: Columns, data: bytes) -> bool:
     return True
 
 
-def _source(data: bytes) -> Any:
+def _source(data: bytes | memoryview) -> Any:
     """A copy in Arrow's own memory.
 
     Even without `use_threads`, a thread of Arrow's reads ahead, and may be the last to let go of the input. To free

@@ -11,7 +11,7 @@ import numpy as np
 
 from expmonitor.errors import Damaged
 from expmonitor.model.data import Array
-from expmonitor.readers.decoders.cells import MISSING, AmbiguousCell, Dates, Numbers
+from expmonitor.readers.decoders.cells import MISSING, AmbiguousCell, Dates, Numbers, first_if_all_text
 from expmonitor.readers.decoders.columns import Cells, Columns, count_lines, csv_columns
 from expmonitor.readers.decoders.headers import MAX_TITLE_LINES, Header, cells_of, distinct_names, find_header, width_of
 from expmonitor.readers.decoders.layout import Layout, layout_of
@@ -32,16 +32,40 @@ from expmonitor.readers.decoders.tail import BAD_BYTE, LineParser, ReadAgain
 MAX_PADDING = 10_000_000  # cells that short rows lack, beyond ten for each that is there
 _BLANK_LINES = re.compile(r"(?m)^[ \t,;\n]*\n")
 _IDENTIFIERS = re.compile(r"(trial|experiment|run)_id|hostname|node_ip|", re.IGNORECASE)
-_PLAIN_CELL = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?|(?i:nan|-?inf)|NA|")
 _QUICK_BYTES, _QUICK_PIECE = 2048, 4 << 20
-_END = "\x1e"
+_FEW_TEXTS = 10_000  # distinct cells in a piece; Python looks at each
+_END = "\x1e"  # put after the last line: if it ends up inside a cell, a quote is still open
 csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
+
+
+def _filled_rows(columns: Columns) -> Array:
+    """Which rows have any cell that is not empty."""
+    filled: Array = np.zeros(1, bool)
+    for column in columns.values():
+        filled = filled | (
+            column.spread(list(map(bool, column.values))) if isinstance(column, Cells) else column != ABSENT
+        )
+        if filled.all():
+            break
+    return filled
+
+
+def _last_row(data: bytes) -> str:
+    """The last whole line that holds more than separators."""
+    end = data.rfind(b"\n")
+    while end > 0:
+        start = data.rfind(b"\n", 0, end)
+        if line := data[start + 1 : end].rstrip(b"\r,;|\t "):
+            return line.rpartition(b"\r")[2].decode(errors="replace")
+        end = start
+    return ""
 
 
 class Delimited(LineParser):
     """Parses a table's rows as they arrive."""
 
-    def __init__(self, runs: Runs = Runs.ONE) -> None:
+    def __init__(self, runs: Runs = Runs.ONE, with_comma: str = "") -> None:
+        """`with_comma` is a number of the file, if one is known to have a decimal comma."""
         super().__init__()
         self.table = Stack(AxisColumns(), runs)
         self.params: dict[str, object] = {}
@@ -53,7 +77,8 @@ class Delimited(LineParser):
         self._numeric: set[str] = set()
         self._wordy: set[str] = set()  # columns whose latest cells were not all plain numbers
         self._first_text: dict[str, str] = {}
-        self._numbers = Numbers()
+        self._numbers = Numbers(with_comma)
+        self._has_unchecked_points = False  # Arrow read numbers such as 1.234, and they may clash with a later comma
         self._padding = 0
         self._layout = Layout()
         self._short_rows = ShortRows(0, self._delimiter, self.report)
@@ -97,49 +122,49 @@ class Delimited(LineParser):
                 self._any_cells(text)
         except csv.Error as error:
             raise Damaged(f"it is not a valid table ({error}). Check its quotes") from None
-        if self._delimiter != "," and (clash := self._numbers.clash):
-            self.report(clash)
 
     def feed(self, data: bytes, offset: int) -> int:
         if not self._names and len(data) > 4 * _QUICK_BYTES and (taken := super().feed(data[:_QUICK_BYTES], offset)):
             return taken  # the header, so that the rest can go the quick way
         end = data.rfind(b"\n") + 1
-        plain = self._names and not self._held and self._delimiter in ",\t" and not self._numbers.with_comma
-        if plain and not self.in_zeros and _QUICK_BYTES < end <= _QUICK_PIECE and self._regular_rows(data[:end]):
+        starts_a_row = self._names and not self._held and not self.in_zeros
+        if starts_a_row and self._delimiter != " " and _QUICK_BYTES < end <= _QUICK_PIECE and self._regular_rows(data):
             self.line_count += count_lines(data)
-            return end
-        self.piece = LineParser.piece
-        return super().feed(data, offset)
+        else:
+            self.piece = LineParser.piece
+            end = super().feed(data, offset)
+        if self._has_unchecked_points and self._numbers.with_comma:
+            raise ReadAgain(Delimited(self.table.runs, self._numbers.with_comma))
+        if self._delimiter != "," and (clash := self._numbers.clash):
+            self.report(clash)
+        return end
 
     def _regular_rows(self, data: bytes) -> bool:
-        """Takes all of the rows the quick way, or none."""
+        """Takes all of the whole rows the quick way, or none."""
         texts = {name for name in self._names if _IDENTIFIERS.fullmatch(name) or name.lower() in MODE_KEYS}
         texts |= self._wordy.union(self._layout.labels).intersection(self._names)
-        if (columns := csv_columns(data, self._names, self._delimiter, texts)) is None:
+        if (columns := csv_columns(data, self._names, self._delimiter, self._numbers.mark, texts)) is None:
             return False
-        filled: Array = np.zeros(1, bool)
         for name, column in columns.items():
             if isinstance(column, Cells):
                 cells = [cell.strip() for cell in column.values]
                 if self._may_be_no_row(name, cells) or _END in "".join(column.values):
                     return False
                 columns[name] = column._replace(values=cells)
-                filled = filled | column.spread(list(map(bool, cells)))
-            else:
-                filled = filled | (column != ABSENT)
-        if not filled.all():
+        if not (filled := _filled_rows(columns)).all():
             if not filled.any() or (texts and b"NA" in data):  # a row of NA counts, unlike a blank one
                 return False
             columns = {
                 name: Cells(c.values, c.index_of_row[filled]) if isinstance(c, Cells) else c[filled]
                 for name, c in columns.items()
             }
-        count = int(filled.sum())
+        count = int(np.count_nonzero(filled))
+        self._has_unchecked_points |= self._delimiter == ";" and not self._numbers.with_comma
         self._padding -= 10 * count * len(columns)
         self._add_block(columns, count)
-        last = data.rstrip(b"\r\n,\t ").rpartition(b"\n")[2].rpartition(b"\r")[2]
-        self._short_rows.note_full(cells_of(last.decode(errors="replace"), self._delimiter), count)
-        self.piece = LineParser.piece if texts else _QUICK_PIECE
+        self._short_rows.note_full(cells_of(_last_row(data), self._delimiter), count)
+        distinct = sum(len(column.values) for column in columns.values() if isinstance(column, Cells))
+        self.piece = _QUICK_PIECE if distinct < _FEW_TEXTS and not self._layout.labels else LineParser.piece
         return True
 
     def _may_be_no_row(self, name: str, cells: list[str]) -> bool:
@@ -196,7 +221,7 @@ class Delimited(LineParser):
         self.done = False
         block: Block = {}
         modes, counted = None, np.ones(count, bool)
-        labels = dict.fromkeys(self._layout.labels, np.full(count, ""))
+        labels = {name: np.full(count, "") for name in self._layout.labels}
         for name, column in columns.items():
             if not isinstance(column, Cells):
                 block[name] = column
@@ -209,13 +234,14 @@ class Delimited(LineParser):
             if name.lower() in MODE_KEYS and any(cell.lower() in SUBSETS for cell in cells):
                 modes = column.spread([cell.lower() if cell.lower() in SUBSETS else "" for cell in cells])
             elif not _IDENTIFIERS.fullmatch(name):
-                block |= {part: column.spread(values) for part, values in self._column(name, cells).items()}
+                for part, values in self._column(name, cells).items():
+                    block[part] = column.spread(values)
                 if name == self.table.plan.step:  # a row such as "Total" is no point
                     counted = (block[name] != ABSENT) | column.spread([cell.lower() in MISSING for cell in cells])
         rows = slice(None) if counted.all() else counted
         block = {name: values[rows] for name, values in block.items()}
         kept = {name: cells[rows].tolist() for name, cells in labels.items()}
-        self._store(block, int(counted.sum()), None if modes is None else modes[rows], kept)
+        self._store(block, int(np.count_nonzero(counted)), None if modes is None else modes[rows], kept)
 
     def _store(self, block: Block, count: int, modes: Array | None, labels: Labels) -> None:
         self._note_numbers(block)
@@ -241,10 +267,17 @@ class Delimited(LineParser):
                 return {name: numbers}
             except ValueError:
                 pass  # cell by cell, below
-        self._dates.learn(cells if name == self.table.plan.time else ())
-        known = {cell: self._cell(name, cell) for cell in dict.fromkeys(cells)}
-        if not all(map(_PLAIN_CELL.fullmatch, known)):
+        if name == self.table.plan.time:
+            self._dates.learn(cells)
+        elif text := first_if_all_text(cells):
             self._wordy.add(name)
+            self._first_text.setdefault(name, text)
+            return {name: np.full(len(cells), ABSENT)}
+        known = {cell: self._cell(name, cell) for cell in dict.fromkeys(cells)}
+        if not self._numbers.are_plain(known):
+            self._wordy.add(name)
+        elif any(known):
+            self._wordy.discard(name)
         block = {name: np.array([value if isinstance(value := known[c], float) else ABSENT for c in cells])}
         for row, cell in enumerate(cells):
             if isinstance(items := known[cell], list):

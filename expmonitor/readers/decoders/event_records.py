@@ -5,12 +5,13 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from expmonitor.model.data import Array
-from expmonitor.readers.decoders.checksums import checksums, unaligned
+from expmonitor.readers.decoders.checksums import checksums, length_checksums, unaligned
 
 HEADER, FOOTER = 12, 4
 LEVELS = (0, 0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 1)  # the median, and ±½, 1 and 1½ sigma
@@ -39,14 +40,11 @@ class Framed(NamedTuple):
 
 
 def _lengths_at(data: bytes, width: int) -> Array:
-    """Where eight bytes could be a length of at most `width` bytes, with room for its checksum."""
+    """Where eight bytes could be a length of at most `width` (2 or 4) bytes, with room for its checksum."""
     octets, count = np.frombuffer(data, np.uint8), len(data) - HEADER + 1
-    high = octets[7 : 7 + count].copy()
-    for at in range(width, 7):
-        high |= octets[at : at + count]
-    low = octets[:count].copy()
-    for at in range(1, width):
-        low |= octets[at : at + count]
+    pairs = octets[:-1] | octets[1:]  # zero where two bytes in a row are
+    low = reduce(np.bitwise_or, (pairs[at : at + count] for at in range(0, width, 2)))
+    high = reduce(np.bitwise_or, (pairs[at : at + count] for at in range(width, 8, 2)))
     return np.flatnonzero((high == 0) & (low != 0))
 
 
@@ -56,11 +54,13 @@ def _gap(data: bytes) -> Framed:
     return Framed(np.empty(0, int), np.empty(0, int), [(0, end)], end)
 
 
-def _records(data: bytes, candidates: Array) -> tuple[Array, Array, Array]:
-    """Those that start with a checksummed length: where each starts and ends, and whether its data is good."""
-    words = unaligned(data, "<u4")
-    heads = candidates[checksums(data, candidates, 8) == words[candidates + 8]]
-    lengths = words[heads].astype(np.int64)
+def _records(data: bytes, width: int) -> tuple[Array, Array, Array]:
+    """Those whose checksummed length fits `width` bytes: where each starts and ends, and whether its data is good."""
+    words, candidates = unaligned(data, "<u4"), _lengths_at(data, width)
+    headers = unaligned(data, f"V{HEADER}")[candidates].view("<u4").reshape(-1, 3)
+    expected = length_checksums().take(headers[:, 0]) if width == 2 else checksums(data, candidates, 8)
+    checked = np.flatnonzero(expected == headers[:, 2])
+    heads, lengths = candidates[checked], headers[:, 0][checked].astype(np.int64)
     ends, good = heads + HEADER + lengths + FOOTER, np.zeros(len(heads), bool)
     for length, rows in groups(np.where(ends <= len(data), lengths, 0)):
         if length:
@@ -76,7 +76,7 @@ def frame(data: bytes) -> Framed:
         return _gap(data)
     # Nearly all files hold only short records, whose lengths have more zeros and so fewer look-alikes.
     for width in (2, 4):
-        heads, ends, good = _records(data, _lengths_at(data, width))
+        heads, ends, good = _records(data, width)
         whole, lengths = ends <= len(data), ends - heads - HEADER - FOOTER
         if (
             len(heads)
@@ -88,6 +88,10 @@ def frame(data: bytes) -> Framed:
             return Framed(heads[good] + HEADER, lengths[good], [], int(ends[-1] if good[-1] else heads[-1]))
     if len(data) >= _LONG_GAP and not len(heads):
         return _gap(data)
+    return _around_damage(heads, ends, good, whole)
+
+
+def _around_damage(heads: Array, ends: Array, good: Array, whole: Array) -> Framed:
     kept, damaged, position = [], [], 0
     last_good = heads[good][-1] if good.any() else -1
     for row, (head, end) in enumerate(zip(heads.tolist(), ends.tolist(), strict=True)):
@@ -102,7 +106,7 @@ def frame(data: bytes) -> Framed:
                 break
             damaged.append((position, end))
             position = end
-    return Framed(heads[kept] + HEADER, lengths[kept], damaged, position)
+    return Framed(heads[kept] + HEADER, (ends - heads - HEADER - FOOTER)[kept], damaged, position)
 
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
@@ -174,6 +178,7 @@ class Event:
 
 
 def decode(data: bytes) -> Event:
+    """The fields' numbers are those of TensorBoard's event.proto and summary.proto."""
     fields = fields_of(data, (0, len(data)))
     step = fields.get(2, [0])[-1]
     event = Event(

@@ -6,9 +6,11 @@ Python, and numpy then lifts those three from all that match it.
 
 from __future__ import annotations
 
+import random
 import struct
 import zlib
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from expmonitor.readers.decoders.history import GrowingArray, Steps
 MAX_TAGS = 100_000
 MAX_MEDIA_TAGS = 10_000
 _LAYOUT_BYTES = 4096  # longer records are images and histograms
-_MULTIPLIERS = np.random.RandomState(0).randint(1, 1 << 62, _LAYOUT_BYTES // 4 + 1, dtype=np.uint64)
+_MULTIPLIERS = np.frombuffer(random.Random(0).randbytes(2 * _LAYOUT_BYTES), np.uint64)
 _PADDING = bytes(1024)
 MALFORMED = (ValueError, IndexError, KeyError, TypeError, struct.error)
 
@@ -76,7 +78,8 @@ class EventFile:
         if not end and len(data) >= HEADER and not offset and any(data[4:8]):
             self._damaged(0)
         if len(starts):
-            self._records(data + bytes(32), starts, starts + lengths, offset)
+            padded = data + bytes(32)  # so that a field can be read past the end of a short last record
+            self._records(padded, starts, starts + lengths, offset)
         return end
 
     def _damaged(self, offset: int) -> None:
@@ -88,6 +91,7 @@ class EventFile:
 
     def _records(self, data: bytes, starts: Array, ends: Array, offset: int) -> None:
         octets = np.frombuffer(data, np.uint8)
+        # A regular record has its time (key 0x09), perhaps its step, and then its summary (key 0x2A), the body.
         time = unaligned(data, "<f8")[starts + 1]
         step, bodies = _steps(octets, starts + 9)
         regular = (octets[starts] == 0x09) & (octets[bodies] == 0x2A) & (bodies < ends)
@@ -160,17 +164,13 @@ class EventFile:
                 rows = rows[1:]
                 continue
             width = -(-size // 4) * 4
+            # With their values blanked, the summaries of one tag are the same bytes.
             masked = unaligned(data, f"V{width}")[bodies[rows]].view(np.uint8).reshape(-1, width)
             masked[:, size:] = 0
             for _, at, dtype in model:
                 masked[:, at : at + np.dtype(dtype).itemsize] = 0
             words = masked.view(np.uint32)
-            keys = np.einsum("ij,j->i", words, _MULTIPLIERS[: width // 4])
-            ordered = np.sort(keys)
-            distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-            which = distinct.searchsorted(keys)
-            first = np.empty(len(distinct), np.intp)
-            first[which[::-1]] = np.arange(len(rows))[::-1]
+            first, which = _by_hash(words)
             # Tags of one length share their places, so one pass serves them all.
             places = [scalar[1:] for scalar in model]
             ids = np.full((len(first), len(model)), -1)
@@ -179,7 +179,7 @@ class EventFile:
                 if [scalar[1:] for scalar in layout] == places:
                     ids[index] = [self._id(scalar.tag) for scalar in layout]
             taken = ids[which, 0] >= 0
-            if not np.array_equal(words, twins := words.take(first[which], axis=0)):
+            if not np.array_equal(words, twins := words.take(first[which], axis=0)):  # two hashes collide
                 taken &= (words == twins).all(axis=1)
             for column, (_, at, dtype) in enumerate(model):
                 values = unaligned(data, dtype)[bodies[rows[taken]] + at]
@@ -192,11 +192,8 @@ class EventFile:
     def _layout(self, body: bytes) -> tuple[Scalar, ...]:
         """Where the scalars lie, if the summary holds nothing else that we use."""
         if (layout := self._layouts.get(body)) is None:
-            event = self._decode(body)
-            plain = event and not (
-                event.histograms or event.images or event.strings or event.params or event.time or event.step
-            )
-            layout = tuple(event.scalars) if event and plain else ()
+            layout, plugins = _scalars_alone(body)
+            self._note_plugins(plugins)
             if layout and len(self._layouts) < MAX_TAGS:
                 self._layouts[body] = layout
         return layout
@@ -206,9 +203,12 @@ class EventFile:
             event = decode(record)
         except MALFORMED:
             return None
-        for tag, plugin in event.plugins.items():
-            self.plugins.setdefault(tag, plugin)
+        self._note_plugins(event.plugins)
         return event
+
+    def _note_plugins(self, plugins: dict[str, str]) -> None:
+        for tag, plugin in plugins.items():
+            self.plugins.setdefault(tag, plugin)
 
     def _id(self, tag: str) -> int:
         return self._tags.setdefault(tag, len(self._tags))
@@ -219,6 +219,28 @@ class EventFile:
                 raise ValueError(f"it has more than {MAX_TAGS:,} tags, the limit")
             self.tracks[tag, plugin] = Track()
         return self.tracks[tag, plugin]
+
+
+@lru_cache(maxsize=1024)  # the runs of a sweep have the same tags
+def _scalars_alone(body: bytes) -> tuple[tuple[Scalar, ...], dict[str, str]]:
+    """A summary's scalars, or none if it holds more than those; and its tags' plugins."""
+    try:
+        event = decode(body)
+    except MALFORMED:
+        return (), {}
+    has_more = event.histograms or event.images or event.strings or event.params or event.time or event.step
+    return () if has_more else tuple(event.scalars), event.plugins
+
+
+def _by_hash(words: Array) -> tuple[Array, Array]:
+    """The first row with each hash, and for every row which of those it goes with. Quicker than `np.unique`."""
+    keys = np.einsum("ij,j->i", words, _MULTIPLIERS[: words.shape[1]])
+    ordered = np.sort(keys)
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    which = distinct.searchsorted(keys)
+    first = np.empty(len(distinct), np.intp)
+    first[which[::-1]] = np.arange(len(keys))[::-1]
+    return first, which
 
 
 def _steps(octets: Array, positions: Array) -> tuple[Array, Array]:

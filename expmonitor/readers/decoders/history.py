@@ -11,15 +11,19 @@ import numpy as np
 from expmonitor.model.data import Array, Series
 
 _AXES = ("values", "step", "epoch", "samples", "time")
+_NO_VALUES = np.empty(0)
 
 
 class GrowingArray:
     """An array that is only appended to, so that earlier views of it stay valid and cost nothing."""
 
     def __init__(self, values: Any = ()) -> None:
-        self._buffer = np.empty((0, *np.shape(values)[1:]))
+        self._buffer = _NO_VALUES
         self._length = 0
-        self.extend(values)
+        if len(values):
+            self.extend(values)
+        elif isinstance(values, np.ndarray):
+            self._buffer = np.empty(values.shape)
 
     def __len__(self) -> int:
         return self._length
@@ -27,7 +31,9 @@ class GrowingArray:
     def extend(self, values: Any) -> None:
         end = self._length + len(values)
         if end > len(self._buffer):
-            larger = np.empty((end + end // 2, *np.shape(values)[1:]))
+            # A file that is read in pieces brings more of that size. Room takes no memory until it is written.
+            room = max(end // 2, 8 * len(values) if self._length else 0)
+            larger = np.empty((end + room, *np.shape(values)[1:]))
             if self._length:
                 larger[: self._length] = self.array
             self._buffer = larger

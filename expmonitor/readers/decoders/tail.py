@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
+import numpy as np
+
 from expmonitor.errors import PARSE_ERRORS, Damaged, Problem, ProblemKind, problem_with
 from expmonitor.files import RunFiles
 from expmonitor.readers.decoders.values import too_large
@@ -19,6 +21,10 @@ LAST_LINE_SECONDS = 10
 _SPOT = 1024
 _LONG_LINE = 4096
 BAD_BYTE = re.compile("[\udc80-\udcff]")  # as "surrogateescape" decodes it
+
+# Parsing a piece makes and frees some megabytes of arrays. glibc hands them back to the system each time, and every
+# page then faults again, until it has once freed a larger block (see M_MMAP_THRESHOLD in mallopt(3)).
+np.empty(16 << 20, np.uint8)
 
 
 class ReadAgain(Exception):
@@ -47,6 +53,7 @@ class LineParser:
     """Base for text: hands on whole lines, whatever ends them."""
 
     errors = "strict"
+    line_end = b"\n"  # given to a last line that has none
     piece = 1 << 20  # small enough that parsing one never stalls the window
 
     def __init__(self) -> None:
@@ -210,5 +217,5 @@ class Tail(Generic[P]):
         if isinstance(parser, LineParser) and time.time() - self._grew >= LAST_LINE_SECONDS:
             line = data.removeprefix(codecs.BOM_UTF8).decode(errors="replace")
             if line and not line.endswith("\ufffd") and parser.is_complete(line):
-                parser.feed(data + b"\n", self._offset)
+                parser.feed(data + parser.line_end, self._offset)
                 self._offset, self._line_open = self._offset + len(data), True

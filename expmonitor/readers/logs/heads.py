@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 
 from expmonitor.files import HEAD_BYTES
-from expmonitor.readers.decoders.delimited import find_header
+from expmonitor.readers.decoders.headers import find_header
 from expmonitor.readers.logs.lines import METRIC_WORD
 from expmonitor.readers.logs.printed import parse_bytes
 

@@ -1,5 +1,6 @@
 """What one printed line says: its counters, its phase and its named numbers.
 
+A log repeats a few forms of line with other digits, so each form is searched once for where its numbers stand.
 Logs are untrusted, so every repeat in these expressions is bounded or cannot backtrack.
 """
 
@@ -8,6 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
 LONGEST_LINE = 4096
 METRIC_WORD = re.compile(
@@ -15,13 +18,16 @@ METRIC_WORD = re.compile(
 )
 BAR = re.compile(r"%\|[^|]{0,400}+\||\d(?:it|[a-zA-Z]{0,12}/s|s/[a-z]{1,12}) \[\d\d:|\[\d[\d:]{3,9}<[\d?]")
 
+_MOST_FORMS = 4096
+_ZEROS = str.maketrans("123456789", "000000000")
+_WORD = re.compile(r"[^\W\d](?<!\d[eE](?=[-+]?\d))[\w/.@'\"-]*+")  # the e of 1e-5 starts none
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}+[A-Za-z]|[\x08\ufeff]")
 _DRAWN_BAR = re.compile(r"[━█]{3}|\[[=>.#\- ]{8,200}+\]")
 _KERAS = re.compile(r" *+(\d{1,9})/(\d{1,9}|Unknown) (?:\[[=>.]++\]|━++|- \d++m?s)")
 _STAMP = re.compile(
     r"(?<![\w.])(?:\d{4}[-/]\d\d[-/]\d\d[T_ ]?|\d\d/\d\d(?:/\d{2,4})? (?=\d\d:))?"
-    r"\d{1,3}:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?![\d.])"
-    r"|(?<![\d.])\d{4}[-/]\d\d[-/]\d\d"
+    r"\d{1,3}:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?![\d.]|[eE][-+]?\d)"
+    r"|(?<![\d.])\d{4}[-/]\d\d[-/]\d\d(?![eE][-+]?\d)"
     r"|(?<![\w.])[\w.]{1,80}+:[\w<>]{1,80}+:\d{1,6}+ - "  # a logger's module, function and line
 )
 _COUNT = r"(?:\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,15}+(?:\.\d{1,20}+)?+)"
@@ -32,7 +38,7 @@ _COUNTER = re.compile(
     rf"(?:\((?P<phase>train|val|test)\))?[ \t:=#\[(]*+(?P<count>{_COUNT})(?P<thousands>k\b)?{_OF}(?![\w%])\]?"
 )
 _FRACTION = re.compile(r"[\[(] *+(?P<count>\d{1,15}+) *+/ *+(?P<total>\d{1,15}+)(?: \(\d++%\))? *+[\])]")
-_EPOCH_AND_BATCH = re.compile(r"\[(\d{1,9}+), *+(\d{1,15}+)\] (?=(?i:loss))")
+_EPOCH_AND_BATCH = re.compile(r"\[(?P<epoch>\d{1,9}+), *+(?P<step>\d{1,15}+)\] (?=(?i:loss))")
 _PHASE = re.compile(
     r"(?i)(?<![\w/.-])(train(?:ing)?|val(?:id(?:ation|ating)?)?|eval(?:uation)?|test(?:ing)?|dev)"
     r"\b(?![/.-]\w)"
@@ -65,6 +71,24 @@ class Line:
     is_summary: bool = False  # a finished Keras bar, which may be drawn more than once
 
 
+class _Counter(NamedTuple):
+    kind: str  # epoch, episode, step or batch
+    count_at: slice
+    factor: int = 1
+    total_at: slice | None = None
+
+
+class _Form(NamedTuple):
+    """Where a line's numbers stand, once it is cut at `start` and its quotes are gone."""
+
+    start: int
+    counters: list[_Counter]
+    fractions: list[tuple[slice, slice]]  # such as [3/50], which count where nothing else does
+    pairs: dict[str, slice]
+    is_validation: bool
+    is_heading: bool
+
+
 def names_a_metric(names: Iterable[str]) -> bool:
     return any(METRIC_WORD.search(name) and not _SETTING_NAME.fullmatch(name) for name in names)
 
@@ -77,49 +101,112 @@ def read_line(text: str) -> Line:
     if keras := _KERAS.match(text):
         if keras[1] != keras[2] or "ETA:" in text:
             return Line()
-        return Line(_pairs(text[keras.end() :], ""), total=float(keras[2]), is_summary=True)
-    if bars := list(BAR.finditer(text)):  # what is printed while a bar is drawn follows it on the same line
-        text = text[bars[-1].end() :].partition("]")[2]
-    if _DRAWN_BAR.search(text) or _SETTINGS.search(text):
+        text = text[keras.end() :]
+        return Line(_numbers(text, _pairs(text, "")), total=float(keras[2]), is_summary=True)
+    form = _form_of(_zeroed(text))
+    if form is None:
         return Line()
-    line = Line()
-    text = text.replace("'", "").replace('"', "")
-    text, phase = _take_counters(_STAMP.sub(" ", text) if ":" in text or "-" in text else text, line)
-    line.values = _pairs(text, phase)
-    if not names_a_metric(line.values) and any(map(_SETTING_NAME.fullmatch, line.values)):
-        return Line()
-    line.is_heading = not any(map(str.isalnum, text))
-    phases = [phase] if phase else _PHASE.findall(text)
-    line.is_validation = bool(phases) and not phases[0].lower().startswith("train")
+    text = _unquoted(text[form.start :])
+    line = Line(_numbers(text, form.pairs), is_validation=form.is_validation, is_heading=form.is_heading)
+    _take_counters(text, form, line)
     return line
 
 
-def _take_counters(text: str, line: Line) -> tuple[str, str]:
-    """Gives the rest of the text, and the phase if a counter names it."""
-    phase, is_batch = "", False
-    text = _EPOCH_AND_BATCH.sub(r"epoch \1 step \2 ", text)
+def _number(text: str) -> float:
+    return float(text.replace(",", ""))
+
+
+def _numbers(text: str, places: dict[str, slice]) -> dict[str, float]:
+    return {name: _number(text[place]) for name, place in places.items()}
+
+
+def _take_counters(text: str, form: _Form, line: Line) -> None:
+    is_batch = False
+    for kind, place, factor, total in form.counters:
+        count = _number(text[place]) * factor
+        if kind == "epoch":
+            line.epoch = count if line.epoch is None else line.epoch
+        elif count.is_integer() and (line.step is None or (is_batch and kind == "step")):
+            line.step, line.total = count, float(text[total]) if total else None
+            line.step_name, is_batch = "episode" if kind == "episode" else "step", kind != "step"
+    if line.step is None and form.fractions:
+        place, total = form.fractions[0]
+        if len(form.fractions) > 1 and line.epoch is None:
+            line.epoch = float(text[place])
+            place, total = form.fractions[1]
+        line.step, line.total = float(text[place]), float(text[total])
+
+
+def _zeroed(text: str) -> str:
+    """With zeros for the digits of its numbers. Those of a name, such as top5, stay."""
+    zeroed = text.translate(_ZEROS)
+    for start, end in _names_with_digits(zeroed):
+        zeroed = zeroed[:start] + text[start:end] + zeroed[end:]
+    return zeroed
+
+
+@lru_cache(maxsize=_MOST_FORMS)
+def _names_with_digits(zeroed: str) -> list[tuple[int, int]]:
+    return [found.span() for found in _WORD.finditer(zeroed) if "0" in found[0]]
+
+
+def _unquoted(text: str) -> str:
+    return text.replace("'", "").replace('"', "")
+
+
+def _blanked(pattern: re.Pattern[str], filler: str, text: str) -> str:
+    """What is left keeps its place."""
+    return pattern.sub(lambda found: filler * len(found[0]), text)
+
+
+def _place(found: re.Match[str], group: str) -> slice:
+    return slice(*found.span(group))
+
+
+@lru_cache(maxsize=_MOST_FORMS)
+def _form_of(text: str) -> _Form | None:
+    """None for a bar or a line of settings. Only `_take_counters` may depend on which digits a number has."""
+    start = 0
+    if bars := list(BAR.finditer(text)):  # what is printed while a bar is drawn follows it on the same line
+        start = len(text) - len(text[bars[-1].end() :].partition("]")[2])
+    text = text[start:]
+    if _DRAWN_BAR.search(text) or _SETTINGS.search(text):
+        return None
+    text = _unquoted(text)
+    if ":" in text or "-" in text:
+        text = _blanked(_STAMP, " ", text)
+    counters, phase, text = _counters(text)
+    pairs = _pairs(text, phase)
+    if not names_a_metric(pairs) and any(map(_SETTING_NAME.fullmatch, pairs)):
+        return None
+    fractions = [(_place(found, "count"), _place(found, "total")) for found in _FRACTION.finditer(text)]
+    phases = [phase] if phase else _PHASE.findall(text)
+    is_validation = bool(phases) and not phases[0].lower().startswith("train")
+    return _Form(start, counters, fractions, pairs, is_validation, is_heading=not any(map(str.isalnum, text)))
+
+
+def _counters(text: str) -> tuple[list[_Counter], str, str]:
+    """With the phase, if a counter names it, and the rest of the text."""
+    counters, phase = [], ""
+    for found in _EPOCH_AND_BATCH.finditer(text):
+        counters += [_Counter(kind, _place(found, kind)) for kind in ("epoch", "step")]
+    if counters:
+        text = _blanked(_EPOCH_AND_BATCH, "|", text)
+    rest = text
     for found in _COUNTER.finditer(text):
+        rest = rest[: found.start()] + "|" * len(found[0]) + rest[found.end() :]
         if found["batch"] and not (found["total"] or METRIC_WORD.search(text)):  # its size
             continue
-        count = float(found["count"].replace(",", "")) * (1000 if found["thousands"] else 1)
         phase = phase or found["phase"] or ""
-        if found["epoch"]:
-            line.epoch = count if line.epoch is None else line.epoch
-        elif count.is_integer() and (line.step is None or (is_batch and found["step"])):
-            line.step, line.total = count, float(found["total"]) if found["total"] else None
-            line.step_name, is_batch = "episode" if found["episode"] else "step", not found["step"]
-    text = _COUNTER.sub("|", text)
-    fractions = list(_FRACTION.finditer(text)) if line.step is None else []
-    if len(fractions) > 1 and line.epoch is None:
-        line.epoch = float(fractions.pop(0)["count"])
-    if fractions:
-        line.step, line.total = float(fractions[0]["count"]), float(fractions[0]["total"])
-    return text, phase
+        kind = next(kind for kind in ("epoch", "episode", "step", "batch") if found[kind])
+        total = _place(found, "total") if found["total"] else None
+        counters.append(_Counter(kind, _place(found, "count"), 1000 if found["thousands"] else 1, total))
+    return sorted(counters, key=lambda counter: counter.count_at.start), phase, rest
 
 
-def _pairs(text: str, phase: str) -> dict[str, float]:
+def _pairs(text: str, phase: str) -> dict[str, slice]:
     """A phase holds for the names after it: "train loss: 1 acc: 2 val loss: 3" has `train/acc` and `val/loss`."""
-    values: dict[str, float] = {}
+    places: dict[str, slice] = {}
     end = 0
     for found in _PAIR.finditer(text):
         name = found["name"]
@@ -133,5 +220,5 @@ def _pairs(text: str, phase: str) -> dict[str, float]:
         has_phase = _PHASE.match(name.replace("_", " ").replace("/", " "))
         if phase and not (has_phase or _KNOWN_BARE.fullmatch(found["name"])):
             name = f"{phase.lower()}/{name}"
-        values.setdefault(name, float(found["value"].replace(",", "")))
-    return values
+        places.setdefault(name, _place(found, "value"))
+    return places

@@ -39,6 +39,8 @@ def _trial(pattern: Pattern | None, log: Log) -> Trial:
     with log.path.open("rb") as file:
         file.seek(start)
         data = file.read(_BYTES)
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
     is_whole = not (start or log.skipped)
     if not is_whole:
         data = data.partition(b"\n")[2]

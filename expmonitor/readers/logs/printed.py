@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -35,12 +35,13 @@ _STEP = " step"  # no printed name has a space
 
 
 class Counting(NamedTuple):
-    """How a log counts. Where a later line shows more of that, the log is read again."""
+    """How a log counts and ends its lines. Where a later line shows more of that, the log is read again."""
 
     steps: bool = False
     epochs: bool = False
     within_epochs: bool = False  # "[100/469]" begins again in each
     terse: str = ""  # the name of a first pair that only rises
+    line_feeds: bool = False  # then a carriage return draws over its line, and otherwise ends it
 
 
 class PrintedLog(LineParser):
@@ -52,6 +53,7 @@ class PrintedLog(LineParser):
     def __init__(self, pattern: Pattern | None = None, counting: Counting | None = None) -> None:
         super().__init__()
         self._pattern, self._counting = pattern, counting or Counting()
+        self.line_end = b"\n" if self._counting.line_feeds else b"\r"
         self.step_name = "epoch" if self._counting.epochs else "row"
         self.matched: deque[str] = deque(maxlen=_SHOWN_LINES)  # the last lines that gave points
         self.count = 0  # of all such lines
@@ -68,6 +70,10 @@ class PrintedLog(LineParser):
         self._rising: list[tuple[str, float]] = []
 
     def feed(self, data: bytes, offset: int) -> int:
+        if not self._counting.line_feeds:
+            if b"\n" in data:
+                raise ReadAgain(PrintedLog(self._pattern, Counting(line_feeds=True)))
+            data = data.replace(b"\r", b"\n")
         data = data.rstrip(b"\r")  # only the next byte tells whether it ends a line, or draws over it
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if not end:
@@ -112,10 +118,8 @@ class PrintedLog(LineParser):
             assert self._builder is not None
             self._builder.add(block, part.stop - part.start)
 
-    def _learn(self, **facts: bool | str) -> None:
-        counting = self._counting._replace(**facts)  # type: ignore[arg-type]
-        if counting != self._counting:
-            raise ReadAgain(PrintedLog(self._pattern, counting))
+    def _read_again(self, **facts: Any) -> NoReturn:
+        raise ReadAgain(PrintedLog(self._pattern, self._counting._replace(**facts)))
 
     def _row(self, line: Line) -> dict[str, float]:
         if line.epoch is not None:
@@ -134,11 +138,14 @@ class PrintedLog(LineParser):
         if not row:
             return {}
         if self._epoch is not None:
-            self._learn(epochs=True)
+            if not self._counting.epochs:
+                self._read_again(epochs=True)
             row["epoch"] = self._epoch
         if line.step is not None:
-            self._learn(steps=True)
-            row[_STEP] = self._overall_step(replace(line, epoch=self._epoch))
+            if not self._counting.steps:
+                self._read_again(steps=True)
+            line.epoch = self._epoch
+            row[_STEP] = self._overall_step(line)
         return row
 
     def _place_uncounted(self, line: Line) -> bool:
@@ -172,7 +179,7 @@ class PrintedLog(LineParser):
             goes_on = self._rising and self._rising[-1][0] == name and self._rising[-1][1] < count
             self._rising = [*self._rising, (name, count)] if goes_on else [(name, count)]
             if len(self._rising) >= _TERSE_LINES:
-                self._learn(terse=name)
+                self._read_again(terse=name)
         return False
 
     def _within_limit(self, values: dict[str, float]) -> dict[str, float]:
@@ -189,9 +196,11 @@ class PrintedLog(LineParser):
         last, self._last, self.step_name = self._last, line, line.step_name
         if line.epoch is None or not line.total:
             return line.step
+        if self._counting.within_epochs:
+            return line.step + (line.epoch - self._first_epoch) * line.total
         if last.epoch is not None and last.step is not None and line.epoch > last.epoch and line.step <= last.step:
-            self._learn(within_epochs=True)
-        return line.step + (line.epoch - self._first_epoch) * line.total * self._counting.within_epochs
+            self._read_again(within_epochs=True)
+        return line.step
 
     def series(self) -> dict[str, Series]:
         series = self._builder.series() if self._builder else {}
