@@ -46,7 +46,7 @@ def workspace_of(args: Namespace) -> tuple[Workspace, list[Location]]:
         raise MonitorError(workspace.problem)  # or the whole cache would stand in for it
     if workspace.problem:
         say(workspace.problem)
-    if "output" in args:  # of `export`
+    if args.command == "export":
         workspace = workspace.as_exported()
     workspace.where = " ".join([workspace.where, *args.where]).strip()
     asked = dict(args.expr)

@@ -8,6 +8,8 @@ from expmonitor.model.data import Array
 from expmonitor.readers.decoders.axis_columns import plain
 
 _UNIX = 1e9  # later times are dates, which do not start again
+_MILLISECONDS = 1e11  # as seconds, a later time would be past the year 5000
+_DAY_OF_1970, _DAY_OF_2000, _DAY_OF_2100 = 25569, 36526, 73051  # as spreadsheets count them
 
 
 class Clock:
@@ -28,12 +30,12 @@ class Clock:
 
     def seconds(self, time: Array, went_back: Array) -> Array:
         """`went_back` marks the rows whose step is before the last one."""
-        time = np.where(time > 1e11, time / 1000, time)
+        time = np.where(time > _MILLISECONDS, time / 1000, time)
         if np.isnan(self._first) and len(known := time[np.isfinite(time)]):
             self._first = known[0]
-            self._in_days = self._may_be_days and 36526 < known[0] < 73051  # a spreadsheet's dates of this century
+            self._in_days = self._may_be_days and _DAY_OF_2000 < known[0] < _DAY_OF_2100
         if self._in_days:
-            time = (time - 25569) * 86400
+            time = (time - _DAY_OF_1970) * 86400
         before = np.append(self._last, time[:-1])
         falls = (time < before) & (time < _UNIX)
         if not self._falls and falls.any():

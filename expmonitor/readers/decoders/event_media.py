@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -25,7 +24,6 @@ from expmonitor.readers.decoders.tail import Tail
 from expmonitor.readers.decoders.values import flatten, too_large
 
 _PARAMETER_TAGS = ("args/text_summary", "args")  # PyTorch's writers add the ending
-_TOKEN = re.compile(r"(?i)(^|[_/.-])token$")
 
 
 class _File(NamedTuple):
@@ -83,10 +81,9 @@ def _parameters(text: bytes) -> dict[str, Any]:
     """None but from a JSON object: under such a tag a job may log any text."""
     try:
         document = parse_json(text.decode())
-        params = flatten(document) if isinstance(document, dict) else {}
+        return flatten(document) if isinstance(document, dict) else {}
     except PARSE_ERRORS:
         return {}
-    return {name: value for name, value in params.items() if not _TOKEN.search(name)}
 
 
 class EventMedia:

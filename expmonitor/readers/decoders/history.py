@@ -127,7 +127,7 @@ class History:
         if not start:
             self._standing, self._offset = {"step": GrowingArray()}, 0.0
         turns = np.zeros(len(step) - start)
-        turns[drops - start] = self._peak + (step[0] <= 0) * (1 - step[0])
+        turns[drops - start] = self._peak + (1 - step[0] if step[0] <= 0 else 0)
         offsets = np.cumsum(np.append(self._offset, turns))
         self._offset = offsets[-1]
         self._standing["step"].extend(step[start:] + offsets[1:])

@@ -228,7 +228,8 @@ class SeriesBuilder:
                 mask[row] and self._columns[name].first_row < self.rows + row and name not in axes
                 for name, mask in present.items()
             ):
-                self._offset = self._offsets[epoch[row]] = self._offset + last_step[row] + (step[row] == 0)
+                self._offset += last_step[row] + (1 if step[row] == 0 else 0)
+                self._offsets[epoch[row]] = self._offset
             turns.append(row)
             offsets.append(self._offset)
         return np.repeat(offsets, np.diff([*turns, len(step)]))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -28,7 +29,7 @@ np.empty(16 << 20, np.uint8)
 
 
 class ReadAgain(Exception):
-    """A parser has learnt something that changes how the earlier bytes read."""
+    """A parser has learnt something that changes how the earlier bytes read. Its argument is a new parser."""
 
 
 class Parser(Protocol):
@@ -47,6 +48,11 @@ class Parser(Protocol):
 
 def _count_lines(data: bytes, end: int) -> int:
     return data.count(b"\n", 0, end) or data.count(b"\r", 0, end)
+
+
+def _lines_of(text: str) -> Iterable[str]:
+    """With their ends. `str.splitlines` would also cut at control characters, which a crash can leave."""
+    return io.StringIO(text, newline="")
 
 
 class LineParser:
@@ -85,7 +91,7 @@ class LineParser:
         text = self.decode(data[start:end], offset)
         if "\0" in text:
             self._found_zeros(offset + data.index(b"\0", start))
-            text = "".join(line for line in text.splitlines(keepends=True) if "\0" not in line)
+            text = "".join(line for line in _lines_of(text) if "\0" not in line)
         if text:
             self.lines(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
         self.line_count += _count_lines(data, end)
@@ -113,7 +119,7 @@ class LineParser:
             return self.without_bad_lines(data.decode("utf-8", "surrogateescape"))
 
     def without_bad_lines(self, text: str) -> str:
-        return "".join(line for line in re.split(r"(?<=[\r\n])", text) if not BAD_BYTE.search(line))
+        return "".join(line for line in _lines_of(text) if not BAD_BYTE.search(line))
 
     def report(self, problem: str) -> None:
         if len(self.problems) < 5 and problem not in self.problems:
@@ -168,21 +174,23 @@ class Tail(Generic[P]):
             self._version = None
             self._begin(self._new_parser())
             return
-        if not version[0]:  # its writer has only just opened it again
+        size, _, inode = version
+        if not size:  # its writer has only just opened it again
             return
         if version != self._version:
             self._grew = time.time() if self._version else min(time.time(), files.entries[self.name].mtime)
+            last_size, _, last_inode = self._version or (0, 0, inode)
             # What changed without growing, or is another file under the name, may differ anywhere.
-            if self._damage or (self._version and (version[0] == self._version[0] or version[2] != self._version[2])):
+            if self._damage or size == last_size or inode != last_inode:
                 self._begin(self._new_parser())
             self._version = version
-        elif self._damage or (self._offset >= version[0] and not self.parser.holes):
+        elif self._damage or (self._offset >= size and not self.parser.holes):
             return
-        if version[0] + files.skipped.get(self.name, 0) < files.entries[self.name].size:
+        if size + files.skipped.get(self.name, 0) < files.entries[self.name].size:
             self._grew = time.time()  # the rest has yet to come, so its last line may be cut
         with files.path(self.name).open("rb") as file:
-            self._read(file.fileno(), version[0])
-        last_line_waits = self._offset < version[0] and time.time() - self._grew < LAST_LINE_SECONDS + 1
+            self._read(file.fileno(), size)
+        last_line_waits = self._offset < size and time.time() - self._grew < LAST_LINE_SECONDS + 1
         self.retry_soon = last_line_waits or bool(self.parser.holes)
 
     def _read(self, file: int, size: int) -> None:

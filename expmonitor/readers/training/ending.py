@@ -128,7 +128,7 @@ def _plan_in_steps(series: Mapping[str, Series], params: Mapping[str, Any], reac
 def _sign_of_stopping(
     framework: Framework, reading: Reading, series: Mapping[str, Series], params: Mapping[str, Any], newest: float
 ) -> str:
-    """None counts that the log has gone on from, as it does after a resume."""
+    """Empty if there is none. A sign does not count once the log has gone on past it, as after a resume."""
     if params.get(framework.stop_flag) is True and newest <= (number(params.get(framework.reached_step)) or 0):
         return "its trainer was told to stop"
     if any(series[name].step[-1] >= newest for name in framework.closing_metrics if name in series):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 from expmonitor.files import Folder
 from expmonitor.readers.decoders.event_records import Event, decode, frame
+from expmonitor.readers.decoders.events import MALFORMED
 from expmonitor.readers.training.layouts import is_events
 
 _MOST_RECORDS = 40
@@ -30,7 +30,7 @@ def heads_in(folder: Folder) -> list[bytes]:
 def _events(head: bytes) -> Iterator[Event]:
     starts, lengths, *_ = frame(head)
     for start, length in zip(starts[:_MOST_RECORDS].tolist(), lengths.tolist(), strict=False):
-        with suppress(ValueError, LookupError, TypeError, struct.error):  # reported when the file is read
+        with suppress(*MALFORMED):  # reported when the file is read
             yield decode(head[start : start + length])
 
 

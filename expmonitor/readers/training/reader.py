@@ -17,6 +17,7 @@ from expmonitor.readers.decoders.event_media import EventMedia
 from expmonitor.readers.decoders.event_series import EventSeries
 from expmonitor.readers.decoders.events import EventFile
 from expmonitor.readers.decoders.json_logs import Records, read_history
+from expmonitor.readers.decoders.secrets import without_secrets
 from expmonitor.readers.decoders.tail import Tail
 from expmonitor.readers.decoders.values import MAX_DOCUMENT, number
 from expmonitor.readers.training import claims, layouts
@@ -92,13 +93,10 @@ class TrainingReader(Reader):
         policies = dict.fromkeys(_newest_states(entries), _STATE_POLICY)
         policies |= dict.fromkeys(cls._table_names(entries, file), _APPENDED)
         for name in entries:
+            is_loggers_console = layouts.logger_folder(name) and is_console_log(posixpath.basename(name))
             if claims.is_events(name):
                 policies[name] = _APPENDED
-            elif (
-                layouts.is_hydras_log(name, entries)
-                or layouts.logger_folder(name)
-                and is_console_log(posixpath.basename(name))
-            ):
+            elif is_loggers_console or layouts.is_hydras_log(name, entries):
                 policies[name] = LOG_POLICY
         return policies
 
@@ -119,7 +117,9 @@ class TrainingReader(Reader):
                 series |= own
                 counted |= dict.fromkeys(own, source.table.step_name)
             params |= source.params
-        params |= reading.params | (state.params if state else {})  # it has worked out what the arguments leave open
+        params = without_secrets(params) | reading.params
+        if state:  # it has worked out what the arguments leave open
+            params |= without_secrets(state.params)
         step_name = " or ".join(dict.fromkeys(counted.values())) or "step"
         save_interval = 0
         if events:

@@ -14,6 +14,7 @@ from expmonitor.model.run import Run
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.delimited import Delimited
 from expmonitor.readers.decoders.json_logs import JsonLines, Records, read_history
+from expmonitor.readers.decoders.secrets import without_secrets
 from expmonitor.readers.decoders.stack import Curves
 from expmonitor.readers.decoders.tail import Tail
 from expmonitor.readers.training.heads import is_binary, is_history, is_json
@@ -62,7 +63,7 @@ class Tables:
             params = dict(whole.params)
             for prefix, source in sources:
                 series |= source.table.series(prefix)
-                params |= source.params
+                params |= without_secrets(source.params)
             run = replace(whole, id=replace(whole.id, part=part), name=f"{whole.name} {part}")
             runs.append(replace(run, series=series, params=params, step_name=sources[-1][1].table.step_name))
         return runs
@@ -93,6 +94,7 @@ def _kind(path: Path) -> type:
     has_lines = path.suffix.lower() in (".jsonl", ".ndjson")
     if not is_json(head):
         return JsonLines if has_lines else Delimited
+    # An array, an indented object, or a single line whose first value is a list.
     is_document = re.match(rb'\W*?(\[|\{\s*[\r\n]|\{\s*"[^"]*":\s*\[[^\n]*\n?\Z)', head)
     if is_document and path.suffix.lower() == ".json":
         return Records

@@ -100,10 +100,10 @@ def history_row(data: bytes) -> dict[str, Any]:
     while at < end and data[at] == 0x0A:
         length, at = (data[at + 1], at + 2) if data[at + 1] < 0x80 else read_varint(data, at + 1)
         item, at = data[at : at + length], at + length
-        start, _, rest = item.partition(_VALUE_JSON)
-        key, value = _key_alone(start) if rest and length < 0x80 else None, None
-        if key and rest[0] == len(rest) - 1 and rest[-1] not in b'"]}el':  # as other JSON values end
-            value = float(rest[1:])
+        start, _, rest = item.partition(_VALUE_JSON)  # the rest is a byte of length, and then the JSON
+        key = _key_alone(start) if rest and length < 0x80 else None
+        if key and rest[0] == len(rest) - 1 and rest[-1] not in b'"]}el':  # how the JSON of any but a number ends
+            value: Any = float(rest[1:])
         else:
             key, value = _item(item)
         if len(key) == 1:

@@ -31,4 +31,4 @@ def meaning(name: str) -> Meaning:
     if gpu and unit:
         title = title.replace("GPU", f"GPU {gpu[1]}")
     # Those with a title are the ones that people look for, so they come before the rest.
-    return Meaning(name, "", title, unit, role=SeriesRole.SYSTEM, rank=COUNTER_RANK + (not unit))
+    return Meaning(name, "", title, unit, role=SeriesRole.SYSTEM, rank=COUNTER_RANK if unit else COUNTER_RANK + 1)
