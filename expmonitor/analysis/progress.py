@@ -109,7 +109,7 @@ def rhythm(run: Run) -> float | None:
         return None
     gaps = np.diff(run.clock.time[-RECENT:])
     gaps = gaps[gaps > 0]
-    return float(np.quantile(gaps, 0.95, method="lower")) if len(gaps) else None
+    return float(np.sort(gaps)[int(0.95 * (len(gaps) - 1))]) if len(gaps) else None
 
 
 def seconds_left(run: Run) -> float | None:
