@@ -1,16 +1,13 @@
-import numpy as np
-
-from expmonitor.model.data import Series
-
 """A job's summary, its lineage, and the table for a paper."""
 
+import numpy as np
 import pytest
 from support.projects import job
 
 from expmonitor.charts.lineage import job_to_show_first, lineage
 from expmonitor.charts.paper import paper_table
 from expmonitor.charts.summary import summary_details, summary_text
-from expmonitor.model import State
+from expmonitor.model import Series, State
 
 
 @pytest.mark.parametrize(
