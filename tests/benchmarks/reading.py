@@ -137,6 +137,8 @@ def tables_with_text(folder):
         turns = [(cpu_seconds(partial(load_table, path)), cpu_seconds(partial(read, path))) for _ in range(3)]
         ours, theirs = map(median, zip(*turns, strict=True))
         race(f"{work}, CPU", ours, f"`pandas.{peer}`", theirs, 1)
+        ours, theirs = medians(partial(load_table, path), partial(read, path))
+        race(f"{work}, wall time", ours, f"`pandas.{peer}`", theirs, 1)
 
 
 def printed(folder):

@@ -2,6 +2,7 @@
 
 import random
 import sys
+import threading
 
 import pytest
 
@@ -151,6 +152,8 @@ def outcome(parser, data):
 )
 def test_both_ways_agree(monkeypatch, write, kind, quick):
     monkeypatch.setattr(LineParser, "piece", 4000)
+    monkeypatch.setattr(columns, "_LEAST_PART", 1200)
+    monkeypatch.setattr(columns.os, "cpu_count", lambda: 3)
     real, taken = getattr(kind, quick), []
 
     def counted(parser, data):
@@ -179,3 +182,12 @@ def test_arrow_holds_nothing_of_pythons_that_its_threads_would_free_at_exit():
     source = columns._source(data)
     assert sys.getrefcount(data) == before
     assert source.read() == data
+
+
+def test_the_threads_that_share_a_table_have_ended_when_it_is_parsed(monkeypatch):
+    monkeypatch.setattr(columns.os, "cpu_count", lambda: 4)
+    data, before = b"".join(b"%d,%c\n" % (at, 97 + at // 100_000) for at in range(300_000)), set(threading.enumerate())
+    found = columns.csv_columns(data, ["step", "stage"], ",", ".", {"stage"})
+    assert len(columns._parts(data)) == 4 and set(threading.enumerate()) <= before
+    assert found["step"].tolist() == list(range(300_000))
+    assert found["stage"].by_row()[::100_000].tolist() == ["a", "b", "c"]

@@ -6,8 +6,11 @@ Where Python's own parsers might read the same bytes otherwise, the answer is No
 from __future__ import annotations
 
 import codecs
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +19,7 @@ from expmonitor.model.data import Array
 from expmonitor.readers.decoders.json_values import parse_json
 from expmonitor.readers.decoders.series_builder import ABSENT, BLOCK_CELLS
 
+_LEAST_PART = 1 << 19  # bytes
 _SPACED_QUOTE = re.compile(' +"')
 
 
@@ -59,16 +63,23 @@ def csv_columns(rows: bytes, names: list[str], delimiter: str, mark: str, texts:
     # Between tabs or bars, the numbers beside an NA are also checked for a point that groups thousands.
     missing = [""] if texts and delimiter in "\t|" else ["", "NA"]
     types = {name: text if name in texts else pyarrow.float64() for name in names}
+    reading = csv.ReadOptions(column_names=names, block_size=len(rows) + 1, use_threads=False)
+    parsing = csv.ParseOptions(delimiter=delimiter, quote_char='"' if b'"' in rows else False)  # quicker without
+    converting = csv.ConvertOptions(column_types=types, null_values=missing, decimal_point=mark)
+    memory = pyarrow.system_memory_pool()
+
+    def parse(part: memoryview) -> Any:
+        return csv.read_csv(_source(part), reading, parsing, converting, memory)
+
+    first, *others = _parts(rows)
     try:
-        table = csv.read_csv(
-            _source(memoryview(rows)[: rows.rfind(b"\n") + 1]),
-            csv.ReadOptions(column_names=names, block_size=len(rows) + 1, use_threads=False),
-            csv.ParseOptions(delimiter=delimiter, quote_char='"' if b'"' in rows else False),  # quicker without
-            csv.ConvertOptions(column_types=types, null_values=missing, decimal_point=mark),
-            pyarrow.system_memory_pool(),
-        )
+        # Unlike Arrow's own threads, these have ended when we return, so none is at work while the program exits.
+        with ThreadPoolExecutor() as pool:
+            later = pool.map(parse, others)
+            tables = [parse(first), *later]
     except pyarrow.ArrowInvalid:
         return None
+    table = pyarrow.concat_tables(tables).combine_chunks(memory)
     if not len(table) or table.column(0).num_chunks != 1:
         return None
     columns: Columns = {}
@@ -82,6 +93,15 @@ def csv_columns(rows: bytes, names: list[str], delimiter: str, mark: str, texts:
             if np.isnan(numbers).any() and b"(" in rows and b"nan(" in rows.lower():  # a number to Arrow alone
                 return None
     return columns
+
+
+def _parts(rows: bytes) -> list[memoryview]:
+    """The whole lines, in one part for each core that is worth starting."""
+    end = rows.rfind(b"\n") + 1
+    count = max(1, min(os.cpu_count() or 1, end // _LEAST_PART))
+    cuts = {rows.index(b"\n", end * at // count) + 1 for at in range(1, count)}
+    cuts = {cut for cut in cuts if not rows.startswith(codecs.BOM_UTF8, cut)}  # Arrow would drop it
+    return [memoryview(rows)[start:stop] for start, stop in pairwise([0, *sorted(cuts - {end}), end])]
 
 
 def _has_odd_quotes(cells: Sequence[str]) -> bool:
