@@ -99,3 +99,20 @@ def test_parallel_coordinates_are_exported(cli, runs):
     status, text, errors = cli("export", runs, "--chart", "parallel", "-o", "-")
     assert (status, errors) == (0, "")
     assert {"lr0.1,lr,0,0.1", "lr0.3,lr,0,0.3"} <= set(text.splitlines())
+
+
+def test_a_negative_limit_needs_no_equals_sign(cli, runs, tmp_path):
+    write_training(runs, 50, 0.1, 1)
+    assert cli("export", runs, "--metric", "val_loss", "--ylim", "-4:4", "-o", tmp_path / "a.svg").status == 0
+    assert ">−4<" in (tmp_path / "a.svg").read_text()
+
+
+def test_an_option_without_effect_is_named(cli, runs):
+    write_training(runs, 50, 0.1, 1)
+    assert "--series is ignored without --versus" in cli("export", runs, "--series", "seed", "-o", "-")[2]
+    assert "--json is ignored" in cli("compare", runs, "--json", "-o", "-")[2]
+
+
+def test_only_tables_that_the_runs_have_are_suggested(cli, runs):
+    write_training(runs, 50, 0.1, 1)
+    assert "They have: none." in cli("export", runs, "--table", "classes", "-o", "-")[2]

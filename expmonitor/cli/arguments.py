@@ -226,12 +226,26 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
         derived = _checked(definition, bool, "NAME=EXPRESSION")
         about = "a derived metric, such as 'gap=val_loss - train_loss'; repeatable"
         parser.add_argument("--expr", metavar="NAME=EXPRESSION", type=derived, action="append", help=about)
-        (_add_export if command == "export" else _add_compare)(parser)
+    if command == "export":
+        _add_export(parser)
+    if command == "compare":
+        _add_compare(parser)
     return parser
 
 
+def _with_negative_limits(argv: Sequence[str]) -> list[str]:
+    """argparse would take the -1:1 of `--ylim -1:1` for an option."""
+    words: list[str] = []
+    for word in argv:
+        if words and words[-1] in ("--xlim", "--ylim") and re.match(r"-[\d.]", word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    words = list(argv)
+    words = _with_negative_limits(argv)
     common = _Parser(prog="expmonitor", add_help=False, allow_abbrev=False)
     common.words = words
     _add_common(common)

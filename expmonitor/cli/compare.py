@@ -103,6 +103,8 @@ def compare(args: Namespace) -> int:
     found = load_runs(args)
     measures, unknown = _measures(args, found)
     table, records = _compared(args, found.admitted, measures)
+    if args.json and args.output:
+        say("--json is ignored, since -o writes a table. For JSON in a file, use --json > FILE.")
     if args.output == "-":
         print(table.csv(), end="")
     elif args.output:

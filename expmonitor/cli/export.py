@@ -18,6 +18,9 @@ from expmonitor.cli.printing import say
 
 
 def export(args: Namespace) -> int:
+    for name in ("series", "baseline_x", "baseline_series", "bars"):
+        if getattr(args, name) and not args.versus:
+            say(f"--{name.replace('_', '-')} is ignored without --versus.")
     if args.table:
         found = load_runs(args)
         write_table(table_for(args, found), args.output)

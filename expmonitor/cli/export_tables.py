@@ -56,7 +56,9 @@ def table_for(args: Namespace, found: LoadedRuns) -> ReportTable:
     each_runs = ((each.label, _table_of(each.run, args.table, context.all_runs)) for each in context.compared)
     tables = [(label, table) for label, table in each_runs if table is not None]
     if not tables:
-        known = sorted({*_MADE, *(title for each in context.compared for title in each.run.tables)} - {args.table})
+        runs = [each.run for each in context.compared]
+        made = (name for name in _MADE if any(_table_of(run, name, context.all_runs) for run in runs))
+        known = sorted({*made, *(title for run in runs for title in run.tables)})
         raise MonitorError(f"no run has a table {args.table!r}. They have: {', '.join(known) or 'none'}.")
     return tables[0][1] if len(tables) == 1 else _stacked(tables)
 

@@ -14,7 +14,9 @@ def sync(args: Namespace) -> int:
     for note in found.notes:
         say(note)
     count = sum(bool(each.run.format) for each in found.admitted)
-    outcome = "as the cache has them" if args.offline else "with the problems above" if found.failed else "up to date"
+    outcome = "with the problems above" if found.failed else "up to date"
+    if args.offline:
+        outcome = "as the cache has them"
     if gone := sum(each.run.gone for each in found.admitted):
         outcome += f"; {gone:,} gone"
     print(f"{counted(count, 'run')}, {outcome}")

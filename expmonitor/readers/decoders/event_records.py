@@ -98,7 +98,8 @@ def _around_damage(heads: Array, ends: Array, good: Array, whole: Array) -> Fram
         if head < position:  # inside a good record
             continue
         if good[row]:
-            damaged += [(position, head)] if head > position else []
+            if head > position:
+                damaged.append((position, head))
             kept.append(row)
             position = end
         elif head > last_good:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
@@ -10,32 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.errors import PARSE_ERRORS, Damaged, FileError, Torn, problem_with
+from expmonitor.errors import PARSE_ERRORS, Damaged, FileError, problem_with
 from expmonitor.model.data import Array
 from expmonitor.readers.base import Reading
-from expmonitor.readers.decoders.json_values import parse_json
+from expmonitor.readers.decoders import json_logs
+from expmonitor.readers.decoders.json_values import MAX_TEXT
 from expmonitor.readers.decoders.pickles import load_pickle
 from expmonitor.readers.decoders.tail import LineParser, Tail
 from expmonitor.readers.decoders.values import whole_file
 from expmonitor.readers.decoders.yaml_values import parse_yaml
 
-_MAX_TEXT = 128 << 20
-
 
 def read_json(path: Path) -> Any:
-    text = whole_file(path, _MAX_TEXT).decode("utf-8-sig")
-    try:
-        return parse_json(text)
-    except json.JSONDecodeError as error:
-        if error.pos >= len(text.rstrip()) or not text.rstrip().endswith(("}", "]")):
-            raise Torn("it ends early") from None
-        raise
+    return json_logs.read_json(path, MAX_TEXT)
 
 
 def _read_document(path: Path) -> Any:
     if path.suffix == ".pkl":
         return load_pickle(path)
-    return parse_yaml(whole_file(path, _MAX_TEXT).decode("utf-8-sig"))
+    return parse_yaml(whole_file(path, MAX_TEXT).decode("utf-8-sig"))
 
 
 def check_pickle(path: Path) -> None:
