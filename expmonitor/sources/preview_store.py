@@ -24,7 +24,9 @@ import numpy as np
 from expmonitor.errors import FileError, problem_with
 from expmonitor.files import Entry
 from expmonitor.model.previews import Array, MapLayout, Preview, Sampled
-from expmonitor.sources.cache import CachedRun, digest, disk_problem
+from expmonitor.sources.cache_layout import digest
+from expmonitor.sources.cached_run import CachedRun
+from expmonitor.sources.disk import disk_problem
 from expmonitor.sources.ranges import Part
 
 logger = logging.getLogger(__name__)

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from expmonitor.errors import Torn
 from expmonitor.model.previews import Array, MapLayout, PreviewRequest, Sampled
-
-if TYPE_CHECKING:
-    from expmonitor.sources.sftp import Reply, Sftp, Task
+from expmonitor.sources.sftp import Sftp, Task
+from expmonitor.sources.sftp_packets import Reply
 
 _COARSE_EDGE = 64
 _MOST_READS = 160 * 160  # for a plane whose voxels all lie apart in the file

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from expmonitor.errors import Torn
 from expmonitor.files import Entry, FetchPolicy
 from expmonitor.model.previews import Array
 from expmonitor.sources.preview_store import MapVersion
 from expmonitor.sources.ranges import Part, PartRead, read_ranges
-
-if TYPE_CHECKING:
-    from expmonitor.sources.sftp import Sftp, Task
+from expmonitor.sources.sftp import Sftp, Task
 
 _SPOT = 1024  # the first is the header
 _SPOTS = 12
@@ -37,7 +34,7 @@ class _Look:
     def answer(self) -> tuple[Entry, float, list[bytes]]:
         """With the time of the last access."""
         spots, found = [reply.data() for reply in self._spots], self._stat.attributes()
-        return Entry(found.st_size or 0, found.st_mtime or 0), found.st_atime or 0, spots
+        return Entry(found.size, found.mtime), found.atime, spots
 
 
 def _digest(spots: list[bytes]) -> str:
@@ -52,12 +49,12 @@ def identify(sftp: Sftp, path: str, policy: FetchPolicy) -> Task[tuple[MapVersio
     handle = opened.data()
     try:
         before = stat.attributes()
-        look = _Look(sftp, path, handle, before.st_size or 0)
+        look = _Look(sftp, path, handle, before.size)
     finally:
         sftp.release(handle)
     yield
     entry, accessed, spots = look.answer()
-    if (before.st_size, before.st_mtime) != entry[:2]:
+    if (before.size, before.mtime) != entry[:2]:
         raise Changed
     if (layout := policy.layout(spots[0])) is None:
         return None, accessed

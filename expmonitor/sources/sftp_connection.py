@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from expmonitor.location import Location
 from expmonitor.sources.failures import NoSubsystem
+from expmonitor.sources.sftp import Sftp
 from expmonitor.sources.ssh import Ask, SshStream
-
-if TYPE_CHECKING:
-    from expmonitor.sources.sftp import Sftp
 
 
 class SftpConnection:
@@ -49,8 +45,6 @@ class SftpConnection:
             self._log_in(location, ask)
 
     def _log_in(self, location: Location, ask: Ask | None) -> None:
-        from expmonitor.sources.sftp import Sftp  # paramiko is slow to import
-
         self.close()
         self._sftp = None
         stream = self._stream = SshStream(location, self._ssh_config)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import getpass
+import glob
 import os
 import re
 import select
@@ -79,16 +80,20 @@ class SshStream:
     def __init__(self, location: Location, config: str | None) -> None:
         self.host = location.machine
         self.prompted = False
+        self.is_compressed = False  # by the user's own config
         self._config = ["-F", config] if config else []
         self._arguments = self._config + (["-p", str(location.port)] if location.port else [])
         self._folder = socket_folder()
         self._master = ""
+        self._master_is_theirs = False
         self._master_confirms = False  # it asks the user at every use
         self._can_ask = os.access(_ASKPASS, os.X_OK)
         self._notice = LoginNotice(self.host, self._cancel)
         self._cancelled = False
         self._destination = re.sub(r"[\[\]]", "", location.host)
         self._process: subprocess.Popen[bytes] | None = None
+        self._others: dict[socket.socket, subprocess.Popen[bytes]] = {}  # further channels on this login
+        self._started_slowly = False  # perhaps a login script sent a push, as it would for each further channel
         self._closing = threading.Lock()
         self._closed = False
         self._log = SshLog()
@@ -127,7 +132,9 @@ class SshStream:
         settings = settings_for([*self._arguments, "--", self._destination])
         theirs = open_master(settings)
         self._master = theirs or f"{self._folder.name}/master"
+        self._master_is_theirs = bool(theirs)
         self._master_confirms = bool(theirs) and settings.get("controlmaster") in ("ask", "autoask")
+        self.is_compressed = settings.get("compression") == "yes"
         self._log.pace(not theirs)
         sharing = ["-o", f"ControlMaster={'no' if theirs else 'yes'}", "-S", literal(self._master)]
         return ["ssh", *route_options(settings, self._config, self._can_ask), *sharing, *self._arguments]
@@ -156,6 +163,8 @@ class SshStream:
 
     def _bear_silence(self, seconds: float, ask: Ask | None) -> None:
         log = self._log
+        if seconds > NOTICE_SECONDS and (log.stage == Stage.STARTING or self._master_is_theirs):
+            self._started_slowly = True
         if log.stage == Stage.CONNECTING:
             if seconds > STALL_SECONDS:
                 raise self.failure("it does not answer. Check your network or VPN.", wait=False)
@@ -182,6 +191,25 @@ class SshStream:
         never_log_in = ["-o", "ProxyCommand=false", "-o", "BatchMode=yes"]
         shared = ["-F", os.devnull, "-S", literal(self._master), *never_log_in]
         return ["ssh", *shared, "-T", *options, "--", self._destination, *command]
+
+    def start_beside(self, options: Sequence[str], command: Sequence[str]) -> socket.socket | None:
+        """Opens another channel, which ends with this one at the latest. None if that could trouble the user."""
+        with self._closing:
+            if self._closed or self._started_slowly or not (words := self.beside(options, command)):
+                return None
+            near, far = socket.socketpair()
+            near.settimeout(STALL_SECONDS)
+            with far:
+                self._others[near] = subprocess.Popen(
+                    words, stdin=far.fileno(), stdout=far.fileno(), stderr=subprocess.DEVNULL, start_new_session=True
+                )
+            return near
+
+    def end_beside(self, link: socket.socket) -> None:
+        with self._closing, link:
+            process = self._others.pop(link)
+            process.kill()
+            process.wait()
 
     def _start(self, command: list[str], environment: dict[str, str]) -> None:
         with self._closing, self._far_end, self._log.writer:
@@ -249,10 +277,13 @@ class SshStream:
                 with suppress(ProcessLookupError):
                     os.killpg(self._process.pid, signal.SIGKILL)
                 self._process.wait()
+            for process in self._others.values():
+                process.kill()
+                process.wait()
             self._folder.cleanup()
 
     def __del__(self) -> None:
-        for resource in (self.socket, self._far_end):
+        for resource in (self.socket, self._far_end, *self._others):
             resource.close()
 
 
@@ -282,8 +313,6 @@ def _prompt_line() -> Iterator[tuple[socket.socket, dict[str, str]]]:
 
 def host_aliases(config: str | None) -> list[str]:
     """The plain names after `Host` in an ssh config and the files that it includes."""
-    import glob
-
     home = Path("~/.ssh").expanduser()
     files, names = [Path(config) if config else home / "config"], []
     for path in files:

@@ -7,17 +7,18 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from expmonitor.errors import Torn
 from expmonitor.files import CheckedFile, Entry, FetchPolicy, FetchPriority, InCommit, Rewriting, version_of
-from expmonitor.sources.cache import CachedRun, digest, disk_problem, holds
+from expmonitor.sources.cached_run import CachedRun
+from expmonitor.sources.changes import displace, is_displaced
+from expmonitor.sources.disk import holds
+from expmonitor.sources.lanes import Lanes, Piece, Pieces
 from expmonitor.sources.manifest import CachedFile
-
-if TYPE_CHECKING:
-    from expmonitor.sources.sftp import Reply, Sftp, Task
+from expmonitor.sources.part_file import RESUMABLE, PartFile
+from expmonitor.sources.sftp import Task
+from expmonitor.sources.sftp_packets import Reply
 
 LOG_TAIL = 4 << 20
 # SFTP times are whole seconds and a map keeps its size, so a second write in the same second is invisible.
@@ -25,12 +26,11 @@ LOG_TAIL = 4 << 20
 # show that the file was OLD_SECONDS old already.
 SETTLE_SECONDS = 2.0
 OLD_SECONDS = 10
-RESUMABLE = 1 << 20  # of less, an interrupted download is not worth keeping
 COMPARED_WHOLE = 64 << 20  # an appended file up to this size, whose time alone has changed
 _INSTALMENT_SECONDS = 1.0
 _SPOT = 2048
 _SPOTS = 16
-_READ_AHEAD = 96
+_READ_AHEAD = 160  # pieces
 _JOURNAL_LOOKS = 5
 
 
@@ -73,22 +73,28 @@ class Transfer:
         self.backlog = 0.8  # seconds that a later request may have to wait behind its reads
         self.overtaken = False  # the copy is no longer the one that it set out from
         self.checked: CheckedFile | None = None
-        self._part: Path | None = None
+        self.part = PartFile(copy, name)
         self._extends: int | None = None  # the local size to which the part is to be added
         self._skips_ahead = False
-        self._resume_path: Path | None = None  # while the part is the start of a whole file
-        self._written = 0  # bytes in the part
         self._committed_at = time.monotonic()
         self._result: CachedFile | None = None
+        self._last_look: Reply | None = None  # at the file, if it could be asked for behind the last read
 
-    def run(self, sftp: Sftp) -> Task[None]:
+    @property
+    def is_compressible(self) -> bool:
+        return not self.policy.is_map
+
+    def run(self, lanes: Lanes) -> Task[None]:
+        sftp = self._sftp = lanes.sftp
         opened = sftp.open(self.remote)
         yield
-        self._sftp, self._handle = sftp, opened.data()
+        self._handle = opened.data()
+        self._pieces = Pieces(lanes, self.remote, self._handle, self.is_compressible)
         try:
             if not (yield from self._continue()):
                 yield from self._replace()
         finally:
+            self._pieces.close()
             sftp.release(self._handle)
 
     def _continue(self) -> Task[bool]:
@@ -141,14 +147,15 @@ class Transfer:
             entry, began = self.entry, time.time()
             tail_only = self.policy.priority == FetchPriority.LOG and not self.whole
             skipped = max(0, entry.size - (self.policy.tail or LOG_TAIL)) if tail_only else 0
-            self.discard()
+            self.part.discard()
             commit = yield from self._last_commit()
-            resumed = 0 if skipped or self.policy.journal else self._resume()
+            resumed = 0 if skipped or self.policy.journal else self.part.resume(entry)
             received = resumed + (yield from self._download(skipped + resumed, entry.size))
-            reply = self._sftp.look(self.remote)
-            yield
-            after = reply.attributes()
-            self.entry = Entry(after.st_size or 0, after.st_mtime or 0)
+            if self._last_look is None:
+                self._last_look = self._sftp.look(self.remote)
+                yield
+            after = self._last_look.attributes()
+            self.entry = Entry(after.size, after.mtime)
             if self.entry.size > self.policy.limit:
                 break
             grew = self.policy.appended and self.entry.size > entry.size
@@ -156,7 +163,7 @@ class Transfer:
                 continue
             if commit != (yield from self._last_commit()):
                 continue
-            fresh = self._is_fresh(after.st_atime or 0)
+            fresh = self._is_fresh(after.atime)
             if (yield from self._is_one_version(received, fresh, resumed)):
                 self._check()
                 self._result = CachedFile(
@@ -191,34 +198,19 @@ class Transfer:
 
     def _is_one_version(self, received: int, fresh: bool, resumed: int) -> Task[bool]:
         """A rewrite between two reads gives old and new bytes mixed, with no error."""
-        assert self._part
+        assert self.part.path
         may_be_empty = self.policy.priority == FetchPriority.LOG or self.policy.is_transient
         if not received and self._cached and self._cached.size and not may_be_empty:
             raise Torn("it is empty just now")
         if resumed or (fresh and not self.policy.appended and received > self._sftp.chunk):
-            return (yield from self._agrees(self._part, 0, _spread(received)))
+            return (yield from self._agrees(self.part.path, 0, _spread(received)))
         return True
-
-    def _resume(self) -> int:
-        """Takes over what an interrupted download of this version has left, and returns its size."""
-        if self.entry.size <= RESUMABLE:
-            return 0
-        prefix = f"resume-{digest(self.name)}-"
-        self._resume_path = self.copy.folder / f"{prefix}{self.entry.size}-{self.entry.mtime:.0f}"
-        for left in self.copy.folder.glob(f"{prefix}*"):
-            with suppress(FileNotFoundError):  # another program has taken it
-                if left == self._resume_path:
-                    self._part = left.rename(self.copy.new_part())
-                    self._written = self._part.stat().st_size
-                else:
-                    left.unlink()
-        return self._written
 
     def _check(self) -> None:
         """Raises unless the download is whole."""
-        assert self._part
+        assert self.part.path
         if check := self.policy.check:
-            self.checked = CheckedFile(check, version_of(self._part), check(self._part))
+            self.checked = CheckedFile(check, version_of(self.part.path), check(self.part.path))
 
     def _agrees(self, path: Path, skipped: int, offsets: Iterable[int]) -> Task[bool]:
         """Whether the remote file has the local one's bytes at these spots."""
@@ -233,71 +225,51 @@ class Transfer:
 
     def _download(self, start: int, end: int) -> Task[int]:
         """Adds to the part, and returns how much, which is short if the file shrank."""
-        self.done, self.total = 0, end - start
-        self._write(b"")
-        pending: deque[tuple[int, Reply]] = deque()
+        self.done, self.total, self._last_look = 0, end - start, None
+        if not self.total:
+            self.part.write()
+        pending: deque[Piece] = deque()
         asked, window = start, 16.0
         while self.done < self.total:
             while asked < end and len(pending) < max(2, window // self.share):
-                length = min(self._sftp.chunk, end - asked)
-                pending.append((length, self._sftp.read(self._handle, asked, length)))
-                asked += length
+                pending.append(self._pieces.ask(asked, end - asked))
+                asked += pending[-1].length
+                if asked == end and self._extends is None and self._pieces.in_order:
+                    self._last_look = self._sftp.look(self.remote)
             yield
             chunks = []
             for _ in range(len(pending) if asked == end and self.share > 1 else max(1, len(pending) // 4)):
-                length, reply = pending.popleft()
-                chunks.append(data := reply.data()[:length])
+                piece = pending.popleft()
+                data, seconds = piece.wait()
+                chunks.append(data)
                 self.done += len(data)
-                if len(data) < length:  # the end of the file, or a server with smaller packets
-                    self._sftp.chunk = max(len(data), 16384) if data else self._sftp.chunk
-                    asked = start + self.done
+                if len(data) < piece.length:
+                    asked, self._last_look = start + self.done, None
                     pending.clear()
                     break
-            self._write(b"".join(chunks))
+            self.part.write(*chunks)
             if not chunks[-1]:
                 break
             # What is asked for cannot be overtaken, so ask for little more than fills the link: curves and slices wait
             # behind it. A step takes a quarter of the window, so four of them make the whole correction.
-            ratio = (self._sftp.round_trip + self.backlog) / max(reply.seconds, 1e-6)
+            ratio = (self._sftp.round_trip + self.backlog) / max(seconds, 1e-6)
             window = min(max(window * min(ratio**0.25, 2), 2), _READ_AHEAD)
         return self.done
-
-    def _write(self, data: bytes) -> None:
-        try:
-            self._part = self._part or self.copy.new_part()
-            with self._part.open("ab") as part:
-                part.write(data)
-            self._written += len(data)
-        except OSError as error:
-            raise disk_problem(error, self.copy.cache.root) from None
-
-    def discard(self) -> None:
-        if self._part:
-            with suppress(FileNotFoundError):
-                self._part.unlink()
-        self._part, self._written = None, 0
 
     @property
     def has_instalment(self) -> bool:
         """Whether `commit` could add something to the copy before the download has ended."""
-        return self._extends is not None and self._written > 0
+        return self._extends is not None and self.part.size > 0
 
     @property
     def instalment_is_due(self) -> bool:
         return self.has_instalment and time.monotonic() - self._committed_at > _INSTALMENT_SECONDS
 
-    def suspend(self) -> None:
-        """Leaves what has come of a whole file for a later download of the same version."""
-        if self._part and self._resume_path and self._written >= RESUMABLE:
-            with suppress(OSError):  # then it starts again
-                self._part.replace(self._resume_path)
-        self.discard()
-
     def commit(self) -> bool:
         """True if the copy changed."""
         files = self.copy.manifest.files
         assert self._result
-        if self.name not in files and self._extends is None and self._part:  # it has gone to an earlier attempt
+        if self.name not in files and self._extends is None and self.part.path:  # it has gone to an earlier attempt
             self._cached = None
         if files.get(self.name) != self._cached:  # another program was quicker
             self.overtaken = True
@@ -311,29 +283,28 @@ class Transfer:
         assert self._result and self._extends is not None
         if (self.copy.size_on_disk(self.name) or 0) != self._extends:
             self.overtaken = True
-        elif self._part:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+        elif self.part.path:
+            added = self.part.size
             if self._extends:
-                with self._part.open("rb") as part, self._path.open("ab") as file:
+                with self.part.path.open("rb") as part, self._path.open("ab") as file:
                     shutil.copyfileobj(part, file)
             else:
-                self._part.replace(self._path)
-            self._extends += self._written
+                self.part.move_to(self._path)
+            self._extends += added
             self._result = self._result._replace(size=self._result.skipped + self._extends)
             self._committed_at = time.monotonic()
-            self.discard()
+            self.part.discard()
         return True
 
     def _install(self) -> bool:
-        if self._part is None:
+        if self.part.path is None:
             return False
         if self._path.exists():
-            if not self._make_way(self._part):
+            if not self._make_way(self.part.path):
                 return self.overtaken
-            with self._part.open("rb") as part:  # a power cut must not swap a good copy for an empty one
+            with self.part.path.open("rb") as part:  # a power cut must not swap a good copy for an empty one
                 os.fsync(part.fileno())
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._part.replace(self._path)
+        self.part.move_to(self._path)
         return True
 
     def _make_way(self, part: Path) -> bool:
@@ -341,18 +312,18 @@ class Transfer:
         copy, old, new = self.copy, self._cached, self._result
         assert new
         if self.policy.rewriting == Rewriting.ROUTINE:
-            if copy.manifest.before and not copy.is_displaced(self.name):
-                copy.displace(self.name)
+            if copy.manifest.before and not is_displaced(copy, self.name):
+                displace(copy, self.name)
             return True
         size = self._path.stat().st_size
         if old is None or self._skips_ahead or (size != old.local_size and old.is_of(self.entry)):  # or it is damaged
             return True
         if holds(part, self._path, old.skipped - new.skipped):
-            return size != self._written
-        if copy.is_displaced(self.name):  # and not judged yet, so this one would be lost
+            return size != self.part.size
+        if is_displaced(copy, self.name):  # and not judged yet, so this one would be lost
             self.overtaken = True
             return False
-        copy.displace(self.name)
+        displace(copy, self.name)
         return True
 
 

@@ -17,6 +17,7 @@ from expmonitor.meaning import SeriesRole
 from expmonitor.model.data import Array, Series
 from expmonitor.model.run import Run
 from expmonitor.readers import registry
+from expmonitor.sources import changes
 from expmonitor.sources.manifest import Manifest
 from expmonitor.tracking.run_source import RunSource
 
@@ -30,7 +31,7 @@ def judge_change(source: RunSource) -> None:
         if source.copy.manifest.before:
             _Change(source).judge()
         else:
-            source.copy.end_change()
+            changes.end_change(source.copy)
 
 
 class _Change:
@@ -46,7 +47,7 @@ class _Change:
             policy = self._policy(name)
             if self._copy.size_on_disk(name) is None or (policy and policy.is_transient):
                 self._copy.forget(name)
-        self._old_paths = self._copy.displaced()
+        self._old_paths = changes.displaced_files(self._copy)
         self._displaced = [name for name in self._old_paths if not self._is(name, Rewriting.ROUTINE)]
         self._vanished = self._now.purged()
         self._new = [
@@ -77,27 +78,27 @@ class _Change:
         copy = self._copy
         self._forget_repeated()
         if self._is_overwritten() or self._is_replaced():
-            if not all(map(copy.last_attempt_has, [*self._displaced, *self._vanished])):
+            if not all(changes.last_attempt_has(copy, name) for name in (*self._displaced, *self._vanished)):
                 self._keep()
             self._forget_old_files()
         elif self._is_undecided():
             for name in self._displaced:
-                copy.release(name)
+                changes.release(copy, name)
             return
         elif self._is_hidden():
             self._keep()
-        copy.end_change()
+        changes.end_change(copy)
 
     def _keep(self) -> None:
         logger.info("%s: kept an attempt; replaced %s, vanished %s", self._source.id, self._displaced, self._vanished)
-        self._copy.keep_attempt()
+        changes.keep_attempt(self._copy)
 
     def _forget_old_files(self) -> None:
         """With those whose new version has not come yet, which would pass for the new attempt's."""
         for name, cached in list(self._now.files.items()):
             entry = self._now.entries.get(name)
             is_old = entry and not (cached.appended or cached.is_of(entry)) and cached == self._before.files.get(name)
-            if entry is None or (is_old and self._copy.last_attempt_has(name)):
+            if entry is None or (is_old and changes.last_attempt_has(self._copy, name)):
                 self._copy.forget(name)
 
     def _forget_repeated(self) -> None:

@@ -8,22 +8,19 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from expmonitor.errors import PARSE_ERRORS, MonitorError, Problem, ProblemKind, Torn, problem_with, unexpected
 from expmonitor.files import Entry, FetchPolicy, FetchPriority, size_text
 from expmonitor.location import RunId, join
 from expmonitor.readers.decoders.values import too_large
-from expmonitor.sources.cache import CachedRun
+from expmonitor.sources.cached_run import CachedRun
 from expmonitor.sources.failures import LinkError
 from expmonitor.sources.queue import Outcome, Progress, TransferQueue
+from expmonitor.sources.sftp import Sftp
 from expmonitor.sources.transfer import Transfer, is_due, is_settling
 from expmonitor.tracking.attempts import judge_change
 from expmonitor.tracking.previewer import Previewer
 from expmonitor.tracking.run_source import RunSource
-
-if TYPE_CHECKING:
-    from expmonitor.sources.sftp import Sftp
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +52,7 @@ class Downloader:
         self._changed: set[RunSource] = set()  # their copies, since they were last offered for reading
         self._overtaken: set[RunSource] = set()  # a transfer of theirs came to nothing, and is to be made again
         self.salvaged = 0  # bytes that the last broken link left for the next
+        self._extended: set[RunId] = set()  # by an instalment, since `take_extended`
         self._forced: set[tuple[RunId, str]] = set()
 
     @property
@@ -126,11 +124,17 @@ class Downloader:
         """A run's data is offered together, so that it is never read as half one attempt and half the next."""
         assert self._queue is not None
         extended, self._queue.extended = self._queue.extended, set()
+        self._extended |= {self._sources[copy].id for copy in extended}
         ready = {source for source in self._changed if not self._queue.is_bringing_data(source.copy)}
         for source in ready | {self._sources[copy] for copy in extended}:
             self._changed.discard(source)
             self._judge(source)
             source.offer_copy()
+
+    def take_extended(self) -> set[RunId]:
+        """The runs whose logs have come further since the last call, and can be read while the rest is on its way."""
+        extended, self._extended = self._extended, set()
+        return extended
 
     @staticmethod
     def _judge(source: RunSource) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from expmonitor.errors import Torn
 from expmonitor.files import Entry, FetchPolicy
@@ -19,11 +19,9 @@ from expmonitor.sources.preview_store import MapVersion
 from expmonitor.sources.queue import SMALL_MAP
 from expmonitor.sources.ranges import Part, PartRead, stages
 from expmonitor.sources.remote_map import Changed, identify, read_parts
+from expmonitor.sources.sftp import Sftp, Task
 from expmonitor.sources.transfer import OLD_SECONDS, SETTLE_SECONDS
 from expmonitor.tracking.run_source import RunSource
-
-if TYPE_CHECKING:
-    from expmonitor.sources.sftp import Sftp, Task
 
 _TOGETHER = 8  # maps, as in a gallery
 _CHEAP_BYTES = 3 << 20  # in flight, of the planes that are waited for

@@ -13,7 +13,7 @@ from expmonitor.files import CheckedFile, Entry, FetchPolicy, FetchPriority, Run
 from expmonitor.location import RunId, join
 from expmonitor.readers.base import Reader
 from expmonitor.readers.registry import parts_of, policies_for, reader_named
-from expmonitor.sources.cache import CachedRun
+from expmonitor.sources.cached_run import CachedRun
 from expmonitor.sources.preview_store import PreviewStore
 from expmonitor.tracking.activity import Activity
 from expmonitor.tracking.snapshot import Feedback, SourceSnapshot

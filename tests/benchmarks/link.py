@@ -1,5 +1,6 @@
 """A real sshd behind a loopback proxy with a 50 ms round trip."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,12 +9,12 @@ import time
 from contextlib import contextmanager
 
 import numpy as np
-from support import age, eventually
+from support import age
 from support.proxy import Proxy
 from support.sshd import Sshd
 from support.writers import write_cryo, write_map
 
-from benchmarks.measuring import medians, race, report, seconds, session, time_text
+from benchmarks.measuring import race, report, seconds, session, time_text
 
 
 @contextmanager
@@ -41,57 +42,86 @@ def many_runs(folder, count):
     return folder
 
 
-def idle_poll(folder):
-    with cluster(folder) as (config, _), subprocess.Popen(["ssh", "-F", config, "-MN", "master"]) as master:
-        eventually((folder / "master").exists)
-        for count in (20, 200):
-            runs = many_runs(folder / f"runs{count}", count)
-            ours = session(f"cluster:{runs}", config)
-
-            def poll(ours=ours, count=count):
-                assert not ours.fetch() and len(ours.runs()) == count
-
-            def rsync(runs=runs):
-                run("rsync", "-a", "-e", f"ssh -F {config}", f"master:{runs}", folder / "copy")
-
-            def stat_each(runs=runs):
-                for path in runs.glob("*/*"):
-                    run("ssh", "-F", config, "cluster", "stat", path)
-
-            poll(), rsync(), time.sleep(2.1), poll(), poll()  # until the first copies have been confirmed
-            polled, synced = medians(poll, rsync, repeats=9)
-            ours.close()
-            if count == 20:
-                race("idle poll, 20 runs", polled, "one `ssh stat` a file", seconds(stat_each), 500)
-            else:
-                race("idle poll, 200 runs", polled, "`rsync -a` over a ControlMaster", synced, 2)
-        master.terminate()
+def write_logs(folder, runs=10, megabytes=5):
+    """Each run has half in a table and half in JSON lines, with every digit of its noisy float32 values."""
+    random = np.random.default_rng(0)
+    for index in range(runs):
+        (place := folder / f"run{index}").mkdir(parents=True)
+        steps = np.arange(megabytes * 6000)
+        noise = random.normal(size=(4, len(steps)))
+        columns = {
+            "step": steps,
+            "epoch": steps // 500,
+            "time": 1.7e9 + np.cumsum(0.4 + 0.01 * noise[0]),
+            "lr": 3e-4 * np.cos(steps / len(steps)),
+            "loss": (3 / (1 + steps / 900) + 0.05 * noise[1]).astype(np.float32),
+            "grad_norm": np.exp(0.3 * noise[2]).astype(np.float32),
+            "accuracy": np.round(128 * (1 - 1 / (1.2 + steps / 900)) + 2 * noise[3]) / 128,
+        }
+        rows = list(zip(*(column.tolist() for column in columns.values()), strict=True))
+        table = "".join(",".join(map(str, row)) + "\n" for row in [columns, *rows])
+        lines = "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+        for name, text in (("metrics.csv", table), ("log.jsonl", lines)):
+            (place / name).write_text(text[: text.rindex("\n", 0, megabytes * 500_000) + 1])
+    age(folder, 60)
+    return folder
 
 
-def first_sync(folder):
-    """Each from nothing: the program's start, the login and the transfer."""
-    (folder / "map").mkdir()
-    write_map(folder / "map/model.mrc", np.random.default_rng(0).random((400,) * 3, np.float32))
-    age(folder / "map", 60)
-    places = {"200 small runs": many_runs(folder / "runs", 200), "a 256 MB map": folder / "map"}
+# Prints the time from after the interpreter's start and the command's imports.
+SYNC = """
+import sys, time
+import expmonitor.cli.commands
+from expmonitor.cli import main
+began = time.perf_counter()
+status = main(["sync", *sys.argv[1:]])
+print(time.perf_counter() - began)
+sys.exit(status)
+"""
+
+
+def first_sync(what, place, config, peer, *command):
+    """Each from nothing, with its login. `command` is the peer's, but for where the copy goes."""
+    copy, times = place.with_name("copy"), []
+    for _ in range(3):
+        began = time.perf_counter()
+        options = "--ssh-config", config, "--cache-dir", copy
+        printed = subprocess.check_output([sys.executable, "-c", SYNC, f"cluster:{place}", *options])
+        whole = time.perf_counter() - began
+        assert size_of(copy.glob("v1/*/*/files/*")) == size_of(place.rglob("*"))
+        shutil.rmtree(copy)
+        copy.mkdir()
+        times.append((whole, float(printed.split()[-1]), seconds(lambda: run(*command, copy))))
+        shutil.rmtree(copy)
+    whole, started, theirs = np.median(times, axis=0)
+    race(f"first sync, {what}", whole, peer, theirs, 1)
+    race("the same, without Python's start and imports", started, peer, theirs, 1)
+
+
+def size_of(paths):
+    return sum(path.stat().st_size for path in paths if path.is_file())
+
+
+def small_runs(folder):
+    runs = many_runs(folder / "runs", 200)
     with cluster(folder) as (config, _):
-        for what, place in places.items():
-            targets = (folder / f"copy-{place.name}-{index}" for index in range(99))
+        rsync = "rsync", "-a", "-e", f"ssh -F {config}", f"cluster:{runs}"
+        first_sync("200 small runs", runs, config, "`rsync -a`", *rsync)
 
-            def ours(place=place, targets=targets):
-                options = "--ssh-config", config, "--cache-dir", next(targets)
-                run(sys.executable, "-m", "expmonitor", "sync", f"cluster:{place}", *options)
 
-            def rsync(place=place, targets=targets):
-                run("rsync", "-a", "-e", f"ssh -F {config}", f"cluster:{place}", next(targets))
+def large_map(folder):
+    (place := folder / "map").mkdir()
+    write_map(place / "model.mrc", np.random.default_rng(0).random((400,) * 3, np.float32))
+    age(place, 60)
+    with cluster(folder) as (config, _):
+        first_sync("a 256 MB map", place, config, "`scp`", "scp", "-q", "-F", config, f"cluster:{place}/model.mrc")
 
-            def scp(place=place, targets=targets):
-                run("scp", "-q", "-F", config, f"cluster:{place}/model.mrc", next(targets))
 
-            mine, synced = medians(ours, rsync)
-            race(f"first sync, {what}", mine, "`rsync -a`", synced, 1)
-            if "map" in what:  # scp takes several round trips a file, and so minutes for many
-                race(f"first sync, {what}", mine, "`scp`", medians(scp)[0], 1)
+def text_logs(folder):
+    logs = write_logs(folder / "logs")
+    with cluster(folder) as (config, proxy):
+        proxy.rate = 20e6 / 8
+        rsync = "rsync", "-az", "-e", f"ssh -F {config}", f"cluster:{logs}"
+        first_sync("50 MB of text logs at 20 Mbit/s", logs, config, "`rsync -az`", *rsync)
 
 
 def appending(folder):
@@ -126,4 +156,4 @@ def appending(folder):
         )
 
 
-CASES = (idle_poll, first_sync, appending)
+CASES = (small_runs, large_map, text_logs, appending)
