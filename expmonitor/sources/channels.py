@@ -6,7 +6,6 @@ import re
 import select
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from expmonitor.sources import ssh
@@ -35,14 +34,18 @@ class Channel:
         self.is_open = True
 
     def send(self) -> None:
-        with suppress(ConnectionError):  # `receive` then finds it closed
+        try:
             self.link.sendall(self.unsent)
+        except TimeoutError:
+            raise
+        except OSError:  # `receive` then finds it closed
+            pass
         self.unsent.clear()
 
     def receive(self) -> None:
         try:
             data = self.link.recv(1 << 18)
-        except ConnectionError:
+        except OSError:
             data = b""
         self.received += data
         self.is_open = bool(data)

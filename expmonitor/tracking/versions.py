@@ -38,7 +38,7 @@ def with_versions(run: Run, source: SourceSnapshot, cache: Cache | None) -> Run:
             cache.create()
             for stale in [at for at in kept if at > step]:  # the job began again
                 kept.pop(stale).unlink(missing_ok=True)
-            _keep(source.files, current, folder / f"{step:09}{MAP_SUFFIX}", kept)
+            _keep(source.files, current, folder / f"{step:09}{MAP_SUFFIX}", kept, cache)
         return replace(run, volumes=_among(run.volumes, current, {at: kept[at] for at in kept if at < step}))
     except OSError as error:
         problem = Problem("", ProblemKind.NOT_FETCHED, str(disk_problem(error, folder)))
@@ -60,7 +60,7 @@ def _among(volumes: tuple[Volume, ...], current: Volume, kept: dict[int, Path]) 
     return (*sorted(same, key=lambda volume: volume.step or 0), *others)
 
 
-def _keep(files: RunFiles, volume: Volume, target: Path, kept: dict[int, Path]) -> None:
+def _keep(files: RunFiles, volume: Volume, target: Path, kept: dict[int, Path], cache: Cache) -> None:
     size = files.entries[volume.file].size
     if size > BUDGET // 2:
         return
@@ -69,7 +69,7 @@ def _keep(files: RunFiles, volume: Volume, target: Path, kept: dict[int, Path]) 
         steps = sorted([*kept, int(target.stem)])
         kept.pop(steps[1 + int(np.argmin(np.subtract(steps[2:], steps[:-2])))]).unlink(missing_ok=True)
     if not kept and size > _NEGLIGIBLE:
-        _make_room(target.parents[3])
+        _make_room(cache.runs)
     os.makedirs(target.parent, 0o700, exist_ok=True)
     with replacing(target) as part:
         shutil.copyfile(files.path(volume.file), part)
@@ -80,7 +80,7 @@ def _keep(files: RunFiles, volume: Volume, target: Path, kept: dict[int, Path]) 
 
 
 def _make_room(runs: Path) -> None:
-    """Those of the runs that were watched longest ago go first."""
+    """Deletes the versions of the runs that were watched longest ago, until the rest fit the budget."""
     total = 0
     for folder in sorted(runs.glob("*/*/versions"), key=os.path.getmtime, reverse=True):
         if (total := total + sum(map(os.path.getsize, folder.glob(f"*{MAP_SUFFIX}")))) > CACHE_BUDGET:

@@ -34,7 +34,7 @@ def write_maps(folder):
 def until(condition):
     end = time.monotonic() + PATIENCE
     wait(lambda: condition() or time.monotonic() > end)
-    assert condition()
+    assert time.monotonic() <= end
     APP.processEvents()  # which paints it
 
 
