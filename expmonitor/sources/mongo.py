@@ -16,6 +16,7 @@ from expmonitor.files import Entry, replacing
 from expmonitor.location import Location, parse_location
 from expmonitor.sources import ssh
 from expmonitor.sources.cache import CachedRun
+from expmonitor.sources.changes import keep_attempt, last_attempt_has
 from expmonitor.sources.failures import LinkError, Remedy
 from expmonitor.sources.manifest import CachedFile
 from expmonitor.sources.tunnel import Tunnel
@@ -190,8 +191,8 @@ class Database:
     @staticmethod
     def _keep_attempt(copy: CachedRun, name: str) -> None:
         """One for all the collections that were emptied together."""
-        if not copy.last_attempt_has(name):
-            copy.keep_attempt()
+        if not last_attempt_has(copy, name):
+            keep_attempt(copy)
 
     def _held_ids(self, path: Path) -> list[Any]:
         from bson import json_util

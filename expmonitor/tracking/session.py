@@ -17,9 +17,9 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import Job
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.sources.failures import LinkError, Remedy
+from expmonitor.sources.part_file import RESUMABLE
 from expmonitor.sources.queue import Progress
 from expmonitor.sources.ssh import Ask, ask_on_terminal
-from expmonitor.sources.transfer import RESUMABLE
 from expmonitor.tracking.file_host import LocalHost
 from expmonitor.tracking.host import Host, Settings
 from expmonitor.tracking.loader import HostLoader
@@ -76,8 +76,12 @@ class Session:
                 return ask(host, prompt)
 
         def update(host: Host) -> None:
+            def meanwhile(progress: Progress) -> None:
+                report(host.name, progress)
+                self._read_what_has_come(host)
+
             try:
-                _fetch(host, one_at_a_time, partial(report, host.name))
+                _fetch(host, one_at_a_time, meanwhile)
                 self._fetch_what_reading_asks_for(host, partial(report, host.name))
                 host.scheduler.wait()
                 host.take_jobs()
@@ -98,6 +102,12 @@ class Session:
             if not isinstance(failure, MonitorError):
                 raise failure
         return [failure for failure in failures if isinstance(failure, MonitorError)]
+
+    def _read_what_has_come(self, host: Host) -> None:
+        """Long logs are parsed while the link brings the rest of them. What reading asks for waits until then."""
+        if host.downloader and (extended := host.downloader.take_extended()):
+            for _ in self._loaders[host].load(host.snapshot(), extended):
+                pass
 
     def _fetch_what_reading_asks_for(self, host: Host, report: Callable[[Progress], None]) -> None:
         """Which map is the current one can depend on the contents of other files."""

@@ -158,7 +158,7 @@ class JsonLines(LineParser):
     def feed(self, data: bytes, offset: int) -> int:
         end = data.rfind(b"\n") + 1
         try:
-            if self._kinds and not self.in_zeros and self.piece // 2 < end <= self.piece and self._regular(data[:end]):
+            if self._kinds and not self.in_zeros and self.piece // 8 < end <= self.piece and self._regular(data[:end]):
                 return end
             return super().feed(data, offset)
         except Restack as restack:
@@ -184,7 +184,7 @@ class JsonLines(LineParser):
                 self.records.count_barren(1)
                 self.report(f"record {self._count} ({line[:30]!r}) is not a JSON object, and is skipped")
         self.records.add(records, lambda plan: ReadAgain(JsonLines(plan)))
-        if len(text) > self.piece // 2:
+        if len(text) > self.piece // 8:
             self._kinds = kinds_in(records)
 
 
