@@ -21,6 +21,7 @@ from expmonitor.tracking.host import Attempt, Settings
 from expmonitor.tracking.host_thread import HostReport, HostThread, Link, Schedule
 from expmonitor.tracking.loader import HostLoader
 from expmonitor.tracking.notices import Notice, Notices
+from expmonitor.tracking.saved_reads import SavedReads
 from expmonitor.tracking.session import by_machine, host_for
 from expmonitor.tracking.snapshot import RunStatus
 
@@ -28,7 +29,9 @@ __all__ = ["INTERVAL", "Attempt", "HostStatus", "Link", "RunStatus", "Watcher"]
 
 
 INTERVAL = 5.0
-_PUBLISH_SECONDS = 0.3  # while many runs load, show those that are ready this often
+# While many runs load, those that are ready are shown now and then. The longer the list, the more that costs.
+_PUBLISH_SECONDS = 0.3
+_PUBLISH_SECONDS_A_RUN = 0.001
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,13 @@ class Watcher:
         interval: float = INTERVAL,
         offline: bool = False,
         keep_versions: bool = True,  # of overwritten maps
+        quick_start: bool = False,  # save what is parsed, and take up what was saved
     ) -> None:
         self.settings, self._ask = settings, ask
         self._schedule = Schedule(interval, offline)
         self._threads: dict[str, HostThread] = {}
-        self._parser = _ParserThread(changed, notify, settings.cache if keep_versions else None)
+        self.saved = SavedReads(settings.cache) if quick_start else None
+        self._parser = _ParserThread(changed, notify, settings.cache if keep_versions else None, self.saved)
         self._parser.pattern = Pattern(settings.pattern) if settings.pattern else None
         self._parser.start()
 
@@ -178,12 +183,15 @@ class Watcher:
     def stop(self) -> None:
         """Ends every ssh process at once. The threads follow by themselves."""
         self._parser.stop()
+        if self.saved:
+            self.saved.stop()
         for thread in self._threads.values():
             thread.stop()
 
     def join(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        for thread in (self._parser, *self._threads.values()):
+        savers = [self.saved.thread] if self.saved else []
+        for thread in (self._parser, *savers, *self._threads.values()):
             thread.join(max(0.0, deadline - time.monotonic()))
 
 
@@ -201,12 +209,17 @@ class _ParserThread(threading.Thread):
     """Owns every loader, and so every reader. `follow`, `wake`, `stop` and `pattern` are for other threads."""
 
     def __init__(
-        self, changed: Callable[[], None], notify: Callable[[Notice], None], versions_cache: Cache | None
+        self,
+        changed: Callable[[], None],
+        notify: Callable[[Notice], None],
+        versions_cache: Cache | None,
+        saved: SavedReads | None,
     ) -> None:
         super().__init__(name="expmonitor parser", daemon=True)
         self.runs: tuple[RunStatus, ...] = ()
         self.hosts: tuple[HostStatus, ...] = ()
         self._changed, self._notify, self._versions_cache = changed, notify, versions_cache
+        self._saved = saved
         self.pattern: Pattern | None = None
         self._notices = Notices()
         self._followed: tuple[_Followed, ...] = ()
@@ -215,7 +228,7 @@ class _ParserThread(threading.Thread):
         self._woken, self._telling = threading.Event(), threading.Lock()
 
     def follow(self, thread: HostThread) -> None:
-        self._followed = (*self._followed, _Followed(thread, HostLoader(self._versions_cache)))
+        self._followed = (*self._followed, _Followed(thread, HostLoader(self._versions_cache, self._saved)))
 
     def wake(self) -> None:
         self._woken.set()
@@ -238,11 +251,13 @@ class _ParserThread(threading.Thread):
             self._publish()
 
     def _load(self, followed: _Followed, report: HostReport) -> None:
-        published, followed.loader.pattern = 0.0, self.pattern
+        followed.loader.pattern = self.pattern
+        pause = _PUBLISH_SECONDS + _PUBLISH_SECONDS_A_RUN * len(report.host.sources)
+        published = time.monotonic()
         for loaded in followed.loader.load(report.host):
             if self._stopped:
                 return
-            if loaded.is_new and time.monotonic() - published > _PUBLISH_SECONDS:
+            if loaded.is_new and time.monotonic() - published > pause:
                 self._publish()
                 published = time.monotonic()
         if report.settled:  # until the first fetch is over, a change is only us catching up

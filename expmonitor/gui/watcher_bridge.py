@@ -59,7 +59,7 @@ class WatcherBridge(QObject):
         self._clock.timeout.connect(self.aged)
         self._clock.start(1000)
         notify = self.notice_received.emit
-        self.watcher = Watcher(settings, messages.ask_login, self._publish, notify, interval, offline)
+        self.watcher = Watcher(settings, messages.ask_login, self._publish, notify, interval, offline, quick_start=True)
 
     def _publish(self) -> None:
         """On the parser thread, since labelling a thousand runs takes a while."""

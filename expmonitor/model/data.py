@@ -163,7 +163,8 @@ class ScalingPoint(NamedTuple):
     throughput: float
 
 
-_ABSENT = object()  # a record can lack a key, or hold None under it
+class _Cell(Enum):
+    ABSENT = auto()  # a record can lack a key, or hold None under it
 
 
 class Table:
@@ -176,7 +177,7 @@ class Table:
     def from_records(cls, records: Iterable[Mapping[str, Any]], summary: str = "") -> Table:
         records = list(records)
         names = dict.fromkeys(name for record in records for name in record)
-        return cls({name: tuple(record.get(name, _ABSENT) for record in records) for name in names}, summary)
+        return cls({name: tuple(record.get(name, _Cell.ABSENT) for record in records) for name in names}, summary)
 
     def __len__(self) -> int:
         return max(map(len, self._columns.values()), default=0)
@@ -187,8 +188,8 @@ class Table:
 
     def column(self, name: str) -> list[Any]:
         """With None where a record lacks it."""
-        return [None if cell is _ABSENT else cell for cell in self._columns[name]]
+        return [None if cell is _Cell.ABSENT else cell for cell in self._columns[name]]
 
     def records(self) -> list[dict[str, Any]]:
         rows = (zip(self._columns, row, strict=True) for row in zip(*self._columns.values(), strict=True))
-        return [{name: cell for name, cell in row if cell is not _ABSENT} for row in rows]
+        return [{name: cell for name, cell in row if cell is not _Cell.ABSENT} for row in rows]

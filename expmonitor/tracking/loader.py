@@ -16,7 +16,6 @@ from expmonitor.model.data import Artifact, Volume
 from expmonitor.model.previews import Preview
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job, State, Verdict
-from expmonitor.readers import registry
 from expmonitor.readers.base import ReadResult
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.sources.cache import Cache
@@ -26,7 +25,9 @@ from expmonitor.tracking.named_params import params_in_names
 from expmonitor.tracking.printed import PrintedMetrics, whole_logs
 from expmonitor.tracking.projects import InProject, entry_in, in_project, index_of
 from expmonitor.tracking.run_state import Observed, state_of
+from expmonitor.tracking.saved_reads import SavedReads
 from expmonitor.tracking.snapshot import Feedback, HostSnapshot, RunStatus, SourceSnapshot
+from expmonitor.tracking.source_reader import SourceReader
 from expmonitor.tracking.versions import with_versions
 
 logger = logging.getLogger(__name__)
@@ -84,12 +85,12 @@ def _with_named_params(run: Run, params: Mapping[str, Any]) -> Run:
 class RunLoader:
     """Reads one source again and again. It and its reader belong to the thread that parses."""
 
-    def __init__(self, source: SourceSnapshot, versions_cache: Cache | None) -> None:
+    def __init__(self, source: SourceSnapshot, versions_cache: Cache | None, saved: SavedReads | None) -> None:
         self.source = source
         self.runs: tuple[Run, ...] = ()
         self.result = ReadResult(())  # of the last read that came to an end
         self._versions_cache = versions_cache
-        self._reader = source.reader(source.id, source.file)
+        self._reader = SourceReader(saved)
         self._files: RunFiles | None = None  # that were read last
         self._previews: Mapping[str, StoredPreview] = {}
         self._fault: Problem | None = None
@@ -110,19 +111,29 @@ class RunLoader:
         if self._fault and began < self._retry_at:
             return False
         try:
-            return self._load(source)
+            is_new = self._load(source)
         except Exception as error:
             self._contain(error)
             self._retry_at = time.monotonic() + _BACKOFF_FACTOR * (time.monotonic() - began - _QUICK_SECONDS)
             return True
+        if not (self.result.retry_soon or self.result.problems):
+            self._reader.save(source, self._is_running)
+        return is_new
+
+    @property
+    def _is_running(self) -> bool:
+        return any(run.state == State.RUNNING for run in self.runs)
 
     def _load(self, source: SourceSnapshot) -> bool:
         stale = source.files is not self._files or self.result.retry_soon or self._fault is not None
-        if source.gone and source.id.place.kind == "local" and self.runs:  # what was read is all that is left
-            stale = False
+        if source.id.place.kind == "local":
+            if source.gone and self.runs:  # what was read is all that is left
+                stale = False
+            elif self._reader.is_due and self._is_running:
+                stale = True
         if self._files and source.files.attempts != self._files.attempts:  # nothing of the last attempt may stand
-            self._reader = source.reader(source.id, source.file)
-        result = registry.read(self._reader, source.files) if stale else self.result
+            self._reader.begin_anew()
+        result = self._reader.read(source) if stale else self.result
         runs = self.printed.added_to(result.runs, source, self.of_job)
         runs = [self._judged(in_project(run, self.in_project), result) for run in runs]
         # The age in a quiet run's evidence is not worth a new run at every poll.
@@ -172,8 +183,9 @@ class RunLoader:
             message = f"It cannot be read as {source.reader.format}. {unexpected(error)}"
             fault = Problem("", ProblemKind.UNEXPECTED, message)
         self._fault = fault
-        self._reader = source.reader(source.id, source.file)  # the old one may have stopped half way
-        runs = self.runs or (self._reader.run(state=State.WAITING, evidence="It could not be read."),)
+        self._reader.begin_anew()  # it may have stopped half way
+        reader = source.reader(source.id, source.file)
+        runs = self.runs or (reader.run(state=State.WAITING, evidence="It could not be read."),)
         self.runs = tuple(replace(run, faults=(fault, *source.fetch_errors)) for run in runs)
 
     def statuses(self, host: str) -> list[RunStatus]:
@@ -206,10 +218,10 @@ class RunLoader:
 class HostLoader:
     """A loader for each source of one host. It belongs to the thread that parses."""
 
-    def __init__(self, versions_cache: Cache | None = None) -> None:
+    def __init__(self, versions_cache: Cache | None = None, saved: SavedReads | None = None) -> None:
         """With a `versions_cache`, the maps that running jobs overwrite are kept there."""
         self.loaders: dict[RunId, RunLoader] = {}
-        self._versions_cache = versions_cache
+        self._versions_cache, self._saved = versions_cache, saved
         self._host = ""
         self._told: dict[RunId, Feedback] = {}
         self.jobs: tuple[Job, ...] = ()
@@ -223,10 +235,13 @@ class HostLoader:
         for source in host.sources:
             loader = known.get(source.id)
             if loader is None or (loader.source.reader, loader.source.file) != (source.reader, source.file):
-                loader = RunLoader(source, self._versions_cache)
+                loader = RunLoader(source, self._versions_cache, self._saved)
             self.loaders[source.id] = loader
         if self.loaders.keys() != known.keys():
             self._named_params = params_in_names(source.id.place.path for source in host.sources)
+            if self._saved:
+                for run in known.keys() - self.loaders.keys():
+                    self._saved.forget(run)
         for source in host.sources:
             if only is not None and source.id not in only:
                 continue

@@ -1,0 +1,46 @@
+"""Runs the program as its command does, and prints the clock once its window is usable.
+
+Usable: the list holds every run with all of its points, and every chart in view has been painted with all the
+ticked runs, with no work left waiting. The arguments are the counts of runs and of points, then the command's own.
+"""
+
+import sys
+import time
+
+from PyQt5.QtCore import QTimer
+from PyQt5.QtWidgets import QApplication
+
+from expmonitor.cli import main
+
+
+def is_usable(window, runs, points):
+    from expmonitor.gui.plot.card import Card
+
+    listed = [each.run for each in window.model.context.listed]
+    if len(listed) < runs or not window.idle:
+        return False
+    if sum(len(series) for run in listed for series in run.series.values()) < points:
+        return False
+    cards = [card for card in window.findChildren(Card) if not card.visibleRegion().isEmpty()]
+    ticked = len(window.model.context.ticked)
+    return ticked > 1 and cards and all(card.chart and len(card.chart.lines) >= ticked for card in cards)
+
+
+def watch_the_window(run_loop=QApplication.exec):
+    (window,) = [each for each in QApplication.topLevelWidgets() if hasattr(each, "bridge")]
+
+    def look():
+        if is_usable(window, int(sys.argv[1]), int(sys.argv[2])):
+            timer.stop()
+            window.repaint()
+            print(time.monotonic(), flush=True)
+            QTimer.singleShot(int(float(sys.argv[3]) * 1000), window.close)
+
+    timer = QTimer()
+    timer.timeout.connect(look)
+    timer.start(10)
+    return run_loop()
+
+
+QApplication.exec = staticmethod(watch_the_window)
+sys.exit(main(sys.argv[4:]))
