@@ -175,6 +175,8 @@ class Watcher:
         """After copies were deleted."""
         for thread in self._threads.values():
             thread.call(lambda host: host.reload_cache())
+        if self.saved:
+            self.saved.tidy()
 
     def cancel_transfers(self) -> None:
         for thread in self._threads.values():

@@ -22,6 +22,11 @@ from expmonitor.model.micrographs import Micrographs
 from expmonitor.model.profile import Profile
 from expmonitor.model.states import Job, Log, State
 
+_STATUS = frozenset(
+    {"state", "evidence", "detail", "is_certain", "doing", "job", "logs"}
+    | {"faults", "gone", "attempts", "former_locations"}
+)
+
 
 class Setting(NamedTuple):
     """An option that is in force, under its topic."""
@@ -94,6 +99,14 @@ class Run:
         for name in ("series", "params", "summary", "tables"):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 
+    def with_status(self, **status: Any) -> Run:
+        """As `replace`, for the fields that tell how it stands. It keeps what has been worked out from the others."""
+        if unknown := status.keys() - _STATUS:
+            raise TypeError(f"{sorted(unknown)} are no part of a run's status")
+        copy = object.__new__(Run)
+        copy.__dict__.update(self.__dict__, **status)
+        return copy
+
     @cached_property
     def location(self) -> str:
         return str(self.id)
@@ -142,10 +155,11 @@ class Run:
             if name in self.derived:  # the job did not give it
                 continue
             # Only the last point is looked at, unless it is NaN.
-            if not len(series) or not (columns := np.isnan(series.values[-1:]).ravel()).any():
+            last = series.values[-1:].ravel()
+            if not any(map(math.isnan, last.tolist())):
                 continue
             is_loss = self.meaning(name).role == SeriesRole.LOSS
-            for column in series.values.reshape(len(series), -1).T[columns]:
+            for column in series.values.reshape(len(series), -1).T[np.isnan(last)]:
                 numbers = np.flatnonzero(~np.isnan(column))
                 first = numbers[-1] + 1 if len(numbers) else 0
                 # Unless it is a loss, one that was NaN from its start is undefined, not diverged,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -241,6 +241,9 @@ class Reader:
     def read_runs(self, reading: Reading) -> list[Run]:
         """The run as it is now; an archive or a database gives several."""
         raise NotImplementedError
+
+    def go_on_from(self, runs: Sequence[Run]) -> None:
+        """Gets the runs of a saved read, before its own first one. For what changed files no longer tell."""
 
     def begin(self, files: RunFiles) -> Reading:
         return Reading(files, self._parses)

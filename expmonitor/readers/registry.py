@@ -53,6 +53,10 @@ def _all_readers() -> list[type[Reader]]:
     return [*_OF_ONE_PROGRAM, *PLUGINS.readers(), *_GENERAL]
 
 
+def is_built_in(reader: type[Reader]) -> bool:
+    return reader not in PLUGINS.readers()
+
+
 def reader_named(name: str) -> type[Reader] | None:
     return next((reader for reader in _all_readers() if reader.format == name), None)
 

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from expmonitor.errors import Problem, ProblemKind, problem_with, unexpected
-from expmonitor.files import RunFiles
 from expmonitor.location import RunId
 from expmonitor.model.data import Artifact, Volume
 from expmonitor.model.previews import Preview
@@ -91,19 +90,19 @@ class RunLoader:
         self.result = ReadResult(())  # of the last read that came to an end
         self._versions_cache = versions_cache
         self._reader = SourceReader(saved)
-        self._files: RunFiles | None = None  # that were read last
-        self._previews: Mapping[str, StoredPreview] = {}
+        self._last: SourceSnapshot | None = None  # as of the last load that came to an end
         self._fault: Problem | None = None
         self._retry_at = 0.0
         self.of_job = OfJob(is_listed=not (source.reader.only_logs or source.reader.is_index), prints=False)
-        self.printed = PrintedMetrics()
+        self.printed = PrintedMetrics(saved)
         self.in_project = InProject()
         self.named_params: Mapping[str, Any] = {}
         self._judged_with = self._circumstances()
 
     def _circumstances(self) -> tuple[object, ...]:
         """What other sources tell of this one."""
-        return self.of_job, self.in_project, self.named_params
+        of_job = self.of_job
+        return of_job.job, of_job.logs, of_job.ending, self.printed.curves, self.in_project, self.named_params
 
     def load(self, source: SourceSnapshot) -> bool:
         """Parses what has changed and judges the state. True if `runs` is new."""
@@ -116,8 +115,8 @@ class RunLoader:
             self._contain(error)
             self._retry_at = time.monotonic() + _BACKOFF_FACTOR * (time.monotonic() - began - _QUICK_SECONDS)
             return True
-        if not (self.result.retry_soon or self.result.problems):
-            self._reader.save(source, self._is_running)
+        self._reader.save(source, self.result, self._is_running)
+        self.printed.save(source, self._is_running)
         return is_new
 
     @property
@@ -125,31 +124,36 @@ class RunLoader:
         return any(run.state == State.RUNNING for run in self.runs)
 
     def _load(self, source: SourceSnapshot) -> bool:
-        stale = source.files is not self._files or self.result.retry_soon or self._fault is not None
-        if source.id.place.kind == "local":
-            if source.gone and self.runs:  # what was read is all that is left
-                stale = False
-            elif self._reader.is_due and self._is_running:
-                stale = True
-        if self._files and source.files.attempts != self._files.attempts:  # nothing of the last attempt may stand
+        must_read = self._must_read(source)
+        if self._last and source.files.attempts != self._last.files.attempts:  # nothing of the last attempt may stand
             self._reader.begin_anew()
-        result = self._reader.read(source) if stale else self.result
+        result = self._reader.read(source) if must_read else self.result
         runs = self.printed.added_to(result.runs, source, self.of_job)
+        is_same = not must_read and self._judged_with == self._circumstances()
+        if is_same and source == self._last and source.checked and not self.printed.curves:
+            return False  # a state is judged as of the last poll, and there has been none since
         runs = [self._judged(in_project(run, self.in_project), result) for run in runs]
         # The age in a quiet run's evidence is not worth a new run at every poll.
-        if (
-            not stale
-            and self._judged_with == self._circumstances()
-            and list(map(_status, runs)) == list(map(_status, self.runs))
-        ):
-            if source.previews is self._previews:
-                return False
-        else:
-            self.runs = tuple(with_versions(run, source, self._versions_cache) for run in runs)
-        self.runs, self._previews = tuple(_with_previews(run, source.previews) for run in self.runs), source.previews
-        self.result, self._files, self._fault = result, source.files, None
+        is_same = is_same and list(map(_status, runs)) == list(map(_status, self.runs))
+        if is_same and self._last and source.previews is self._last.previews:
+            self._last = source
+            return False
+        if not is_same:
+            named = (_with_named_params(run, self.named_params) for run in runs)
+            self.runs = tuple(with_versions(run, source, self._versions_cache) for run in named)
+        self.runs = tuple(_with_previews(run, source.previews) for run in self.runs)
+        self.result, self._last, self._fault = result, source, None
         self._judged_with = self._circumstances()
         return True
+
+    def _must_read(self, source: SourceSnapshot) -> bool:
+        if source.id.place.kind == "local":
+            if source.gone and self.runs:  # what was read is all that is left
+                return False
+            if self._reader.is_due and self._is_running:
+                return True
+        has_new_files = self._last is None or source.files is not self._last.files
+        return has_new_files or self.result.retry_soon or self._fault is not None
 
     def _judged(self, run: Run, result: ReadResult) -> Run:
         source, of_job = self.source, self.of_job
@@ -157,8 +161,7 @@ class RunLoader:
         state, evidence, detail, is_certain = state_of(observed)
         faults = tuple(dict.fromkeys([*run.faults, *result.problems, *source.files.problems, *source.fetch_errors]))
         former = tuple(str(replace(run.id, place=run.id.place.at(path))) for path in source.former)
-        return replace(
-            _with_named_params(run, self.named_params),
+        return run.with_status(
             state=state,
             evidence=evidence,
             detail=detail,
@@ -210,9 +213,9 @@ class RunLoader:
         """The job that the run's own files name."""
         return next((run.job for run in self.result.runs if run.job), None)
 
-    def feedback(self) -> Feedback:
+    def feedback(self, whole_logs: frozenset[str]) -> Feedback:
         states = frozenset(run.state for run in self.runs)
-        return Feedback(self.result.policies, states, any(run.faults for run in self.runs))
+        return Feedback(self.result.policies, states, any(run.faults for run in self.runs), whole_logs)
 
 
 class HostLoader:
@@ -281,13 +284,14 @@ class HostLoader:
         ]
         self.jobs, of_source = assemble(reads, host.book, host.with_scheduler)
         self._assembled_from = facts
+        no_job = OfJob(pattern=self.pattern)
         for loader in loaders:
-            of_job = replace(of_source.get(loader.source.id, OfJob()), pattern=self.pattern)
+            of_job = replace(found, pattern=self.pattern) if (found := of_source.get(loader.source.id)) else no_job
             if of_job != loader.of_job:
                 loader.of_job = of_job
                 if loader.runs:
-                    loader.load(loader.source)
-                    yield Loaded(loader.runs, True)
+                    is_new = loader.load(loader.source)
+                    yield Loaded(loader.runs, is_new)
 
     def listed_runs(self) -> list[Run]:
         return [run for loader in self.loaders.values() if loader.of_job.is_listed for run in loader.runs]
@@ -295,7 +299,7 @@ class HostLoader:
     def take_feedback(self) -> dict[RunId, Feedback]:
         """What has changed since it was last taken."""
         whole = whole_logs(loader.printed for loader in self.loaders.values())
-        now = {run: replace(each.feedback(), whole_logs=whole[run]) for run, each in self.loaders.items()}
+        now = {run: each.feedback(whole[run]) for run, each in self.loaders.items()}
         told, self._told = self._told, now
         return {source: feedback for source, feedback in self._told.items() if feedback != told.get(source)}
 

@@ -7,13 +7,14 @@ that loads a map on demand, is kept as its name, and can only be one of the read
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import json
 import sys
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import cache, partial
 from pathlib import Path
-from types import FunctionType, MappingProxyType
+from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def pack(value: object, place: Location) -> tuple[str, list[Array]]:
     return json.dumps(packer.packed(value), separators=(",", ":")), packer.arrays
 
 
-def unpack(text: str | bytes, arrays: Sequence[Array], place: Location) -> Any:
+def unpack(text: str, arrays: Sequence[Array], place: Location) -> Any:
     """Raises ValueError, LookupError or TypeError unless `pack` wrote the text."""
     makers: dict[str, Callable[[Any], Any]] = _MAKERS | {
         "array": arrays.__getitem__,
@@ -81,7 +82,9 @@ class _Packer:
             return {"bytes": value.hex()}
         if kind is partial:
             return {"partial": self._each([value.func, value.args, value.keywords])}
-        if kind is FunctionType:
+        if kind is MethodType:
+            return {"method": self._each([value.__func__, value.__self__])}
+        if _is_function(value):
             return {"function": _name_of(value)}
         return {_name_of(kind): self._contents(value)}
 
@@ -112,6 +115,11 @@ class _Packer:
         return self._index_of[memory]
 
 
+def _is_function(value: Any) -> bool:
+    """Perhaps within a decorator, such as `lru_cache`."""
+    return callable(value) and isinstance(inspect.unwrap(value), FunctionType)
+
+
 def _name_of(definition: Any) -> str:
     name = f"{definition.__module__}:{definition.__qualname__}"
     try:
@@ -126,8 +134,11 @@ def _name_of(definition: Any) -> str:
 def _named(name: str) -> Any:
     """A class or function of our own. Nothing is imported for it."""
     module, _, within = name.partition(":")
-    found = vars(sys.modules[module])[within]
-    if not (module.startswith(_PACKAGES) and isinstance(found, type | FunctionType) and found.__module__ == module):
+    found: Any = sys.modules[module]
+    for part in within.split("."):
+        found = vars(found)[part]
+    is_definition = isinstance(found, type) or _is_function(found)
+    if not (module.startswith(_PACKAGES) and is_definition and found.__module__ == module):
         raise LookupError(name)
     return found
 
@@ -163,5 +174,6 @@ _MAKERS: dict[str, Callable[[Any], Any]] = _COLLECTIONS | {
     "path": Path,
     "bytes": bytes.fromhex,
     "partial": lambda parts: partial(parts[0], *parts[1], **parts[2]),
+    "method": lambda parts: MethodType(*parts),
     "function": _named,
 }

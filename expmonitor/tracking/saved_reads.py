@@ -1,7 +1,7 @@
-"""Which reads are saved for the next start, and when one may stand in for parsing.
+"""What is saved for the next start, and when it may stand in for parsing.
 
-Only a new reader's first read is ever saved, so what is recalled is just what parsing would give. One that has
-followed a run remembers more than the files now hold, such as the last good version of a damaged one.
+Only a parse from the files' start is ever saved, so what is recalled is just what parsing would give. A reader that
+has followed a run remembers more than the files now hold, such as the last good version of a damaged one.
 """
 
 from __future__ import annotations
@@ -9,32 +9,36 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from expmonitor.errors import unexpected
 from expmonitor.location import RunId
-from expmonitor.readers import registry
-from expmonitor.readers.base import Reader, ReadResult
 from expmonitor.sources.cache import Cache
-from expmonitor.tracking.parsed_store import ParsedStore, stamp_of
-from expmonitor.tracking.snapshot import SourceSnapshot
+from expmonitor.tracking.parsed_store import ParsedStore, Slot, stamp_of
 
 logger = logging.getLogger(__name__)
 
 SETTLING_SECONDS = 2.0  # a file system's clock can be so coarse that a second write within this time leaves no trace
-_KIND = "read"
+_FIRST_TIDY_SECONDS = 10.0  # once the start is over
 
 
-class _Key(NamedTuple):
-    digest: bytes
-    is_settled: bool
+class Basis(NamedTuple):
+    """All that a parse rests on."""
+
+    slot: Slot
+    paths: Sequence[str]  # of the files that it may read
+    facts: object  # anything else, such as options; told apart by its repr
+    waits: float = 0.0  # seconds after a write in which time alone may change the result
 
 
-class _Task(NamedTuple):
-    due: float
-    source: SourceSnapshot
-    done: tuple[_Key, ReadResult] | None  # or else it is still to be read
+class Version(NamedTuple):
+    """A basis, as its files were at one moment."""
+
+    key: bytes
+    origin: str  # one of the files
+    is_settled: bool  # none was written so lately that another write could go unseen
 
 
 class SavedReads:
@@ -42,118 +46,107 @@ class SavedReads:
 
     def __init__(self, cache: Cache) -> None:
         self._store = ParsedStore(cache)
-        self._tasks: dict[RunId, _Task] = {}
-        self._read_again: set[RunId] = set()
-        self._saving: RunId | None = None
+        self._tasks: dict[Hashable, tuple[float, Callable[[], None]]] = {}  # each with when it is due
+        self._parsed_again: set[Slot] = set()
         self._condition = threading.Condition()
-        self._stopped = False
+        self._is_working = self._stopped = False
+        self._tidy_at: float | None = time.monotonic() + _FIRST_TIDY_SECONDS
         self.thread = threading.Thread(target=self._work, name="expmonitor saver", daemon=True)
         self.thread.start()
 
     @property
     def idle(self) -> bool:
         with self._condition:
-            return not self._tasks and self._saving is None
+            return not (self._tasks or self._is_working)
 
-    def recall(self, source: SourceSnapshot) -> ReadResult | None:
-        """What a new reader would give, if that was saved for these very files."""
-        key = self._key(source)
-        return self._store.load(source.id, _KIND, key.digest) if key else None
+    def version(self, basis: Basis) -> Version | None:
+        """None if none of its files is there, or one cannot be reached."""
+        try:
+            stamps = {path: stamp for path in basis.paths if (stamp := stamp_of(path))}
+        except OSError:  # parsing reports it
+            return None
+        if not stamps:
+            return None
+        ages = (abs(time.time() - stamp.modified / 1e9) for stamp in stamps.values())
+        is_settled = min(ages) >= SETTLING_SECONDS + basis.waits
+        key = self._store.key((str(basis.slot.source), basis.facts, list(stamps), list(map(tuple, stamps.values()))))
+        return Version(key, next(iter(stamps)), is_settled)
 
-    def read(self, new_reader: Reader, source: SourceSnapshot) -> tuple[ReadResult, bool]:
-        """Reads, and tells whether the result is going to be saved."""
-        key = self._key(source)
-        result = registry.read(new_reader, source.files)
-        if key and key.is_settled and _is_worth_saving(result):
-            self._queue(_Task(0.0, source, (key, result)))
-            return result, True
-        return result, False
+    def recall(self, basis: Basis, version: Version) -> Any:
+        """What was saved of this very version, or None."""
+        return self._store.load(basis.slot, version.key)
 
-    def save_later(self, source: SourceSnapshot, is_running: bool) -> bool:
-        """Has it read from its start and saved, if its files stay as they are for a moment.
+    def save(self, basis: Basis, before: Version, parsed: object) -> None:
+        """`before` was taken before the files were read, and is settled."""
+        self._queue(basis.slot, 0.0, partial(self._save, basis, before, parsed))
 
-        That takes a whole parse, so it is done only once while a run is running. False if it is refused for that.
+    def save_later(self, basis: Basis, parse: Callable[[], object], is_running: bool) -> bool:
+        """Has the files parsed from their start, once they are left alone. `parse` gives None to have nothing saved.
+
+        That costs as much as a start would, so while a run is running it is done only once, and then refused.
         """
-        if is_running and source.id in self._read_again:
+        if is_running and basis.slot in self._parsed_again:
             return False
-        self._queue(_Task(time.monotonic() + SETTLING_SECONDS, source, None))
+        self._queue(basis.slot, SETTLING_SECONDS, partial(self._parse_and_save, basis, parse))
         return True
 
     def forget(self, source: RunId) -> None:
-        with self._condition:
-            self._tasks.pop(source, None)
-            self._condition.wait_for(lambda: self._saving != source)
-        self._store.forget(source)
+        for slot in (Slot(source, "read"), Slot(source, "printed")):
+            self._queue(slot, 0.0, partial(self._store.forget, slot))
+
+    def tidy(self) -> None:
+        """Removes what was saved of runs whose files have been deleted."""
+        self._queue("tidy", 0.0, self._store.tidy)
 
     def stop(self) -> None:
         with self._condition:
             self._stopped = True
-            self._condition.notify_all()
+            self._condition.notify()
 
-    def _key(self, source: SourceSnapshot) -> _Key | None:
-        """None for what is never saved. A plug-in's result may rest on anything."""
-        files = source.files
-        if source.reader not in registry.READERS or files.problems:
-            return None
-        try:
-            stamps = [stamp_of(files.moved.get(name) or f"{files.root}/{name}") for name in files.entries]
-        except OSError:  # the reader reports it
-            return None
-        if not any(stamps):
-            return None
-        now = time.time()
-        is_settled = all(abs(now - stamp[1] / 1e9) >= SETTLING_SECONDS for stamp in stamps if stamp)
-        skipped = sorted((name, count) for name, count in files.skipped.items() if count)
-        listing = sorted(zip(files.entries, map(tuple, files.entries.values()), stamps, strict=True))
-        facts = str(source.id), source.reader.format, source.file, str(files.root), listing, skipped, files.purged
-        return _Key(self._store.key(facts), is_settled)
+    def _parse_and_save(self, basis: Basis, parse: Callable[[], object]) -> None:
+        version = self.version(basis)
+        if version and not version.is_settled:
+            with self._condition:
+                if basis.slot not in self._tasks:
+                    self.save_later(basis, parse, is_running=False)
+        elif version and not self._store.has(basis.slot, version.key):
+            self._parsed_again.add(basis.slot)
+            if (parsed := parse()) is not None:
+                self._save(basis, version, parsed)
 
-    def _queue(self, task: _Task) -> None:
+    def _save(self, basis: Basis, before: Version, parsed: object) -> None:
+        if (now := self.version(basis)) and now.key == before.key:
+            self._store.save(basis.slot, before.key, parsed, before.origin)
+
+    def _queue(self, name: Hashable, delay: float, task: Callable[[], None]) -> None:
+        """Tasks run in order, and each replaces the one that waits under its name."""
         with self._condition:
-            self._tasks[task.source.id] = task
-            self._condition.notify_all()
+            self._tasks.pop(name, None)
+            self._tasks[name] = time.monotonic() + delay, task
+            self._condition.notify()
 
-    def _next_task(self) -> _Task | None:
+    def _next_task(self) -> Callable[[], None] | None:
         with self._condition:
-            self._saving = None
-            self._condition.notify_all()
+            self._is_working = False
             while not self._stopped:
-                task = min(self._tasks.values(), key=lambda each: each.due, default=None)
-                if task and task.due <= time.monotonic():
-                    self._saving = task.source.id
-                    return self._tasks.pop(task.source.id)
-                self._condition.wait(task.due - time.monotonic() if task else None)
+                name = next(iter(self._tasks), None)
+                due = self._tidy_at if name is None else self._tasks[name][0]
+                if due is None or due > time.monotonic():
+                    self._condition.wait(due and due - time.monotonic())
+                    continue
+                self._is_working = True
+                if name is None:
+                    self._tidy_at = None
+                    return self._store.tidy
+                return self._tasks.pop(name)[1]
             return None
 
     def _work(self) -> None:
-        is_tidy = False
         while task := self._next_task():
             try:
-                if not is_tidy:
-                    is_tidy = True
-                    self._store.tidy()
-                self._save(task)
+                task()
             except OSError as error:
-                logger.info("%s: it will be parsed again at the next start (%s)", task.source.id, error)
-            except Exception as error:  # the run is shown all the same
+                logger.info("the next start may be slower (%s)", error)
+            except Exception as error:  # the runs are shown all the same
                 unexpected(error)
-            del task  # it holds a whole run
-
-    def _save(self, task: _Task) -> None:
-        source = task.source
-        key = task.done[0] if task.done else self._key(source)
-        if not (key and key.is_settled):
-            return
-        if task.done:
-            result = task.done[1]
-        else:
-            self._read_again.add(source.id)
-            result = registry.read(source.reader(source.id, source.file), source.files)
-        if _is_worth_saving(result) and self._key(source) == key:
-            # The writer's own objects are for scripts, and no secret has been taken out of them.
-            self._store.save(source.id, _KIND, key.digest, replace(result, documents={}))
-
-
-def _is_worth_saving(result: ReadResult) -> bool:
-    """A problem can pass while the files stay the same, so it is looked into at every start."""
-    return not (result.retry_soon or result.problems or any(run.faults for run in result.runs))
+            del task  # it may hold a whole run

@@ -3,12 +3,16 @@
 import ctypes
 import gc
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas
+import pyarrow.csv
 from support import age
+from support.sshd import Sshd
 from support.writers import BEGAN, scalar_record
 
 from benchmarks.drawing import wait, window, write_large_map
@@ -136,4 +140,50 @@ def appends(folder):
         )
 
 
-CASES = (updates, stalls, appends)  # memory that the others free would hide growth in the first
+def until_usable(counts, *words):
+    """Seconds from the start of the process, by the definition in until_usable.py."""
+    command = [sys.executable, "-m", "benchmarks.until_usable", *map(str, counts), "--no-notices", *words]
+    began = time.monotonic()
+    return float(subprocess.check_output(command, timeout=300)) - began
+
+
+def report_restart(work, counts, place, *options):
+    """The first start names the place, and the next ones take up its workspace, as a user's would."""
+    first = until_usable(counts, place, *options)
+    again = np.median([until_usable(counts, *options) for _ in range(5)])
+    beside = f"the first start, which parses all: {time_text(first)}"
+    report(f"window usable again, {work}", time_text(again), beside, first / again, "≤ 2 s", again <= 2)
+
+
+def restart_many(folder):
+    """A sweep of tables and event files, each run with its parameters and 1,000 points. 24 of them are ticked."""
+    table = f"step,{','.join(METRICS)}\n" + "".join(f"{s},{1 / (s + 1)},{s / 250},0.1,{s % 7}\n" for s in range(250))
+    events = b"".join(scalar_record(tag, s, 1 / (s + 1), BEGAN + s) for s in range(250) for tag in METRICS)
+    for index in range(2000):
+        (run := folder / f"sweep/run{index}").mkdir(parents=True)
+        (run / "hparams.yaml").write_text(f"seed: {index % 10}\nlr: {(1 + index // 10) / 1e4}\nmodel: resnet\n")
+        name, data = ("metrics.csv", table.encode()) if index % 2 else ("events.out.tfevents.1.host", events)
+        (run / name).write_bytes(data)
+    age(folder, 86400)
+    place, server = f"cluster:{folder}/sweep", Sshd(folder / "sshd")
+    try:
+        sync = [sys.executable, "-m", "expmonitor", "sync", place, "--ssh-config", server.config]
+        subprocess.run(sync, stdout=subprocess.DEVNULL, check=True)
+    finally:
+        server.stop()
+    report_restart("2,000 cached runs, offline", (2000, 2 * 10**6, 24), place, "--offline")
+
+
+def restart_long(folder):
+    """20 tables on this disk, all ticked."""
+    random, steps = np.random.default_rng(0), np.arange(10**8 // 20 // len(METRICS))
+    for index in range(20):
+        (run := folder / f"runs/run{index}").mkdir(parents=True)
+        curves = {name: (np.exp(-steps / len(steps)) + random.normal(0, 0.03, len(steps))).round(5) for name in METRICS}
+        pyarrow.csv.write_csv(pyarrow.table({"step": steps} | curves), run / "metrics.csv")
+    age(folder, 86400)
+    report_restart("100M points", (20, 10**8, 20), str(folder / "runs"))
+
+
+# Memory that the others free would hide growth in the first.
+CASES = (updates, stalls, appends, restart_many, restart_long)

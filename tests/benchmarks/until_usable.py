@@ -1,7 +1,8 @@
 """Runs the program as its command does, and prints the clock once its window is usable.
 
 Usable: the list holds every run with all of its points, and every chart in view has been painted with all the
-ticked runs, with no work left waiting. The arguments are the counts of runs and of points, then the command's own.
+ticked runs, with no work left waiting. Its arguments are the counts of runs, of points and of ticked runs, and
+then the command's own. It closes the window once all that was parsed has been saved.
 """
 
 import sys
@@ -13,7 +14,7 @@ from PyQt5.QtWidgets import QApplication
 from expmonitor.cli import main
 
 
-def is_usable(window, runs, points):
+def is_usable(window, runs, points, ticked):
     from expmonitor.gui.plot.card import Card
 
     listed = [each.run for each in window.model.context.listed]
@@ -22,19 +23,18 @@ def is_usable(window, runs, points):
     if sum(len(series) for run in listed for series in run.series.values()) < points:
         return False
     cards = [card for card in window.findChildren(Card) if not card.visibleRegion().isEmpty()]
-    ticked = len(window.model.context.ticked)
-    return ticked > 1 and cards and all(card.chart and len(card.chart.lines) >= ticked for card in cards)
+    return cards and all(card.chart and len(card.chart.lines) >= ticked for card in cards)
 
 
 def watch_the_window(run_loop=QApplication.exec):
     (window,) = [each for each in QApplication.topLevelWidgets() if hasattr(each, "bridge")]
 
     def look():
-        if is_usable(window, int(sys.argv[1]), int(sys.argv[2])):
-            timer.stop()
+        if is_usable(window, *map(int, sys.argv[1:4])):
+            timer.timeout.disconnect()
             window.repaint()
             print(time.monotonic(), flush=True)
-            QTimer.singleShot(int(float(sys.argv[3]) * 1000), window.close)
+            timer.timeout.connect(lambda: window.bridge.watcher.saved.idle and window.close())
 
     timer = QTimer()
     timer.timeout.connect(look)
