@@ -254,12 +254,13 @@ class _ParserThread(threading.Thread):
 
     def _load(self, followed: _Followed, report: HostReport) -> None:
         followed.loader.pattern = self.pattern
-        pause = _PUBLISH_SECONDS + _PUBLISH_SECONDS_A_RUN * len(report.host.sources)
         published = time.monotonic()
         for loaded in followed.loader.load(report.host):
             if self._stopped:
                 return
-            if loaded.is_new and time.monotonic() - published > pause:
+            # Where runs are only recalled, the whole list is so soon there that a part of it is not worth showing.
+            count = len(report.host.sources if loaded.is_recalled else self.runs)
+            if loaded.is_new and time.monotonic() - published > _PUBLISH_SECONDS + _PUBLISH_SECONDS_A_RUN * count:
                 self._publish()
                 published = time.monotonic()
         if report.settled:  # until the first fetch is over, a change is only us catching up

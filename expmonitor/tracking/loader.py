@@ -41,6 +41,7 @@ class Loaded(NamedTuple):
 
     runs: tuple[Run, ...]
     is_new: bool
+    is_recalled: bool = False  # from a saved read, which takes far less time than parsing
 
 
 def _status(run: Run) -> tuple[object, ...]:
@@ -118,6 +119,10 @@ class RunLoader:
         self._reader.save(source, self.result, self._is_running)
         self.printed.save(source, self._is_running)
         return is_new
+
+    @property
+    def is_recalled(self) -> bool:
+        return self._reader.is_recalled
 
     @property
     def _is_running(self) -> bool:
@@ -256,7 +261,7 @@ class HostLoader:
                 for fault in {fault for run in loader.runs for fault in run.faults} - before:
                     level = logging.DEBUG if fault.kind == ProblemKind.BEING_WRITTEN else logging.WARNING
                     logger.log(level, "%s: %s", source.id, fault)
-            yield Loaded(loader.runs, is_new)
+            yield Loaded(loader.runs, is_new, loader.is_recalled)
         yield from self._tie_jobs(host)
 
     def _entry_of(self, source: SourceSnapshot) -> InProject:
@@ -291,7 +296,7 @@ class HostLoader:
                 loader.of_job = of_job
                 if loader.runs:
                     is_new = loader.load(loader.source)
-                    yield Loaded(loader.runs, is_new)
+                    yield Loaded(loader.runs, is_new, loader.is_recalled)
 
     def listed_runs(self) -> list[Run]:
         return [run for loader in self.loaders.values() if loader.of_job.is_listed for run in loader.runs]

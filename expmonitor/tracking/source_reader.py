@@ -30,12 +30,16 @@ class SourceReader:
         self._reader = self._recalled = None
 
     @property
+    def is_recalled(self) -> bool:
+        return self._recalled is not None
+
+    @property
     def is_due(self) -> bool:
         """Whether a saved read has stood in for as long as it should for a local run that is running.
 
         Such a run can be caught in the middle of a write, and only a reader knows the last good version.
         """
-        return self._recalled is not None and time.monotonic() - self._recalled_at > STAND_IN_SECONDS
+        return self.is_recalled and time.monotonic() - self._recalled_at > STAND_IN_SECONDS
 
     def read(self, source: SourceSnapshot) -> ReadResult:
         self._is_saved = False

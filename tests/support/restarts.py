@@ -61,7 +61,7 @@ class Start:
     def was_quick(self):
         """Whether no reader has been needed."""
         loaders = self.loader.loaders.values()
-        return all(each._reader._reader is None and not each.printed._has_parsed for each in loaders)
+        return all(each.is_recalled and not each.printed._has_parsed for each in loaders)
 
     def stop(self):
         self.saved.stop()

@@ -97,7 +97,7 @@ def test_real_runs_start_quickly(name, start):
     second = start(sample(name))
     second.checked_runs()
     for each in second.loader.loaders.values():
-        assert each._reader._reader is None or each.result.problems or any(run.faults for run in each.runs)
+        assert each.is_recalled or each.result.problems or any(run.faults for run in each.runs)
 
 
 def test_an_edit_that_keeps_size_and_time_is_seen(runs, start):
