@@ -23,9 +23,8 @@ from expmonitor.sources.cache import Cache
 
 def _qt_message(kind: QtMsgType, context: Any, message: str | None) -> None:
     if kind == QtMsgType.QtFatalMsg:  # Qt would abort next
-        print(
-            f"expmonitor: Qt cannot go on ({(message or '').splitlines()[0]}) {QT_REMEDY}", file=sys.stderr, flush=True
-        )
+        cause = (message or "").partition("\n")[0]
+        print(f"expmonitor: Qt cannot go on ({cause}) {QT_REMEDY}", file=sys.stderr, flush=True)
         os._exit(1)
     if "XDG_RUNTIME_DIR" not in (message or ""):  # Qt has then made a folder of its own, and all is well
         print(message, file=sys.stderr)

@@ -68,6 +68,8 @@ class ReadResult:
 
 @dataclass
 class _Parse:
+    """What one function has made of one file."""
+
     tried: object = None  # the version that `problem` is about
     good: object = None  # the version that `result` came from
     result: Any = None

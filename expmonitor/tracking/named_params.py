@@ -38,6 +38,8 @@ _OF_A_PROCESS = {"rank"}  # a setting only beside another
 
 
 class _Name(NamedTuple):
+    """The parameters in one folder's or file's name."""
+
     sure: dict[str, Any]
     possible: dict[str, Any]  # such as resnet50: a setting only where siblings differ in it
 

@@ -12,7 +12,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from enum import Enum
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
@@ -97,7 +97,11 @@ class _Packer:
         if isinstance(value, tuple):
             return self._each(value)
         if dataclasses.is_dataclass(value) and not isinstance(value, Location):
-            defaults = _defaults(type(value))  # type: ignore[arg-type]
+            kind: Any = type(value)
+            defaults = _defaults(kind)
+            beside_fields = vars(value).keys() - defaults.keys()
+            if not all(isinstance(getattr(kind, name, None), cached_property) for name in beside_fields):
+                raise CannotPack(kind.__name__)
             own = {name: getattr(value, name) for name in defaults}
             own = {name: each for name, each in own.items() if each is not defaults[name]}
         elif isinstance(value, Table | Sequence):
@@ -144,7 +148,7 @@ def _named(name: str) -> Any:
 
 
 @cache
-def _defaults(kind: type) -> dict[str, Any]:
+def _defaults(kind: Any) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(kind)}
 
 
@@ -155,7 +159,7 @@ def _maker(tag: str) -> Callable[[Any], Any]:
         return kind.__members__.__getitem__
     if issubclass(kind, tuple):
         return partial(tuple.__new__, kind)
-    defaults = _defaults(kind) if dataclasses.is_dataclass(kind) else {}
+    defaults = _defaults(kind) if hasattr(kind, "__dataclass_fields__") else {}
 
     def make(contents: list[Any]) -> object:
         names, values = contents

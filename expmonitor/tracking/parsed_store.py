@@ -44,7 +44,7 @@ _PIECE = 1 << 17  # numbers
 _HOUR = 3600
 _RECOUNT_SECONDS = 60  # other windows write here too
 _LARGE = 1 << 20  # bytes that are worth counting all the files for
-_UNUSABLE = (OSError, ValueError, LookupError, TypeError, RecursionError, MemoryError, struct.error)
+_UNUSABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, MemoryError, struct.error)
 
 
 class Stamp(NamedTuple):

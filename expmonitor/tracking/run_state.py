@@ -51,6 +51,7 @@ def _likely_end(observed: Observed) -> Verdict | None:
 
 
 def _absence(observed: Observed) -> Verdict | None:
+    """A run that is gone, or an earlier attempt, will write no more."""
     if observed.source.gone or observed.source.id.attempt is not None:
         return Verdict(State.QUIET, "It showed no sign of an end.")
     return None
@@ -66,7 +67,8 @@ def _age(observed: Observed) -> Verdict:
     if not has_data:
         return Verdict(State.WAITING, "It has written no data yet.")
     gaps = () if run.written else activity.gaps
-    stamped, watched = rhythm(run) or 0, max(gaps) if len(gaps) >= 3 else 0
+    stamped = rhythm(run) or 0  # the longest usual wait between writes, by its time stamps
+    watched = max(gaps) if len(gaps) >= 3 else 0  # and by our own polls
     seen = max(stamped, watched)
     by_hosts_clock = bool(run.written) or not activity.witnessed
     usual = f"; it writes about every {duration_text(seen)}" if seen >= 1 else ""
@@ -81,9 +83,8 @@ def _age(observed: Observed) -> Verdict:
 
 
 def _has_begun(run: Run) -> bool:
-    return bool(
-        run.series or run.volumes or run.media or run.micrographs or run.doing or (run.logs and not run.iterates)
-    )
+    has_results = run.series or run.volumes or run.media or run.micrographs
+    return bool(has_results or run.doing or (run.logs and not run.iterates))
 
 
 def _patience(run: Run, stamped: float, watched: float) -> float:

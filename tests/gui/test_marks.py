@@ -12,7 +12,7 @@ from expmonitor.charts.annotations import RunAnnotations
 from expmonitor.charts.workspace import Workspace
 from expmonitor.gui.dialogs.storage import StorageDialog
 from expmonitor.gui.run_text import details_text, state_phrase
-from expmonitor.tracking.loader import RunLoader
+from expmonitor.tracking.run_loader import RunLoader
 from expmonitor.tracking.scanner import DirectoryScanner
 
 NOTE = "data: 12,000 like files were passed over"
