@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import os
 import sys
@@ -19,8 +20,10 @@ def launch(start: StartOptions) -> int:
             "distribution's (python3-pyqt5 and python3-pyqt5.qtsvg on Debian) and make the virtual environment with "
             "--system-site-packages, or install pyqt=5 from conda-forge. The commands work without it."
         )
+    gc.disable()  # imports leave it little to find, and the window then runs it by a timer
     try:
         from expmonitor.gui import app
     except ImportError as error:
+        gc.enable()
         raise MonitorError(f"Qt cannot be loaded ({error}). {QT_REMEDY}") from None
     return app.run(start)
