@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -210,6 +210,9 @@ class CryoReader(Reader):
             if seen := self._last_whole(reading, now):
                 volumes.append(replace(now, version=seen.version, step=seen.step))
         return tuple(volumes)
+
+    def go_on_from(self, runs: Sequence[Run]) -> None:
+        self._maps = {volume.file: volume for run in runs for volume in run.volumes}
 
     def _last_whole(self, reading: Reading, now: Volume) -> Volume | None:
         """Curves arrive before maps, so a map keeps the step at which we first saw it."""
