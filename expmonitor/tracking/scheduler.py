@@ -21,6 +21,7 @@ INTERVAL = 60.0  # Slurm's manual asks that programs not call it in a tight loop
 WAIT = 5.0  # the longest that a command waits for it
 _REFUSED_SECONDS = 1800.0
 _ABSENT_SECONDS = 86400.0  # to look for it takes a login shell
+_UNSAVED_SECONDS = 900.0  # by which the saved time of an answer may lag, while the answer stays the same
 
 
 class Scheduler:
@@ -38,7 +39,7 @@ class Scheduler:
         self._is_local = place.kind == "local"
         self._is_urgent = False
         self._trouble = self._book_problem = ""
-        self._change(lambda book: {})
+        self._change(lambda book: {})  # loads it
 
     @property
     def note(self) -> str:
@@ -123,10 +124,17 @@ class Scheduler:
         """On top of what another program has saved meanwhile. A file that cannot be read is never written over."""
         try:
             stored = load_book(self._path)
-            fields = changed(stored)
-            save = replace(stored, **fields)
-            if fields:
-                save_book(save, self._path, self._cache)
-            self.book, self._book_problem = save, ""
+            book = stored
+            if stored.jobs == self.book.jobs and (stored.as_of or 0) < (self.book.as_of or 0):
+                book = replace(stored, as_of=self.book.as_of)  # of an answer that was not worth saving
+            book = replace(book, **changed(book))
+            if _is_worth_saving(book, stored):
+                save_book(book, self._path, self._cache)
+            self.book, self._book_problem = book, ""
         except MonitorError as error:
             self.book, self._book_problem = replace(self.book, **changed(self.book)), str(error)
+
+
+def _is_worth_saving(book: JobBook, stored: JobBook) -> bool:
+    lag = abs((book.as_of or 0) - (stored.as_of or 0))
+    return lag > _UNSAVED_SECONDS or replace(book, as_of=stored.as_of) != stored
