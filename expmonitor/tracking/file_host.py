@@ -13,12 +13,14 @@ from pathlib import Path
 from expmonitor.errors import MonitorError
 from expmonitor.files import Entry, RunFiles, counted
 from expmonitor.location import Location, RunId, join, selection_in
+from expmonitor.model.states import Job
 from expmonitor.readers.base import Index
 from expmonitor.readers.logs.reader import OutsideLogReader
 from expmonitor.readers.registry import own_files, parts_of
 from expmonitor.sources.tree import LocalTree, Tree
 from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.host import Host, IsDue, Settings
+from expmonitor.tracking.look_ahead import LookAhead
 from expmonitor.tracking.outside_logs import LogFinder, openings, surplus_logs
 from expmonitor.tracking.projects import indexes_of
 from expmonitor.tracking.renames import local_renames
@@ -42,6 +44,8 @@ class FileHost(Host):
         self._claims: dict[RunId, Claim] = {}
         self._polling = False
         self._log_finder = LogFinder()
+        self._logs_found_for: object = None  # what was known of the jobs when their logs were last looked for
+        self._index_paths: list[str] = []  # that the last poll asked about
         self._passed_logs = 0
         self._unlisted = UnlistedFiles()
         self._remnants: set[RunId] = set()  # claims that no search gives, for what is left of a known run
@@ -101,7 +105,10 @@ class FileHost(Host):
             self._claims = {run: claim for run, claim in self._claims.items() if run in self.sources}
         polled = {run for run in self._claims if deep or due(self.sources[run])}
         before, orphaned = self._claims, not self.sources.keys() >= set(self.aliases.values())
-        changed = self._scanner.look(self._tree(), self._watched(polled), self._resting(polled), deep)
+        tree = LookAhead(
+            self._tree(), self._index_paths + self._log_finder.expected(self._scanner.roots.values(), deep)
+        )
+        changed = self._scanner.look(tree, self._watched(polled), self._resting(polled), deep)
         selections = self._absent_with_selection()
         changed |= self._search_too([selection.place for selection in selections.values()])
         if any((changed, orphaned, interrupted, not self.searched, polled & self._remnants)):
@@ -113,7 +120,7 @@ class FileHost(Host):
             self.notes += (
                 f"{self.name}: passed over {counted(self._passed_logs, 'older job log')}. Name one to read it.",
             )
-        self._follow_indexes()
+        self._follow_indexes(tree)
         seen = [self.sources[run] for run, claim in self._claims.items() if run in polled or claim != before.get(run)]
         for source in seen:
             entries = self._claims[source.id].entries
@@ -123,12 +130,13 @@ class FileHost(Host):
             source.fetch_errors |= self._unlisted.problems(source)
         for location, selection in selections.items():
             self._select(location, selection)
-        self._follow_logs(deep)
+        self._follow_logs(tree, deep)
         return seen
 
-    def _follow_indexes(self) -> None:
+    def _follow_indexes(self, tree: Tree) -> None:
         indexes = indexes_of(self.sources.values())
-        found = self._tree().stat([path for index in indexes for path in (index.path, index.lock)])
+        self._index_paths = [path for index in indexes for path in (index.path, index.lock)]
+        found = tree.stat(self._index_paths)
         self.indexes = {index.path: self.indexes[index.path] for index in indexes if index.path in self.indexes}
         for index, entry, lock in zip(indexes, found[::2], found[1::2], strict=True):
             is_locked = isinstance(lock, Entry) and index.path in self.indexes
@@ -142,24 +150,26 @@ class FileHost(Host):
 
     def take_jobs(self) -> None:
         super().take_jobs()
-        if self.searched and self.connected:
-            self._follow_logs(deep=False)
+        if self.searched and self.connected and self._known_jobs() != self._logs_found_for:
+            self._follow_logs(self._tree(), deep=False)
 
-    def _follow_logs(self, deep: bool) -> None:
-        """Those beyond the locations."""
+    def _known_jobs(self) -> tuple[list[Job], set[str]]:
+        """The scheduler's jobs, and the ids of those whose logs the user wants."""
         book = self.scheduler.book
-        roots = self._scanner.roots.values()
-        jobs = book.jobs.values() if self.scheduler.wanted else ()
-        found = self._log_finder.look(
-            self._tree(), roots, self.sources.values(), jobs, self._wanted_logs | book.ties.keys(), deep
-        )
+        return list(book.jobs.values()) if self.scheduler.wanted else [], self._wanted_logs | book.ties.keys()
+
+    def _follow_logs(self, tree: Tree, deep: bool) -> None:
+        """Those beyond the locations."""
+        jobs, wanted = self._known_jobs()
+        found = self._log_finder.look(tree, self._scanner.roots.values(), self.sources.values(), jobs, wanted, deep)
         self.outside_logs = {log.id: log for log in map(self._outside_log, self._log_finder.present)}
         for path, entry in found.items():
             self._update(self.outside_logs[RunId(self.place.at(path))], {posixpath.basename(path): entry})
         if self.is_remote:
             logs = (*self.sources.values(), *self.outside_logs.values())
-            known = openings(self._tree(), [log for log in logs if log.reader.only_logs], book.openings)
+            known = openings(tree, [log for log in logs if log.reader.only_logs], self.scheduler.book.openings)
             self.scheduler.keep(outside=self._kept_outside(), openings=known)
+        self._logs_found_for = jobs, wanted
 
     def _kept_outside(self) -> tuple[str, ...]:
         """With those of other locations, which may be opened offline too."""

@@ -46,19 +46,32 @@ def _paths(job: Job) -> list[str]:
     return [posixpath.normpath(path) for path in paths if path.startswith("/") and not path.startswith("/dev/")]
 
 
-def _folders_above(roots: Iterable[Root], runs: Collection[str]) -> dict[str, bool]:
-    """Each with whether it is likely to be a folder of submission. Not /tmp and its like, which are everybody's."""
+class _RunPaths:
+    """The real paths of a host's runs, and what follows from them alone."""
+
+    def __init__(self, paths: set[str]) -> None:
+        self.paths = paths
+        self.numbers = _numbers_in(paths)
+        self.with_folders_above = {folder for path in paths for folder in upwards(path)}
+
+
+def _is_shared(folder: str) -> bool:
+    """Such as /tmp and /home, whose logs may be anybody's."""
+    return folder.count("/") <= 1
+
+
+def _folders_above(roots: Iterable[Root], runs: _RunPaths) -> dict[str, bool]:
+    """Each with whether it is likely to be a folder of submission."""
     folders: dict[str, bool] = {}
-    holding = {folder for run in runs for folder in upwards(run)}
     for root in roots:
-        if root.node is None or root.node.real not in holding:
+        if root.node is None or root.node.real not in runs.with_folders_above:
             continue
         if root.patterns:  # its other files are not searched
             folders[root.node.real] = True
         for below in list(upwards(root.node.real))[: LEVELS - bool(root.patterns)]:
             above, name = posixpath.split(below)
-            folders[above] = folders.get(above, False) or below in runs or bool(_HOLDS_RUNS.fullmatch(name))
-    return {folder: is_likely for folder, is_likely in folders.items() if folder.count("/") > 1}
+            folders[above] = folders.get(above, False) or below in runs.paths or bool(_HOLDS_RUNS.fullmatch(name))
+    return {folder: is_likely for folder, is_likely in folders.items() if not _is_shared(folder)}
 
 
 def surplus_logs(claims: Mapping[RunId, Claim], followed: Collection[RunId]) -> list[RunId]:
@@ -79,7 +92,9 @@ def real_paths(source: RunSource) -> list[str]:
 
 
 def _without_own(paths: set[str], sources: Iterable[RunSource]) -> set[str]:
-    return paths and paths - {path for source in sources if not source.gone for path in real_paths(source)}
+    if not paths:
+        return paths
+    return paths - {path for source in sources if not source.gone for path in real_paths(source)}
 
 
 def openings(tree: Tree, logs: Iterable[RunSource], known: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
@@ -101,8 +116,17 @@ class LogFinder:
     def __init__(self) -> None:
         self.present: dict[str, Entry] = {}
         self._above = _LogsAbove()
+        self._runs = _RunPaths(set())
+        self._paths: set[str] = set()  # where logs may be, as of the last look
+        self._live: set[str] = set()  # those of the jobs that were running
         self._looked_at: dict[str, float] = {}
         self._changed_at: dict[str, float] = {}
+
+    def expected(self, roots: Iterable[Root], deep: bool) -> list[str]:
+        """The paths that the next `look` is likely to ask about."""
+        unsearched = (root.location.path for root in roots if root.node is None and not root.missing)
+        above = [each for path in unsearched for each in list(upwards(path))[1 : LEVELS + 1] if not _is_shared(each)]
+        return [*above, *self._above.due(deep), *self._due(deep)]
 
     def look(
         self,
@@ -115,14 +139,12 @@ class LogFinder:
     ) -> dict[str, Entry]:
         """The logs that were looked at just now. `wanted` are ids of jobs."""
         runs = {source.real for source in sources if not source.reader.only_logs}
-        numbers = _numbers_in(runs)
-        paths = {
-            *self._above.find(tree, _folders_above(roots, runs), numbers, deep),
-            *_named_logs(jobs, wanted, numbers),
-        }
-        paths = _without_own(paths, sources)
-        live, now = {path for job in jobs if job.is_queued and job.started for path in _paths(job)}, time.monotonic()
-        due = [path for path in paths if deep or path in live or self._is_due(path, now)]
+        if runs != self._runs.paths:
+            self._runs = _RunPaths(runs)
+        above = self._above.find(tree, _folders_above(roots, self._runs), self._runs.numbers, deep)
+        self._paths = _without_own({*above, *_named_logs(jobs, wanted, self._runs.numbers)}, sources)
+        self._live = {path for job in jobs if job.is_queued and job.started for path in _paths(job)}
+        due, now = self._due(deep), time.monotonic()
         found = {}
         for path, entry in zip(due, tree.stat(due), strict=True):
             self._looked_at[path] = now
@@ -130,8 +152,12 @@ class LogFinder:
                 found[path] = entry
                 if self.present.get(path) != entry:
                     self._changed_at[path] = now
-        self.present = {path: entry for path, entry in self.present.items() if path in paths} | found
+        self.present = {path: entry for path, entry in self.present.items() if path in self._paths} | found
         return found
+
+    def _due(self, deep: bool) -> list[str]:
+        now = time.monotonic()
+        return [path for path in self._paths if deep or path in self._live or self._is_due(path, now)]
 
     def _is_due(self, path: str, now: float) -> bool:
         is_resting = now - self._changed_at.get(path, -math.inf) > _RELIST_SECONDS
@@ -145,8 +171,12 @@ class _LogsAbove:
         self._listed: dict[str, tuple[float, dict[str, Entry]]] = {}  # by folder: its time then, and its logs
         self._looked_at = 0.0
 
+    def due(self, deep: bool) -> list[str]:
+        """The known folders, if it is time to see whether they have changed."""
+        return list(self._listed) if deep or time.monotonic() - self._looked_at > _RELIST_SECONDS else []
+
     def find(self, tree: Tree, folders: Mapping[str, bool], numbers: Collection[str], deep: bool) -> list[str]:
-        if deep or folders.keys() != self._listed.keys() or time.monotonic() - self._looked_at > _RELIST_SECONDS:
+        if folders.keys() != self._listed.keys() or self.due(deep):
             self._look(tree, folders, deep)
         paths = []
         for folder, (_, logs) in self._listed.items():
