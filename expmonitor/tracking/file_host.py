@@ -20,7 +20,6 @@ from expmonitor.readers.registry import own_files, parts_of
 from expmonitor.sources.tree import LocalTree, Tree
 from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.host import Host, IsDue, Settings
-from expmonitor.tracking.look_ahead import LookAhead
 from expmonitor.tracking.outside_logs import LogFinder, openings, surplus_logs
 from expmonitor.tracking.projects import indexes_of
 from expmonitor.tracking.renames import local_renames
@@ -60,6 +59,10 @@ class FileHost(Host):
     @abstractmethod
     def _follow_renames(self, new: Mapping[RunId, Claim], claims: Mapping[RunId, Claim]) -> None:
         """Gives each `new` claim the source that it had under another name, if any."""
+
+    def _tree_for_poll(self, runs: Iterable[RunId], deep: bool) -> Tree:
+        """A subclass may give one that spares round trips."""
+        return self._tree()
 
     def _mark_gone(self, source: RunSource) -> None:
         source.gone = True
@@ -104,10 +107,9 @@ class FileHost(Host):
         if interrupted:
             self._claims = {run: claim for run, claim in self._claims.items() if run in self.sources}
         polled = {run for run in self._claims if deep or due(self.sources[run])}
-        before, orphaned = self._claims, not self.sources.keys() >= set(self.aliases.values())
-        tree = LookAhead(
-            self._tree(), self._index_paths + self._log_finder.expected(self._scanner.roots.values(), deep)
-        )
+        before = self._claims
+        orphaned = any(run not in self.sources for run in self.aliases.values())
+        tree = self._tree_for_poll(polled, deep)
         changed = self._scanner.look(tree, self._watched(polled), self._resting(polled), deep)
         selections = self._absent_with_selection()
         changed |= self._search_too([selection.place for selection in selections.values()])
@@ -185,11 +187,13 @@ class FileHost(Host):
         return source
 
     def _search_too(self, places: list[Location]) -> bool:
+        """Adds these places to the search. True if that changed any listing."""
         new = {place: Root(place) for place in places if place not in self._scanner.roots}
         self._scanner.roots |= new
         return bool(new) and self._scanner.look(self._tree(), {}, set(), False)
 
     def _absent_with_selection(self) -> dict[Location, RunId]:
+        """The locations that name no file, and so may name a part or an attempt after their #."""
         absent = (location for location in self.locations if self._scanner.roots[location].missing)
         return {location: selection for location in absent if (selection := selection_in(location))}
 
@@ -212,6 +216,7 @@ class FileHost(Host):
         return watched
 
     def _reclaim(self) -> None:
+        """Brings the sources in line with what the search has found."""
         found = {RunId(self.place.at(claim.path)): claim for claim in self._scanner.claims()}
         surplus = surplus_logs(found, self.sources.keys() | set(map(RunId, self.locations)))
         for run in surplus:
@@ -226,10 +231,7 @@ class FileHost(Host):
             self.aliases[run.place.path] = by_real[found[run].real]
             self.sources.pop(run, None)
         parts = self._drop_parts()
-        new: dict[RunId, Claim] = {}
-        # A rename can free a name that another run was then given.
-        while (unknown := {run: each for run, each in self._claims.items() if run not in self.sources}).keys() - new:
-            self._follow_renames(new := unknown, self._claims)
+        self._follow_all_renames()
         self._review_lost()
         for run, claim in self._claims.items():
             source = self.sources.get(run)
@@ -240,6 +242,16 @@ class FileHost(Host):
         for part, whole in parts.items():
             if whole in self._claims:
                 self._take_over(self.sources[whole], part)
+
+    def _follow_all_renames(self) -> None:
+        """In rounds, since a rename can free a name that another run was then given."""
+        tried: dict[RunId, Claim] = {}
+        while True:
+            new = {run: claim for run, claim in self._claims.items() if run not in self.sources}
+            if new.keys() <= tried.keys():
+                return
+            self._follow_renames(new, self._claims)
+            tried = new
 
     def _drop_parts(self) -> dict[RunSource, RunId]:
         """A part of a run is not listed beside it. Returns the run of each that was."""
@@ -279,6 +291,7 @@ class FileHost(Host):
             self._place_lost(source, entries, owners)
 
     def _place_lost(self, source: RunSource, remaining: dict[str, Entry], owners: Mapping[str, RunId]) -> None:
+        """Decides whether it lives on in its `remaining` files, has become part of another run, or is gone."""
         own = own_files(source.reader, remaining, source.file)
         others = {owners[path] for name in own if (path := join(source.folder, name)) in owners} & self._claims.keys()
         is_purged = bool(source.copy.manifest.files.keys() - remaining.keys())

@@ -118,7 +118,7 @@ def _share_out(cases: list[_Case], shown: Mapping[RunId, Read]) -> dict[RunId, l
             case.tie = Tie(tuple(dict.fromkeys(own)), "Its log is all that there is of the run.")
         for run in dict.fromkeys([*case.tie.sources, *own]):
             by_source[run].append(case)
-        case.job = _told(case, [location for run in case.tie.sources for location in shown[run].locations])
+        case.job = _completed(case, [location for run in case.tie.sources for location in shown[run].locations])
     return by_source
 
 
@@ -139,7 +139,7 @@ def _written(source: SourceSnapshot) -> float | None:
 def _place(source: SourceSnapshot, job: Job | None) -> Place:
     spelt = source.id.place.path
     path, stated = source.real or spelt, job.id if job else ""
-    return Place(source.id, path, spelt * spelt.startswith("/"), bool(source.file), _written(source), stated)
+    return Place(source.id, path, spelt if spelt.startswith("/") else "", bool(source.file), _written(source), stated)
 
 
 def _found_logs(reads: Iterable[Read]) -> Iterable[_Found]:
@@ -206,7 +206,7 @@ def _by_hand(location: str | None, sources: Mapping[str, RunId]) -> Tie | None:
     return Tie((), f"You tied it to {location}, which is not open." if location else "You tied it to no run.", True)
 
 
-def _told(case: _Case, locations: list[str]) -> Job:
+def _completed(case: _Case, locations: list[str]) -> Job:
     job, paths = case.job, [found.path for found in case.logs]
     return replace(
         job,

@@ -7,6 +7,7 @@ import posixpath
 import re
 import time
 from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from expmonitor.files import Entry
 from expmonitor.location import RunId, join
@@ -60,15 +61,26 @@ def _is_shared(folder: str) -> bool:
     return folder.count("/") <= 1
 
 
+def may_hold_logs_of(place: str) -> list[str]:
+    """The folders in which logs will be looked for, if `place` proves to be the real path of a folder with runs."""
+    above = list(upwards(place))[1 : LEVELS + 1] if place.startswith("/") else []
+    return [folder for folder in above if not _is_shared(folder)]
+
+
+def is_small_folder(entry: Entry | OSError | None) -> bool:
+    return isinstance(entry, Entry) and entry.size <= _SMALL_FOLDER
+
+
 def _folders_above(roots: Iterable[Root], runs: _RunPaths) -> dict[str, bool]:
     """Each with whether it is likely to be a folder of submission."""
     folders: dict[str, bool] = {}
     for root in roots:
         if root.node is None or root.node.real not in runs.with_folders_above:
             continue
-        if root.patterns:  # its other files are not searched
-            folders[root.node.real] = True
-        for below in list(upwards(root.node.real))[: LEVELS - bool(root.patterns)]:
+        levels = LEVELS
+        if root.patterns:  # its other files are not searched, so it is the first level
+            folders[root.node.real], levels = True, LEVELS - 1
+        for below in list(upwards(root.node.real))[:levels]:
             above, name = posixpath.split(below)
             folders[above] = folders.get(above, False) or below in runs.paths or bool(_HOLDS_RUNS.fullmatch(name))
     return {folder: is_likely for folder, is_likely in folders.items() if not _is_shared(folder)}
@@ -99,10 +111,12 @@ def _without_own(paths: set[str], sources: Iterable[RunSource]) -> set[str]:
 
 def openings(tree: Tree, logs: Iterable[RunSource], known: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     """The paths at the start of each long log, since only its end is fetched. That is where a job names its folder."""
-    sizes = (
-        (path, entry.size) for log in logs for path, entry in zip(real_paths(log), log.listing.values(), strict=True)
-    )
-    new = [path for path, size in sizes if size > TAIL and path not in known]
+    sizes = {
+        path: entry.size for log in logs for path, entry in zip(real_paths(log), log.listing.values(), strict=True)
+    }
+    # One that is short again has been written over by another job.
+    known = {path: paths for path, paths in known.items() if sizes.get(path, math.inf) > TAIL}
+    new = [path for path, size in sizes.items() if size > TAIL and path not in known]
     heads = zip(new, tree.head(new), strict=True)
     found = {
         path: paths_in(head.decode(errors="replace"))[:20] if isinstance(head, bytes) else () for path, head in heads
@@ -122,11 +136,9 @@ class LogFinder:
         self._looked_at: dict[str, float] = {}
         self._changed_at: dict[str, float] = {}
 
-    def expected(self, roots: Iterable[Root], deep: bool) -> list[str]:
+    def expected(self, deep: bool) -> list[str]:
         """The paths that the next `look` is likely to ask about."""
-        unsearched = (root.location.path for root in roots if root.node is None and not root.missing)
-        above = [each for path in unsearched for each in list(upwards(path))[1 : LEVELS + 1] if not _is_shared(each)]
-        return [*above, *self._above.due(deep), *self._due(deep)]
+        return [*self._above.due(deep), *self._due(deep)]
 
     def look(
         self,
@@ -164,11 +176,19 @@ class LogFinder:
         return not is_resting or now - self._looked_at.get(path, -math.inf) > _RELIST_SECONDS
 
 
+class _Listed(NamedTuple):
+    """The logs in one folder."""
+
+    mtime: float  # the folder's
+    logs: dict[str, Entry]
+    is_settled: bool  # listed twice with that time, so that a log made within the same second is not missed
+
+
 class _LogsAbove:
     """Lists a folder again only once it has changed, and then at most once a minute."""
 
     def __init__(self) -> None:
-        self._listed: dict[str, tuple[float, dict[str, Entry]]] = {}  # by folder: its time then, and its logs
+        self._listed: dict[str, _Listed] = {}
         self._looked_at = 0.0
 
     def due(self, deep: bool) -> list[str]:
@@ -179,7 +199,7 @@ class _LogsAbove:
         if folders.keys() != self._listed.keys() or self.due(deep):
             self._look(tree, folders, deep)
         paths = []
-        for folder, (_, logs) in self._listed.items():
+        for folder, (_, logs, _) in self._listed.items():
             names = sorted(logs, key=lambda name: -logs[name].mtime)
             older = [name for name in names[MOST_ABOVE:] if job_id_in(name).partition("_")[0] in numbers]
             paths += [join(folder, name) for name in names[:MOST_ABOVE] + older]
@@ -188,12 +208,14 @@ class _LogsAbove:
     def _look(self, tree: Tree, folders: Mapping[str, bool], deep: bool) -> None:
         entries = dict(zip(folders, tree.stat(list(folders)), strict=True))
         times = {folder: entry.mtime if isinstance(entry, Entry) else 0.0 for folder, entry in entries.items()}
-        kept = {} if deep else {key: value for key, value in self._listed.items() if value[0] == times.get(key)}
+        same = {folder: listed for folder, listed in self._listed.items() if listed.mtime == times.get(folder)}
+        kept = {folder: listed for folder, listed in same.items() if listed.is_settled and not deep}
         for folder, entry in entries.items():  # a crowd costs much to list, and the user did not ask for it
-            if not isinstance(entry, Entry) or (entry.size > _SMALL_FOLDER and not folders[folder]):
-                kept[folder] = times[folder], {}
+            if not isinstance(entry, Entry) or not (is_small_folder(entry) or folders[folder]):
+                kept[folder] = _Listed(times[folder], {}, True)
         changed = [folder for folder in folders if folder not in kept]
         for folder, listing in zip(changed, tree.listing(changed), strict=True):
             files = {} if isinstance(listing, OSError) else listing
-            kept[folder] = times[folder], {n: e for n, e in files.items() if e.kind == "file" and is_job_log(n)}
+            logs = {name: entry for name, entry in files.items() if entry.kind == "file" and is_job_log(name)}
+            kept[folder] = _Listed(times[folder], logs, folder in same)
         self._listed, self._looked_at = kept, time.monotonic()

@@ -12,7 +12,7 @@ from expmonitor.tracking.search_tree import Node
 ALWAYS = 100  # the likeliest folders, checked at every poll
 IN_TURN = 250  # a poll's share of the next likeliest, which are three times as many
 LATELY = 50  # of those that changed lately
-OTHERS = 50
+OTHERS = 50  # of all the rest, in turn
 _LATELY_POLLS = 120
 _FEW_DATA_FOLDERS = 4  # more of them side by side are the insides of a data set
 
@@ -23,8 +23,8 @@ class Rota:
     def __init__(self, tops: Iterable[Node], with_runs: Collection[Node]) -> None:
         """`with_runs` have a run in or below them."""
         self._with_runs = with_runs
-        self._crowd: dict[Node, int] = {}  # among how many like places it is one
-        self._insides: list[Node] = []
+        self._crowd: dict[Node, int] = {}  # how many folders like it there are
+        self._insides: list[Node] = []  # of data sets; checked only if they have changed lately
         self._is_data: dict[Node, bool] = {}
         for top in tops:
             self._rank(top, 1)

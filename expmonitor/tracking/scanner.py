@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import errno
 import posixpath
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -21,18 +19,16 @@ from expmonitor.tracking.likeness import shape, suffix
 from expmonitor.tracking.memory import Memory
 from expmonitor.tracking.passed_over import notes_of
 from expmonitor.tracking.peeks import DECIDED, Peeker
+from expmonitor.tracking.roots import ABSENT, find_roots, note_missing
 from expmonitor.tracking.rota import Rota
-from expmonitor.tracking.search_tree import Listing, Node, Root, Skip
-from expmonitor.tracking.search_tree import cause as cause
+from expmonitor.tracking.search_tree import Listing, Node, Root, Skip, cause, listings_of
 from expmonitor.tracking.subfolders import Crowd, Door, doors_of, enter, thin_out
 
 WATCHED_SPARES = 300  # files of no run yet that a poll looks at; the rest wait for a deep search
-LARGE = 1000  # entries that make a folder dear to list
+LARGE = 1000  # entries that make a folder costly to list
 _ENTRIES_A_POLL = 4000  # what a large folder that keeps changing may cost, on average
 # A folder holds data if so many of its files share a suffix, differ only by a number, or were passed over.
 _LIKE_SUFFIXES, _LIKE_NAMES, _LIKE_PASSED = 100, 10, 4
-_ABSENT = (errno.ENOENT, errno.ENOTDIR)
-_GLOB = re.compile(r"[*?[]")
 
 _Peeks = list[tuple[Node, str]]
 
@@ -59,7 +55,7 @@ class DirectoryScanner:
         self._peeker = Peeker(self._discovery, known_head, self._memory)
         self._claimer = Claimer(self._discovery)
         self._known: _Survey | None = None
-        self._rota: Rota | None = None  # dear to make, so it outlives a survey in which only files changed
+        self._rota: Rota | None = None  # costly to make, so it outlives a survey in which only files changed
         self._ranked_by: tuple[list[Node | None], set[Node]] = [], set()
         self._poll = 0
         self._unfinished: dict[Node, None] = {}  # folders whose listing or heads are still to come
@@ -87,7 +83,7 @@ class DirectoryScanner:
         # Those left over from a look that the link cut short.
         chosen += [node for node in self._unfinished if node in before.by_path.get(node.folder.path, ())]
         stale, peeks = self._stale(tree, list(dict.fromkeys(chosen)), watched, deep)
-        listed = self._search(tree, [*stale, *self._find_roots(tree)], peeks)
+        listed = self._search(tree, [*stale, *find_roots(tree, self.roots.values())], peeks)
         changed = self._survey() is not before
         self._remember(listed)
         return changed
@@ -148,7 +144,8 @@ class DirectoryScanner:
 
     def _changed(self, node: Node, names: bool = False) -> None:
         node.touch()
-        node.names_version += names
+        if names:
+            node.names_version += 1
         self._known = None
 
     def _stale(
@@ -170,6 +167,7 @@ class DirectoryScanner:
         return list(stale), self._grow([each for each in grown if each[0] not in stale])
 
     def _grow(self, grown: list[tuple[Node, str, Entry]]) -> _Peeks:
+        """Records files' new sizes without a listing, and returns those to peek at again."""
         for node, name, entry in grown:
             node.folder.files[name] = entry
             self._changed(node)
@@ -180,9 +178,11 @@ class DirectoryScanner:
         if self._poll < node.rests_until and not forced:
             return False
         if isinstance(now, OSError) or now.mtime != node.mtime:
-            self._rota = self._rota if node.stirred else None
+            if not node.stirred:  # the rota does not yet have it among those that change
+                self._rota = None
             node.rests_until = self._poll + _size(node) // _ENTRIES_A_POLL if node.mtime else 0
-            node.mtime, node.noticed, node.stirred = getattr(now, "mtime", 0), time.monotonic(), self._poll
+            node.mtime = 0 if isinstance(now, OSError) else now.mtime
+            node.noticed, node.stirred = time.monotonic(), self._poll
             node.settled, self._unfinished[node] = False, None
             return True
         # A large folder is listed once more when its second has surely ended, not at each poll until then.
@@ -212,7 +212,7 @@ class DirectoryScanner:
 
     def _list(self, tree: Tree, nodes: list[Node], peeks: _Peeks) -> list[Door]:
         doors = []
-        for node, entries in zip(nodes, self._listings(tree, nodes), strict=True):
+        for node, entries in zip(nodes, listings_of(tree, nodes), strict=True):
             files, before = node.folder.files, _state(node)
             doors += self._take(node, entries)
             if before != _state(node):
@@ -223,6 +223,7 @@ class DirectoryScanner:
         return doors
 
     def _goes_on(self, crowd: Crowd) -> bool:
+        """Whether its last batch held a run. If not, that batch stands for the rest."""
         if not self._survey().with_runs.isdisjoint(crowd.batch):
             return True
         for node in crowd.batch:
@@ -251,6 +252,7 @@ class DirectoryScanner:
             node.holds_like_files, self._rota = like, None
 
     def _remember(self, listed: list[Node]) -> None:
+        """Saves which large folders hold no run, so that the next program need not list them."""
         for node in listed:
             if len(node.folder.files) < LARGE or node.depth <= len(node.root.patterns):
                 continue
@@ -261,71 +263,18 @@ class DirectoryScanner:
                 self._memory.call_barren(node.real, node.mtime, len(node.passed), node.passed_maps)
         self._memory.save()
 
-    def _find_roots(self, tree: Tree) -> list[Node]:
-        roots = [root for root in self.roots.values() if root.node is None]
-        bases: list[tuple[Root, str, float]] = []
-        for root, entry in zip(roots, tree.stat([root.location.path for root in roots]), strict=True):
-            parts = root.location.path.split("/")
-            root.literal = not isinstance(entry, OSError)
-            if not isinstance(entry, OSError):
-                fixed = len(parts) - (entry.kind != "folder")
-            elif (fixed := next((i for i, part in enumerate(parts) if _GLOB.search(part)), -1)) < 0:
-                self._note_missing(root, entry)
-                continue
-            root.patterns = tuple(parts[fixed:])
-            mtime = 0 if root.patterns else getattr(entry, "mtime", 0)
-            bases.append((root, "/".join(parts[:fixed]) or ("/" if fixed else "."), mtime))
-        for (root, base, mtime), real in zip(bases, tree.real_path([each[1] for each in bases]), strict=True):
-            root.missing, root.problems, root.searched = "", {}, False
-            root.node = Node(Folder(base), root, 0, base if isinstance(real, OSError) else real, mtime)
-            root.reached = {root.node.real: root.node}
-        return [root.node for root, *_ in bases if root.node]
-
-    @staticmethod
-    def _note_missing(root: Root, error: OSError) -> None:
-        root.node, root.problems = None, {}
-        if error.errno in _ABSENT:
-            root.missing = "No such folder or file yet. Check the path, or wait for the job to make it."
-        else:
-            root.problems[root.location.path] = f"{root.location}: {cause(error)}."
-
-    @staticmethod
-    def _listings(tree: Tree, nodes: list[Node]) -> list[Listing | OSError]:
-        listings = tree.listing([node.folder.path for node in nodes])
-        links = [
-            join(node.folder.path, name)
-            for node, listing in zip(nodes, listings, strict=True)
-            if not isinstance(listing, OSError)
-            for name, entry in listing.items()
-            if entry.kind == "link" and node.root.admits(node.depth, name)
-        ]
-        targets = {path: to for path, to in zip(links, tree.stat(links), strict=True) if isinstance(to, Entry)}
-        folders = [path for path, target in targets.items() if target.kind == "folder"]
-        reals = {path: to for path, to in zip(folders, tree.real_path(folders), strict=True) if isinstance(to, str)}
-
-        def followed(node: Node, name: str, entry: Entry) -> tuple[Entry, str]:
-            if entry.kind != "link":
-                return entry, ""
-            path = join(node.folder.path, name)
-            return targets.get(path, entry), reals.get(path, "")
-
-        return [
-            listing if isinstance(listing, OSError) else {n: followed(node, n, e) for n, e in listing.items()}
-            for node, listing in zip(nodes, listings, strict=True)
-        ]
-
     def _take(self, node: Node, entries: Listing | OSError) -> list[Door]:
         """Records a listing, and returns the subfolders that are new."""
         root, folder = node.root, node.folder
         node.unreadable = node.retry = False
         root.problems.pop(folder.path, None)
         if isinstance(entries, OSError):
-            if entries.errno not in _ABSENT:  # what was listed stands, and it is tried again at the next look
+            if entries.errno not in ABSENT:  # what was listed stands, and it is tried again at the next look
                 root.problems[folder.path] = f"{root.location.at(folder.path)}: {cause(entries)}."
                 node.retry = node.unreadable = True
                 return []
             if node is root.node:
-                self._note_missing(root, entries)
+                note_missing(root, entries)
             entries = {}
         # To spare a second listing, our clock may vouch for a large folder that has not been seen to change.
         is_old = len(entries) >= LARGE and not node.stirred and time.time() - node.mtime > SETTLE_SECONDS
@@ -370,6 +319,7 @@ def _commonest(kinds: Iterable[str]) -> int:
 
 
 def _is_undecided(node: Node, name: str) -> bool:
+    """Whether more bytes of a file could change which reader takes it."""
     return name in node.folder.heads and (name in node.unclaimed or len(node.folder.heads[name]) < DECIDED)
 
 

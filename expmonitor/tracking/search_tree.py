@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 
 from expmonitor.files import Entry, Folder
 from expmonitor.location import Location, join
+from expmonitor.sources.tree import Tree
 
 Listing = dict[str, tuple[Entry, str]]  # each entry with links followed, and for a link to a folder its real path
 
@@ -36,9 +37,9 @@ class Root:
     location: Location
     node: Node | None = None
     patterns: tuple[str, ...] = ()
-    literal: bool = False
+    literal: bool = False  # its path exists as it is written, so a * or ? in it is no pattern
     searched: bool = False  # a folder that is found from now on is a new one
-    missing: str = ""
+    missing: str = ""  # what to tell the user while its path does not exist
     problems: dict[str, str] = field(default_factory=dict)
     reached: dict[str, Node] = field(default_factory=dict)  # by real path, which ends loops of links
 
@@ -63,7 +64,7 @@ class Node:
     real: str
     mtime: float
     parent: Node | None = None
-    noticed: float = field(default_factory=time.monotonic)
+    noticed: float = field(default_factory=time.monotonic)  # when it was first seen with that mtime
     settled: bool = False  # listed well after its mtime's second had ended
     unreadable: bool = False  # its listing is the last that could be had
     retry: bool = False  # it, or a file in it, could not be read
@@ -78,13 +79,13 @@ class Node:
     skipped: dict[str, Skip] = field(default_factory=dict)
     passed_maps: int = 0
     recalled: int | None = None  # if it is not listed, since an earlier search found no run: the files passed then
-    holds_like_files: bool = False
+    holds_like_files: bool = False  # many of one kind, as in a data set
     sampled: bool = False  # it stands for like folders that were not entered
 
     # Numbers of polls.
     checked: int = 0  # when it last had its turn
     stirred: int = 0  # when it was seen to appear or change
-    rests_until: int = 0
+    rests_until: int = 0  # before which a large folder is not listed again
 
     @property
     def passed_files(self) -> int:
@@ -115,3 +116,29 @@ class Node:
         yield self
         for _, child in sorted(self.children.items()):
             yield from child.walk()
+
+
+def listings_of(tree: Tree, nodes: list[Node]) -> list[Listing | OSError]:
+    """With their links followed, which takes two more round trips for all of them together."""
+    listings = tree.listing([node.folder.path for node in nodes])
+    links = [
+        join(node.folder.path, name)
+        for node, listing in zip(nodes, listings, strict=True)
+        if not isinstance(listing, OSError)
+        for name, entry in listing.items()
+        if entry.kind == "link" and node.root.admits(node.depth, name)
+    ]
+    targets = {path: to for path, to in zip(links, tree.stat(links), strict=True) if isinstance(to, Entry)}
+    folders = [path for path, target in targets.items() if target.kind == "folder"]
+    reals = {path: to for path, to in zip(folders, tree.real_path(folders), strict=True) if isinstance(to, str)}
+
+    def followed(node: Node, name: str, entry: Entry) -> tuple[Entry, str]:
+        if entry.kind != "link":
+            return entry, ""
+        path = join(node.folder.path, name)
+        return targets.get(path, entry), reals.get(path, "")
+
+    return [
+        listing if isinstance(listing, OSError) else {n: followed(node, n, e) for n, e in listing.items()}
+        for node, listing in zip(nodes, listings, strict=True)
+    ]

@@ -6,8 +6,9 @@ import logging
 import os
 import posixpath
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from expmonitor.errors import MonitorError, Problem, ProblemKind
@@ -21,7 +22,8 @@ from expmonitor.sources.tree import Tree
 from expmonitor.tracking.claims import Claim
 from expmonitor.tracking.downloader import Downloader
 from expmonitor.tracking.file_host import FileHost
-from expmonitor.tracking.host import Settings
+from expmonitor.tracking.host import IsDue, Settings
+from expmonitor.tracking.look_ahead import LookAhead
 from expmonitor.tracking.projects import indexes_of
 from expmonitor.tracking.renames import remote_renames
 from expmonitor.tracking.run_source import RunSource
@@ -40,6 +42,7 @@ class SshHost(FileHost):
         self.connection = SftpConnection(settings.ssh_config)
         self.downloader = Downloader(settings.all_maps, settings.only, settings.paced, settings.no_maps)
         self._heads: dict[str, Path] = {}  # the copy of each remote file
+        self._up_to_date: set[RunSource] = set()  # with their last listing, as found during this poll
 
     def connect(self, ask: Ask | None) -> None:
         super().connect(ask)
@@ -90,22 +93,47 @@ class SshHost(FileHost):
                 return file.read(HEAD_BYTES)
         return None
 
-    def _update(self, source: RunSource, entries: dict[str, Entry]) -> None:
+    def poll(self, due: IsDue = lambda source: True, deep: bool = False) -> list[RunSource]:
         try:
-            is_new = self._record(source, entries)
+            return super().poll(due, deep)
+        finally:
+            self._up_to_date = set()
+
+    def _tree_for_poll(self, runs: Iterable[RunId], deep: bool) -> Tree:
+        new = [place.path for place, root in self._scanner.roots.items() if root.node is None and not root.missing]
+        expected = [*self._index_paths, *self._log_finder.expected(deep)]
+        return LookAhead(self._tree(), partial(self._first_stat, runs), expected, new)
+
+    def _first_stat(
+        self, runs: Iterable[RunId], paths: Sequence[str], ask_more: Callable[[], None]
+    ) -> list[Entry | OSError]:
+        """The copies of these runs are checked while the host answers."""
+
+        def while_waiting() -> None:
+            sources = (self.sources[run] for run in runs)
+            self._up_to_date = {each for each in sources if each.files.entries and self.downloader.is_up_to_date(each)}
+            ask_more()
+
+        return self.connection.sftp.stat(paths, while_waiting)
+
+    def _update(self, source: RunSource, entries: dict[str, Entry]) -> None:
+        is_idle = source in self._up_to_date and entries == source.listing
+        try:
+            is_new = self._record(source, entries, reload=not is_idle)
         except MonitorError as error:
             source.fetch_errors[""] = Problem("", ProblemKind.NOT_FETCHED, str(error))
             return
         for name in source.fetch_errors.keys() - entries.keys():
             del source.fetch_errors[name]
-        self.downloader.request(source, entries, is_new)
+        if not is_idle:
+            self.downloader.request(source, entries, is_new)
 
     @staticmethod
-    def _record(source: RunSource, entries: dict[str, Entry]) -> bool:
+    def _record(source: RunSource, entries: dict[str, Entry], reload: bool) -> bool:
         """Saves the listing. True if the run must be read again even though no file travels."""
         copy, unreadable = source.copy, False
         try:
-            is_new = copy.reload()
+            is_new = reload and copy.reload()
         except MonitorError:  # it is rebuilt just below
             is_new = unreadable = True
         before, activity = copy.manifest.entries, source.activity
@@ -127,6 +155,8 @@ class SshHost(FileHost):
 
     def _follow_renames(self, new: Mapping[RunId, Claim], claims: Mapping[RunId, Claim]) -> None:
         self._drop_moved([run for run in self.sources if run not in claims])
+        if not (self.sources or self._unwatched):  # a first sync
+            return
         new = {
             run: claim
             for run, claim in new.items()
@@ -155,6 +185,7 @@ class SshHost(FileHost):
 
     def _take_over(self, whole: RunSource, part: RunSource) -> None:
         self.downloader.suspend()
+        self._up_to_date.discard(whole)
         inside = posixpath.relpath(part.folder, whole.folder)
         try:
             whole.copy.take_over(part.copy, "" if inside == "." else f"{inside}/", self._claims[whole.id].entries)

@@ -126,7 +126,8 @@ class Places:
             places = [place for place in found if _may_have_written(job, clues, place)]
             if len(places) == 1:
                 return Tie((places[0].source,), evidence)
-            if several := len(places) or several:
+            several = len(places) or several
+            if several:
                 break
         if several:
             return Tie((), f"The evidence fits {several} runs, so none is chosen.")

@@ -1,6 +1,7 @@
 """What a poll costs, in round trips and requests."""
 
 import os
+import shutil
 import time
 from dataclasses import replace
 
@@ -11,9 +12,11 @@ from support.writers import write_cryo, write_training
 
 from expmonitor.location import parse_location
 from expmonitor.model.states import Job, State
+from expmonitor.readers.logs.reader import TAIL
 from expmonitor.sources.cache import Cache
 from expmonitor.sources.sftp import Sftp
 from expmonitor.tracking import outside_logs, scanner
+from expmonitor.tracking.downloader import Downloader
 from expmonitor.tracking.scheduler import Scheduler
 
 LIMIT = "slurmstepd: error: *** JOB 48151 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
@@ -27,10 +30,10 @@ def batches(monkeypatch):
     def record(kind):
         ask = getattr(Sftp, kind)
 
-        def recorded(self, paths):
+        def recorded(self, paths, *more):
             if paths:
                 asked.append((kind, list(paths)))
-            return ask(self, paths)
+            return ask(self, paths, *more)
 
         monkeypatch.setattr(Sftp, kind, recorded)
 
@@ -87,11 +90,79 @@ def test_a_log_above_the_location_shares_it_too(runs, idle, monkeypatch, minute)
     assert [(run.state, run.detail) for run in update()] == [(State.ABORTED, "time limit")]
 
 
-def test_a_first_search_asks_about_the_folders_above_with_the_location(sshd, runs, follow, batches):
-    write_training(runs / "a")
-    assert len(follow(f"cluster:{runs}", scheduler=False)()) == 1
-    (paths,) = [paths for kind, paths in batches if kind == "stat"]
-    assert {str(runs), str(runs.parent)} <= set(paths)
+@pytest.mark.parametrize("by_link", [False, True])
+def test_a_first_search_finds_the_logs_above_in_its_own_batches(sshd, runs, follow, batches, by_link):
+    write_training(runs / "project/sweep/logs/a/version_48151")
+    (runs / "project/sweep/slurm-48151.out").write_text(LIMIT)
+    (runs / "link").symlink_to(runs / "project/sweep/logs/a")
+    (run,) = follow(f"cluster:{runs}/{'link' if by_link else 'project/sweep/logs/a'}", scheduler=False)()
+    assert (run.state, run.detail) == (State.ABORTED, "time limit")
+    unforeseen = ["stat", "listing"] if by_link else []
+    assert [kind for kind, _ in batches] == ["stat", "real_path", "listing", "listing", "head", *unforeseen, "stat"]
+
+
+def test_a_log_made_in_the_second_of_a_listing_is_found_a_minute_later(runs, follow, monkeypatch):
+    monkeypatch.setattr(outside_logs, "_RELIST_SECONDS", 0)
+    update = follow(write_training(runs / "logs/version_48151").parent, scheduler=False)
+    assert update()[0].state == State.RUNNING
+    before = runs.stat()
+    (runs / "slurm-48151.out").write_text(LIMIT)
+    os.utime(runs, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert update()[0].state == State.ABORTED
+
+
+def test_a_long_log_that_is_written_over_names_its_new_run(sshd, runs, follow):
+    write_training(runs / "out/a"), write_training(runs / "out/b")
+    log, update = runs / "slurm-7.out", follow(f"cluster:{runs}", scheduler=False)
+    for name, length, tied in (
+        ("a", 2 * TAIL, [True, False]),
+        ("b", 10, [False, True]),
+        ("b", 3 * TAIL, [False, True]),
+    ):
+        log.write_text(f"Saving to {runs}/out/{name}\n" + "working\n" * (length // 8))
+        assert [bool(run.logs) for run in update()] == tied
+
+
+def test_an_idle_run_is_checked_once_and_stays_current(runs, idle, monkeypatch):
+    age(write_cryo(runs / "a").parent, 60)
+    update, _ = idle(runs)
+    requested, began = [], time.time()
+    monkeypatch.setattr(Downloader, "request", lambda *arguments: requested.append(arguments))
+    update()
+    (source,) = update.session.hosts[0].sources.values()
+    assert not requested and source.checked >= began and source.copy.checked >= began - 0.02
+
+
+def cut_short(copy, update, run):
+    copy.path("metrics.csv").write_text("epoch")
+
+
+def spoil_and_force(copy, update, run):
+    copy.path("metrics.csv").write_text(copy.path("metrics.csv").read_text().replace("4", "5"))
+    update.session.force()
+
+
+UPSETS = {
+    "cut short": cut_short,
+    "forced": spoil_and_force,
+    "file deleted": lambda copy, update, run: copy.path("hparams.yaml").unlink(),
+    "copy deleted": lambda copy, update, run: shutil.rmtree(copy.folder),
+    "manifest damaged": lambda copy, update, run: (copy.folder / "manifest.json").write_text("{"),
+    "grown": lambda copy, update, run: write_training(run, count=60),
+}
+
+
+@pytest.mark.parametrize("upset", UPSETS)
+def test_the_poll_after_an_idle_one_mends_the_copy(runs, idle, upset):
+    run = write_training(runs / "a")
+    age(runs, 60)
+    update, _ = idle(runs)
+    (source,) = update.session.hosts[0].sources.values()
+    UPSETS[upset](source.copy, update, run)
+    assert not update()[0].problems
+    for file in run.iterdir():
+        assert source.copy.path(file.name).read_bytes() == file.read_bytes()
+    assert (source.copy.folder / "manifest.json").read_text() == (source.copy.folder / "manifest.spare").read_text()
 
 
 def test_an_answer_that_tells_nothing_new_is_not_saved():
