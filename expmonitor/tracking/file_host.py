@@ -245,6 +245,8 @@ class FileHost(Host):
 
     def _follow_all_renames(self) -> None:
         """In rounds, since a rename can free a name that another run was then given."""
+        if not (self.sources or self._unwatched):  # no run is known yet
+            return
         tried: dict[RunId, Claim] = {}
         while True:
             new = {run: claim for run, claim in self._claims.items() if run not in self.sources}

@@ -155,8 +155,6 @@ class SshHost(FileHost):
 
     def _follow_renames(self, new: Mapping[RunId, Claim], claims: Mapping[RunId, Claim]) -> None:
         self._drop_moved([run for run in self.sources if run not in claims])
-        if not (self.sources or self._unwatched):  # a first sync
-            return
         new = {
             run: claim
             for run, claim in new.items()

@@ -80,10 +80,10 @@ def test_a_projects_index_shares_the_round_trip_and_its_change_is_seen_at_once(r
 @pytest.mark.parametrize("minute", [60, 0], ids=["within a minute", "once a minute"])
 def test_a_log_above_the_location_shares_it_too(runs, idle, monkeypatch, minute):
     monkeypatch.setattr(outside_logs, "_RELIST_SECONDS", minute)
-    write_training(runs / "sweep/logs/version_48151")
-    (log := runs / "sweep/slurm-48151.out").write_text("begun\n")
+    write_training(runs / "project/sweep/logs/version_48151")
+    (log := runs / "project/sweep/slurm-48151.out").write_text("begun\n")
     age(runs, 60)
-    update, asked = idle(runs / "sweep/logs")
+    update, asked = idle(runs / "project/sweep/logs")
     assert [kind for kind, _ in asked] == ["stat"] and str(log) in asked[0][1]
     with log.open("a") as file:
         file.write(LIMIT)
