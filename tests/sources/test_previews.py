@@ -228,12 +228,12 @@ def test_a_whole_map_yields_to_slices_and_to_the_map_in_view_and_then_resumes(pr
 def test_a_slice_comes_in_the_middle_of_a_poll(sshd, runs, watch, monkeypatch):
     timeline, stat, during = Timeline(runs, watch, BOX, 1), Sftp.stat, []
 
-    def long_stat(sftp, paths):
+    def long_stat(sftp, paths, *more):
         if not during:
             during.append(False)
             timeline.want(0, (2, 0.5))
             during[0] = eventually(lambda: stat(sftp, ["."]) and bool(timeline.planes(0))) or True
-        return stat(sftp, paths)
+        return stat(sftp, paths, *more)
 
     monkeypatch.setattr(Sftp, "stat", long_stat)
     eventually(lambda: during == [True])
