@@ -104,7 +104,7 @@ class Run:
         if unknown := status.keys() - _STATUS:
             raise TypeError(f"{sorted(unknown)} are no part of a run's status")
         copy = object.__new__(Run)
-        copy.__dict__.update(self.__dict__, **status)
+        copy.__dict__.update(self.__dict__, step=self.step, **status)  # every poll compares the step
         return copy
 
     @cached_property

@@ -64,6 +64,14 @@ class CachedRun:
         self.damage = damage and f"{damage} Its spare is used; sync the run again to mend it."
         return self._text != before
 
+    def is_as_loaded(self) -> bool:
+        """Whether `reload` would find nothing new, and no damage."""
+        try:
+            with open(self._manifest_path, encoding="ascii") as file:
+                return not self.damage and self.exists and file.read() == self._text
+        except (OSError, ValueError):  # `reload` says why
+            return False
+
     @property
     def exists(self) -> bool:
         """Whether a manifest was there at the last `reload`."""

@@ -112,13 +112,23 @@ class Sftp(Requests):
                 answers[index] = error
         return answers
 
-    def stat(self, paths: Sequence[str]) -> list[Entry | OSError]:
-        def task(path: str) -> Task[Entry]:
-            reply = self.look(path)
-            yield
-            return entry_of(reply.attributes())
-
-        return self._together(task, paths, IN_FLIGHT)
+    def stat(self, paths: Sequence[str], while_waiting: Callable[[], None] = lambda: None) -> list[Entry | OSError]:
+        """`while_waiting` is called once the requests have left, so the round trip hides its time."""
+        replies = []
+        for path in paths:
+            self.meanwhile()
+            replies.append(self.look(path))
+        if replies:
+            self.flush()
+        while_waiting()
+        answers: list[Entry | OSError] = []
+        for reply in replies:
+            self.meanwhile()
+            try:
+                answers.append(entry_of(reply.attributes()))
+            except OSError as error:
+                answers.append(error)
+        return answers
 
     def real_path(self, paths: Sequence[str]) -> list[str | OSError]:
         def task(path: str) -> Task[str]:

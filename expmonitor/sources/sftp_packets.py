@@ -23,6 +23,8 @@ _OK, _EOF = 0, 1
 _ERRNOS = {2: errno.ENOENT, 3: errno.EACCES}
 _HAS_SIZE, _HAS_OWNERS, _HAS_MODE, _HAS_TIMES, _HAS_EXTENSIONS = 1, 2, 4, 8, 1 << 31
 _FOR_READING = struct.pack(">II", 1, 0)  # and with no attributes
+_USUAL = _HAS_SIZE | _HAS_OWNERS | _HAS_MODE | _HAS_TIMES
+_USUAL_FIELDS = struct.Struct(">Q8xIII")  # in the order of `Attributes`, past the owners
 _HEADER = struct.Struct(">IBI")  # the length of what follows it, the kind, and the request's number
 _LARGEST = 4 << 20  # of a packet; OpenSSH sends 256 kB at most
 
@@ -56,6 +58,8 @@ class Fields:
 
     def attributes(self) -> Attributes:
         flags = self.number()
+        if flags == _USUAL:  # a poll reads thousands
+            return Attributes(*_USUAL_FIELDS.unpack(self.take(_USUAL_FIELDS.size)))
         size = self.number(8) if flags & _HAS_SIZE else 0
         if flags & _HAS_OWNERS:
             self.take(8)

@@ -185,6 +185,22 @@ class Downloader:
             self._changed.add(source)
             self._offer_changes()
 
+    def is_up_to_date(self, source: RunSource) -> bool:
+        """True if `request` can be left out for as long as the listing stays as it is. It queues nothing."""
+        copy, entries = source.copy, source.listing
+        if self._forced or source.fetch_errors or copy.is_changing or not copy.is_as_loaded():
+            return False
+        policies = source.policies(entries)
+        self.previewer.take_listing(source, {name: entries[name] for name in policies if policies[name].layout})
+        for name, policy in policies.items():
+            asked, cached = self._is_asked(source, name), copy.manifest.files.get(name)
+            if cached is None:
+                if asked or self._travels_unasked(policy, False):
+                    return False
+            elif is_due(cached, entries[name], policy, asked) or cached.local_size != copy.size_on_disk(name):
+                return False
+        return True
+
     def _travels_unasked(self, policy: FetchPolicy, is_cached: bool) -> bool:
         if self._only is not None:
             return False

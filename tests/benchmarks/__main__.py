@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-GROUPS = ("link", "previews", "reading", "drawing", "living")
+GROUPS = ("link", "polling", "previews", "reading", "drawing", "living")
 
 
 def run(wanted):
