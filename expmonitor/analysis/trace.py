@@ -21,13 +21,22 @@ class Columns(NamedTuple):
     high: Array
 
 
+class _Kept(NamedTuple):
+    """Columns that are `step` wide, from `left` to `right`."""
+
+    step: float
+    left: float
+    right: float
+    columns: Columns
+
+
 class Trace:
     """A curve with cached summaries. A worker prepares it; only the thread that draws it calls `columns`."""
 
     def __init__(self, x: Array, y: Array) -> None:
         self.x, self.y = x, y
         self._width = 200  # as last asked for
-        self._kept: tuple[float, float, float, Columns] | None = None
+        self._kept: _Kept | None = None
 
     @cached_property
     def ordered(self) -> bool:
@@ -115,11 +124,12 @@ class Trace:
             return self._reduced(left, right, width)
         step = 2 ** (math.ceil(2 * math.log2((right - left) / width)) / 2)
         kept = self._kept
-        if kept is None or kept[0] != step or left < kept[1] or right > kept[2]:
+        if kept is None or kept.step != step or left < kept.left or right > kept.right:
             start, count = (math.floor(left / step) - width // 4) * step, width + 2 * (width // 4) + 1
-            kept = self._kept = step, start, start + count * step, self._reduced(start, start + count * step, count)
-        x, low, high = kept[3]
-        rows = slice(max(0, x.searchsorted(left) - 1), x.searchsorted(right, "right") + 1)
+            end = start + count * step
+            kept = self._kept = _Kept(step, start, end, self._reduced(start, end, count))
+        x, low, high = kept.columns
+        rows = slice(max(0, int(x.searchsorted(left)) - 1), int(x.searchsorted(right, "right")) + 1)
         lows = low[rows]
         return Columns(x[rows], lows, lows if low is high else high[rows])
 

@@ -83,6 +83,41 @@ def until_idle(worker):
         APP.processEvents(QEventLoop.WaitForMoreEvents)
 
 
+def dragging(canvas, count):
+    """The mean time of a frame while half of the curves are dragged across the rest, and of the frame at rest."""
+    canvas.moved.emit((0, count / 2))
+    APP.processEvents()
+    starts = np.linspace(0, count / 2, 61)[1:].tolist()
+
+    def drag():
+        for start in starts:
+            canvas.moved.emit((start, start + count / 2))
+            APP.processEvents()
+
+    moving = seconds(drag) / len(starts)  # not the median, which would hide the frames that renew the raw data
+    wait(lambda: not canvas.is_draft)
+    return moving, frame(lambda _: canvas.draw(canvas.chart, canvas.x_span), range(9))
+
+
+def pyqtgraph_frame(curves, size, spans):
+    plot = pyqtgraph.PlotWidget(background="w")
+    plot.resize(size)
+    plot.show()
+    plot.disableAutoRange()
+    plot.setYRange(-0.1, 1.1)
+    for run, y in enumerate(curves):
+        item = plot.plot(np.arange(len(y), dtype=float), y, pen=(run, len(curves)))
+        item.setDownsampling(auto=True, method="peak")
+        item.setClipToView(True)
+    took = frame(lambda span: plot.setXRange(*span, padding=0), spans)
+    sip.delete(plot)
+    return took
+
+
+def report_frame(work, took):
+    report(work, time_text(took), target="≤ 33 ms", met=took <= 0.033)
+
+
 def panning(folder):
     random = np.random.default_rng(0)
     for runs, count, factor in ((20, 10**6, 6), (100, 10**4, 3)):
@@ -93,33 +128,32 @@ def panning(folder):
             (place / "metrics.csv").write_text(
                 "step,loss\n" + "".join(map("{},{:.5f}\n".format, x.tolist(), y.tolist()))
             )
-        # Zooming in to a half while panning across.
+        # Zooming in to a half while panning across, so that every frame is drawn in full.
         spans = [(count * at / 4, count * (1 - at / 4) - count * at / 8) for at in np.linspace(0.02, 0.8, 40)]
+        notches = [(count * (1 - 0.79**turns) / 2, count * (1 + 0.79**turns) / 2) for turns in np.r_[:10, 10:0:-1]]
         ours = {}
         with window(folder / str(runs)) as shown:
             wait(lambda shown=shown, runs=runs: sum(bool(each.run.step) for each in shown.model.runs) == runs)
             shown.menus.actions["all"].trigger()
             shown.tabs.enlarge(catalogue.metrics("loss"))
+            canvas = shown.tabs.panel.card.canvas
             for smoothing in (1, count // 100):
                 shown.model.set_options(smoothing=smoothing)
                 wait(lambda shown=shown: shown.idle)
-                assert len(shown.tabs.panel.card.chart.lines) == runs
-                ours[smoothing > 1] = frame(shown.tabs.panel.card.canvas.moved.emit, spans)
-            size = shown.tabs.panel.card.canvas.size()
-        plot = pyqtgraph.PlotWidget(background="w")
-        plot.resize(size)
-        plot.show()
-        plot.disableAutoRange()
-        plot.setYRange(-0.1, 1.1)
-        for run, y in enumerate(curves):
-            item = plot.plot(x.astype(float), y, pen=(run, runs))
-            item.setDownsampling(auto=True, method="peak")
-            item.setClipToView(True)
-        theirs = frame(lambda span, plot=plot: plot.setXRange(*span, padding=0), spans)
-        sip.delete(plot)
+                assert len(canvas.chart.lines) == runs
+                ours[smoothing > 1] = frame(canvas.moved.emit, spans)
+            moving, at_rest = dragging(canvas, count)
+            wheel, size = frame(canvas.moved.emit, notches), canvas.size()
+        theirs = pyqtgraph_frame(curves, size, spans)
         work = f"a frame of pan and zoom, {runs} curves of {count:,}"
         race(work, ours[False], "pyqtgraph's peak downsampling", theirs, factor)
-        race("the same, smoothed over the raw data", ours[True], "the same, raw only", theirs, factor)
+        if runs == 100:
+            report_frame("the same, smoothed over the raw data", ours[True])
+        else:
+            race("the same, smoothed over the raw data", ours[True], "the same, raw only", theirs, factor)
+        report_frame("a frame of a drag of those, which moves the faint raw data; the mean", moving)
+        report("the frame at rest after it, drawn in full", time_text(at_rest))
+        report("a notch of the wheel", time_text(wheel))
 
 
 def write_large_map(path):

@@ -30,7 +30,7 @@ def card_of(user, metric):
 
 def test_nan_is_shaded_up_to_the_top_and_nothing_lies_near_zero(user):
     canvas = card_of(user, "loss").canvas
-    image = canvas.viewport().grab().toImage()
+    image = canvas.grab().toImage()
 
     def ink(x, y):
         return image.pixelColor(canvas.place(x, y).toPoint())

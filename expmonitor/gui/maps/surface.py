@@ -18,8 +18,9 @@ from expmonitor.charts.surface import Drawn, Scene, captioned, draw_surface, fig
 from expmonitor.charts.surface_options import SurfaceOptions
 from expmonitor.errors import is_being_written
 from expmonitor.gui.dialogs.export import ExportDialog
-from expmonitor.gui.maps.surface_canvas import SurfaceCanvas, image_of
+from expmonitor.gui.maps.surface_canvas import SurfaceCanvas
 from expmonitor.gui.maps.surface_controls import SurfaceControls
+from expmonitor.gui.plot.images import picture_image
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets import ElidedLabel, card_layout, row, small_button, small_font
 
@@ -190,7 +191,7 @@ class SurfaceCard(QFrame):
             except Cancelled:
                 return None
             assert drawn.chart.picture
-            return drawn, image_of(drawn.chart.picture)
+            return drawn, picture_image(drawn.chart.picture)
 
         self._services.workers.surfaces.submit(id(self), render, lambda result: self._show(subject, result))
 

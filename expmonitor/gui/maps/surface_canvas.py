@@ -8,7 +8,6 @@ import numpy as np
 from PyQt5.QtCore import QPointF, QRectF, Qt
 from PyQt5.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
 from PyQt5.QtWidgets import QWidget
-from pyqtgraph.functions import ndarray_to_qimage
 
 from expmonitor.charts.chart import Picture
 from expmonitor.charts.scales import linear_ticks
@@ -22,14 +21,6 @@ from expmonitor.gui.widgets import small_font
 _PIXELS_A_RADIAN = 120
 _CLOSE = 1.5  # from this zoom on, turning about the particle's centre would swing what is in view out of it
 _PAD = 4
-
-
-def image_of(picture: Picture) -> QImage:
-    """Any thread may call it."""
-    assert picture.rgba is not None
-    rows = np.ascontiguousarray(picture.rgba.swapaxes(0, 1)[::-1])
-    image: QImage = ndarray_to_qimage(rows, QImage.Format.Format_RGBA8888)
-    return image.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
 
 
 class SurfaceCanvas(QWidget):

@@ -255,7 +255,7 @@ class Card(QFrame):
             x = min((near.x for near in points), key=lambda x: abs(x - at[0]), default=None) if at else None
             text = "" if x is None else curve_readout(chart, points, x, theme().muted)
             self.canvas.crosshair = x, None
-            self.canvas.viewport().update()
+            self.canvas.update()
             line = line_under(self.canvas, *at) if at else None
             self._model.point_at(key_of(self._model, line.label, line.colour) if line else "")
         if text and at:

@@ -6,27 +6,26 @@ Qt's wide or antialiased pens take seconds on a jagged path, so the ink that a l
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
 from PyQt5.QtCore import QLineF, QPointF, QRectF, Qt
 from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF
-from pyqtgraph.functions import arrayToQPath, create_qpolygonf, ndarray_from_qpolygonf
 
 from expmonitor.analysis.trace import Trace, dotted
 from expmonitor.charts.chart import DASHES, Chart, Line, Span
 from expmonitor.charts.marks import nan_spans
+from expmonitor.gui.plot.shapes import Shape, outline, polygon, shapes, to_pixels
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font
 from expmonitor.model.data import Array
 
 WIDTH = 1.8
 _ALL_COLUMNS, _FEWEST_COLUMNS = 8000, 200  # for all lines together, and for each
-_CROSSINGS = 24  # a polygon's cost grows with the square of the edges that cross a row of pixels
-_LAYERS = 6
-_FEW_LINES = 16
-_CROWD = 50
+_LAYERS = 6  # up to so many lines are translucent; more would add up to mud, and take longer
+_FEW_LINES = 16  # up to so many get a wide pen, and bands with smooth edges
+_CROWD = 50  # more than so many are thin, and not antialiased
 _ANTIALIASING = QPainter.RenderHint.Antialiasing
 
 
@@ -51,149 +50,123 @@ def pen(ink: QColor, width: float, style: int = 0, thickness: float = WIDTH) -> 
     return made
 
 
-def _polygon(x: Array, y: Array) -> QPolygonF:
-    polygon: QPolygonF = create_qpolygonf(len(x))
-    points = ndarray_from_qpolygonf(polygon)
-    points[:, 0], points[:, 1] = x, y
-    return polygon
+@lru_cache(maxsize=512)
+def _thin_pen(rgba: int, style: int, scale: float) -> QPen:
+    return pen(QColor.fromRgba(rgba), 0, style, WIDTH * scale)
 
 
-def _scaled(values: Array, zero: float, factor: float) -> Array:
-    """Qt's coordinates overflow, so what is far outside is brought nearer."""
-    reach = 1e6 / abs(factor)
-    return (np.minimum(np.maximum(values, zero - reach), zero + reach) - zero) * factor
-
-
-def _zigzag(x: Array, bottom: Array, top: Array, tall: Array) -> tuple[Array, Array]:
-    """A path in which each tall column has both of its ends, in the order in which the curve moves."""
-    rising = np.append(bottom[1:] < bottom[:-1], True)
-    ends = np.column_stack([np.where(rising, bottom, top), np.where(rising, top, bottom)])
-    kept = np.column_stack([tall, np.ones(len(x), bool)]).ravel()
-    return x.repeat(2)[kept], ends.ravel()[kept]
+def _is_short(shape: Shape, style: int) -> bool:
+    """Enough for a wide pen, which works out every joint and dash, even far out of view."""
+    x, _ = shape.points()
+    return 0 < len(x) < 300 and (not style or bool(np.ptp(x) < 2e4))
 
 
 class ChartPainter:
     """Works in the pixels of the device, of which `scale` make one of the screen's points."""
 
-    def __init__(self, painter: QPainter, chart: Chart, x: Span, y: Span, size: tuple[int, int], scale: float) -> None:
+    def __init__(
+        self, painter: QPainter, chart: Chart, x: Span, y: Span, size: tuple[int, int], scale: float, views: float = 1
+    ) -> None:
+        """The picture is `views` times as wide as what is seen of it at once."""
         self._painter, self._chart, self._x, self._y, self._scale = painter, chart, x, y, scale
         self._width, self._height = size
         self._along = (math.log10(x[0]), math.log10(x[1])) if chart.log_x else x
         share = max(_FEWEST_COLUMNS, _ALL_COLUMNS // max(1, len(chart.lines)))
-        self._count = max(8, min(share, int(self._width / scale)))
+        self._count = round(views * max(8, min(share, int(self._width / views / scale))))
 
     def paint(self) -> None:
-        lines, few = self._chart.lines, len(self._chart.lines) <= _LAYERS
+        self.paint_raw()
+        self.paint_lines()
+
+    def paint_raw(self) -> None:
+        """The faint data behind smoothed lines."""
+        lines, card = self._chart.lines, theme().card
+        smoothed = [(line, line.raw) for line in lines if line.raw]
+        for (line, raw), shape in zip(smoothed, self._shapes(raw for _, raw in smoothed), strict=True):
+            ink = colour(line.colour, 0.22) if len(lines) <= _LAYERS else _pale(line.colour, card)
+            self._curve(line, raw, shape, ink)
+
+    def paint_lines(self) -> None:
+        """All the rest."""
+        lines = self._chart.lines
         self._nan_spans()
         for line in lines:
             if line.band and line.shape != "bars":
-                (x, low, _), (_, _, high) = map(self._columns, line.band)
-                self._fill(
-                    x,
-                    np.nan_to_num(low, nan=self._height),
-                    high,
-                    colour(line.colour, line.opacity),
-                    len(lines) <= _FEW_LINES,
-                )
-            if line.raw:
-                # Many translucent layers would add up to mud, and take longer.
-                self._curve(line, line.raw, colour(line.colour, 0.22) if few else _pale(line.colour, theme().card))
-        for line in lines:
+                self._band(line.band, colour(line.colour, line.opacity))
+        lines = tuple(line for line in lines if line.shape != "area")
+        for line, shape in zip(lines, self._shapes(line.trace for line in lines), strict=True):
             if line.shape == "bars":
                 self._bars(line)
                 if line.band:
                     self._whiskers(line.band)
-            elif line.shape != "area":
-                self._curve(line, line.trace, colour(line.colour))
-            if line.restarts and self._chart.progress and line.shape != "area":
+            else:
+                self._curve(line, line.trace, shape, colour(line.colour))
+            if line.restarts and self._chart.progress:
                 self._restarts(line)
 
-    def _across(self, x: Array) -> Array:
-        """From x as the axis measures it: its logarithm on a log axis."""
-        return _scaled(x, self._along[0], self._width / (self._along[1] - self._along[0]))
+    def _shapes(self, traces: Iterable[Trace]) -> Iterator[Shape]:
+        scaled = (each.over_log_x if self._chart.log_x else each for each in map(self._chart.scaled, traces))
+        curves = [trace.columns(*self._along, self._count) for trace in scaled]
+        return shapes(curves, self._along, self._y, (self._width, self._height), self._scale)
 
-    def _places(self, x: Array) -> Array:
-        """From plain x."""
-        return self._across(np.log10(np.maximum(x, 1e-300)) if self._chart.log_x else x)
+    def _across(self, x: Array) -> Array:
+        return to_pixels(np.log10(np.maximum(x, 1e-300)) if self._chart.log_x else x, self._along, self._width)
 
     def _down(self, y: Array) -> Array:
-        return _scaled(y, self._y[1], self._height / (self._y[0] - self._y[1]))
+        return to_pixels(y, (self._y[1], self._y[0]), self._height)
 
-    def _columns(self, trace: Trace) -> tuple[Array, Array, Array]:
-        trace = self._chart.scaled(trace)
-        x, low, high = (trace.over_log_x if self._chart.log_x else trace).columns(*self._along, self._count)
-        bottom = self._down(low)
-        return self._across(x), bottom, bottom if low is high else self._down(high)
+    def _band_edges(self, band: tuple[Trace, Trace]) -> tuple[Array, Array, Array]:
+        """x, bottom and top. A lower edge that a log axis cannot show is the foot of the chart."""
+        (x, bottom, _), (_, _, top) = (shape.columns() for shape in self._shapes(band))
+        return x, np.nan_to_num(bottom, nan=self._height), top
 
-    def _fill(self, x: Array, bottom: Array, top: Array, ink: QColor, smooth: bool) -> None:
-        if math.isnan(top.sum()):
-            rows = np.flatnonzero(np.isfinite(top))
-            # Across a gap the outline runs along its own lower edge, and so encloses nothing.
-            edges = np.flatnonzero(np.diff(rows) > 1) + 1
-            at, beside = edges.repeat(2), rows[np.column_stack([edges - 1, edges]).ravel()]
-            top, rows = np.insert(top[rows], at, bottom[beside]), np.insert(rows, at, beside)
-            x, bottom = x[rows], bottom[rows]
-        if len(x) < 2:
-            return
-        travel = float(np.abs(top[1:] - top[:-1]).sum())
-        strips = int(2 * travel / (top.max() - top.min() + 1) / _CROSSINGS) + 1 if travel > 3 * self._width else 1
-        self._painter.setRenderHint(_ANTIALIASING, smooth and travel <= 3 * self._width)
+    def _band(self, band: tuple[Trace, Trace], ink: QColor) -> None:
+        x, bottom, top = self._band_edges(band)
+        is_calm = np.nansum(np.abs(np.diff(top))) <= 3 * self._width
+        self._fill(outline(x, bottom, top), ink, smooth=bool(is_calm) and len(self._chart.lines) <= _FEW_LINES)
+
+    def _fill(self, area: QPolygonF, ink: QColor, smooth: bool) -> None:
+        self._painter.setRenderHint(_ANTIALIASING, smooth)
         self._painter.setPen(Qt.PenStyle.NoPen)
         self._painter.setBrush(ink)
-        for start in range(0, len(x) - 1, length := -(-len(x) // strips)):
-            own = slice(start, start + length + 1)
-            outline = np.concatenate([x[own], x[own][::-1]]), np.concatenate([top[own], bottom[own][::-1]])
-            self._painter.drawPolygon(_polygon(*outline))
+        self._painter.drawPolygon(area)
 
-    def _curve(self, line: Line, trace: Trace, ink: QColor) -> None:
+    def _curve(self, line: Line, trace: Trace, shape: Shape, ink: QColor) -> None:
         faint = trace is line.raw
-        x, bottom, top = self._columns(trace)
-        if not len(x):
+        if trace.ordered and shape.spread > 4 * self._width:  # noise: its outline says it all
+            ink = colour(line.colour, 0.6) if 1 < len(self._chart.lines) <= _LAYERS and not faint else ink
+            self._fill(shape.envelope(), ink, smooth=False)
+            if shape.has_gaps:
+                x, bottom, _ = shape.columns()
+                self._dots(x, bottom, ink, lone_only=True)
             return
-        scale, y = self._scale, bottom
-        if bottom is not top:
-            spread = bottom - top
-            tall = spread > 1.5 * scale
-            if trace.ordered and spread[tall].sum() > 4 * self._width:  # noise: its outline says it all
-                ink = colour(line.colour, 0.6) if 1 < len(self._chart.lines) <= _LAYERS and not faint else ink
-                self._fill(x, bottom + scale / 2, top - scale / 2, ink, False)
-                if len(self._chart.scaled(trace).gaps):
-                    self._dots(x, bottom, ink, lone_only=True)
-                return
-            if tall.any():
-                x, y = _zigzag(x, bottom, top, tall)
-        whole = not len(self._chart.scaled(trace).gaps)
-        self._stroke(x, y, ink, line.style, faint, whole)
+        self._stroke(shape, ink, 0 if faint else line.style, faint)
         sparse = line.shape == "dotted_line" or (self._chart.progress and len(trace.x) <= 12)
-        if not faint and (sparse or not whole):
-            self._dots(x, y, ink, lone_only=not sparse)
+        if not faint and (sparse or shape.has_gaps):
+            self._dots(*shape.points(), ink, lone_only=not sparse)
 
-    def _stroke(self, x: Array, y: Array, ink: QColor, style: int, faint: bool, whole: bool) -> None:
+    def _stroke(self, shape: Shape, ink: QColor, style: int, faint: bool) -> None:
         painter, scale, count = self._painter, self._scale, len(self._chart.lines)
-        travel = float(np.fmax(np.abs(y[1:] - y[:-1]), 0).sum()) / self._width
-        shape = _polygon(x, y) if whole else arrayToQPath(x, y, connect="finite")
-        draw: Callable[..., None] = painter.drawPolyline if whole else painter.drawPath
+        path, travel = shape.path(), shape.travel / self._width
+        draw: Callable[..., None] = painter.drawPolyline if isinstance(path, QPolygonF) else painter.drawPath
         painter.setBrush(Qt.BrushStyle.NoBrush)
         painter.setRenderHint(_ANTIALIASING, travel * count < 400 and count <= _CROWD)
-        if not faint and count <= _FEW_LINES and travel < 4 and len(x) < 300 and (not style or np.ptp(x) < 2e4):
+        if not faint and count <= _FEW_LINES and travel < 4 and _is_short(shape, style):
             painter.setPen(pen(ink, WIDTH * scale, style, WIDTH * scale))
-            draw(shape)
-        else:  # thin strokes side by side look like one wide one
-            painter.setPen(pen(ink, 0, 0 if faint else style, WIDTH * scale))
-            thin = faint or travel > 25 or count > _CROWD
-            for right, down in (
-                [(0, 0)] if thin and scale < 2 else [(0, 0), (0.35 * scale, 0.45 * scale), (0.7 * scale, 0)]
-            ):
-                painter.translate(right, down)
-                draw(shape)
-                painter.resetTransform()
+            draw(path)
+            return
+        painter.setPen(_thin_pen(ink.rgba(), style, scale))
+        draw(path)
+        if scale >= 2 or not (faint or travel > 25 or count > _CROWD):
+            for right, down in ((0.35, 0.45), (0.7, 0)):  # thin strokes side by side look like one wide one
+                draw(path.translated(right * scale, down * scale))
 
     def _dots(self, x: Array, y: Array, ink: QColor, lone_only: bool) -> None:
         chosen = dotted(y, not lone_only)
         if chosen.any():
             self._painter.setRenderHint(_ANTIALIASING)
             self._painter.setPen(QPen(ink, 5.5 * self._scale, Qt.PenStyle.SolidLine, Qt.PenCapStyle.RoundCap))
-            self._painter.drawPoints(_polygon(x[chosen], y[chosen]))
+            self._painter.drawPoints(polygon(x[chosen], y[chosen]))
 
     def _bars(self, line: Line) -> None:
         trace = self._chart.scaled(line.trace)
@@ -210,9 +183,8 @@ class ChartPainter:
                 )
 
     def _whiskers(self, band: tuple[Trace, Trace]) -> None:
-        (x, low, _), (_, _, high) = map(self._columns, band)
         self._painter.setPen(pen(QColor(theme().text), self._scale))
-        for at, bottom, top in np.column_stack([x, np.nan_to_num(low, nan=self._height), high]).tolist():
+        for at, bottom, top in np.column_stack(self._band_edges(band)).tolist():
             if math.isfinite(top):
                 self._painter.drawLine(QLineF(at, bottom, at, top))
 
@@ -220,7 +192,7 @@ class ChartPainter:
         """At the top, where a strip cannot be taken for values near zero."""
         found, strip = nan_spans(self._chart, self._x, max(8, int(self._width / self._scale / 2))), 3 * self._scale
         for ink, lane, spans in found:
-            for left, right in self._places(np.array(spans)).round().tolist():
+            for left, right in self._across(np.array(spans)).round().tolist():
                 if len(found) <= _LAYERS:
                     self._painter.fillRect(QRectF(left, 0, right - left, self._height), colour(ink, 0.1))
                 self._painter.fillRect(QRectF(left, lane * (strip + self._scale), right - left, strip), colour(ink))
@@ -236,5 +208,5 @@ class ChartPainter:
 
     def _restarts(self, line: Line) -> None:
         self._painter.setPen(pen(colour(line.colour, 0.8), self._scale, 2))
-        for x in self._places(np.array(line.restarts[:50])).tolist():
+        for x in self._across(np.array(line.restarts[:50])).tolist():
             self._painter.drawLine(QLineF(x, 0, x, self._height))

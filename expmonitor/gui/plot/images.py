@@ -1,0 +1,33 @@
+"""A chart's picture as an image."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from PyQt5.QtGui import QColor, QImage
+from pyqtgraph.functions import ndarray_to_qimage
+
+from expmonitor.charts.chart import Picture
+from expmonitor.charts.sections import colour_table
+
+
+@cache
+def _palette(colours: str) -> list[int]:
+    """Transparent, for NaN, and then 255 of the 256 colours: the middle one is left out."""
+    return [0, *(QColor(*rgb).rgb() for rgb in np.delete(colour_table(colours), 128, axis=0).tolist())]
+
+
+def picture_image(picture: Picture) -> QImage:
+    """Any thread may call it."""
+    image: QImage
+    if picture.rgba is not None:
+        rows = np.ascontiguousarray(picture.rgba.swapaxes(0, 1)[::-1], np.uint8)
+        image = ndarray_to_qimage(rows, QImage.Format.Format_RGBA8888)
+    else:
+        (low, high), values = picture.levels, picture.values.T[::-1]
+        with np.errstate(over="ignore", invalid="ignore"):
+            shades = np.fmax(((values - low) * (254 / (high - low)) + 1).clip(1, 255), 0)  # NaN takes index 0
+        image = ndarray_to_qimage(np.ascontiguousarray(shades, np.uint8), QImage.Format.Format_Indexed8)
+        image.setColorTable(_palette(picture.colours))
+    return image.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)

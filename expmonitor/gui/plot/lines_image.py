@@ -1,0 +1,126 @@
+"""A chart's lines on their grid, as an image that is kept.
+
+These images lie on their side. Qt fills a shape row by row, and is far quicker if a row meets a noisy curve's outline
+twice rather than at every tooth.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from PyQt5.QtCore import QRectF, QSize, Qt
+from PyQt5.QtGui import QColor, QImage, QPainter
+
+from expmonitor.charts.chart import Chart, Span
+from expmonitor.gui.plot.axes import Axes
+from expmonitor.gui.plot.painting import ChartPainter
+from expmonitor.gui.theme import theme
+
+_QUICK = 16  # so many raw curves are drawn afresh in every frame of a drag
+_MARGIN = 0.25  # of the view, on each side of a backdrop
+_MOST_STRETCH = 1.5
+
+
+@contextmanager
+def _painting(image: QImage) -> Iterator[QPainter]:
+    """For which the image stands upright."""
+    with QPainter(image) as painter:
+        painter.translate(image.width(), 0)
+        painter.rotate(90)
+        yield painter
+
+
+def _paste(painter: QPainter, image: QImage, target: QRectF) -> None:
+    """Upright."""
+    painter.save()
+    painter.translate(target.bottomLeft())
+    painter.rotate(-90)
+    painter.scale(target.height() / image.width(), target.width() / image.height())
+    painter.drawImage(0, 0, image)
+    painter.restore()
+
+
+def _length(span: Span) -> float:
+    return span[1] - span[0]
+
+
+def _widened(span: Span) -> Span:
+    return span[0] - _MARGIN * _length(span), span[1] + _MARGIN * _length(span)
+
+
+class _Backdrop:
+    """The faint raw data in and around a view. A drag moves it, and stretches it as the y axis follows the lines."""
+
+    def __init__(self, chart: Chart, axes: Axes, size: tuple[int, int], scale: float) -> None:
+        self._along, self._y, self._view_height = _widened(axes.along), _widened(axes.y_span), _length(axes.y_span)
+        views = 1 + 2 * _MARGIN
+        width, height = round(size[0] * views), round(size[1] * views)
+        self._image = QImage(height, width, QImage.Format.Format_ARGB32_Premultiplied)
+        self._image.fill(Qt.GlobalColor.transparent)
+        x = axes.from_axis(self._along[0]), axes.from_axis(self._along[1])
+        with _painting(self._image) as painter:
+            ChartPainter(painter, chart, x, self._y, (width, height), scale, views).paint_raw()
+
+    def serves(self, axes: Axes) -> bool:
+        pairs = (self._along, axes.along), (self._y, axes.y_span)
+        covers = all(own[0] <= seen[0] and seen[1] <= own[1] for own, seen in pairs)
+        return covers and self._view_height <= _MOST_STRETCH * _length(axes.y_span)
+
+    def paint(self, painter: QPainter, axes: Axes, size: tuple[int, int]) -> None:
+        across, down = size[0] / _length(axes.along), size[1] / _length(axes.y_span)
+        left, top = (self._along[0] - axes.along[0]) * across, (axes.y_span[1] - self._y[1]) * down
+        _paste(painter, self._image, QRectF(left, top, self._image.height(), _length(self._y) * down))
+
+
+class LinesImage:
+    """Of one chart. It is drawn again only for other axes, so the pointer moves over a million points for nothing."""
+
+    def __init__(self, chart: Chart) -> None:
+        self._chart = chart
+        self._has_much_raw = sum(line.raw is not None for line in chart.lines) > _QUICK
+        self._image = QImage()
+        self._drawn_for: tuple[Axes, float] | None = None
+        self._backdrop: _Backdrop | None = None
+        self.is_draft = False  # its raw data was moved there from an earlier frame of a drag
+
+    def paint(self, painter: QPainter, axes: Axes, scale: float) -> None:
+        """`scale` pixels make one of the screen's points."""
+        size = round(axes.area.width() * scale), round(axes.area.height() * scale)
+        if self._drawn_for != (axes, scale):
+            self.is_draft = self._has_much_raw and self._is_pan(axes, scale)
+            self._draw(axes, size, scale)
+            self._drawn_for = axes, scale
+        _paste(painter, self._image, QRectF(axes.area.left(), axes.area.top(), size[0] / scale, size[1] / scale))
+
+    def _is_pan(self, axes: Axes, scale: float) -> bool:
+        if not self._drawn_for:
+            return False
+        before, scale_before = self._drawn_for
+        is_alike = (before.area, scale_before) == (axes.area, scale)
+        return (
+            is_alike
+            and before.along != axes.along
+            and math.isclose(*map(_length, (before.along, axes.along)), rel_tol=1e-5)
+        )
+
+    def _draw(self, axes: Axes, size: tuple[int, int], scale: float) -> None:
+        area, grid, (width, height) = axes.area, QColor(theme().grid), size
+        if self._image.size() != QSize(height, width):  # fresh memory for every frame would slow a drag
+            self._image = QImage(height, width, QImage.Format.Format_RGB32)
+        self._image.fill(QColor(theme().card))
+        with _painting(self._image) as painter:
+            for at, _ in axes.x_ticks:
+                painter.fillRect(int((axes.place(at, 0).x() - area.left()) * scale), 0, round(scale), height, grid)
+            for at, _ in axes.y_ticks:
+                painter.fillRect(0, int((axes.place(0, at).y() - area.top()) * scale), width, round(scale), grid)
+            lines = ChartPainter(painter, self._chart, axes.x_span, axes.y_span, size, scale)
+            if self.is_draft:
+                if not (self._backdrop and self._backdrop.serves(axes)):
+                    self._backdrop = _Backdrop(self._chart, axes, size, scale)
+                self._backdrop.paint(painter, axes, size)
+                lines.paint_lines()
+            else:
+                self._backdrop = None
+                lines.paint()
