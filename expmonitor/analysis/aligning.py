@@ -24,11 +24,19 @@ def _shared_rows(series: Series, others: Sequence[Series]) -> Array:
     return np.flatnonzero(within)
 
 
+def at_steps(wanted: Array, steps: Array, values: Array) -> Array:
+    """Interpolated, and NaN beyond the ends. The steps may be in any order; of one logged twice, the later counts."""
+    if not (steps[1:] > steps[:-1]).all():
+        steps, latest = np.unique(steps[::-1], return_index=True)  # NaN comes last
+        known = ~np.isnan(steps)
+        steps, values = steps[known], values[::-1][latest][known]
+    return np.interp(wanted, steps, values, left=np.nan, right=np.nan) if len(steps) else np.full(len(wanted), np.nan)
+
+
 def _values_at(series: Series, base: Series, rows: Array) -> Array:
     if np.array_equal(series.step, base.step):
         return series.values[rows]
-    steps, latest = np.unique(series.step[::-1], return_index=True)  # of a step that was logged twice
-    return np.interp(base.step[rows], steps, series.values[::-1][latest])
+    return at_steps(base.step[rows], series.step, series.values)
 
 
 def _rows_from(marks: Sequence[float] | Array, places: Array) -> tuple[int, ...]:

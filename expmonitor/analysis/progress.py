@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from expmonitor.analysis.aligning import at_steps
 from expmonitor.analysis.smoothing import trailing
 from expmonitor.model.data import Array, Series
 from expmonitor.model.run import Run
@@ -19,8 +20,8 @@ PAUSE_SECONDS = 300
 PAUSE_FACTOR = 10
 OUTAGE_SECONDS = 60  # a shorter wait is part of the job's pace
 PACE_POINTS = 20  # later iterations are often slower, so only the last few set the pace
-STEADY_POINTS = 5  # fewer than these, or
-STEADY_SECONDS = 10  # a shorter stretch than this, tells no pace to warn by
+STEADY_POINTS = 5  # at least, for a pace to warn by
+STEADY_SECONDS = 10  # likewise
 STEADY_WINDOW = 120  # seconds over which a fast writer's pace must hold
 
 
@@ -47,7 +48,7 @@ def axis(run: Run, series: Series, name: str) -> Array | None:
     other, values = run.metrics[name]
     if np.array_equal(other.step, series.step):
         return values
-    return np.interp(series.step, other.step, values, left=np.nan, right=np.nan)
+    return at_steps(series.step, other.step, values)
 
 
 def _paused(run: Run, time: Array) -> Array:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from PyQt5.QtCore import QPoint, Qt, pyqtSignal
-from PyQt5.QtGui import QColor, QContextMenuEvent, QPainter, QPixmap, QRegion
-from PyQt5.QtWidgets import QApplication, QFrame, QLabel, QMenu, QSizePolicy, QWidget
+from PyQt5.QtGui import QContextMenuEvent, QPixmap
+from PyQt5.QtWidgets import QApplication, QFrame, QMenu, QSizePolicy
 
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span
@@ -22,11 +22,10 @@ from expmonitor.gui.dialogs.export import ExportDialog
 from expmonitor.gui.dialogs.forms import edit_limits
 from expmonitor.gui.dialogs.own_options import OwnOptionsDialog
 from expmonitor.gui.plot.canvas import Canvas
-from expmonitor.gui.plot.legend import Legend
-from expmonitor.gui.plot.pointing import Lift, key_of, line_under
-from expmonitor.gui.plot.readout import curve_readout, nearest_points, picture_readout
+from expmonitor.gui.plot.legend import Legend, with_legend
+from expmonitor.gui.plot.pointing import Lift, key_of, line_under, run_of
+from expmonitor.gui.plot.readout import Readout, nearest_points
 from expmonitor.gui.services import Services
-from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import (
     ElidedLabel,
     button,
@@ -83,18 +82,14 @@ class Card(QFrame):
         heading = row(self.title, (self.remarks, 1), self.menu_button)
         self.middle = row((self.canvas, 1), (self._placeholder, 1))
         self.setLayout(card_layout(heading, self.subtitle, (self.middle, 1), self.legend, self._newer_row))
-        self.readout = QLabel(self)
-        self.readout.setObjectName("readout")
-        self.readout.setFont(small_font())
-        self.readout.setWindowFlags(Qt.WindowType.ToolTip)
-        self.readout.setTextFormat(Qt.TextFormat.RichText)
-        self.canvas.moved.connect(self._move)
+        self.readout = Readout(self.canvas)
+        self.canvas.moved.connect(self.zoom_to)
         self.canvas.failed.connect(self._drawing_failed, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
         self.canvas.pointed.connect(self._point)
         self.canvas.clicked.connect(self._click)
         self.canvas.double_clicked.connect(self._enlarge)
         self._model.zoom_changed.connect(self._follow_zoom)
-        self._model.zoom_reset.connect(lambda: self._move(None))
+        self._model.zoom_reset.connect(lambda: self.zoom_to(None))
         self._model.theme_changed.connect(self.canvas.restyle)
         self.show_message("")
 
@@ -133,7 +128,8 @@ class Card(QFrame):
             self._show_error(result)
         elif not (result.lines or result.picture):
             self.title.setText(result.title)
-            self.show_message("; ".join(result.notes).capitalize() or "No ticked run has this.")
+            why = "; ".join(result.notes) or "No ticked run has this."
+            self.show_message(why[0].upper() + why[1:])  # capitalize() would turn Å and NaN into å and nan
         else:
             self.chart, self._undrawn = result, None
             self.title.setText(result.title)
@@ -239,7 +235,8 @@ class Card(QFrame):
         if self._zoom_pending:
             self._draw()
 
-    def _move(self, span: Any) -> None:
+    def zoom_to(self, span: Any) -> None:
+        """An x range; for a picture, (x range, y range). None shows all."""
         if span and self._shares_zoom():
             self._model.set_zoom(span)
         else:
@@ -247,29 +244,10 @@ class Card(QFrame):
             self._draw()
 
     def _point(self, at: tuple[float, float] | None) -> None:
-        chart, text = self.chart, ""
-        if chart and at and chart.picture:
-            text = picture_readout(chart, *at)
-        elif chart and not chart.picture:
-            points = nearest_points(chart, *at) if at else []
-            x = min((near.x for near in points), key=lambda x: abs(x - at[0]), default=None) if at else None
-            text = "" if x is None else curve_readout(chart, points, x, theme().muted)
-            self.canvas.crosshair = x, None
-            self.canvas.update()
+        self.readout.point_at(at)
+        if self.chart and not self.chart.picture:
             line = line_under(self.canvas, *at) if at else None
             self._model.point_at(key_of(self._model, line.label, line.colour) if line else "")
-        if text and at:
-            self._show_readout(text, at)
-        self.readout.setVisible(bool(text))
-
-    def _show_readout(self, text: str, at: tuple[float, float]) -> None:
-        self.readout.setText(text)
-        self.readout.adjustSize()
-        pointer, edge = self.canvas.mapToGlobal(self.canvas.place(*at).toPoint()), self.window().geometry()
-        x = pointer.x() + 18
-        if x + self.readout.width() >= edge.right():
-            x = pointer.x() - 18 - self.readout.width()
-        self.readout.move(x, min(pointer.y() + 14, edge.bottom() - self.readout.height()))
 
     def hideEvent(self, event: Any) -> None:
         if self.readout.isVisible():  # the pointer is on it, and will not be seen to leave
@@ -279,10 +257,7 @@ class Card(QFrame):
     def _click(self, x: float, y: float) -> None:
         """Goes to the map that is nearest this point of a curve."""
         points = nearest_points(self.chart, x, y) if self.chart and self.chart.progress else []
-        owner = next(
-            (each for each in self._model.context.listed if points and each.label == points[0].line.label), None
-        )
-        if owner is None:
+        if not points or (owner := run_of(self._model, points[0].line)) is None:
             return
         run, at = owner.run, points[0].x
         self._model.select(run.location)
@@ -300,20 +275,8 @@ class Card(QFrame):
 
     def picture(self) -> QPixmap:
         """As it is seen, and below it the runs that it leaves to the page's legend."""
-        legend, margin, seen = Legend(self._model), 9, self.grab()
-        legend.most_rows = 12
-        legend.resize(self.width() - 2 * margin, 0)
-        legend.show_entries(
-            [each for each in (self.chart.legend if self.chart else ()) if each not in self.legend.entries]
-        )
-        scale = seen.devicePixelRatioF()
-        whole = QPixmap(seen.width(), seen.height() + round(scale * (legend.height() + margin * bool(legend.entries))))
-        whole.setDevicePixelRatio(scale)
-        whole.fill(QColor(theme().card))
-        with QPainter(whole) as painter:
-            painter.drawPixmap(0, 0, seen)
-            legend.render(painter, QPoint(margin, self.height() + 4), QRegion(), QWidget.RenderFlag.DrawChildren)
-        return whole
+        missing = [each for each in (self.chart.legend if self.chart else ()) if each not in self.legend.entries]
+        return with_legend(self, missing, self._model)
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         self._menu(event.globalPos())

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from PyQt5.QtCore import QEvent, QLineF, QPoint, QPointF, QRectF, Qt
-from PyQt5.QtGui import QColor, QLinearGradient, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
+from PyQt5.QtGui import QColor, QLinearGradient, QMouseEvent, QPainter, QPaintEvent, QPixmap, QRegion, QResizeEvent
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.charts.chart import Chart, LegendEntry
@@ -170,3 +170,19 @@ class Legend(QWidget):
             painter.drawLine(QLineF(x, middle, x + _swatch(key) - 4, middle))
         painter.setPen(QColor(theme().text if key.colour else theme().accent))
         painter.drawText(QPointF(x + _swatch(key), placed.box.top() + self.fontMetrics().ascent()), placed.text)
+
+
+def with_legend(widget: QWidget, entries: Sequence[LegendEntry], model: WorkspaceModel) -> QPixmap:
+    """A picture of the widget, with these entries below it."""
+    legend, margin, seen = Legend(model), 9, widget.grab()
+    legend.most_rows = 12
+    legend.resize(widget.width() - 2 * margin, 0)
+    legend.show_entries(entries)
+    scale, below = seen.devicePixelRatioF(), legend.height() + margin if entries else 0
+    whole = QPixmap(seen.width(), seen.height() + round(scale * below))
+    whole.setDevicePixelRatio(scale)
+    whole.fill(QColor(theme().card))
+    with QPainter(whole) as painter:
+        painter.drawPixmap(0, 0, seen)
+        legend.render(painter, QPoint(margin, widget.height() + 4), QRegion(), QWidget.RenderFlag.DrawChildren)
+    return whole

@@ -10,7 +10,7 @@ from PyQt5.QtCore import QPointF, Qt
 from PyQt5.QtGui import QImage, QPainter, QPaintEvent
 from PyQt5.QtWidgets import QWidget
 
-from expmonitor.charts.chart import Chart, Line
+from expmonitor.charts.chart import Chart, Line, StyledRun
 from expmonitor.gui.plot.canvas import Canvas
 from expmonitor.gui.plot.painting import ChartPainter, colour
 from expmonitor.gui.theme import theme
@@ -28,6 +28,12 @@ def key_of(model: WorkspaceModel, label: str, ink: str) -> str:
             return group.label
     owners = (each for each in model.context.compared if each.colour == ink and label.startswith(each.label))
     return next((each.run.location for each in owners), "")
+
+
+def run_of(model: WorkspaceModel, line: Line) -> StyledRun | None:
+    """Of two runs with its name, the one with its colour. A run's parts may have colours of their own."""
+    named = [each for each in model.context.listed if each.label == line.label]
+    return max(named, key=lambda each: each.colour == line.colour, default=None)
 
 
 def pointed_looks(model: WorkspaceModel) -> set[tuple[str, str]]:

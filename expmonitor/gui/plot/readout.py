@@ -6,10 +6,16 @@ import html
 import math
 from typing import NamedTuple
 
+from PyQt5.QtCore import Qt
+from PyQt5.QtWidgets import QLabel
+
 from expmonitor.charts.chart import Chart, Line
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.tables import cell_text
 from expmonitor.charts.time_axis import CLOCK
+from expmonitor.gui.plot.canvas import Canvas
+from expmonitor.gui.theme import theme
+from expmonitor.gui.widgets import small_font
 
 _MOST_ROWS = 14
 
@@ -72,3 +78,38 @@ def picture_readout(chart: Chart, x: float, y: float) -> str:
     across = min(max(0, int((x - left) / (right - left) * values.shape[0])), values.shape[0] - 1)
     up = min(max(0, int((y - bottom) / (top - bottom) * values.shape[1])), values.shape[1] - 1)
     return f"<b>{float(values[across, up]):.5g}</b>" + ("" if chart.bare else f" at {x:.4g}, {y:.4g}")
+
+
+class Readout(QLabel):
+    """It follows the pointer over a canvas, and moves the crosshair of curves to the nearest point."""
+
+    def __init__(self, canvas: Canvas) -> None:
+        super().__init__(canvas)
+        self._canvas = canvas
+        self.setObjectName("readout")
+        self.setFont(small_font())
+        self.setWindowFlags(Qt.WindowType.ToolTip)
+        self.setTextFormat(Qt.TextFormat.RichText)
+
+    def point_at(self, at: tuple[float, float] | None) -> None:
+        chart, text, x = self._canvas.chart, "", None
+        if chart and at and chart.picture:
+            text = picture_readout(chart, *at)
+        elif chart and at and (points := nearest_points(chart, *at)):
+            x = min((near.x for near in points), key=lambda x: abs(x - at[0]))
+            text = curve_readout(chart, points, x, theme().muted)
+        if chart and not chart.picture:
+            self._canvas.crosshair = x, None
+            self._canvas.update()
+        if text and at:
+            self._show_beside(text, at)
+        self.setVisible(bool(text))
+
+    def _show_beside(self, text: str, at: tuple[float, float]) -> None:
+        self.setText(text)
+        self.adjustSize()
+        pointer, edge = self._canvas.mapToGlobal(self._canvas.place(*at).toPoint()), self._canvas.window().geometry()
+        x = pointer.x() + 18
+        if x + self.width() >= edge.right():
+            x = pointer.x() - 18 - self.width()
+        self.move(x, min(pointer.y() + 14, edge.bottom() - self.height()))

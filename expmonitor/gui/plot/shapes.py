@@ -68,16 +68,31 @@ class _Batch:
         across, low, high = (np.concatenate(parts, dtype=float) for parts in zip(*curves, strict=True))
         self.x = to_pixels(across, x, size[0])
         self.bottom, self.top = (to_pixels(values, (y[1], y[0]), size[1]) for values in (low, high))
-        self.half_pen = scale / 2
+        self._half_pen = scale / 2
         heights, edges = self.bottom - self.top, np.array(self.edges)
         self._is_tall = heights > _TALL * scale
         self.spreads = _sums(np.where(self._is_tall, heights, 0), edges)
         self.gaps = _sums(np.isnan(heights), edges)
 
     @cached_property
+    def inked(self) -> tuple[Array, Array, Array]:
+        """x, bottom and top of what a pen would ink.
+
+        A pixel is filled if its middle is inside, so each column is moved there, or a spike would lose its tip.
+        """
+        x, bottom, top = np.floor(self.x) + 0.5, self.bottom + self._half_pen, self.top - self._half_pen
+        shares_next = (x[:-1] == x[1:]) & np.isfinite(top[:-1] + top[1:])
+        shares_next[[edge - 1 for edge in self.edges if 0 < edge < len(x)]] = False
+        at = np.flatnonzero(shares_next)  # of two columns in one pixel, only one would be drawn
+        for rows in (at, at + 1):
+            top[rows], bottom[rows] = np.minimum(top[at], top[at + 1]), np.maximum(bottom[at], bottom[at + 1])
+        return x, bottom, top
+
+    @cached_property
     def envelopes(self) -> tuple[QPolygonF, QPolygonF]:
-        """The upper edges, and the lower ones backward."""
-        return polygon(self.x, self.top - self.half_pen), polygon(self.x[::-1], self.bottom[::-1] + self.half_pen)
+        """The upper edges of that, and the lower ones backward."""
+        x, bottom, top = self.inked
+        return polygon(x, top), polygon(x[::-1], bottom[::-1])
 
     @cached_property
     def paths(self) -> _Paths:
@@ -116,10 +131,10 @@ class Shape:
     def envelope(self) -> QPolygonF:
         """Around all that a pen would ink."""
         batch = self._batch
+        start, end = batch.edges[self._number : self._number + 2]
         if self.has_gaps:
-            x, bottom, top = self.columns()
-            return outline(x, bottom + batch.half_pen, top - batch.half_pen)
-        (start, end), (tops, bottoms) = batch.edges[self._number : self._number + 2], batch.envelopes
+            return outline(*(part[start:end] for part in batch.inked))
+        tops, bottoms = batch.envelopes
         return tops.mid(start, end - start) + bottoms.mid(len(batch.x) - end, end - start)
 
     @property
