@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,8 @@ import numpy as np
 from expmonitor.model.data import Array
 
 _BLOCKS = 48**3  # at most; their distances are found anew for each level, in a few milliseconds
-_BATCH = 1 << 14  # rays that are followed together, few enough to stay in the processor's cache
+_BATCH = 1 << 15  # rays that are followed together, few enough to stay in the processor's cache
+_THREADS = min(4, os.cpu_count() or 1)  # more would mostly wait for the interpreter's lock
 _LOOK_AHEAD = 6, 64  # steps at a time: more when few rays are left, as each round has its overhead
 
 
@@ -35,6 +38,16 @@ class Search(NamedTuple):
     level: float
     check: Callable[[], None]  # called often, and may raise
     faint: float | None = None  # in haste, a place is passed over if its nearest voxel is no higher than this
+
+
+def _in_batches(work: Callable[[slice], None], count: int) -> None:
+    """On several cores, which numpy can use since it lets go of the interpreter's lock."""
+    batches = [slice(first, first + _BATCH) for first in range(0, count, _BATCH)]
+    if len(batches) == 1:
+        work(batches[0])
+        return
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(work, batches))  # which raises what any of them raised
 
 
 def _pair_maxima(values: Array, reach: int) -> Array:
@@ -103,9 +116,12 @@ class Field:
         """Differences over `reach` voxels either way. Unlike the interpolation's own slope, they show no facets."""
         offsets = np.eye(3, dtype=np.float32)[..., None] * reach
         slope = np.empty_like(places)
-        for first in range(0, places.shape[1], _BATCH):
-            some = places[:, first : first + _BATCH]
-            slope[:, first : first + _BATCH] = [self.at(some + offset) - self.at(some - offset) for offset in offsets]
+
+        def find(batch: slice) -> None:
+            some = places[:, batch]
+            slope[:, batch] = [self.at(some + offset) - self.at(some - offset) for offset in offsets]
+
+        _in_batches(find, places.shape[1])
         return slope
 
     def filled(self, level: float) -> float:
@@ -133,25 +149,27 @@ class Field:
         """The t at which each ray is first inside, or infinity."""
         met = np.full(len(rays.start), np.inf, np.float32)
         crossing = np.flatnonzero(rays.start <= rays.end)
-        for first in range(0, len(crossing), _BATCH):
-            which = crossing[first : first + _BATCH]
-            batch = rays.only(which)
-            t = self._march(batch, search)
-            entered = np.flatnonzero(np.isfinite(t) & (t > batch.start))
-            t[entered] = self._refined(batch.only(entered), t[entered], search.level, halvings)
-            met[which] = t
+        clearance = self._clearance(search.level)
+
+        def follow(batch: slice) -> None:
+            some = rays.only(crossing[batch])
+            t = self._march(some, search, clearance)
+            entered = np.flatnonzero(np.isfinite(t) & (t > some.start))
+            t[entered] = self._refined(some.only(entered), t[entered], search.level, halvings)
+            met[crossing[batch]] = t
+
+        _in_batches(follow, len(crossing))
         return met
 
-    def _march(self, rays: Rays, search: Search) -> Array:
+    def _march(self, rays: Rays, search: Search, clearance: Array) -> Array:
         """The t of each ray's first sample that is inside."""
         met, level = np.full(len(rays.start), np.inf, np.float32), search.level
-        clearance = self._clearance(level)
         active, t = np.arange(len(met)), np.floor(rays.start)
         while len(active):
             search.check()
             for _ in range(2):
                 t = self._leapt(rays, t, clearance)
-            count = int(np.clip(2 * _BATCH // len(active), *_LOOK_AHEAD))
+            count = int(np.clip(_BATCH // len(active), *_LOOK_AHEAD))
             ahead = t + np.arange(count, dtype=np.float32)[:, None]
             reached = ahead < rays.end + 1
             ahead = np.minimum(np.maximum(ahead, rays.start), rays.end)

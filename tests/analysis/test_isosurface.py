@@ -179,7 +179,7 @@ def test_a_constant_map_is_empty_or_below_its_value_a_box(shape, fine):
 def test_a_picture_is_abandoned_when_asked():
     answers = iter([False, False, True])
     with pytest.raises(Cancelled):
-        SurfaceRenderer(ball(), CUBIC).render(0.5, View(), 900, 600, cancelled=lambda: next(answers))
+        SurfaceRenderer(ball(), CUBIC).render(0.5, View(), 900, 600, cancelled=lambda: next(answers, True))
 
 
 def test_a_large_map_is_not_copied():
