@@ -5,7 +5,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
-from statistics import median
+from statistics import mean, median
 
 import numpy as np
 import pyqtgraph
@@ -83,20 +83,9 @@ def until_idle(worker):
         APP.processEvents(QEventLoop.WaitForMoreEvents)
 
 
-def dragging(canvas, count):
-    """The mean time of a frame while half of the curves are dragged across the rest, and of the frame at rest."""
-    canvas.moved.emit((0, count / 2))
-    APP.processEvents()
-    starts = np.linspace(0, count / 2, 61)[1:].tolist()
-
-    def drag():
-        for start in starts:
-            canvas.moved.emit((start, start + count / 2))
-            APP.processEvents()
-
-    moving = seconds(drag) / len(starts)  # not the median, which would hide the frames that renew the raw data
-    wait(lambda: not canvas.is_draft)
-    return moving, frame(lambda _: canvas.draw(canvas.chart, canvas.x_span), range(9))
+def mean_frame(show, moves):
+    """Unlike the median, it counts the few slow frames that renew what the others only move."""
+    return mean(frame(show, [move]) for move in moves)
 
 
 def pyqtgraph_frame(curves, size, spans):
@@ -109,7 +98,7 @@ def pyqtgraph_frame(curves, size, spans):
         item = plot.plot(np.arange(len(y), dtype=float), y, pen=(run, len(curves)))
         item.setDownsampling(auto=True, method="peak")
         item.setClipToView(True)
-    took = frame(lambda span: plot.setXRange(*span, padding=0), spans)
+    took = mean_frame(lambda span: plot.setXRange(*span, padding=0), spans)
     sip.delete(plot)
     return took
 
@@ -128,8 +117,9 @@ def panning(folder):
             (place / "metrics.csv").write_text(
                 "step,loss\n" + "".join(map("{},{:.5f}\n".format, x.tolist(), y.tolist()))
             )
-        # Zooming in to a half while panning across, so that every frame is drawn in full.
+        # Zooming in to a half while panning across.
         spans = [(count * at / 4, count * (1 - at / 4) - count * at / 8) for at in np.linspace(0.02, 0.8, 40)]
+        drag = [(start, start + count / 2) for start in np.linspace(0, count / 2, 60)]
         notches = [(count * (1 - 0.79**turns) / 2, count * (1 + 0.79**turns) / 2) for turns in np.r_[:10, 10:0:-1]]
         ours = {}
         with window(folder / str(runs)) as shown:
@@ -141,19 +131,27 @@ def panning(folder):
                 shown.model.set_options(smoothing=smoothing)
                 wait(lambda shown=shown: shown.idle)
                 assert len(canvas.chart.lines) == runs
-                ours[smoothing > 1] = frame(canvas.moved.emit, spans)
-            moving, at_rest = dragging(canvas, count)
+                ours[smoothing > 1] = mean_frame(canvas.moved.emit, spans)
+            moving = mean_frame(canvas.moved.emit, drag)
+            wait(lambda canvas=canvas: not canvas.is_draft)
+            at_rest = frame(canvas.moved.emit, [drag[-1]] * 9)
             wheel, size = frame(canvas.moved.emit, notches), canvas.size()
         theirs = pyqtgraph_frame(curves, size, spans)
         work = f"a frame of pan and zoom, {runs} curves of {count:,}"
         race(work, ours[False], "pyqtgraph's peak downsampling", theirs, factor)
         if runs == 100:
-            report_frame("the same, smoothed over the raw data", ours[True])
+            report_frame("the same, smoothed, with the faint raw data moved along", ours[True])
         else:
-            race("the same, smoothed over the raw data", ours[True], "the same, raw only", theirs, factor)
-        report_frame("a frame of a drag of those, which moves the faint raw data; the mean", moving)
+            race(
+                "the same, smoothed, with the faint raw data moved along",
+                ours[True],
+                "the same, raw only",
+                theirs,
+                factor,
+            )
+        report_frame("a frame of panning alone", moving)
         report("the frame at rest after it, drawn in full", time_text(at_rest))
-        report("a notch of the wheel", time_text(wheel))
+        report("a notch of the wheel, drawn in full", time_text(wheel))
 
 
 def write_large_map(path):

@@ -54,12 +54,14 @@ def test_a_line_is_drawn_where_its_points_are(qapp, scale):
     assert np.abs((rows + 0.5) / scale - 150 * (1.5 - ((columns + 0.5) / scale / 600) ** 2)).max() < 2.5
 
 
-@pytest.mark.parametrize(("scale", "log_x"), [(1, False), (2, False), (1.25, True)])
-def test_every_frame_of_a_drag_has_the_ink_of_a_full_drawing_with_its_spike_and_gap(qapp, scale, log_x):
+@pytest.mark.parametrize(
+    ("scale", "log_x", "zoom"), [(1, False, 1), (2, False, 1), (1.25, True, 1), (1, False, 0.95), (1, False, 1.06)]
+)
+def test_every_frame_of_a_drag_has_the_ink_of_a_full_drawing_with_its_spike_and_gap(qapp, scale, log_x, zoom):
     chart = crowd(log_x)
     lines = LinesImage(chart)
     for at, left in enumerate(np.linspace(2300, 4800, 11).tolist()):
-        x, y = (left, 3 * left if log_x else left + 4500), (0.1 - at / 50, 1 - at / 100)
+        x, y = (left, 3 * left if log_x else left + 4500 * zoom**at), (0.1 - at / 50, 1 - at / 100)
         axes, ink = painted(lines, chart, x, y, scale)
         _, full = painted(LinesImage(chart), chart, x, y, scale)
         assert lines.is_draft == (at > 0)
@@ -82,9 +84,9 @@ def test_at_rest_a_dragged_chart_is_drawn_as_if_it_had_never_moved(qtbot):
     qtbot.waitUntil(lambda: not dragged.is_draft)
     still.draw(chart, (2400, 7400))
     assert dragged.grab().toImage() == still.grab().toImage()
-    dragged.draw(chart, (3000, 7400))
+    dragged.draw(chart, (3500, 7400))
     dragged.grab()
-    assert not dragged.is_draft, "a zoom is drawn in full"
+    assert not dragged.is_draft, "a notch of the wheel is drawn in full"
     dragged.close()
 
 

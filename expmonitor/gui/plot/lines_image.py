@@ -6,7 +6,6 @@ twice rather than at every tooth.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,7 +19,9 @@ from expmonitor.gui.theme import theme
 
 _QUICK = 16  # so many raw curves are drawn afresh in every frame of a drag
 _MARGIN = 0.25  # of the view, on each side of a backdrop
+_VIEWS = 1 + 2 * _MARGIN
 _MOST_STRETCH = 1.5
+_GENTLE_ZOOM = 0.1  # in one frame, as from a touchpad; after a notch of a wheel a backdrop would not last
 
 
 @contextmanager
@@ -51,27 +52,30 @@ def _widened(span: Span) -> Span:
 
 
 class _Backdrop:
-    """The faint raw data in and around a view. A drag moves it, and stretches it as the y axis follows the lines."""
+    """The faint raw data in and around a view. It is moved and stretched to the views that follow."""
 
     def __init__(self, chart: Chart, axes: Axes, size: tuple[int, int], scale: float) -> None:
-        self._along, self._y, self._view_height = _widened(axes.along), _widened(axes.y_span), _length(axes.y_span)
-        views = 1 + 2 * _MARGIN
-        width, height = round(size[0] * views), round(size[1] * views)
+        self._along, self._y = _widened(axes.along), _widened(axes.y_span)
+        width, height = round(size[0] * _VIEWS), round(size[1] * _VIEWS)
         self._image = QImage(height, width, QImage.Format.Format_ARGB32_Premultiplied)
         self._image.fill(Qt.GlobalColor.transparent)
         x = axes.from_axis(self._along[0]), axes.from_axis(self._along[1])
         with _painting(self._image) as painter:
-            ChartPainter(painter, chart, x, self._y, (width, height), scale, views).paint_raw()
+            ChartPainter(painter, chart, x, self._y, (width, height), scale, _VIEWS).paint_raw()
 
     def serves(self, axes: Axes) -> bool:
-        pairs = (self._along, axes.along), (self._y, axes.y_span)
-        covers = all(own[0] <= seen[0] and seen[1] <= own[1] for own, seen in pairs)
-        return covers and self._view_height <= _MOST_STRETCH * _length(axes.y_span)
+        return all(
+            own[0] <= seen[0] and seen[1] <= own[1] and _length(own) / _VIEWS <= _MOST_STRETCH * _length(seen)
+            for own, seen in ((self._along, axes.along), (self._y, axes.y_span))
+        )
 
     def paint(self, painter: QPainter, axes: Axes, size: tuple[int, int]) -> None:
         across, down = size[0] / _length(axes.along), size[1] / _length(axes.y_span)
         left, top = (self._along[0] - axes.along[0]) * across, (axes.y_span[1] - self._y[1]) * down
-        _paste(painter, self._image, QRectF(left, top, self._image.height(), _length(self._y) * down))
+        target = QRectF(left, top, _length(self._along) * across, _length(self._y) * down)
+        # When it is squeezed, picking the nearest pixels would drop columns, and a spike with them.
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, target.width() < self._image.height() - 1)
+        _paste(painter, self._image, target)
 
 
 class LinesImage:
@@ -89,21 +93,18 @@ class LinesImage:
         """`scale` pixels make one of the screen's points."""
         size = round(axes.area.width() * scale), round(axes.area.height() * scale)
         if self._drawn_for != (axes, scale):
-            self.is_draft = self._has_much_raw and self._is_pan(axes, scale)
+            self.is_draft = self._has_much_raw and self._is_small_move(axes, scale)
             self._draw(axes, size, scale)
             self._drawn_for = axes, scale
         _paste(painter, self._image, QRectF(axes.area.left(), axes.area.top(), size[0] / scale, size[1] / scale))
 
-    def _is_pan(self, axes: Axes, scale: float) -> bool:
+    def _is_small_move(self, axes: Axes, scale: float) -> bool:
         if not self._drawn_for:
             return False
         before, scale_before = self._drawn_for
         is_alike = (before.area, scale_before) == (axes.area, scale)
-        return (
-            is_alike
-            and before.along != axes.along
-            and math.isclose(*map(_length, (before.along, axes.along)), rel_tol=1e-5)
-        )
+        zoom = _length(axes.along) / _length(before.along)
+        return is_alike and before.along != axes.along and abs(zoom - 1) <= _GENTLE_ZOOM
 
     def _draw(self, axes: Axes, size: tuple[int, int], scale: float) -> None:
         area, grid, (width, height) = axes.area, QColor(theme().grid), size

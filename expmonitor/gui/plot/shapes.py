@@ -135,7 +135,9 @@ class Shape:
         if self.has_gaps:
             return outline(*(part[start:end] for part in batch.inked))
         tops, bottoms = batch.envelopes
-        return tops.mid(start, end - start) + bottoms.mid(len(batch.x) - end, end - start)
+        there, back = tops.mid(start, end - start), bottoms.mid(len(batch.x) - end, end - start)
+        whole: QPolygonF = there + back  # type: ignore[operator]
+        return whole
 
     @property
     def travel(self) -> float:

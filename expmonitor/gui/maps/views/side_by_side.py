@@ -66,8 +66,8 @@ class SideBySide(MapView):
         others = ((each, map_view.volume(each.run)) for each in self.model.context.ticked if each.run is not owner.run)
         shown = [(owner, volume), *((each, own) for each, own in others if own and are_alike(own, volume))]
         too_many = f"The first {_MOST_MAPS} of {len(shown)} ticked maps. " if len(shown) > _MOST_MAPS else ""
-        matched = "" if volume.role == VolumeRole.MASK else ", and surfaces enclose equal volumes"
-        self._remark = f"{too_many}All are at one scale{matched}"
+        matched = "" if volume.role == VolumeRole.MASK else ", which enclose equal volumes"
+        self._remark = f"{too_many}Slices share a scale. So do surfaces{matched}"
         self.note.setText(self._remark)
         shown = self._shown = shown[:_MOST_MAPS]
         while len(self._columns) < len(shown):
