@@ -122,7 +122,7 @@ class Canvas(QWidget):
     def _paint(self, painter: QPainter, chart: Chart) -> None:
         axes, area, picture = self._axes, self.area, chart.picture
         painter.setFont(small_font())
-        axes.paint(painter)
+        painter.save()
         painter.setClipRect(area.adjusted(-1, -1, 1, 1) if chart.bare else area)
         if picture:
             self._picture = self._picture or picture_image(picture)
@@ -135,6 +135,8 @@ class Canvas(QWidget):
             if self._lines.is_draft and not self._rest_timer.isActive():
                 self._rest_timer.start()
         paint_overlays(painter, chart, axes, self.crosshair)
+        painter.restore()
+        axes.paint(painter)
         if picture and self.is_slice:
             paint_scale_bar(painter, axes, picture.unit)
 

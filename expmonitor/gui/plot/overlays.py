@@ -79,7 +79,6 @@ def paint_scale_bar(painter: QPainter, axes: Axes, unit: str) -> None:
     pixels, text = length / width * area.width(), f"{length:g} {unit}"
     plate = QRectF(area.left(), 0, pixels + metrics.horizontalAdvance(text) + 18, metrics.height() + 4)
     plate.moveBottom(area.bottom())
-    painter.setClipping(False)  # a small picture must not cut its number short
     painter.fillRect(plate, QColor(0, 0, 0, 130))
     painter.fillRect(QRectF(plate.left() + 6, plate.top() + metrics.height() / 2 + 1, pixels, 3), QColor("white"))
     painter.setPen(QColor("white"))
