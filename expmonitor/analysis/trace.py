@@ -161,7 +161,8 @@ class Trace:
 
 
 def span(values: Array) -> tuple[float, float] | None:
-    finite = values[np.isfinite(values)]
+    is_finite = np.isfinite(values)
+    finite = values if is_finite.all() else values[is_finite]  # a copy of a long curve costs more than the rest
     return (float(finite.min()), float(finite.max())) if len(finite) else None
 
 

@@ -50,4 +50,5 @@ class CacheLayout:
         return self.runs / _slug(location.machine, location.machine)
 
     def run_folder(self, location: Location) -> Path:
-        return self.host_folder(location) / _slug(posixpath.basename(location.path), location.path)
+        name = _slug(posixpath.basename(location.path), location.path)
+        return self.runs.joinpath(_slug(location.machine, location.machine), name)

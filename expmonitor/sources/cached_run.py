@@ -32,10 +32,13 @@ class CachedRun:
         self.manifest = Manifest()
         self.versions_folder = folder / "versions"
         self.damage = ""  # why the manifest could not be read, until it has been written again
-        self.displaced_folder = folder / "displaced"
         self._manifest_path = os.path.join(folder, MANIFESTS[0])
         self._text = ""
         self._newest: tuple[object, float] = None, 0.0
+
+    @property
+    def displaced_folder(self) -> Path:
+        return self.folder / "displaced"
 
     @classmethod
     def stored(cls, cache: CacheLayout, folder: Path) -> CachedRun:
@@ -235,9 +238,9 @@ class CachedRun:
 
     def settled(self) -> CachedRun:
         """The copy in the folder that its location names. A rename changes the manifest first, and the folder then."""
-        home = CachedRun(self.cache, self.cache.run_folder(self.location), self.location)
-        if home.folder == self.folder:
+        if (folder := self.cache.run_folder(self.location)) == self.folder:
             return self
+        home = CachedRun(self.cache, folder, self.location)
         try:
             self.folder.rename(home.folder)
         except OSError as error:

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from expmonitor.errors import MonitorError, Problem, ProblemKind
 from expmonitor.files import HEAD_BYTES, Entry
@@ -41,7 +40,7 @@ class SshHost(FileHost):
         super().__init__(place, settings)
         self.connection = SftpConnection(settings.ssh_config)
         self.downloader = Downloader(settings.all_maps, settings.only, settings.paced, settings.no_maps)
-        self._heads: dict[str, Path] = {}  # the copy of each remote file
+        self._heads: dict[str, tuple[RunSource, str]] = {}  # whose copy each remote file is, and its name there
         self._up_to_date: set[RunSource] = set()  # with their last listing, as found during this poll
 
     def connect(self, ask: Ask | None) -> None:
@@ -62,7 +61,7 @@ class SshHost(FileHost):
             self._load_outside_logs()
         self._load_indexes()
         self._heads = {
-            join(source.folder, name): source.copy.path(name)
+            join(source.folder, name): (source, name)
             for source in self.sources.values()
             for name, cached in source.copy.manifest.files.items()
             if not cached.skipped and source.id.attempt is None
@@ -89,7 +88,8 @@ class SshHost(FileHost):
 
     def _known_head(self, path: str) -> bytes | None:
         if path in self._heads:
-            with suppress(OSError), self._heads[path].open("rb") as file:  # then the host is asked
+            source, name = self._heads[path]
+            with suppress(OSError), source.copy.path(name).open("rb") as file:  # then the host is asked
                 return file.read(HEAD_BYTES)
         return None
 
