@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.analysis.latent import Projection, anchors, density, finite_rows, project, turned_like
-from expmonitor.charts.chart import Chart, Picture, StyledRun
+from expmonitor.analysis.latent import Projection, anchors, finite_rows, project, turned_like
+from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps import MapStore, NotFetched
+from expmonitor.charts.scatter import Centre, Scatter, extent_of
 from expmonitor.charts.single import own_line, plain_chart, subject
 from expmonitor.charts.spec import STORED_STEP, ChartKind
 from expmonitor.charts.tables import ReportTable
@@ -33,6 +34,15 @@ def nearest(latents: Sequence[Latent], step: float | None) -> Latent:
 
 def map_of(latent: Latent, cluster: int) -> Volume | None:
     return latent.maps[cluster] if cluster < len(latent.maps) else None
+
+
+def files_of_newest(run: Run) -> set[str]:
+    """What the newest PCA, UMAP and clusters are made from."""
+    spaces = [each.vectors for each in run.latents if each.vectors]
+    needed: list[Artifact[Array] | None] = [*spaces[-1:], *(spaces[at] for at in anchors(len(spaces) - 1))]
+    needed += [each.umap for each in run.latents if each.umap][-1:]
+    needed += [each.labels for each in run.latents if each.labels][-1:]
+    return {each.file for each in needed if each}
 
 
 def _load(run: Run, artifact: Artifact[Array]) -> Array:
@@ -107,13 +117,13 @@ def _labels_for(maps: MapStore, run: Run, latent: Latent, particles: int) -> tup
     return labels, []
 
 
-def _numbers(points: Array, labels: Array) -> tuple[tuple[float, float, str], ...]:
+def _centres(points: Array, labels: Array) -> tuple[Centre, ...]:
     """Each at the median of its cluster, which stray particles do not move."""
     clusters = np.flatnonzero(np.bincount(labels)).tolist()
     if len(clusters) > _MOST_NUMBERED:
         return ()
     middles = (np.median(points[labels == cluster], axis=0).tolist() for cluster in clusters)
-    return tuple((x, y, str(cluster)) for (x, y), cluster in zip(middles, clusters, strict=True))
+    return tuple(Centre(x, y, cluster) for (x, y), cluster in zip(middles, clusters, strict=True))
 
 
 def _plane(context: PlotContext, latent: Latent, points: Array, metric: str, frame: Chart) -> Chart:
@@ -123,9 +133,8 @@ def _plane(context: PlotContext, latent: Latent, points: Array, metric: str, fra
     frame = replace(frame, notes=(*_notes(owner.run, latent, kept), *frame.notes, *remarks))
     if not kept.any():
         return frame
-    points = points[kept]
-    counts, extent = density(points)
-    shades, levels = np.where(counts > 0, counts, np.nan), (0.0, float(counts.max()))
+    points = np.asfortranarray(points[kept])  # drawing goes through x and then y
+    scatter = Scatter(points, extent_of(points), (0, 1), colour=owner.colour)
     rows: dict[str, Any] = {
         "run": [owner.label] * len(points),
         "metric": [metric] * len(points),
@@ -135,8 +144,8 @@ def _plane(context: PlotContext, latent: Latent, points: Array, metric: str, fra
     }
     if labels is not None:
         rows["cluster"] = labels[kept]
-        frame = replace(frame, captions=_numbers(points, labels[kept]))
-    return replace(frame, picture=Picture(shades, extent, levels, "viridis", quantity="Particles"), data=Table(rows))
+        scatter = replace(scatter, clusters=labels[kept], centres=_centres(points, labels[kept]))
+    return replace(frame, picture=scatter, data=Table(rows))
 
 
 def latent_chart(context: PlotContext, step: float | None = None) -> Chart:

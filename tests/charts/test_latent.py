@@ -102,19 +102,10 @@ def test_one_dimension_is_a_histogram():
     assert chart.notes[-1].startswith("1 left out")
 
 
-def test_a_million_particles_are_a_picture_of_their_density():
-    picture = chart_of(context_of(np.random.default_rng(0).normal(size=(1_000_000, 2)) * (2, 1))).picture
-    cell = (picture.extent[1] - picture.extent[0]) / 256
-    assert picture.values.shape == (256, 256) and np.nansum(picture.values) == 1_000_000
-    across, up = (round(-edge / cell) for edge in picture.extent[::2])
-    peak = picture.values[across - 2 : across + 2, up - 2 : up + 2].mean()
-    assert peak == pytest.approx(1e6 * cell**2 / (2 * np.pi * 2), rel=0.05)
-
-
 def test_clusters_are_counted_and_numbered_on_the_umap():
     labels = np.repeat([0, 2], [90, 270])
     context = context_of(ellipse(), umap=held("u", np.outer(labels, (1, 5))), labels=held("l", labels))
-    assert chart_of(context, kind="umap").captions == ((0, 0, "0"), (2, 10, "2"))
+    assert chart_of(context, kind="umap").picture.centres == ((0, 0, 0), (2, 10, 2))
     run = context.selected.run
     assert cluster_table(context.maps, run, run.latents[0]).rows == ((0, 90, 25, None), (2, 270, 75, None))
 
@@ -122,4 +113,4 @@ def test_clusters_are_counted_and_numbered_on_the_umap():
 @pytest.mark.parametrize(("labels", "note"), [([0, 1], "is of 2 particles"), ([-1] * 360, "does not hold clusters")])
 def test_labels_that_do_not_fit_cost_only_the_numbers(labels, note):
     chart = chart_of(context_of(ellipse(), labels=held("l", labels)))
-    assert chart.picture and not chart.captions and note in chart.notes[-1]
+    assert chart.picture and not chart.picture.centres and note in chart.notes[-1]

@@ -10,6 +10,7 @@ from PyQt5 import sip
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QCheckBox, QDialogButtonBox, QWidget
 
+from expmonitor.charts.latent import files_of_newest
 from expmonitor.charts.tables import ReportTable
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted, size_text
@@ -25,6 +26,8 @@ from expmonitor.model.run import Run
 from expmonitor.sources.cache import Cache, CachedRun
 from expmonitor.watcher import Link, RunStatus
 
+_HISTORY = "attempts", "versions"  # folders of a cached run
+
 
 def _megabytes(size: int) -> float:
     return round(size / 1e6, 2)
@@ -33,11 +36,11 @@ def _megabytes(size: int) -> float:
 def _earlier(run: Run, on_demand: set[str]) -> set[str]:
     """Those of a run's files on demand that its latest iteration does not need."""
     steps = [volume.step for volume in run.volumes if volume.step is not None]
-    if not (steps or run.poses):  # it has no iterations
+    if not (steps or run.poses or run.latents):  # it has no iterations
         return set()
     last = max(steps, default=None)
     latest = {volume.file for volume in run.volumes if volume.step in (None, last)}
-    return on_demand - latest - ({run.poses.file} if run.poses else set())
+    return on_demand - latest - files_of_newest(run) - ({run.poses.file} if run.poses else set())
 
 
 class OfflineDialog(Form):
@@ -59,7 +62,7 @@ class OfflineDialog(Form):
         self.resize(640, 420)
         for source in self._runs:
             workers.when_done(bridge.watcher.missing_files(source), partial(self._counted, source))
-            workers.when_done(bridge.watcher.files_on_demand(source), partial(self._sorted, source))
+            workers.when_done(bridge.watcher.files_on_demand(source), partial(self._note_earlier, source))
         if not self._runs:
             self._show([])
 
@@ -67,7 +70,7 @@ class OfflineDialog(Form):
         self._missing[source] = files
         self._recount()
 
-    def _sorted(self, source: RunId, on_demand: set[str]) -> None:
+    def _note_earlier(self, source: RunId, on_demand: set[str]) -> None:
         self._earlier[source] = _earlier(self._runs[source].run, on_demand)
         self._recount()
 
@@ -110,10 +113,7 @@ class _Use(NamedTuple):
 def _uses(cache: Cache) -> tuple[list[_Use], list[str]]:
     problems: list[str] = []
     copies = cache.copies(problems)
-    uses = [
-        _Use(copy, copy.size(), copy.size("attempts") + copy.size("versions"), len(copy.attempt_numbers()))
-        for copy in copies
-    ]
+    uses = [_Use(copy, copy.size(), sum(map(copy.size, _HISTORY)), len(copy.attempt_numbers())) for copy in copies]
     return sorted(uses, key=lambda use: -use.total), problems
 
 
@@ -179,9 +179,7 @@ class StorageDialog(Form):
 
         def delete() -> None:
             for use in chosen:
-                for folder in (
-                    [use.copy.folder] if whole else (use.copy.folder / name for name in ("attempts", "versions"))
-                ):
+                for folder in [use.copy.folder] if whole else [use.copy.folder / name for name in _HISTORY]:
                     if folder.exists():
                         shutil.rmtree(folder)
 
@@ -196,9 +194,7 @@ class StorageDialog(Form):
         freed = size_text(sum(use.total if whole else use.history for use in chosen))
         form = Form(self, "Free space", lambda: self._workers.run_file_task(delete, deleted), "Delete")
         warning = "If the host has purged them, this is the last copy. A run that is still watched is fetched again."
-        what = (
-            f"the copies of {counted(len(chosen), 'run')}" if whole else f"the history of {counted(len(chosen), 'run')}"
-        )
+        what = f"the {'copies' if whole else 'history'} of {counted(len(chosen), 'run')}"
         form.fields.addRow(
             label(f"Delete {what}, and free {freed}?\n\n{warning if whole else 'It exists nowhere else.'}", wrap=True)
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -13,6 +13,7 @@ from expmonitor.charts.chart import Chart, Span, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.latent import cluster_table, map_of, nearest
 from expmonitor.charts.maps import NotFetched
+from expmonitor.charts.scatter import Scatter
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import ReportTable
 from expmonitor.gui.maps.surface import SurfaceCard
@@ -21,6 +22,7 @@ from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.play_button import PlayButton
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
+from expmonitor.gui.plot.scatter import ScatterPainter
 from expmonitor.gui.services import Services
 from expmonitor.gui.table import TableView
 from expmonitor.gui.widgets import Slider, ValueComboBox, button, column, container, label, row
@@ -32,7 +34,7 @@ _FRAME_MS = 500
 class _SpaceCard(Card):
     """Keeps its picture and its zoom from one step to the next, though each has its own extent."""
 
-    def show_step(self, spec: ChartSpec) -> None:
+    def show_step(self, spec: ChartSpec, cluster: int | None) -> None:
         context = self._model.context
         subject = spec.kind, self._model.selected
         if subject != self._subject:
@@ -42,10 +44,19 @@ class _SpaceCard(Card):
         self.spec, self._subject = spec, subject
 
         def arrived(result: Chart | Exception) -> None:
-            if subject == self._subject:
-                self.show_result(result)
+            if subject != self._subject:
+                return
+            if isinstance(result, Chart) and isinstance(result.picture, Scatter):
+                result = replace(result, picture=replace(result.picture, chosen=cluster))
+            self.show_result(result)
 
         self._workers.analysis.submit(id(self), partial(catalogue.build, spec, context), arrived)
+
+    def cluster_near(self, x: float, y: float) -> int | None:
+        if not (self.chart and isinstance(self.chart.picture, Scatter)):
+            return None
+        canvas = self.canvas
+        return ScatterPainter(self.chart.picture, canvas.x_span, canvas.y_span, canvas.area).cluster_near(x, y)
 
     def _draw(self, y: Span | None = None) -> None:
         if self._zoom and self.chart:
@@ -107,7 +118,7 @@ class LatentPanel(Panel):
         if self.cluster is None:
             self.table.clearSelection()
         self._shown = latent
-        self.card.show_step(ChartSpec(self.view.value, step=self.step))
+        self.card.show_step(ChartSpec(self.view.value, step=self.step), self.cluster)
         self.slider.place(self._steps.index(latent), len(self._steps) - 1)
         self.play.setEnabled(len(self._steps) > 1)
         self.where.setText(f"{run.step_name} {latent.step:g}" + (", the newest" if latent is run.latents[-1] else ""))
@@ -162,8 +173,7 @@ class LatentPanel(Panel):
         self.invalidate()
 
     def _choose_near(self, x: float, y: float) -> None:
-        if numbers := self.card.chart.captions if self.card.chart else ():
-            cluster = int(min(numbers, key=lambda each: math.dist(each[:2], (x, y)))[2])
+        if (cluster := self.card.cluster_near(x, y)) is not None:
             rows = [cells[0] for cells in self.table.as_shown().rows]
             if cluster in rows:
                 self.table.selectRow(rows.index(cluster))

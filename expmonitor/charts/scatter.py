@@ -1,0 +1,102 @@
+"""A cloud of points, and how it looks wherever it is drawn. Lengths are in points of the screen or the page."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from expmonitor.charts.chart import GREY, Picture, Span
+from expmonitor.model.data import Array
+
+MOST_DOTS = 10_000  # more are drawn by `shaded`
+DOT_OPACITY = 0.55
+_MARGIN = 0.05  # of the cloud's width and height
+_LONE_OPACITY = 0.45
+_SIDES = ((1, 1), (-1, 1), (1, -1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1))  # where a number may go, best first
+
+
+class Centre(NamedTuple):
+    """The middle of a cluster."""
+
+    x: float
+    y: float
+    cluster: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Picture):
+    """Drawn afresh for each size and zoom, with each axis to its own scale. `values` has a row of x and y a point."""
+
+    has_colour_bar: bool = False
+    colour: str = GREY
+    clusters: Array | None = None  # of each point
+    centres: tuple[Centre, ...] = ()
+    chosen: int | None = None  # the cluster that stands out in the window
+
+
+def extent_of(points: Array) -> tuple[float, float, float, float]:
+    def padded(values: Array) -> Span:
+        low, high = float(values.min()), float(values.max())
+        margin = _MARGIN * (high - low)
+        if margin <= 1e-9 * abs(high):  # all in one place, as far as an axis could tell
+            margin = max(0.5, _MARGIN * abs(high))
+        return low - margin, high + margin
+
+    return *padded(points[:, 0]), *padded(points[:, 1])
+
+
+def placed(points: Array, x: Span, y: Span, size: tuple[int, int]) -> tuple[Array, Array]:
+    """How far those that are in view lie from the left and from the bottom."""
+    across = (points[:, 0] - x[0]) * (size[0] / (x[1] - x[0]))
+    up = (points[:, 1] - y[0]) * (size[1] / (y[1] - y[0]))
+    inside = (across >= 0) & (across < size[0]) & (up >= 0) & (up < size[1])
+    return (across, up) if inside.all() else (across[inside], up[inside])
+
+
+def dot_width(count: int) -> float:
+    """In a plot some 500 points wide. The more dots, the finer."""
+    return float(np.clip(22 / max(count, 1) ** 0.25, 2, 5))
+
+
+def shaded(across: Array, up: Array, size: tuple[int, int], colour: str, deepest: str) -> Array:
+    """Fine dots as RGBA bytes, indexed [across, up, band].
+
+    Translucent dots would add up to one flat blot. Here a lone one shows, and the densest place nears `deepest`.
+    """
+    cells = across.astype(int) * size[1] + up.astype(int)
+    counts = np.pad(np.bincount(cells, minlength=size[0] * size[1]).reshape(size).astype(np.float32), 1)
+    counts = counts[1:-1] + 0.4 * (counts[:-2] + counts[2:])  # each dot spills a little into the cells around it
+    counts = counts[:, 1:-1] + 0.4 * (counts[:, :-2] + counts[:, 2:])
+    # The scale is set by many cells, since identical particles can make a single one very high.
+    top = max(8.0, float(np.quantile(counts[counts > 0], 0.999))) if len(cells) else 1.0
+    depth = np.sqrt(np.clip((counts - 1) / (top - 1), 0, 1))
+    steps = np.linspace(0, 1, 256)
+    pairs = zip(bytes.fromhex(colour[1:7]), bytes.fromhex(deepest[1:7]), strict=True)
+    ramp = np.column_stack([*(np.interp(steps, (0.5, 1.25), pair) for pair in pairs), steps]).astype(np.uint8)
+    rgba = ramp.take((255 * depth).astype(np.uint8), axis=0)
+    rgba[..., 3] = 255 * np.minimum(1, _LONE_OPACITY * np.minimum(counts, 1) + depth)
+    return rgba
+
+
+def numbered(
+    scatter: Scatter, x: Span, y: Span, size: tuple[float, float], width_of: Callable[[str], float], height: float
+) -> list[Centre]:
+    """Where the middle of each number goes: beside its centre, on the side where it covers least of the others."""
+    shown = [each for each in scatter.centres if x[0] <= each.x <= x[1] and y[0] <= each.y <= y[1]]
+    scale = np.array(size) / (x[1] - x[0], y[1] - y[0])
+    dot = np.array([height, height]) / 4
+    taken = [(np.array(each[:2]) * scale, dot) for each in shown]  # boxes, by their middles and half their sizes
+    numbers = []
+    for each in shown:
+        half = np.array([width_of(str(each.cluster)), height]) / 2
+        places = np.array(each[:2]) * scale + np.array(_SIDES) * (half + dot)
+        middles, halves = map(np.array, zip(*taken, strict=True))
+        covered = (half + halves - np.abs(places[:, None] - middles)).clip(0).prod(axis=2).sum(axis=1)
+        place = places[covered.round(3).argmin()]
+        taken.append((place, half))
+        across, up = (place / scale).tolist()
+        numbers.append(Centre(across, up, each.cluster))
+    return numbers
