@@ -117,11 +117,13 @@ class RunList(QListView):
     # Updates
 
     def _polled(self) -> None:
-        hosts = [(host.name, bool(self._bridge.notes(host.name))) for host in self._bridge.hosts]
-        if hosts != self._hosts:
-            self._hosts = hosts
+        self.painter.forget_tallies()
+        if self._hosts != self._hosts_now():
             self._fill()
         self.viewport().update()
+
+    def _hosts_now(self) -> list[tuple[str, bool]]:
+        return [(host.name, bool(self._bridge.notes(host.name))) for host in self._bridge.hosts]
 
     def _arranged(self) -> list[Row]:
         model = self._model
@@ -135,6 +137,7 @@ class RunList(QListView):
 
     def _fill(self) -> None:
         """What is in view stays where it is, and what is highlighted stays so."""
+        self._hosts = self._hosts_now()
         rows, in_view = self._arranged(), self._tops_in_view()
         places = {row.key: at for at, row in enumerate(rows)}
         current = row.key if (row := self._row(self.currentIndex())) else ""

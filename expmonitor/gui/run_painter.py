@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from PyQt5.QtCore import QModelIndex, QPointF, QRect, QRectF, QSize, Qt
 from PyQt5.QtGui import QColor, QFont, QFontMetrics, QPainter, QPen
 from PyQt5.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
@@ -59,12 +61,17 @@ def _width(texts: list[str]) -> int:
 
 def _summary_has_own_line(run: Run) -> bool:
     """It takes the place of the details where there are none, if it is short enough to fit beside the age."""
-    summary = summary_text(run)
+    summary = summary_text(run) if run.summary else ""
     return bool(summary and (len(summary) > _SHORT_SUMMARY or run_text.details_text(run, is_live=False)))
 
 
 def _line_count(run: Run) -> int:
     return 2 + _summary_has_own_line(run) + run_text.has_open_job(run)
+
+
+class _Tally(NamedTuple):
+    ticks: set[bool]
+    states: list[run_text.StateCount]
 
 
 class RowPainter(QStyledItemDelegate):
@@ -77,12 +84,24 @@ class RowPainter(QStyledItemDelegate):
         self._heights: list[int] = []
         self._line_counts: dict[Run, int] = {}  # kept, since few runs change from one update to the next
         self._group_colours: dict[Run, str] = {}
+        self._tallies: dict[str, _Tally] = {}  # by branch; kept, since the list is painted at every move of the mouse
+        model.theme_changed.connect(self.forget_tallies)
+
+    def forget_tallies(self) -> None:
+        self._tallies = {}
+
+    def _tally(self, branch: Branch) -> _Tally:
+        if branch.key not in self._tallies:
+            ticks = {self._model.annotations(each.run.location).ticked for each in branch.runs}
+            self._tallies[branch.key] = _Tally(ticks, run_text.state_counts(branch.runs, self._bridge))
+        return self._tallies[branch.key]
 
     def set_rows(self, rows: list[Row]) -> bool:
         """Returns whether their heights have changed."""
         runs = (row.styled.run for row in rows if isinstance(row, Leaf))
         self._line_counts = {run: self._line_counts.get(run) or _line_count(run) for run in runs}
         self._group_colours = self._model.group_colours()
+        self.forget_tallies()
         line, before = self._view.fontMetrics().height(), self._heights
         self._rows, self._heights = rows, [self._height(row, line) for row in rows]
         return self._heights != before
@@ -142,7 +161,7 @@ class RowPainter(QStyledItemDelegate):
 
     def _tick(self, painter: QPainter, line: QRect, row: Row, colour: str) -> None:
         """A dash if only some of its runs are ticked."""
-        ticks = {self._model.annotations(each.run.location).ticked for each in row.runs}
+        ticks = self._tally(row).ticks if isinstance(row, Branch) else {self._model.annotations(row.key).ticked}
         box = QRectF(_tick_left(row.depth) + 0.5, line.top() + (line.height() - 13) / 2, 13, 13)
         painter.setPen(QPen(QColor(colour), 1.5))
         painter.setBrush(QColor(colour if True in ticks else theme().card))
@@ -165,7 +184,7 @@ class RowPainter(QStyledItemDelegate):
         self._pair(painter, line, (arrow + _elided_chain(branch.title, font, room), theme().text, font), right)
 
     def _folder(self, painter: QPainter, line: QRect, branch: Branch) -> None:
-        counts = [(each.short, each.colour) for each in run_text.state_counts(branch.runs, self._bridge)]
+        counts = [(each.short, each.colour) for each in self._tally(branch).states]
         while len(counts) > 2 and _width([text for text, _ in counts]) > line.width() / 2:
             counts[-2:] = [("…", theme().muted)] if counts[-1][0] == "…" else [counts[-2], ("…", theme().muted)]
         width = _width([text for text, _ in counts]) - _GAP
@@ -175,15 +194,14 @@ class RowPainter(QStyledItemDelegate):
     def _host(self, painter: QPainter, line: QRect, host: Branch) -> None:
         name, link = host.title, self._bridge.link(host.title)
         colours = {Link.LIVE: theme().running, Link.ERROR: theme().failed, Link.NEEDS_LOGIN: theme().quiet}
-        checked = max((each.checked or 0 for each in self._bridge.statuses.values() if each.host == name), default=0)
-        state = f"● {link}"
-        if checked and link == Link.LIVE and line.width() > 220:
-            state += f", checked {ago(checked)}"
-        state = "" if name == LOCAL_NAME and link != Link.ERROR else state
+        state = "" if name == LOCAL_NAME and link != Link.ERROR else f"● {link}"
+        if state and link == Link.LIVE and line.width() > 220:
+            times = (each.checked for each in self._bridge.statuses.values() if each.host == name and each.checked)
+            state += f", checked {ago(checked)}" if (checked := max(times, default=None)) else ""
         self._heading(painter, line, host, self._view.font(), (state, colours.get(link, theme().muted)))
         if host.runs:
             line = line.translated(0, line.height())
-            counts = run_text.state_counts(host.runs, self._bridge)
+            counts = self._tally(host).states
             fits = _width([each.words for each in counts]) < line.width()
             self._counts(painter, line, [(each.words if fits else each.short, each.colour) for each in counts])
         if notes := self._bridge.notes(name):

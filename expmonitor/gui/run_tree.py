@@ -75,16 +75,19 @@ def keys_above(host: str, run: Run) -> set[str]:
 
 
 def _planted(runs: Sequence[StyledRun]) -> _Folder:
-    root = _Folder()
+    by_path: dict[tuple[str, ...], list[StyledRun]] = {}
     for each in runs:
-        folder = root
-        for name in _folders(each.run):
+        by_path.setdefault(_folders(each.run), []).append(each)
+    root = _Folder()
+    for path, own in by_path.items():
+        folder, has_project = root, any(each.run.project for each in own)
+        for name in path:
             if name not in folder.folders:
                 folder.folders[name] = _Folder((*folder.path, name))
             folder = folder.folders[name]
-            folder.count += 1
-            folder.has_project |= each.run.project is not None
-        folder.runs.append(each)
+            folder.count += len(own)
+            folder.has_project |= has_project
+        folder.runs = own
     return root
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from expmonitor.charts import catalogue, pages, sections
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.single_values import single_value, without_single_values
+from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.summary import summary_text
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
 from expmonitor.gui.panels.base import Control
@@ -31,6 +33,7 @@ class OverviewPanel(ChartPage):
     def __init__(self, services: Services) -> None:
         super().__init__(services, (310, 150))
         self.map_view = services.map_view
+        self._drawn_from: object = None
         self.contrast = ContrastControls(self.map_view)
         self.orthogonal = OrthogonalSlices(services, self.contrast)
         self.name, self.version = ElidedLabel("title"), ElidedLabel("muted")
@@ -68,7 +71,7 @@ class OverviewPanel(ChartPage):
             nothing = context.selected.run.evidence
         else:
             nothing = "No run matches the filter." if context.all_runs else "Looking for runs…"
-        self.grid.show_items(list(specs), nothing or "These runs have no curves.")
+        self._show_charts(list(specs), nothing or "These runs have no curves.")
         run = context.selected_run
         self.head.show_run(run)
         is_bare_job = bool(run and (run.kind or run.project) and not specs)
@@ -76,6 +79,15 @@ class OverviewPanel(ChartPage):
         self.sheet.setVisible(is_bare_job)
         if run and is_bare_job:
             self.sheet.show_run(run)
+
+    def _show_charts(self, specs: list[ChartSpec], otherwise: str) -> None:
+        """Curves are of the compared runs alone, so the thousands that may load or change beside them redraw none."""
+        context = self.model.context
+        if all(spec.kind in catalogue.OF_PROGRESS for spec in specs):
+            context = replace(context, listed=(), all_runs=(), unbrushed=())
+        if (drawn_from := (specs, otherwise, context)) != self._drawn_from:
+            self._drawn_from = drawn_from
+            self.grid.show_items(specs, otherwise)
 
     def _show_map(self) -> None:
         owner, map_view = self.model.context.selected, self.map_view
