@@ -1,4 +1,4 @@
-"""A tab of charts under one legend, with its single values above them."""
+"""Tabs that are a grid of charts."""
 
 from __future__ import annotations
 
@@ -20,24 +20,22 @@ from expmonitor.gui.services import Services
 ONLY_FIGURES = "These are single values. Click one for a chart of it."
 
 
-class ChartPage(Panel):
-    """A subclass lays out `figures` and `grid`, and fills them. It exports every chart, in view or not."""
+class GridPanel(Panel):
+    """A subclass lays out `grid`, and fills it. It exports every chart, in view or not."""
 
     def __init__(self, services: Services, least: tuple[int, int]) -> None:
         super().__init__(services)
-        self.figures, self.grid = FigureRow(self.model), CardGrid(services, least)
+        self.grid = CardGrid(services, least)
 
     def cards(self) -> list[Card]:
         return self.grid.cards
 
-    def specs(self) -> list[ChartSpec]:
-        """Folded sections aside. A page of single values alone gives their charts."""
-        if self.grid.sections:
-            return list(self.grid.items)
-        return [catalogue.metrics(each.name) for each in self.figures.values]
+    def _specs_to_export(self) -> list[ChartSpec]:
+        """Folded sections aside."""
+        return list(self.grid.items)
 
     def gather_charts(self, then: Callable[[list[Chart]], object]) -> None:
-        specs, context, zoom = self.specs(), self.model.context, self.model.zoom
+        specs, context, zoom = self._specs_to_export(), self.model.context, self.model.zoom
         shown = {card.spec: chart for card in self.cards() for chart in card.as_shown()}
         problems: list[str] = []
 
@@ -63,3 +61,20 @@ class ChartPage(Panel):
             then(charts)
 
         self.workers.run_file_task(build, built)
+
+
+class ChartPage(GridPanel):
+    """With the runs' single values, `figures`, above the charts."""
+
+    def __init__(self, services: Services, least: tuple[int, int]) -> None:
+        super().__init__(services, least)
+        self.figures = FigureRow(self.model)
+
+    def _specs_to_export(self) -> list[ChartSpec]:
+        """A page of single values alone gives their charts."""
+        if self.grid.sections:
+            return super()._specs_to_export()
+        return [catalogue.metrics(each.name) for each in self.figures.values]
+
+    def specs(self) -> list[ChartSpec]:
+        return self._specs_to_export()

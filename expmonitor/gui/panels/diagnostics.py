@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from PyQt5.QtWidgets import QSplitter
 
 from expmonitor.charts import pages
-from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.redrawing import all_charts
 from expmonitor.charts.tables import ReportTable
-from expmonitor.gui.panels.base import Control, Panel
-from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.grid import GAP, CardGrid
+from expmonitor.gui.panels.base import Control
+from expmonitor.gui.panels.chart_page import GridPanel
+from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.table import TableView
 from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, column, container, row, search_box
@@ -26,7 +23,7 @@ def _table(run: Run, title: str) -> ReportTable:
     return ReportTable(table.names, tuple(zip(*map(table.column, table.names), strict=True)))
 
 
-class DiagnosticsPanel(Panel):
+class DiagnosticsPanel(GridPanel):
     """Charts on the left, and one table at a time on the right."""
 
     title = "Diagnostics"
@@ -38,12 +35,8 @@ class DiagnosticsPanel(Panel):
         return bool(run and (run.tables or pages.diagnostic_specs(context)))
 
     def __init__(self, services: Services) -> None:
-        super().__init__(services)
-        self.grid, self.table, self.summary = (
-            CardGrid(services, (320, 250)),
-            TableView(self.workers.tables),
-            ElidedLabel("muted"),
-        )
+        super().__init__(services, (320, 250))
+        self.table, self.summary = TableView(self.workers.tables), ElidedLabel("muted")
         self.which = ValueComboBox(lambda title: self.refresh())
         self.search = search_box("Search", self.table.search)
         self.records = container(column(row(self.which, (self.search, 1)), (self.table, 1), self.summary))
@@ -68,10 +61,3 @@ class DiagnosticsPanel(Panel):
             self.table.show_table(partial(_table, run, title))
             self.summary.setText(run.tables[title].summary)
             self.summary.setVisible(bool(self.summary.text()))
-
-    def gather_charts(self, then: Callable[[list[Chart]], object]) -> None:
-        shown, context = self.charts(), self.model.context
-        self.workers.run_file_task(partial(all_charts, list(self.grid.items), context, shown), then)
-
-    def cards(self) -> list[Card]:
-        return self.grid.cards
