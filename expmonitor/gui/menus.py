@@ -29,7 +29,7 @@ from expmonitor.gui.panels.media import MediaPanel
 from expmonitor.gui.panels.metrics import MetricsPanel
 from expmonitor.gui.panels.parameters import ParametersPanel
 from expmonitor.gui.panels.project import ProjectPanel
-from expmonitor.gui.panels.registry import PANELS
+from expmonitor.gui.panels.registry import NUMBERED, PANELS
 from expmonitor.gui.run_list import RunList
 from expmonitor.gui.run_text import ago
 from expmonitor.gui.services import Services
@@ -124,8 +124,12 @@ class Menus:
         add("save_as", "Save workspace as…", "Ctrl+Shift+S", commands.save_workspace_as)
         menu.addSeparator()
         add("export", "&Export…", "Ctrl+E", self._tabs.export)
-        self._add_for_panel(menu, "table", "Save the comparison &table…", ComparePanel, ComparePanel.ask_to_save)
-        self._add_for_panel(menu, "paper", "Save the table for a &paper…", ProjectPanel, ProjectPanel.ask_to_save)
+        self._add_for_panel(
+            menu, "table", "Save the comparison &table…", ComparePanel, lambda tab: tab.saver.ask_to_save()
+        )
+        self._add_for_panel(
+            menu, "paper", "Save the table for a &paper…", ProjectPanel, lambda tab: tab.saver.ask_to_save()
+        )
         self._add_for_panel(menu, "map", "Save &map…", DensityPanel, DensityPanel.ask_to_save)
         self._add_for_panel(menu, "chimerax", "Open in &ChimeraX", DensityPanel, DensityPanel.open_in_chimerax)
         add("locate", "Locate ChimeraX…", "", lambda: chimerax.ask_where(bar, "Where is ChimeraX?", lambda path: None))
@@ -159,11 +163,11 @@ class Menus:
         add("none", "&Untick all", "", lambda: model.tick(listed(), False))
         add("copy_location", "Cop&y location", "Ctrl+Shift+C", self._run_list.copy_locations)
         add("show_log", "Show lo&g", "", self._run_list.show_log)
-        add("fold", "Fold all folders", "", self._run_list.fold_all)
-        add("unfold", "Unfold all folders", "", self._run_list.unfold_all)
+        add("fold_folders", "Fold all folders", "", self._run_list.fold_all)
+        add("unfold_folders", "Unfold all folders", "", self._run_list.unfold_all)
         add("filter", "&Filter", "Ctrl+F", self._commands.focus_filter)
         add("pattern", "&Printed metrics…", "", lambda: PatternDialog(bar, model, watcher, self._workers).open())
-        add("derived", "Derived &metrics…", "", lambda: DerivedDialog(bar, model).open())
+        add("derived", "Derived &metrics…", "", lambda: DerivedDialog(bar, model, self._workers).open())
         menu.addSeparator()
         add("offline", "&Make available offline…", "", self._make_available_offline)
         self.attempts, self.places = menu.addMenu("Open an &earlier attempt"), menu.addMenu("&Stop watching")
@@ -203,8 +207,9 @@ class Menus:
         def enlarge_surface(tab: DensityPanel) -> None:
             tab.map_view.enlarge_surface(not tab.map_view.is_surface_enlarged)
 
-        for index, kind in enumerate(PANELS, 1):
-            add(kind.title, kind.title, f"Ctrl+{index}" if index < 10 else "", partial(self._tabs.show_panel, kind))
+        for kind in PANELS:
+            keys = f"Ctrl+{NUMBERED.index(kind) + 1}" if kind in NUMBERED else ""
+            add(kind.title, kind.title, keys, partial(self._tabs.show_panel, kind))
             self._needs_panel[kind.title] = kind
         self._add_for_panel(
             menu, "lineage", "Show or leave a job's li&neage", ProjectPanel, lambda tab: tab.alone.click()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -91,6 +92,18 @@ def state_phrase(status: RunStatus, is_live: bool) -> Phrase:
     if is_past(status, is_live):
         return Phrase(f"was {word}", muted)
     return Phrase(word, theme().of_state(run.state))
+
+
+def evidence_text(run: Run) -> str:
+    """To stand beside `state_phrase`, without the age that the phrase may give already."""
+    if not is_unsure(run):
+        return run.evidence
+    rest = re.sub(r"^It last wrote .*? ago[;.] ?", "", run.evidence)
+    return rest[:1].upper() + rest[1:]
+
+
+def state_with_evidence(state: str, run: Run) -> str:
+    return ": ".join(filter(None, [state, evidence_text(run)]))
 
 
 class StateCount(NamedTuple):

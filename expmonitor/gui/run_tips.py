@@ -35,7 +35,7 @@ def _run_tip(styled: StyledRun, model: WorkspaceModel, bridge: WatcherBridge) ->
         styled.label,
         run.alias,
         run.location,
-        f"{run_text.state_phrase(status, bridge.is_live(status.host)).text}: {run.evidence}",
+        run_text.state_with_evidence(run_text.state_phrase(status, bridge.is_live(status.host)).text, run),
         run_text.job_text(run, bridge.jobs_are_current(status.host)),
         " · ".join(filter(None, [summary_text(run), *summary_details(run)])) if run.summary else "",
         run_text.overrun_text(run),

@@ -120,7 +120,7 @@ class RunHeading(QWidget):
         self.aside.setText("Tick it to see its curves" if hidden else "")
         self.name.setText(selected.label if selected else "")
         if selected and (status := self._bridge.statuses.get(selected.run.location)):
-            self._show(status, selected.run.evidence)
+            self._show(status, run_text.evidence_text(selected.run))
         else:
             for part in (self.state, self.evidence, self.job, self.warning):
                 part.setText("")
@@ -136,7 +136,7 @@ class RunHeading(QWidget):
         palette.setColor(QPalette.ColorRole.WindowText, QColor(colour))
         self.state.setPalette(palette)
         note = self._model.annotations(run.location).note
-        self.evidence.setText(f"{evidence}  ✎ {note}" if note else evidence)
+        self.evidence.setText(f"{evidence}  ✎ {note}".strip() if note else evidence)
         self.job.setText(run_text.job_text(run, self._bridge.jobs_are_current(status.host)))
         warnings = filter(None, [run_text.overrun_text(run), run_text.nan_text(run)])
         self.warning.setText("   ".join(f"⚠ {each}" for each in warnings))
@@ -163,11 +163,8 @@ class StatusBar(QStatusBar):
         self._update()
 
     def _update(self) -> None:
-        status = (
-            self._bridge.statuses.get(self._model.context.selected.run.location)
-            if self._model.context.selected
-            else None
-        )
+        run = self._model.context.selected_run
+        status = self._bridge.statuses.get(run.location) if run else None
         self.ages.setText(f"{status.host}: {run_text.ages(status)}" if status and status.source else "")
         # A poll's few kilobytes are not worth a flickering bar.
         progress = next(

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from expmonitor.charts.kinship import commonest_kind
 from expmonitor.charts.workspace import Workspace
 from expmonitor.errors import MonitorError
 from expmonitor.gui.messages import Messages
 from expmonitor.gui.watcher_bridge import WatcherBridge
-from expmonitor.gui.workspace_model import MOST_TICKED_BY_DEFAULT, WorkspaceModel
+from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.location import Location, parse_location
-from expmonitor.model.run import Run
 
 
 class WatchList:
@@ -63,13 +61,5 @@ class WatchList:
         for location in list(self._to_tick):
             if found := [run for run in bridge.runs if run.format and bridge.lies_in(run.location, location)]:
                 self._to_tick.remove(location)
-                ticked += [run.location for run in self._asked_for(location, found)]
+                ticked += [run.location for run in self._model.arrivals.asked_for(location, found)]
         self._model.set_runs(bridge.runs, bridge.labels, ticked)
-
-    def _asked_for(self, location: Location, found: list[Run]) -> list[Run]:
-        """The runs that it names outright, or else one kind of those inside it. A project's jobs all count."""
-        jobs = [run for run in found if self._model.came_with_project(run)]
-        others = [run for run in found if not self._model.came_with_project(run)]
-        depth = location.path.count("/")
-        named = [run for run in others if run.id.place.path.count("/") == depth and location.path not in (".", "/")]
-        return jobs + (named or commonest_kind(others))[:MOST_TICKED_BY_DEFAULT]

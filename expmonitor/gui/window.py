@@ -16,6 +16,7 @@ from expmonitor.charts.catalogue import stored_key
 from expmonitor.charts.workspace import Workspace
 from expmonitor.demo import Demo
 from expmonitor.errors import MonitorError
+from expmonitor.gui.derived_runs import DerivedRuns
 from expmonitor.gui.dialogs.forms import ask_login, ask_path, edit_groups
 from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.menus import Menus, WindowCommands
@@ -76,11 +77,12 @@ class Window(QMainWindow):
         self._closed = False
         self._last_sent: Workspace | None = None  # to the store
         workspace, problem = _first_workspace(self._store, start)
-        self.model, self.messages = WorkspaceModel(workspace, self), Messages(self)
+        self.messages = Messages(self)
         self.workers, self.map_view = Workers(self.messages, self), MapViewModel(self)
+        self.model = WorkspaceModel(workspace, DerivedRuns(self.workers.derived, self.messages, self), self)
         interval = start.interval or workspace.interval or INTERVAL
         self.bridge = WatcherBridge(start.settings, interval, start.offline, self.messages, self)
-        self.model.came_with_project = self._came_with_project
+        self.model.arrivals.came_with_project = self._came_with_project
         self.watch_list = WatchList(self.model, self.bridge, self.messages)
         self.model.theme_changed.connect(apply_theme)  # before any widget's own slot, which reads the theme
         apply_theme(self.model.preference("theme"))

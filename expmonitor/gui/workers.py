@@ -99,10 +99,9 @@ class Workers(QObject):
     def __init__(self, messages: Messages, parent: QObject) -> None:
         super().__init__(parent)
         self._messages, self._stopped, self._futures = messages, False, 0
-        self._all = [
-            LatestTaskWorker(name, self) for name in ("charts", "analysis", "tables", "slices", "surfaces", "files")
-        ]
-        self.charts, self.analysis, self.tables, self.slices, self.surfaces, self.files = self._all
+        names = "charts", "analysis", "derived", "tables", "slices", "surfaces", "files"
+        self._all = [LatestTaskWorker(name, self) for name in names]
+        self.charts, self.analysis, self.derived, self.tables, self.slices, self.surfaces, self.files = self._all
         self._future_done.connect(self._deliver)
 
     @property

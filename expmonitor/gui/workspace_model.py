@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
-from expmonitor.charts.annotations import Annotations, RunAnnotations, merged
+from expmonitor.charts.annotations import Annotations, RunAnnotations
 from expmonitor.charts.chart import NO_LIMITS, Limits, PlotOptions, Span, StyledRun
 from expmonitor.charts.context import Group, PlotContext
 from expmonitor.charts.figure_style import Exported
-from expmonitor.charts.kinship import fit_to_join
-from expmonitor.charts.lineage import job_to_show_first
 from expmonitor.charts.maps import MapStore
 from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.resuming import likely_start
 from expmonitor.charts.workspace import Workspace
 from expmonitor.errors import MonitorError
-from expmonitor.location import RunId
+from expmonitor.gui.arrivals import Arrivals
+from expmonitor.gui.derived_runs import DerivedRuns
+from expmonitor.gui.workspace_store import take_up_edits
 from expmonitor.model.run import Run
-
-MOST_TICKED_BY_DEFAULT = 24  # more curves than this cannot be told apart
 
 
 class WorkspaceModel(QObject):
@@ -43,9 +41,9 @@ class WorkspaceModel(QObject):
     reveal_requested = pyqtSignal(str)  # a location to select, with the tab and the ticks left as they are
     tab_requested = pyqtSignal(str)  # a title, or nothing for the first tab
 
-    def __init__(self, workspace: Workspace, parent: QObject | None = None) -> None:
+    def __init__(self, workspace: Workspace, derived: DerivedRuns, parent: QObject | None = None) -> None:
         super().__init__(parent)
-        self._workspace = workspace
+        self._workspace, self._derived = workspace, derived
         self._runs: Sequence[Run] = ()
         self._labels: Sequence[str] = ()
         self.maps = MapStore()
@@ -53,11 +51,11 @@ class WorkspaceModel(QObject):
         self.runs: list[StyledRun] = []  # all of them, whatever the filter
         self.filter_problem = ""
         self.pointed = ""  # the location of the run under the pointer, or the label of the group
-        self.came_with_project: Callable[[Run], bool] = lambda run: False  # whether its whole project is watched
-        self._projects_asked_for: set[RunId | None] = set()
+        self.arrivals = Arrivals()
         self._update_timer = QTimer(self)
         self._update_timer.setSingleShot(True)
         self._update_timer.timeout.connect(self._update_context)
+        derived.computed.connect(self._update_context)
 
     @property
     def idle(self) -> bool:
@@ -74,17 +72,18 @@ class WorkspaceModel(QObject):
 
     def _compose(self) -> None:
         self._update_timer.stop()
-        self.runs = self._workspace.styled(self._runs, self._labels)
+        workspace = self._workspace
+        as_logged = replace(workspace, expressions={}).styled(self._runs, self._labels)
+        self.runs = self._derived.newest(as_logged, workspace.expressions, workspace.same_as)
         try:
-            listed, self.filter_problem = self._workspace.admitted(self.runs), ""
+            listed, self.filter_problem = workspace.admitted(self.runs), ""
         except MonitorError as error:
             listed, self.filter_problem = self.runs, str(error)
-        self.context = self._workspace.context(self.runs, listed, self.maps)
-        stand_in = self.context.selected
-        if stand_in and stand_in.run.location != self._workspace.selected and not self.context.ticked:
-            jobs = {each.run: each for each in listed if each.run.project}
-            if candidates := [job for job in jobs if job.project in self._projects_asked_for] or list(jobs):
-                self.context = replace(self.context, selected=jobs[job_to_show_first(candidates)])
+        self.context = workspace.context(self.runs, listed, self.maps)
+        shown = self.context.selected_run
+        is_undecided = shown and shown.location != workspace.selected and not self.context.ticked
+        if is_undecided and (job := self.arrivals.first_job(listed)):
+            self.context = replace(self.context, selected=job)
 
     def _schedule_update(self) -> None:
         """Several edits in a row draw once."""
@@ -98,39 +97,21 @@ class WorkspaceModel(QObject):
         self.set_runs(self._runs, self._labels)
 
     def set_runs(self, runs: Sequence[Run], labels: Sequence[str], ticked: Iterable[str] = ()) -> None:
-        """New runs get a tick and a colour here, so that composing the context edits nothing.
-
-        A project's jobs are too unlike to share charts. They get no tick, so the charts follow the selected one.
-        """
+        """New runs get a tick and a colour here, so that composing the context edits nothing."""
         workspace, self._runs, self._labels = self._workspace, runs, labels
         before = dict(workspace.runs)
         moves = workspace.follow_renames(runs)
         known = (before.keys() - moves.keys()) | set(moves.values())
-        if workspace.runs != before:
-            self.edited.emit()
-        jobs = {run.location: run for run in runs if self.came_with_project(run)}
         new = [run for run in runs if run.location not in known]
-        for run in new:
-            workspace.annotate(run.location, ticked=False)
-        for location in ticked:
-            if location in jobs:
-                self._projects_asked_for.add(jobs[location].project)
-            else:
-                workspace.annotate(location, ticked=True)
-        if new:
-            self._tick_unasked([run for run in new if run.location not in jobs])
+        if new or workspace.runs != before:
             self.edited.emit()
+        self.arrivals.tick(workspace, runs, new, ticked)
         workspace.assign_colours(runs)
         self._compose()
-        if (shown := self.context.selected_run) and shown.step is not None and shown.location not in jobs:
+        shown = self.context.selected_run
+        if shown and shown.step is not None and not self.arrivals.came_with_project(shown):
             self.keep_selection()
         self.changed.emit()
-
-    def _tick_unasked(self, new: list[Run]) -> None:
-        ticked = [run for run in self._runs if self.annotations(run.location).ticked]
-        fitting = fit_to_join([run for run in new if not self.annotations(run.location).ticked], ticked)
-        for run in fitting if self.options.group_by else fitting[: max(0, MOST_TICKED_BY_DEFAULT - len(ticked))]:
-            self._workspace.annotate(run.location, ticked=True)
 
     def keep_selection(self) -> None:
         """So that a run that turns up later does not displace the one in view."""
@@ -139,21 +120,7 @@ class WorkspaceModel(QObject):
 
     def take_up(self, sent: Workspace, saved: Annotations) -> None:
         """Takes up other windows' edits from a save of `sent`. No other save may be under way."""
-        workspace = self._workspace
-        if sent.baseline is not workspace.baseline:  # another workspace has been opened since
-            return
-        # Ticks stay this window's own, and of the runs that it does not know only what was written matters.
-        theirs = {
-            key: replace(each, ticked=sent.annotations(key).ticked)
-            for key, each in saved.items()
-            if key in sent.runs or each.has_text
-        }
-        for run in self._runs:  # renamed, as another window has seen first: it keeps its look until this one does
-            if run.location not in theirs and (own := sent.runs.get(run.location)):
-                theirs[run.location] = RunAnnotations(own.ticked, own.colour)
-        if theirs != sent.runs:
-            workspace.runs = merged(sent.runs, workspace.runs, theirs)
-            workspace.set_baseline(theirs)
+        if take_up_edits(self._workspace, sent, saved, (run.location for run in self._runs)):
             self._update_timer.start(0)
 
     @property

@@ -4,18 +4,41 @@ from __future__ import annotations
 
 import fcntl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from expmonitor.charts.annotations import Annotations, merged
+from expmonitor.charts.annotations import Annotations, RunAnnotations, merged
 from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.errors import MonitorError
 from expmonitor.files import replacing
 from expmonitor.sources.cache import Cache, disk_problem
 
 LOCK_SECONDS = 5
+
+
+def take_up_edits(workspace: Workspace, sent: Workspace, saved: Annotations, locations: Iterable[str]) -> bool:
+    """Other windows' edits, which came back when a copy was `sent` to be saved. Returns whether there were any.
+
+    `locations` are those of the runs that this window has.
+    """
+    if sent.baseline is not workspace.baseline:  # another workspace has been opened since
+        return False
+    # Ticks stay this window's own, and of the runs that it does not know only what was written matters.
+    theirs = {
+        key: replace(each, ticked=sent.annotations(key).ticked)
+        for key, each in saved.items()
+        if key in sent.runs or each.has_text
+    }
+    for key in locations:  # renamed, as another window has seen first: it keeps its look until this one does
+        if key not in theirs and (own := sent.runs.get(key)):
+            theirs[key] = RunAnnotations(own.ticked, own.colour)
+    if theirs == sent.runs:
+        return False
+    workspace.runs = merged(sent.runs, workspace.runs, theirs)
+    workspace.set_baseline(theirs)
+    return True
 
 
 class WorkspaceStore:

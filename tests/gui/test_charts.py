@@ -151,7 +151,7 @@ def test_compare_sorts_copies_and_plots(sweep, tmp_path):
     choose(panel.goal, "max")
     choose(panel.extra, ("train_loss", False))
     sweep.until(lambda: {"val_loss max", "train_loss min"} < set(panel.table.as_shown().columns))
-    panel.copy(".md")
+    panel.saver.copy(".md")
     assert QApplication.clipboard().text().startswith("| run | state |")
     sweep.act("table")
     sweep.save_as(tmp_path / "runs.tex")

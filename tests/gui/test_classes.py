@@ -86,6 +86,7 @@ def test_the_density_tab_gives_3d_classes_one_contrast(runs, opened):
     choose(panel.mode, Gallery)
     user.until(lambda: len(panel.charts()) == 2)
     assert np.allclose([chart.picture.levels for chart in panel.charts()], (0, 10 / 16))
+    assert panel.view.note.isVisible() and panel.view.note.text().startswith("Projections along z")
 
 
 def test_the_good_class_of_a_real_job_is_chosen_and_saved(opened, tmp_path):

@@ -131,9 +131,9 @@ def test_the_graph_selects_shows_a_lineage_and_saves_the_table(project, opened, 
     assert len(graph.boxes) == 4
     click(user, graph, project / "Novel/job003")
     for suffix, text in {"csv": "Particles,1234,", "md": "| Particles | 1234 |", "tex": "Particles & 1234 &"}.items():
-        panel.ask_to_save()
+        panel.saver.ask_to_save()
         user.save_as(path := tmp_path / f"paper.{suffix}")
-        panel.copy(path.suffix)
+        panel.saver.copy(path.suffix)
         assert text in path.read_text() == QApplication.clipboard().text()
     user.model.select(str(project / "External/job005"))
     user.until(lambda: len(graph.boxes) == 2)

@@ -9,6 +9,9 @@ from support.writers import write_training
 from expmonitor.charts.annotations import RunAnnotations
 from expmonitor.charts.workspace import Workspace, load_workspace
 from expmonitor.errors import MonitorError
+from expmonitor.gui.derived_runs import DerivedRuns
+from expmonitor.gui.messages import Messages
+from expmonitor.gui.workers import LatestTaskWorker
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.gui.workspace_store import WorkspaceStore
 from expmonitor.location import Location, RunId
@@ -36,7 +39,10 @@ class Session:
 
     def __init__(self, *runs):
         self.store = WorkspaceStore(Cache())
-        self.model = WorkspaceModel(self.store.last()[0])
+        self.messages = Messages()
+        worker = LatestTaskWorker("derived", self.messages)
+        worker.stop()  # there are no derived metrics
+        self.model = WorkspaceModel(self.store.last()[0], DerivedRuns(worker, self.messages, self.messages))
         self.see(*runs)
 
     def see(self, *runs):

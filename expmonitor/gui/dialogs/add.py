@@ -70,9 +70,8 @@ class AddDialog(Form):
         self._add_locations([self.location()])
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if not (
-            self.folders.hasFocus() and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)
-        ):  # that opens a folder
+        opens_a_folder = self.folders.hasFocus() and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)
+        if not opens_a_folder:
             super().keyPressEvent(event)
 
     def _point_at(self, item: QListWidgetItem) -> None:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from PyQt5 import sip
 from PyQt5.QtCore import QTimer
 from PyQt5.QtWidgets import QLineEdit, QScrollArea, QWidget
 
 from expmonitor.analysis.expressions import FUNCTIONS
-from expmonitor.charts.derived import Formulas
-from expmonitor.errors import MonitorError
+from expmonitor.charts.derived import Formulas, Outcome
 from expmonitor.files import counted
 from expmonitor.gui.dialogs.forms import Form
 from expmonitor.gui.widgets import button, column, container, label, row
+from expmonitor.gui.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 
 _HELP = (
@@ -50,9 +51,9 @@ class _Entry(QWidget):
 class DerivedDialog(Form):
     """Nothing changes until OK."""
 
-    def __init__(self, parent: QWidget, model: WorkspaceModel) -> None:
-        super().__init__(parent, "Derived metrics", self._keep)
-        self._model = model
+    def __init__(self, parent: QWidget, model: WorkspaceModel, workers: Workers) -> None:
+        super().__init__(parent, "Derived metrics", lambda: model.set_expressions(self._definitions()))
+        self._model, self._workers = model, workers
         self.entries: list[_Entry] = []
         self._list = column(None, spacing=8)
         self._scroll = QScrollArea()
@@ -93,35 +94,60 @@ class DerivedDialog(Form):
         entry.deleteLater()
         self._check()
 
-    def _check(self) -> tuple[dict[str, str], list[_Entry]]:
-        """Tells under each entry how it fares. Returns the definitions, and the entries that cannot be kept."""
+    def _definitions(self) -> dict[str, str]:
+        """Of two with one name, the first."""
+        texts: dict[str, str] = {}
+        for name, text in (entry.definition for entry in self.entries):
+            if name or text.strip():
+                texts.setdefault(name, text)
+        return texts
+
+    def accept(self) -> None:
+        self._check(then_keep=True)
+
+    def _check(self, then_keep: bool = False) -> None:
+        """Tries the definitions on the runs."""
+        self._pause.stop()
         self.show_error("")
-        named: dict[str, _Entry] = {}
-        faulty = []
+        texts, runs, same_as = self._definitions(), self._model.runs, self._model.context.same_as
+
+        def compute() -> tuple[dict[str, Outcome], dict[str, str]]:
+            formulas = Formulas(texts, [each.run for each in runs], same_as)
+            return formulas.outcomes(runs), formulas.errors
+
+        def arrived(result: tuple[dict[str, Outcome], dict[str, str]] | Exception) -> None:
+            # It may have been cancelled or edited meanwhile.
+            if sip.isdeleted(self) or not self.isVisible() or texts != self._definitions():
+                return
+            if isinstance(result, Exception):
+                self.show_error(str(result))
+                return
+            faulty = self._tell(*result, len(runs))
+            if then_keep and faulty:
+                self._scroll.ensureWidgetVisible(faulty[0])
+                self.show_error("Mend or remove what is marked above.")
+            elif then_keep:
+                Form.accept(self)
+
+        self._workers.derived.submit(id(self), compute, arrived)
+
+    def _tell(self, outcomes: dict[str, Outcome], errors: dict[str, str], runs: int) -> list[_Entry]:
+        """Says under each entry how it fares. Returns those that cannot be kept."""
+        faulty, seen, saved = [], set(), self._model.expressions
         for entry in self.entries:
             name, text = entry.definition
             if not (name or text.strip()):
                 entry.tell()
-            elif name in named:
+                continue
+            count, problem = outcomes[name]
+            if name in seen:
                 entry.tell(error="Another has this name.")
                 faulty.append(entry)
-            else:
-                named[name] = entry
-        texts, runs = {name: entry.definition[1] for name, entry in named.items()}, self._model.runs
-        formulas = Formulas(texts, [each.run for each in runs], self._model.context.same_as)
-        saved = self._model.expressions
-        for name, (count, problem) in formulas.outcomes(runs).items():
             # One that was kept before may only be waiting for its runs, and must not block other edits.
-            if name in formulas.errors or (runs and not count and saved.get(name) != texts[name]):
-                named[name].tell(error=problem[:1].upper() + problem[1:])
-                faulty.append(named[name])
+            elif name in errors or (runs and not count and saved.get(name) != text):
+                entry.tell(error=problem[:1].upper() + problem[1:])
+                faulty.append(entry)
             else:
-                named[name].tell(f"Computed for {count} of {counted(len(runs), 'run')}. {problem}".strip())
-        return texts, faulty
-
-    def _keep(self) -> None:
-        texts, faulty = self._check()
-        if faulty:
-            self._scroll.ensureWidgetVisible(faulty[0])
-            raise MonitorError("Mend or remove what is marked above.")
-        self._model.set_expressions(texts)
+                entry.tell(f"Computed for {count} of {counted(runs, 'run')}. {problem}".strip())
+            seen.add(name)
+        return faulty

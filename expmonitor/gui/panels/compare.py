@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QApplication, QFormLayout, QMenu, QSplitter
+from PyQt5.QtWidgets import QFormLayout, QSplitter
 
 from expmonitor.charts import results
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.export import save_text
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.standings import Asked, Standings, standings
-from expmonitor.charts.tables import TABLE_FORMATS, ReportTable
 from expmonitor.gui import run_text
-from expmonitor.gui.dialogs.forms import ask_path
 from expmonitor.gui.panels.base import Control, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.table import TableView
-from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, button, column, container, row
+from expmonitor.gui.table_saving import TableSaver
+from expmonitor.gui.widgets import ElidedLabel, ValueComboBox, column, container, row
 from expmonitor.model.run import Run
 
 _TABLES = {"": "Runs", "strong": "Strong scaling", "weak": "Weak scaling"}
-_FORMATS = {".csv": "CSV", ".md": "Markdown", ".tex": "LaTeX"}
 
 
 class ComparePanel(Panel):
@@ -48,15 +43,9 @@ class ComparePanel(Panel):
         self.goal = ValueComboBox(lambda goal: self._choose([self.objective.value, *self._extras()], goal), goals)
         self.rank_by = ValueComboBox(self._rank_by, {"best": "by best value", "last": "by last value"})
         self.extra = ValueComboBox(self._toggle_extra, letters=11)
-        copy, menu = button("Copy as", lambda: None), QMenu(self)
-        for suffix, name in _FORMATS.items():
-            menu.addAction(name, lambda suffix=suffix: self.copy(suffix))
-        copy.setMenu(menu)
-        self.table, self.tally, self.failures = (
-            TableView(self.workers.tables),
-            ElidedLabel(),
-            ElidedLabel("error", most_lines=2),
-        )
+        self.table, self.tally = TableView(self.workers.tables), ElidedLabel()
+        self.failures = ElidedLabel("error", most_lines=2)
+        self.saver = TableSaver(services, self.table.as_shown, "Save the table", "runs.csv")
         self.table.room_for = {"state": "last seen running"}
         self.table.chosen.connect(self._select)
         self.card = Card(services)
@@ -83,8 +72,7 @@ class ComparePanel(Panel):
         splitter.addWidget(container(column((self.table, 1), self.tally, self.failures)))
         splitter.addWidget(self.versus)
         splitter.setSizes([560, 440])
-        save = button("Save…", self.ask_to_save)
-        controls = row(self.kind, "Objective", self.objective, self.goal, self.rank_by, self.extra, None, copy, save)
+        controls = row(self.kind, "Objective", self.objective, self.goal, self.rank_by, self.extra, None, self.saver)
         self.setLayout(column(controls, (splitter, 1), margin=GAP))
 
     def _extras(self) -> list[str]:
@@ -182,18 +170,6 @@ class ComparePanel(Panel):
             shape=self.shape.value,
         )
         self.card.show_spec(spec)
-
-    def copy(self, suffix: str) -> None:
-        QApplication.clipboard().setText(TABLE_FORMATS[suffix](self.table.as_shown()))
-        self.messages.show_status(f"The table is on the clipboard as {_FORMATS[suffix]}")
-
-    def ask_to_save(self) -> None:
-        kinds = ";;".join(f"{name} (*{suffix})" for suffix, name in _FORMATS.items())
-        ask_path(self, "Save the table", "runs.csv", kinds, self.save_to)
-
-    def save_to(self, path: Path) -> None:
-        text = TABLE_FORMATS.get(path.suffix.lower(), ReportTable.csv)(self.table.as_shown())
-        self.workers.run_file_task(lambda: save_text(path, text), lambda _: self.messages.show_status(f"Saved {path}"))
 
     def cards(self) -> list[Card]:
         return [self.card] if self.versus.isVisibleTo(self) else []

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QApplication, QGridLayout, QMenu, QPushButton, QScrollArea, QSplitter
+from PyQt5.QtWidgets import QGridLayout, QScrollArea, QSplitter
 
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.export import save_text
 from expmonitor.charts.lineage import (
     ancestry,
     inputs_not_open,
@@ -20,20 +17,18 @@ from expmonitor.charts.lineage import (
 )
 from expmonitor.charts.paper import paper_table
 from expmonitor.charts.summary import summary_details, summary_text
-from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, cell_text
+from expmonitor.charts.tables import ReportTable, cell_text
 from expmonitor.files import counted
 from expmonitor.gui import run_text
-from expmonitor.gui.dialogs.forms import ask_path
 from expmonitor.gui.panels.base import Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.project.graph import Box, JobGraph
 from expmonitor.gui.services import Services
+from expmonitor.gui.table_saving import TableSaver
 from expmonitor.gui.theme import theme
-from expmonitor.gui.widgets import ElidedLabel, button, check, column, container, label, row, small_font
+from expmonitor.gui.widgets import ElidedLabel, check, column, container, label, row, small_font
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
-
-_FORMATS = {".csv": "CSV", ".md": "Markdown", ".tex": "LaTeX"}
 
 
 class _PaperView(QScrollArea):
@@ -83,16 +78,11 @@ class ProjectPanel(Panel):
         self.tally, self.paper_title = ElidedLabel("muted"), ElidedLabel("title")
         hint = "The selected job, all that it was made from, and all that was made from it"
         self.alone = check("Lineage only", self.show_lineage, hint)
-        copy = QPushButton("Copy as")
-        menu = QMenu(copy)
-        for suffix, name in _FORMATS.items():
-            menu.addAction(name, lambda suffix=suffix: self.copy(suffix))
-        copy.setMenu(menu)
-        buttons = row(None, copy, button("Save…", self.ask_to_save))
+        self.saver = TableSaver(services, lambda: self.paper.table, "Save the table for the paper", "paper.csv")
         splitter = QSplitter()
         splitter.setHandleWidth(GAP)
         splitter.addWidget(container(column(row((self.tally, 1), self.alone), (self.graph, 1))))
-        splitter.addWidget(container(column(self.paper_title, (self.paper, 1), buttons)))
+        splitter.addWidget(container(column(self.paper_title, (self.paper, 1), row(None, self.saver))))
         self.paper_title.setMinimumHeight(self.alone.sizeHint().height())
         splitter.setStretchFactor(0, 1)
         splitter.setSizes([720, 280])
@@ -145,18 +135,6 @@ class ProjectPanel(Panel):
         if run.state == State.FINISHED and not (run.gone or run_text.is_empty_success(run)):
             colour = theme().accent  # the list's grey would not tell it from a job that waits
         name, summary = job_name(run), summary_text(run)
-        lines = name, run.alias, f"{state}: {run.evidence}", summary, " · ".join(summary_details(run))
+        lines = name, run.alias, run_text.state_with_evidence(state, run), summary, " · ".join(summary_details(run))
         has_begun = run.state != State.WAITING or bool(run.logs)
         return Box(name, run.alias, state, summary, colour, has_begun, "\n".join(filter(None, lines)))
-
-    def copy(self, suffix: str) -> None:
-        QApplication.clipboard().setText(TABLE_FORMATS[suffix](self.paper.table))
-        self.messages.show_status(f"The table is on the clipboard as {_FORMATS[suffix]}")
-
-    def ask_to_save(self) -> None:
-        kinds = ";;".join(f"{name} (*{suffix})" for suffix, name in _FORMATS.items())
-        ask_path(self, "Save the table for the paper", "paper.csv", kinds, self.save_to)
-
-    def save_to(self, path: Path) -> None:
-        text = TABLE_FORMATS.get(path.suffix.lower(), ReportTable.csv)(self.paper.table)
-        self.workers.run_file_task(lambda: save_text(path, text), lambda _: self.messages.show_status(f"Saved {path}"))
