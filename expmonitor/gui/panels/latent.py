@@ -84,6 +84,7 @@ class LatentPanel(Panel):
         self._location = ""
         self._steps: list[Latent] = []  # those that the chosen view has
         self._shown: Latent | None = None
+        self._drawn_from: object = None
         self.view = ValueComboBox(lambda kind: self.invalidate())
         self.card, self.table = _SpaceCard(services), TableView(self.workers.tables)
         self.surface = SurfaceCard(services, controls := SurfaceControls(services.map_view, wide=False))
@@ -118,7 +119,11 @@ class LatentPanel(Panel):
         if self.cluster is None:
             self.table.clearSelection()
         self._shown = latent
-        self.card.show_step(ChartSpec(self.view.value, step=self.step), self.cluster)
+        spec = ChartSpec(self.view.value, step=self.step)
+        # A change to the map's level, or to another run, is no reason to go through a million particles again.
+        if (drawn_from := (spec, self.cluster, owner, self.model.context.limits)) != self._drawn_from:
+            self._drawn_from = drawn_from
+            self.card.show_step(spec, self.cluster)
         self.slider.place(self._steps.index(latent), len(self._steps) - 1)
         self.play.setEnabled(len(self._steps) > 1)
         self.where.setText(f"{run.step_name} {latent.step:g}" + (", the newest" if latent is run.latents[-1] else ""))
