@@ -34,10 +34,10 @@ class ScatterPainter:
             painter.scale(scale, scale)
             painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
             across, up = placed(scatter.values, self._x, self._y, self._size)
-            self._cloud(painter, across, up, len(across), scatter.colour)
+            self._cloud(painter, across, up, len(across), scatter.colour, DOT_OPACITY)
             if scatter.chosen is not None:
                 own = scatter.values[scatter.clusters == scatter.chosen]
-                self._cloud(painter, *placed(own, self._x, self._y, self._size), len(across), OUTLINE)
+                self._cloud(painter, *placed(own, self._x, self._y, self._size), len(across), OUTLINE, 1)
             self._clusters(painter)
         return image
 
@@ -55,13 +55,13 @@ class ScatterPainter:
         (left, right), (bottom, top), (width, height) = self._x, self._y, self._size
         return QPointF((x - left) / (right - left) * width, (top - y) / (top - bottom) * height)
 
-    def _cloud(self, painter: QPainter, across: Array, up: Array, in_view: int, colour: str) -> None:
+    def _cloud(self, painter: QPainter, across: Array, up: Array, in_view: int, colour: str, opacity: float) -> None:
         if in_view > MOST_DOTS:
             rows = np.ascontiguousarray(shaded(across, up, self._size, colour, theme().text).swapaxes(0, 1)[::-1])
             painter.drawImage(0, 0, ndarray_to_qimage(rows, QImage.Format.Format_RGBA8888))
             return
         ink = QColor(colour[:7])
-        ink.setAlphaF(DOT_OPACITY)
+        ink.setAlphaF(opacity)
         painter.setPen(QPen(ink, dot_width(in_view), Qt.PenStyle.SolidLine, Qt.PenCapStyle.RoundCap))
         if len(across):
             painter.drawPoints(*map(QPointF, across.tolist(), (self._size[1] - up).tolist()))
