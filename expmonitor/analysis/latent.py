@@ -1,4 +1,4 @@
-"""Principal components of latent vectors, turned the same way from step to step, and their density."""
+"""Principal components of latent vectors, turned the same way from step to step."""
 
 from __future__ import annotations
 
@@ -63,15 +63,3 @@ def turned_like(points: Array, earlier: Array) -> Array:
         match = axis if abs(row[axis]) >= _UNRELATED else np.abs(row).argmax()
         signs.append(-1 if row[match] < 0 else 1)
     return points * np.array(signs)
-
-
-def density(points: Array) -> tuple[Array, tuple[float, float, float, float]]:
-    """Finite points counted on a square grid, which is finer the more they are; and its left, right, bottom and top."""
-    low, high = points.min(axis=0), points.max(axis=0)
-    side = 1.08 * float((high - low).max()) or 1.0
-    corner = (low + high - side) / 2
-    cells = int(np.clip(np.sqrt(len(points)), 64, 256))
-    across, up = ((points - corner) * (cells / side)).astype(int).clip(0, cells - 1).T
-    counts = np.bincount(across * cells + up, minlength=cells**2).reshape(cells, cells)
-    left, bottom = corner.tolist()
-    return counts, (left, left + side, bottom, bottom + side)

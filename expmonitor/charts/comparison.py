@@ -157,6 +157,8 @@ def group_table(found: Sequence[GroupResult], measures: Measures) -> ReportTable
     def remark(each: GroupResult) -> str | None:
         members, count = each.members, len(each.members.runs)
         parts = [f"{each.diverged} of {count} {ENDED_IN_NAN}"] if each.diverged else []
+        states = Counter(run.state for run in members.runs)
+        parts += [f"{states[state]} of {count} {state}" for state in (State.FAILED, State.ABORTED) if states[state]]
         parts += [f"{name}: n={own.n}" for name, own in spreads(each).items() if own and own.n < count]
         return "; ".join([*parts, *([f"apart: {members.apart}"] if members.apart else [])]) or None
 

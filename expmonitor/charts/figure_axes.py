@@ -25,6 +25,8 @@ from expmonitor.charts.scales import (
     x_range,
     y_range,
 )
+from expmonitor.charts.scatter import Scatter
+from expmonitor.charts.scatter_figure import draw_scatter, number_clusters
 
 _COLUMNS = 3000  # a curve with more points than twice this is drawn by its least and greatest in each
 _LANE = 0.02  # of the plot's height, for a run's strip over its NaN
@@ -33,6 +35,9 @@ _LANE = 0.02  # of the plot's height, for a run's strip over its NaN
 def draw_chart(axes: Any, chart: Chart) -> None:
     if chart.parallel:
         return  # all of it is lettering, which needs its width
+    if isinstance(chart.picture, Scatter):
+        draw_scatter(axes, chart.picture)
+        return
     if chart.picture:
         _picture(axes, chart, chart.picture)
         return
@@ -67,6 +72,8 @@ def label_axes(axes: Any, chart: Chart, room: tuple[float, float]) -> None:
             artist.remove()
         draw_parallel(axes, chart.parallel, room[0] / 72)
         return
+    if isinstance(chart.picture, Scatter):
+        number_clusters(axes, chart.picture, room)
     low, high = sorted(axes.get_ylim())
     most = int(np.clip(room[1] / (2.2 * small()), 2, 7))
     if chart.log_y and not chart.picture:

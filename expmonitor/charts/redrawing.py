@@ -7,21 +7,7 @@ from dataclasses import replace
 
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart
-from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import NotFetched
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.errors import MonitorError
-
-
-def all_charts(specs: Sequence[ChartSpec], context: PlotContext, shown: Sequence[Chart]) -> list[Chart]:
-    """Those in view keep their zoom."""
-    in_view, charts = {chart.key: chart for chart in shown}, []
-    for spec in specs:
-        try:
-            charts.append(in_view.get(catalogue.stored_key(spec)) or catalogue.build(spec, context))
-        except (MonitorError, NotFetched):  # its card says why there is no chart
-            continue
-    return [chart for chart in charts if chart.lines or chart.picture]
 
 
 def with_keys(charts: Sequence[Chart], specs: Sequence[ChartSpec]) -> list[Chart]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,13 +16,14 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.grouping import also_differing
 from expmonitor.charts.names import Meanings
 from expmonitor.charts.results import Points, Versus, by_value, ended_in_nan
-from expmonitor.charts.settings import is_seed, params_notes, text_of
+from expmonitor.charts.settings import is_seed, natural, params_notes, text_of
 from expmonitor.errors import MonitorError
 from expmonitor.files import counted
 from expmonitor.model.data import Table
 from expmonitor.model.run import Run
 
 # Greyish, so that none is taken for a run's colour. Five of them and four dashes tell twenty series apart.
+_MOST_KEYS = 12
 _INKS = ("#66707d", "#b39b7d", "#8fa89b", "#8c6d78", "#a3aac2")
 _MOST_SERIES = 6
 STATISTIC_WORDS = {"last": "last", "min": "lowest", "max": "highest"}
@@ -104,6 +106,16 @@ def _lines(
     return centres, dots
 
 
+def _dot_keys(context: PlotContext, dots: Sequence[Line]) -> list[LegendEntry]:
+    """Whose each colour is, if they are few enough to be told apart."""
+    groups = {}
+    with suppress(MonitorError):  # the charts of progress say why there are no groups
+        groups = {run: group.label for group in context.groups.values() for run in group.runs}
+    names = {each.label: groups.get(each.run, each.label) for each in context.listed}
+    keys = {LegendEntry(names[dot.label], dot.colour, filled=True) for dot in dots}
+    return sorted(keys, key=lambda key: natural(key.label)) if len(keys) <= _MOST_KEYS else []
+
+
 def _notes(versus: Versus, runs: list[Run], points: Points, lacking: int, meanings: Meanings) -> list[str]:
     repeats = [list(each) for own in points.values() for each in own.values()]
     shown = {run for each in repeats for run in each}
@@ -142,14 +154,13 @@ def versus_chart(context: PlotContext, x: str, metric: str, **choices: str) -> C
         for line, own in zip(centres, table.values(), strict=True)
         for x, value in own.items()
     )
+    series = (LegendEntry(each.label, each.colour, each.style, each.shape == "bars") for each in centres)
     return Chart(
         f"{title} by {versus.x}",
         versus.x,
         f"relative to {', '.join(bases)}" if bases else unit or versus.metric,
         (*centres, *dots),
-        tuple(
-            LegendEntry(each.label, each.colour, each.style, each.shape == "bars") for each in centres if versus.series
-        ),
+        (*(series if versus.series else ()), *_dot_keys(context, dots)),
         notes=(*_notes(versus, runs, points, lacking, meanings), *baseless),
         log_y=context.options.log_y,
         x_names=tuple((float(place), x) for place, x in enumerate(xs)),

@@ -11,6 +11,7 @@ from PyQt5.QtWidgets import QLabel
 
 from expmonitor.charts.chart import Chart, Line
 from expmonitor.charts.scales import length_text
+from expmonitor.charts.scatter import Scatter
 from expmonitor.charts.tables import cell_text
 from expmonitor.charts.time_axis import CLOCK
 from expmonitor.gui.plot.canvas import Canvas
@@ -74,6 +75,8 @@ def _x_text(chart: Chart, x: float) -> str:
 
 def picture_readout(chart: Chart, x: float, y: float) -> str:
     assert chart.picture
+    if isinstance(chart.picture, Scatter):
+        return f"{x:.4g}, {y:.4g}"
     (left, right, bottom, top), values = chart.picture.extent, chart.picture.values
     across = min(max(0, int((x - left) / (right - left) * values.shape[0])), values.shape[0] - 1)
     up = min(max(0, int((y - bottom) / (top - bottom) * values.shape[1])), values.shape[1] - 1)
