@@ -9,6 +9,7 @@ from PyQt5.QtGui import QColor, QFontMetrics, QPainter
 
 from expmonitor.charts.chart import Chart, Picture, Span
 from expmonitor.charts.scales import Ticks, linear_ticks, log_ticks, progress_ticks, reciprocal_ticks
+from expmonitor.charts.scatter import Scatter
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font
 
@@ -37,7 +38,7 @@ class Axes:
         self._widest_tick, self._label_in_corner = 0, False
         if framed:
             self._leave_margins()
-        if chart.picture:
+        if chart.picture and not isinstance(chart.picture, Scatter):
             left, right, bottom, top = chart.picture.extent
             scale, middle = min(fitting_scale(chart.picture, self.area), most_scale), self.area.center()
             self.area = QRectF(0, 0, round(scale * (right - left)), round(scale * (top - bottom)))

@@ -12,11 +12,13 @@ from PyQt5.QtWidgets import QSizePolicy, QWidget
 
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.scales import x_range, y_range
+from expmonitor.charts.scatter import Scatter
 from expmonitor.errors import unexpected
 from expmonitor.gui.plot.axes import Axes
 from expmonitor.gui.plot.images import picture_image
 from expmonitor.gui.plot.lines_image import LinesImage
 from expmonitor.gui.plot.overlays import Crosshair, paint_overlays, paint_scale_bar
+from expmonitor.gui.plot.scatter import ScatterPainter
 from expmonitor.gui.theme import theme
 from expmonitor.gui.widgets import small_font
 
@@ -45,6 +47,7 @@ class Canvas(QWidget):
         self._axes = Axes(_NO_CHART, self.x_span, self.y_span, self.size(), framed=False)
         self._lines: LinesImage | None = None
         self._picture: QImage | None = None
+        self._scatter: QImage | None = None  # for this range and size
         self._pressed: tuple[QPoint, Span, Span] | None = None
         self._dragged = False
         self._rest_timer = QTimer(self)
@@ -107,6 +110,7 @@ class Canvas(QWidget):
 
     def _lay_out(self) -> None:
         self._rest_timer.stop()
+        self._scatter = None
         framed = bool(self.chart and not (self.chart.bare or self.is_slice))
         with self._contained():
             self._axes = Axes(self.chart or _NO_CHART, self.x_span, self.y_span, self.size(), framed, self._most_scale)
@@ -124,7 +128,11 @@ class Canvas(QWidget):
         painter.setFont(small_font())
         painter.save()
         painter.setClipRect(area.adjusted(-1, -1, 1, 1) if chart.bare else area)
-        if picture:
+        if isinstance(picture, Scatter):
+            dots = ScatterPainter(picture, self.x_span, self.y_span, area)
+            self._scatter = self._scatter or dots.image(self.devicePixelRatioF())
+            painter.drawImage(area, self._scatter)
+        elif picture:
             self._picture = self._picture or picture_image(picture)
             left, right, bottom, top = picture.extent
             painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, self._picture.width() > area.width() / 3)
