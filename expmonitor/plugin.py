@@ -65,6 +65,7 @@ class Result:
     evidence: str = ""  # a sentence on how the ending is known
     step_name: str = "step"
     last_step: float | None = None  # where the job means to stop
+    pace_from: float | None = None  # if it has phases: the step from which it keeps one pace, reached or not
     doing: str = ""  # how far it is within its step
     maps: Sequence[Map] = ()  # the main one first
     latents: Sequence[Latent] = ()

@@ -8,7 +8,7 @@ import pytest
 from support import SHARED, sample
 
 from expmonitor.charts import pages, results
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.workspace import Workspace
 
 FAULTS = sorted(path.parent.name for path in SHARED.glob("faults/*/expected.json"))

@@ -11,7 +11,7 @@ from support import SHARED, sample
 from expmonitor import ExpMonitor
 from expmonitor.analysis.spectra import resolution
 from expmonitor.charts import catalogue, pages, results
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.settings import labels
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.workspace import Workspace

@@ -113,11 +113,19 @@ def rhythm(run: Run) -> float | None:
     return float(np.sort(gaps)[int(0.95 * (len(gaps) - 1))]) if len(gaps) else None
 
 
+def _present_phase(run: Run, clock: Series) -> int:
+    """The first point that tells of the pace to come. It may lie past the end."""
+    phase = 0 if run.pace_from is None else int(np.searchsorted(clock.step, run.pace_from))
+    return max([phase, *clock.restarts])
+
+
 def seconds_left(run: Run) -> float | None:
     clock = run.clock
     if run.state != State.RUNNING or run.last_step is None or clock is None or clock.time is None:
         return None
-    first = max([0, len(clock) - PACE_POINTS, *clock.restarts])
+    first = max([0, len(clock) - PACE_POINTS, _present_phase(run, clock)])
+    if first >= len(clock):
+        return None
     steps, seconds = clock.step[-1] - clock.step[first], clock.time[-1] - clock.time[first]
     if not (steps > 0 and seconds > 0):
         return None
@@ -140,7 +148,7 @@ def _least_seconds_left(run: Run) -> float | None:
     assert clock is not None and clock.time is not None and run.last_step is not None
     last = len(clock) - 1
     window = int(np.searchsorted(clock.time, clock.time[last] - STEADY_WINDOW))
-    first = max([0, min(len(clock) - PACE_POINTS, window), *clock.restarts])
+    first = max([0, min(len(clock) - PACE_POINTS, window), _present_phase(run, clock)])
     if len(clock) - first < STEADY_POINTS or not clock.time[last] - clock.time[first] >= STEADY_SECONDS:
         return None
     marks = [first, (first + last) // 2, last]

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from expmonitor.charts.classes import ClassGallery, GalleryOptions, gallery
-from expmonitor.charts.maps import MapStore, NotFetched, PreviewMap
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import NotFetched, PreviewMap
 from expmonitor.errors import MonitorError
 from expmonitor.model.classes import Classification
 from expmonitor.model.data import Volume

@@ -12,7 +12,8 @@ import numpy as np
 from expmonitor.analysis.surface import View
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import Map, MapStore, NotFetched, contrast
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import Map, NotFetched, contrast
 from expmonitor.charts.montage import montage, thinned, thinning
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.sections import PLANES, shared_levels, stack_image

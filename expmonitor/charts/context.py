@@ -9,7 +9,7 @@ from functools import cached_property
 from expmonitor.analysis.progress import AXES
 from expmonitor.charts.chart import Limits, PlotOptions, StyledRun, colour_of
 from expmonitor.charts.grouping import grouped, rises
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.names import Meanings
 from expmonitor.charts.own_options import OwnOptions
 from expmonitor.model.run import Run

@@ -11,7 +11,7 @@ import numpy as np
 from expmonitor.analysis import spectra
 from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.missing import with_missing
 from expmonitor.charts.part_colours import part_colour
 from expmonitor.charts.scales import length_text

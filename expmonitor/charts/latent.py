@@ -12,7 +12,8 @@ import numpy as np
 from expmonitor.analysis.latent import Projection, anchors, finite_rows, project, turned_like
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import MapStore, NotFetched
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import NotFetched
 from expmonitor.charts.scatter import Centre, Scatter, extent_of
 from expmonitor.charts.single import own_line, plain_chart, subject
 from expmonitor.charts.spec import STORED_STEP, ChartKind

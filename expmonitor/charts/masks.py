@@ -11,7 +11,8 @@ import numpy as np
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.lineage import job_name, jobs_beside
-from expmonitor.charts.maps import Map, MapStore, NotFetched
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import Map, NotFetched
 from expmonitor.errors import MonitorError
 from expmonitor.model.data import Array, Volume, VolumeRole
 from expmonitor.model.run import Run

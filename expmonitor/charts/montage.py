@@ -11,7 +11,7 @@ import numpy as np
 from expmonitor.charts import sections
 from expmonitor.charts.chart import Chart, Picture, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.single import subject
 from expmonitor.charts.spec import STORED_STEP, ChartKind, StoredArgument
 from expmonitor.errors import MonitorError

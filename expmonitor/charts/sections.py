@@ -12,7 +12,8 @@ import numpy as np
 
 from expmonitor.charts.chart import Chart, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import Map, MapStore, NotFetched, contrast
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import Map, NotFetched, contrast
 from expmonitor.charts.masks import Mask
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import MonitorError

@@ -13,7 +13,8 @@ from expmonitor.analysis.surface import Frame, View
 from expmonitor.charts import local_resolution, sections
 from expmonitor.charts.chart import GREY, Chart, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import Map, MapStore
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import Map
 from expmonitor.charts.sections import MapName
 from expmonitor.charts.single import subject
 from expmonitor.charts.spec import ChartKind, ChartSpec, StoredArgument

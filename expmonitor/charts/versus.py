@@ -23,9 +23,9 @@ from expmonitor.model.data import Table
 from expmonitor.model.run import Run
 
 # Greyish, so that none is taken for a run's colour. Five of them and four dashes tell twenty series apart.
-_MOST_KEYS = 12
 _INKS = ("#66707d", "#b39b7d", "#8fa89b", "#8c6d78", "#a3aac2")
 _MOST_SERIES = 6
+_MOST_KEYS = 12
 STATISTIC_WORDS = {"last": "last", "min": "lowest", "max": "highest"}
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from expmonitor.analysis.groups import BANDS, CENTRES
 from expmonitor.charts.annotations import Annotations, RunAnnotations, follow_renames
@@ -21,10 +21,11 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.derived import Formulas
 from expmonitor.charts.export import save_text
 from expmonitor.charts.figure_style import Exported, FigureStyle, Labels
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.query import Query
 from expmonitor.charts.resuming import joined
+from expmonitor.charts.stored_forms import Form, array, mapping, optional, plain, record
 from expmonitor.errors import MonitorError
 from expmonitor.location import has_password
 from expmonitor.model.run import Run
@@ -249,134 +250,80 @@ def _drop_passwords(workspace: Workspace) -> bool:
     return bool(dropped)
 
 
-class _Form(NamedTuple):
-    """How one value is stored. Reading checks it, so that a hand-edited file fails here and not later."""
-
-    read: Callable[[Any, str], Any]  # from the stored value, and the name to give in an error
-    write: Callable[[Any], Any] = lambda value: value
-
-
-def _checked(value: Any, name: str, *types: type) -> Any:
-    if type(value) not in types:
-        raise ValueError(f"{name} has the wrong form")
-    return value
-
-
-def _plain(*types: type) -> _Form:
-    return _Form(lambda value, name: _checked(value, name, *types))
-
-
-def _optional(form: _Form) -> _Form:
-    return _Form(lambda value, name: None if value is None else form.read(value, name))
-
-
-def _array(item: _Form, into: type, length: int | None = None) -> _Form:
-    def read(value: Any, name: str) -> Any:
-        if length not in (None, len(_checked(value, name, list))):
-            raise ValueError(f"{name} has the wrong form")
-        return into(item.read(each, name) for each in value)
-
-    return _Form(read)
-
-
-def _mapping(item: _Form) -> _Form:
-    return _Form(
-        lambda value, name: {key: item.read(each, name) for key, each in _checked(value, name, dict).items()},
-        lambda value: {key: item.write(each) for key, each in value.items()},
-    )
-
-
-def _record(kind: type, *fields: tuple[str, str, _Form], sparse: tuple[str, ...] = ()) -> _Form:
-    """Each field is its stored key, its attribute and its form. A key that is absent leaves the default.
-
-    The keys in `sparse` are written only where they hold something.
-    """
-
-    def read(value: Any, name: str) -> Any:
-        saved = _checked(value, name, dict)
-        return kind(**{attribute: form.read(saved[key], key) for key, attribute, form in fields if key in saved})
-
-    def write(value: Any) -> dict[str, Any]:
-        written = {key: form.write(getattr(value, attribute)) for key, attribute, form in fields}
-        return {key: each for key, each in written.items() if each or key not in sparse}
-
-    return _Form(read, write)
-
-
-_TEXT, _FLAG, _NUMBER = _plain(str), _plain(bool), _plain(int, float)
-_PAIR = _optional(_array(_NUMBER, tuple, 2))
+_TEXT, _FLAG, _NUMBER = plain(str), plain(bool), plain(int, float)
+_PAIR = optional(array(_NUMBER, tuple, 2))
 
 # Version 1. The stored keys, on the left, never change.
-_ANNOTATIONS = _record(
+_ANNOTATIONS = record(
     RunAnnotations,
     ("ticked", "ticked", _FLAG),
     ("colour", "colour", _TEXT),
     ("name", "name", _TEXT),
     ("note", "note", _TEXT),
-    ("tags", "tags", _array(_TEXT, tuple)),
-    ("renamed_from", "followed", _array(_TEXT, tuple)),
+    ("tags", "tags", array(_TEXT, tuple)),
+    ("renamed_from", "followed", array(_TEXT, tuple)),
     sparse=("renamed_from",),
 )
-_OPTIONS = _record(
+_OPTIONS = record(
     PlotOptions,
     ("x", "x", _TEXT),
-    ("smoothing", "smoothing", _plain(int)),
+    ("smoothing", "smoothing", plain(int)),
     ("exponential", "exponential", _FLAG),
     ("log_y", "log_y", _FLAG),
     ("all_points", "all_points", _FLAG),
     ("ignore_outliers", "ignore_outliers", _FLAG),
-    ("group_by", "group_by", _array(_TEXT, tuple)),
+    ("group_by", "group_by", array(_TEXT, tuple)),
     ("centre", "centre", _TEXT),
     ("band", "band", _TEXT),
     ("span", "span", _NUMBER),
     sparse=("span",),
 )
-_OWN_OPTIONS = _record(
+_OWN_OPTIONS = record(
     OwnOptions,
-    ("x", "x", _optional(_TEXT)),
+    ("x", "x", optional(_TEXT)),
     ("log_x", "log_x", _FLAG),
-    ("log_y", "log_y", _optional(_FLAG)),
-    ("span", "span", _optional(_NUMBER)),
+    ("log_y", "log_y", optional(_FLAG)),
+    ("span", "span", optional(_NUMBER)),
     ("span_x", "span_x", _TEXT),
 )
-_STYLE = _record(
+_STYLE = record(
     FigureStyle,
     ("font_size", "font_size", _NUMBER),
     ("legend", "legend", _TEXT),
     ("caption", "caption", _FLAG),
-    ("labels", "labels", _mapping(_record(Labels, *((key, key, _optional(_TEXT)) for key in ("title", "x", "y"))))),
-    ("names", "names", _mapping(_TEXT)),
+    ("labels", "labels", mapping(record(Labels, *((key, key, optional(_TEXT)) for key in ("title", "x", "y"))))),
+    ("names", "names", mapping(_TEXT)),
 )
-_EXPORTED = _record(
-    Exported, ("charts", "charts", _array(_TEXT, tuple)), ("selected", "selected", _TEXT), ("style", "style", _STYLE)
+_EXPORTED = record(
+    Exported, ("charts", "charts", array(_TEXT, tuple)), ("selected", "selected", _TEXT), ("style", "style", _STYLE)
 )
-_WORKSPACE = _record(
+_WORKSPACE = record(
     Workspace,
-    ("locations", "locations", _array(_TEXT, list)),
-    ("runs", "runs", _mapping(_ANNOTATIONS)),
-    ("starts", "starts", _mapping(_TEXT)),
+    ("locations", "locations", array(_TEXT, list)),
+    ("runs", "runs", mapping(_ANNOTATIONS)),
+    ("starts", "starts", mapping(_TEXT)),
     ("selected", "selected", _TEXT),
     ("where", "where", _TEXT),
     ("view", "options", _OPTIONS),
-    ("group_names", "group_names", _mapping(_TEXT)),
-    ("group_colours", "group_colours", _mapping(_TEXT)),
-    ("chosen_colours", "chosen_colours", _array(_TEXT, list)),
-    ("limits", "limits", _mapping(_array(_array(_optional(_NUMBER), tuple, 2), tuple, 2))),
+    ("group_names", "group_names", mapping(_TEXT)),
+    ("group_colours", "group_colours", mapping(_TEXT)),
+    ("chosen_colours", "chosen_colours", array(_TEXT, list)),
+    ("limits", "limits", mapping(array(array(optional(_NUMBER), tuple, 2), tuple, 2))),
     ("zoom", "zoom", _PAIR),
-    ("pinned", "pinned", _array(_TEXT, list)),
-    ("figure", "figure", _array(_TEXT, list)),
+    ("pinned", "pinned", array(_TEXT, list)),
+    ("figure", "figure", array(_TEXT, list)),
     ("size", "size", _PAIR),
-    ("exported", "exported", _Form(_optional(_EXPORTED).read, lambda value: value and _EXPORTED.write(value))),
-    ("objectives", "objectives", _array(_TEXT, list)),
+    ("exported", "exported", Form(optional(_EXPORTED).read, lambda value: value and _EXPORTED.write(value))),
+    ("objectives", "objectives", array(_TEXT, list)),
     ("goal", "goal", _TEXT),
-    ("interval", "interval", _optional(_NUMBER)),
-    ("window", "window", _mapping(_TEXT)),
+    ("interval", "interval", optional(_NUMBER)),
+    ("window", "window", mapping(_TEXT)),
     ("pattern", "pattern", _TEXT),
-    ("same_as", "same_as", _mapping(_TEXT)),
-    ("expressions", "expressions", _mapping(_TEXT)),
-    ("own_options", "own_options", _mapping(_OWN_OPTIONS)),
+    ("same_as", "same_as", mapping(_TEXT)),
+    ("expressions", "expressions", mapping(_TEXT)),
+    ("own_options", "own_options", mapping(_OWN_OPTIONS)),
     ("rank_by", "rank_by", _TEXT),
-    ("at_best", "at_best", _array(_TEXT, list)),
+    ("at_best", "at_best", array(_TEXT, list)),
     sparse=(
         "starts",
         "pattern",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from expmonitor.charts import export as files
 from expmonitor.charts.grouped import apart_or_ungrouped
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.cli.export_charts import charts_for, context_for, fetch_for_charts
 from expmonitor.cli.export_named import NamedCharts
 from expmonitor.cli.export_tables import table_for, write_table

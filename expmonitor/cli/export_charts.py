@@ -14,7 +14,8 @@ from expmonitor.charts.chart import Chart, PlotOptions, Span
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import FIGURES
 from expmonitor.charts.grouped import metric_lines
-from expmonitor.charts.maps import MapStore, NotFetched
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import NotFetched
 from expmonitor.charts.names import matching
 from expmonitor.charts.results import default_objective
 from expmonitor.charts.sections import PLANES, SliceOptions, main_volume

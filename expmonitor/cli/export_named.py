@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from expmonitor.charts.catalogue import KINDS
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import MapStore, NotFetched
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import NotFetched
 from expmonitor.charts.spec import ChartKind, ChartSpec
 from expmonitor.charts.workspace import Workspace
 from expmonitor.cli.export_charts import built_chart, context_for, not_fetched

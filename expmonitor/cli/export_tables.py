@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from expmonitor.charts.export import json_safe, save_text
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.paper import paper_table
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, plain
 from expmonitor.cli.export_charts import context_for

@@ -14,7 +14,8 @@ from typing import Any
 from expmonitor.charts import derived
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps import MapStore, NotFetched
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import NotFetched
 from expmonitor.charts.query import Query
 from expmonitor.charts.settings import labels
 from expmonitor.charts.tables import printable

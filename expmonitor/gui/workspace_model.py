@@ -12,7 +12,7 @@ from expmonitor.charts.annotations import Annotations, RunAnnotations
 from expmonitor.charts.chart import NO_LIMITS, Limits, PlotOptions, Span, StyledRun
 from expmonitor.charts.context import Group, PlotContext
 from expmonitor.charts.figure_style import Exported
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.resuming import likely_start
 from expmonitor.charts.workspace import Workspace

@@ -65,6 +65,7 @@ class Run:
     step_name: str = "step"
     is_step_known: bool = True  # or its values stand at step 0
     last_step: float | None = None  # where the job means to stop
+    pace_from: float | None = None  # steps before this one were of a slower or quicker phase
     save_interval: float = 0.0  # seconds that its writer may hold data back
     written: float | None = None  # its newest write, where it shares its files with other runs
 

@@ -10,7 +10,7 @@ from expmonitor.analysis.trace import Trace
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Line, PlotOptions
 from expmonitor.charts.frames import x_choices
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.marks import mark_notes, nan_spans
 from expmonitor.charts.own_options import OwnOptions
 from expmonitor.charts.scales import progress_ticks, x_range

@@ -11,7 +11,8 @@ from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import PlotOptions
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import export
-from expmonitor.charts.maps import Map, MapStore
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import Map
 from expmonitor.charts.scales import linear_ticks, log_ticks, x_range, y_range
 from expmonitor.charts.sections import SliceOptions, section_chart
 from expmonitor.charts.settings import labels

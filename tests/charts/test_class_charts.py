@@ -12,7 +12,7 @@ from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.classes import GalleryOptions
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.export import export
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.errors import MonitorError
 from expmonitor.location import RunId, parse_location

@@ -8,7 +8,7 @@ from support.groups import group_labels
 from expmonitor import MonitorError
 from expmonitor.charts.annotations import RunAnnotations
 from expmonitor.charts.chart import PlotOptions
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.query import Query
 from expmonitor.charts.results import Versus
 from expmonitor.charts.settings import differing, labels

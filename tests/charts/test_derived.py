@@ -12,7 +12,7 @@ from support.sparse_runs import run_of, series, write_run
 
 from expmonitor.analysis.expressions import parse
 from expmonitor.charts.derived import Formulas
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.pages import metric_specs, overview_specs
 from expmonitor.charts.results import default_objective
 from expmonitor.charts.workspace import Workspace

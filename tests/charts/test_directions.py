@@ -8,7 +8,7 @@ from support.writers import write_cryo
 from expmonitor.analysis.directions import CELLS, unit_vectors
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.export import export
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.settings import labels
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.workspace import Workspace

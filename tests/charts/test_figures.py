@@ -11,7 +11,7 @@ from expmonitor.charts import plate
 from expmonitor.charts.chart import Chart, Picture
 from expmonitor.charts.classes import GalleryOptions, gallery, gallery_chart
 from expmonitor.charts.export import export
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 
 
 def square(side=100.0, levels=(0, 1), unit="Å", notes=(), **traits):

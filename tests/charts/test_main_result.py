@@ -1,7 +1,7 @@
 import pytest
 
 from expmonitor.charts import pages
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.workspace import Workspace
 from expmonitor.meaning import guess_meaning
 

@@ -6,7 +6,7 @@ from support.named_metrics import write_curves
 
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import PALETTE, PlotOptions
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.part_colours import PART_COLOURS
 from expmonitor.charts.workspace import Workspace
 

@@ -6,7 +6,8 @@ from support import age
 from support.writers import write_map
 
 from expmonitor.charts import catalogue
-from expmonitor.charts.maps import MapStore, PreviewNotFetched, WholeNotFetched
+from expmonitor.charts.map_store import MapStore
+from expmonitor.charts.maps import PreviewNotFetched, WholeNotFetched
 from expmonitor.charts.sections import SliceOptions, section_chart
 from expmonitor.charts.workspace import Workspace
 from expmonitor.model.data import Artifact, Volume

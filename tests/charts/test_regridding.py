@@ -7,7 +7,7 @@ import pytest
 from expmonitor import MonitorError
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.fsc import map_fsc_chart
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 
 CENTRES = np.random.default_rng(0).uniform(-9, 9, (30, 3))
 

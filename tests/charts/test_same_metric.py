@@ -2,7 +2,7 @@ import pytest
 
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import PALETTE, PlotOptions
-from expmonitor.charts.maps import MapStore
+from expmonitor.charts.map_store import MapStore
 from expmonitor.charts.part_colours import PART_COLOURS
 from expmonitor.charts.settings import labels
 from expmonitor.charts.single_values import single_value

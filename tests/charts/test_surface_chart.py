@@ -12,7 +12,8 @@ from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.local_resolution import covers
 from expmonitor.charts.maps import Map
-from expmonitor.charts.surface import MapName, Scene, draw_surface, sources_for, surface_spec
+from expmonitor.charts.sections import MapName
+from expmonitor.charts.surface import Scene, draw_surface, sources_for, surface_spec
 from expmonitor.charts.surface_options import Framing, Level, SurfaceOptions, parse_level
 from expmonitor.errors import MonitorError
 from expmonitor.model.data import Density, VolumeRole

@@ -9,7 +9,7 @@ from support.clicks import choose
 from support.writers import write_cryo, write_map
 
 from expmonitor.charts import catalogue
-from expmonitor.charts.surface import MapName
+from expmonitor.charts.sections import MapName
 from expmonitor.gui.dialogs.export import ExportDialog
 from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.maps.views import SideBySide

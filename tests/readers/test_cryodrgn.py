@@ -9,6 +9,7 @@ from support.cryodrgn_files import END, array, config, epoch, start, vectors
 from support.specimens import lay_down, lone_map
 
 from expmonitor import MonitorError
+from expmonitor.analysis.progress import seconds_left
 
 MAP = lone_map(1, 0)["volume.mrc"]
 
@@ -156,3 +157,17 @@ def test_the_samples(sshd, follow, prefix):
 def test_a_traceback_beside_the_log_tells_of_a_crash(runs, read):
     errors = b'Traceback (most recent call last):\n  File "a.py", line 1, in main\nMemoryError: no room\n'
     assert read(lay_down(runs, files(start()) | {"train.err": errors})).state == "failed"
+
+
+def test_the_slow_pose_search_does_not_count_towards_the_time_left(runs, read):
+    def left(*phases):
+        lines = (
+            f"# =====> {phase} Epoch: {number} finished in 0:00:{seconds:02}; total loss = 1.0\n"
+            for number, (phase, seconds) in enumerate(phases)
+        )
+        (runs / "run.log").write_text(start(total=10, command="abinit") + "".join(lines))
+        return seconds_left(read(runs))
+
+    searching = ("Pretrain", 1), ("HPS", 40), ("HPS", 40)
+    assert left(*searching) is None
+    assert left(*searching, ("SGD", 5), ("SGD", 5)) == 30

@@ -58,6 +58,7 @@ class Log:
         self._losses: dict[str, _Loss] = defaultdict(_Loss)
         self._seconds = 0.0  # lines have no time stamps, so the clock is the sum of the epochs' durations
         self.epoch: int | None = None  # the last that was completed
+        self.last_search: int | None = None  # abinit's epochs up to this one went at another pace than the rest
 
     def _start(self, command: str) -> None:
         self.command = command
@@ -93,6 +94,8 @@ class Log:
     def _end_epoch(self, epoch: int, text: str) -> None:
         if self.command == "train_dec" and (self.version == "4.3.1" or self._batch_epoch == epoch - 1):
             epoch -= 1  # it prints one too many
+        if text.startswith(("# =====> Pretrain", "# =====> HPS")):
+            self.last_search = epoch
         if duration := _DURATION.search(text):
             days, hours, minutes, seconds = map(float, duration.groups("0"))
             self._seconds += ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -75,6 +75,7 @@ class CryoDrgn(Format):
             evidence="Its log says that it finished.",
             step_name="epoch",
             last_step=log.total or log.options.get("num_epochs"),
+            pace_from=log.last_search,
             doing=log.doing,
             maps=maps_in(files.names, numbering),
             latents=latents_in(files.names, numbering),

@@ -133,6 +133,7 @@ class PluginReader(Reader):
             incidental=frozenset(filter(is_incidental, params)),
             step_name=str(result.step_name),
             last_step=number(result.last_step),
+            pace_from=number(result.pace_from),
             doing=str(result.doing),
             volumes=tuple(sorted(volumes, key=lambda volume: (order[volume.name], volume.step))),
             latents=latents,

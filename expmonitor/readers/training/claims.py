@@ -104,7 +104,8 @@ def _session_files(folder: Folder, has_state: bool) -> list[str]:
     later: TrainerStart | None = None
     for path in reversed(paths):
         if (start := starts[path]) is None:
-            own += [path] if _may_be_a_trainers(sessions[path], has_state) else []
+            if _may_be_a_trainers(sessions[path], has_state):
+                own.append(path)
         elif later is None or later.goes_on_from(start):
             own.append(path)
             later = start

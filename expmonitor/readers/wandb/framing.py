@@ -89,7 +89,8 @@ class Framing:
         self._resume, self._start = at - at % BLOCK + BLOCK, None
         zeros = rest.find(_ZEROS) if any(rest[: _HEADER.size]) else 0
         if not (self._in_zeros and zeros == 0):
-            self.holes += [at + zeros] if zeros >= 0 else []
+            if zeros >= 0:
+                self.holes.append(at + zeros)
             self.report(
                 f"the record at byte {at:,} is damaged. The rest of its 32 KiB block is skipped; other blocks are read"
             )

@@ -11,8 +11,9 @@ from PyQt5.QtWidgets import QWidget
 from expmonitor.charts import sections
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.maps import Map, NotFetched
+from expmonitor.charts.sections import MapName
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.charts.surface import MapKey, MapName, Scene, Sources, captions_for, sources_for
+from expmonitor.charts.surface import MapKey, Scene, Sources, captions_for, sources_for
 from expmonitor.errors import MonitorError
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
 from expmonitor.gui.maps.surface import SurfaceCard

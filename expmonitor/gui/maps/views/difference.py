@@ -60,8 +60,8 @@ class Difference(MapView):
         keys = (owner.run.location, volume), (location, second)
         step = self.map_view.step
         self._named = {
-            "first": (owner.run.location, volume.name, step),
-            "second": (location, name, None if is_same else step),
+            "first": sections.MapName(owner.run.location, volume.name, step),
+            "second": sections.MapName(location, second.name, None if is_same else step),
             "fit": fit,
         }
         self.at.setText("" if second.step is None else f"at {other.step_name} {second.step:.0f}")

@@ -9,7 +9,7 @@ from expmonitor.gui.maps.views.base import MapView
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import CardGrid
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets import column
+from expmonitor.gui.widgets import column, label
 from expmonitor.model.data import Volume
 
 
@@ -19,15 +19,18 @@ class Gallery(MapView):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self.grid = CardGrid(services, (190, 200), self._fill)
-        self.setLayout(column(self.grid))
+        self.note = label("Projections along z, at one contrast", "muted")
+        self.setLayout(column(self.note, (self.grid, 1)))
         self._maps: list[Volume] = []  # of 3-D classes, which share one contrast
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
         location = owner.run.location
         if found := sections.classes(owner.run, self.map_view.step):
             self._maps = [each for each, index in found if index is None]
+            self.note.setVisible(bool(self._maps))
             self.grid.show_items([(location, *each) for each in found])
         else:  # a stack on its own: only the file knows how many images it has
+            self.note.hide()
 
             def counted(count: int, why_none: str) -> None:
                 self.grid.show_items([(location, volume, index) for index in range(count)], why_none)

@@ -6,8 +6,9 @@ from functools import partial
 
 from expmonitor.charts import local_resolution, sections
 from expmonitor.charts.chart import Chart, StyledRun
+from expmonitor.charts.sections import MapName
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.charts.surface import MapKey, MapName, surface_spec
+from expmonitor.charts.surface import MapKey, surface_spec
 from expmonitor.gui.maps.slices import OrthogonalSlices
 from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.maps.surface_controls import SurfaceControls
