@@ -11,7 +11,7 @@ from typing import NamedTuple
 from expmonitor.location import RunId, join
 from expmonitor.model.states import Job, Log, Verdict
 from expmonitor.readers.base import JobLog
-from expmonitor.readers.companions.job_logs import AFTERWARDS, id_order, output_beside
+from expmonitor.readers.companions.job_logs import AFTERWARDS, id_order, is_job_log, output_beside
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.tracking.job_book import JobBook
 from expmonitor.tracking.job_state import job_verdict
@@ -60,6 +60,11 @@ class _Found(NamedTuple):
     @property
     def folder(self) -> str:
         return posixpath.dirname(self.path)
+
+    @property
+    def is_runs_own(self) -> bool:
+        """Such as a run's train.out, which is a job's only if the scheduler says so."""
+        return not (self.source.reader.only_logs or is_job_log(self.log.log.name))
 
 
 @dataclass(eq=False)
@@ -161,9 +166,12 @@ def _cases(jobs: Iterable[Job], reads: Sequence[Read]) -> list[_Case]:
     for found in {each.path: each for each in _found_logs(reads)}.values():
         if is_plain_output(found.source) and found.path not in by_path:
             continue
-        # Of the jobs that wrote to one file in turn, only the last is still in it.
         writers = [case for case in by_path.get(found.path, ()) if case.job.started or case.job.restarts]
-        if writers:
+        if found.is_runs_own:
+            writers = [case for case in writers if _wrote_last(case.job, found)]
+            if not writers:
+                continue
+        if writers:  # of the jobs that wrote to one file in turn, only the last is still in it
             max(writers, key=lambda case: (case.job.started or 0, id_order(case.job.id))).logs.append(found)
         elif found.log.job in by_id and _is_log_of(by_id[found.log.job].job, found):
             by_id[found.log.job].logs.append(found)
@@ -176,6 +184,11 @@ def _cases(jobs: Iterable[Job], reads: Sequence[Read]) -> list[_Case]:
     for case in cases.values():
         case.logs.sort(key=lambda found: output_beside(found.path) != found.path)
     return list(cases.values())
+
+
+def _wrote_last(job: Job, found: _Found) -> bool:
+    """False if the run has been continued since, outside the queue."""
+    return job.is_queued or found.log.written <= (job.ended or job.as_of or 0) + AFTERWARDS
 
 
 def _is_log_of(job: Job, found: _Found) -> bool:

@@ -110,6 +110,8 @@ class Places:
     def _inferred(self, job: Job, clues: Clues) -> Tie:
         if clues.owner:
             return Tie((clues.owner,), "Its log is in the run's folder.")
+        if job.state == "PENDING" and (place := self._to_log_in(job)):
+            return Tie((place.source,), "Its log will be in the run's folder.")
         named = [each for each in self._named_for(job, clues) if _may_have_written(job, clues, each.place)]
         if len({each.folder for each in named}) == 1:
             return Tie(tuple(each.place.source for each in named), "Its id is in the run's name.")
@@ -132,6 +134,11 @@ class Places:
         if several:
             return Tie((), f"The evidence fits {several} runs, so none is chosen.")
         return Tie((), "Nothing shows which run is its own.")
+
+    def _to_log_in(self, job: Job) -> Place | None:
+        """The folder of submission is where every job's log goes, so that says little."""
+        folder = posixpath.dirname(posixpath.normpath(job.output))
+        return self._at.get(folder) if job.output and folder != job.work_dir else None
 
     def _named_for(self, job: Job, clues: Clues) -> list[_Named]:
         found = []

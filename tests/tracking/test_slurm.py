@@ -3,10 +3,12 @@
 import os
 import shutil
 import signal
+import time
 from collections import Counter
 
 import pytest
 from support import eventually, program
+from support.projects import write_project
 from support.slurm import Slurm
 from support.sshd import Sshd
 
@@ -146,6 +148,32 @@ def test_a_job_that_begins_between_two_questions_is_one_job(slurm, project, serv
     slurm.wait_for(job, "FAILED")
     assert [(run.state, run.job.id) for run in update()] == [("failed", job)]
     assert [each.id for _, each in update.session.jobs() if each.id.split()[0] == job] == [job]
+
+
+def test_a_relion_job_is_tied_by_its_run_out(slurm, runs, serve, cli):
+    serve(slurm)
+    names = [f"Refine3D/job00{number}" for number in (1, 2, 3)]
+    write_project(runs, dict.fromkeys(names, ()), dict.fromkeys(names, "Running"))
+    logs = [(f"--output={name}/run.out", f"--error={name}/run.err", "--open-mode=append") for name in names]
+    jobs = [
+        slurm.submit(runs, "sleep 300", *logs[0]),
+        slurm.submit(runs, "exit 3", *logs[1]),
+        slurm.submit(runs, "true", "--hold", *logs[2]),
+    ]
+    slurm.wait_for(jobs[0], "RUNNING")
+    slurm.wait_for(jobs[1], "FAILED")
+
+    def listed():
+        found = cli("list", "--json", f"cluster:{runs}").json
+        return [(run["state"], run["job"] and run["job"]["id"]) for run in found]
+
+    assert listed() == [("running", jobs[0]), ("failed", jobs[1]), ("waiting", jobs[2])]
+    told = cli("list", "--jobs", "--json", f"cluster:{runs}").json
+    assert all(job["id"].isdigit() for job in told)  # no run.out is taken for a job of its own
+
+    later = time.time() + 120  # continued on a workstation, so the failure is past
+    os.utime(runs / names[1] / "run.out", (later, later))
+    assert listed()[1] == ("waiting", None)  # for its first iteration
 
 
 def test_a_job_that_left_with_no_accounting_is_not_called_running(slurm, project, serve, follow):

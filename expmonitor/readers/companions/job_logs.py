@@ -129,7 +129,6 @@ def job_logs_in(reading: Reading, logs: Iterable[Log], alone: bool) -> tuple[Job
             (reading.parsed(log.name, _mentioned, quiet=True) or ()) if alone else (),
         )
         for log in logs
-        if alone or is_job_log(log.name)
     )
 
 
