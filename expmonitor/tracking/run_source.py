@@ -82,7 +82,11 @@ class RunSource:
 
     def observe(self, before: Mapping[str, Entry], entries: Mapping[str, Entry]) -> None:
         now = time.time()
-        newest = max((entry.mtime for name, entry in entries.items() if before.get(name) != entry), default=None)
+        only_now_looked_at = self.wanted - before.keys()
+        changed = [
+            entry for name, entry in entries.items() if before.get(name) != entry and name not in only_now_looked_at
+        ]
+        newest = max((entry.mtime for entry in changed), default=None)
         self.activity = self.activity.after(newest, self.checked, now)
         self.checked = now
 

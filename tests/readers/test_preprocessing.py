@@ -144,6 +144,7 @@ def test_a_fit_comes_over_ssh_only_when_asked_for(runs, watch, follow, sshd):
     for name in NAMES:
         job.do(name, files=name != NAMES[2])
     job.end()
+    age(runs, 7200)
     watcher = watch(f"cluster:{runs}")
     status = eventually(lambda: next((each for each in watcher.runs if each.run.micrographs), None))
     detail = status.run.micrographs.detail
@@ -154,6 +155,7 @@ def test_a_fit_comes_over_ssh_only_when_asked_for(runs, watch, follow, sshd):
     eventually(lambda: detail(1).version and not watcher.runs[0].run.problems)
     fit = detail(1).load()
     assert (fit.spectrum.tolist(), fit.fit.tolist(), detail(0).version) == ([0.1, 0.8, 0.3], [0, 1, 0.25], None)
+    assert watcher.runs[0].changed == status.changed  # looking at an old file is no work of the job's
     watcher.stop()
     (run,) = follow(f"cluster:{runs}")()
     assert "purged" not in run.evidence and run.micrographs.detail(1).version
