@@ -91,7 +91,6 @@ def sweep(folder):
         last = folder / f"home/spirals/logs/spirals-{array}_{RUN_ON[-1]}.out"
         eventually(lambda: last.exists() and "step 150:" in last.read_text(), 300)
         with opened("cluster:spirals", config=config, runs=RUN_ON[-1] + 1) as camera:
-            camera.act("all")
             camera.tab("Overview", "lr1.0_w16_s1")
             camera.type(camera.window.toolbar.span, "200")
             camera.take("sweep-curves")

@@ -59,6 +59,15 @@ def _width(texts: list[str]) -> int:
     return sum(metrics.horizontalAdvance(text) + _GAP for text in texts)
 
 
+def _whole_phrases(details: str, room: int) -> str:
+    """As many as fit. A cut through the middle would join one number's start to another's end."""
+    phrases, metrics = details.split(" · "), QFontMetrics(small_font())
+    while len(phrases) > 1 and metrics.horizontalAdvance(details) > room:
+        phrases.pop()
+        details = " · ".join(phrases) + " …"
+    return details
+
+
 def _summary_has_own_line(run: Run) -> bool:
     """It takes the place of the details where there are none, if it is short enough to fit beside the age."""
     summary = summary_text(run) if run.summary else ""
@@ -197,7 +206,8 @@ class RowPainter(QStyledItemDelegate):
         state = "" if name == LOCAL_NAME and link != Link.ERROR else f"● {link}"
         if state and link == Link.LIVE and line.width() > 220:
             times = (each.checked for each in self._bridge.statuses.values() if each.host == name and each.checked)
-            state += f", checked {ago(checked)}" if (checked := max(times, default=None)) else ""
+            if checked := max(times, default=None):
+                state += f", checked {ago(checked)}"
         self._heading(painter, line, host, self._view.font(), (state, colours.get(link, theme().muted)))
         if host.runs:
             line = line.translated(0, line.height())
@@ -241,6 +251,7 @@ class RowPainter(QStyledItemDelegate):
         marks = [*(f"#{tag}" for tag in tags), *(["✎"] if annotations.note else [])]
         summary = "" if _summary_has_own_line(run) else summary_text(run)
         details = " · ".join(filter(None, [summary, run_text.details_text(run, is_live), *marks]))
+        details = _whole_phrases(details, second.width() - _width([age[0]]))
         self._pair(painter, second, (details, colours.muted, small_font()), age)
         if _summary_has_own_line(run):
             third = first.translated(0, 2 * first.height())

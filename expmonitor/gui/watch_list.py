@@ -17,7 +17,7 @@ class WatchList:
 
     def __init__(self, model: WorkspaceModel, bridge: WatcherBridge, messages: Messages) -> None:
         self._model, self._bridge, self._messages = model, bridge, messages
-        self._to_tick: list[Location] = []
+        self._asked_for: dict[Location, list[str]] = {}  # with the runs that came into view for each
         bridge.runs_changed.connect(self._update_model)
 
     def open(self, workspace: Workspace, named: Sequence[Location] = ()) -> None:
@@ -25,6 +25,7 @@ class WatchList:
         for location in self._bridge.locations:
             if location.saved not in workspace.locations:
                 self._bridge.watcher.remove(location)
+        self._asked_for.clear()
         self._model.set_workspace(workspace)
         try:
             self._bridge.watcher.use_pattern(workspace.pattern)
@@ -43,7 +44,7 @@ class WatchList:
         """`also` are watched without being brought into view."""
         if remembered:
             self._model.set_locations([*self._model.locations, *(each.saved for each in locations)])
-        self._to_tick += locations
+        self._asked_for |= {location: [] for location in locations}
         self._bridge.watcher.add([*locations, *also])
         self._update_model()
 
@@ -53,13 +54,19 @@ class WatchList:
         if [each for each in bridge.locations if bridge.lies_in(selected, each)] == [location]:
             self._model.select("")
         self._model.set_locations(text for text in self._model.locations if text != location.saved)
+        self._asked_for.pop(location, None)
         bridge.watcher.remove(location)
 
     def _update_model(self) -> None:
-        """Runs that are asked for again come into view, even if they were unticked last time."""
+        """Runs that are asked for again come into view, even if they were unticked last time.
+
+        A search may find a sweep's logs first, which stand for its runs until it finds those. Then it is asked anew.
+        """
         bridge, ticked = self._bridge, []
-        for location in list(self._to_tick):
-            if found := [run for run in bridge.runs if run.format and bridge.lies_in(run.location, location)]:
-                self._to_tick.remove(location)
-                ticked += [run.location for run in self._model.arrivals.asked_for(location, found)]
+        listed = {each for run in bridge.runs for each in (run.location, *run.former_locations)}
+        for location, shown in self._asked_for.items():
+            if listed.isdisjoint(shown):
+                found = [run for run in bridge.runs if run.format and bridge.lies_in(run.location, location)]
+                shown[:] = [run.location for run in self._model.arrivals.asked_for(location, found)]
+                ticked += shown
         self._model.set_runs(bridge.runs, bridge.labels, ticked)

@@ -5,6 +5,7 @@ from PyQt5.QtCore import QEvent, QPoint, Qt
 from PyQt5.QtTest import QTest
 from PyQt5.QtWidgets import QApplication, QLineEdit
 from support.projects import write_project
+from support.specimens import lay_down
 from support.writers import write_cryo, write_training
 
 from expmonitor.charts.chart import StyledRun
@@ -152,6 +153,31 @@ def test_a_long_name_keeps_its_end(runs, opened, monkeypatch):
     monkeypatch.setattr(RowPainter, "_pair", staticmethod(lambda *given: drawn.append(given[2][0])))
     user.window.run_list.grab()
     assert any(text.startswith("…") and text.endswith("_lr0.0003_seed17") for text in drawn)
+
+
+def test_details_that_do_not_fit_are_left_out_whole(runs, opened, monkeypatch):
+    write_training(runs / "a")
+    user, drawn = opened(runs), []
+    user.until(lambda: user.steps() == [49])
+    user.model.annotate(str(runs / "a"), tags=("a-tag-that-is-far-too-long-for-the-list-of-runs-to-show",))
+    user.until(lambda: True)
+    monkeypatch.setattr(RowPainter, "_pair", staticmethod(lambda *given: drawn.append(given[2][0])))
+    user.window.run_list.grab()
+    assert "step 49 …" in drawn
+
+
+def test_a_sweep_is_ticked_though_its_logs_were_found_first(runs, opened, monkeypatch):
+    monkeypatch.setattr("expmonitor.tracking.parser_thread._PUBLISH_SECONDS", -1)  # each run is shown once it is read
+    printed = "".join(f"step {step} reward {step}\n" for step in range(9))
+    logs = {f"logs/x-4815{task}.out": f"Writing to runs/r{task}\n{printed}".encode() for task in (0, 1)}
+    lay_down(runs / "sweep", logs)
+    user = opened(runs)
+    user.until(lambda: len(ticked(user)) == 2)
+    for task in (0, 1):
+        write_training(runs.parent / f"new/r{task}")
+    (runs.parent / "new").rename(runs / "sweep/runs")
+    user.until(lambda: [each.run.name for each in user.model.runs] == ["r0", "r1"])
+    assert ticked(user) == ["r0", "r1"]
 
 
 def test_only_runs_of_one_kind_and_project_go_together():
