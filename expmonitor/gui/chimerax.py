@@ -53,9 +53,10 @@ def _program_at(typed: str) -> str:
     path = os.path.abspath(os.path.expanduser(typed))
     if program := next(filter(_can_run, [path, *(os.path.join(path, each) for each in _WITHIN_FOLDER)]), None):
         return program
-    cause = (
-        "holds no ChimeraX" if os.path.isdir(path) else "is no program" if os.path.exists(path) else "does not exist"
-    )
+    if os.path.isdir(path):
+        cause = "holds no ChimeraX"
+    else:
+        cause = "is no program" if os.path.exists(path) else "does not exist"
     raise MonitorError(f"{path} {cause}. Give the path of the program, such as /usr/bin/chimerax.")
 
 

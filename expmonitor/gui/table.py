@@ -174,7 +174,10 @@ class TableView(QTableView):
             width = self.fontMetrics().horizontalAdvance(longest[:80]) + 34
             if self._model.colours and at == 0:
                 width += 22
-            self.setColumnWidth(at, min(width, _WIDEST if len(table.columns) > 2 else 10 if at else 175))
+            widest = _WIDEST
+            if len(table.columns) <= 2:  # names and values: the values stretch over what is left
+                widest = 10 if at else 175
+            self.setColumnWidth(at, min(width, widest))
         if self.first_column_width:
             self.setColumnWidth(0, self.first_column_width)
 

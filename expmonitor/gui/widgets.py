@@ -203,7 +203,9 @@ class ValueComboBox(QComboBox):
     def offer(self, options: Mapping[Any, str], *chosen: Any, fallback: Any = None) -> None:
         """The last choice stands, and returns whenever it is offered, unless another is `chosen`."""
         self._wanted = chosen[0] if chosen else self._wanted
-        wanted = self._wanted if self._wanted in options else self.value if fallback is None else fallback
+        wanted = self._wanted
+        if wanted not in options:
+            wanted = self.value if fallback is None else fallback
         if dict(options) != self._options and not self.view().isVisible():
             self._options = dict(options)
             self.clear()

@@ -35,8 +35,10 @@ def _words(*options: str) -> list[str]:
 def route_options(settings: dict[str, str], config: Sequence[str], can_ask: bool, depth: int = 0) -> list[str]:
     """For the host that has these `settings`. They go before any other, since the first value counts."""
     common = _words(*_EVERY_HOP)
-    common += _words(_STAGE_LINES) if "logverbose" in settings else []  # since OpenSSH 8.5
-    common += [] if can_ask else _words("BatchMode=yes")  # else ssh sends an empty password
+    if "logverbose" in settings:  # since OpenSSH 8.5
+        common += _words(_STAGE_LINES)
+    if not can_ask:
+        common += _words("BatchMode=yes")  # else ssh sends an empty password
     proxy = settings.get("proxycommand", "")
     if jumps := settings.get("proxyjump"):
         proxy = _jump_command(jumps, config, can_ask, depth + 1)

@@ -95,7 +95,11 @@ class ExportDialog(Form):
         """The last figure returns, if it was of these charts. A journal's width holds for the next one too."""
         keys, last, size = {chart.key for chart in self._charts}, self._model.exported.charts, self._model.figure_size
         is_again = bool(last) and keys.issuperset(last)
-        wanted = last if is_again else in_view if all(in_view) and keys.intersection(in_view) else keys
+        wanted = keys
+        if is_again:
+            wanted = set(last)
+        elif all(in_view) and keys.intersection(in_view):
+            wanted = set(in_view)
         self._tick([chart.key in wanted for chart in self._charts])
         if size and (is_again or size[0] in JOURNAL_WIDTHS):
             self._width, self._height = size[0], size[1] if is_again else None
@@ -190,7 +194,9 @@ class ExportDialog(Form):
     def _suggest(self) -> None:
         charts = self._picked()
         pixels = list(map(is_only_pixels, charts))
-        offered = _DATA_BESIDE if not any(pixels) else _PIXELS_BESIDE if all(pixels) else _CURVES_BESIDE
+        offered = _DATA_BESIDE
+        if any(pixels):
+            offered = _PIXELS_BESIDE if all(pixels) else _CURVES_BESIDE
         if _PIXELS_BESIDE in (offered, self._offered) and offered is not self._offered:
             self.beside.offer(offered, next(iter(offered)))  # a wish for curves is no wish for pixels
         else:

@@ -114,7 +114,8 @@ def counts_text(tasks: Iterable[Job]) -> str:
     """In an order that does not change with the counts."""
     counts, first = Counter(map(state_word, tasks)), {"running": 0, "pending": 1}
     words = sorted(counts, key=lambda word: (first.get(word, 2), word))
-    return ", ".join(f"{counts[word]:,} {'with ' * (word == _NO_ENDING)}{word}" for word in words)
+    phrases = {_NO_ENDING: f"with {_NO_ENDING}"}
+    return ", ".join(f"{counts[word]:,} {phrases.get(word, word)}" for word in words)
 
 
 def array_text(tasks: Sequence[Job]) -> str:

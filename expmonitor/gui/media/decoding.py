@@ -94,7 +94,9 @@ def text(items: Sequence[Media]) -> tuple[str, bool]:
     """The texts of one step, and whether they were cut."""
     joined = ""
     for index, media in enumerate(items):
-        joined += "\n\n" * bool(index) + media.load()[: 4 * MAX_CHARACTERS + 4].decode(errors="replace")
+        if index:
+            joined += "\n\n"
+        joined += media.load()[: 4 * MAX_CHARACTERS + 4].decode(errors="replace")
         if len(joined) > MAX_CHARACTERS:
             return joined[:MAX_CHARACTERS], True
     return joined, False

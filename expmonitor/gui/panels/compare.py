@@ -22,6 +22,10 @@ from expmonitor.model.run import Run
 _TABLES = {"": "Runs", "strong": "Strong scaling", "weak": "Weak scaling"}
 
 
+def _ticked(text: str, is_ticked: bool) -> str:
+    return f"✓ {text}" if is_ticked else text
+
+
 class ComparePanel(Panel):
     """Ranks the listed runs by an objective."""
 
@@ -143,8 +147,8 @@ class ComparePanel(Panel):
         self.rank_by.setCurrentIndex(measures.by == "last")
         others = [name for name in summary.names if name != objective]
         columns = {("", False): "More columns"}
-        columns |= {(name, False): f"{'✓ ' * (name in measures.metrics)}{name}" for name in others}
-        columns |= {(name, True): f"{'✓ ' * (name in measures.at_best)}{name} at best {objective}" for name in others}
+        columns |= {(name, False): _ticked(name, name in measures.metrics) for name in others}
+        columns |= {(name, True): _ticked(f"{name} at best {objective}", name in measures.at_best) for name in others}
         self.extra.offer(columns, ("", False))
         keys = {key: key for key in summary.settings}
         x, series = summary.default_axes

@@ -76,7 +76,8 @@ class JobsPanel(Panel):
         off = "" if self._bridge.watcher.settings.scheduler else ", since asking the scheduler is turned off"
         for host in self._bridge.hosts:
             if host.jobs_as_of is None:
-                ages += [f"{host.name}: known from logs alone{off}."] if host.jobs else []
+                if host.jobs:
+                    ages.append(f"{host.name}: known from logs alone{off}.")
             elif self._bridge.jobs_are_current(host.name):
                 ages.append(f"{host.name}: the scheduler answered {ago(host.jobs_as_of)}.")
             elif host.jobs:

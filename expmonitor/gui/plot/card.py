@@ -210,8 +210,9 @@ class Card(QFrame):
                 self.show_message(self._bridge.fetch(self._missing))
 
     def _x_zoom(self) -> Span | None:
-        chart = self.chart
-        return None if not chart or chart.picture else self._model.zoom if self._shares_zoom() else self._zoom
+        if not self.chart or self.chart.picture:
+            return None
+        return self._model.zoom if self._shares_zoom() else self._zoom
 
     def _shares_zoom(self) -> bool:
         return bool(self.chart and self.chart.progress and not self.chart.own_x)

@@ -33,6 +33,12 @@ class _Row(NamedTuple):
     is_first: bool
 
 
+def _legend_rows(card_height: int) -> int:
+    if card_height < 230:
+        return 1
+    return 2 if card_height < 500 else 5
+
+
 class CardGrid(QWidget):
     """Scrolls by whole rows. `fill` puts an item in a card; by default items are specs, and share a legend."""
 
@@ -191,7 +197,7 @@ class CardGrid(QWidget):
             for index, card in zip(range(len(row.items)), cards, strict=False):
                 card.setGeometry(round(index * own), round(y), round(own) - GAP, round(height) - GAP)
                 card.canvas.wheel_zooms = not self.bar.maximum()
-                card.legend.most_rows = 1 if height < 230 else 2 if height < 500 else 5
+                card.legend.most_rows = _legend_rows(height)
             y += height if row.items else 0
 
     def _place_heading(self, index: int, section: Section, y: int) -> None:

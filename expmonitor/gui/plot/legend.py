@@ -30,7 +30,9 @@ def gradient(colours: str, left: float, right: float) -> QLinearGradient:
 
 def _swatch(key: LegendEntry) -> int:
     """Only a dashed line needs length to be told apart."""
-    return 24 if key.style else 15 if key.colour else 0
+    if key.style:
+        return 24
+    return 15 if key.colour else 0
 
 
 class Placed(NamedTuple):
@@ -166,7 +168,8 @@ class Legend(QWidget):
         if key.filled:
             painter.fillRect(QRectF(x, middle - 5, 11, 10), colour(key.colour))
         elif key.colour:
-            painter.setPen(pen(colour(key.colour), WIDTH if key.style else 3.5 if key.names_run else 2.5, key.style))
+            solid_width = 3.5 if key.names_run else 2.5
+            painter.setPen(pen(colour(key.colour), WIDTH if key.style else solid_width, key.style))
             painter.drawLine(QLineF(x, middle, x + _swatch(key) - 4, middle))
         painter.setPen(QColor(theme().text if key.colour else theme().accent))
         painter.drawText(QPointF(x + _swatch(key), placed.box.top() + self.fontMetrics().ascent()), placed.text)

@@ -51,10 +51,16 @@ def curve_readout(chart: Chart, points: list[NearestPoint], x: float, muted: str
     rows = []
     for near in sorted(points[:_MOST_ROWS], key=lambda near: chart.lines.index(near.line)):
         line, row = near
-        name = line.metric if alone and several else f"{line.label}, {line.metric}" if several else line.label
-        extras = [f"raw {cell_text(float(line.raw.y[row]))}"] if line.raw else []
-        extras += [f"n={line.counts[row]}"] if line.counts is not None else []
-        extras += [f"at {_x_text(chart, near.x)}"] if near.x != x else []
+        name = line.label
+        if several:
+            name = line.metric if alone else f"{line.label}, {line.metric}"
+        extras = []
+        if line.raw:
+            extras.append(f"raw {cell_text(float(line.raw.y[row]))}")
+        if line.counts is not None:
+            extras.append(f"n={line.counts[row]}")
+        if near.x != x:
+            extras.append(f"at {_x_text(chart, near.x)}")
         rows.append(
             f"<tr><td style='color: {html.escape(line.colour[:7], quote=True)}'>●</td><td>{html.escape(name[:70])}</td>"
             f"<td align='right'>&nbsp;<b>{cell_text(float(line.trace.y[row]))}</b></td>"

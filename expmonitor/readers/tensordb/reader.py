@@ -103,7 +103,9 @@ def _row(document: dict[str, Any]) -> dict[str, Any]:
 def _job(document: dict[str, Any]) -> dict[str, Any]:
     row = _row(document)
     # In JOBS, Running stays true after the job has finished.
-    status = "finished" if row.get("Finished") else "running" if row.get("Running") else "pending"
+    status = "running" if row.get("Running") else "pending"
+    if row.get("Finished"):
+        status = "finished"
     return {"status": status} | {key: value for key, value in row.items() if key != "Running"}
 
 
