@@ -70,7 +70,7 @@ def write_logs(folder, runs=10, megabytes=5):
 # Prints the time from after the interpreter's start and the command's imports.
 SYNC = """
 import sys, time
-import expmonitor.cli.commands
+import expmonitor.cli.sync
 from expmonitor.cli import main
 began = time.perf_counter()
 status = main(["sync", *sys.argv[1:]])
