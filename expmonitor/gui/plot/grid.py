@@ -33,7 +33,7 @@ class _Row(NamedTuple):
     is_first: bool
 
 
-def _legend_rows(card_height: int) -> int:
+def _legend_rows(card_height: float) -> int:
     if card_height < 230:
         return 1
     return 2 if card_height < 500 else 5
