@@ -166,13 +166,10 @@ def _cases(jobs: Iterable[Job], reads: Sequence[Read]) -> list[_Case]:
     for found in {each.path: each for each in _found_logs(reads)}.values():
         if is_plain_output(found.source) and found.path not in by_path:
             continue
-        writers = [case for case in by_path.get(found.path, ()) if case.job.started or case.job.restarts]
-        if found.is_runs_own:
-            writers = [case for case in writers if _wrote_last(case.job, found)]
-            if not writers:
-                continue
-        if writers:  # of the jobs that wrote to one file in turn, only the last is still in it
-            max(writers, key=lambda case: (case.job.started or 0, id_order(case.job.id))).logs.append(found)
+        if writer := _writer(found, by_path.get(found.path, ())):
+            writer.logs.append(found)
+        elif found.is_runs_own:
+            continue
         elif found.log.job in by_id and _is_log_of(by_id[found.log.job].job, found):
             by_id[found.log.job].logs.append(found)
         else:
@@ -184,6 +181,14 @@ def _cases(jobs: Iterable[Job], reads: Sequence[Read]) -> list[_Case]:
     for case in cases.values():
         case.logs.sort(key=lambda found: output_beside(found.path) != found.path)
     return list(cases.values())
+
+
+def _writer(found: _Found, naming_it: Iterable[_Case]) -> _Case | None:
+    """Of the jobs that wrote to one file in turn, only the last is still in it."""
+    writers = [case for case in naming_it if case.job.started or case.job.restarts]
+    if found.is_runs_own:
+        writers = [case for case in writers if _wrote_last(case.job, found)]
+    return max(writers, key=lambda case: (case.job.started or 0, id_order(case.job.id)), default=None)
 
 
 def _wrote_last(job: Job, found: _Found) -> bool:

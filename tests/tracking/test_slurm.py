@@ -169,7 +169,8 @@ def test_a_relion_job_is_tied_by_its_run_out(slurm, runs, serve, cli):
 
     assert listed() == [("running", jobs[0]), ("failed", jobs[1]), ("waiting", jobs[2])]
     told = cli("list", "--jobs", "--json", f"cluster:{runs}").json
-    assert all(job["id"].isdigit() for job in told)  # no run.out is taken for a job of its own
+    # No run.out is taken for a job of its own. The cluster also remembers the jobs of other tests.
+    assert [job["id"] for job in told if str(runs) in (job["output"] or "")] == jobs
 
     later = time.time() + 120  # continued on a workstation, so the failure is past
     os.utime(runs / names[1] / "run.out", (later, later))
