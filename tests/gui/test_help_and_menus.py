@@ -47,3 +47,20 @@ def test_a_desktop_at_150_per_cent_is_drawn_at_that_scale():
     command = [program("xvfb-run"), "-a", sys.executable, "-c", script]
     scaled = os.environ | {"QT_QPA_PLATFORM": "xcb", "QT_FONT_DPI": "144"}
     assert subprocess.run(command, env=scaled, capture_output=True, text=True).stdout == "1.5\n"
+
+
+def test_the_window_opens_on_an_x_server(runs):
+    """Other tests draw off the screen, where Qt never reads its arguments to name a window."""
+    script = """
+import sys
+from PyQt5.QtCore import QTimer
+from expmonitor.cli import main
+from expmonitor.gui.app import application
+
+app = application()
+QTimer.singleShot(0, lambda: (print(app.arguments(), app.platformName()), app.quit()))
+sys.exit(main(sys.argv[1:]))
+"""
+    command = [program("xvfb-run"), "-a", sys.executable, "-c", script, write_cryo(runs)]
+    done = subprocess.run(command, env=os.environ | {"QT_QPA_PLATFORM": "xcb"}, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "['expmonitor'] xcb\n")
