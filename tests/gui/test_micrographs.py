@@ -48,3 +48,13 @@ def test_an_outlier_is_found_and_looked_at(runs, opened, sshd, host):
     ctf.end()
     user.until(lambda: panel.progress.text() == "6 of 6 micrographs done · 3 pass the filter")
     assert cells(panel, 1) == [NAMES[2], NAMES[4], NAMES[5]]
+
+
+def test_no_name_is_cut_while_there_is_room(runs, opened):
+    names = [f"Movies/grid1_{number:04}" for number in range(6)]
+    ctf = CtfFind(runs, names)
+    for name in names:
+        ctf.do(name, 10000, 4)
+    panel = (user := opened(runs)).tab("Micrographs")
+    user.until(lambda: cells(panel, 1) == names)
+    assert panel.table.columnWidth(1) >= panel.table.sizeHintForColumn(1)

@@ -179,10 +179,11 @@ class LatentPanel(Panel):
 
     def _choose_near(self, x: float, y: float) -> None:
         if (cluster := self.card.cluster_near(x, y)) is not None:
+            self.choose(cluster)
+            self._side.layout().activate()  # the map takes room from the table, which scrolls by what is left
             rows = [cells[0] for cells in self.table.as_shown().rows]
             if cluster in rows:
                 self.table.selectRow(rows.index(cluster))
-            self.choose(cluster)
 
     def go_to_clusters(self) -> None:
         if analysed := [each for each in self._steps if each.labels]:

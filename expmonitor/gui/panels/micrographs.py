@@ -162,7 +162,7 @@ class MicrographsPanel(Panel):
         for at in range(rows.columnCount()):
             heading = rows.headerData(at, Qt.Orientation.Horizontal).split("\n")
             texts = [*heading, rows.text(len(rows.sheet.names) - 1, at)]
-            self.table.setColumnWidth(at, min(max(map(width, texts)) + 22, 420))
+            self.table.setColumnWidth(at, min(max(map(width, texts)) + 28, 420))
 
     def sort_by(self, column: int) -> None:
         key = self._rows.keys[column]
