@@ -84,6 +84,13 @@ def plate_height(pictures: Sequence[Chart], width: float, style: FigureStyle) ->
     return scale * plate.fitted(pictures, width / scale, (_PAGE_HEIGHT if len(pictures) == 1 else 190) / scale).height
 
 
+def _fit_abreast(pictures: Sequence[Chart], others: Sequence[Chart], width: float, style: FigureStyle) -> bool:
+    """One picture across the whole width would dwarf the one chart under it. A gallery needs that width."""
+    is_gallery = any(chart.picture and chart.picture.captions for chart in pictures)
+    is_wide = width / 2 >= _NARROW * style.font_size / USUAL_FONT_SIZE
+    return len(pictures) == len(others) == 1 and is_wide and not is_gallery
+
+
 def default_size(charts: Sequence[Chart], style: FigureStyle, width: float | None = None) -> tuple[float, float]:
     """With a `width`, the height that suits it."""
     pictures, others = split(charts, style)
@@ -94,7 +101,9 @@ def default_size(charts: Sequence[Chart], style: FigureStyle, width: float | Non
     elif not width:
         width = 18.0 if len(others) <= 12 else 26.0
     height = plate_height(pictures, width, style) if pictures else 0.0
-    if others or not pictures:
+    if _fit_abreast(pictures, others, width, style):
+        height = _grid_height(others, width / 2, style)  # so low that `plate_room` puts the picture on the right
+    elif others or not pictures:
         height += _grid_height(others, width, style)
     return width, min(200, max(3, math.ceil(height * 10) / 10))
 

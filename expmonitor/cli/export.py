@@ -45,4 +45,12 @@ def export(args: Namespace) -> int:
     else:
         style = found.workspace.exported.style if found.workspace.exported else None
         files.export(charts, Path(args.output), args.size or found.workspace.size, args.dpi, style)
+        _warn_of_data_beside(Path(args.output))
     return int(found.failed or bool(errors))
+
+
+def _warn_of_data_beside(output: Path) -> None:
+    """The window saves a figure's numbers beside it, and they may go to a journal as its source data."""
+    for suffix in files.DATA:
+        if (data := output.with_name(output.name + suffix)).exists():
+            say(f"{data} was not rewritten, so it may not match the figure. Run this again with it as -o.")

@@ -116,3 +116,17 @@ def test_diagnostics_offers_the_charts_that_are_out_of_view(runs, opened):
     user.until(panel.charts)
     dialog = asked(user)
     assert dialog.chosen.count() == len(pages.diagnostic_specs(user.model.context)) > len(dialog.chosen.ticked())
+
+
+def test_a_redrawn_figure_warns_of_the_older_numbers_beside_it(user, cli, runs, tmp_path):
+    asked(user).accept()
+    user.save_as(figure := tmp_path / "figure.svg")
+    user.act("save")
+    user.save_as(workspace := tmp_path / "paper.json")
+    data = tmp_path / "figure.svg.csv"
+    before = data.read_text()
+    done = cli("export", "--workspace", workspace, "-o", figure)
+    assert done.status == 0 and f"{data} was not rewritten" in done.err and data.read_text() == before
+    data.unlink()
+    assert not cli("export", "--workspace", workspace, "-o", figure).err
+    assert not cli("export", "--workspace", workspace, "-o", data).err and data.read_text() == before

@@ -5,6 +5,8 @@ import pytest
 from support import cryodrgn_files as files
 from support.writers import blobs, write_map
 
+from expmonitor.gui.dialogs.export import ExportDialog
+
 LABELS = np.repeat([0, 1], [30, 10])
 ALONG = np.where(LABELS, 3.0, -1.0)  # its mean is 0
 ACROSS = np.tile([0.5, -0.5], 20)
@@ -80,3 +82,39 @@ def test_the_export_fetches_what_it_needs_and_then_works_offline(run, cli, sshd)
     assert cli("export", f"cluster:{run}", "--offline", *words).out == remote.out
     umap = cli("export", run, "--chart", "umap", "-o", "-")
     assert np.array(umap.column("cluster"), float).tolist() == LABELS.tolist()
+
+
+def test_a_cluster_that_is_clicked_in_the_picture_comes_into_view_in_the_table(run, opened):
+    (clusters := run / "analyze.3" / "kmeans20").mkdir(parents=True)
+    labels = np.arange(40) // 2
+    (clusters / "labels.pkl").write_bytes(files.array(labels))
+    (clusters.parent / "umap.pkl").write_bytes(files.array(np.column_stack([labels * 10.0, ACROSS])))
+    for number in range(1, 21):
+        write_map(clusters / f"vol_{number:03}.mrc", blobs(seed=number))
+    driver = opened(run)
+    tab = driver.tab("Latent")
+    driver.until(lambda: len(tab.table.as_shown().rows) == 20)
+    tab.view.setCurrentIndex(1)
+    tab.view.activated.emit(1)
+    driver.until(lambda: shows(tab, 3, labels * 10))
+    driver.mouse(tab.card.canvas, tab.card.canvas.place(170, 0).toPoint())
+    driver.until(lambda: tab.surface.canvas.drawn)
+    (row,) = tab.table.selectionModel().selectedRows()
+    assert row.row() == 17 and tab.table.viewport().rect().contains(tab.table.visualRect(row))
+
+
+def test_a_cluster_s_map_is_exported_beside_the_space_and_lends_it_no_room(run, opened, tmp_path):
+    driver = opened(run)
+    tab = driver.tab("Latent")
+    driver.act("clusters")
+    driver.until(lambda: shows(tab, 2, 2 * ALONG))
+    tab.choose(1)
+    driver.until(lambda: tab.surface.canvas.drawn)
+    driver.act("export")
+    dialog = driver.dialog(ExportDialog)
+    assert [side.value() for side in dialog.sides] == pytest.approx([18, 7.2], abs=0.3)
+    dialog.sides[1].setValue(30)
+    dialog.accept()
+    driver.save_as(tmp_path / "figure.png")
+    driver.until(lambda: driver.model.figure_size)
+    assert driver.model.figure_size == pytest.approx((18, 9.5), abs=0.3)  # at which a workspace redraws the space

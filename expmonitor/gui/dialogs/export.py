@@ -236,7 +236,10 @@ class ExportDialog(Form):
         # The dialog is gone by the time that a name is chosen.
         model, workers, messages = self._model, self._workers, self._messages
         model.set_exported(replace(model.exported, style=style))
-        exported = Exported(tuple(chart.key for chart in charts if chart.key), self._selected, style)
+        redrawn = [chart for chart in charts if chart.key]
+        exported = Exported(tuple(chart.key for chart in redrawn), self._selected, style)
+        # Those that a workspace can redraw would be stretched over the room of the others.
+        kept_size = default_size(redrawn, style, size[0]) if 0 < len(redrawn) < len(charts) else size
         tabled = [chart for chart in charts if not is_only_pixels(chart)] or charts
         files = partial(_files, suffix=suffix, beside=self.beside.value)
 
@@ -247,7 +250,7 @@ class ExportDialog(Form):
 
         def saved(paths: list[Path]) -> None:
             if paths[0].suffix.lower() in FIGURES:
-                model.set_figure_size(size)
+                model.set_figure_size(kept_size)
                 model.set_exported(exported)
             messages.show_status(" and ".join([f"Saved {paths[0]}", *(path.name for path in paths[1:])]))
 
