@@ -50,8 +50,9 @@ def test_an_outlier_is_found_and_looked_at(runs, opened, sshd, host):
     assert cells(panel, 1) == [NAMES[2], NAMES[4], NAMES[5]]
 
 
-def test_no_name_is_cut_while_there_is_room(runs, opened):
-    names = [f"Movies/grid1_{number:04}" for number in range(6)]
+@pytest.mark.parametrize("digits", range(3, 7))  # a text's width may be rounded up or down
+def test_no_name_is_cut_while_there_is_room(runs, opened, digits):
+    names = [f"Movies/grid1_{number:0{digits}}" for number in range(6)]
     ctf = CtfFind(runs, names)
     for name in names:
         ctf.do(name, 10000, 4)
