@@ -14,6 +14,7 @@ from support.writers import blobs, write_map, write_relion_iteration, write_trai
 
 from expmonitor.readers.registry import Discovery
 from expmonitor.sources.cache import Cache
+from expmonitor.sources.sftp_packets import Requests
 from expmonitor.tracking import scanner, subfolders
 
 ANNOTATION = json.dumps({"shapes": [{"label": "cat", "points": [[1.5, 2.5]] * 1700}]})  # 20 kB
@@ -63,6 +64,20 @@ def cost(proxy):
 
 
 @pytest.fixture
+def requests(monkeypatch):
+    """Counts what an action asks of the host. A small poll's bytes vary by a quarter with how ssh packs them."""
+    sent, request = [], Requests._request
+    monkeypatch.setattr(Requests, "_request", lambda *arguments: sent.append(None) or request(*arguments))
+
+    def of(action):
+        sent.clear()
+        action()
+        return len(sent)
+
+    return of
+
+
+@pytest.fixture
 def questions(monkeypatch):
     asked, claim = [], Discovery.claim
     monkeypatch.setattr(Discovery, "claim", lambda *arguments: asked.append(arguments) or claim(*arguments))
@@ -92,17 +107,17 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_data_set_is_judged_by_a_few(runs, follow, cost, questions, layout):
+def test_a_data_set_is_judged_by_a_few(runs, follow, cost, requests, questions, layout):
     write_training(runs / "net", 10)
     bare = follow(f"cluster:{runs}")
     bare()
-    idle = cost(bare)
+    idle = requests(bare)
     path, text = LAYOUTS[layout]
     fill(runs, map(path, range(12_000)), text)
     update = follow(f"cluster:{runs}")
     first = cost(update)
     assert first < 5_000_000 and names(update()) == ["net"]
-    assert cost(update) < idle + 500
+    assert 0 < requests(update) <= idle + 1  # one look at the data's folder
     (note,) = notes(update)
     assert ("11,936 folders" if layout == "a folder each" else "12,000 files") in note and "outright" in note
     write_training(runs / "net", 20)
