@@ -64,15 +64,22 @@ def cost(proxy):
 
 
 @pytest.fixture
-def requests(monkeypatch):
-    """Counts what an action asks of the host. A small poll's bytes vary by a quarter with how ssh packs them."""
-    sent, request = [], Requests._request
-    monkeypatch.setattr(Requests, "_request", lambda *arguments: sent.append(None) or request(*arguments))
+def traffic(monkeypatch):
+    """An action's number of requests, and their bytes both ways. On the wire those vary with how ssh packs them."""
+    exchanges, request = [], Requests._request
+
+    def recorded(self, kind, body):
+        reply = request(self, kind, body)
+        exchanges.append((body, reply))
+        return reply
+
+    monkeypatch.setattr(Requests, "_request", recorded)
 
     def of(action):
-        sent.clear()
+        exchanges.clear()
         action()
-        return len(sent)
+        answers = [reply.answer[1] for _, reply in exchanges if reply.answer]  # nothing waits for a file to close
+        return len(exchanges), sum(len(body) for body, _ in exchanges) + sum(map(len, answers))
 
     return of
 
@@ -107,17 +114,19 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_data_set_is_judged_by_a_few(runs, follow, cost, requests, questions, layout):
+def test_a_data_set_is_judged_by_a_few(runs, follow, cost, traffic, questions, layout):
     write_training(runs / "net", 10)
     bare = follow(f"cluster:{runs}")
     bare()
-    idle = requests(bare)
+    idle_requests, idle_bytes = traffic(bare)
     path, text = LAYOUTS[layout]
     fill(runs, map(path, range(12_000)), text)
     update = follow(f"cluster:{runs}")
     first = cost(update)
     assert first < 5_000_000 and names(update()) == ["net"]
-    assert 0 < requests(update) <= idle + 1  # one look at the data's folder
+    requests, size = traffic(update)
+    assert 0 < requests <= idle_requests + 1  # one look at the data's folder
+    assert size < idle_bytes + 500
     (note,) = notes(update)
     assert ("11,936 folders" if layout == "a folder each" else "12,000 files") in note and "outright" in note
     write_training(runs / "net", 20)
