@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import select
 import socket
@@ -10,6 +11,8 @@ from typing import NamedTuple
 
 from expmonitor.sources import ssh
 from expmonitor.sources.failures import LinkError
+
+logger = logging.getLogger(__name__)
 
 _LOST = "the connection was lost. Check your network or VPN."
 _MOST_PRINTED = 1 << 20  # bytes, by a login script
@@ -52,7 +55,7 @@ class Channel:
 
 
 class SideChannel(Channel):
-    """A further channel on the login. The server may refuse or end it, so nothing may depend on it."""
+    """A further channel on the login. The server may refuse, end or stall it, so nothing may depend on it."""
 
     def __init__(self, link: socket.socket, service: Service) -> None:
         super().__init__(link)
@@ -78,6 +81,7 @@ class Channels:
         self.stream, self.service = stream, service
         self.main = Channel(stream.socket, stream.open(*service, ask))
         self._sides: list[SideChannel] = []
+        self._silence = 0.0  # seconds spent waiting since anything came
 
     def open_side(self, service: Service) -> SideChannel | None:
         """Does not wait for it to start. None if this login is not to be used for another channel."""
@@ -116,14 +120,25 @@ class Channels:
         ready = select.select(list(channels), [], [], seconds)[0] if channels else []
         for link in ready:
             channels[link].receive()
+            self._silence = 0.0
         return bool(ready)
 
-    def wait(self) -> None:
-        """Until something comes."""
+    def wait(self, channel: Channel) -> None:
+        """Until something comes on any channel, or this one, if it is a side channel, is given up.
+
+        A side channel has half of the time that the link may be silent. The main one has the rest to show that
+        the login is alive, since a new login may need the user.
+        """
         if not self.main.is_open:
             raise self.lost()
-        if not self.receive(ssh.STALL_SECONDS):
+        limit = ssh.STALL_SECONDS if channel is self.main else ssh.STALL_SECONDS / 2
+        if self.receive(max(0, limit - self._silence)):
+            return
+        self._silence = limit
+        if channel is self.main:
             raise self._stalled()
+        logger.info("%s: an extra channel fell silent, so files come by the first alone", self.stream.host)
+        channel.is_open = False
 
     def keep_flowing(self) -> None:
         """Takes what has come, without waiting. ssh holds only 2 MB for us, and then lets the link stand idle."""

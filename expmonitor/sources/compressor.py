@@ -69,7 +69,7 @@ class Compressor:
             if not self._side.is_open:
                 return b""
             if not received:
-                self._channels.wait()
+                self._channels.wait(self._side)
                 continue
             some = received[: 1 << 17]
             try:

@@ -150,7 +150,7 @@ class Requests:
         while len(self._channel.received) < size:
             if not self._channel.is_open:
                 raise self._broken()
-            self.channels.wait()
+            self.channels.wait(self._channel)
 
     def flush(self) -> None:
         self.channels.flush()

@@ -1,9 +1,11 @@
 """Whichever channel a file comes by, the copy has the file's bytes, and there is one login."""
 
+import filecmp
 import os
 import pwd
 import shutil
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -14,10 +16,12 @@ from support.writers import write_map
 
 from expmonitor.sources import lanes, ssh
 from expmonitor.sources.cache import Cache
+from expmonitor.watcher import Link
 
 ROWS = 130_000
 TABLE = ("step,loss\n" + "".join(f"{step},{step % 997 / 997:.12f}\n" for step in range(ROWS))).encode()
 GZIP = shutil.which("gzip")
+HANG = "while echo >&2; do sleep 1; done"  # until its channel is closed
 
 
 @pytest.fixture
@@ -53,6 +57,11 @@ def slow(monkeypatch):
     monkeypatch.setattr(ssh, "NOTICE_SECONDS", 30)
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(ssh, "STALL_SECONDS", 8)
+
+
 def write_table(folder):
     folder.mkdir(exist_ok=True)
     (folder / "metrics.csv").write_bytes(TABLE)
@@ -60,9 +69,13 @@ def write_table(folder):
     return folder
 
 
-def copy_of(name):
+def path_of_copy(name):
     (path,) = Cache().runs.glob(f"*/*/files/{name}")
-    return path.read_bytes()
+    return path
+
+
+def copy_of(name):
+    return path_of_copy(name).read_bytes()
 
 
 def sync(follow, place):
@@ -124,6 +137,24 @@ def test_a_faulty_gzip_costs_only_time(host, follow, runs, slow, gzip):
     assert server.gzipped() and copy_of("metrics.csv") == TABLE and server.logins == 1
 
 
+def test_a_gzip_that_hangs_does_not_cost_the_login(host, follow, runs, slow, impatient):
+    server = host(gzip=HANG)
+    sync(follow, write_table(runs / "a"))
+    assert server.logins == 1 and server.gzipped() and copy_of("metrics.csv") == TABLE
+
+
+def test_a_link_that_stalls_during_a_wait_for_gzip_is_still_noticed(host, watch, runs, slow, impatient, caplog):
+    caplog.set_level("INFO", "expmonitor.sources.channels")
+    server = host(gzip=HANG)
+    watcher = watch(f"cluster:{write_table(runs / 'a')}")
+    eventually(server.gzipped)
+    time.sleep(1)  # a poll may come between asking for the piece and waiting for it
+    server.link.flowing.clear()
+    eventually(lambda: watcher.hosts and watcher.hosts[0].link == Link.ERROR)
+    assert "the link stalled: nothing came for 8 s" in watcher.hosts[0].messages[0]
+    assert "an extra channel fell silent" in caplog.text
+
+
 @pytest.mark.parametrize("option", ["MaxSessions 1", "ForceCommand internal-sftp"])
 def test_a_server_that_allows_no_shell_sends_text_as_it_is(host, follow, runs, slow, option):
     server = host(option)
@@ -165,20 +196,24 @@ def large_map(runs, monkeypatch, slow):
     return runs / "map.mrc"
 
 
-@pytest.mark.parametrize("limit", [None, 3_000_000], ids=["whole", "the second ends early"])
-def test_a_large_map_on_a_long_link_comes_by_two_channels(host, follow, large_map, tmp_path, limit):
-    end = f"| stdbuf -o0 head -c {limit}" if limit else ""
+@pytest.mark.parametrize(
+    "end",
+    ["", "| stdbuf -o0 head -c 3000000", "| { stdbuf -o0 head -c 3000000; cat > /dev/null; }"],
+    ids=["whole", "the second ends early", "the second falls silent"],
+)
+def test_a_large_map_on_a_long_link_comes_by_two_channels(host, follow, large_map, impatient, tmp_path, end):
     (login := tmp_path / "login").write_text(
         "PATH=$PATH:/usr/lib/openssh:/usr/libexec/openssh\n"
         f'mkdir "$0.first" 2>/dev/null && exec sftp-server\nsftp-server | tee "$0.second" {end}\n'
     )
     server = host(f"ForceCommand sh {login}", round_trip=0.05)
     sync(follow, large_map)
-    assert copy_of("map.mrc") == large_map.read_bytes() and (server.logins, server.channels()) == (1, 2)
+    assert (server.logins, server.channels()) == (1, 2)
+    assert filecmp.cmp(path_of_copy("map.mrc"), large_map, shallow=False)
     assert (tmp_path / "login.second").stat().st_size > 2e6 and not server.gzipped()
 
 
 def test_or_by_one_if_the_server_allows_no_more(host, follow, large_map):
     server = host("MaxSessions 1", round_trip=0.02)
     sync(follow, large_map)
-    assert copy_of("map.mrc") == large_map.read_bytes() and server.logins == 1
+    assert filecmp.cmp(path_of_copy("map.mrc"), large_map, shallow=False) and server.logins == 1
