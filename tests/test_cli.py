@@ -187,7 +187,15 @@ def test_a_workspace_is_redrawn_with_the_seeds_that_came_later(sweep, cli, tmp_p
     assert all(words in (tmp_path / "a.svg").read_text() for words in ("fast (n=5)", "lr=0.1 (n=2)"))
 
 
-def test_watch_prints_notices_and_leaves_on_a_signal(sshd, runs):
+@pytest.fixture
+def interruptible():
+    """A script's background job ignores Ctrl+C, and would hand that on to the programs that a test starts."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_watch_prints_notices_and_leaves_on_a_signal(sshd, runs, interruptible):
     command = [
         sys.executable,
         "-m",
@@ -199,11 +207,14 @@ def test_watch_prints_notices_and_leaves_on_a_signal(sshd, runs):
         f"cluster:{write_cryo(runs)}",
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        assert process.stderr.readline() == "expmonitor: cluster: live\n"
-        write_cryo(runs, 100)
-        assert "runs has finished" in process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        assert (process.wait(20), process.stderr.read()) == (130, "")
+        try:
+            assert process.stderr.readline() == "expmonitor: cluster: live\n"
+            write_cryo(runs, 100)
+            assert "runs has finished" in process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(20), process.stderr.read()) == (130, "")
+        finally:
+            process.terminate()
 
 
 def test_with_no_display_it_says_so():
