@@ -171,6 +171,18 @@ def test_only_the_newest_small_file_comes_unasked(sshd, job, context, setup):
     assert [path.name for path in setup().cache.root.rglob("*_data.star")] == ["run_it002_data.star"]
 
 
+@pytest.mark.parametrize("written", [0, 600])
+def test_a_large_file_that_has_just_been_begun_does_not_come_unasked(sshd, job, follow, setup, monkeypatch, written):
+    monkeypatch.setattr(poses, "SMALL", 1000)
+    write_views(job, 1, *cap(count=50)), write_views(job, 2, *cap(count=50))
+    newest = job / "run_it002_data.star"
+    whole, update = newest.read_bytes(), follow(f"cluster:{job}")
+    for part in (whole[:written], whole):
+        newest.write_bytes(part)
+        (run,) = update()
+        assert list(setup().cache.root.rglob("*_data.star")) == [] and run.poses.is_large
+
+
 def test_all_maps_brings_the_newest_large_file(sshd, job, cli, setup, monkeypatch):
     monkeypatch.setattr(poses, "SMALL", 100)
     write_views(job, 1, *cap(count=50)), write_views(job, 2, *cap(count=50))

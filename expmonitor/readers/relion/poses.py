@@ -128,17 +128,24 @@ def _pose_columns(path: Path) -> dict[str, Array]:
     return dict(zip(wanted, table.T, strict=True))
 
 
-def poses_in(reading: Reading, file: str, symmetry: str) -> Artifact[tuple[Profile, ...]]:
+def _are_large(entries: Mapping[str, Entry], files: Sequence[str]) -> bool:
+    """RELION writes them in place, so the newest may be small only as yet. All of a job's list the same particles."""
+    return any(entries[file].size > SMALL for file in files)
+
+
+def poses_in(reading: Reading, files: Sequence[str], symmetry: str) -> Artifact[tuple[Profile, ...]]:
+    """Of the last of a job's particle files."""
+    file = files[-1]
     # The newest by name may be left over from an abandoned branch, so this one is asked for too.
-    reading.policies |= particle_policies(reading.entries, [file])
+    reading.policies |= {file: particle_policies(reading.entries, files)[file]}
     size, load = reading.entries[file].size, partial(read_poses, reading.files.path(file), symmetry)
-    return ParticleFile("poses", file, reading.version(file), load, size, size > SMALL, symmetry)
+    return ParticleFile("poses", file, reading.version(file), load, size, _are_large(reading.entries, files), symmetry)
 
 
 def particle_policies(entries: Mapping[str, Entry], files: Sequence[str]) -> dict[str, FetchPolicy]:
     """For a job's particle files, oldest first."""
     policies = dict.fromkeys(files, FetchPolicy(FetchPriority.ON_DEMAND, once=True))
     for newest in files[-1:]:
-        priority = FetchPriority.ON_DEMAND if entries[newest].size > SMALL else FetchPriority.MAP
+        priority = FetchPriority.ON_DEMAND if _are_large(entries, files) else FetchPriority.MAP
         policies[newest] = FetchPolicy(priority, once=True, goes_with_maps=True)
     return policies

@@ -79,7 +79,7 @@ class Refinement(Part):
             "is_step_known": not done or done[-1].step > 0,
             "meaningless": meaningless,
             "headlines": measures.headlines(job.series, meaningless),
-            "poses": poses_in(reading, particles[-1], symmetry) if particles else None,
+            "poses": poses_in(reading, particles, symmetry) if particles else None,
         }
         if saved:
             _sum_up(reading, job, saved, symmetry)
