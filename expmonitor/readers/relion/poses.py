@@ -133,19 +133,22 @@ def _are_large(entries: Mapping[str, Entry], files: Sequence[str]) -> bool:
     return any(entries[file].size > SMALL for file in files)
 
 
+def _newest_policy(is_large: bool) -> FetchPolicy:
+    return FetchPolicy(FetchPriority.ON_DEMAND if is_large else FetchPriority.MAP, once=True, goes_with_maps=True)
+
+
 def poses_in(reading: Reading, files: Sequence[str], symmetry: str) -> Artifact[tuple[Profile, ...]]:
     """Of the last of a job's particle files."""
-    file = files[-1]
+    file, is_large = files[-1], _are_large(reading.entries, files)
     # The newest by name may be left over from an abandoned branch, so this one is asked for too.
-    reading.policies |= {file: particle_policies(reading.entries, files)[file]}
+    reading.policies |= {file: _newest_policy(is_large)}
     size, load = reading.entries[file].size, partial(read_poses, reading.files.path(file), symmetry)
-    return ParticleFile("poses", file, reading.version(file), load, size, _are_large(reading.entries, files), symmetry)
+    return ParticleFile("poses", file, reading.version(file), load, size, is_large, symmetry)
 
 
 def particle_policies(entries: Mapping[str, Entry], files: Sequence[str]) -> dict[str, FetchPolicy]:
     """For a job's particle files, oldest first."""
     policies = dict.fromkeys(files, FetchPolicy(FetchPriority.ON_DEMAND, once=True))
-    for newest in files[-1:]:
-        priority = FetchPriority.ON_DEMAND if _are_large(entries, files) else FetchPriority.MAP
-        policies[newest] = FetchPolicy(priority, once=True, goes_with_maps=True)
+    if files:
+        policies[files[-1]] = _newest_policy(_are_large(entries, files))
     return policies
