@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from support import found_in
 from support.particles import cap, particle_file, write_views
 from support.writers import write_cryo
 
@@ -168,7 +169,7 @@ def test_a_cut_file_is_being_written(tmp_path, cut):
 def test_only_the_newest_small_file_comes_unasked(sshd, job, context, setup):
     write_views(job, 1, *cap(count=50)), write_views(job, 2, *cap(20))
     assert directions(context("cluster:"))[1].max() == pytest.approx(CAP, rel=0.04)
-    assert [path.name for path in setup().cache.root.rglob("*_data.star")] == ["run_it002_data.star"]
+    assert [path.name for path in found_in(setup().cache.root, "*_data.star")] == ["run_it002_data.star"]
 
 
 @pytest.mark.parametrize("written", [0, 600])
@@ -180,7 +181,7 @@ def test_a_large_file_that_has_just_been_begun_does_not_come_unasked(sshd, job, 
     for part in (whole[:written], whole):
         newest.write_bytes(part)
         (run,) = update()
-        assert list(setup().cache.root.rglob("*_data.star")) == [] and run.poses.is_large
+        assert found_in(setup().cache.root, "*_data.star") == [] and run.poses.is_large
 
 
 def test_all_maps_brings_the_newest_large_file(sshd, job, cli, setup, monkeypatch):
@@ -188,4 +189,4 @@ def test_all_maps_brings_the_newest_large_file(sshd, job, cli, setup, monkeypatc
     write_views(job, 1, *cap(count=50)), write_views(job, 2, *cap(count=50))
     for options, expected in (([], []), (["--all-maps"], ["run_it002_data.star"])):
         assert cli("sync", f"cluster:{job}", *options).status == 0
-        assert [path.name for path in setup().cache.root.rglob("*_data.star")] == expected
+        assert [path.name for path in found_in(setup().cache.root, "*_data.star")] == expected
