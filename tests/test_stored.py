@@ -5,6 +5,7 @@ import shutil
 from support import ROOT
 
 from expmonitor.sync.cache.store import Cache
+from expmonitor.workspace.recent import recent_locations
 from expmonitor.workspace.workspace import load_workspace
 
 FIRST = ROOT / "tests/stored/1"
@@ -22,3 +23,7 @@ def test_the_first_cache_and_workspace(cli):
 def test_the_first_recorded_run(read):
     run = read(FIRST / "run001")
     assert (run.state, run.last_step, run.params["lr"], run.series["validation/loss"].values) == ("finished", 2, 0.1, 2)
+
+
+def test_the_first_recent_locations():
+    assert recent_locations(Cache(ROOT / "tests/stored/recent-1")) == ["cluster:exp/net", "mongodb://db/runs?via=gate"]

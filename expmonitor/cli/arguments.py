@@ -205,6 +205,9 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
     _add_common(parser)
     if not command:
         parser.add_argument("--version", action="version", version=f"expmonitor {VERSION}")
+        parser.add_argument("--add-launcher", action="store_true", help="add expmonitor to your applications, and exit")
+        shells, about = ("bash", "zsh", "fish", "powershell"), "print the code that sets up completion in this shell"
+        parser.add_argument("--completion", choices=shells, help=about)
     if command in ("", "demo", "sync"):
         _add_watching(parser)
     if command in ("", "sync", "export", "compare"):
@@ -240,6 +243,12 @@ def _with_negative_limits(argv: Sequence[str]) -> list[str]:
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """Return the parsed arguments, or exit with status 2 if they are invalid."""
+    if "_ARGCOMPLETE" in os.environ:  # the shell asks for completions
+        from expmonitor.cli.completion import complete
+
+        typed = os.environ["COMP_LINE"][: int(os.environ["COMP_POINT"])].split(" ")[1:-1]
+        command = next(filter(_SUMMARIES.__contains__, typed), "")
+        complete(_parser(command, ()), () if command else _SUMMARIES)
     words = _with_negative_limits(argv)
     common = _Parser(prog="expmonitor", add_help=False, allow_abbrev=False)
     common.words = words

@@ -1,14 +1,22 @@
-"""The command that opens the window."""
+"""The command that opens the window, with its options that set up a launcher and shell completion."""
 
 from argparse import Namespace
 
 from expmonitor.cli.load_runs import settings_of
-from expmonitor.gui.launch import launch
+from expmonitor.gui.launch import launch, qt_module
 from expmonitor.gui.start import StartOptions
 
 
 def window(args: Namespace) -> int:
     """Open the window, and return the exit status when it closes."""
+    if getattr(args, "completion", None):
+        from expmonitor.cli.completion import shell_code
+
+        print(shell_code(args.completion))
+        return 0
+    if getattr(args, "add_launcher", False):
+        print(qt_module("shell.launcher").add_launcher())
+        return 0
     start = StartOptions(
         settings_of(args),
         tuple(args.locations),

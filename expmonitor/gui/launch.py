@@ -4,25 +4,34 @@ import gc
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
 from expmonitor.gui.start import QT_REMEDY, StartOptions
 from expmonitor.model.errors import MonitorError
 
 
-def launch(start: StartOptions) -> int:
-    """Open the window and return the exit status, or raise MonitorError if Qt cannot start."""
-    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
-        raise MonitorError("there is no display for the window. Use ssh -X or VNC, or the commands list and export.")
+def qt_module(name: str) -> ModuleType:
+    """Import a module of this package that needs Qt, or raise MonitorError if Qt cannot be loaded."""
     if importlib.util.find_spec("PyQt5") is None:
         raise MonitorError(
             "the window needs PyQt5, which is not installed: pip has no build of it for Linux on Arm. Install your "
             "distribution's (python3-pyqt5 and python3-pyqt5.qtsvg on Debian) and make the virtual environment with "
             "--system-site-packages, or install pyqt=5 from conda-forge. The commands work without it."
         )
+    try:
+        return importlib.import_module(f"expmonitor.gui.{name}")
+    except ImportError as error:
+        raise MonitorError(f"Qt cannot be loaded ({error}). {QT_REMEDY}") from None
+
+
+def launch(start: StartOptions) -> int:
+    """Open the window and return the exit status, or raise MonitorError if Qt cannot start."""
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+        raise MonitorError("there is no display for the window. Use ssh -X or VNC, or the commands list and export.")
     gc.disable()  # imports create little garbage, and the window then collects on a timer
     try:
-        from expmonitor.gui import app
-    except ImportError as error:
+        app = qt_module("app")
+    except MonitorError:
         gc.enable()
-        raise MonitorError(f"Qt cannot be loaded ({error}). {QT_REMEDY}") from None
+        raise
     return app.run(start)

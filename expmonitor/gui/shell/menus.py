@@ -30,6 +30,7 @@ from expmonitor.gui.runs.run_text import ago
 from expmonitor.gui.services import Services
 from expmonitor.gui.shell.add_dialog import AddDialog
 from expmonitor.gui.shell.help_dialogs import AboutDialog, KeysDialog
+from expmonitor.gui.shell.launcher import add_launcher
 from expmonitor.gui.shell.storage_dialog import OfflineDialog, StorageDialog
 from expmonitor.gui.shell.tabs import PANELS, P, Tabs
 from expmonitor.gui.shell.watch_list import WatchList
@@ -39,6 +40,7 @@ from expmonitor.model.run import Run
 from expmonitor.monitor.exp_monitor import ExpMonitor
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.sync.hosts.host import Attempt
+from expmonitor.workspace.recent import recent_locations
 from expmonitor.workspace.workspace import separable_parts
 
 _OPTION_SWITCHES = {
@@ -102,7 +104,7 @@ class Menus:
     ) -> None:
         self._bar, self._watch_list, self._tabs, self._run_list = bar, watch_list, tabs, run_list
         self._model, self._bridge, self._workers = services.model, services.bridge, services.workers
-        self._commands, self._map_view = commands, services.map_view
+        self._commands, self._map_view, self._messages = commands, services.map_view, services.messages
         self.actions: dict[str, QAction] = {}
         self._needs_panel: dict[str, type[Panel]] = {}  # by action
         self._file(bar.addMenu("&File"))
@@ -141,6 +143,8 @@ class Menus:
         monitors, workers = self._bridge.monitors, self._workers
         add("add", "&Add runs…", "Ctrl+N", lambda: AddDialog(bar, monitors, workers, self._watch_list.add).open())
         add("folder", "Open &folder…", "Ctrl+O", self._ask_for_folder)
+        self.recent = menu.addMenu("Open &recent")
+        menu.aboutToShow.connect(self._fill_recent)
         add("demo", "Try the &demo", "", commands.start_demo)
         menu.addSeparator()
         add("open", "Open &workspace…", "Ctrl+Shift+O", commands.open_workspace)
@@ -286,6 +290,14 @@ class Menus:
     def _help(self, menu: QMenu) -> None:
         self._add(menu, "keys", "&Keys and mouse", "F1", lambda: KeysDialog(self._bar, self.actions.values()).open())
         self._add(menu, "about", "&Version and log file", "", lambda: AboutDialog(self._bar).open())
+        add_in_background = partial(self._workers.run_file_task, add_launcher, self._messages.show_status)
+        self._add(menu, "launcher", "Add a desktop &launcher", "", add_in_background)
+
+    def _fill_recent(self) -> None:
+        self.recent.clear()
+        for text in recent_locations(self._bridge.monitors.settings.cache):
+            self.recent.addAction(_escaped(text), lambda at=text: self._watch_list.add(self._watch_list.parsed([at])))
+        self.recent.setEnabled(not self.recent.isEmpty())
 
     def _ask_for_folder(self) -> None:
         def add(path: Path) -> None:

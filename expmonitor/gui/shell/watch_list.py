@@ -1,20 +1,22 @@
 """Tracks which locations are watched."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.widgets.messages import Messages
+from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import Location, parse_location
+from expmonitor.workspace.recent import remember_locations
 from expmonitor.workspace.workspace import Workspace
 
 
 class WatchList:
     """Keeps the monitor and the workspace on the same locations, and hands the runs that turn up to the model."""
 
-    def __init__(self, model: WorkspaceModel, bridge: MonitorBridge, messages: Messages) -> None:
-        self._model, self._bridge, self._messages = model, bridge, messages
+    def __init__(self, model: WorkspaceModel, bridge: MonitorBridge, messages: Messages, workers: Workers) -> None:
+        self._model, self._bridge, self._messages, self._workers = model, bridge, messages, workers
         self._asked_for: dict[Location, list[str]] = {}  # with the runs that came into view for each
         self._loading: set[str] = set()  # the hosts whose runs were not all listed at the last update
         bridge.runs_changed.connect(self._update_model)
@@ -33,17 +35,22 @@ class WatchList:
         except MonitorError as error:
             self._bridge.monitors.use_pattern("")
             self._messages.report_error(str(error))
-        saved = []
-        for text in workspace.locations:
+        self.add(named, also=[location for location in self.parsed(workspace.locations) if location not in named])
+
+    def parsed(self, texts: Iterable[str]) -> list[Location]:
+        """Return the locations that were stored as these texts, and report any that is invalid."""
+        locations = []
+        for text in texts:
             try:
-                saved.append(parse_location(text))
+                locations.append(parse_location(text))
             except MonitorError as error:
                 self._messages.report_error(str(error))
-        self.add(named, also=[location for location in saved if location not in named])
+        return locations
 
     def add(self, locations: Sequence[Location], also: Sequence[Location] = (), remembered: bool = True) -> None:
         """Watch `locations` and tick their runs. The locations in `also` are watched without being ticked."""
-        if remembered:
+        if remembered and locations:
+            self._workers.run_file_task(lambda: remember_locations(self._bridge.monitors.settings.cache, locations))
             self._model.set_locations([*self._model.locations, *(each.saved for each in locations)])
         self._asked_for |= {location: [] for location in locations}
         self._bridge.monitors.add([*locations, *also])

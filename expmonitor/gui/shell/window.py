@@ -89,7 +89,7 @@ class Window(QMainWindow):
         interval = start.interval or workspace.interval or INTERVAL
         self.bridge = MonitorBridge(start.settings, interval, start.offline, self.messages, self)
         self.model.arrivals.came_with_project = self._came_with_project
-        self.watch_list = WatchList(self.model, self.bridge, self.messages)
+        self.watch_list = WatchList(self.model, self.bridge, self.messages, self.workers)
         self.model.theme_changed.connect(apply_theme)  # before any widget's own slot, which reads the theme
         apply_theme(self.model.preference("theme"))
         self.banner = Banner(self.model, self.bridge, self.messages)
