@@ -4,6 +4,8 @@ import math
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from expmonitor.model.system import unix_time
+
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _CLOCK_STEPS = (
     *(1, 2, 5, 10, 15, 30),
@@ -26,7 +28,7 @@ class TimeAxis(NamedTuple):
 
     def value(self, text: str) -> float:
         """Parse an x that the user typed. Raise ValueError if it is not valid."""
-        return float(text) / self.factor if self.unit else datetime.fromisoformat(text.strip()).timestamp()
+        return float(text) / self.factor if self.unit else unix_time(datetime.fromisoformat(text.strip()))
 
 
 CLOCK = TimeAxis("")

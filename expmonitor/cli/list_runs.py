@@ -3,7 +3,7 @@
 import time
 from argparse import Namespace
 from collections import defaultdict
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from expmonitor.analysis.curves.metrics import metric_names
@@ -23,7 +23,7 @@ _JOB_COLUMNS = ("job", "name", "state", "reason", "node", "used", "left", "exit"
 
 
 def _iso_time(seconds: float | None) -> str | None:
-    return datetime.fromtimestamp(seconds, UTC).isoformat() if seconds else None
+    return (datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)).isoformat() if seconds else None
 
 
 def _ago(seconds: float) -> str:

@@ -12,6 +12,7 @@ from typing import Any, TextIO, cast
 from expmonitor.charts.tables import TABLE_FORMATS, ReportTable, printable
 from expmonitor.export.files import json_safe, save_text
 from expmonitor.model.redaction import redact_text
+from expmonitor.model.system import configure_output, write_error
 
 _CONTROLS = r"[\0-\x08\v\f\x0e-\x1f\x7f-\x9f]"
 # A progress bar returns to the start of its line and moves up to its own row.
@@ -44,12 +45,21 @@ class _Filtered:
 
     def __init__(self, stream: TextIO | None, keeps_returns: bool) -> None:
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            configure_output(stream)
         self._stream = stream or io.StringIO()  # None if the program was started with it closed
         self._unsafe = re.compile(_CONTROLS if keeps_returns else _CONTROLS + r"|\r")
 
     def write(self, text: str) -> int:
-        return self._stream.write(text if _BAR_MOVEMENT.fullmatch(text) else self._unsafe.sub(" ", text))
+        try:
+            return self._stream.write(text if _BAR_MOVEMENT.fullmatch(text) else self._unsafe.sub(" ", text))
+        except OSError as error:
+            raise write_error(error) from None
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except OSError as error:
+            raise write_error(error) from None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

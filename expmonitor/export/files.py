@@ -41,7 +41,7 @@ def saving(path: Path) -> Iterator[Path]:
 def save_text(path: Path, text: str) -> None:
     """Write the text to the path as UTF-8, through `saving`."""
     with saving(path) as part:
-        part.write_text(text, encoding="utf-8", errors="backslashreplace")
+        part.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def json_safe(value: Any) -> Any:

@@ -16,6 +16,7 @@ from PyQt5.QtWidgets import QApplication
 from expmonitor.gui.shell.window import Window
 from expmonitor.gui.start import QT_REMEDY, StartOptions
 from expmonitor.model.errors import unexpected
+from expmonitor.model.system import STOP_SIGNALS
 from expmonitor.sync.cache.store import Cache
 
 
@@ -65,7 +66,7 @@ def run(start: StartOptions) -> int:
         waker = QSocketNotifier(reader.fileno(), QSocketNotifier.Type.Read)  # type: ignore[arg-type]
         waker.activated.connect(lambda: reader.recv(64))
         stack.callback(waker.setEnabled, False)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda number, frame: QTimer.singleShot(0, app.quit))
         stack.callback(window.shut_down)
         window.show()

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
 from expmonitor.model.errors import IncompleteFile, Problem
+from expmonitor.model.system import flush_to_disk, when_closed
 
 HEAD_BYTES = 32 * 1024
 ALWAYS_VERIFIED = 256 << 10  # A file of up to this size is compared in full whenever it changes.
@@ -158,9 +159,8 @@ def replacing(path: Path, part: Path | None = None, fsync: bool = True) -> Itera
         cleanup.callback(part.unlink, missing_ok=True)
         yield part
         if fsync:
-            with part.open("rb") as written:
-                os.fsync(written.fileno())
-        part.replace(path)
+            flush_to_disk(part)
+        when_closed(part.replace, path)
 
 
 def counted(count: int, noun: str) -> str:

@@ -12,6 +12,7 @@ from typing import Literal
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 from expmonitor.model.errors import MonitorError
+from expmonitor.model.system import is_windows_path, portable_path, system_path
 
 _SCP = re.compile(r"((?:[^/:\s]+@)?(?:\[[^\]/]+\]|[^/:@\s]+)):(.*)", re.DOTALL)
 _SSH_URL = re.compile(r"ssh://((?:[^/]*@)?(?:\[[^\]/]+\]|[^/:@]+))(?::([^/]*))?(/.*)?", re.DOTALL)
@@ -44,10 +45,11 @@ class Location:
             return self.path
         if self.kind == "mongodb":
             return f"mongodb://{self.host}/{self.path}"
-        if self.port is None:
-            return f"{self.host}:{self.path}"
+        text = f"{self.host}:{self.path}"
+        if self.port is None and not (len(self.host) == 1 and is_windows_path(text)):
+            return text
         path = self.path if self.path.startswith("/") else f"/~/{self.path}"
-        return f"ssh://{self.host}:{self.port}{path.replace('%', '%25')}"
+        return f"ssh://{self.machine}{path.replace('%', '%25')}"
 
     @property
     def machine(self) -> str:
@@ -136,7 +138,7 @@ def has_password(text: str) -> bool:
         return any(host_has_password(unquote(via)) for via in re.findall(r"[?&]via=([^&]*)", text))
     if text.startswith("ssh://"):
         return host_has_password(text)
-    return bool(_SCP_PASSWORD.fullmatch(text)) and not os.path.exists(text)
+    return bool(_SCP_PASSWORD.fullmatch(text)) and not is_windows_path(text) and not os.path.exists(text)
 
 
 def host_has_password(host: str) -> bool:
@@ -150,6 +152,8 @@ def parse_location(text: str) -> Location:
         raise MonitorError(
             f"That location seems to hold a password. {_NO_PASSWORD} If the @ is part of a path, write host:./path."
         )
+    if is_windows_path(text):
+        return local_location(text)
     if text.startswith("mongodb://"):
         return _mongodb(text)
     if text.startswith("ssh://"):
@@ -165,7 +169,12 @@ def parse_location(text: str) -> Location:
     match = _SCP.fullmatch(text)
     if match and not os.path.exists(text):
         return remote_location(match[1], match[2])
-    return Location(os.path.abspath(os.path.expanduser(text)))
+    return local_location(text)
+
+
+def local_location(path: str | os.PathLike[str]) -> Location:
+    """Return the location of a path on this computer."""
+    return Location(portable_path(os.path.abspath(os.path.expanduser(system_path(os.fspath(path))))))
 
 
 def remote_location(host: str, path: str, port: int | None = None) -> Location:

@@ -11,6 +11,7 @@ from expmonitor.model.data import Series, Table
 from expmonitor.model.files import Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
+from expmonitor.model.system import unix_time
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.decoders.tables.column_roles import AxisColumns
 from expmonitor.readers.decoders.tables.json_logs import RecordTable, json_object
@@ -37,7 +38,7 @@ def _unwrap(value: dict[str, Any]) -> Any:
     if key in ("$numberDouble", "$numberDecimal", "$numberLong", "$numberInt"):
         return float(str(inner))
     if key == "$date":
-        return datetime.fromisoformat(inner).timestamp() if isinstance(inner, str) else (number(inner) or 0) / 1000
+        return unix_time(datetime.fromisoformat(inner)) if isinstance(inner, str) else (number(inner) or 0) / 1000
     if key == "$binary":
         return "(binary)"
     return inner if key == "$oid" else value

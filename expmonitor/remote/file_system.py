@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, Protocol, TypeVar
 
 from expmonitor.model.files import HEAD_BYTES, Entry
+from expmonitor.model.system import listed_stat, portable_path, system_path
 
 T = TypeVar("T")
 P = TypeVar("P")
@@ -59,12 +60,13 @@ def _each(ask: Callable[[P], T], paths: Sequence[P]) -> list[T | OSError]:
 
 def _listing(path: str) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
-    with os.scandir(path) as found:
+    with os.scandir(system_path(path)) as found:
         for item in found:
             if len(entries) == MAX_ENTRIES:
                 raise too_many_entries()
             try:
-                entries[item.name] = _entry(item.stat(follow_symlinks=False))
+                status, is_link = listed_stat(item)
+                entries[item.name] = Entry(status.st_size, status.st_mtime, "link") if is_link else _entry(status)
             except FileNotFoundError:  # a writer's temporary file, gone since the listing
                 continue
     return entries
@@ -80,13 +82,13 @@ class LocalFileSystem:
     """The `FileSystem` of the local computer."""
 
     def stat(self, paths: Sequence[str]) -> list[Entry | OSError]:
-        return _each(lambda path: _entry(os.stat(path)), paths)
+        return _each(lambda path: _entry(os.stat(system_path(path))), paths)
 
     def listing(self, paths: Sequence[str]) -> list[dict[str, Entry] | OSError]:
         return _each(_listing, paths)
 
     def real_path(self, paths: Sequence[str]) -> list[str | OSError]:
-        return _each(os.path.realpath, paths)
+        return _each(lambda path: portable_path(os.path.realpath(system_path(path))), paths)
 
     def head(self, paths: Sequence[str]) -> list[bytes | OSError]:
         return _each(_read, paths)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from expmonitor.model.location import RunId, join, path_and_parents
 from expmonitor.model.run import Part, Run
 from expmonitor.model.states import Job, Log, Verdict
+from expmonitor.model.system import is_absolute
 from expmonitor.readers.base import JobLog
 from expmonitor.readers.companions.job_logs import SHUTDOWN_SECONDS, id_order, is_job_log, output_beside
 from expmonitor.readers.logs.clues import Printed, printed_in
@@ -229,7 +230,7 @@ def _written(source: SourceSnapshot) -> float | None:
 
 def _place(read: Read, job: str) -> RunPlace:
     source, run = read.source, read.runs[0] if len(read.runs) == 1 else None
-    given_path = source.id.place.path if source.id.place.path.startswith("/") else ""
+    given_path = source.id.place.path if is_absolute(source.id.place.path) else ""
     return RunPlace(source.id, read.path, given_path, bool(source.file), _written(source), job, run)
 
 

@@ -14,6 +14,7 @@ from expmonitor.model.errors import Problem, ProblemKind
 from expmonitor.model.files import RunFiles, replacing, version_of
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
+from expmonitor.model.system import when_closed
 from expmonitor.readers.decoders.mrc import MAP_SUFFIX, load_volume
 from expmonitor.sync.cache.layout import disk_problem
 from expmonitor.sync.cache.store import Cache
@@ -36,7 +37,7 @@ def with_versions(run: Run, source: SourceSnapshot, cache: Cache | None) -> Run:
         if cache and run.state == State.RUNNING and step not in kept and _is_unchanged(source.files, current):
             cache.create()
             for stale in [at for at in kept if at > step]:  # The job has restarted.
-                kept.pop(stale).unlink(missing_ok=True)
+                when_closed(kept.pop(stale).unlink, missing_ok=True)
             _keep(source.files, current, folder / f"{step:09}{MAP_SUFFIX}", kept, cache)
         return replace(run, volumes=_with_kept(run.volumes, current, {at: kept[at] for at in kept if at < step}))
     except OSError as error:
@@ -66,7 +67,8 @@ def _keep(files: RunFiles, volume: Volume, target: Path, kept: dict[int, Path], 
     while len(kept) > 1 and ((len(kept) + 1) * size > BUDGET or len(kept) >= MAX_VERSIONS):
         # Delete the version whose neighbours are closest, so that the rest still span the run.
         steps = sorted([*kept, int(target.stem)])
-        kept.pop(steps[1 + int(np.argmin(np.subtract(steps[2:], steps[:-2])))]).unlink(missing_ok=True)
+        densest = steps[1 + int(np.argmin(np.subtract(steps[2:], steps[:-2])))]
+        when_closed(kept.pop(densest).unlink, missing_ok=True)
     if not kept and size > _NEGLIGIBLE:
         _make_room(cache.runs)
     os.makedirs(target.parent, 0o700, exist_ok=True)
@@ -75,7 +77,7 @@ def _keep(files: RunFiles, volume: Volume, target: Path, kept: dict[int, Path], 
     if files.version(volume.file) == volume.version:
         kept[int(target.stem)] = target
     else:
-        target.unlink()
+        when_closed(target.unlink)
 
 
 def _make_room(runs: Path) -> None:
@@ -83,4 +85,4 @@ def _make_room(runs: Path) -> None:
     total = 0
     for folder in sorted(runs.glob("*/*/versions"), key=os.path.getmtime, reverse=True):
         if (total := total + sum(map(os.path.getsize, folder.glob(f"*{MAP_SUFFIX}")))) > CACHE_BUDGET:
-            shutil.rmtree(folder)
+            when_closed(shutil.rmtree, folder)

@@ -11,6 +11,7 @@ from pathlib import Path
 from expmonitor.model.errors import Problem, ProblemKind, unexpected
 from expmonitor.model.files import CheckedFile, Entry, FetchPolicy, FetchPriority, Rewriting, RunFiles
 from expmonitor.model.location import RunId, join
+from expmonitor.model.system import system_path
 from expmonitor.readers.base import Reader
 from expmonitor.readers.registry import parts_of, policies_for, reader_named
 from expmonitor.sync.cache.cached_run import CachedRun
@@ -24,7 +25,7 @@ class RunSource:
     def __init__(self, id: RunId, reader: type[Reader], file: str | None, copy: CachedRun) -> None:
         self.id, self.reader, self.file, self.copy = id, reader, file, copy
         self.folder = (posixpath.dirname(id.place.path) or ".") if file else id.place.path
-        self.files = RunFiles(Path(self.folder), {})
+        self.files = RunFiles(Path(system_path(self.folder)), {})
         self.activity = Activity()
         self.checked: float | None = None
         self.real = copy.manifest.real

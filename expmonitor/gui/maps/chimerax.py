@@ -19,9 +19,11 @@ from expmonitor.export.files import saving
 from expmonitor.gui.widgets.builders import button, label, row
 from expmonitor.gui.widgets.forms import Form, ask_path
 from expmonitor.model.errors import MonitorError
+from expmonitor.model.system import chimerax_patterns, is_program
 from expmonitor.sync.cache.store import Cache
 
-_WITHIN_FOLDER = ("Contents/MacOS/ChimeraX", "bin/ChimeraX", "ChimeraX")  # a Mac's bundle, or an installation
+# The user may give a Mac's bundle, an installation's folder or its bin folder.
+_WITHIN_FOLDER = ("Contents/MacOS/ChimeraX", "bin/ChimeraX", "ChimeraX", "bin/ChimeraX.exe", "ChimeraX.exe")
 _COPY_LIFETIME = 86400  # seconds
 _FAILS_WITHIN = 0.5  # seconds; a program that lasts longer has started
 _REMEDY = "Choose File ▸ Locate ChimeraX… to give its path."
@@ -32,30 +34,35 @@ def _setting() -> Path:
     return platformdirs.user_config_path("expmonitor") / "chimerax-path"
 
 
-def _can_run(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)
-
-
 def find() -> str | None:
     """Return the program that the user chose if it still exists, or else one from the usual places."""
     with suppress(OSError):  # no path has been saved
-        if _can_run(chosen := os.fsdecode(_setting().read_bytes()).removesuffix("\n")):
+        if is_program(chosen := os.fsdecode(_setting().read_bytes()).removesuffix("\n")):
             return chosen
-    on_mac = sorted(glob.glob("/Applications/ChimeraX*.app/Contents/MacOS/ChimeraX"))
-    return shutil.which("chimerax") or shutil.which("ChimeraX") or next(reversed(on_mac), None)
+    installed = (path for each in chimerax_patterns() for path in sorted(glob.glob(each), key=_version, reverse=True))
+    return shutil.which("chimerax") or shutil.which("ChimeraX") or next(filter(is_program, installed), None)
+
+
+def _version(program: str) -> list[int]:
+    """Return the numbers in a program's path, by which 1.10 is later than 1.9."""
+    return [int(number) for number in re.findall(r"[0-9]+", program)]
+
+
+def _example() -> str:
+    return chimerax_patterns()[0].replace("*", "")
 
 
 def _program_at(typed: str) -> str:
     if not typed:
         raise MonitorError("Give the path of the ChimeraX program.")
     path = os.path.abspath(os.path.expanduser(typed))
-    if program := next(filter(_can_run, [path, *(os.path.join(path, each) for each in _WITHIN_FOLDER)]), None):
+    if program := next(filter(is_program, [path, *(os.path.join(path, each) for each in _WITHIN_FOLDER)]), None):
         return program
     if os.path.isdir(path):
         cause = "does not contain ChimeraX"
     else:
         cause = "is not a program" if os.path.exists(path) else "does not exist"
-    raise MonitorError(f"{path} {cause}. Give the path of the program, such as /usr/bin/chimerax.")
+    raise MonitorError(f"{path} {cause}. Give the path of the program, such as {_example()}.")
 
 
 def ask_where(parent: QWidget, why: str, then: Callable[[str], object]) -> None:
@@ -63,7 +70,7 @@ def ask_where(parent: QWidget, why: str, then: Callable[[str], object]) -> None:
     typed = QLineEdit()
 
     def apply() -> None:
-        program, setting = _program_at(typed.text().strip()), _setting()
+        program, setting = _program_at(typed.text().strip().strip('"')), _setting()
         with suppress(OSError):  # writing the file then says why
             setting.parent.mkdir(parents=True, exist_ok=True)
         with saving(setting) as part:
@@ -75,7 +82,7 @@ def ask_where(parent: QWidget, why: str, then: Callable[[str], object]) -> None:
 
     form, browser = Form(parent, "Locate ChimeraX", apply), button("Browse…", browse)
     browser.setAutoDefault(False)
-    typed.setPlaceholderText("/usr/bin/chimerax")
+    typed.setPlaceholderText(_example())
     form.fields.addRow(label(why, "title"))
     form.fields.addRow("Program", row((typed, 1), browser))
     form.fields.addRow("", label("It is remembered on this computer only.", "muted"))
@@ -87,7 +94,7 @@ def _new_copy(cache: Cache, name: str) -> Path:
     cache.create()
     (copies := cache.root / "for-chimerax").mkdir(exist_ok=True)
     for old in copies.iterdir():
-        with suppress(FileNotFoundError):  # another window has just removed it
+        with suppress(FileNotFoundError, PermissionError):  # Another window has removed it, or ChimeraX has it open.
             if old.is_dir() and time.time() - old.stat().st_mtime > _COPY_LIFETIME:
                 shutil.rmtree(old)
     return Path(tempfile.mkdtemp(dir=copies)) / f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[-80:]}.mrc"

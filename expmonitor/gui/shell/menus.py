@@ -35,7 +35,7 @@ from expmonitor.gui.shell.storage_dialog import OfflineDialog, StorageDialog
 from expmonitor.gui.shell.tabs import PANELS, P, Tabs
 from expmonitor.gui.shell.watch_list import WatchList
 from expmonitor.gui.widgets import forms
-from expmonitor.model.location import Location, RunId
+from expmonitor.model.location import RunId, local_location
 from expmonitor.model.run import Run
 from expmonitor.monitor.exp_monitor import ExpMonitor
 from expmonitor.runs.run_loader import RunStatus
@@ -301,7 +301,7 @@ class Menus:
 
     def _ask_for_folder(self) -> None:
         def add(path: Path) -> None:
-            self._watch_list.add([Location(str(path))])
+            self._watch_list.add([local_location(path)])
 
         forms.ask_path(self._bar, "Open a run, or a folder of runs", None, "", add)
 

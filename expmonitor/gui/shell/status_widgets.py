@@ -1,9 +1,5 @@
 """Shows status around the tabs: the error banner, the run heading, the status bar and desktop notifications."""
 
-import html
-import shutil
-import subprocess
-
 from PyQt5.QtGui import QColor, QPalette
 from PyQt5.QtWidgets import (
     QAction,
@@ -26,6 +22,7 @@ from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import ProblemKind
 from expmonitor.model.files import size_text
 from expmonitor.model.states import State
+from expmonitor.model.system import notify
 from expmonitor.monitor.host_driver import Link
 from expmonitor.monitor.notifications import Notification
 from expmonitor.runs.run_loader import RunStatus
@@ -238,22 +235,12 @@ class DesktopNotifier:
     def announce(self, notice: Notification) -> None:
         self._messages.show_status(f"{notice.title}. {notice.detail}")
         QApplication.alert(self._window)
-        self._workers.run_file_task(lambda: _send(notice), lambda sent: self._show_in_tray(notice, sent))
+        self._workers.run_file_task(
+            lambda: notify(notice.title, notice.detail), lambda sent: self._show_in_tray(notice, sent)
+        )
 
     def _show_in_tray(self, notice: Notification, already_sent: bool) -> None:
         if not already_sent and QSystemTrayIcon.isSystemTrayAvailable():
             self._tray = self._tray or QSystemTrayIcon(self._window.windowIcon(), self._window)
             self._tray.show()
             self._tray.showMessage(notice.title, notice.detail)
-
-
-def _send(notice: Notification) -> bool:
-    """Try notify-send, since many Linux desktops have no tray, and return whether it worked. It parses markup."""
-    if not (program := shutil.which("notify-send")):
-        return False
-    detail = html.escape(notice.detail.replace("\\", "\\\\"), quote=False)
-    command = [program, "--app-name=expmonitor", "--", notice.title, detail]
-    try:
-        return subprocess.run(command, capture_output=True, timeout=5, check=False).returncode == 0
-    except subprocess.TimeoutExpired:
-        return False

@@ -21,6 +21,7 @@ from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted, size_text
 from expmonitor.model.location import RunId
 from expmonitor.model.run import Run
+from expmonitor.model.system import when_closed
 from expmonitor.monitor.host_driver import Link
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.sync.cache.cached_run import CachedRun
@@ -186,7 +187,7 @@ class StorageDialog(Form):
             for use in chosen:
                 for folder in [use.copy.folder] if whole else [use.copy.folder / name for name in _HISTORY]:
                     if folder.exists():
-                        shutil.rmtree(folder)
+                        when_closed(shutil.rmtree, folder)
 
         def deleted(_: object) -> None:
             for use in chosen:  # later attempts will take these numbers

@@ -38,7 +38,7 @@ from expmonitor.gui.widgets.theme import apply_theme, resource, system_theme
 from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.location import Corrections, Location, covers, parse_location
+from expmonitor.model.location import Corrections, covers, local_location, parse_location
 from expmonitor.model.run import Run
 from expmonitor.monitor.host_driver import INTERVAL
 from expmonitor.monitor.notifications import Notification
@@ -296,7 +296,7 @@ class Window(QMainWindow):
             self._demo = demo, folder
             demo.start()
             monitors.configure(min(1.0, monitors.schedule.interval), monitors.schedule.offline)
-        self.watch_list.add([Location(self._demo[1].name)], remembered=False)
+        self.watch_list.add([local_location(self._demo[1].name)], remembered=False)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):

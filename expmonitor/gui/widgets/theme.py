@@ -79,7 +79,8 @@ def apply_theme(name: str) -> None:
             palette.setColor(each, QColor(colour))
     for each in (role.WindowText, role.Text, role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(chosen.faint))
-    sheet = Template(resource("style.qss").read_text()).substitute(chosen._asdict(), tick=resource("tick.svg"))
+    tick = resource("tick.svg").as_posix()  # A style sheet reads a backslash as an escape.
+    sheet = Template(resource("style.qss").read_text(encoding="utf-8")).substitute(chosen._asdict(), tick=tick)
     if sheet != app.styleSheet():
         app.setStyle("Fusion")
         app.setPalette(palette)

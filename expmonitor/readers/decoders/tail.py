@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import os
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -13,6 +12,7 @@ import numpy as np
 
 from expmonitor.model.errors import PARSE_ERRORS, Damaged, Problem, ProblemKind, problem_with
 from expmonitor.model.files import ALWAYS_VERIFIED, RunFiles
+from expmonitor.model.system import read_at
 from expmonitor.readers.decoders.values.plain import too_large
 
 MAX_RECORD = 256 << 20
@@ -206,8 +206,8 @@ class Tail(Generic[P]):
     def _read(self, file: int, size: int, verify: bool) -> None:
         if size > MAX_FILE:
             raise too_large(size, MAX_FILE)
-        line_went_on = self._line_open and os.pread(file, 1, self._offset) not in b"\r\n"
-        if line_went_on or any(os.pread(file, len(ours), at) != ours for at, ours in self._samples.items()):
+        line_went_on = self._line_open and read_at(file, 1, self._offset) not in b"\r\n"
+        if line_went_on or any(read_at(file, len(ours), at) != ours for at, ours in self._samples.items()):
             self._restart(self._new_parser())
         elif not self._is_verified and (verify or self._offset <= ALWAYS_VERIFIED):
             self._verify(file)
@@ -218,13 +218,13 @@ class Tail(Generic[P]):
             except ReadAgain as again:
                 self._restart(again.args[0])
         starts = {0, max(0, self._offset - _SAMPLE_BYTES), *self.parser.holes[:16]}
-        self._samples = {at: os.pread(file, max(0, min(_SAMPLE_BYTES, self._offset - at)), at) for at in starts}
+        self._samples = {at: read_at(file, max(0, min(_SAMPLE_BYTES, self._offset - at)), at) for at in starts}
 
     def _verify(self, file: int) -> None:
         """Start again unless the file still has all the bytes that were parsed."""
         checksum, step = 0, 1 << 20
         for start in range(0, self._offset, step):
-            checksum = google_crc32c.extend(checksum, os.pread(file, min(step, self._offset - start), start))
+            checksum = google_crc32c.extend(checksum, read_at(file, min(step, self._offset - start), start))
         if checksum != self._checksum:
             self._restart(self._new_parser())
         self._is_verified = True
@@ -232,7 +232,7 @@ class Tail(Generic[P]):
     def _feed_parser(self, file: int, size: int) -> None:
         length = self.parser.chunk_size
         while self._offset < size:
-            data = os.pread(file, min(length, size - self._offset), self._offset)
+            data = read_at(file, min(length, size - self._offset), self._offset)
             if taken := self.parser.feed(data, self._offset):
                 self._checksum = google_crc32c.extend(self._checksum, data[:taken])
                 self._offset, self._line_open, length = self._offset + taken, False, self.parser.chunk_size

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from expmonitor.model.states import Log
+from expmonitor.model.system import read_at
 from expmonitor.readers.logs.lines import METRIC_WORD
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.readers.logs.printed import parse_bytes
@@ -56,7 +57,7 @@ def printed_in(log: Log, written: float, pattern: Pattern | None) -> Printed:
         with log.path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             starts = (0, size // 2, size - _SAMPLE_BYTES) if size > _SAMPLE_BYTES else (0,)
-            samples = [os.pread(file.fileno(), _SAMPLE_BYTES, start) for start in starts]
+            samples = [read_at(file.fileno(), _SAMPLE_BYTES, start) for start in starts]
     except OSError:  # The error is reported when the log is read.
         return Printed()
     samples[1:] = [sample.partition(b"\n")[2] for sample in samples[1:]]

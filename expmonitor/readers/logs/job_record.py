@@ -17,7 +17,7 @@ _JOB = re.compile(r"(?m)^ {4}id: ['\"]?([1-9][0-9]*(?:_[0-9]+)?)['\"]?\s+num: (\
 
 def recorded_job(path: Path) -> Job | None:
     """Return the job in Hydra's settings. A launcher without a scheduler gives a task's number as its id."""
-    found = _JOB.search(path.read_text(errors="replace"))
+    found = _JOB.search(path.read_text(encoding="utf-8", errors="replace"))
     return Job(found[1]) if found and found[1] != found[2] else None
 
 

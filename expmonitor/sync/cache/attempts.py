@@ -18,6 +18,7 @@ from expmonitor.model.data import Array, Series
 from expmonitor.model.files import Entry, FetchPolicy, FetchPriority, Rewriting, RunFiles
 from expmonitor.model.meaning import SeriesRole
 from expmonitor.model.run import Run
+from expmonitor.model.system import when_closed
 from expmonitor.readers import registry
 from expmonitor.sync.cache import changes
 from expmonitor.sync.cache.layout import duplicate
@@ -164,7 +165,7 @@ class _Change:
             os.truncate(shorter, self._before.files[name].local_size)
             return abandoned > _abandoned_points(self._read([name], old=True, moved={name: shorter}))
         finally:
-            shorter.unlink(missing_ok=True)
+            when_closed(shorter.unlink, missing_ok=True)
 
     def _forget_old_files(self) -> None:
         """Drop the old attempt's files, including those that still await their new version."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from expmonitor.model.errors import MonitorError, Problem, ProblemKind
 from expmonitor.model.files import Entry, RunFiles, replacing, size_text, version_of
 from expmonitor.model.location import Location
+from expmonitor.model.system import process_exists, when_closed
 from expmonitor.sync.cache.integrity import change_time, checksum_of
 from expmonitor.sync.cache.layout import CacheLayout, disk_problem, duplicate, file_lock, files_below
 from expmonitor.sync.cache.manifest import CachedFile, Manifest, manifest_text, parse_manifest
@@ -283,7 +284,7 @@ class CachedRun:
             return self
         home = CachedRun(self.cache, folder, self.location)
         try:
-            self.folder.rename(home.folder)
+            when_closed(self.folder.rename, home.folder)
         except OSError as error:
             if error.errno != errno.ENOENT:  # ENOENT means that another process has just moved it.
                 return self  # The copy also works from its old folder.
@@ -292,7 +293,7 @@ class CachedRun:
 
     def _rename_file(self, old: str, new: str) -> None:
         manifest = self.manifest
-        self.path(old).rename(self.path(new))
+        when_closed(self.path(old).replace, self.path(new))
         manifest.file, manifest.files[new] = new, manifest.files.pop(old)
         manifest.entries = {new if name == old else name: entry for name, entry in manifest.entries.items()}
 
@@ -308,7 +309,7 @@ class CachedRun:
 
     def forget(self, name: str) -> None:
         """Delete a cached file and its record. The caller holds the lock."""
-        self.path(name).unlink(missing_ok=True)
+        when_closed(self.path(name).unlink, missing_ok=True)
         del self.manifest.files[name]
 
     def attempt_numbers(self) -> list[int]:
@@ -326,10 +327,4 @@ def _is_abandoned(path: Path) -> bool:
     age = time.time() - path.stat().st_mtime
     if path.name.startswith("resume-"):
         return age > _RESUME_SECONDS
-    try:
-        os.kill(int(path.name.split("-")[1]), 0)
-    except ProcessLookupError:
-        return True
-    except PermissionError:  # The process exists, but belongs to another user.
-        pass
-    return age > 86400
+    return not process_exists(int(path.name.split("-")[1])) or age > 86400

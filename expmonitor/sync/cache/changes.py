@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from expmonitor.model.files import Entry, replacing
+from expmonitor.model.system import when_closed
 from expmonitor.sync.cache.cached_run import MANIFESTS, CachedRun
 from expmonitor.sync.cache.integrity import contains
 from expmonitor.sync.cache.layout import duplicate, files_below, link
@@ -36,7 +37,7 @@ def displaced_files(copy: CachedRun) -> dict[str, Path]:
 
 def release(copy: CachedRun, name: str) -> None:
     """Delete a displaced file, because its replacement contains all of it."""
-    (copy.displaced_folder / name).unlink()
+    when_closed((copy.displaced_folder / name).unlink)
     if copy.manifest.before and name in copy.manifest.files:
         copy.manifest.before.files[name] = copy.manifest.files[name]
 
@@ -44,7 +45,7 @@ def release(copy: CachedRun, name: str) -> None:
 def end_change(copy: CachedRun) -> None:
     """Finish the pending change, and delete the files that it displaced."""
     if copy.displaced_folder.exists():
-        shutil.rmtree(copy.displaced_folder)
+        when_closed(shutil.rmtree, copy.displaced_folder)
     copy.manifest.before = None
 
 
@@ -62,7 +63,7 @@ def withdraw_attempt(copy: CachedRun) -> None:
         old, new = attempt.path(name), copy.path(name)
         if old.exists() and not (new.exists() and contains(new, old)):
             keep_overwritten(copy, name, old, cached.mtime)
-    shutil.rmtree(attempt.folder.rename(copy.temporary_path()))
+    when_closed(shutil.rmtree, when_closed(attempt.folder.rename, copy.temporary_path()))
 
 
 def complete_last_attempt(copy: CachedRun, name: str) -> None:
@@ -105,8 +106,8 @@ def keep_attempt(copy: CachedRun) -> None:
             (part / name).write_text(manifest_text(before, copy.location), encoding="ascii")
         (copy.folder / "attempts").mkdir(exist_ok=True)
         kept = copy.folder / "attempts" / str(max(copy.attempt_numbers(), default=0) + 1)
-        part.rename(kept)
+        when_closed(part.rename, kept)
     finally:
         shutil.rmtree(part, ignore_errors=True)
     with suppress(FileNotFoundError):
-        copy.versions_folder.rename(kept / "versions")
+        when_closed(copy.versions_folder.rename, kept / "versions")

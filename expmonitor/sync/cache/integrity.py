@@ -11,6 +11,8 @@ from typing import NamedTuple
 import google_crc32c
 import numpy as np
 
+from expmonitor.model.system import read_at
+
 MAX_HOLES = 16  # the number of holes that are tracked in one file
 HOLE_SECONDS = 900.0  # Zeros that last longer are taken for the file's real contents.
 _CHUNK = 1 << 20
@@ -81,7 +83,7 @@ def spread_samples(start: int, end: int, length: int, most: int) -> list[tuple[i
 def read_samples(path: Path, ranges: Iterable[tuple[int, int]]) -> list[tuple[int, bytes]]:
     """Return the offset and bytes of each (offset, length) range of a local file, in the order of the file."""
     with path.open("rb") as file:
-        return [(offset, os.pread(file.fileno(), length, offset)) for offset, length in sorted(set(ranges))]
+        return [(offset, read_at(file.fileno(), length, offset)) for offset, length in sorted(set(ranges))]
 
 
 def first_difference(ours: bytes, theirs: bytes) -> int | None:

@@ -78,7 +78,8 @@ def link(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):  # Some file systems, such as FAT, have no links.
+        # Some file systems, such as FAT, have no links. Linux, macOS and Windows each report that in their own way.
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL):
             raise
         shutil.copyfile(source, target)
 

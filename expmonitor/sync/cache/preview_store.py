@@ -23,6 +23,7 @@ import numpy as np
 from expmonitor.model.errors import FileError, problem_with
 from expmonitor.model.files import Entry, replacing
 from expmonitor.model.previews import Array, MapLayout, Preview, Sampled
+from expmonitor.model.system import when_closed
 from expmonitor.sync.cache.cached_run import CachedRun
 from expmonitor.sync.cache.layout import digest, disk_problem
 from expmonitor.sync.fetch.ranges import Part
@@ -119,7 +120,7 @@ class PreviewStore:
             excess = stored.size(spare) - MAP_BUDGET
             while excess > 0:
                 kept.remove(oldest := spare.pop(0))
-                (folder / _name(oldest)).unlink(missing_ok=True)
+                when_closed((folder / _name(oldest)).unlink, missing_ok=True)
                 excess -= stored.size([oldest])
         except OSError as error:
             raise disk_problem(error, self._copy.cache.root) from None

@@ -55,7 +55,7 @@ class DatabaseCopier(Database):
         changed = False
         # Ids from several writers do not arrive in order, so a count finds late insertions as well as deletions.
         if ids and collection.count_documents({"_id": {"$lte": ids[-1]}}) != len(ids):
-            lines = dict(zip(ids, path.read_text().splitlines(keepends=True), strict=True))
+            lines = dict(zip(ids, path.read_text(encoding="utf-8").splitlines(keepends=True), strict=True))
             ids = [found["_id"] for found in collection.find({}, ["_id"]).sort("_id")]
             has_deletions = lines.keys() - set(ids) and path.name in copy.manifest.files
             # Collections that were emptied together share one attempt.
@@ -67,7 +67,7 @@ class DatabaseCopier(Database):
                     lines[found["_id"]] = _lines([found])
             ids = [each for each in ids if each in lines]
             changed = _rewrite(path, "".join(lines[each] for each in ids))
-        with path.open("a") as file:
+        with path.open("a", encoding="utf-8", newline="") as file:
             for found in collection.find({"_id": {"$gt": ids[-1]}} if ids else {}, projection).sort("_id"):
                 file.write(_lines([found]))
                 ids.append(found["_id"])
@@ -96,8 +96,8 @@ def _lines(documents: Any) -> str:
 
 def _rewrite(path: Path, text: str) -> bool:
     """Replace a file's text if it differs, and return whether it did."""
-    if path.exists() and path.read_text() == text:
+    if path.exists() and path.read_text(encoding="utf-8") == text:
         return False
     with replacing(path) as part:
-        part.write_text(text)
+        part.write_text(text, encoding="utf-8", newline="")
     return True

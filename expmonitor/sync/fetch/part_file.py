@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from expmonitor.model.files import Entry
+from expmonitor.model.system import when_closed
 from expmonitor.sync.cache.cached_run import CachedRun
 from expmonitor.sync.cache.layout import digest, disk_problem
 
@@ -60,10 +61,10 @@ class PartFile:
     def move_to(self, target: Path) -> None:
         assert self.path
         try:
-            self.path.replace(target)
+            when_closed(self.path.replace, target)
         except FileNotFoundError:  # Its folder does not exist yet.
             target.parent.mkdir(parents=True, exist_ok=True)
-            self.path.replace(target)
+            when_closed(self.path.replace, target)
         self.path, self.size = None, 0
 
     def discard(self) -> None:

@@ -5,7 +5,6 @@ a leaf that holds every row id of its range gets no more. A copy therefore shows
 interior pages and incomplete leaves.
 """
 
-import os
 import sqlite3
 import struct
 from collections.abc import Collection
@@ -13,6 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 from expmonitor.model.errors import IncompleteFile
+from expmonitor.model.system import read_at
 
 HEADER = 100
 _INTERIOR, _LEAF = 5, 13
@@ -68,7 +68,7 @@ def changeable_pages(path: Path, size: int, roots: Collection[int]) -> set[int]:
             if number < 1 or number in seen:
                 continue
             seen.add(number)
-            page, start = os.pread(file.fileno(), size, (number - 1) * size), HEADER if number == 1 else 0
+            page, start = read_at(file.fileno(), size, (number - 1) * size), HEADER if number == 1 else 0
             try:
                 if page[start] == _INTERIOR:
                     waiting += _children(page, start, low, high)

@@ -1,6 +1,5 @@
 """Downloads one remote file into the cache. An incomplete or missing file never replaces a good copy."""
 
-import os
 import shutil
 import time
 from collections import deque
@@ -19,6 +18,7 @@ from expmonitor.model.files import (
     size_text,
     version_of,
 )
+from expmonitor.model.system import flush_to_disk
 from expmonitor.remote.ssh.sftp import Task
 from expmonitor.remote.ssh.sftp_packets import Reply
 from expmonitor.sync.cache import integrity
@@ -379,8 +379,7 @@ class Transfer:
         if self._path.exists():
             if not self._displace_old_copy(self.part.path):
                 return self.superseded
-            with self.part.path.open("rb") as part:  # A power cut must not replace a good copy with an empty one.
-                os.fsync(part.fileno())
+            flush_to_disk(self.part.path)  # A power cut must not replace a good copy with an empty one.
         self.part.move_to(self._path)
         return True
 

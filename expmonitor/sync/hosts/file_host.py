@@ -12,6 +12,7 @@ from expmonitor.model.errors import MonitorError, Problem, ProblemKind
 from expmonitor.model.files import Entry, RunFiles, counted
 from expmonitor.model.location import Location, RunId, join, run_id_in
 from expmonitor.model.states import Job
+from expmonitor.model.system import system_path
 from expmonitor.readers.base import Reader
 from expmonitor.readers.logs.reader import OutsideLogReader
 from expmonitor.readers.registry import own_files, parts_of
@@ -332,7 +333,7 @@ class LocalHost(FileHost):
         before = source.files.entries
         source.observe(before, entries)
         if entries != before:
-            source.files = RunFiles(Path(source.folder), entries)
+            source.files = RunFiles(Path(system_path(source.folder)), entries)
 
     def _follow_renames(self, new: Mapping[RunId, Claim]) -> None:
         lost = [source for run, source in self.sources.items() if run not in self._claims]

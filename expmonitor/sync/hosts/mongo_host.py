@@ -20,7 +20,7 @@ def _with_known_options(location: Location, address: Path) -> Location:
     A bare address, such as one from a manifest, gets all of them. Any other gets only the TLS options, if it has none.
     """
     try:
-        known = parse_location(address.read_text())
+        known = parse_location(address.read_text(encoding="utf-8"))
     except (OSError, ValueError, MonitorError):
         return location
     options = known.options
@@ -64,7 +64,7 @@ class MongoConnection:
         if self._saved:
             with suppress(OSError):  # the copy reports a bad disk, and the next poll tries again
                 with replacing(self._address) as part:
-                    part.write_text(self._saved)
+                    part.write_text(self._saved, encoding="utf-8")
                 self._saved = ""
 
     def close(self) -> None:

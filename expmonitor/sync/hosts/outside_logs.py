@@ -10,6 +10,7 @@ from typing import NamedTuple
 from expmonitor.model.files import Entry
 from expmonitor.model.location import RunId, join, path_and_parents
 from expmonitor.model.states import Job
+from expmonitor.model.system import is_absolute
 from expmonitor.readers.companions.job_logs import id_order, is_job_log, job_id_in, paths_in
 from expmonitor.readers.logs.reader import TAIL
 from expmonitor.remote.file_system import FileSystem
@@ -60,7 +61,7 @@ def _is_shared(folder: str) -> bool:
 
 def log_folders_above(place: str) -> list[str]:
     """Return the parent folders that will be searched for logs if `place` turns out to hold runs."""
-    above = list(path_and_parents(place))[1 : LEVELS + 1] if place.startswith("/") else []
+    above = list(path_and_parents(place))[1 : LEVELS + 1] if is_absolute(place) else []
     return [folder for folder in above if not _is_shared(folder)]
 
 

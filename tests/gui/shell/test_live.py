@@ -155,7 +155,7 @@ def test_an_earlier_attempt_opens_from_the_menu(sshd, runs, opened):
 @pytest.mark.parametrize("wanted", [True, False])
 def test_the_desktop_is_told_once_unless_notices_are_off(runs, opened, monkeypatch, wanted):
     sent = []
-    monkeypatch.setattr(status_widgets, "_send", lambda notice: sent.append(notice.title) or True)
+    monkeypatch.setattr(status_widgets, "notify", lambda title, detail: sent.append(title) or True)
     user = opened(write_cryo(runs), notices=wanted)
     user.until(lambda: user.steps() == [20])
     write_cryo(runs, 100)

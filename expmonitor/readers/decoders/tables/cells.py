@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
+from expmonitor.model.system import unix_time
+
 MISSING = {"", "na", "n/a", "#n/a", "none", "null", "-", "--", "–", "—"}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \xa0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
 _PLAIN = {mark: re.compile(rf"-?[0-9]+([{mark}][0-9]*)?([eE][-+]?[0-9]+)?|(?i:nan|-?inf)|NA|") for mark in ".,"}
@@ -92,7 +94,7 @@ class DateParser:
     def seconds(self, cell: str) -> float | None:
         """Return the cell as Unix time, or None if it is not a date."""
         if re.match(r"\d{4}[-/]\d\d[-/]\d\d|\d{8}T", cell):
-            return datetime.fromisoformat(cell.replace("/", "-").removesuffix(" UTC")).timestamp()
+            return unix_time(datetime.fromisoformat(cell.replace("/", "-").removesuffix(" UTC")))
         if match := _SLASHED.match(cell):
             if self.day_first is None and int(match[1]) != int(match[2]):
                 self._has_refused = True
@@ -103,6 +105,6 @@ class DateParser:
             for spelling in (self._format, *_DATE_FORMATS) if self._failures < _MAX_FAILURES else (self._format,):
                 with suppress(ValueError):  # then the next spelling
                     stamp, self._format = datetime.strptime(cell.replace(",", ""), spelling), spelling
-                    return stamp.timestamp()
+                    return unix_time(stamp)
             self._failures += 1
         return None

@@ -13,6 +13,7 @@ import numpy as np
 from expmonitor.model.data import Array
 from expmonitor.model.errors import Damaged
 from expmonitor.model.meaning import is_split_word
+from expmonitor.model.system import unix_time
 from expmonitor.readers.decoders.tables.cells import AmbiguousCell, DateParser
 from expmonitor.readers.decoders.tables.column_roles import (
     AxisColumns,
@@ -157,7 +158,7 @@ class RecordTable:
     def _date(self, key: str, text: str) -> float | None:
         """Return a date as Unix time. Other text gives None, and is noted as a problem if it looks like a date."""
         try:
-            return datetime.fromisoformat(text).timestamp()  # the usual form, and much quicker to read than the others
+            return unix_time(datetime.fromisoformat(text))  # the usual form, and much quicker to read than the others
         except ValueError:
             self.dates.learn([text := text.strip()])
         try:
