@@ -241,24 +241,25 @@ def _redact_items(items: Sequence[Any]) -> list[Any]:
     return redacted
 
 
-def redact_value(value: Any) -> Any:
-    """Return a value of any type without the secrets in it."""
+def redact_value(value: Any, section: str = "") -> Any:
+    """Return a value of any type without the secrets in it. `section` is the name under which a dict is nested."""
     if isinstance(value, str):
         return redact_text(value)
     if isinstance(value, dict):
         # Kubernetes and others list variables as {"name": "HF_TOKEN", "value": "…"}.
         if is_secret(value.get("name") or value.get("key"), value.get("value")):
             value = value | {"value": MASK}
-        return without_secrets(value)
+        return without_secrets(value, section)
     if isinstance(value, list | tuple):
         return _redact_items(value) if isinstance(value, list) else tuple(_redact_items(value))
     return value
 
 
-def without_secrets(params: Mapping[str, Any]) -> dict[str, Any]:
+def without_secrets(params: Mapping[str, Any], section: str = "") -> dict[str, Any]:
     """Return the parameters without those that are named like a secret, and with the secrets in the others masked."""
-    return {
-        key: value if isinstance(value, int | float) else redact_value(value)
-        for key, value in params.items()
-        if not is_secret(key, value)
-    }
+    kept = {}
+    for key, value in params.items():
+        name = f"{section}/{key}" if section else key
+        if not is_secret(name, value):
+            kept[key] = value if isinstance(value, int | float) else redact_value(value, name)
+    return kept

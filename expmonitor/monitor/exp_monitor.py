@@ -209,7 +209,7 @@ class ExpMonitor:
 
     @property
     def diag(self) -> dict[str, Any] | None:
-        """The reconstruction's `diag` dictionary, exactly as it was saved."""
+        """The reconstruction's `diag` dictionary as it was saved, but without the secrets in its `params`."""
         return self.status.documents.get("diag")
 
     @property

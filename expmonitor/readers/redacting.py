@@ -17,7 +17,7 @@ _tables: WeakKeyDictionary[Table, Table | None] = WeakKeyDictionary()
 
 
 def redact_result(result: ReadResult) -> ReadResult:
-    """Return the result without secrets. `documents` stay as their writer saved them, since only scripts read them."""
+    """Return the result without secrets. A reader removes them from the parameters in its `documents` itself."""
     members = {
         path: member._replace(tags=_tags(member.tags), verdict=_verdict(member.verdict))
         for path, member in result.members.items()

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from expmonitor.model.meaning import is_run_specific
-from expmonitor.model.redaction import without_secrets
+from expmonitor.model.redaction import is_secret, without_secrets
 from expmonitor.readers.decoders.values.plain import literal
 
 _NUMBER = r"(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,2})?"
@@ -45,8 +45,12 @@ class _Name(NamedTuple):
 @lru_cache(maxsize=50_000)
 def _parsed(name: str) -> _Name:
     name = _DATE_OR_ID.sub(" ", _EXTENSION.sub("", name))
-    certain = {key: literal(value) for key, value in _ASSIGNMENT.findall(name) if _may_be_a_setting(key)}
-    possible = {}
+    certain, possible = {}, {}
+    for found in _ASSIGNMENT.finditer(name):
+        key, value = found[1], literal(found[2])
+        words = name[: found.end(1)].rpartition("=")[2]  # The key of "api_key=x" is only its last word.
+        if _may_be_a_setting(key) and not is_secret(words, value):
+            certain[key] = value
     for key, text in _PAIR.findall(_ASSIGNMENT.sub(" ", name)):
         is_padded = re.match(r"0\d", text) and key.lower() not in ("seed", "fold")  # lr001 may be 0.001 or 0.01
         if is_padded or not _may_be_a_setting(key):
@@ -55,7 +59,7 @@ def _parsed(name: str) -> _Name:
             certain[key] = literal(text)
         elif len(text) < 5:
             possible[key] = literal(text)
-    return _Name({} if certain.keys() <= _PROCESS_KEYS else without_secrets(certain), possible)
+    return _Name({} if certain.keys() <= _PROCESS_KEYS else without_secrets(certain), without_secrets(possible))
 
 
 def _may_be_a_setting(key: str) -> bool:

@@ -78,7 +78,7 @@ def _to_save(result: ReadResult) -> ReadResult | None:
     """Return the result as it is saved, or None if it has a problem, which may pass while the files stay the same."""
     if result.retry_soon or result.problems or any(run.faults for run in result.runs):
         return None
-    return replace(result, documents={}, versions={})  # The documents have not had their secrets removed.
+    return replace(result, documents={}, versions={})  # Only the documents' parameters are free of secrets.
 
 
 def _read_to_save(source: SourceSnapshot) -> ReadResult | None:

@@ -7,6 +7,7 @@ from support import mlflow_stores
 from support.specimens import dlbs, lay_down
 from support.writers import write_cryo
 
+import expmonitor
 from expmonitor.analysis.log_text import read_page
 from expmonitor.model.data import Table
 from expmonitor.model.location import RunId, parse_location
@@ -16,6 +17,7 @@ from expmonitor.model.states import Job, Log
 from expmonitor.readers.base import ReadResult
 from expmonitor.readers.logs.preview import try_pattern
 from expmonitor.readers.redacting import redact_job, redact_result
+from expmonitor.runs.named_params import params_in_names
 
 RANDOM = "a1B2" * 10
 COMMIT = "0123456789abcdef" * 2 + "01234567"
@@ -179,6 +181,21 @@ def test_a_page_of_a_log_gives_no_secret_and_keeps_its_lines(tmp_path):
 def test_the_preview_of_a_pattern_gives_no_secret(tmp_path):
     size = (path := tmp_path / "a.out").write_text("+ export HF_TOKEN=hunter\n")
     assert try_pattern("", [Log("a.out", path, size)]).lines == ["+ export HF_TOKEN=***"]
+
+
+@pytest.mark.parametrize(
+    "name", ["lr0.{0}_api_key=hunter", "lr=0.{0}_wandb_key=12", "lr0.{0}_password12{0}", "hub_token=hunter_lr=0.{0}"]
+)
+def test_a_folders_name_gives_no_secret_parameter(name):
+    assert list(params_in_names([name.format(1), name.format(2)]).values()) == [{"lr": 0.1}, {"lr": 0.2}]
+
+
+def test_the_saved_parameters_of_a_reconstruction_give_no_secret(runs, tmp_path):
+    write_cryo(runs, api_key="hunter", source="db://me:hunter@db", wandb={"key": "hunter", "project": "ring"})
+    (monitor,) = expmonitor.open(runs, offline=True, cache_dir=tmp_path / "cache")
+    params = monitor.diag["params"]
+    assert (params["source"], params["wandb"], params["voxel_size"]) == ("db://***@db", {"project": "ring"}, 2)
+    assert "hunter" not in repr((monitor.diag, monitor.stat))
 
 
 def test_benchmarks_and_reconstructions_give_no_secret(runs, cli):

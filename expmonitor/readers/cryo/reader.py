@@ -15,6 +15,7 @@ from expmonitor.model.errors import Damaged, problem_with
 from expmonitor.model.files import LOG_POLICY, Entry, FetchPolicy, Folder, Rewriting, counted
 from expmonitor.model.location import RunId
 from expmonitor.model.meaning import COUNTER_RANK, Meaning, SeriesRole, stated_meaning
+from expmonitor.model.redaction import without_secrets
 from expmonitor.model.run import Run
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reader, Reading
@@ -144,7 +145,9 @@ class _Diag(NamedTuple):
 def _read_diag(path: Path) -> _Diag:
     diag = _newest_record(path)
     params = diag["params"] if isinstance(diag.get("params"), dict) else {}
-    return _Diag(diag, flatten(params), diagnostics(diag, params))
+    flat = flatten(params)  # This comes first, since it rejects parameters that are too large or contain themselves.
+    document = diag | {"params": without_secrets(params)} if params else diag
+    return _Diag(document, flat, diagnostics(diag, params))
 
 
 _POLICIES = {
