@@ -13,7 +13,7 @@ import numpy as np
 from expmonitor.model.cryoem import Detail, Measure, Micrographs
 from expmonitor.model.data import Array, Artifact, Table
 from expmonitor.model.errors import ProblemKind, as_file_error
-from expmonitor.model.files import Entry, FetchPolicy, FetchPriority, Folder, Rewriting, counted, version_of
+from expmonitor.model.files import Entry, FetchPolicy, FetchPriority, Folder, Rewriting, RunFiles, counted, version_of
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.tail import LineParser, Tail
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT
@@ -117,12 +117,13 @@ class Preprocessing(FileGroup):
                 path = f"{folder}/{name}.mrc" if stage is _MOTION else given.get(name, name)
                 rows[name], results[name] = MicrographRow({_NAME: path} | row.cells, row.optics), file
         names, found = tuple(rows), list(rows.values())
+        paths = RunFiles(reading.files.root, {}, moved=reading.files.moved)
         micrographs = Micrographs(
             names,
             tuple(_measures(found)),
             len(given.keys() | names) if given else None,
             stage.detail_title,
-            partial(_detail, stage, reading.files.root, names, found, results) if stage.read_detail else None,
+            partial(_detail, stage, paths, names, found, results) if stage.read_detail else None,
         )
         if not job.has_ended and not _is_joined(reading.entries) and (names or given):
             job.fields["doing"] = micrographs.progress
@@ -254,7 +255,12 @@ def _report(job: JobData, micrographs: Micrographs, rows: list[MicrographRow]) -
 
 
 def _detail(
-    stage: _Stage, root: Path, names: tuple[str, ...], rows: list[MicrographRow], results: Mapping[str, str], at: int
+    stage: _Stage,
+    paths: RunFiles,
+    names: tuple[str, ...],
+    rows: list[MicrographRow],
+    results: Mapping[str, str],
+    at: int,
 ) -> Detail | None:
     """Return the drift or CTF fit of row `at`. The table names its file, so no folder has to be listed."""
     cells, name = rows[at].cells, names[at]
@@ -262,12 +268,12 @@ def _detail(
         file = results.get(name) or _within_job(cells.get("rlnMicrographMetadata", f"{name}.star"))
     else:
         file = _name(results.get(name) or cells.get("rlnCtfImage", f"{name}.ctf")) + _FIT
-    if ".." in file.split("/") or "\0" in file:
+    if ".." in Path(file).parts or Path(file).drive or "\0" in file:
         return None
 
     def load() -> Any:
         assert stage.read_detail
         with as_file_error(file):
-            return stage.read_detail(root / file)
+            return stage.read_detail(paths.path(file))
 
-    return Artifact(name, file, version_of(root / file), load)
+    return Artifact(name, file, version_of(paths.path(file)), load)

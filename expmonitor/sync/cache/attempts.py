@@ -260,7 +260,7 @@ class _Change:
             elif not self._is_data(name) and name in manifest.entries:
                 entries[name] = manifest.entries[name]
         checked = self._source.checked_files | (self._source.displaced_checks if old else {})
-        moved = moved or (self._old_paths if old else {})
+        moved = {**self._copy.aliased_paths(entries), **(moved or (self._old_paths if old else {}))}
         files = RunFiles(self._copy.folder / "files", entries, checked=checked, moved=moved)
         return list(registry.read(self._reader, files).runs)
 

@@ -7,7 +7,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from expmonitor.model.errors import MonitorError, Problem, ProblemKind
 from expmonitor.model.files import Entry, RunFiles, replacing, size_text, version_of
 from expmonitor.model.location import Location
 from expmonitor.model.system import process_exists, when_closed
+from expmonitor.sync.cache.aliases import ALIAS_MARK, PathChooser
 from expmonitor.sync.cache.integrity import change_time, checksum_of
 from expmonitor.sync.cache.layout import CacheLayout, disk_problem, duplicate, file_lock, files_below
 from expmonitor.sync.cache.manifest import CachedFile, Manifest, manifest_text, parse_manifest
@@ -39,6 +40,8 @@ class CachedRun:
         # By file: the checksum and change time that were last checked, and whether the file was intact.
         self._checks: dict[str, tuple[tuple[int, int], bool]] = {}
         self._trusts_times = True
+        self._chooser: PathChooser  # It is set whenever the manifest is read.
+        self._unmoved: dict[str, str] = {}  # the aliases of files that are still under their own names
 
     @classmethod
     def stored(cls, cache: CacheLayout, folder: Path) -> CachedRun:
@@ -49,6 +52,12 @@ class CachedRun:
 
     def reload(self) -> bool:
         """Read the manifest, or its spare if it is damaged. Return whether another process has changed it."""
+        if (has_changed := self._read_manifest()) and self._unmoved:
+            with suppress(MonitorError), self.editing():  # A cache that cannot be written is read as it is.
+                self.attempts()  # Their files are moved too.
+        return has_changed
+
+    def _read_manifest(self) -> bool:
         before, damage = self._text, ""
         for name in MANIFESTS:
             try:
@@ -56,6 +65,7 @@ class CachedRun:
                     text = file.read()
                 if text != self._text or not text:
                     (self.manifest, self.location), self._text = parse_manifest(text), text
+                    self._check_names()
                 break
             except (FileNotFoundError, NotADirectoryError):
                 continue
@@ -67,6 +77,36 @@ class CachedRun:
             self._text, self.manifest = "", Manifest(self.manifest.reader, self.manifest.file)
         self.damage = damage and f"{damage} Its spare copy is used; sync the run again to repair it."
         return self._text != before
+
+    def _check_names(self) -> None:
+        """Reserve the paths that the manifest uses, and find the files that need an alias and have none."""
+        manifest, folder = self.manifest, str(self.cache.run_folder(self.location))
+        self._chooser, self._unmoved = PathChooser(folder.removeprefix(str(self.cache.root)), manifest.aliases), {}
+        for names in (manifest.files, manifest.before.files if manifest.before else {}, manifest.entries):
+            self._unmoved |= self._chooser.aliases_for(names)
+
+    def _move_to_aliases(self) -> None:
+        """Move the files whose names are unsafe, as in a cache of an earlier release. The caller holds the lock.
+
+        The aliases follow from the manifest, which is saved last, so the next reader completes an interrupted move.
+        """
+        checked = self.checked
+        for folder in (self.folder / "files", self.displaced_folder, *self.folder.glob("overwritten/*")):
+            for name, alias in self._unmoved.items():
+                if not _may_escape(name) and os.path.isfile(folder / name) and not os.path.exists(folder / alias):
+                    when_closed(os.renames, folder / name, folder / alias)
+        self.manifest.aliases |= self._unmoved
+        self._unmoved = {}
+        self._save()
+        if checked:
+            os.utime(self._manifest_path, (checked, checked))
+
+    def _choose_paths(self, names: Iterable[str]) -> None:
+        """Give new files an alias if they need one. The caller holds the lock."""
+        for name, alias in self._chooser.aliases_for(names).items():
+            self.manifest.aliases[name] = alias
+            with suppress(FileNotFoundError):  # The file is there only if its manifest was lost.
+                self._adopt(name)
 
     def is_unchanged_on_disk(self) -> bool:
         """Return whether `reload` would find neither a change nor damage."""
@@ -100,11 +140,14 @@ class CachedRun:
             self._create()
             with file_lock(self.folder / "lock", LOCK_SECONDS):
                 with suppress(MonitorError):  # The damage was reported on listing, and saving repairs it.
-                    self.reload()
+                    self._read_manifest()
                 if not self._text:
                     self._adopt_files()
                 try:
+                    if self._unmoved:
+                        self._move_to_aliases()
                     yield self.manifest
+                    self._choose_paths(self.manifest.entries)
                     self._save()
                 except BaseException:
                     self._text = "unsaved"  # This makes the next reload discard the edits.
@@ -126,8 +169,13 @@ class CachedRun:
     def _adopt_files(self) -> None:
         """Enter files that no manifest lists, so that they stay part of the run and are compared with the host's."""
         for name in files_below(self.folder / "files"):
-            found = self.path(name).stat()
-            self.manifest.files.setdefault(name, CachedFile(found.st_size, found.st_mtime))
+            if not ALIAS_MARK.search(name):  # The real name of an alias is known only once the host lists it.
+                self._adopt(name)
+        self._check_names()
+
+    def _adopt(self, name: str) -> None:
+        found = os.stat(self._path_text(name))
+        self.manifest.files.setdefault(name, CachedFile(found.st_size, found.st_mtime))
 
     @property
     def checked(self) -> float | None:
@@ -146,15 +194,23 @@ class CachedRun:
         except OSError as error:
             raise disk_problem(error, self.cache.root) from None
 
-    def path(self, name: str) -> Path:
-        """Return the local path of one of the run's files. Raise MonitorError if it would leave the cache."""
-        if any(part in ("", ".", "..") for part in name.split("/")):
+    def path(self, name: str, folder: Path | None = None) -> Path:
+        """Return the path of a file's copy in `files/` or `folder`. Raise MonitorError if it would leave the cache."""
+        if _may_escape(relative := self.manifest.aliases.get(name, name)):
             raise MonitorError(f"{self.location}: the file name {name!r} would leave the cache, so it is skipped.")
-        return self.folder / "files" / name
+        return (folder or self.folder / "files") / relative
+
+    def _path_text(self, name: str) -> str:
+        """Return the path of a file's copy for `os.stat`. This is much faster than `path`."""
+        return f"{self.folder}/files/{self.manifest.aliases.get(name, name)}"
+
+    def aliased_paths(self, names: Collection[str]) -> dict[str, Path]:
+        """Return the paths of those of these files that are cached under an alias."""
+        return {name: self.path(name) for name in self.manifest.aliases if name in names}
 
     def size_on_disk(self, name: str) -> int | None:
         try:
-            return os.stat(f"{self.folder}/files/{name}").st_size
+            return os.stat(self._path_text(name)).st_size
         except OSError:  # It is fetched again, which reports the cause if that fails too.
             return None
 
@@ -165,7 +221,7 @@ class CachedRun:
         """
         cached = self.manifest.files[name]
         try:
-            found = os.stat(f"{self.folder}/files/{name}")
+            found = os.stat(self._path_text(name))
             # A program that was killed may have appended more than the manifest records.
             if found.st_size < cached.local_size or (found.st_size > cached.local_size and not cached.appended):
                 return False
@@ -197,7 +253,7 @@ class CachedRun:
         if all(map(self.is_intact, self.manifest.files)):
             return []
         with suppress(OSError, MonitorError), file_lock(self.folder / "lock", LOCK_SECONDS):
-            self.reload()
+            self._read_manifest()
         return [name for name in self.manifest.files if not self.is_intact(name)]
 
     def files(self) -> RunFiles:
@@ -208,6 +264,7 @@ class CachedRun:
             self.folder / "files",
             purged | manifest.entries,
             {name: cached.skipped for name, cached in manifest.files.items()},
+            moved=self.aliased_paths(manifest.entries.keys() | purged),
             purged=tuple(purged),
             attempts=len(self.attempt_numbers()),
             problems=tuple(self._problems(damaged)),
@@ -231,7 +288,7 @@ class CachedRun:
     def temporary_path(self) -> Path:
         """Return an unused path in the run's folder, which `sweep` deletes if this process is killed."""
         self._create()
-        return self.folder / f"part-{os.getpid()}-{uuid.uuid4().hex}"
+        return self.folder / f"part-{os.getpid()}-{uuid.uuid4().hex[:12]}"
 
     def sweep(self) -> None:
         """Delete the temporary files of killed processes, and partial downloads that are too old to resume."""
@@ -262,6 +319,7 @@ class CachedRun:
                 own = prefix + name
                 if own in manifest.files or not (own in listed or name in purged):
                     continue
+                self._choose_paths([own])
                 if duplicate(part.path(name), self.path(own), may_grow=True):
                     manifest.files[own] = cached
                     if name not in purged:
@@ -293,6 +351,7 @@ class CachedRun:
 
     def _rename_file(self, old: str, new: str) -> None:
         manifest = self.manifest
+        self._choose_paths([new])
         when_closed(self.path(old).replace, self.path(new))
         manifest.file, manifest.files[new] = new, manifest.files.pop(old)
         manifest.entries = {new if name == old else name: entry for name, entry in manifest.entries.items()}
@@ -321,6 +380,12 @@ class CachedRun:
     def attempts(self) -> dict[int, CachedRun]:
         """Return the earlier attempts by number, oldest first."""
         return {n: CachedRun.stored(self.cache, self.folder / "attempts" / str(n)) for n in self.attempt_numbers()}
+
+
+def _may_escape(relative: str) -> bool:
+    """Return whether a relative path could lead out of its folder on this system."""
+    drive, rest = os.path.splitdrive(relative)
+    return bool(drive) or any(part in ("", ".", "..") for part in rest.replace(os.sep, "/").split("/"))
 
 
 def _is_abandoned(path: Path) -> bool:

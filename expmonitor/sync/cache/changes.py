@@ -23,21 +23,22 @@ def displace(copy: CachedRun, name: str) -> None:
     copy.begin_change()
     if copy.manifest.before and name in copy.manifest.files:  # It may have come or grown since the change began.
         copy.manifest.before.files[name] = copy.manifest.files[name]
-    (target := copy.displaced_folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (target := copy.path(name, copy.displaced_folder)).parent.mkdir(parents=True, exist_ok=True)
     link(copy.path(name), target)
 
 
 def is_displaced(copy: CachedRun, name: str) -> bool:
-    return os.path.exists(copy.displaced_folder / name)
+    return os.path.exists(copy.path(name, copy.displaced_folder))
 
 
 def displaced_files(copy: CachedRun) -> dict[str, Path]:
-    return {name: copy.displaced_folder / name for name in files_below(copy.displaced_folder)}
+    names = {alias: name for name, alias in copy.manifest.aliases.items()}
+    return {names.get(path, path): copy.displaced_folder / path for path in files_below(copy.displaced_folder)}
 
 
 def release(copy: CachedRun, name: str) -> None:
     """Delete a displaced file, because its replacement contains all of it."""
-    when_closed((copy.displaced_folder / name).unlink)
+    when_closed(copy.path(name, copy.displaced_folder).unlink)
     if copy.manifest.before and name in copy.manifest.files:
         copy.manifest.before.files[name] = copy.manifest.files[name]
 
@@ -52,7 +53,7 @@ def end_change(copy: CachedRun) -> None:
 def keep_overwritten(copy: CachedRun, name: str, path: Path, mtime: float) -> None:
     """Keep an earlier version of a file that the job rewrites as it goes on, in a folder named for its time."""
     stamp = time.strftime("%Y-%m-%dT%H%M%SZ", time.gmtime(mtime))
-    targets = (copy.folder / "overwritten" / f"{stamp}-{number}" / name for number in itertools.count(1))
+    targets = (copy.path(name, copy.folder / "overwritten" / f"{stamp}-{number}") for number in itertools.count(1))
     duplicate(path, next(target for target in targets if not target.exists()), may_grow=False)
 
 
@@ -75,7 +76,7 @@ def complete_last_attempt(copy: CachedRun, name: str) -> None:
     if ours and kept and kept[:2] == ours[:2] and kept.skipped > ours.skipped:
         with attempt.editing():
             with replacing(attempt.path(name), attempt.temporary_path(), fsync=False) as part:
-                link(copy.displaced_folder / name, part)
+                link(copy.path(name, copy.displaced_folder), part)
             attempt.record(name, ours)
 
 
@@ -83,8 +84,8 @@ def last_attempt_has(copy: CachedRun, name: str) -> bool:
     """Return whether the newest earlier attempt holds this file as it was before the change."""
     if not (numbers := copy.attempt_numbers()):
         return False
-    kept = copy.folder / "attempts" / str(numbers[-1]) / "files" / name
-    ours = copy.displaced_folder / name if is_displaced(copy, name) else copy.path(name)
+    kept = copy.path(name, copy.folder / "attempts" / str(numbers[-1]) / "files")
+    ours = copy.path(name, copy.displaced_folder) if is_displaced(copy, name) else copy.path(name)
     return kept.exists() and (kept.samefile(ours) or contains(kept, ours))
 
 
@@ -92,14 +93,15 @@ def keep_attempt(copy: CachedRun) -> None:
     """Store the run, as it was before the change, as its newest earlier attempt."""
     before, displaced = (copy.manifest.before or copy.manifest).copy(), displaced_files(copy)
     before.files |= {name: copy.manifest.files[name] for name in copy.manifest.purged() if name not in displaced}
-    part = copy.temporary_path()
+    before.aliases, part = copy.manifest.aliases, copy.temporary_path()
     try:
         part.mkdir()
         for name in list(before.files):
             if name not in displaced:  # It may have grown since the change began.
                 before.files[name] = copy.manifest.files.get(name, before.files[name])
             source = displaced.get(name) or copy.path(name)
-            if not duplicate(source, part / "files" / name, before.files[name].appended and name not in displaced):
+            may_grow = before.files[name].appended and name not in displaced
+            if not duplicate(source, copy.path(name, part / "files"), may_grow):
                 del before.files[name]
         before.entries |= {name: Entry(file.size, file.mtime) for name, file in before.files.items()}
         for name in MANIFESTS:

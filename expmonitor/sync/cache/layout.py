@@ -2,7 +2,7 @@
 
     v1/HOST/RUN/manifest.json   the remote listing, and the remote size and mtime and the checksum of each copy
                 manifest.spare  a second copy of the manifest
-                files/          the copies, under their own names
+                files/          the copies, under their own names or aliases; see aliases.py
                 displaced/      copies that were just replaced, until it is known whether a new attempt did it
                 attempts/N/     a manifest and files, as they were before a rerun
                 overwritten/    earlier versions of summaries and parameter files that the job keeps rewriting
@@ -33,8 +33,8 @@ _MIN_LINKED_BYTES = 1 << 20
 
 
 def digest(text: str) -> str:
-    """Return a short hash of a text, for use in a file name."""
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
+    """Return a short hash of a text, for use in a file name. It is the same on every system."""
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]
 
 
 def _slug(text: str, whole: str) -> str:
@@ -70,7 +70,8 @@ def disk_problem(error: OSError, folder: Path) -> MonitorError:
 
 
 def files_below(folder: Path) -> list[str]:
-    return [os.path.relpath(os.path.join(above, name), folder) for above, _, names in os.walk(folder) for name in names]
+    """Return the relative paths of all files in a folder, with forward slashes on every system."""
+    return [Path(above, name).relative_to(folder).as_posix() for above, _, names in os.walk(folder) for name in names]
 
 
 def link(source: Path, target: Path) -> None:

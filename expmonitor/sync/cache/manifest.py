@@ -13,6 +13,7 @@ from expmonitor.model.location import Location
 from expmonitor.sync.cache.integrity import Hole
 
 VERSION = 1
+_ALIASES_VERSION = 2  # Only a manifest with aliases has this version, so that earlier releases still read the others.
 _REQUIRED_KEYS = {"reader", "file", "entries", "held", "activity"}
 
 
@@ -60,10 +61,11 @@ class Manifest(msgspec.Struct):
     intact_at: dict[str, int] = {}  # each copy's change time when its checksum last matched
     tentative: tuple[tuple[str, ...], ...] = ()  # For each of the newest attempts, the parameters that alone caused it.
     varying: tuple[str, ...] = ()  # The job has changed these parameters while its curves went on.
+    aliases: dict[str, str] = {}  # the paths of the files that are not cached under their own names
 
     def copy(self) -> Manifest:
         """Return an independent copy of the listing and the files, without any pending change."""
-        return replace(self, entries=dict(self.entries), files=dict(self.files), before=None, intact_at={})
+        return replace(self, entries=dict(self.entries), files=dict(self.files), before=None, intact_at={}, aliases={})
 
     def has_grown(self, name: str, entry: Entry) -> bool:
         """Return whether an appended file is now longer than its copy."""
@@ -76,7 +78,8 @@ class Manifest(msgspec.Struct):
 
 def manifest_text(manifest: Manifest, place: Location) -> str:
     """Return a manifest as JSON. The standard encoder is used since msgspec's rejects undecodable file names."""
-    header = {"version": VERSION, "location": [place.path, place.kind, place.host, place.port]}
+    version = _ALIASES_VERSION if manifest.aliases else VERSION
+    header = {"version": version, "location": [place.path, place.kind, place.host, place.port]}
     return json.dumps(header | _to_stored(manifest))
 
 
@@ -84,7 +87,7 @@ def parse_manifest(text: str) -> tuple[Manifest, Location]:
     """Return the manifest and the run's location from JSON text. Raise ValueError if the text is not valid."""
     try:
         stored = json.loads(text)
-        if stored["version"] != VERSION:
+        if stored["version"] not in (VERSION, _ALIASES_VERSION):
             raise ValueError(f"it has version {stored['version']}")
         path, kind, host, port = stored["location"]
         return msgspec.convert(_with_details_merged(stored), Manifest), Location(path, kind, host, port)
@@ -97,7 +100,8 @@ def _to_stored(manifest: Manifest) -> dict[str, Any]:
         name: {key: value for key, value in zip(_DETAILS, file[_ROW_LENGTH:], strict=True) if value != _DETAILS[key]}
         for name, file in manifest.files.items()
     }
-    return dict(zip(manifest.__struct_encode_fields__, msgspec.structs.astuple(manifest), strict=True)) | {
+    fields = zip(manifest.__struct_encode_fields__, msgspec.structs.astuple(manifest), strict=True)
+    return {key: value for key, value in fields if value or key != "aliases"} | {
         "held": {name: file[:_ROW_LENGTH] for name, file in manifest.files.items()},
         "details": {name: values for name, values in details.items() if values},
         "intact_at": {name: moment for name, moment in manifest.intact_at.items() if name in manifest.files},
