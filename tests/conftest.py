@@ -59,9 +59,17 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", "none")
     monkeypatch.setenv("EXPMONITOR_DEBUG", "1")
     monkeypatch.setenv("SLURM_CONF", os.devnull)
-    monkeypatch.delenv("SSH_ASKPASS", raising=False)
+    for name in ("SSH_ASKPASS", "SSH_AUTH_SOCK", "EXPMONITOR_TRANSPORT"):
+        monkeypatch.delenv(name, raising=False)
     yield
     eventually(lambda: not [thread for thread in threading.enumerate() if thread.name.startswith("expmonitor")])
+
+
+@pytest.fixture(params=["paramiko"] if os.name == "nt" else ["openssh", "paramiko"])
+def transport(request, isolated, monkeypatch):
+    """Runs a test over each SSH transport. A test that is about one of them parametrizes this indirectly."""
+    monkeypatch.setenv("EXPMONITOR_TRANSPORT", request.param)
+    return request.param
 
 
 @pytest.fixture

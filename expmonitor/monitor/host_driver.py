@@ -20,7 +20,7 @@ from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.states import Job, State
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.remote.failures import LinkError, Remedy
-from expmonitor.remote.ssh.openssh import Ask
+from expmonitor.remote.ssh.prompts import Ask
 from expmonitor.runs.host_loader import HostLoader, Loaded
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.sync.fetch.part_file import RESUMABLE

@@ -19,7 +19,7 @@ from expmonitor.monitor.display import progress_bars
 from expmonitor.monitor.host_driver import HostDriver, HostStatus, Schedule
 from expmonitor.monitor.notifications import Notification, NotificationTracker
 from expmonitor.readers.logs.pattern import Pattern
-from expmonitor.remote.ssh.openssh import Ask, ask_on_terminal
+from expmonitor.remote.ssh.prompts import Ask, ask_on_terminal
 from expmonitor.runs.host_loader import HostLoader
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.runs.saved.reads import SavedReads

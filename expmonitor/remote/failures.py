@@ -30,20 +30,20 @@ NO_SERVER = "expmonitor: no sftp-server"
 LOST = "the connection was lost. Check your network or VPN."
 UNREACHABLE = "it does not answer. Check your network or VPN."
 DENIED = "the login was denied. Check the user name and the key, password or code, then log in again."
+CANCELLED = "the login was cancelled."
+NEEDS_USER = "it asks for a login. Log in to go on."
+UNKNOWN_HOST = "unknown host. Check the name, your ssh config, and your network or VPN."
+REFUSED = "the connection was refused. Check the port, and that an SSH server runs there."
+KEY_UNKNOWN = "its host key is not known and was not accepted. Connect once with ssh and check the key."
+KEY_CHANGED = (
+    "its host key has changed, so the connection was stopped. Ask the site whether that is expected; "
+    "if so, remove the old key with ssh-keygen -R."
+)
 
 # ssh gives its reason only on standard error. The first match counts.
 _REASONS = (
-    (
-        "REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY",
-        "its host key has changed, so the connection was stopped. Ask the site whether that is expected; "
-        "if so, remove the old key with ssh-keygen -R.",
-        Remedy.STOP,
-    ),
-    (
-        "Host key verification failed",
-        "its host key is not known and was not accepted. Connect once with ssh and check the key.",
-        Remedy.LOGIN,
-    ),
+    ("REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY", KEY_CHANGED, Remedy.STOP),
+    ("Host key verification failed", KEY_UNKNOWN, Remedy.LOGIN),
     ("Permission denied \\(|Permission denied, please|Too many authentication failures", DENIED, Remedy.LOGIN),
     (
         "jumphost loop|Bad configuration option|bad configuration|Can't open user config|Bad owner or permissions",
@@ -55,16 +55,8 @@ _REASONS = (
         "SFTP is turned off, and no sftp-server program was found there. Ask the site to enable SFTP.",
         Remedy.STOP,
     ),
-    (
-        "Could not resolve hostname",
-        "unknown host. Check the name, your ssh config, and your network or VPN.",
-        Remedy.RETRY,
-    ),
-    (
-        "Connection refused",
-        "the connection was refused. Check the port, and that an SSH server runs there.",
-        Remedy.RETRY,
-    ),
+    ("Could not resolve hostname", UNKNOWN_HOST, Remedy.RETRY),
+    ("Connection refused", REFUSED, Remedy.RETRY),
     ("timed out|No route to host|Network is unreachable|not responding", UNREACHABLE, Remedy.RETRY),
     ("Connection (closed|reset)|closed by remote host|Broken pipe|stdio forwarding failed", LOST, Remedy.RETRY),
 )

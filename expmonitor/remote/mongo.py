@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from expmonitor.model.location import Location, parse_location
-from expmonitor.remote.failures import LinkError, Remedy
-from expmonitor.remote.ssh import openssh
+from expmonitor.remote.failures import NEEDS_USER, LinkError, Remedy
+from expmonitor.remote.ssh.prompts import Ask
+from expmonitor.remote.ssh.transports import SshClient
 from expmonitor.remote.ssh.tunnel import Tunnel
 
 _TIMEOUT_MS = 10_000
@@ -41,13 +42,13 @@ _REASONS = (
 class Database:
     """A connection to one database. Only one thread may use it, but any thread may call `close`."""
 
-    def __init__(self, location: Location, ssh_config: str | None) -> None:
-        self._location, self._ssh_config = location, ssh_config
+    def __init__(self, location: Location, ssh: SshClient) -> None:
+        self._location, self._ssh = location, ssh
         self._client: Any = None
         self._tunnel: Tunnel | None = None
         self.prompted = False
 
-    def open(self, ask: openssh.Ask | None) -> None:
+    def open(self, ask: Ask | None) -> None:
         """Connect and log in, calling `ask` for missing credentials. Raise LinkError on failure."""
         try:
             from pymongo.errors import OperationFailure
@@ -60,7 +61,7 @@ class Database:
         given = {name.lower(): value for name, value in parse_qsl(parts.query)}
         if self._location.via:
             user = "".join(parts.netloc.rpartition("@")[:2])
-            parts = parts._replace(netloc=user + quote(self._open_tunnel(ask), safe=""))
+            parts = parts._replace(netloc=user + self._open_tunnel(ask))
             options["directConnection"] = True
         with self.translating_errors(), self._reading_certificates():
             # A saved location has its options, but not the secrets that they call for.
@@ -78,13 +79,13 @@ class Database:
                 self._client.close()
                 self._connect(parts.geturl(), options | self._credentials(ask, mechanism))
 
-    def _ask(self, ask: openssh.Ask | None, prompt: str) -> str:
+    def _ask(self, ask: Ask | None, prompt: str) -> str:
         self.prompted = True
         if not (answer := ask and ask(str(self._location), prompt)):
-            raise LinkError(f"{self._location}: it asks for a login. Log in to go on.", Remedy.LOGIN)
+            raise LinkError(f"{self._location}: {NEEDS_USER}", Remedy.LOGIN)
         return answer
 
-    def _credentials(self, ask: openssh.Ask | None, mechanism: str) -> dict[str, str]:
+    def _credentials(self, ask: Ask | None, mechanism: str) -> dict[str, str]:
         name = {"username": self._ask(ask, "User name: ")}
         return name if mechanism == "GSSAPI" else name | {"password": self._ask(ask, "Password: ")}
 
@@ -97,14 +98,14 @@ class Database:
             _set_server_name(context, urlsplit(f"//{self._location.host}").hostname)
         self.collection_names()
 
-    def _open_tunnel(self, ask: openssh.Ask | None) -> str:
+    def _open_tunnel(self, ask: Ask | None) -> str:
         via, target = self._location.via, self._location.host
-        tunnel = self._tunnel = Tunnel(parse_location(via if "://" in via else f"{via}:"), self._ssh_config)
+        tunnel = self._tunnel = Tunnel(self._ssh.new_login(parse_location(via if "://" in via else f"{via}:")))
         try:
             tunnel.open(target + ("" if re.search(r":\d+$", target) else ":27017"), ask)
         finally:
             self.prompted = tunnel.stream.prompted
-        return tunnel.path
+        return tunnel.address
 
     def collection_names(self) -> list[str]:
         """Return the names of the collections that the user may read."""
@@ -151,7 +152,7 @@ class Database:
 
 
 def _set_server_name(context: Any, name: str | None) -> None:
-    """Make a TLS context check certificates against `name`. pymongo would use the tunnel's path, and has no option.
+    """Make a TLS context check certificates against `name`. pymongo would use the tunnel's address, and has no option.
 
     The method is replaced through a subclass, because the context that pymongo uses with pyOpenSSL has `__slots__`.
     """

@@ -2,7 +2,7 @@ import pytest
 
 from expmonitor import MonitorError
 from expmonitor.model.location import parse_location
-from expmonitor.remote.ssh.config import host_aliases
+from expmonitor.remote.ssh.config_files import host_aliases
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from expmonitor.model.location import parse_location
 from expmonitor.monitor import host_driver
 from expmonitor.monitor.host_driver import Link
 
+pytestmark = pytest.mark.usefixtures("transport")
+
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
@@ -152,6 +154,7 @@ def test_include_and_proxy_jump(sshd, runs, read, closing, tmp_path):
     assert (gate.logins, sshd.logins) == (1, 1)
 
 
+@pytest.mark.parametrize("transport", ["openssh"], indirect=True)
 def test_an_open_control_master_needs_no_login_and_outlives_us(sshd, runs, follow, tmp_path_factory):
     sshd.config.write_text(sshd.entry("cluster", f"ControlPath {tmp_path_factory.mktemp('m')}/s"))
     ssh = ["ssh", "-F", sshd.config]
@@ -195,6 +198,7 @@ def test_each_failure_has_its_own_words(sshd, runs, cli, monkeypatch):
         assert failed.status == 1 and words in failed.err and place.split(":")[0] in failed.err
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(runs))
+        patch.setenv("EXPMONITOR_TRANSPORT", "openssh")
         assert "no ssh program" in cli("sync", "cluster:x").err
 
 

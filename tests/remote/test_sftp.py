@@ -19,6 +19,7 @@ from expmonitor.model.location import parse_location
 from expmonitor.model.previews import PreviewRequest
 from expmonitor.remote.ssh.sftp import Sftp, SftpConnection
 from expmonitor.remote.ssh.sftp_packets import Fields
+from expmonitor.remote.ssh.transports import SshClient
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.fetch.transfer import Transfer
 
@@ -48,7 +49,7 @@ def test_a_real_server_is_understood(sshd, closing, runs):
         file.seek(5 << 30)
         file.write(b"far")
     os.utime(path, (1, 3_000_000_000))
-    connection = closing(SftpConnection(str(sshd.config)))
+    connection = closing(SftpConnection(SshClient(str(sshd.config))))
     connection.open(parse_location("cluster:"), None)
     sftp, entry = connection.sftp, Entry((5 << 30) + 3, 3_000_000_000)
     found, absent = sftp.stat([str(path), f"{runs}/none"])
@@ -77,7 +78,7 @@ def short_server(tmp_path, monkeypatch, closing):
 
 
 def open_sftp(server, closing):
-    connection = closing(SftpConnection(str(server.config)))
+    connection = closing(SftpConnection(SshClient(str(server.config))))
     connection.open(parse_location("cluster:"), None)
     return connection.sftp
 
@@ -123,7 +124,7 @@ def test_a_log_that_grew_is_extended_and_not_fetched_again(short_server, runs, f
 @pytest.fixture
 def connect(closing):
     def opened(server):
-        connection = closing(SftpConnection(str(server.config)))
+        connection = closing(SftpConnection(SshClient(str(server.config))))
         assert connection.shell_command() is None
         connection.open(parse_location("cluster:"), None)
         return connection

@@ -18,8 +18,11 @@ from expmonitor.gui.widgets.forms import ask_login
 from expmonitor.monitor import host_driver
 from expmonitor.monitor.host_driver import Link
 from expmonitor.remote.failures import Remedy
-from expmonitor.remote.ssh import config, openssh
-from expmonitor.remote.ssh.login_log import LoginNotice, is_current
+from expmonitor.remote.ssh import config, login, openssh
+from expmonitor.remote.ssh.prompts import LoginNotice, is_current, is_secret
+
+pytestmark = pytest.mark.usefixtures("transport")
+only_openssh = pytest.mark.parametrize("transport", ["openssh"], indirect=True)
 
 # SLOW_LOGIN=18 tries the real limits. Otherwise the user's config has short ones, which must not apply.
 SLOW = float(os.environ.get("SLOW_LOGIN", 2.2))
@@ -30,7 +33,7 @@ DEVICE = "Öffne https://login.example/device\nand enter WDJB-MJHT (yes/no)"
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(host_driver, "FIRST_RETRY", 0.05)
-    monkeypatch.setattr(openssh, "NOTICE_SECONDS", 0.2)
+    monkeypatch.setattr(login, "NOTICE_SECONDS", 0.2)
 
 
 def add_to(config, text):
@@ -47,7 +50,7 @@ def answering(*answers):
 
 
 def test_a_slow_push_is_waited_for_and_not_sent_again_unasked(two_factor, runs, watch, monkeypatch):
-    monkeypatch.setattr(openssh, "STALL_SECONDS", SLOW - 0.5)
+    monkeypatch.setattr(login, "STALL_SECONDS", SLOW - 0.5)
     two_factor.stages = [push(SLOW)]
     add_to(two_factor.config, HASTY)
     watcher = watch(f"secure:{write_cryo(runs)}")
@@ -59,7 +62,7 @@ def test_a_slow_push_is_waited_for_and_not_sent_again_unasked(two_factor, runs, 
 
 @pytest.mark.parametrize("route", ["ProxyJump gate", "ProxyCommand ssh -F {config} -W %h:%p gate"])
 def test_slow_typing_at_a_jump_host(sshd, runs, session, closing, tmp_path, monkeypatch, route):
-    monkeypatch.setattr(openssh, "STALL_SECONDS", SLOW - 0.5)
+    monkeypatch.setattr(login, "STALL_SECONDS", SLOW - 0.5)
     monkeypatch.setattr(config, "_DIRECT", "ConnectTimeout=2")
     gate = closing(Sshd(tmp_path / "gate"))
     subprocess.run(["ssh-keygen", "-q", "-p", "-P", "", "-N", "open sesame", "-f", gate.key], check=True)
@@ -89,8 +92,8 @@ def test_a_refusal_at_any_stage_starts_no_other_try(two_factor, runs, session, a
 def test_an_unanswered_push_waits_for_a_click(two_factor, runs, watch, monkeypatch, ending, host):
     two_factor.stages = [push(3, False)]
     add_to(two_factor.config, "Host behind\n HostName 127.0.0.1\n ProxyJump secure\n")
-    monkeypatch.setattr(openssh, "NOTICE_SECONDS", 1)
-    monkeypatch.setattr(openssh, "APPROVAL_SECONDS", 0.4 if ending == "we give up" else 30)
+    monkeypatch.setattr(login, "NOTICE_SECONDS", 1)
+    monkeypatch.setattr(login, "APPROVAL_SECONDS", 0.4 if ending == "we give up" else 30)
     watcher = watch(f"{host}:{runs}")
     eventually(lambda: two_factor.begun)
     if ending == "the server does":
@@ -100,7 +103,7 @@ def test_an_unanswered_push_waits_for_a_click(two_factor, runs, watch, monkeypat
 
 
 def test_a_host_that_never_greets_fails_soon_and_may_be_retried(sshd, proxy, runs, session, monkeypatch):
-    monkeypatch.setattr(openssh, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(login, "STALL_SECONDS", 0.5)
     proxy.flowing.clear()
     (failure,) = session(f"cluster:{runs}").update()
     assert "does not answer" in str(failure) and failure.remedy == Remedy.RETRY
@@ -111,7 +114,7 @@ def test_instructions_come_with_the_prompt_even_under_quiet(two_factor, runs, se
     add_to(two_factor.config, " LogLevel QUIET\n")
     assert session(f"secure:{write_cryo(runs)}").update_asking(user := answering(CODE)) == []
     (prompt,) = user.prompts
-    assert prompt.startswith(DEVICE) and prompt.endswith("PIN: ") and openssh.is_secret(prompt)
+    assert prompt.startswith(DEVICE) and prompt.endswith("PIN: ") and is_secret(prompt)
 
 
 def test_instructions_with_no_prompt_are_shown_while_ssh_waits(two_factor, runs, cli):
@@ -126,6 +129,7 @@ def test_such_a_wait_can_be_cancelled(two_factor, runs, session):
     assert "cancelled" in str(failure) and not is_current("secure", user.prompts[0])
 
 
+@only_openssh
 def test_its_dialog_has_nothing_to_type_and_closes_by_itself(qtbot):
     qtbot.addWidget(parent := QWidget())
     notice, answer = LoginNotice("secure", lambda: None), Future()
@@ -146,6 +150,7 @@ def test_quiet_hides_no_reason(sshd, runs, session):
     assert "denied" in str(failure) and "debug" not in str(failure) and failure.remedy == Remedy.LOGIN
 
 
+@only_openssh
 def test_a_noexec_temporary_folder(two_factor, runs, tmp_path, tmp_path_factory):
     folder, helper = tmp_path_factory.mktemp("n"), tmp_path / "helper"
     mount = f"mount -t tmpfs -o noexec none {folder}"
@@ -159,6 +164,7 @@ def test_a_noexec_temporary_folder(two_factor, runs, tmp_path, tmp_path_factory)
     assert two_factor.answers == [PASSWORD, CODE]
 
 
+@only_openssh
 def test_no_password_is_sent_when_no_prompt_can_be_shown(two_factor, runs, session, tmp_path, monkeypatch):
     monkeypatch.setattr(openssh, "_ASKPASS", tmp_path / "absent")
     (failure,) = session(f"secure:{runs}").update()
@@ -185,6 +191,7 @@ def test_a_server_limited_to_256_open_files(tmp_path, runs, closing, cli, flags)
     assert (listed.status, [run["step"] for run in listed.json]) == (0, [2] * 300)
 
 
+@only_openssh
 @pytest.mark.parametrize("route", ["ProxyJump gate,gate2", "ProxyCommand ssh -F {config} -W %h:%p gate"])
 def test_closing_never_ends_the_users_session_at_a_jump_host(sshd, runs, follow, tmp_path_factory, route):
     shared = sshd.entry("gate gate2", "ControlMaster auto", f"ControlPath {tmp_path_factory.mktemp('m')}/%n")

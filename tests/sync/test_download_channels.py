@@ -15,7 +15,7 @@ from support.sshd import Sshd
 from support.writers import write_map
 
 from expmonitor.monitor.host_driver import Link
-from expmonitor.remote.ssh import openssh
+from expmonitor.remote.ssh import login
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.fetch import download_channels
 
@@ -55,12 +55,12 @@ def slow(monkeypatch):
     """Any link counts as slow, and any host as quick to start a shell, however busy this computer is."""
     monkeypatch.setattr(download_channels, "SLOW_LINK", 1e15)
     monkeypatch.setattr(download_channels, "_START_SECONDS", 30)
-    monkeypatch.setattr(openssh, "NOTICE_SECONDS", 30)
+    monkeypatch.setattr(login, "NOTICE_SECONDS", 30)
 
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(openssh, "STALL_SECONDS", 8)
+    monkeypatch.setattr(login, "STALL_SECONDS", 8)
 
 
 def write_table(folder):
@@ -170,7 +170,7 @@ def test_the_users_own_compression_is_not_doubled(host, follow, runs, slow):
 
 
 def test_a_login_script_that_may_have_sent_a_push_is_not_run_again(host, follow, runs, slow, monkeypatch):
-    monkeypatch.setattr(openssh, "NOTICE_SECONDS", 0.2)
+    monkeypatch.setattr(login, "NOTICE_SECONDS", 0.2)
     server = host("ForceCommand sleep 0.6; PATH=$PATH:/usr/lib/openssh:/usr/libexec/openssh sftp-server")
     sync(follow, write_table(runs / "a"))
     assert copy_of("metrics.csv") == TABLE and server.channels() == 1

@@ -18,7 +18,7 @@ from expmonitor import MonitorError
 from expmonitor.model.location import parse_location
 from expmonitor.monitor.host_driver import Link
 from expmonitor.readers.decoders.values.pickles import MAX_PICKLE
-from expmonitor.remote.ssh import openssh
+from expmonitor.remote.ssh import login
 from expmonitor.sync.cache.store import Cache
 
 
@@ -167,8 +167,8 @@ def test_all_maps_fetches_checkpoints(sshd, runs, cli):
 
 
 def test_a_stalled_link_is_noticed_and_delays_no_other_host(sshd, proxy, runs, watch, monkeypatch):
-    assert openssh.STALL_SECONDS < 30
-    monkeypatch.setattr(openssh, "STALL_SECONDS", 4)
+    assert login.STALL_SECONDS < 30
+    monkeypatch.setattr(login, "STALL_SECONDS", 4)
     sshd.config.write_text(sshd.config.read_text() + sshd.entry("other"))
     watcher = watch(f"cluster:{write_cryo(runs)}", f"other:{runs}")
     eventually(lambda: watcher.steps() == [20, 20])

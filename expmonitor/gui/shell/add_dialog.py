@@ -15,7 +15,7 @@ from expmonitor.gui.widgets.workers import Workers
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import LOCAL_NAME, Location, parse_location
 from expmonitor.monitor.set_monitor import ExpSetMonitor
-from expmonitor.remote.ssh.config import host_aliases
+from expmonitor.remote.ssh.config_files import host_aliases
 
 
 class AddDialog(Form):

@@ -30,8 +30,7 @@ from expmonitor.gui.widgets.builders import Checklist, ValueComboBox, column, co
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
 from expmonitor.monitor.set_monitor import ExpSetMonitor
-from expmonitor.remote.ssh.login_log import is_current, is_notice
-from expmonitor.remote.ssh.openssh import is_confirmation, is_secret
+from expmonitor.remote.ssh.prompts import is_confirmation, is_current, is_notice, is_secret
 
 
 def confirm_replacing(parent: QWidget, paths: Sequence[Path], then: Callable[[], object]) -> None:

@@ -1,1 +1,1 @@
-"""Logins through the user's own ssh, and read-only SFTP over them."""
+"""SSH logins through OpenSSH or paramiko, and read-only SFTP over them."""

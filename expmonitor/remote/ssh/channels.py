@@ -5,8 +5,9 @@ import select
 import socket
 
 from expmonitor.remote.failures import LOST, LinkError
-from expmonitor.remote.ssh import openssh
-from expmonitor.remote.ssh.openssh import Service
+from expmonitor.remote.ssh import login
+from expmonitor.remote.ssh.login import Login, Service
+from expmonitor.remote.ssh.prompts import Ask
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class SideChannel(Channel):
 class Channels:
     """The channels of one login, for use by one thread. Writes are buffered until a flush or a wait."""
 
-    def __init__(self, stream: openssh.SshStream, service: Service, ask: openssh.Ask | None) -> None:
+    def __init__(self, stream: Login, service: Service, ask: Ask | None) -> None:
         self.stream, self.service = stream, service
         self.main = Channel(stream.socket, stream.open(service, ask))
         self._sides: list[SideChannel] = []
@@ -85,7 +86,7 @@ class Channels:
             self.stream.close_channel(side.link)
 
     def _stalled(self) -> LinkError:
-        reason = f"the link stalled: nothing came for {openssh.STALL_SECONDS:.0f} s. Check your network or VPN."
+        reason = f"the link stalled: nothing came for {login.STALL_SECONDS:.0f} s. Check your network or VPN."
         return self.stream.failure(reason, wait=False)
 
     def flush(self) -> None:
@@ -115,7 +116,7 @@ class Channels:
         """
         if not self.main.is_open:
             raise self.stream.failure(LOST)
-        limit = openssh.STALL_SECONDS if channel is self.main else openssh.STALL_SECONDS / 2
+        limit = login.STALL_SECONDS if channel is self.main else login.STALL_SECONDS / 2
         if self.receive(max(0, limit - self._silence)):
             return
         self._silence = limit

@@ -11,7 +11,7 @@ import zlib
 from collections import deque
 
 from expmonitor.remote.ssh.channels import Channels, SideChannel
-from expmonitor.remote.ssh.openssh import Service
+from expmonitor.remote.ssh.login import Service
 
 _READY = b"expmonitor: ready\n"
 
@@ -20,7 +20,7 @@ def compressor_service(home: str) -> Service:
     """Return a shell service that starts in SFTP's `home`, and replies only if tail, head and gzip all work."""
     trial = "echo '.expmonitor: ready.' | tail -c +2 | head -c 17 | gzip | gzip -d"
     script = f'unset GZIP; cd {shlex.quote(home)} && said=$({trial}) && echo "$said" || exit\n'
-    return Service([], ["sh -s"], os.fsencode(script), re.compile(re.escape(_READY)))
+    return Service("command", "sh -s", os.fsencode(script), re.compile(re.escape(_READY)))
 
 
 class Compressed:

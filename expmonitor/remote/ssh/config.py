@@ -3,35 +3,42 @@
 ssh does not pass its options on to jump hosts, so those are started with an explicit ProxyCommand.
 """
 
-import glob
 import os
 import re
 import shlex
 import socket
 import subprocess
 from collections.abc import Sequence
-from pathlib import Path
 
 from expmonitor.remote.failures import LinkError, Remedy
+from expmonitor.remote.ssh.shell import NO_WINDOW
 
 _READ_SECONDS = 15.0  # `Match exec` and `CanonicalizeHostname` can wait on the network
 
 
-def settings_for(arguments: Sequence[str]) -> dict[str, str]:
-    """Return ssh's settings by lower-case keyword. If ssh fails, return none: the login then reports the cause."""
+def dump_settings(arguments: Sequence[str]) -> tuple[dict[str, str], str]:
+    """Return ssh's settings by lower-case keyword, with a line for each value, or else none and ssh's complaint."""
     try:
-        output = subprocess.run(
+        dumped = subprocess.run(
             ["ssh", "-G", *arguments],
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            capture_output=True,
             timeout=_READ_SECONDS,
             start_new_session=True,
+            creationflags=NO_WINDOW,
             check=False,
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return {}
-    return {key: value for key, _, value in (line.partition(" ") for line in os.fsdecode(output).splitlines())}
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return {}, str(error)
+    settings: dict[str, str] = {}
+    for key, _, value in (line.partition(" ") for line in os.fsdecode(dumped.stdout).splitlines()):
+        settings[key] = f"{settings[key]}\n{value}" if key in settings else value
+    return settings, os.fsdecode(dumped.stderr).strip()
+
+
+def settings_for(arguments: Sequence[str]) -> dict[str, str]:
+    """Return ssh's settings. If ssh fails, return none: the login then reports the cause."""
+    return dump_settings(arguments)[0]
 
 
 def find_master(settings: dict[str, str]) -> str | None:
@@ -68,7 +75,7 @@ _HOP_OPTIONS = (
 _STAGE_LINES = "LogVerbose=*:userauth():*,*:userauth_kbdint():*,*:input_userauth_info_req():*"  # see SshLog
 _DIRECT, _PROXIED = "ConnectTimeout=15", "ConnectTimeout=86400"  # the timeout keeps running while a jump host prompts
 _JUMP = re.compile(r"(?:ssh://)?(?:(.*)@)?\[?(.*?)\]?(?::(\d+))?")
-_PLAIN_SSH = re.compile(r"(?:exec\s+)?(?:\S*/)?ssh(?=\s)")
+PLAIN_SSH = re.compile(r"(?:exec\s+)?(?:\S*[/\\])?ssh(?:\.exe)?(?=\s)")
 
 
 def _option_args(*options: str) -> list[str]:
@@ -85,37 +92,27 @@ def route_options(settings: dict[str, str], config: Sequence[str], can_ask: bool
     proxy = settings.get("proxycommand", "")
     if jumps := settings.get("proxyjump"):
         proxy = _jump_command(jumps, config, can_ask, depth + 1)
-    elif program := _PLAIN_SSH.match(proxy):
+    elif program := PLAIN_SSH.match(proxy):
         ours = shlex.join([*common, *_option_args(_PROXIED, "ControlMaster=no")])
         proxy = f"{program[0]} {ours}{proxy[program.end() :]}"
     return common + (_option_args(_PROXIED, f"ProxyCommand={proxy}") if proxy else _option_args(_DIRECT))
 
 
-def _jump_command(jumps: str, config: Sequence[str], can_ask: bool, depth: int) -> str:
-    """Return the ProxyCommand equivalent of ProxyJump. It is never a master, which the user's sessions might share."""
+def last_jump(jumps: str, depth: int) -> tuple[str, str, str, str]:
+    """Split a ProxyJump value into its earlier hops and the user, host and port of the last. Absent parts are empty."""
     earlier, _, last = jumps.rpartition(",")
     parts = _JUMP.fullmatch(last)
     if not parts or depth > _MAX_JUMPS:
         raise LinkError(f"{last}: the jump hosts form a loop. Fix ProxyJump in your ssh config.", Remedy.STOP)
-    user, host, port = parts.groups()
+    user, host, port = parts.groups("")
+    return earlier, user, host, port
+
+
+def _jump_command(jumps: str, config: Sequence[str], can_ask: bool, depth: int) -> str:
+    """Return the ProxyCommand equivalent of ProxyJump. It is never a master, which the user's sessions might share."""
+    earlier, user, host, port = last_jump(jumps, depth)
     arguments = [*config, *(["-l", user] if user else []), *(["-p", port] if port else [])]
     settings = settings_for([*arguments, *(["-J", earlier] if earlier else []), "--", host])
     sharing = ["-o", "ControlMaster=no", "-S", escape_tokens(find_master(settings) or "none")]
     command = shlex.join(["ssh", *route_options(settings, config, can_ask, depth), *sharing, *arguments])
     return f"{escape_tokens(command)} -W '[%h]:%p' -- {escape_tokens(shlex.quote(host))}"
-
-
-def host_aliases(config: str | None) -> list[str]:
-    """Return the host names, other than patterns, in an ssh config and the files that it includes."""
-    home = Path("~/.ssh").expanduser()
-    files, names = [Path(config) if config else home / "config"], []
-    for path in files:
-        text = path.read_text(errors="replace") if path.is_file() else ""
-        for keyword, rest in re.findall(r"(?im)^\s*(host|include)[\s=]+([^#\n]*)", text):
-            for word in (word.strip('"') for word in re.findall(r'"[^"]*"|\S+', rest)):
-                if keyword.lower() == "include":
-                    found = map(Path, sorted(glob.glob(str(home / os.path.expanduser(word)))))
-                    files.extend(file for file in found if file not in files)
-                elif not re.search(r"[*?!]", word):
-                    names.append(word)
-    return list(dict.fromkeys(names))

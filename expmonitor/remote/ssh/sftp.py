@@ -17,7 +17,8 @@ from expmonitor.model.location import Location
 from expmonitor.remote.failures import NO_SERVER, NoSubsystem
 from expmonitor.remote.file_system import MAX_ENTRIES, kind_of, too_many_entries
 from expmonitor.remote.ssh.channels import Channels
-from expmonitor.remote.ssh.openssh import Ask, Service, SshStream
+from expmonitor.remote.ssh.login import Login, Service
+from expmonitor.remote.ssh.prompts import Ask
 from expmonitor.remote.ssh.sftp_packets import (
     HELLO,
     IN_FLIGHT,
@@ -28,6 +29,8 @@ from expmonitor.remote.ssh.sftp_packets import (
     Reply,
     Requests,
 )
+from expmonitor.remote.ssh.shell import Command
+from expmonitor.remote.ssh.transports import SshClient
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -57,9 +60,11 @@ def _path_in(reply: Reply) -> str:
 class Sftp(Requests):
     """A read-only SFTP session that implements `FileSystem`, for use by one thread."""
 
-    def __init__(self, stream: SshStream, ask: Ask | None, as_command: bool) -> None:
-        options, command = ([], [_START_SERVER]) if as_command else (["-s"], ["sftp"])
-        channels = Channels(stream, Service(options, command, HELLO, VERSION_REPLY), ask)
+    def __init__(self, stream: Login, ask: Ask | None, as_command: bool) -> None:
+        service = Service("subsystem", "sftp", HELLO, VERSION_REPLY)
+        channels = Channels(
+            stream, service._replace(kind="command", target=_START_SERVER) if as_command else service, ask
+        )
         super().__init__(channels, channels.main)
         self.chunk = 64 * 1024  # lowered if the server gives less
         self.between_requests: Callable[[], None] = lambda: None  # urgent work to run during a long batch
@@ -200,10 +205,10 @@ class Sftp(Requests):
 class SftpConnection:
     """The SSH login and SFTP session of one host. Only `close` and `shell_command` are safe on other threads."""
 
-    def __init__(self, ssh_config: str | None) -> None:
+    def __init__(self, ssh: SshClient) -> None:
         self.prompted = False
-        self._ssh_config = ssh_config
-        self._stream: SshStream | None = None
+        self._ssh = ssh
+        self._stream: Login | None = None
         self._sftp: Sftp | None = None
         self._as_command = False  # the host has no SFTP subsystem
 
@@ -216,14 +221,14 @@ class SftpConnection:
         assert self._sftp is not None, "open comes first"
         return self._sftp
 
-    def shell_command(self) -> list[str] | None:
+    def shell_command(self) -> Command | None:
         """Return a command that runs its standard input with the host's sh over this login, or None if there is none.
 
         The command never logs in or prompts. It fails if the server allows no second channel or no commands, and its
         output may start with that of a login script.
         """
         stream = self._stream
-        return stream.channel_command([], ["sh -s"]) if stream and self.connected else None
+        return stream.channel_command("command", "sh -s") if stream and self.connected else None
 
     def open(self, location: Location, ask: Ask | None) -> None:
         """Log in. If the host has no SFTP subsystem, log in again and run sftp-server as a command."""
@@ -238,7 +243,7 @@ class SftpConnection:
     def _log_in(self, location: Location, ask: Ask | None) -> None:
         self.close()
         self._sftp = None
-        stream = self._stream = SshStream(location, self._ssh_config)
+        stream = self._stream = self._ssh.new_login(location)
         try:
             self._sftp = Sftp(stream, ask, self._as_command)
         except BaseException:

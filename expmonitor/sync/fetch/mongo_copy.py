@@ -9,6 +9,7 @@ from typing import Any
 from expmonitor.model.files import Entry, replacing
 from expmonitor.model.location import Location
 from expmonitor.remote.mongo import Database
+from expmonitor.remote.ssh.transports import SshClient
 from expmonitor.sync.cache.cached_run import CachedRun
 from expmonitor.sync.cache.changes import keep_attempt, last_attempt_has
 from expmonitor.sync.cache.integrity import checksum_of
@@ -20,8 +21,8 @@ _BATCH = 5000
 class DatabaseCopier(Database):
     """A connection that keeps a cached copy of its database up to date."""
 
-    def __init__(self, location: Location, ssh_config: str | None) -> None:
-        super().__init__(location, ssh_config)
+    def __init__(self, location: Location, ssh: SshClient) -> None:
+        super().__init__(location, ssh)
         self._ids: dict[str, tuple[int, list[Any]]] = {}  # by file name: the file's size, and the ids in it
 
     def copy_into(self, copy: CachedRun, inserted: Sequence[str], edited: Sequence[str], omit: Sequence[str]) -> None:

@@ -11,7 +11,9 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.base import run_name
 from expmonitor.readers.companions.job_logs import id_order, job_id_in
-from expmonitor.remote.ssh.openssh import Ask
+from expmonitor.remote.ssh.prompts import Ask
+from expmonitor.remote.ssh.shell import Command
+from expmonitor.remote.ssh.transports import SshClient
 from expmonitor.sync.cache.cached_run import CachedRun
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.fetch.downloader import Downloader
@@ -35,6 +37,11 @@ class Settings:
     names_logs: bool = True  # a log that is given as a location is listed as a run
     corrections: Corrections = Corrections()
     pattern: str = ""  # the user's pattern for metrics printed in logs
+    transport: str | None = None  # the SSH client; by default, the one that EXPMONITOR_TRANSPORT names, or "auto"
+
+    @property
+    def ssh(self) -> SshClient:
+        return SshClient(self.ssh_config, self.transport)
 
 
 class Attempt(NamedTuple):
@@ -100,7 +107,7 @@ class Host(ABC):
     def _sources_and_logs(self) -> tuple[RunSource, ...]:
         return (*self.sources.values(), *self.outside_logs.values())
 
-    def _shell_command(self) -> list[str] | None:
+    def _shell_command(self) -> Command | None:
         """Return a command that runs its input with this host's sh, or None if there is no scheduler to query."""
         return None
 

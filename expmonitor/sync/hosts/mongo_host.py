@@ -8,7 +8,8 @@ from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import replacing
 from expmonitor.model.location import Location, RunId, parse_location, run_id_in
 from expmonitor.readers.tensordb import LOGS, NEVER_LOADED, QUEUES, RECORDS, TensorDbReader
-from expmonitor.remote.ssh.openssh import Ask
+from expmonitor.remote.ssh.prompts import Ask
+from expmonitor.remote.ssh.transports import SshClient
 from expmonitor.sync.fetch.mongo_copy import DatabaseCopier
 from expmonitor.sync.hosts.host import Host, IsDue, Settings
 from expmonitor.sync.source import RunSource
@@ -39,17 +40,17 @@ def _is_tls(option: str) -> bool:
 class MongoConnection:
     """The connection to one database. Only `close` may be called from outside the host's thread."""
 
-    def __init__(self, ssh_config: str | None, address: Path) -> None:
+    def __init__(self, ssh: SshClient, address: Path) -> None:
         self._address, self._saved = address, ""
         self.connected = self.prompted = False
         self.database: DatabaseCopier | None = None
-        self._ssh_config = ssh_config
+        self._ssh = ssh
 
     def open(self, location: Location, ask: Ask | None) -> None:
         self.close()
         location = _with_known_options(location, self._address)
         self._saved = location.saved
-        database = self.database = DatabaseCopier(location, self._ssh_config)
+        database = self.database = DatabaseCopier(location, self._ssh)
         try:
             database.open(ask)
         except BaseException:
@@ -80,7 +81,7 @@ class MongoHost(Host):
 
     def __init__(self, place: Location, settings: Settings) -> None:
         super().__init__(place.at(place.path.partition("#")[0]), settings)
-        self.connection = MongoConnection(settings.ssh_config, settings.cache.copy_of(self.place).folder / "address")
+        self.connection = MongoConnection(settings.ssh, settings.cache.copy_of(self.place).folder / "address")
 
     def browse(self, path: str) -> tuple[str, list[str]]:
         raise MonitorError(f"{self.place}: a database has no folders. Add it as it is.")

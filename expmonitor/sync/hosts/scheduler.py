@@ -9,6 +9,7 @@ from typing import Any
 
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import Location
+from expmonitor.remote.ssh.shell import Command
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.hosts.job_cache import JobCache, load_job_cache, save_job_cache
 from expmonitor.sync.hosts.scheduler_query import SchedulerQuery
@@ -63,7 +64,7 @@ class Scheduler:
         is_absent = abs(time.time() - (self.job_cache.absent_at or 0)) < _ABSENT_SECONDS
         return self._is_urgent or (not is_absent and time.monotonic() - self._asked_at >= self._interval)
 
-    def ask(self, command: list[str], log_ids: Collection[str]) -> None:
+    def ask(self, command: Command, log_ids: Collection[str]) -> None:
         """Start a query. `command` must run its standard input with the host's sh."""
         self._asked_at, self._is_urgent = time.monotonic(), False
         self._query = SchedulerQuery(command, self.job_cache, log_ids, self.answered)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from expmonitor.model.errors import unexpected
 from expmonitor.model.states import LEFT_THE_QUEUE, Job
 from expmonitor.remote.schedulers.slurm import NoSlurm, Refused, Slurm
-from expmonitor.remote.ssh.shell import NoAnswer, Shell
+from expmonitor.remote.ssh.shell import Command, NoAnswer, Shell
 from expmonitor.sync.hosts.job_cache import JobCache
 
 MAX_DETAILS = 50  # calls of scontrol in one round; the rest wait for the next
@@ -23,7 +23,7 @@ class SchedulerQuery(threading.Thread):
     """One round of scheduler commands. After each, it replaces `job_cache` and calls `answered` on this thread."""
 
     def __init__(
-        self, command: list[str], book: JobCache, log_ids: Collection[str], answered: Callable[[], None]
+        self, command: Command, book: JobCache, log_ids: Collection[str], answered: Callable[[], None]
     ) -> None:
         super().__init__(name="expmonitor scheduler", daemon=True)
         self.job_cache = book

@@ -14,8 +14,9 @@ from expmonitor.model.files import HEAD_BYTES, Entry
 from expmonitor.model.location import Location, RunId, join
 from expmonitor.readers.logs.reader import OutsideLogReader
 from expmonitor.remote.file_system import FileSystem
-from expmonitor.remote.ssh.openssh import Ask
+from expmonitor.remote.ssh.prompts import Ask
 from expmonitor.remote.ssh.sftp import SftpConnection
+from expmonitor.remote.ssh.shell import Command
 from expmonitor.sync.cache.manifest import Manifest
 from expmonitor.sync.cache.renames import remote_renames
 from expmonitor.sync.fetch.downloader import Downloader
@@ -37,7 +38,7 @@ class SshHost(FileHost):
 
     def __init__(self, place: Location, settings: Settings) -> None:
         super().__init__(place, settings)
-        self.connection = SftpConnection(settings.ssh_config)
+        self.connection = SftpConnection(settings.ssh)
         self.downloader = Downloader(settings.all_maps, settings.only, settings.no_maps)
         self._heads: dict[str, tuple[RunSource, str]] = {}  # by remote path: the source with a copy, and its name there
         self._up_to_date: set[RunSource] = set()  # sources whose copy matches their last listing, during one poll
@@ -51,7 +52,7 @@ class SshHost(FileHost):
     def _file_system(self) -> FileSystem:
         return self.connection.sftp
 
-    def _shell_command(self) -> list[str] | None:
+    def _shell_command(self) -> Command | None:
         return self.connection.shell_command()
 
     def add(self, *locations: Location) -> None:
