@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import argcomplete
 
-from expmonitor.remote.ssh.config import host_aliases
+from expmonitor.remote.ssh.config_files import host_aliases
 from expmonitor.sync.cache.layout import CacheLayout
 from expmonitor.workspace.recent import recent_locations
 
