@@ -257,9 +257,9 @@ def redact_value(value: Any, section: str = "") -> Any:
 
 def without_secrets(params: Mapping[str, Any], section: str = "") -> dict[str, Any]:
     """Return the parameters without those that are named like a secret, and with the secrets in the others masked."""
-    kept = {}
+    kept, prefix = {}, f"{section}/" if section else ""
     for key, value in params.items():
-        name = f"{section}/{key}" if section else key
+        name = prefix + key if isinstance(key, str) else section
         if not is_secret(name, value):
             kept[key] = value if isinstance(value, int | float) else redact_value(value, name)
     return kept
