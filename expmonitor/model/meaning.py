@@ -112,6 +112,13 @@ _ROWS = [
     (role, goal, rank, re.compile(rf"\b(?:{words})\b{_UNLESS.get(role, '')}")) for role, goal, rank, words in _TABLE
 ]
 
+# Few texts but a training's have these words, so they tell a log from other files, and a metric from other numbers.
+# The table above ranks each of them, and also words such as "error", "score" and "cost", which any file may have.
+METRIC_WORD = re.compile(
+    r"(?i)loss|reward|perplexity|accuracy|ep_?ret|(?<![a-z])(?:acc|rew|ppl|auc|auroc|f1|r?mse|mae|nll|elbo|bleu|psnr"
+    r"|ssim|m?iou|dice|[wc]er|fid|(?-i:mAP)|episodic_return|top-?[15]|prec@\d)(?![a-z])"
+)
+
 
 @dataclass(frozen=True)
 class Meaning:
@@ -159,6 +166,11 @@ def is_system_metric(name: str) -> bool:
 def is_split_word(word: str) -> bool:
     """Return whether a word names a subset of the data, such as "train", "dev" or "Test"."""
     return word.lower() in _SPLITS
+
+
+def is_held_out(name: str) -> bool:
+    """Return whether any word of a name marks validation or test data."""
+    return any(_SPLITS.get(_word(match)) in ("val", "test") for match in _WORD.finditer(name))
 
 
 def is_metric_word(word: str) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from expmonitor.analysis.parameters import natural
 from expmonitor.model.location import Corrections
+from expmonitor.model.meaning import is_held_out
 from expmonitor.model.run import Question, Run
 from expmonitor.model.states import State
 from expmonitor.runs.clues import (
@@ -19,13 +20,13 @@ from expmonitor.runs.clues import (
     agreement,
     are_near,
     clues_of,
+    equal_curves,
     loads_checkpoint_of,
     names_differ,
     settings_differ,
-    value_keys,
 )
 from expmonitor.runs.joining import join_loggers, join_resumed, own_part, qualified_series
-from expmonitor.runs.plan import plan_of, planned_end
+from expmonitor.runs.plan import plan_of
 
 T = TypeVar("T")
 
@@ -50,7 +51,7 @@ def _is_training(run: Run) -> bool:
 def _with_planned_end(run: Run) -> Run:
     """Return a joined run as finished if it has reached its planned end, which none of its parts may show alone."""
     is_undecided = run.state in (State.RUNNING, State.QUIET) and not run.job
-    verdict = is_undecided and planned_end(plan_of(run, run.logs, is_printed=False).reached)
+    verdict = is_undecided and plan_of(run, run.logs, is_printed=False).ending
     return run.with_status(**verdict._asdict(), doing="") if verdict else run
 
 
@@ -314,12 +315,8 @@ def _why_one_output(first: Run, second: Run, overlap: bool | None, are_recent: b
 def _equal_curve(first: Run, second: Run) -> str:
     """Return the name of a loss or result that both parts have logged, under any names."""
     for one, other in ((first, second), (second, first)):
-        theirs = clues_of(other).measured
-        by_key = {key: name for name, series in theirs.items() for key in value_keys(series)}
-        for name, series in clues_of(one).outcomes.items():
-            candidates = {name, *map(by_key.get, value_keys(series))}
-            if any(agreement(series, theirs[each]).startswith("by") for each in candidates if each and each in theirs):
-                return name
+        for name, _ in equal_curves(clues_of(one).outcomes, clues_of(other).measured):
+            return name
     return ""
 
 
@@ -333,7 +330,7 @@ def _precedence(run: Run) -> tuple[object, ...]:
     """Return a sort key that puts first the part whose location and metric names the run takes."""
     clues = clues_of(run)
     is_late = clues.first_step > 2 * clues.interval + 1
-    is_main = not clues.rank and not clues.split.startswith(("val", "test", "eval", "dev"))
+    is_main = not clues.rank and not is_held_out(clues.split)
     kind = not clues.outcomes, bool(run.tracker_id), run.format == "log", bool(clues.logger[1])
     return is_late, not is_main, kind, run.location.count("/"), natural(run.location)
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary, proxy
@@ -214,6 +215,15 @@ def value_keys(series: Series) -> list[str]:
         return []
     ends = series.values[:_FEWEST_VALUES].tolist(), series.values[-_FEWEST_VALUES:].tolist()
     return [f"{a:.3g} {b:.3g} {c:.3g}" for a, b, c in ends if not a == b == c]
+
+
+def equal_curves(own: Mapping[str, Series], others: Mapping[str, Series]) -> Iterator[tuple[str, str]]:
+    """Yield the pairs of names under which two loggers have the same curve. For each, the same name comes first."""
+    by_key = {key: name for name, series in others.items() for key in value_keys(series)}
+    for name, series in own.items():
+        for other in dict.fromkeys([name, *(by_key[key] for key in value_keys(series) if key in by_key)]):
+            if other in others and agreement(series, others[other]).startswith("by"):
+                yield name, other
 
 
 def _share_equal(ours: Array, theirs: Array) -> float:

@@ -13,7 +13,7 @@ from expmonitor.model.errors import Problem
 from expmonitor.model.meaning import is_system_metric
 from expmonitor.model.run import Part, Run
 from expmonitor.model.states import State
-from expmonitor.runs.clues import agreement, clues_of, value_keys
+from expmonitor.runs.clues import agreement, clues_of, equal_curves
 
 # Of two loggers, the one whose state comes first here speaks for the run, unless only the other is certain.
 _PRECEDENCE = (State.FAILED, State.ABORTED, State.FINISHED, State.RUNNING, State.QUIET, State.WAITING)
@@ -61,14 +61,10 @@ def join_loggers(parts: Sequence[Run], reasons: Mapping[str, str]) -> Run:
 
 def _matching_curves(own: Mapping[str, Series], known: Mapping[str, Series]) -> dict[str, str]:
     """Return the known name of each of a logger's curves that another logger has too, under any name."""
-    by_key = {key: name for name, series in known.items() for key in value_keys(series)}
     matches: dict[str, str] = {}
-    for name, series in own.items():
-        candidates = dict.fromkeys([name, *map(by_key.get, value_keys(series))])
-        for other in (each for each in candidates if each in known and each not in matches.values()):
-            if other and (other == name or other not in own) and agreement(series, known[other]).startswith("by"):
-                matches[name] = other
-                break
+    for name, other in equal_curves(own, known):
+        if (other == name or other not in own) and other not in matches.values():
+            matches.setdefault(name, other)
     return matches
 
 

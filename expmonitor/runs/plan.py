@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from expmonitor.model.data import Array, Series
-from expmonitor.model.meaning import SeriesRole, is_system_metric
+from expmonitor.model.meaning import is_system_metric
 from expmonitor.model.run import Run
 from expmonitor.model.states import Log, State, Verdict
-from expmonitor.readers.companions.log_counters import Counters, last_counters, printed_epochs
-from expmonitor.readers.decoders.values.plain import number
+from expmonitor.readers.companions.log_counters import Counters, last_counters
+from expmonitor.readers.decoders.values.plain import first_bytes, literal, number
+from expmonitor.readers.logs.settings import mentioned_settings
+from expmonitor.readers.training.ending import counts_from_zero
 
 _AMOUNT = r"(?:(?:n|nb|num|number_?of|max|maximum|total|train|training|end|stop)_?){0,3}"
 _NAMES = {
@@ -27,7 +29,7 @@ _OTHER_PART = re.compile(
     r"|teacher|attack|checkpoint|logg"
 )
 _EPISODIC = re.compile(r"(?i)episod|reward|(?<![a-z])(env|ep)(?![a-z])")
-_HELD_OUT = re.compile(r"(?i)val|test")
+_SETTINGS_BYTES = 64 << 10
 _NEAR_THE_END = 0.9  # Points at uneven distances must have come this far to count as the end.
 
 
@@ -35,7 +37,7 @@ class Plan(NamedTuple):
     """What a run plans."""
 
     last_step: float | None = None  # on the run's own axis, if that is known
-    reached: str = ""  # the end that it has reached, such as "epoch 10 of 10"
+    ending: Verdict | None = None  # if it has reached that end
 
 
 class _Position(NamedTuple):
@@ -57,7 +59,7 @@ def plan_of(run: Run, logs: Sequence[Log], is_printed: bool) -> Plan:
         return Plan(run.last_step)
     if run.last_step and not is_printed:  # A reader knows how its format counts, but a printed total may be one more.
         is_reached = run.step >= run.last_step and not run.doing
-        return Plan(run.last_step, f"{run.step_name} {run.step:.0f} of {run.last_step:.0f}" if is_reached else "")
+        return Plan(run.last_step, _reached(run.step_name, run.step, run.last_step) if is_reached else None)
     counts = _planned_counts(run, series, logs)
     if run.last_step:
         counts["epoch" if run.step_name == "epoch" else "total"] = {float(run.last_step)}
@@ -66,13 +68,16 @@ def plan_of(run: Run, logs: Sequence[Log], is_printed: bool) -> Plan:
     by_step = _in_steps(run, series, counts["total"] | counts["step"], printed)
     has_both = counts["epoch"] and by_step.last_step  # A trainer stops at whichever limit comes first.
     last_step = None if has_both else by_epoch.last_step or by_step.last_step
-    return Plan(last_step or run.last_step, by_epoch.reached or by_step.reached or printed.closing)
+    return Plan(last_step or run.last_step, by_epoch.ending or by_step.ending or _closed(printed))
 
 
-def planned_end(reached: str) -> Verdict | None:
-    """Return the verdict for a run that has logged this planned end, or None if `reached` is empty."""
-    evidence = f"It has logged {reached}" + ("." if reached.startswith('"') else ", the end of its plan.")
-    return Verdict(State.FINISHED, evidence, is_certain=False) if reached else None
+def _reached(unit: str, value: float, count: float) -> Verdict:
+    evidence = f"It has logged {unit} {value:.0f} of {count:.0f}, the end of its plan."
+    return Verdict(State.FINISHED, evidence, is_certain=False)
+
+
+def _closed(printed: Counters) -> Verdict | None:
+    return Verdict(State.FINISHED, f'It has logged "{printed.closing}".', is_certain=False) if printed.closing else None
 
 
 @lru_cache(maxsize=10_000)
@@ -98,8 +103,20 @@ def _planned_counts(run: Run, series: dict[str, Series], logs: Sequence[Log]) ->
     if counts["step"] and (any(map(_EPISODIC.search, [*run.params, *series])) or "return" in " ".join(series).lower()):
         counts["step"] = set()
     if not any(counts.values()):
-        counts["epoch"].update(*map(printed_epochs, logs))
+        counts["epoch"].update(*map(_printed_epochs, logs))
     return {unit: set(filter(math.isfinite, found)) for unit, found in counts.items()}
+
+
+@lru_cache(maxsize=20_000)
+def _printed_epochs(log: Log) -> set[float]:
+    """Return the numbers of epochs among the settings at the start of a log."""
+    try:
+        lines = first_bytes(log.path, _SETTINGS_BYTES).decode(errors="replace").splitlines()
+    except OSError:  # The error is reported when the run is read.
+        return set()
+    settings = mentioned_settings("\n".join(line for line in lines if "epochs" in line))
+    values = (literal(text) for key, text in settings if key.endswith("epochs") and _unit_planned_by(key) == "epoch")
+    return {count for value in values if isinstance(value, int) and (count := number(value) or 0) >= 1}
 
 
 def _in_steps(run: Run, series: dict[str, Series], counts: set[float], printed: Counters) -> Plan:
@@ -112,11 +129,11 @@ def _in_steps(run: Run, series: dict[str, Series], counts: set[float], printed: 
     counts = {count for count in counts if count >= step or (gap is not None and step - count < gap.max() < count)}
     if not counts:
         return Plan()
-    count, from_zero = max(counts), _counts_from_zero(run, series)
+    count, from_zero = max(counts), counts_from_zero(series, run.meaning)
     is_even = gap is not None and len(gap) > 1 and gap.min() == gap.max()
     is_last = due > count - from_zero and (is_even or step >= min(count - 1, _NEAR_THE_END * count))
     last_step = None if len(counts) > 1 else step if from_zero and step == count - 1 else count
-    return Plan(last_step, f"{run.step_name} {step:.0f} of {count:.0f}" if is_last else "")
+    return Plan(last_step, _reached(run.step_name, step, count) if is_last else None)
 
 
 def _next_point(series: dict[str, Series], step: float) -> tuple[float, Array | None]:
@@ -137,8 +154,8 @@ def _in_epochs(run: Run, series: dict[str, Series], counts: set[float], printed:
         return Plan()
     count = max(counts)
     last = count - 1 if position.from_zero and position.epoch < count else count
-    reached = f"epoch {position.epoch:.0f} of {count:.0f}" if position.epoch >= last and position.is_complete else ""
-    return Plan(last if run.step_name == "epoch" and len(counts) == 1 else None, reached)
+    ending = _reached("epoch", position.epoch, count) if position.epoch >= last and position.is_complete else None
+    return Plan(last if run.step_name == "epoch" and len(counts) == 1 else None, ending)
 
 
 def _last_epoch(run: Run, series: dict[str, Series], counts: set[float]) -> _Position | None:
@@ -147,7 +164,7 @@ def _last_epoch(run: Run, series: dict[str, Series], counts: set[float]) -> _Pos
     axes = axes or [each.values for name, each in series.items() if name.rpartition("/")[2].lower() == "epoch"]
     if run.step_name == "epoch" or not axes:  # Many scripts log each epoch's results with the epoch as their step.
         steps = [each.step[-1] for each in series.values() if run.step_name == "epoch" or _is_numbered(each, counts)]
-        return _Position(float(max(steps)), _counts_from_zero(run, series), True) if steps else None
+        return _Position(float(max(steps)), counts_from_zero(series, run.meaning), True) if steps else None
     axis = max(axes, key=lambda each: (np.nan_to_num(each[-1]).max(), len(each)))
     if not len(axis := axis[np.isfinite(axis)]):
         return None
@@ -168,11 +185,3 @@ def _ends_with_whole_epoch(epochs: Array) -> bool:
     """Return whether the last epoch has as many points as those before it."""
     last, *before = (np.count_nonzero(epochs == epochs[-1] - back) for back in range(3))
     return bool(last >= min(filter(None, before), default=1) and (last == 1 or any(before)))
-
-
-def _counts_from_zero(run: Run, series: dict[str, Series]) -> bool:
-    """Return whether training was logged at step 0. An initial evaluation does not count."""
-    training = [name for name in series if not _HELD_OUT.search(name)]
-    losses = [name for name in training if run.meaning(name).role == SeriesRole.LOSS]
-    chosen = (series[name] for name in losses or training)
-    return any(each.step[0] == 0 and math.isfinite(each.values[0].sum()) for each in chosen)

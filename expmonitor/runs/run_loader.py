@@ -245,7 +245,7 @@ class RunLoader:
         of_job = _schedulers_verdict(job_context.job, source)
         if self._endings.is_outlived(ending, run, source):
             ending = None
-        observed = Observed(run, source, ending, of_job, plan.reached, logs, faults, job_context.shared_until)
+        observed = Observed(run, source, ending, of_job, plan.ending, logs, faults, job_context.shared_until)
         state, evidence, detail, is_certain = state_of(observed)
         former = tuple(str(replace(run.id, place=run.id.place.at(path))) for path in source.former)
         return run.with_status(

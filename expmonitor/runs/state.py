@@ -11,7 +11,6 @@ from expmonitor.model.location import RunId
 from expmonitor.model.run import Run
 from expmonitor.model.states import Log, State, Verdict
 from expmonitor.readers.companions.job_logs import SHUTDOWN_SECONDS
-from expmonitor.runs.plan import planned_end
 from expmonitor.sync.snapshot import SourceSnapshot
 
 QUIET_FACTOR = 4
@@ -31,7 +30,7 @@ class Observed(NamedTuple):
     source: SourceSnapshot
     log_ending: Verdict | None
     of_job: Verdict | None = None  # from the scheduler, if it has current information on this run
-    reached: str = ""  # the planned end that it has reached, such as "epoch 10 of 10"
+    planned_end: Verdict | None = None  # if it has logged its last planned step or epoch
     logs: tuple[Log, ...] = ()  # its own and its job's
     faults: tuple[Problem, ...] = ()
     job_shared_until: float = 0.0  # when its job last wrote, if that job has other runs too
@@ -89,7 +88,7 @@ def _from_likely_end(observed: Observed) -> Verdict | None:
     run = observed.run
     if run.state.ended:
         return Verdict(run.state, run.evidence)
-    return planned_end(observed.reached)
+    return observed.planned_end
 
 
 def _from_absence(observed: Observed) -> Verdict | None:

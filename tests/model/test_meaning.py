@@ -2,7 +2,7 @@
 
 import pytest
 
-from expmonitor.model.meaning import SeriesRole, guess_meaning, is_metric_word, is_split_word
+from expmonitor.model.meaning import METRIC_WORD, SeriesRole, guess_meaning, is_held_out, is_metric_word, is_split_word
 
 NAMES = {
     (SeriesRole.RESULT, "max"): """
@@ -63,6 +63,19 @@ def test_a_name_gives_the_role_and_the_direction(role, goal):
 )
 def test_the_subset_is_found_anywhere_in_the_name(name, split, family):
     assert (guess_meaning(name).split, guess_meaning(name).family) == (split, family)
+
+
+def test_the_words_that_show_a_log_can_rank_its_runs():
+    words = """loss reward perplexity accuracy EpRet acc ep_rew ppl auc auroc f1 rmse mae nll elbo bleu psnr ssim mIoU
+        dice wer cer fid mAP episodic_return top1 Prec@1"""
+    names = words.split()
+    assert [name for name in names if not (METRIC_WORD.search(name) and guess_meaning(name).can_rank)] == []
+    assert not METRIC_WORD.search("error score cost map lr access")
+
+
+def test_held_out_names():
+    names = ["val", "valloss", "dev_wer", "Loss/test", "value_loss", "latest_loss", "reward_std_dev", "train_loss"]
+    assert list(filter(is_held_out, names)) == names[:4]
 
 
 def test_split_words_and_metric_words():

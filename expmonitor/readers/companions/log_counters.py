@@ -19,7 +19,6 @@ _CLOSING = re.compile(
     r"(?<![\w-])(early stop(ping|ped)|stopp(ing|ed) early|training (is )?(completed?|finished)|finished training)"
     r"(?= triggered| at (epoch|step|iter)| after | in \d|[.!]| *$)"
 )
-_EPOCHS_SETTING = re.compile(rb"""(?<![\w.-])(?:max_|num_|n_|total_)?epochs['"]? ?[:=] ?([1-9]\d{0,8})(?![\w./])""")
 _VALUE = re.compile(r"[a-z)\]'\"][ :=]{1,9}-?\d+\.\d")
 
 
@@ -37,7 +36,7 @@ class Counters(NamedTuple):
 
     epoch: Counter | None = None
     step: Counter | None = None
-    closing: str = ""  # words such as "early stopping", in quotes, that no new epoch or step follows
+    closing: str = ""  # words such as "early stopping" that no new epoch or step follows
 
 
 @lru_cache(maxsize=20_000)
@@ -53,22 +52,12 @@ def last_counters(log: Log) -> Counters:
         has_value = bool(_VALUE.search(text))
         scan.take_step(scan.take_epoch(text, has_value), has_value)
         if found := _CLOSING.search(text):
-            scan.closing = f'"{found[1]}"'
+            scan.closing = found[1]
     epoch, within = scan.epoch, scan.within
     if epoch and within and within.value + within.interval < within.total:
         epoch = epoch._replace(is_complete=False)
     step = None if scan.has_restarted or len(scan.epochs) == 1 else scan.step
     return Counters(epoch, step, scan.closing)
-
-
-@lru_cache(maxsize=20_000)
-def printed_epochs(log: Log) -> set[float]:
-    """Return the numbers of epochs among the settings at the start of a log."""
-    try:
-        with log.path.open("rb") as file:
-            return set(map(float, _EPOCHS_SETTING.findall(file.read(_READ_BYTES))))
-    except OSError:  # The error is reported when the run is read.
-        return set()
 
 
 class _Scan:

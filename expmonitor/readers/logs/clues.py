@@ -6,19 +6,16 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from expmonitor.model.meaning import METRIC_WORD
 from expmonitor.model.states import Log
 from expmonitor.model.system import read_at
-from expmonitor.readers.logs.lines import METRIC_WORD
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.readers.logs.printed import parse_bytes
+from expmonitor.readers.logs.settings import mentioned_settings
 
 _SAMPLE_BYTES = 64 << 10
 _MAX_POINTS = 12
 _MAX_METRICS = 4
-_SETTING = re.compile(
-    r"(?<![\w./-])(?:--([\w./-]{1,80})[ =]|([A-Za-z][\w./-]{0,80})['\"]? {0,40}(?:[=:]|\.{3,80})) {0,40}['\"]?"
-    r"(-?[\w.][\w.+-]*+)(?![/:=(])"
-)
 
 
 class Points(NamedTuple):
@@ -63,9 +60,8 @@ def printed_in(log: Log, written: float, pattern: Pattern | None) -> Printed:
     samples[1:] = [sample.partition(b"\n")[2] for sample in samples[1:]]
     parsed = (_curves_in(sample, each) for each in dict.fromkeys([pattern, None]) for sample in samples)
     curves = next((each for each in parsed if each.has_curves), Printed())
-    pairs = _SETTING.findall(b"\n".join(samples[::2]).decode(errors="replace"))
-    settings = comparable_settings((option or key, value.rstrip(".")) for option, key, value in pairs)
-    return curves._replace(settings=settings)
+    settings = mentioned_settings(b"\n".join(samples[::2]).decode(errors="replace"))
+    return curves._replace(settings=comparable_settings(settings))
 
 
 @lru_cache(maxsize=256)  # The start of a growing log stays the same.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -14,13 +14,11 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import Log
 from expmonitor.readers.decoders.history import resolve
 from expmonitor.readers.decoders.tail import Tail
-from expmonitor.readers.logs.lines import METRIC_WORD
 from expmonitor.readers.logs.pattern import Pattern
-from expmonitor.readers.logs.printed import PrintedLog, parse_bytes
+from expmonitor.readers.logs.printed import PrintedLog
 from expmonitor.readers.logs.reader import may_be_output
 
 MAX_FETCHED_BYTES = 256 << 20
-_HEAD_BYTES = 64 << 10
 _MIN_UNREAD_LINES = 10  # Fewer lines may be the results of an evaluation.
 _NO_COUNTER = "it prints metrics, but no step or epoch was recognised, so it gives no curves. Read it with --pattern."
 _FORMATS = ("log", "table", "tensorboard", "sacred", "wandb")  # other formats have all their metrics in their own files
@@ -81,17 +79,6 @@ def _with_curves(run: Run, parsers: list[PrintedLog]) -> Run:
         last_step = None
     params = without_secrets({name: value for parser in parsers for name, value in parser.settings.values.items()})
     return replace(run, series=series, step_name=step_name, last_step=last_step, params=run.params or params)
-
-
-@lru_cache(maxsize=1000)
-def first_points(log: Log) -> tuple[object, ...]:
-    """Return the first point of each metric in a log, which is equal for two logs of the same job."""
-    try:
-        with log.path.open("rb") as file:
-            series = parse_bytes(file.read(_HEAD_BYTES)).series()
-    except OSError:  # the error is reported when the run is read
-        return ()
-    return tuple((name, each.step[0], each.values[0]) for name, each in series.items() if METRIC_WORD.search(name))
 
 
 def _as_files(log: Log) -> RunFiles:

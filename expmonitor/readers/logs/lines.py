@@ -11,12 +11,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from expmonitor.analysis.log_text import strip_ansi
+from expmonitor.model.meaning import METRIC_WORD
 
 MAX_LINE_CHARS = 4096
-METRIC_WORD = re.compile(
-    r"(?i)loss|reward|perplexity|accuracy|(?<![a-z])(?:acc|ppl|auc|auroc|f1|r?mse|mae|nll|elbo|bleu|psnr|ssim|m?iou|dice"
-    r"|[wc]er|fid|(?-i:mAP)|ep_rew|episodic_return|top-?[15]|prec@\d)(?![a-z])"
-)
 BAR = re.compile(r"%\|[^|]{0,400}+\||\d(?:it|[a-zA-Z]{0,12}/s|s/[a-z]{1,12}) \[\d\d:|\[\d[\d:]{3,9}<[\d?]")
 
 _MAX_TEMPLATES = 4096

@@ -9,13 +9,13 @@ import numpy as np
 
 from expmonitor.model.data import Series
 from expmonitor.model.errors import Damaged
+from expmonitor.model.meaning import METRIC_WORD
 from expmonitor.readers.decoders.tables.column_roles import AxisColumns
 from expmonitor.readers.decoders.tables.series_builder import SeriesBuilder, blocks_of
 from expmonitor.readers.decoders.tail import LineParser, ReadAgain
 from expmonitor.readers.logs.lines import (
     BAR,
     MAX_LINE_CHARS,
-    METRIC_WORD,
     NOTHING,
     ParsedLine,
     names_a_metric,

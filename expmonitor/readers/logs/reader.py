@@ -9,12 +9,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from expmonitor.model.files import HEAD_BYTES, LOG_POLICY, Entry, FetchPolicy, Folder
+from expmonitor.model.meaning import METRIC_WORD
 from expmonitor.model.run import Run
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import errors_beside, is_console_log, is_job_log, output_beside
 from expmonitor.readers.companions.parameter_files import LogParameterFiles, is_incidental
 from expmonitor.readers.decoders.tables.headers import find_header
-from expmonitor.readers.logs.lines import METRIC_WORD, read_bare_row
+from expmonitor.readers.logs.lines import read_bare_row
 from expmonitor.readers.logs.printed import parse_bytes
 from expmonitor.readers.training.heads import is_binary
 from expmonitor.readers.training.heads import is_log as is_table

@@ -1,4 +1,4 @@
-"""Collect the settings that a job prints before its first metrics."""
+"""Collect the settings that a job prints."""
 
 import json
 import re
@@ -20,6 +20,15 @@ _ITEM = re.compile(
     r"""(?<![\w.])['"]?([A-Za-z_]\w{0,79}+)(?:=|['"]: )(?!Namespace\(|\{)"""
     r"""('[^']{0,999}+'|"[^"]{0,999}+"|\[[^\]]{0,999}+\]|\([^)]{0,999}+\)|[^,)}]{0,999}+)"""
 )
+_MENTION = re.compile(
+    r"(?<![\w./-])(?:--([\w./-]{1,80})[ =]|([A-Za-z][\w./-]{0,80})['\"]? {0,40}(?:[=:]|\.{3,80})) {0,40}['\"]?"
+    r"(-?[\w.][\w.+-]*+)(?![/:=(])"
+)
+
+
+def mentioned_settings(text: str) -> list[tuple[str, str]]:
+    """Return every name and value that could be a setting. Unlike `PrintedSettings`, this also returns metrics."""
+    return [(option or key, value.rstrip(".")) for option, key, value in _MENTION.findall(text)]
 
 
 class PrintedSettings:

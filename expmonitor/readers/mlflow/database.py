@@ -20,6 +20,7 @@ from expmonitor.model.location import RunId
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
+from expmonitor.readers.decoders.values.documents import too_many
 from expmonitor.readers.decoders.values.plain import number
 from expmonitor.readers.mlflow import snapshot
 from expmonitor.readers.mlflow.record import MlflowRun
@@ -28,6 +29,7 @@ from expmonitor.readers.mlflow.snapshot import MAGIC, MAX_DATABASE
 MAX_RUNS = 20_000
 MAX_SERIES = 200_000
 MAX_ROWS = 10_000_000  # of one table
+_REMEDY = "Use a smaller database"
 _NAME = re.compile(r"(?i).*ml(flow|runs).*\.(db|sqlite3?)")
 _COLUMNS = {
     "runs": ("run_uuid", "name", "status", "lifecycle_stage", "experiment_id", "start_time", "end_time"),
@@ -40,15 +42,11 @@ _COLUMNS = {
 _Runs = dict[str, dict[str, Any]]  # the fields of each run, by its id
 
 
-def _too_many(limit: int, what: str) -> Damaged:
-    return Damaged(f"it has more than {limit:,} {what}, the limit. Use a smaller database")
-
-
 def _rows(database: sqlite3.Connection, table: str, limit: int) -> Iterator[Any]:
     """Yield a table's rows in insertion order, which orders the points that share a millisecond."""
     for count, row in enumerate(database.execute(f"SELECT {', '.join(_COLUMNS[table])} FROM {table} NOT INDEXED")):
         if count == limit:
-            raise _too_many(limit, f"rows of {table}")
+            raise too_many(limit, f"rows of {table}", _REMEDY)
         yield row
 
 
@@ -60,7 +58,7 @@ def _metrics(database: sqlite3.Connection) -> Iterator[tuple[str, str, Array]]:
         except TypeError:
             raise Damaged(f"a point of {str(key)[:50]!r} is not a number. Check or restore the file") from None
         if len(found) > MAX_SERIES:
-            raise _too_many(MAX_SERIES, "curves")
+            raise too_many(MAX_SERIES, "curves", _REMEDY)
     for (run, key), numbers in found.items():
         rows = np.frombuffer(numbers).reshape(-1, 3)
         infinite = np.abs(rows[:, 1]) == sys.float_info.max  # as MLflow stores an infinity

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from expmonitor.model.errors import Damaged, IncompleteFile
 from expmonitor.model.files import JOURNAL, JOURNAL_MAGIC, WAL, WAL_HEADER, InCommit, version_of
-from expmonitor.readers.decoders.values.plain import too_large
+from expmonitor.readers.decoders.values.plain import first_bytes, too_large
 
 MAGIC = b"SQLite format 3\0"
 MAX_DATABASE = 1 << 30
@@ -21,11 +21,8 @@ _TRIES = 20
 
 
 def _first_bytes(path: Path, length: int) -> bytes:
-    if not path.is_file():
-        return b""
     try:
-        with path.open("rb") as file:
-            return file.read(length)
+        return first_bytes(path, length) if path.is_file() else b""
     except FileNotFoundError:  # a journal lasts for a moment
         return b""
 

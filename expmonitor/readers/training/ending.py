@@ -2,20 +2,19 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from expmonitor.analysis.log_text import strip_ansi
 from expmonitor.model.data import Series
 from expmonitor.model.files import FetchPolicy, Folder
-from expmonitor.model.meaning import SeriesRole, guess_meaning
+from expmonitor.model.meaning import Meaning, SeriesRole, guess_meaning, is_held_out
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Companion, Reading
 from expmonitor.readers.decoders.values.plain import log_end, number
 from expmonitor.readers.training.frameworks import FRAMEWORKS, Framework, framework_of
 
-_HELD_OUT = re.compile(r"(?i)val|test")
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception|Exit|Interrupt)\b")
 _WRITTEN_TOGETHER = 30  # seconds: a log may be flushed just after the file that tells of the end
 
@@ -88,15 +87,17 @@ def _plan_in_epochs(framework: Framework, series: Mapping[str, Series], params: 
     if not any(params.get(key) == value for key, value in framework.no_extra_with):
         count += _positive(params.get(framework.extra_epochs)) or 0
     reached = max(float(each.step[-1]) for each in by_epoch.values())
-    from_zero = _trains_at_zero(by_epoch) if framework.first_epoch is None else framework.first_epoch == 0
+    from_zero = counts_from_zero(by_epoch) if framework.first_epoch is None else framework.first_epoch == 0
     last = count - 1 if from_zero and reached < count else count
     return _Plan(last, reached, "epoch", len(by_epoch) == len(series))
 
 
-def _trains_at_zero(series: Mapping[str, Series]) -> bool:
-    """Return whether a training loss was logged at step 0. An initial evaluation has no training loss."""
-    at_zero = (name for name, each in series.items() if each.step[0] == 0 and math.isfinite(each.values[0].sum()))
-    return any(guess_meaning(name).role == SeriesRole.LOSS and not _HELD_OUT.search(name) for name in at_zero)
+def counts_from_zero(series: Mapping[str, Series], meaning: Callable[[str], Meaning] = guess_meaning) -> bool:
+    """Return whether training was logged at step 0. An initial evaluation does not count."""
+    training = [name for name in series if not is_held_out(name)]
+    losses = [name for name in training if meaning(name).role == SeriesRole.LOSS]
+    chosen = (series[name] for name in losses or training)
+    return any(each.step[0] == 0 and math.isfinite(each.values[0].sum()) for each in chosen)
 
 
 def _sign_of_stopping(

@@ -12,14 +12,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from expmonitor.model.files import HEAD_BYTES, Folder
-from expmonitor.model.meaning import is_split_word
+from expmonitor.model.meaning import METRIC_WORD, is_split_word
 from expmonitor.readers.decoders.events.event_file import MALFORMED
 from expmonitor.readers.decoders.events.records import Event, decode, frame
 from expmonitor.readers.decoders.tables.column_roles import (
-    METRIC,
     AxisColumns,
     counts_repeats,
     is_result,
+    is_result_or_rate,
     layout_of,
     may_count,
     name_key,
@@ -133,7 +133,7 @@ def _tells_rows_apart(name: str, cells: tuple[str, ...]) -> bool:
 def is_history(head: bytes) -> bool:
     """Return whether the head starts a JSON log: an array of records, or a list of values for each name."""
     text = head.decode("ascii", "ignore")
-    if not METRIC.search(text):  # far quicker than parsing
+    if not METRIC_WORD.search(text):  # far quicker than parsing
         return False
     try:
         document = parse_start(text)
@@ -186,7 +186,7 @@ def _is_json_log(head: bytes, lines: list[str]) -> bool:
         return _are_log_columns(names)
     # One line is as likely a config, whose "epochs" is a setting.
     step = AxisColumns.of(name for name in names if not name.endswith("s")).step
-    return bool(step and len(lines) == 1 and any("lr" not in name and METRIC.search(name) for name in names))
+    return bool(step and len(lines) == 1 and any("lr" not in name and is_result(name) for name in names))
 
 
 def _is_delimited_log(lines: list[str]) -> bool:
@@ -201,16 +201,16 @@ def _is_delimited_log(lines: list[str]) -> bool:
     if (column := layout_of(names).metric) and AxisColumns.of(names).step:
         at = names.index(column)
         rows = (cells_of(line, header.delimiter) for line in lines[header.line + 1 : header.line + 50])
-        names = names + [row[at] for row in rows if len(row) > at and METRIC.search(row[at])]
+        names = names + [row[at] for row in rows if len(row) > at and is_result_or_rate(row[at])]
     return _are_log_columns(names)
 
 
 def _are_log_columns(names: list[str]) -> bool:
     """Return whether the columns are a log's. A data set may have a step too, but also has labels or ids."""
     roles, spelled = AxisColumns.of(names), set(map(name_key, names))
-    if roles.step and any(map(METRIC.search, names)):
+    if roles.step and any(map(is_result_or_rate, names)):
         return True
-    if any(map(_DATASET_COLUMN.fullmatch, names)):
+    if any(map(_DATASET_COLUMN.fullmatch, names)) or names[:1] == ["FID"]:  # In that place, it is a row's id.
         return False
     if any(map(may_count, names)) and any(map(is_result, names)):  # a counter of another name, such as "frame"
         return True

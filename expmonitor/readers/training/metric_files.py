@@ -4,7 +4,8 @@ import posixpath
 import re
 
 from expmonitor.model.files import Folder
-from expmonitor.readers.decoders.tables.column_roles import METRIC, AxisColumns, name_key
+from expmonitor.model.meaning import METRIC_WORD
+from expmonitor.readers.decoders.tables.column_roles import AxisColumns, name_key
 from expmonitor.readers.decoders.tables.headers import find_header
 from expmonitor.readers.decoders.tables.series_builder import SUBSETS
 from expmonitor.readers.training.layouts import logger_folder
@@ -18,7 +19,8 @@ _SUBSET_WORD = re.compile(rf"(?i)^({_SUBSET})[-_. ]|[-_. ]({_SUBSET})$")
 def _names_column(stem: str, column: str) -> bool:
     """Return whether a file's name says only which metric its column holds, and perhaps of which subset."""
     bare, key = _SUBSET_WORD.sub("", stem), name_key(column)
-    return key in (name_key(stem), name_key(bare)) or (key == "value" and bool(METRIC.fullmatch(bare)))
+    is_metric = bare.lower() == "lr" or bool(METRIC_WORD.fullmatch(bare))
+    return key in (name_key(stem), name_key(bare)) or (key == "value" and is_metric)
 
 
 def _holds_one_metric(name: str, head: bytes) -> bool:

@@ -13,6 +13,7 @@ from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.tables.delimited import Delimited
 from expmonitor.readers.decoders.tables.json_logs import JsonLines, RecordTable, read_history
 from expmonitor.readers.decoders.tables.stack import RunCurves
+from expmonitor.readers.decoders.values.plain import first_bytes
 from expmonitor.readers.training.heads import compares_configurations, is_binary, is_history, is_json
 from expmonitor.readers.training.layouts import table_prefix
 from expmonitor.readers.training.metric_files import run_and_metric
@@ -93,14 +94,12 @@ class Tables:
 
 
 def _is_comparison(path: Path) -> bool:
-    with path.open("rb") as file:
-        return compares_configurations(file.read(HEAD_BYTES))
+    return compares_configurations(first_bytes(path, HEAD_BYTES))
 
 
 def _parser_class(path: Path) -> type:
     """Return the parser class for a file. A .json may be one document or JSON lines, and a .txt may be anything."""
-    with path.open("rb") as file:
-        head = file.read(HEAD_BYTES)
+    head = first_bytes(path, HEAD_BYTES)
     if is_binary(head):
         raise Damaged("it is a binary file of a kind that expmonitor does not read. Name a log, or save it as CSV")
     has_lines = path.suffix.lower() in (".jsonl", ".ndjson")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from expmonitor.analysis.curves.alignment import merge_by_step
 from expmonitor.model.data import Array, Series
 
 _TAG = re.compile(r"train/(?P<name>.+)|(?P<phase>eval|test)/(?P<measure>.+)")
@@ -49,21 +50,7 @@ def _joined(logged: Series, saved: Series) -> Series:
     # A state that disagrees was saved by an attempt that the events have since replaced.
     is_current = agrees[np.isfinite(exact)].all()
     extra = ~np.isin(saved.step, logged.step) if is_current else saved.step < logged.step[0]
-    values = np.where(agrees, exact, logged.values)
-    if not extra.any():
-        return replace(logged, values=values)
-    order = np.argsort(np.concatenate([logged.step, saved.step[extra]]), kind="stable")
-
-    def both(ours: Array, theirs: Array) -> Array:
-        return np.concatenate([ours, theirs[extra]])[order]
-
-    return replace(
-        logged,
-        values=both(values, saved.values),
-        step=both(logged.step, saved.step),
-        time=None if logged.time is None else both(logged.time, np.full(len(saved), np.nan)),
-        restarts=tuple(np.argsort(order)[list(logged.restarts)].tolist()),
-    )
+    return merge_by_step(replace(logged, values=np.where(agrees, exact, logged.values)), saved.take(extra))
 
 
 def _at(wanted: Array, steps: Array, values: Array) -> Array:

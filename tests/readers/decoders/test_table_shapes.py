@@ -199,6 +199,7 @@ def test_a_search_finds_json_documents(runs, read, shape, indent, count):
     [
         "episode,frames,ep_reward\n0,10,1\n",
         "Episode,Return\n0,1\n",
+        "round,mAP,FID\n0,0.5,30.5\n",
         '#{"t_start": 1.5, "env_id": "Maze"}\nr,l,t\n',
         "run_id,step,key,value\na,1,loss,2\n",
     ],
@@ -212,6 +213,7 @@ def test_logs(text):
     [
         "season,episode,score\n1,1,8.5\n",
         "episode,viewers\n1,8.5\n",
+        "FID,sample,depth\n0,1,8.5\n",
         "timestep,pressure\n1,8.5\n",
         "r,l,t\n1,2,3\n",
         {"lr": [0.1, 0.01], "epochs": [10, 20]},

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from expmonitor.model.data import Array
+from expmonitor.model.meaning import METRIC_WORD
 
 # Each in order of preference, without case or punctuation.
 _STEPS = (
@@ -29,10 +30,7 @@ _TIMES = (
 )
 _MAYBE_LENGTHS = ("step", "steps", "totalsteps", *_TIME_STEPS)  # beside an episode, these may count only its own steps
 
-METRIC = re.compile(
-    r"(?i)loss|ep_?ret|(?<![a-z])(acc|accuracy|lr|rewards?|rew|perplexity|ppl|auc|f1|mse|rmse|mae"
-    r"|m?iou|dice|psnr|ssim|bleu|wer|auroc)(?![a-z])"
-)
+_RATE_WORD = re.compile(r"(?i)(?<![a-z])lr(?![a-z])")
 STEP_WORD = re.compile(r"(?i)step|iter|update|batch|(?<![a-z])(it|itr)(?![a-z])")
 _AMOUNT_WORD = re.compile(r"(?i)epoch|episode|round|generation|frame|sample|token|example")
 _NO_COUNT = re.compile(
@@ -108,7 +106,7 @@ def may_count(name: str) -> bool:
 
 def counts_progress(name: str, values: Array) -> bool:
     """Return whether a column counts progress: whole numbers that always rise, evenly unless its name is a count's."""
-    if len(values) < 2 or not 0 <= values[0] < values[1] or METRIC.search(name) or _NO_COUNT.search(name):
+    if len(values) < 2 or not 0 <= values[0] < values[1] or is_result_or_rate(name) or _NO_COUNT.search(name):
         return False
     is_whole = name_key(name) in _EPOCHS or (values[1] % 1 == 0 and (values == np.floor(values)).all())
     if not (is_whole and np.isfinite(values).all() and ((gains := np.diff(values)) > 0).all()):
@@ -125,7 +123,12 @@ def time_columns(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def is_result(name: str) -> bool:
     """Return whether the name is that of a measured metric. A learning rate is not, since it is often a setting."""
-    return any(match[0].lower() != "lr" for match in METRIC.finditer(name))
+    return bool(METRIC_WORD.search(name))
+
+
+def is_result_or_rate(name: str) -> bool:
+    """Return whether the name is that of a measured metric or of the learning rate."""
+    return is_result(name) or bool(_RATE_WORD.search(name))
 
 
 def counts_repeats(name: str) -> bool:

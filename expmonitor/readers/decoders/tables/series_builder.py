@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -229,12 +230,10 @@ class SeriesBuilder:
             counts[~np.isin(modes, ("", "train", "training"))] = np.nan  # validation has its own counter
         if self.roles.step_name == "step":
             epoch = _with_nan(block.get(self.roles.epoch or ""), count)
-            moved: Block = {}
+            moved: Block = defaultdict(lambda: np.zeros(count, bool))
             for row, shared in self._evaluations.find(counts, epoch, _present(metrics)).items():
                 counts[row] = np.nan
                 for name in shared:
-                    if name not in moved:
-                        moved[name] = np.zeros(count, bool)
                     moved[name][row] = True
             for name, rows in moved.items():
                 metrics[f"val/{name}"] = np.where(rows, metrics[name], metrics.get(f"val/{name}", ABSENT))

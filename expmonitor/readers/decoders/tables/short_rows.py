@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable
 from itertools import accumulate
 
-from expmonitor.readers.decoders.tables.column_roles import METRIC, AxisColumns
+from expmonitor.model.meaning import is_held_out
+from expmonitor.readers.decoders.tables.column_roles import AxisColumns, is_result_or_rate
 from expmonitor.readers.decoders.values.plain import literal, number
 
 _SETTLED_ROWS = 5  # after this many full rows, a short row is a change of format that needs evidence
 _CLEARLY_CLOSER = 0.2  # a difference of two distances
 _FEW_SHIFTS = 8  # bounds the work for each cell in a very wide table
-_HELD_OUT = re.compile(r"(?i)(?<![a-z])(val|valid|validation|test|eval|dev)(?![a-z])")
 _LEARNING_RATE = re.compile(r"(?i)learning.?rate")
 
 Placement = tuple[int, ...]  # the columns of a row's first cells; its other cells are left out
@@ -56,7 +56,7 @@ class ShortRows:
     def __init__(self, names: list[str], delimiter: str, report: Callable[[str], None], known: Placements) -> None:
         """`known` holds the placements from an earlier pass, and is extended before `MisplacedRows` is raised."""
         self._names, self._delimiter, self._report, self._known = tuple(names), delimiter, report, known
-        self._regular = tuple(at for at, name in enumerate(names) if not _HELD_OUT.search(name))
+        self._regular = tuple(at for at, name in enumerate(names) if not is_held_out(name))
         step = AxisColumns.of(names).step
         self._step = names.index(step) if step else None
         self._full: list[str] = []  # the last full row
@@ -129,7 +129,7 @@ class ShortRows:
     def _problem(self, row: list[str], placement: Placement) -> str:
         which = f"short rows such as {self._delimiter.join(row)[:40]!r} have {len(row)} cells under {len(self._names)}"
         if len(placement) == len(row):
-            absent = ", ".join(name for name in self._names if _HELD_OUT.search(name))[:80]
+            absent = ", ".join(name for name in self._names if is_held_out(name))[:80]
             outcome = f"Their values show that they lack {absent}, and they are read that way"
         elif placement:
             outcome = f"Their cells after {self._names[placement[-1]][:40]!r} cannot be placed, and are left out"
@@ -139,4 +139,4 @@ class ShortRows:
 
 
 def _is_metric(name: str) -> bool:
-    return bool(METRIC.search(name) or _LEARNING_RATE.search(name))
+    return is_result_or_rate(name) or bool(_LEARNING_RATE.search(name))

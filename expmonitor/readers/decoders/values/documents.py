@@ -22,9 +22,9 @@ _INT, _FLOAT = "!plain-int", "!plain-float"
 _PLAIN: dict[str, Callable[[str], Any]] = {_INT: int, _FLOAT: float, "tag:yaml.org,2002:str": str}
 
 
-def too_many(limit: int, what: str) -> Damaged:
+def too_many(limit: int, what: str, remedy: str = "Split it into smaller files") -> Damaged:
     """Return the error for a file that holds more than `limit` items."""
-    return Damaged(f"it holds more than {limit:,} {what}, the limit. Split it into smaller files")
+    return Damaged(f"it holds more than {limit:,} {what}, the limit. {remedy}")
 
 
 def count_records(text: str) -> int:
@@ -78,10 +78,6 @@ def parse_json(text: str, **options: Any) -> Any:
         return json.loads(text, parse_int=literal, **options)
 
 
-def _too_many() -> Damaged:
-    return Damaged(f"it holds more than {MAX_NODES:,} names and values, the limit. Trim it")
-
-
 def _check_yaml_size(text: str, loader: Any) -> None:
     """Check the size and depth before building, since libyaml overflows the stack on deep nesting."""
     import yaml
@@ -97,7 +93,7 @@ def _check_yaml_size(text: str, loader: Any) -> None:
             if depth > MAX_NESTING + 1:
                 raise RecursionError
             if nodes > MAX_NODES:
-                raise _too_many()
+                raise too_many(MAX_NODES, "names and values", "Trim it")
 
 
 def _loader() -> Any:
@@ -126,7 +122,7 @@ def _loader() -> Any:
             super().flatten_mapping(node)
             self.pairs += len(node.value)  # merge keys can double them at every level
             if self.pairs > 2 * MAX_NODES:  # a merged one is counted at both ends
-                raise _too_many()
+                raise too_many(MAX_NODES, "names and values", "Trim it")
 
     def untagged(loader: Any, tag: str, node: Any) -> Any:
         if isinstance(node, yaml.MappingNode):

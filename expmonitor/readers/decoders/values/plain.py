@@ -22,6 +22,12 @@ def too_large(size: float, limit: int, what: str = "it") -> Damaged:
     return Damaged(f"{what} is {size_text(size)} or more, over the limit of {limit >> 20:,} MiB. Use a smaller file")
 
 
+def first_bytes(path: Path, size: int) -> bytes:
+    """Return the first `size` bytes of a file."""
+    with path.open("rb") as file:
+        return file.read(size)
+
+
 def log_end(path: Path, size: int = _LOG_END) -> str:
     """Return the last `size` bytes of a log as text. The default holds a traceback or an iteration's progress bars."""
     with path.open("rb") as file:
