@@ -102,6 +102,7 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     add("--cache-dir", metavar="DIR", help="the cache folder (default: $EXPMONITOR_CACHE_DIR, or in your data folder)")
     config = os.environ.get("EXPMONITOR_SSH_CONFIG")
     add("--ssh-config", metavar="FILE", default=config, help="read this file instead of ~/.ssh/config")
+    add("--transport", choices=("auto", "openssh", "paramiko"), help="the SSH client (default: $EXPMONITOR_TRANSPORT)")
     add("--no-scheduler", action="store_true", help="do not query the job scheduler; infer states from files alone")
     pattern = _checked(str, lambda text: not text or bool(Pattern(text)), "a pattern")
     add("--pattern", metavar="REGEX", type=pattern, help="read metrics from logs by named groups; the group step is x")

@@ -8,6 +8,7 @@ import posixpath
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -198,11 +199,16 @@ def _flat(metrics: Sequence[str | Sequence[str]]) -> list[str]:
 
 
 def open(
-    *locations: PathLike | Iterable[PathLike], where: str = "", offline: bool = False, cache_dir: PathLike | None = None
+    *locations: PathLike | Iterable[PathLike],
+    where: str = "",
+    offline: bool = False,
+    cache_dir: PathLike | None = None,
+    transport: str | None = None,
 ) -> ExpSetMonitor:
     """Return a monitor of all runs under these locations, already fetched.
 
     `where` is a filter as in the window, such as "lr<0.1". With `offline`, remote runs are read from the cache.
+    `transport` chooses the SSH client, as `--transport` does.
     Raise MonitorError if a local path does not exist, or a host cannot be reached.
     """
     from expmonitor.charts.compare.filters import Query
@@ -215,7 +221,8 @@ def open(
         path = (run_id_in(place) or RunId(place)).place.path
         if place.kind == "local" and not (os.path.exists(place.path) or os.path.exists(path) or glob.glob(path)):
             raise MonitorError(f"{place}: no such file or folder. Check the path; a remote one is written host:path.")
-    runs = ExpSetMonitor.at(places, script_settings(cache_dir), schedule=Schedule(offline=offline))
+    settings = replace(script_settings(cache_dir), transport=transport)
+    runs = ExpSetMonitor.at(places, settings, schedule=Schedule(offline=offline))
     runs.where = where = re.sub(r"(?<=\S)\s+(and|&&?)\s+(?=\S)", " ", where)  # Every term must hold anyway.
     if failures := runs.update():
         runs.close()

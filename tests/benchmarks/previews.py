@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import contextmanager
 
 import numpy as np
 from PyQt5 import sip
@@ -38,39 +39,44 @@ def until(condition):
     APP.processEvents()  # which paints it
 
 
+@contextmanager
+def open_window(maps, config):
+    """Gives two actions, which wait for their slices: a click on the large map, and a move to another slice."""
+    places = (parse_location(f"cluster:{maps}"),)
+    window = Window(StartOptions(Settings(Cache(), str(config)), places, notices=False))
+    window.resize(1600, 900)
+    window.show()
+    until(lambda: len(window.model.runs) == 2 and window.tabs.offers(DensityPanel))
+    window.model.select(f"cluster:{maps}/a_small.mrc")
+    panel = window.tabs.show_panel(DensityPanel)
+    until(lambda: len(panel.charts()) == 4 and window.idle)
+
+    def slices():
+        return [chart.title for chart in panel.charts() if chart.picture.values.shape == (512, 512)]
+
+    def click():
+        window.model.select(f"cluster:{maps}/large.mrc")
+        until(lambda: len(slices()) == 3)
+
+    def move(index):
+        panel.view.orthogonal.slices[0].slider.setValue(index)
+        until(lambda: f"XY slice, z = {index} Å (preview)" in slices())
+
+    yield click, move
+    window.close()
+    sip.delete(window)
+
+
 def in_the_window(folder):
     maps = write_maps(folder)
-    with cluster(folder) as (config, proxy):
-        proxy.rate = RATE
-        places = (parse_location(f"cluster:{maps}"),)
-        window = Window(StartOptions(Settings(Cache(), str(config)), places, notices=False))
-        window.resize(1600, 900)
-        window.show()
-        until(lambda: len(window.model.runs) == 2 and window.tabs.offers(DensityPanel))
-        window.model.select(f"cluster:{maps}/a_small.mrc")
-        panel = window.tabs.show_panel(DensityPanel)
-        until(lambda: len(panel.charts()) == 4 and window.idle)
-
-        def slices():
-            return [chart.title for chart in panel.charts() if chart.picture.values.shape == (512, 512)]
-
-        def click():
-            window.model.select(f"cluster:{maps}/large.mrc")
-            until(lambda: len(slices()) == 3)
-
-        def move(index):
-            panel.view.orthogonal.slices[0].slider.setValue(index)
-            until(lambda: f"XY slice, z = {index} Å (preview)" in slices())
-
-        proxy.bytes = 0
+    with cluster(folder) as (config, proxy), open_window(maps, config) as (click, move):
+        proxy.rate, proxy.bytes = RATE, 0
         first, megabytes = seconds(click), proxy.bytes / 1e6
         report("512³ map: click to three slices", time_text(first), target="≤ 1.5 s", met=first <= 1.5)
         report("512³ map: bytes until then", f"{megabytes:.2g} MB", "the file: 537 MB", None, "< 5 MB", megabytes < 5)
         indices = iter(range(101, 512, 2))  # none is in a coarse copy
         (another,) = medians(lambda: move(next(indices)), repeats=5)
         report("512³ map: another XY slice", time_text(another), target="≤ 0.3 s", met=another <= 0.3)
-        window.close()
-        sip.delete(window)
 
 
 def command(folder):

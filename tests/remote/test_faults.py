@@ -12,10 +12,12 @@ from support.writers import blobs, cryo_stat, write_cryo, write_map
 
 from expmonitor.sync.cache.store import Cache
 
-ROUNDS = 300
+ROUNDS = {"openssh": 300, "paramiko": 100}
 
 
-def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, session, monkeypatch, tmp_path_factory):
+def test_the_cache_stays_readable_and_ends_equal_to_the_source(
+    transport, proxy, runs, session, monkeypatch, tmp_path_factory
+):
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("t")))  # for what the killed ones leave
     chance, place = random.Random(7), f"cluster:{runs}"
     write_cryo(runs / "ring", 10)
@@ -26,7 +28,7 @@ def test_the_cache_stays_readable_and_ends_equal_to_the_source(proxy, runs, sess
     with rival_syncs(place) as start:
         pid, unwritten, shape = start(), "", blobs()
         try:
-            for count in range(11, 11 + ROUNDS):
+            for count in range(11, 11 + ROUNDS[transport]):
                 (runs / "ring/stat").write_bytes(pickle.dumps(cryo_stat(count // 4 + 10), 2))
                 write_map(runs / "ring/model.mrc", shape * count)
                 unwritten += f"{count - 10},{2 * (count - 10)}\n"

@@ -54,11 +54,14 @@ def test_only_new_documents_travel_and_deletions_are_noticed(database, follow):
     assert len(update()[0].series["TrainLog/loss"]) == 100
 
 
-def test_through_an_ssh_host(database, sshd, cli):
+@pytest.mark.parametrize("has_unix_sockets", [True, False])
+def test_through_an_ssh_host(transport, database, sshd, cli, monkeypatch, has_unix_sockets):
+    monkeypatch.setattr("expmonitor.remote.ssh.tunnel._HAS_UNIX_SOCKETS", has_unix_sockets)
     listed = cli("list", "--json", f"mongodb://127.0.0.1:{database[1]}/lab", "--via", "cluster")
     assert (listed.status, [run["step"] for run in listed.json], sshd.logins) == (0, [499, 0], 1)
 
 
+@pytest.mark.usefixtures("transport")
 def test_the_tunnel_opens_none_of_the_users_forwards(database, sshd, follow):
     ports = free_port(), free_port()
     forwards = f"LocalForward {ports[0]} 127.0.0.1:{database[1]}", f"RemoteForward {ports[1]} 127.0.0.1:{database[1]}"

@@ -242,6 +242,7 @@ def test_slurm_only_on_the_path_of_a_login_shell_that_prints(slurm, project, ser
 
 
 @pytest.mark.parametrize("option", ["MaxSessions 1", "ForceCommand internal-sftp"])
+@pytest.mark.usefixtures("transport")
 def test_a_refusal_is_a_note_and_no_second_login(slurm, project, serve, cli, option):
     server = serve(slurm, option)
     (project / "metrics.csv").write_text("step,loss\n1,2\n")

@@ -10,7 +10,7 @@ from expmonitor.sync.cache.store import Cache
 from expmonitor.model.location import parse_location
 from expmonitor.sync.hosts.host import Settings
 from expmonitor import ExpSetMonitor
-import expmonitor.remote.ssh.sftp, filelock, mrcfile, yaml
+import expmonitor.remote.ssh.paramiko_login, expmonitor.remote.ssh.sftp, filelock, mrcfile, yaml
 
 while sys.stdin.readline():  # a fork is a new program without the wait for its imports
     if (pid := os.fork()) == 0:

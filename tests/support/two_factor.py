@@ -20,7 +20,12 @@ class _Login(paramiko.ServerInterface):
         self._server, self._answers = server, []
 
     def get_allowed_auths(self, username):
-        return "keyboard-interactive"
+        wants_password = self._server.password and self._server.password not in self._server.answers
+        return "password,keyboard-interactive" if wants_password else "keyboard-interactive"
+
+    def check_auth_password(self, username, password):
+        self._server.answers.append(password)
+        return paramiko.AUTH_PARTIALLY_SUCCESSFUL if password == self._server.password else paramiko.AUTH_FAILED
 
     def check_auth_interactive(self, username, submethods):
         self._answers = []
@@ -89,6 +94,7 @@ def push(seconds, approved=True, instructions=None):
 class TwoFactor:
     def __init__(self, folder):
         self.stages, self.begun = [], 0  # stages replace the password and the code
+        self.password = None  # if set, a first stage takes it by the method "password"
         places = ("/usr/lib/openssh", "/usr/libexec/openssh", "/usr/libexec", "/usr/lib/ssh")
         self.sftp_server = next(filter(os.path.exists, (f"{place}/sftp-server" for place in places)), None)
         self.sftp_server = self.sftp_server or program("sftp-server")

@@ -133,15 +133,16 @@ def damage(chance, job):
 
 
 @pytest.mark.parametrize("specimen", [*SPECIMENS, with_log_and_summary])
-def test_both_laws(proxy, runs, tmp_path, tmp_path_factory, monkeypatch, session, specimen):
+def test_both_laws(transport, proxy, runs, tmp_path, tmp_path_factory, monkeypatch, session, specimen):
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("t")))  # for what the killed ones leave
-    chance, place = random.Random(specimen.__name__ + os.environ.get("EXPMONITOR_TEST_SEED", "")), f"cluster:{runs}"
+    seed = specimen.__name__ + transport.removeprefix("openssh") + os.environ.get("EXPMONITOR_TEST_SEED", "")
+    chance, place = random.Random(seed), f"cluster:{runs}"
     job, ours, seen, story = Job(specimen, runs, tmp_path / "twin", chance), session(place), set(), []
     changes = ["append", "append", "overwrite", "begin_overwriting", "delete_and_rerun", "purge", "rename", "damage"]
     changes += ["jump", "hole"]
     monkeypatch.setattr(transfer, "LOG_TAIL", 200)
     with rival_syncs(place) as start_rival:
-        for change in ["append", *chance.choices(changes, k=ROUNDS)]:
+        for change in ["append", *chance.choices(changes, k=ROUNDS if transport == "openssh" else ROUNDS // 3)]:
             trouble = chance.choice(["", "", "cut", "kill", "restart"])
             story.append(f"{change} {trouble}")
             if change == "hole":

@@ -85,6 +85,7 @@ def sync(follow, place):
     return run
 
 
+@pytest.mark.usefixtures("transport")
 def test_text_on_a_slow_link_comes_compressed(host, follow, runs):
     server = host()
     server.link.rate = 1e6
@@ -138,6 +139,7 @@ def test_a_faulty_gzip_costs_only_time(host, follow, runs, slow, gzip):
     assert server.gzipped() and copy_of("metrics.csv") == TABLE and server.logins == 1
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_gzip_that_hangs_does_not_cost_the_login(host, follow, runs, slow, impatient):
     server = host(gzip=HANG)
     sync(follow, write_table(runs / "a"))
@@ -157,18 +159,21 @@ def test_a_link_that_stalls_during_a_wait_for_gzip_is_still_noticed(host, watch,
 
 
 @pytest.mark.parametrize("option", ["MaxSessions 1", "ForceCommand internal-sftp"])
+@pytest.mark.usefixtures("transport")
 def test_a_server_that_allows_no_shell_sends_text_as_it_is(host, follow, runs, slow, option):
     server = host(option)
     sync(follow, write_table(runs / "a"))
     assert copy_of("metrics.csv") == TABLE and server.link.bytes > len(TABLE) and server.logins == 1
 
 
+@pytest.mark.usefixtures("transport")
 def test_the_users_own_compression_is_not_doubled(host, follow, runs, slow):
     server = host(client=["Compression yes"])
     sync(follow, write_table(runs / "a"))
     assert copy_of("metrics.csv") == TABLE and server.link.bytes < len(TABLE) / 2 and server.channels() == 1
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_login_script_that_may_have_sent_a_push_is_not_run_again(host, follow, runs, slow, monkeypatch):
     monkeypatch.setattr(login, "NOTICE_SECONDS", 0.2)
     server = host("ForceCommand sleep 0.6; PATH=$PATH:/usr/lib/openssh:/usr/libexec/openssh sftp-server")
@@ -214,6 +219,7 @@ def test_a_large_map_on_a_long_link_comes_by_two_channels(host, follow, large_ma
     assert (tmp_path / "login.second").stat().st_size > 2e6 and not server.gzipped()
 
 
+@pytest.mark.usefixtures("transport")
 def test_or_by_one_if_the_server_allows_no_more(host, follow, large_map):
     server = host("MaxSessions 1", round_trip=0.02)
     sync(follow, large_map)

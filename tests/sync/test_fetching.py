@@ -166,6 +166,7 @@ def test_all_maps_fetches_checkpoints(sshd, runs, cli):
     assert cached("model-000010.mrc")
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_stalled_link_is_noticed_and_delays_no_other_host(sshd, proxy, runs, watch, monkeypatch):
     assert login.STALL_SECONDS < 30
     monkeypatch.setattr(login, "STALL_SECONDS", 4)

@@ -64,6 +64,7 @@ def test_a_ranged_slice_is_the_whole_maps_in_every_layout(sshd, runs, previewed,
     assert not found_in(Cache().root, "map.json")
 
 
+@pytest.mark.usefixtures("transport")
 def test_only_what_is_asked_moves_and_nothing_twice(proxy, runs, previewed):
     density = noise((256, 200, 180))
     ask = previewed(write_laid_out(runs / "a.mrc", density))
@@ -257,6 +258,7 @@ def test_a_cancelled_map_stays_cancelled_while_its_slices_are_moved(proxy, runs,
     eventually(lambda: timeline.volume(0).version)
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_preview_goes_on_after_the_link_was_cut(proxy, runs, watch):
     timeline = Timeline(runs, watch, BOX, 1)
     proxy.cut_at = proxy.bytes + 200_000

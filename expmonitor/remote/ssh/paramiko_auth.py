@@ -55,10 +55,12 @@ class Authentication:
                     if self._transport.is_authenticated():
                         return
                     offered = self._pass_stage(wanted, wanted if offered is None else offered)
-        except paramiko.SSHException:
+        except paramiko.SSHException as error:
             if self._progress.method != "publickey":
                 raise
-            self._skipped.append("The server hung up while keys were tried. Set IdentityFile and IdentitiesOnly.")
+            self._skipped.append(
+                f"If your agent has many keys, set IdentityFile and IdentitiesOnly. (paramiko: {error})"
+            )
         raise self._denied()
 
     def _denied(self) -> LinkError:

@@ -61,6 +61,15 @@ def _hang_up(link: socket.socket) -> None:
         link.shutdown(socket.SHUT_RDWR)
 
 
+class _Tail(io.BytesIO):
+    """A buffer that starts afresh when it is large, so that a host cannot fill the memory with error output."""
+
+    def write(self, data: Any) -> int:
+        if self.tell() > 1 << 16:
+            self.truncate(self.seek(0))
+        return super().write(data)
+
+
 class Relay:
     """A `Process` that opens a channel and copies between it and local streams. A refused channel simply ends."""
 
@@ -123,7 +132,7 @@ class ParamikoLogin(Login):
         self._prompts: SimpleQueue[str] = SimpleQueue()
         self._answers: SimpleQueue[str | None] = SimpleQueue()
         self._error: Exception | None = None  # why the login failed
-        self._error_output = io.BytesIO()  # of the service and of a ProxyCommand
+        self._error_output = _Tail()  # of the service and of a ProxyCommand
 
     def _start(self, service: Service) -> None:
         _in_background(self._log_in, service)
@@ -246,6 +255,9 @@ class ParamikoLogin(Login):
             self.close()
             if isinstance(self._error, LinkError) or not isinstance(self._error, _ENDED):
                 raise self._error
+            if isinstance(self._error, OSError) and self._error.filename:
+                reason = f"{self._error.filename} cannot be read ({self._error.strerror}). Check its permissions."
+                raise LinkError(f"{self.host}: {reason}", Remedy.STOP)
             detail = f" (paramiko: {printable(str(self._error))[:200]})" if str(self._error) else ""
             raise self.failure(LOST + detail)
 
@@ -256,7 +268,7 @@ class ParamikoLogin(Login):
 
     def _last_output(self, wait: bool) -> str:
         self.close()
-        return self._error_output.getvalue()[-65536:].decode(errors="replace")
+        return self._error_output.getvalue().decode(errors="replace")
 
     def alive(self) -> bool:
         return self._main is not None and not self._main.has_ended()
