@@ -73,7 +73,7 @@ class Reconstruction:
         self.stat: dict[str, list[Any]] = defaultdict(list)
         self._losses = np.full(IMAGES, np.nan)
         folder.mkdir(parents=True)
-        (folder / "stdout").write_text(f"expmonitor demo\nExperiment: Ring, learning rate {rate}\n")
+        (folder / "stdout").write_text(f"expmonitor demo\nExperiment: Ring, learning rate {rate}\n", encoding="utf-8")
 
     def _evaluate(self, images: Array, subset: str, counters: dict[str, float]) -> tuple[Array, Array]:
         """Log the statistics of a batch, and return each image's loss and the gradient of their mean."""
@@ -114,7 +114,7 @@ class Reconstruction:
         }
         for name, value in (counters | means | {"step_size": float(np.linalg.norm(step))}).items():
             self.stat[name].append(value)
-        with (self.folder / "stdout").open("a") as log:
+        with (self.folder / "stdout").open("a", encoding="utf-8") as log:
             log.write(f"Iteration {iteration}: objective {self.stat['train_logp'][-1]:.2f}\n")
         if iteration % 2 == 0:
             self._save(iteration)

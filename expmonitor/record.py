@@ -37,7 +37,14 @@ def _atomic_file(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        part.replace(path)
+        for tries_left in reversed(range(100)):
+            try:
+                part.replace(path)
+                break
+            except PermissionError:  # Windows refuses while a reader has the file open.
+                if os.name != "nt" or not tries_left:
+                    raise
+                time.sleep(0.1)
     finally:
         if part.exists():
             part.unlink()

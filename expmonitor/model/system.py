@@ -144,6 +144,16 @@ def notify(title: str, detail: str) -> bool:
         return False
 
 
+def shortcut(keys: str) -> str:
+    """Return a menu's shortcut. Qt makes Ctrl the Command key on macOS, where the function keys control the laptop."""
+    return {"F1": "Ctrl+/", "F2": "Ctrl+Return", "F5": "Ctrl+R"}.get(keys, keys) if MACOS else keys
+
+
+def with_key_names(text: str) -> str:
+    """Return a hint with the keys named as they are on this system."""
+    return text.replace("Ctrl+", "Cmd+") if MACOS else text
+
+
 def is_program(path: str) -> bool:
     """Return whether a path is a file that can be run."""
     return os.path.isfile(path) and (path.lower().endswith(".exe") if WINDOWS else os.access(path, os.X_OK))

@@ -59,7 +59,7 @@ def age(path, seconds):
     """Sets a file, or all in a folder, back in time."""
     moment = time.time() - seconds
     for each in [path, *path.rglob("*")]:
-        os.utime(each, (moment, moment), follow_symlinks=False)
+        os.utime(each, (moment, moment), follow_symlinks=os.utime not in os.supports_follow_symlinks)
 
 
 def found_in(folder, pattern):

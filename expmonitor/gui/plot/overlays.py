@@ -13,6 +13,7 @@ from expmonitor.charts.marks import scale_bar
 from expmonitor.gui.plot.axes import Layout
 from expmonitor.gui.plot.painting import colour, pen
 from expmonitor.gui.widgets.theme import theme
+from expmonitor.model.system import with_key_names
 
 Crosshair = tuple[float | None, float | None]
 _CENTRED = int(Qt.AlignmentFlag.AlignCenter)
@@ -86,7 +87,7 @@ def paint_texts(painter: QPainter, layout: Layout, place: Callable[[float, float
             painter.drawText(QPointF(area.left() + 6, place(0, at).y() - 3), text)
     if chart.x_span and (chart.x_span[1] < layout.x_span[0] or chart.x_span[0] > layout.x_span[1]):
         painter.setPen(QColor(theme().muted))
-        painter.drawText(area, _CENTRED, "No points in this range. Ctrl+0 resets the zoom.")
+        painter.drawText(area, _CENTRED, with_key_names("No points in this range. Ctrl+0 resets the zoom."))
     painter.setPen(QColor("white"))
     for x, y, text in chart.captions:
         box = QRectF(0, 0, metrics.horizontalAdvance(text) + 4, metrics.height() - 2)

@@ -8,13 +8,14 @@ from PyQt5.QtGui import QDesktopServices, QKeySequence
 from PyQt5.QtWidgets import QAction, QDialog, QTreeWidget, QTreeWidgetItem, QWidget
 
 from expmonitor.gui.widgets.builders import button, column, label, row
+from expmonitor.model.system import with_key_names
 from expmonitor.monitor.log_file import log_path
 from expmonitor.version import VERSION
 
 _GESTURES = {
     "Select a run; tick it alone": "Click; double-click",
     "Tick or untick the highlighted runs": "Space",
-    "Pan; zoom x": "Drag; scroll (Ctrl+scroll where the page scrolls)",
+    "Pan; zoom x": with_key_names("Drag; scroll (Ctrl+scroll where the page scrolls)"),
     "Enlarge a chart": "Double-click",
     "Turn; pan a surface": "Drag; Shift+drag",
 }

@@ -37,6 +37,7 @@ from expmonitor.gui.shell.watch_list import WatchList
 from expmonitor.gui.widgets import forms
 from expmonitor.model.location import RunId, local_location
 from expmonitor.model.run import Run
+from expmonitor.model.system import shortcut
 from expmonitor.monitor.exp_monitor import ExpMonitor
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.sync.hosts.host import Attempt
@@ -123,7 +124,7 @@ class Menus:
 
     def _add(self, menu: QMenu, name: str, text: str, keys: str, command: Callable[[], object]) -> None:
         action = self.actions[name] = menu.addAction(text)
-        action.setShortcut(keys)
+        action.setShortcut(shortcut(keys))
         action.triggered.connect(lambda: command())
 
     def _add_switch(
