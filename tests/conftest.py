@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import eventually, free_port, listening, program
+from support import eventually, free_port, listening, program, windows
 from support.driving import Driven, Watched
 from support.permissions import modes_apply, obedient_sftp
 from support.proxy import Proxy
@@ -22,6 +22,9 @@ from expmonitor.monitor.host_driver import Schedule
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.hosts.host import Settings
 
+if windows.WINDOWS:
+    windows.write_text_as_a_cluster_does()
+    windows.check_new_symlinks()
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
@@ -50,12 +53,25 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not _SLOW_FIXTURES & set(item.fixturenames)]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except OSError as error:
+        windows.skip_if_the_file_cannot_exist(error)
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's cache, ssh config or cluster, and none leaves a thread behind."""
     monkeypatch.setenv("EXPMONITOR_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(tmp_path / "state"))  # platformdirs reads it on Windows.
     monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", "none")
     monkeypatch.setenv("EXPMONITOR_DEBUG", "1")
     monkeypatch.setenv("SLURM_CONF", os.devnull)

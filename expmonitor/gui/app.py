@@ -16,7 +16,7 @@ from PyQt5.QtWidgets import QApplication
 from expmonitor.gui.shell.window import Window
 from expmonitor.gui.start import QT_REMEDY, StartOptions
 from expmonitor.model.errors import unexpected
-from expmonitor.model.system import STOP_SIGNALS
+from expmonitor.model.system import STOP_SIGNALS, WINDOWS
 from expmonitor.sync.cache.store import Cache
 
 
@@ -38,6 +38,8 @@ def application() -> QApplication:
         # Qt 5 would round a desktop's 150% to 200%.
         QApplication.setHighDpiScaleFactorRoundingPolicy(Qt.HighDpiScaleFactorRoundingPolicy.PassThrough)
         app = QApplication(["expmonitor"])
+        if WINDOWS:  # Qt 5 defaults to the small font of Windows 2000. Message boxes have today's.
+            app.setFont(QApplication.font("QMessageBox"))
     # Each call into Qt gives up the interpreter's lock, and would wait 5 ms to get it back from a parser.
     sys.setswitchinterval(0.0005)
     # The collector runs on the GUI thread only, since it could otherwise finalise a widget on a worker.

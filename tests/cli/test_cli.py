@@ -27,7 +27,7 @@ def test_list(runs, cli):
     write_cryo(runs / "ring")
     (run,) = cli("list", runs, "--json").json
     assert [run[key] for key in ("location", "name", "format", "state", "step", "problems")] == [
-        str(runs / "ring"),
+        (runs / "ring").as_posix(),
         "ring",
         "cryo",
         "running",
@@ -172,7 +172,7 @@ def test_names_stay_text(runs, cli, tmp_path):
 
 
 def test_a_workspace_is_redrawn_with_the_seeds_that_came_later(sweep, cli, tmp_path):
-    unticked = {str(sweep / "lr0.1/seed1"): RunAnnotations(ticked=False)}
+    unticked = {(sweep / "lr0.1/seed1").as_posix(): RunAnnotations(ticked=False)}
     saved = Workspace(
         [str(sweep)],
         unticked,

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from expmonitor.model.location import parse_location
@@ -44,7 +46,7 @@ def test_nor_is_one_in_the_wrong_place_echoed(cli, words):
         ("me@cluster:runs/a@b:c", "runs/a@b:c"),
         ("ssh://me@cluster:22/a:b@c:d", "/a:b@c:d"),
         ("ssh://me@[::1]:22/a@b", "/a@b"),
-        ("/data/a:b@c:d", "/data/a:b@c:d"),
+        ("/data/a:b@c:d", Path("/data/a:b@c:d").absolute().as_posix()),
     ],
 )
 def test_paths_with_those_signs_still_work(text, path):

@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,7 +34,8 @@ def sweep(**options):
 def test_a_run_table_has_every_parameter_and_one_column_for_all_spellings_of_a_metric():
     table = run_table(sweep())
     assert list(table)[:6] == ["name", "location", "state", "lr", "seed", "net"] and len(table.columns) == 8
-    assert table["location"].tolist() == ["/a", "/b", "/c"] and table["lr"].tolist() == [0.1, 0.1, 0.5]
+    assert table["location"].tolist() == [Path("/", name).absolute().as_posix() for name in "abc"]
+    assert table["lr"].tolist() == [0.1, 0.1, 0.5]
     assert table.iloc[:, 6].tolist() == [2, 4, 1]
     assert table["acc"].dtype == float and table["acc"].isna().tolist() == [False, True, True]
 

@@ -151,7 +151,7 @@ def _uses_the_default_encoding(call):
         if isinstance(each, ast.Constant) and isinstance(each.value, str)
     ]
     owner = ast.unparse(call.func).removesuffix(".open")
-    opens_text = name == "open" and (texts or owner == "open" or owner.endswith("path")) and owner != "tarfile"
+    opens_text = name == "open" and (owner == "open" or owner.endswith(("path", "part", '")')))
     is_text = name in ("read_text", "write_text") or (opens_text and not any("b" in text for text in texts))
     return is_text and "utf-8" not in texts and not any(each.arg == "encoding" for each in call.keywords)
 

@@ -1,7 +1,6 @@
 """A fault in one run or reader costs only that one, is shown, and clears when it passes."""
 
 import errno
-import os
 import pickle
 
 import numpy as np
@@ -62,7 +61,7 @@ def test_a_stale_handle(runs, pair, monkeypatch):
 
     def stale(path):
         if "ring" in str(path):
-            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+            raise OSError(errno.ESTALE, "Stale file handle")
         return version_of(path)
 
     with monkeypatch.context() as broken:

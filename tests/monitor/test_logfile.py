@@ -31,6 +31,7 @@ def test_the_log_is_small_and_holds_no_secret():
 
 
 def test_a_log_that_cannot_be_written_stops_nothing(runs, cli, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(write_cryo(runs) / "stat"))
+    for variable in ("XDG_STATE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        monkeypatch.setenv(variable, str(write_cryo(runs) / "stat"))
     listed = cli("list", runs, "--verbose")
     assert listed.status == 0 and "cannot be written" in listed.err

@@ -4,6 +4,8 @@ import ctypes
 import os
 from contextlib import contextmanager
 
+import pytest
+
 from support import program
 
 _OVERRIDES = 0b110  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
@@ -12,6 +14,8 @@ _OVERRIDES = 0b110  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
 @contextmanager
 def modes_apply():
     """In this thread, and in those that it starts."""
+    if os.name == "nt":
+        pytest.skip("Windows has no file modes")
     if os.geteuid() != 0:
         yield
         return

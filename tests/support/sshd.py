@@ -4,12 +4,17 @@ import getpass
 import os
 import signal
 import subprocess
+import sys
 from contextlib import suppress
+
+import pytest
 
 from support import descendants, eventually, free_port, listening, program
 
 
 def make_key(path, passphrase=""):
+    if sys.platform == "win32":
+        pytest.skip("the tests' sshd does not run on Windows")
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", passphrase, "-f", path], check=True)
     return path
 

@@ -1,7 +1,12 @@
 """What the tests need in order to run on Windows."""
 
+import errno
 import functools
+import os
+import re
 import sys
+import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -31,3 +36,30 @@ def write_text_as_a_cluster_does():
     Path.read_text = _with_defaults_for_tests(Path.read_text, encoding="utf-8")
     Path.write_text = _with_defaults_for_tests(Path.write_text, encoding="utf-8", newline="\n")
     Path.open = _with_defaults_for_tests(Path.open, encoding="utf-8", newline="\n")
+
+
+class _NoSymlinks(OSError):
+    pass
+
+
+def check_new_symlinks():
+    """Make the creation of a symbolic link fail where it is refused or, as under Wine, does nothing."""
+    symlink = os.symlink
+
+    def checked(source, link, *arguments, **options):
+        with suppress(OSError):
+            symlink(source, link, *arguments, **options)
+        if not os.path.islink(link):
+            raise _NoSymlinks
+
+    os.symlink = checked
+
+
+def skip_if_the_file_cannot_exist(error):
+    """Skip a test that failed to make its own files: a symbolic link, or a name that Windows forbids, such as `a<b`."""
+    if isinstance(error, _NoSymlinks):
+        pytest.skip("symbolic links need a privilege on Windows, and Wine has none")
+    frames = [frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_about_a_name = error.errno == errno.EINVAL and re.search(r'[<>"|?*\0-\x1f]|..:', str(error.filename))
+    if WINDOWS and is_about_a_name and not any(name.startswith("expmonitor") for name in frames):
+        pytest.skip("Windows does not allow the name of this test's file")

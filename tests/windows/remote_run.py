@@ -1,4 +1,4 @@
-"""Serves runs from an sshd on loopback, and has Windows Python under Wine sync them and show them in the window.
+"""Serves runs from an sshd on loopback, and has Windows Python sync them with paramiko and show them in the window.
 
 `scripts/test-windows` runs this on Linux, with the paths of python.exe and of the screenshot to save.
 If the shared samples are present, it also checks that both systems list them alike.
@@ -36,7 +36,7 @@ def check_remote_run(windows, folder, screenshot):
         write_cryo(runs / "ring", density=blobs())
         for seed in range(3):
             write_training(runs / f"größe-{seed}", seed=seed)
-        options = ["--ssh-config", f"Z:{config}", "--cache-dir", f"Z:{folder}/cache", "--transport", "paramiko"]
+        options = ["--ssh-config", f"Z:{config}", "--cache-dir", f"Z:{folder}/cache"]
         product, location = [*windows, "-m", "expmonitor"], f"cluster:{runs}"
 
         def steps():
@@ -56,8 +56,7 @@ def check_remote_run(windows, folder, screenshot):
         }, after
         print(f"Synced {len(after)} runs from sshd twice.")
         options[3] += "-of-window"
-        script = Path(__file__).with_name("window.py")
-        assert output(*windows, f"Z:{script}", f"Z:{screenshot}", len(after), location, *options)[0] == 0
+        assert output(*windows, "-m", "tests.windows.window", f"Z:{screenshot}", len(after), location, *options)[0] == 0
         print(f"The window showed them: {screenshot}")
     finally:
         server.stop()

@@ -103,4 +103,4 @@ class AddDialog(Form):
         if ":" not in self.path.text().partition("/")[0]:
             self.path.setText(self._folder)
         self.folders.clear()
-        self.folders.addItems(["..", *names])
+        self.folders.addItems(["..", *names] if "/" in self._folder else names)  # A drive has no parent.

@@ -34,6 +34,8 @@ def context(runs, follow):
 
 @pytest.fixture
 def central_europe():
+    if not hasattr(time, "tzset"):
+        pytest.skip("a process cannot change its time zone on Windows")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
         time.tzset()

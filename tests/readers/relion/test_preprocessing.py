@@ -136,7 +136,7 @@ def test_a_poll_parses_only_what_is_new_and_an_ended_job_is_not_listed(runs, fol
     listed.clear()
     (run,) = follow(runs)()
     assert run.micrographs.names == tuple(NAMES)
-    assert max(listed, key=len) == str(job.folder)
+    assert max(listed, key=len) == job.folder.as_posix()
 
 
 def test_a_fit_comes_over_ssh_only_when_asked_for(runs, watch, follow, sshd):
