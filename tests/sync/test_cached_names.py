@@ -33,6 +33,8 @@ PLACE = Location("/runs/a", "ssh", "cluster")
 AWKWARD = ["a", "A", "é", "e\u0301", "lr:0.1", "C:evil", "..\\up", "NUL", "com1.x", "A~1", "dot.", "gap ", "q?*\x01"]
 AWKWARD += ["caf\udce9", "n" * 240]
 
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems cannot create such names")
+
 
 def assert_portable(paths, limit=259):
     """Check that paths, relative to the cache, are valid and distinct on every file system."""
@@ -99,6 +101,7 @@ def exported(cli, place, *options):
     return sorted(outcome.column("value"))
 
 
+@on_linux
 def test_runs_with_awkward_names_read_the_same_online_offline_and_after_a_rerun(sshd, runs, cli):
     def write(first, seconds_ago):
         files = {
@@ -123,6 +126,7 @@ def test_runs_with_awkward_names_read_the_same_online_offline_and_after_a_rerun(
 
 
 @pytest.mark.parametrize("loses_manifests", [False, True])
+@on_linux
 def test_files_of_one_run_never_collide(sshd, runs, cli, loses_manifests):
     def write(names, first, seconds_ago):
         for name in names:
@@ -145,6 +149,7 @@ def test_files_of_one_run_never_collide(sshd, runs, cli, loses_manifests):
     assert_cache_is_portable()
 
 
+@on_linux
 def test_a_database_with_an_alias_includes_its_write_ahead_log(sshd, runs, read):
     with closing(new_database(runs / "12:00.db", "WAL")) as database:
         add_run(database, A, metrics={"loss": [(0, 0, 0)]})
@@ -155,6 +160,7 @@ def test_a_database_with_an_alias_includes_its_write_ahead_log(sshd, runs, read)
     assert_cache_is_portable()
 
 
+@on_linux
 def test_a_micrographs_drift_is_found_under_its_alias(sshd, runs, watch):
     names = ["raw/12:00/a", "raw/12:00/A"]
     job = MotionCorr(runs, names)
@@ -197,6 +203,7 @@ def assert_opens_whole(files):
     return copy
 
 
+@on_linux
 def test_an_old_cache_is_migrated_when_it_is_opened(old_cache):
     Cache().copies([])
     assert_cache_is_portable()
@@ -204,6 +211,7 @@ def test_an_old_cache_is_migrated_when_it_is_opened(old_cache):
 
 
 @pytest.mark.parametrize("moves", [0, 5, 20, 28, 35])
+@on_linux
 def test_an_interrupted_migration_is_completed(old_cache, monkeypatch, moves):
     remaining, renames = iter(range(moves)), os.renames
 
@@ -219,6 +227,7 @@ def test_an_interrupted_migration_is_completed(old_cache, monkeypatch, moves):
     assert_cache_is_portable()
 
 
+@on_linux
 def test_two_processes_migrate_one_cache(old_cache):
     script = (
         "from expmonitor.sync.cache.store import Cache; import filelock; print(flush=True); input();"
@@ -237,6 +246,7 @@ def test_two_processes_migrate_one_cache(old_cache):
     assert_cache_is_portable()
 
 
+@on_linux
 def test_an_old_cache_that_cannot_be_written_opens_as_it_is(old_cache):
     for path in found_in(Cache().root, "*"):
         path.chmod(0o500)

@@ -20,6 +20,7 @@ from expmonitor.gui.widgets.builders import button, label, row
 from expmonitor.gui.widgets.forms import Form, ask_path
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.system import chimerax_patterns, is_program
+from expmonitor.sync.cache.aliases import PathChooser
 from expmonitor.sync.cache.store import Cache
 
 # The user may give a Mac's bundle, an installation's folder or its bin folder.
@@ -97,7 +98,8 @@ def _new_copy(cache: Cache, name: str) -> Path:
         with suppress(FileNotFoundError, PermissionError):  # Another window has removed it, or ChimeraX has it open.
             if old.is_dir() and time.time() - old.stat().st_mtime > _COPY_LIFETIME:
                 shutil.rmtree(old)
-    return Path(tempfile.mkdtemp(dir=copies)) / f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[-80:]}.mrc"
+    file = f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[-80:]}.mrc"
+    return Path(tempfile.mkdtemp(dir=copies), PathChooser("", {}).aliases_for([file]).get(file, file))
 
 
 def start(program: str, name: str, cache: Cache, loaded: Map) -> None:

@@ -6,8 +6,10 @@ from support.writers import blobs, write_cryo, write_map, write_relion_iteration
 
 from expmonitor.charts import catalogue
 from expmonitor.charts.cryoem.classes import count_text
+from expmonitor.gui.maps import chimerax
 from expmonitor.gui.maps.slices import SliceCard
 from expmonitor.gui.maps.views import Difference, Gallery, SideBySide
+from expmonitor.sync.cache.store import Cache
 
 
 def test_crosshair_value_projection_and_levels(runs, opened):
@@ -132,6 +134,11 @@ def test_a_map_is_saved_as_it_is_or_aligned_and_handed_to_chimerax(runs, opened,
     plain, aligned = (read(tmp_path / name).volumes[0].load().data for name in ("seen.mrc", "aligned.mrc"))
     assert np.array_equal(plain, blobs()) and not np.allclose(aligned, plain, atol=0.1)
     assert abs(aligned.sum() / plain.sum() - 1) < 0.05
+
+
+def test_a_copy_for_chimerax_never_has_the_name_of_a_windows_device():
+    assert chimerax._new_copy(Cache(), "aux").match("aux+*.mrc")
+    assert chimerax._new_copy(Cache(), "ring: model").name == "ring_model.mrc"
 
 
 def test_a_short_stack_is_drawn_after_scrolling_through_a_long_one(runs, opened):
