@@ -16,6 +16,7 @@ from expmonitor.analysis.curves.smoothing import whole_number
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
 from expmonitor.model.location import Location, RunId, parse_location, run_id_in
+from expmonitor.model.system import portable_path
 from expmonitor.monitor.display import runs_html, runs_text, shown_in_notebooks
 from expmonitor.monitor.exp_monitor import ExpMonitor, NoSuchName, PathLike, location_from_parts, script_settings
 from expmonitor.monitor.host_driver import Schedule
@@ -94,7 +95,7 @@ class ExpSetMonitor(HostGroup):
 
     def _named_like(self, key: str) -> list[StyledRun]:
         listed = self._listed()
-        found = [each for each in listed if key in (each.label, each.run.location)]
+        found = [each for each in listed if key == each.label or each.run.location in (key, portable_path(key))]
         found = found or [each for each in listed if f"/{each.run.location}".endswith(f"/{key}")]
         return found or [each for each in listed if each.run.name == key]
 

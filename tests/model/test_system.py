@@ -15,6 +15,7 @@ from support import ROOT
 from support.windows import not_on_windows
 from support.writers import write_training
 
+import expmonitor
 from expmonitor.model import system
 from expmonitor.model.files import replacing
 from expmonitor.model.location import parse_location
@@ -59,6 +60,8 @@ def test_every_spelling_of_a_folder_finds_the_same_run(runs, read):
     write_training(runs / "a")
     spellings = [runs / "a", f"{runs}/a/", f"{runs.as_posix()}{os.sep}*"]
     assert {read(each).location for each in spellings} == {f"{runs.as_posix()}/a"}
+    with expmonitor.open(runs) as opened:
+        assert opened[str(runs / "a")].run.name == "a"
 
 
 def test_reading_at_an_offset_keeps_the_position(tmp_path):
@@ -153,7 +156,11 @@ def _uses_the_default_encoding(call):
     owner = ast.unparse(call.func).removesuffix(".open")
     opens_text = name == "open" and (owner == "open" or owner.endswith(("path", "part", '")')))
     is_text = name in ("read_text", "write_text") or (opens_text and not any("b" in text for text in texts))
-    return is_text and "utf-8" not in texts and not any(each.arg == "encoding" for each in call.keywords)
+    return (
+        is_text
+        and {"utf-8", "utf-8-sig"}.isdisjoint(texts)
+        and not any(each.arg == "encoding" for each in call.keywords)
+    )
 
 
 def test_no_text_file_is_opened_in_the_systems_default_encoding():
