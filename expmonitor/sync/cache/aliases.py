@@ -7,6 +7,7 @@ records. Aliases are the same on every system.
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from unicodedata import normalize
 
 from expmonitor.sync.cache.layout import digest
@@ -58,6 +59,7 @@ def _folded(text: str) -> str:
     return text.lower() if text.isascii() else normalize("NFD", text.casefold().upper().casefold())
 
 
+@lru_cache(maxsize=1024)  # Most runs use the same few names.
 def _is_safe(part: str) -> bool:
     """Return whether every file system stores a name unchanged. HFS+, for example, decomposes accented letters."""
     is_stable = part.isprintable() and normalize("NFC", part) == part == normalize("NFD", part)

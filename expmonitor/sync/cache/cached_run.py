@@ -80,8 +80,9 @@ class CachedRun:
 
     def _check_names(self) -> None:
         """Reserve the paths that the manifest uses, and find the files that need an alias and have none."""
-        manifest, folder = self.manifest, str(self.cache.run_folder(self.location))
-        self._chooser, self._unmoved = PathChooser(folder.removeprefix(str(self.cache.root)), manifest.aliases), {}
+        manifest, folder = self.manifest, str(self.folder).removeprefix(str(self.cache.root))
+        run_folder = folder.partition(f"{os.sep}attempts{os.sep}")[0]  # An attempt has the same limits as its run.
+        self._chooser, self._unmoved = PathChooser(run_folder, manifest.aliases), {}
         for names in (manifest.files, manifest.before.files if manifest.before else {}, manifest.entries):
             self._unmoved |= self._chooser.aliases_for(names)
 
