@@ -15,7 +15,7 @@ import paramiko
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
-from expmonitor.remote.failures import KEY_CHANGED, KEY_UNKNOWN, Remedy
+from expmonitor.remote.failures import KEY_CHANGED, Remedy
 from expmonitor.remote.ssh.config_files import HostSettings, matches
 
 logger = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class KnownHosts:
         if self._is_certified(key) or blob in (known or self._keys(name=self._bare_name)):
             return
         if known:
-            raise settings.error(f"{KEY_CHANGED} (The key for {self._name} is now {key.fingerprint}.)")
+            raise settings.error(f"{KEY_CHANGED} (known_hosts lacks {key.fingerprint} for {self._name}.)")
         policy = settings.get("stricthostkeychecking", "ask").lower()
         if policy == "ask":
             question = (
@@ -83,7 +83,9 @@ class KnownHosts:
                 f"{key.fingerprint}\nCompare it with the one that the site publishes. Trust this key (yes/no)? "
             )
             if (answer := ask(question).strip()).lower() != "yes" and answer != key.fingerprint:
-                raise settings.error(KEY_UNKNOWN, Remedy.LOGIN)
+                raise settings.error(
+                    "its host key was not accepted. Log in again to check its fingerprint.", Remedy.LOGIN
+                )
         elif policy not in ("accept-new", "no", "off", "false"):
             reason = f"its host key {key.fingerprint} is not known, and StrictHostKeyChecking forbids adding it."
             raise settings.error(f"{reason} Add the site's key to known_hosts.", Remedy.LOGIN)

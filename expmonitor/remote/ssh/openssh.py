@@ -136,4 +136,4 @@ class OpenSshLogin(Login):
 
 def socket_folder() -> tempfile.TemporaryDirectory[str]:
     """Create a private folder for Unix sockets. Their paths are limited to about 100 bytes, so avoid a long TMPDIR."""
-    return tempfile.TemporaryDirectory(prefix="expmonitor-", dir="/tmp" if len(tempfile.gettempdir()) > 64 else None)
+    return tempfile.TemporaryDirectory(prefix="expmonitor-", dir="/tmp" if len(tempfile.gettempdir()) > 56 else None)

@@ -271,7 +271,8 @@ class ParamikoLogin(Login):
         return self._error_output.getvalue().decode(errors="replace")
 
     def alive(self) -> bool:
-        return self._main is not None and not self._main.has_ended()
+        is_connected = self._transport is not None and self._transport.is_active()
+        return is_connected and not (self._main and self._main.has_ended())
 
     def _end(self) -> None:
         self._answers.put(None)
