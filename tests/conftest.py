@@ -23,8 +23,7 @@ from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.hosts.host import Settings
 
 if windows.WINDOWS:
-    windows.write_text_as_a_cluster_does()
-    windows.check_new_symlinks()
+    windows.adapt_tests()
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)

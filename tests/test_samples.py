@@ -130,7 +130,7 @@ def test_relion(case, read):
 def test_tensorboard(case, follow):
     runs = follow(sample(case))()
     for folder, wanted in expected(case)["runs"].items():
-        path = posixpath.normpath(sample(case) / folder)
+        path = posixpath.normpath((sample(case) / folder).as_posix())
         (run,) = (run for run in runs if f"{path}/".startswith(f"{run.location}/"))
         subset = "" if path == run.location or folder.endswith("hparams") else f"{posixpath.basename(path)}/"
         for series in wanted["series"]:

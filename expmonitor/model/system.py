@@ -46,6 +46,11 @@ def portable_path(path: str) -> str:
     return (drive.upper() if drive.endswith(":") else drive) + rest.rstrip("/")
 
 
+def with_portable_paths(text: str) -> str:
+    """Return a log's text with forward slashes in the paths that start with a drive."""
+    return re.sub(r"\b[A-Za-z]:\\\S*", lambda path: portable_path(path[0]), text) if WINDOWS else text
+
+
 def system_path(path: str) -> str:
     """Return a portable path as the system needs it. To Windows, C: alone means the drive's current folder."""
     return f"{path}/" if WINDOWS and path.endswith(":") else path

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from expmonitor.model.location import RunId, path_and_parents
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job
+from expmonitor.model.system import is_absolute
 from expmonitor.readers.companions.job_logs import SHUTDOWN_SECONDS, paths_in
 from expmonitor.readers.logs.clues import Printed
 from expmonitor.readers.logs.curves import may_print
@@ -69,6 +70,11 @@ class JobMatch(NamedTuple):
     sources: tuple[RunId, ...]
     evidence: str
     is_manual: bool = False
+
+
+def _resolved(base: str, path: str) -> str:
+    """Return the whole path that a log means by a path, if its job ran in `base`."""
+    return posixpath.normpath(path if is_absolute(path) else posixpath.join(base, path))
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -203,7 +209,7 @@ class RunIndex:
 
     def _runs_below(self, paths: Iterable[str], bases: list[str]) -> list[RunPlace]:
         """Return the runs in the smallest of these folders that holds any, unless it holds a base folder too."""
-        folders = {posixpath.normpath(posixpath.join(base, path)) for path in paths for base in bases}
+        folders = {_resolved(base, path) for path in paths for base in bases}
         found = [self.within(each) for each in folders if not any(is_within(base, each) for base in bases)]
         fewest = min(filter(None, map(len, found)), default=0)
         return list({place: None for places in found if len(places) == fewest for place in places[:_MAX_PARTS]})
@@ -237,7 +243,7 @@ class RunIndex:
         found: dict[RunPlace, None] = {}
         for path in paths:
             for base in bases:
-                whole = posixpath.normpath(posixpath.join(base, path))
+                whole = _resolved(base, path)
                 place = next((self._at[each] for each in path_and_parents(whole) if each in self._at), None)
                 if place and (
                     whole in self._at or not any(is_within(base, each) for each in (place.path, place.given_path))

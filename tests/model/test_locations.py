@@ -1,3 +1,4 @@
+import os
 from urllib.parse import quote
 
 import pytest
@@ -50,5 +51,5 @@ def test_a_saved_database_keeps_every_option_but_secrets(tmp_path, monkeypatch):
     kept = "ssl=true&authSource=$external&replicaSet=a.b&authMechanismProperties=SERVICE_NAME:db"
     secret = ",AWS_SESSION_TOKEN:hunter2&tlsCertificateKeyFilePassword=hunter2"
     saved = parse_location(f"mongodb://me:hunter2@db/lab?{kept}{secret}&tlsCAFile=my%20ca.pem&via=me@gate#a").saved
-    assert saved == f"mongodb://db/lab?{kept}&tlsCAFile={quote(str(tmp_path / 'my ca.pem'))}&via=me@gate#a"
+    assert saved == f"mongodb://db/lab?{kept}&tlsCAFile={quote(os.fspath(tmp_path / 'my ca.pem'))}&via=me@gate#a"
     assert parse_location(saved).saved == saved

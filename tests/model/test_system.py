@@ -19,6 +19,7 @@ import expmonitor
 from expmonitor.model import system
 from expmonitor.model.files import replacing
 from expmonitor.model.location import parse_location
+from expmonitor.readers.companions.job_logs import paths_in
 
 
 @pytest.fixture
@@ -61,7 +62,11 @@ def test_every_spelling_of_a_folder_finds_the_same_run(runs, read):
     spellings = [runs / "a", f"{runs}/a/", f"{runs.as_posix()}{os.sep}*"]
     assert {read(each).location for each in spellings} == {f"{runs.as_posix()}/a"}
     with expmonitor.open(runs) as opened:
-        assert opened[str(runs / "a")].run.name == "a"
+        assert opened[os.fspath(runs / "a")].run.name == "a"
+
+
+def test_a_log_can_name_its_run_by_a_windows_path(windows):
+    assert paths_in(r"train --out=c:\runs\a --log D:/logs/a --data /data") == ("C:/runs/a", "D:/logs/a", "/data")
 
 
 def test_reading_at_an_offset_keeps_the_position(tmp_path):
@@ -142,7 +147,7 @@ def test_the_latest_chimerax_is_found_on_windows(tmp_path, windows, monkeypatch)
     for version in ("1.9", "1.10"):
         (folder := tmp_path / f"ChimeraX {version}" / "bin").mkdir(parents=True)
         (folder / "ChimeraX.exe").touch()
-    assert chimerax.find() == str(folder / "ChimeraX.exe")
+    assert chimerax.find() == os.fspath(folder / "ChimeraX.exe")
 
 
 def _uses_the_default_encoding(call):

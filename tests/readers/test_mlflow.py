@@ -230,7 +230,8 @@ def test_a_log_of_another_age_is_refused(runs, job, read, tmp_path):
     ],
 )
 def test_another_database_is_called_that(runs, job, follow, read, change):
-    job().executescript(change)
+    (database := job()).executescript(change)
+    database.close()
     (runs / "mlflow.db").rename(runs / "study.sqlite")
     assert not any(run.format for run in follow(runs)())
     assert "an SQLite database, but not MLflow's" in read(runs / "study.sqlite").problems[0]

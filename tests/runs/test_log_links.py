@@ -4,7 +4,7 @@ import pytest
 from support.specimens import lay_down
 
 from expmonitor.model.data import Series
-from expmonitor.model.location import RunId, parse_location
+from expmonitor.model.location import Location, RunId
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job
 from expmonitor.runs.job_matching import LogClues, RunIndex, RunPlace
@@ -131,7 +131,7 @@ def test_a_log_of_averages_near_the_only_run_is_linked(found, name):
 def test_the_only_run_that_began_with_the_job(delays, linked):
     start, places = 1.8e9, []
     for index, delay in enumerate(delays):
-        source = RunId(parse_location(f"/p/runs/{index}"))
+        source = RunId(Location(f"/p/runs/{index}"))
         loss = Series("loss", [2, 1], [1, 2], time=[start + delay, start + 6000])
         run = Run(source, "", "table", series={"loss": loss})
         places.append(RunPlace(source, source.place.path, "", False, start + 6000, run=run))

@@ -31,7 +31,7 @@ def _with_defaults_for_tests(method, **defaults):
     return call
 
 
-def write_text_as_a_cluster_does():
+def _write_text_as_a_cluster_does():
     """Make the tests' own text files UTF-8 with line feeds. The product's calls keep the defaults of Windows."""
     Path.read_text = _with_defaults_for_tests(Path.read_text, encoding="utf-8")
     Path.write_text = _with_defaults_for_tests(Path.write_text, encoding="utf-8", newline="\n")
@@ -42,7 +42,7 @@ class _NoSymlinks(OSError):
     pass
 
 
-def check_new_symlinks():
+def _check_new_symlinks():
     """Make the creation of a symbolic link fail where it is refused or, as under Wine, does nothing."""
     symlink = os.symlink
 
@@ -53,6 +53,30 @@ def check_new_symlinks():
             raise _NoSymlinks
 
     os.symlink = checked
+
+
+def _spell_paths_as_locations():
+    """Make `str(path)` in a test module use forward slashes, as a run's location does.
+
+    The product, and the fixtures that pass paths to it, still get backslashes.
+    """
+    native = Path.__str__
+
+    def text(path):
+        is_test = sys._getframe(1).f_globals["__name__"].rpartition(".")[2].startswith("test_")
+        return native(path).replace("\\", "/") if is_test else native(path)
+
+    Path.__str__ = text
+
+
+def adapt_tests():
+    """Let tests that are written for Linux mean the same on Windows, without changing what the product sees."""
+    import _winapi
+
+    _write_text_as_a_cluster_does()
+    _spell_paths_as_locations()
+    _check_new_symlinks()
+    vars(_winapi).pop("CopyFile2", None)  # Wine 8 aborts in it. Without it, shutil.copy2 copies the bytes itself.
 
 
 def skip_if_the_file_cannot_exist(error):

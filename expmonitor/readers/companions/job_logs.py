@@ -7,6 +7,7 @@ from pathlib import Path
 
 from expmonitor.model.files import LOG_POLICY, Entry, FetchPolicy, Folder
 from expmonitor.model.states import Log, Verdict
+from expmonitor.model.system import with_portable_paths
 from expmonitor.readers.base import Companion, JobLog, Reading
 from expmonitor.readers.companions.endings import ends_in_progress, log_ending
 
@@ -22,7 +23,7 @@ _NAMES = [
 ]
 _PBS_ERRORS = re.compile(r"\.e(?=[0-9][-.0-9]*$)")
 MAX_CONSOLE_LOGS = 6  # a folder with more such files holds data, not logs
-_PATH = re.compile(r"[\w.+@%/-]+(?:(?<=\w)[=,](?!/)[\w.+@%/-]+)*")
+_PATH = re.compile(r"(?:[A-Z]:(?=/))?[\w.+@%/-]+(?:(?<=\w)[=,](?!/|[A-Z]:/)[\w.+@%/-]+)*")
 _INPUT = re.compile(r"(?i)load|resum|restor|pretrain|teacher|init[_-]|baseline")
 _SEARCHED_BYTES = 64 << 10
 _MAX_PATHS = 200
@@ -154,7 +155,7 @@ def _mentioned_paths(path: Path) -> tuple[str, ...]:
 def paths_in(text: str) -> tuple[str, ...]:
     """Return the paths in a text, except for counts such as 3/10 and paths that the job says it only reads."""
     paths: dict[str, None] = {}
-    for line in text.splitlines():
+    for line in with_portable_paths(text).splitlines():
         last = 0
         for found in _PATH.finditer(line) if "/" in line else ():
             if "/" not in found[0]:
