@@ -147,7 +147,7 @@ def test_the_latest_chimerax_is_found_on_windows(tmp_path, windows, monkeypatch)
     for version in ("1.9", "1.10"):
         (folder := tmp_path / f"ChimeraX {version}" / "bin").mkdir(parents=True)
         (folder / "ChimeraX.exe").touch()
-    assert chimerax.find() == os.fspath(folder / "ChimeraX.exe")
+    assert Path(chimerax.find()) == folder / "ChimeraX.exe"
 
 
 def _uses_the_default_encoding(call):

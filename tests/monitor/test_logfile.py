@@ -1,4 +1,5 @@
 import logging
+import os
 
 from support.writers import write_cryo
 
@@ -10,7 +11,8 @@ def test_a_fault_is_logged_with_its_traceback_which_the_user_does_not_see(runs, 
     monkeypatch.delenv("EXPMONITOR_DEBUG")
     monkeypatch.setattr(CryoReader, "read_runs", lambda *arguments: 1 / 0)
     said = cli("list", write_cryo(runs), "--verbose").err
-    assert str(log_file.log_path()) in said.splitlines()[0] and "ZeroDivisionError" in said and "Traceback" not in said
+    assert os.fspath(log_file.log_path()) in said.splitlines()[0]
+    assert "ZeroDivisionError" in said and "Traceback" not in said
     assert "Traceback" in log_file.log_path().read_text()
 
 

@@ -6,6 +6,7 @@ If the shared samples are present, it also checks that both systems list them al
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,9 +24,10 @@ def output(*command):
 
 
 def listed(*command):
-    """Return the exit status and the runs of a list command, without the drive on which Wine shows Linux's files."""
+    """Return a list command's exit status and runs, without Wine's drive letter or ages, which change as it runs."""
     status, text = output(*command, "--json")
-    return status, json.loads(re.sub(r"Z:(?=/)", "", text))
+    text = re.sub(r"Z:(?=/)|(?<= )[\d.]+ (s|min|h|d)\b", "", text)
+    return status, json.loads(text)
 
 
 def check_remote_run(windows, folder, screenshot):
@@ -54,7 +56,14 @@ def check_remote_run(windows, folder, screenshot):
             "ring": 10,
             "größe-0": 30,
         }, after
-        print(f"Synced {len(after)} runs from sshd twice.")
+        (runs / "größe-1").rename(runs / "renamed")
+        shutil.rmtree(runs / "größe-2")
+        write_training(runs / "größe-2", count=20, seed=9)  # It starts again, so the cache keeps the first attempt.
+        after = steps()
+        assert after == {"ring": 30, "größe-0": 79, "renamed": 49, "größe-2": 19}, after
+        status, (attempt,) = listed(*product, "list", f"{location}/größe-2#attempt-1", "--offline", *options)
+        assert (status, attempt["step"]) == (0, 49), attempt
+        print(f"Synced {len(after)} runs from sshd as they grew, were renamed and started again.")
         options[3] += "-of-window"
         assert output(*windows, "-m", "tests.windows.window", f"Z:{screenshot}", len(after), location, *options)[0] == 0
         print(f"The window showed them: {screenshot}")
