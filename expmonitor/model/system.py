@@ -4,6 +4,7 @@ Inside the program, every path is written with forward slashes, such as C:/runs/
 local and remote paths are split and joined alike.
 """
 
+import ctypes
 import errno
 import glob
 import html
@@ -18,6 +19,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -62,6 +64,20 @@ def listed_stat(item: os.DirEntry[str]) -> tuple[os.stat_result, bool]:
         found = os.lstat(item.path)
         return found, stat.S_ISLNK(found.st_mode) or found.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
     return item.stat(follow_symlinks=False), item.is_symlink()
+
+
+def change_time(path: str | Path, found: os.stat_result) -> int:
+    """Return a time in nanoseconds that every write changes, even one that restores the file's modification time."""
+    changed = found.st_ctime_ns
+    if sys.platform == "win32":  # There, st_ctime is the time of creation.
+        import msvcrt
+
+        basic_info = (ctypes.c_int64 * 5)()  # FILE_BASIC_INFO, whose fourth field counts 100 ns since the year 1601
+        with suppress(OSError), open(path, "rb", buffering=0) as file:  # A folder cannot be opened.
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+            if ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, 0, basic_info, ctypes.sizeof(basic_info)):
+                changed = basic_info[3] * 100 - 11_644_473_600 * 10**9
+    return changed
 
 
 def _seek_and_read(descriptor: int, length: int, offset: int) -> bytes:

@@ -220,7 +220,8 @@ def test_secrets_stay_out(runs, start):
     written(runs / "b", cryo(3, 1) | {"diag": pickle.dumps(cryo_diag(3) | {"unread": "hunter2"}, 2)})
     start(runs).runs()
     assert [b"hunter2" in path.read_bytes() for path in saved_files()] == [False, False]
-    assert all(path.stat().st_mode & 0o077 == 0 for path in saved_files())
+    if os.name != "nt":  # Windows has no file modes.
+        assert all(path.stat().st_mode & 0o077 == 0 for path in saved_files())
     place = parse_location("mongodb://me:hunter2@db/study")
     text, _ = packing.pack(RunId(place, "a"), place)
     assert "hunter2" not in text and packing.unpack(text, [], place) == RunId(place, "a")

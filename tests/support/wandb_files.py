@@ -7,6 +7,8 @@ import subprocess
 import sys
 import zlib
 
+import pytest
+
 BLOCK = 32768
 START = b":W&B\xe1\xbe\0"
 
@@ -54,6 +56,8 @@ def write_run(folder, records):
 
 def run_wandb(folder, script, **environment):
     """Gives the folder that holds the runs. Nothing is sent anywhere, or written outside `folder`."""
+    if sys.platform == "win32":
+        pytest.skip("wandb's own service does not start under Wine, and its folders need symbolic links")
     own = {"HOME": str(folder), "WANDB_DIR": str(folder), "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     (folder / "train.py").write_text(script)
     done = subprocess.run(

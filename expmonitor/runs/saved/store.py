@@ -27,6 +27,7 @@ import numpy as np
 from expmonitor.model.data import Array
 from expmonitor.model.files import replacing
 from expmonitor.model.location import RunId
+from expmonitor.model.system import change_time
 from expmonitor.runs.saved.packing import CannotPack, pack, unpack
 from expmonitor.sync.cache.store import Cache
 
@@ -69,7 +70,7 @@ def stamp_of(path: str | Path) -> Stamp | None:
         found = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return Stamp(found.st_size, found.st_mtime_ns, found.st_ino, found.st_ctime_ns)
+    return Stamp(found.st_size, found.st_mtime_ns, found.st_ino, change_time(path, found))
 
 
 def _checksum(pieces: Iterable[bytes | Array]) -> int:

@@ -16,7 +16,7 @@ from expmonitor.model.files import Entry, RunFiles, replacing, size_text, versio
 from expmonitor.model.location import Location
 from expmonitor.model.system import process_exists, when_closed
 from expmonitor.sync.cache.aliases import ALIAS_MARK, PathChooser
-from expmonitor.sync.cache.integrity import change_time, checksum_of
+from expmonitor.sync.cache.integrity import checksum_of, last_change
 from expmonitor.sync.cache.layout import CacheLayout, disk_problem, duplicate, file_lock, files_below
 from expmonitor.sync.cache.manifest import CachedFile, Manifest, manifest_text, parse_manifest
 
@@ -222,13 +222,13 @@ class CachedRun:
         """
         cached = self.manifest.files[name]
         try:
-            found = os.stat(self._path_text(name))
+            found = os.stat(path := self._path_text(name))
             # A program that was killed may have appended more than the manifest records.
             if found.st_size < cached.local_size or (found.st_size > cached.local_size and not cached.appended):
                 return False
             if cached.checksum is None:
                 return True
-            key = cached.checksum, change_time(found)
+            key = cached.checksum, last_change(path, found)
             if name not in self._checks or self._checks[name][0] != key:
                 is_unchanged = self._trusts_times and self.manifest.intact_at.get(name) == key[1]
                 self._checks[name] = key, is_unchanged or checksum_of(self.path(name), cached.local_size) == key[0]
@@ -246,7 +246,7 @@ class CachedRun:
         """Enter a file that has just been written in the manifest. The caller holds the lock."""
         self.manifest.files[name] = cached
         if cached.checksum is not None:
-            moment = self.manifest.intact_at[name] = change_time(self.path(name).stat())
+            moment = self.manifest.intact_at[name] = last_change(path := self.path(name), path.stat())
             self._checks[name] = (cached.checksum, moment), True
 
     def _damaged_files(self) -> list[str]:

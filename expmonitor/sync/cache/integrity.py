@@ -11,7 +11,7 @@ from typing import NamedTuple
 import google_crc32c
 import numpy as np
 
-from expmonitor.model.system import read_at
+from expmonitor.model.system import change_time, read_at
 
 MAX_HOLES = 16  # the number of holes that are tracked in one file
 HOLE_SECONDS = 900.0  # Zeros that last longer are taken for the file's real contents.
@@ -114,6 +114,6 @@ def contains(new: Path, old: Path, shift: int = 0, start: int = 0, filling_zeros
     return True
 
 
-def change_time(found: os.stat_result) -> int:
-    """Return a time that every write to a file changes, even one that restores its modification time."""
-    return max(found.st_mtime_ns, found.st_ctime_ns)
+def last_change(path: str | Path, found: os.stat_result) -> int:
+    """Return the later of a file's modification time and the time at which the system last saw it change."""
+    return max(found.st_mtime_ns, change_time(path, found))
