@@ -84,6 +84,8 @@ def skip_if_the_file_cannot_exist(error):
     if isinstance(error, _NoSymlinks):
         pytest.skip("symbolic links need a privilege on Windows, and Wine has none")
     frames = [frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__)]
-    is_about_a_name = error.errno == errno.EINVAL and re.search(r'[<>"|?*\0-\x1f]|..:', str(error.filename))
+    is_about_a_name = error.errno == errno.EINVAL and re.search(
+        r'[<>"|?*\0-\x1f]|..:', str(error.filename2 or error.filename)
+    )
     if WINDOWS and is_about_a_name and not any(name.startswith("expmonitor") for name in frames):
         pytest.skip("Windows does not allow the name of this test's file")
