@@ -34,14 +34,15 @@ CANCELLED = "the login was cancelled."
 NEEDS_USER = "it asks for a login. Log in to go on."
 UNKNOWN_HOST = "unknown host. Check the name, your ssh config, and your network or VPN."
 REFUSED = "the connection was refused. Check the port, and that an SSH server runs there."
-KEY_CHANGED = (
-    "its host key has changed, so the connection was stopped. Ask the site whether that is expected; "
-    "if so, remove the old key with ssh-keygen -R."
-)
+KEY_CHANGED = "its host key has changed, so the connection was stopped. Ask the site whether that is expected; if so,"
 
 # ssh gives its reason only on standard error. The first match counts.
 _REASONS = (
-    ("REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY", KEY_CHANGED, Remedy.STOP),
+    (
+        "REMOTE HOST IDENTIFICATION HAS CHANGED|REVOKED HOST KEY",
+        f"{KEY_CHANGED} remove the old key with ssh-keygen -R.",
+        Remedy.STOP,
+    ),
     (
         "Host key verification failed",
         "its host key is not known and was not accepted. Connect once with ssh and check the key.",

@@ -314,3 +314,38 @@ def test_a_tunnel_on_a_loopback_port_serves_no_other_process(sshd, closing, monk
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "b''\n"
     with socket.create_connection(address) as ours:
         assert ours.recv(4) == b"SSH-"
+
+
+def test_a_key_is_unlocked_once_for_a_host_and_its_jump_host(sshd, log_in):
+    keygen("-p", "-P", "", "-N", "open sesame", "-f", sshd.key)
+    sshd.config.write_text(sshd.entry("gate") + sshd.entry("cluster", "ProxyJump gate"))
+    for logins in (2, 4):  # the next login asks again
+        log_in(sshd, "open sesame")
+        assert (len(log_in.prompts), sshd.logins) == (1, logins)
+
+
+def test_a_wrong_passphrase_is_reported_in_the_next_prompt(sshd, log_in):
+    keygen("-p", "-P", "", "-N", "open sesame", "-f", sshd.key)
+    log_in(sshd, "wrong", "open sesame")
+    assert ["did not unlock" in prompt for prompt in log_in.prompts] == [False, True]
+
+
+def test_a_changed_key_can_be_removed_without_ssh_keygen(sshd, log_in, tmp_path):
+    known, old = sshd.folder / "known_hosts", public(make_key(tmp_path / "old"))
+    known.write_text(f"# a comment\n\nelsewhere {old}testhost {old}")
+    keygen("-H", "-f", known)
+    with pytest.raises(LinkError, match="has changed") as refusal:
+        log_in(sshd)
+    lines = known.read_text().splitlines(keepends=True)
+    assert f"delete line {len(lines)} of {known}." in str(refusal.value) and "ssh-keygen" not in str(refusal.value)
+    known.write_text("".join(lines[:-1]))
+    log_in(sshd, "yes")
+
+
+def test_a_jump_host_that_cannot_reach_the_host_is_named(sshd, log_in, closing, tmp_path):
+    gate = closing(Sshd(tmp_path / "gate"))
+    sshd.config.write_text(gate.entry("gate") + sshd.entry("cluster", "ProxyJump gate"))
+    sshd.stop()
+    with pytest.raises(LinkError, match=f"^gate: this jump host could not connect to 127.0.0.1:{sshd.port}") as failure:
+        log_in(sshd)
+    assert failure.value.remedy == Remedy.RETRY and "ChannelException" not in str(failure.value)

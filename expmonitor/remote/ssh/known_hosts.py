@@ -8,7 +8,7 @@ import logging
 import os
 import time
 from base64 import b64decode, b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import paramiko
@@ -42,19 +42,19 @@ class KnownHosts:
         if "hostkeyalias" not in settings and settings["port"] != "22":
             self._name = f"[{self._name}]:{settings['port']}"
         files = [*settings.paths("userknownhostsfile"), *settings.paths("globalknownhostsfile")]
-        self._lines = [
-            line for path in files if path.is_file() for line in path.read_text("utf-8-sig", "replace").splitlines()
-        ]
+        self._files = {path: path.read_text("utf-8-sig", "replace").split("\n") for path in files if path.is_file()}
+
+    def _entries(self, marker: str = "", name: str = "") -> Iterator[tuple[bytes, str, str]]:
+        """Yield the key, its type and its place for each line with this marker for the host, or for another name."""
+        for path, lines in self._files.items():
+            for number, words in enumerate(map(str.split, lines), 1):
+                with suppress(ValueError, IndexError):  # ssh skips a damaged line too
+                    its_marker, patterns, kind, key, *_ = words if words[0].startswith("@") else ["", *words]
+                    if its_marker == marker and patterns[0] != "#" and _names_host(patterns, name or self._name):
+                        yield b64decode(key), kind, f"line {number} of {path}"
 
     def _keys(self, marker: str = "", name: str = "") -> dict[bytes, str]:
-        """Return the type of each key on the lines with this marker for the host, or for another name of it."""
-        keys = {}
-        for words in map(str.split, self._lines):
-            with suppress(ValueError, IndexError):  # ssh skips a damaged line too
-                its_marker, patterns, kind, key, *_ = words if words[0].startswith("@") else ["", *words]
-                if its_marker == marker and patterns[0] != "#" and _names_host(patterns, name or self._name):
-                    keys[b64decode(key)] = kind
-        return keys
+        return {key: kind for key, kind, _ in self._entries(marker, name)}
 
     def _marked(self, marker: str) -> dict[bytes, str]:
         return self._keys(marker) | self._keys(marker, self._bare_name)
@@ -75,7 +75,8 @@ class KnownHosts:
         if self._is_certified(key) or blob in (known or self._keys(name=self._bare_name)):
             return
         if known:
-            raise settings.error(f"{KEY_CHANGED} (known_hosts lacks {key.fingerprint} for {self._name}.)")
+            places = " and ".join(place for _, _, place in self._entries())
+            raise settings.error(f"{KEY_CHANGED} delete {places}. (The new key of {self._name} is {key.fingerprint}.)")
         policy = settings.get("stricthostkeychecking", "ask").lower()
         if policy == "ask":
             question = (

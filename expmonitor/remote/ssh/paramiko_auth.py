@@ -34,10 +34,16 @@ class Authentication:
     """Takes one connection through all the stages of authentication that its server requires."""
 
     def __init__(
-        self, transport: paramiko.Transport, settings: HostSettings, progress: Progress, ask: Callable[[str], str]
+        self,
+        transport: paramiko.Transport,
+        settings: HostSettings,
+        progress: Progress,
+        ask: Callable[[str], str],
+        loaded: dict[Path, paramiko.PKey],
     ) -> None:
         self._transport, self._settings, self._progress, self._ask = transport, settings, progress, ask
         self._user = settings["user"]
+        self._loaded = loaded  # the keys that this login has read, which its jump hosts share
         self._was_challenged = False  # the server has prompted or sent instructions in this stage
         self._skipped: list[str] = []  # why keys could not be used
 
@@ -120,7 +126,8 @@ class Authentication:
         unheld = [path for path, contents in files.items() if not any(blob in contents for _, blob in held)]
         locked = [path for path in unheld if re.search(b"ENCRYPTED|\\x06bcrypt", files[path])]
         for path in sorted(unheld, key=locked.__contains__):
-            if loaded := self._load(path, path in locked):
+            if loaded := self._loaded.get(path) or self._load(path, path in locked):
+                self._loaded[path] = loaded
                 yield from self._with_certificates(loaded, path)
 
     def _agent(self) -> paramiko.Agent:
@@ -141,10 +148,12 @@ class Authentication:
 
     def _load(self, path: Path, is_locked: bool) -> paramiko.PKey | None:
         """Read a private key, asking up to three times for its passphrase. An empty answer skips the key."""
-        for _ in range(3 if is_locked else 1):
+        prompt = f"Enter passphrase for key '{path}' (or nothing to skip it): "
+        for attempt in range(3 if is_locked else 1):
             if is_locked and self._settings.is_on("batchmode"):
                 break
-            passphrase = self._ask(f"Enter passphrase for key '{path}' (or nothing to skip it): ") if is_locked else ""
+            hint = "That passphrase did not unlock the key.\n" if attempt else ""
+            passphrase = self._ask(hint + prompt) if is_locked else ""
             if is_locked and not passphrase:
                 return None
             with suppress(OSError, ValueError, TypeError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType):

@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any
 
@@ -128,6 +129,7 @@ class ParamikoLogin(Login):
         self._config, self._port = config, str(location.port or "")
         self._transport: paramiko.Transport | None = None
         self._main: Relay | None = None
+        self._keys: dict[Path, paramiko.PKey] = {}  # kept only while logging in, so that each is unlocked once
         self._cleanups: list[Callable[[], object]] = []
         self._prompts: SimpleQueue[str] = SimpleQueue()
         self._answers: SimpleQueue[str | None] = SimpleQueue()
@@ -156,6 +158,8 @@ class ParamikoLogin(Login):
                     self._cleanups.append(self._main.stop)
             except Exception as error:  # `_await_output` raises it on the caller's thread
                 self._error = error
+            finally:
+                self._keys.clear()
 
     def _on_close(self, cleanup: Callable[[], object]) -> None:
         """Have `close` call a function. If the login is already closed, call it now and raise."""
@@ -184,7 +188,7 @@ class ParamikoLogin(Login):
         except paramiko.IncompatiblePeer as error:
             raise settings.error(f"paramiko cannot agree with the server ({error}). Use --transport openssh.") from None
         known_hosts.check(transport.get_remote_server_key(), self._ask)
-        Authentication(transport, settings, self._progress, self._ask).run()
+        Authentication(transport, settings, self._progress, self._ask, self._keys).run()
         self._progress.stage, self._progress.method = Stage.CONNECTING, ""
         self._progress.unshown.clear()
         transport.set_keepalive(15)
@@ -204,7 +208,11 @@ class ParamikoLogin(Login):
         return self._run_proxy(settings.expand(command)) if command else _dial(settings)
 
     def _jump(self, gate: HostSettings, target: str, depth: int) -> socket.socket:
-        channel = _open_channel(self._connect(gate, depth + 1), "forward", target)
+        try:
+            channel = _open_channel(self._connect(gate, depth + 1), "forward", target)
+        except paramiko.ChannelException as error:
+            reason = f"this jump host could not connect to {target} ({error.text})."
+            raise gate.error(f"{reason} Check that the host is up, and its name and port.", Remedy.RETRY) from None
         near, far = socket_pair()
         with far:
             self._on_close(Relay(lambda: channel, far, far, None).stop)
