@@ -44,6 +44,7 @@ def watch(args: Namespace) -> int:
                 say(message)
             printed = messages
             if hosts and all(host.stuck for host in hosts):
+                say("Watching has stopped, since every host needs your attention. Run the command again to log in.")
                 return 1
     finally:
         monitors.close()

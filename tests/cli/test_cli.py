@@ -247,3 +247,10 @@ def test_a_plain_log_is_not_ranked_as_a_reconstruction(runs, cli):
         ("good", "acc"),
         ("poor", "acc"),
     ]
+
+
+def test_watch_says_why_it_ends_when_every_host_needs_the_user(sshd, runs, cli):
+    (sshd.folder / "key.pub").write_text("")  # the server now refuses the login
+    ended = cli("sync", "--watch", f"cluster:{write_cryo(runs)}")
+    assert ended.status == 1 and "denied" in ended.err
+    assert ended.err.endswith("Run the command again to log in.\n")
