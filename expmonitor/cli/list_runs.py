@@ -103,6 +103,7 @@ def _run_record(run: Run, label: str, checked: float | None) -> dict[str, Any]:
         "evidence": run.evidence,
         "detail": run.detail,
         "certain": run.is_certain,
+        "alerts": [alert.kind for alert in run.alerts],
         "job": _job_fields(run.job) if run.job else None,
         "overrun": overrun(run),
         "logs": [log.name for log in run.logs],

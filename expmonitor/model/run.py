@@ -18,7 +18,7 @@ from expmonitor.model.files import counted
 from expmonitor.model.location import RunId
 from expmonitor.model.meaning import Meaning, SeriesRole, guess_meaning, is_system_metric
 from expmonitor.model.profile import Profile
-from expmonitor.model.states import Job, Log, State
+from expmonitor.model.states import Alert, Job, Log, State
 
 
 class Setting(NamedTuple):
@@ -64,6 +64,7 @@ class _Status:
     evidence: str = ""  # the reason for the state, as a sentence
     detail: str = ""  # a finer word for the state, such as "time limit"
     is_certain: bool = True
+    alerts: tuple[Alert, ...] = ()  # those that hold now, at most one of each kind
     doing: str = ""  # how far a running job is within its current step
     job: Job | None = None  # the scheduler's job that is linked to the run
     logs: tuple[Log, ...] = ()

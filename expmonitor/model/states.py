@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from expmonitor.model.location import RunId
 
@@ -30,6 +30,17 @@ class Verdict(NamedTuple):
     evidence: str
     detail: str = ""  # a finer word than the state, such as "time limit", "cancelled", "out of memory" or "requeued"
     is_certain: bool = True  # false for a `running` that only the lack of an end suggests
+
+
+AlertKind = Literal["nan", "diverged", "stalled", "walltime"]
+
+
+class Alert(NamedTuple):
+    """A kind of trouble that a run is in, whatever its state."""
+
+    kind: AlertKind
+    text: str  # the cause, as a sentence
+    step: float | None = None  # where the trouble began
 
 
 @dataclass(frozen=True)

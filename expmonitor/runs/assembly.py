@@ -25,6 +25,7 @@ from expmonitor.runs.clues import (
     names_differ,
     settings_differ,
 )
+from expmonitor.runs.health import with_alerts
 from expmonitor.runs.joining import join_loggers, join_resumed, own_part, qualified_series
 from expmonitor.runs.plan import plan_of
 
@@ -96,7 +97,7 @@ class Assembler:
         status = {"questions": questions, "retried_as": retries.get(run, "")}
 
         def make() -> Run:
-            return run.with_status(parts=tuple(dict.fromkeys([own_part(run), *run.parts])), **status)
+            return with_alerts(run.with_status(parts=tuple(dict.fromkeys([own_part(run), *run.parts])), **status))
 
         return self._once((run, *status.values()), make)
 
