@@ -15,7 +15,7 @@ from expmonitor.model.errors import PARSE_ERRORS, IncompleteFile, Problem, Probl
 from expmonitor.model.files import Entry, FetchPolicy, Folder, RunFiles
 from expmonitor.model.location import RunId, without_logger_folders
 from expmonitor.model.run import Run
-from expmonitor.model.states import Log, Verdict
+from expmonitor.model.states import Job, Log, Verdict
 from expmonitor.readers.decoders.mrc import load_volume
 from expmonitor.readers.decoders.tail import P, Tail
 
@@ -54,10 +54,11 @@ class JobLog:
     """The facts that one log file gives about its job."""
 
     log: Log
-    job: str  # the id in its name, if any
+    job: str  # the id in its report or its name, if any
     written: float
     ending: Verdict | None
     mentions: tuple[str, ...]  # paths
+    reported: Job | None = None  # what the scheduler wrote into the log about the job
 
 
 class Index(NamedTuple):

@@ -61,7 +61,8 @@ class Read(NamedTuple):
     def is_plain_log(self) -> bool:
         """Whether it is a log that the search found and that names no job, such as train.log."""
         source = self.source
-        return self.is_log and not (source.is_named or source.is_outside or is_job_log(source.file or ""))
+        names_job = is_job_log(source.file or "") or any(log.reported for log in self.logs)
+        return self.is_log and not (source.is_named or source.is_outside or names_job)
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class _FoundLog(NamedTuple):
     @property
     def is_runs_own(self) -> bool:
         """Whether the log is a run's own file, such as train.out, which is a job's only if the scheduler says so."""
-        return not (self.read.is_log or is_job_log(self.log.log.name))
+        return not (self.read.is_log or is_job_log(self.log.log.name) or self.log.reported)
 
 
 @dataclass(eq=False)
@@ -260,7 +261,8 @@ def _jobs_with_logs(jobs: Iterable[Job], reads: Sequence[Read], settled: set[Run
             key = found.log.job or output_beside(found.log.log.name)
             left.setdefault((key, found.folder), _JobLogs(Job(key))).logs.append(found)
     for (key, folder), group in sorted(left.items()):
-        group.job = Job(f"{key} in {folder}" if key in groups else key, raw_id=key)
+        reported = next(filter(None, (found.log.reported for found in group.logs)), group.job)
+        group.job = replace(reported, id=f"{key} in {folder}" if key in groups else key, raw_id=key)
         groups[group.job.id] = group
     for group in groups.values():
         group.logs.sort(key=lambda found: output_beside(found.path) != found.path)

@@ -19,6 +19,7 @@ from expmonitor.readers.companions.log_lines import (
     split_ranks,
     with_exceptions,
 )
+from expmonitor.readers.companions.lsf_report import last_lsf_report
 from expmonitor.readers.decoders.values.plain import log_end
 
 _MAX_FETCHED_BYTES = 4 << 20
@@ -36,15 +37,30 @@ _FAILURES = (LineKind.CAUSE, LineKind.SIGNAL, LineKind.ECHO, LineKind.EXIT)
 
 
 def log_ending(path: Path) -> Verdict | None:
-    """Return how the job ended according to its log, or None if it shows no failure or made progress afterwards."""
+    """Return how the job ended according to its log, or None if it shows no ending or made progress afterwards."""
     return _read_back(path)[0]
 
 
 def _read_back(path: Path) -> tuple[Verdict | None, bool]:
-    """Read a log back to its last progress. Return its ending, and whether any progress was found."""
-    length = path.stat().st_size
+    """Return a log's ending, and whether any progress was found. LSF's report decides, and the output adds why."""
+    report = last_lsf_report(path)
+    later = _read_part(path, range(report.end if report else 0, path.stat().st_size))
+    if report is None or any(later):
+        return later
+    verdict, (printed, has_steps) = report.verdict, _read_part(path, report.output)
+    # A script can continue after its program has failed, and exit with 0.
+    if printed and not verdict.detail and (printed.state == State.FAILED or verdict.state == State.FAILED):
+        verdict = printed._replace(evidence=f"{printed.evidence} ({verdict.evidence.rstrip('.')})")
+    return verdict, has_steps
+
+
+def _read_part(path: Path, part: range) -> tuple[Verdict | None, bool]:
+    """Read these bytes of a log back to their last progress. Return the ending, and whether progress was found."""
+    length = len(part)
     for size in _READ_BYTES:
-        texts = log_end(path, size).splitlines()[size < length :]
+        with path.open("rb") as file:
+            file.seek(max(part.start, part.stop - size))
+            texts = file.read(min(size, length)).decode(errors="replace").splitlines()[size < length :]
         lines = list(with_exceptions(split_ranks(list(_without_chatter(texts)))))
         verdict = _verdict(_final_signs(lines))
         steps = len({line.text for line in lines if line.kind in _STEPS})

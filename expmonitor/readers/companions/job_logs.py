@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from expmonitor.model.files import LOG_POLICY, Entry, FetchPolicy, Folder
-from expmonitor.model.states import Log, Verdict
+from expmonitor.model.states import Log, State, Verdict
 from expmonitor.model.system import with_portable_paths
 from expmonitor.readers.base import Companion, JobLog, Reading
 from expmonitor.readers.companions.endings import ends_in_progress, log_ending
+from expmonitor.readers.companions.lsf_report import LsfReport, last_lsf_report
 
 SHUTDOWN_SECONDS = 60  # seconds for which a job may still write after it has failed
 _SUFFIXES = (".out", ".err", ".stdout", ".stderr")
@@ -19,7 +20,8 @@ _NAMES = [
     re.compile(rf"(?s)(?:.*?[-_.])??{_ID}\.(?:std)?(?:out|err)"),  # Slurm's own, and %x-%j.out
     re.compile(rf"slurm[-_.]{_ID}(?:[-_.].*)?\.(?:out|err|log)"),
     re.compile(r"([1-9][0-9]{2,9}(?:_[0-9]{1,7})?)[-_.].*\.(?:out|err)"),  # %j-%x.out
-    re.compile(r"(?s).+\.[oe]([1-9][0-9]{0,9}(?:[-.][0-9]{1,7})?)"),  # PBS and Grid Engine
+    re.compile(r"(?s).+\.[oe]([1-9][0-9]{0,9}(?:[-.][0-9]{1,7})?)"),  # PBS, Grid Engine and LSF
+    re.compile(r"([1-9][0-9]{0,9}(?:-[0-9]{1,7}|\[[0-9]{1,7}\])?)\..+\.(?:OU|ER)"),  # PBS, if given only a folder
 ]
 _PBS_ERRORS = re.compile(r"\.e(?=[0-9][-.0-9]*$)")
 MAX_CONSOLE_LOGS = 6  # a folder with more such files holds data, not logs
@@ -31,13 +33,14 @@ _MAX_PATHS = 200
 
 def job_id_in(name: str) -> str:
     """Return the job id in a log's name, such as "7" or "7_3" for an array task, or an empty string."""
-    if not (name.endswith((*_SUFFIXES, ".log")) or name[-1:].isdigit()):
+    if not (name.endswith((*_SUFFIXES, ".log", ".OU", ".ER")) or name[-1:].isdigit()):
         return ""
     found = next(filter(None, (pattern.fullmatch(name) for pattern in _NAMES)), None)
     if found is None:
         return ""
-    array, _, task = re.sub(r"[-.]", "_", found[1]).partition("_")
-    if len(task) > max(3, len(array)) and task[0] != "0":  # "stage_2_48151.out": the 2 is part of its name
+    array, _, task = re.sub(r"[-.[]", "_", found[1]).rstrip("]").partition("_")
+    # In "stage_2_48151.out", the 2 is part of the job's name.
+    if "_" in found[1] and len(task) > max(3, len(array)) and task[0] != "0":
         return task
     return f"{array}_{int(task)}" if task else array
 
@@ -54,12 +57,13 @@ def is_console_log(name: str) -> bool:
 
 def output_beside(name: str) -> str:
     """Return the name of the stdout log that matches a stderr log. Other names are returned unchanged."""
-    return _PBS_ERRORS.sub(".o", re.sub(r"\.(std)?err$", r".\1out", name))
+    return _PBS_ERRORS.sub(".o", re.sub(r"\.(std)?err$", r".\1out", re.sub(r"\.ER$", ".OU", name)))
 
 
 def errors_beside(name: str) -> str:
     """Return the name of the stderr log that matches a stdout log."""
-    return re.sub(r"\.o(?=[0-9][-.0-9]*$)", ".e", re.sub(r"\.(std)?out$", r".\1err", name))
+    name = re.sub(r"\.(std)?out$", r".\1err", re.sub(r"\.OU$", ".ER", name))
+    return re.sub(r"\.o(?=[0-9][-.0-9]*$)", ".e", name)
 
 
 def id_order(job: str) -> tuple[int, ...]:
@@ -121,6 +125,9 @@ def _ending(reading: Reading, name: str, logs: Iterable[str]) -> Verdict | None:
     ending = reading.parsed(name, log_ending, quiet=True)
     if ending is None:
         return None
+    report = _lsf_report(reading, name) if output_beside(name) != name else None
+    if report and (report.verdict.detail or (report.is_retry and report.verdict.state == State.FINISHED)):
+        return None  # These errors are the effect of LSF's signal, or are from an earlier attempt.
     entries = reading.files.entries
     later = (other for other in logs if entries[other].mtime > entries[name].mtime + SHUTDOWN_SECONDS)
     if any(reading.parsed(other, ends_in_progress, quiet=True) for other in later):
@@ -128,19 +135,26 @@ def _ending(reading: Reading, name: str, logs: Iterable[str]) -> Verdict | None:
     return ending._replace(evidence=f"{name}: {ending.evidence}")
 
 
+def _lsf_report(reading: Reading, name: str) -> LsfReport | None:
+    """Return LSF's report on the job that wrote a log. It is in the job's output, and not in its errors."""
+    output = output_beside(name) if output_beside(name) in reading.files.entries else name
+    return reading.parsed(output, last_lsf_report, quiet=True)
+
+
 def job_logs_in(reading: Reading, logs: Iterable[Log], alone: bool) -> tuple[JobLog, ...]:
     """Describe each log. `alone` means that they belong to no run, so the paths in them are collected too."""
     return tuple(
         JobLog(
             log,
-            job_id_in(log.name),
+            report.job.id if report else job_id_in(log.name),
             reading.files.entries[log.name].mtime,
             _ending(
                 reading, log.name, {output_beside(log.name), errors_beside(log.name)} & reading.files.entries.keys()
             ),
             (reading.parsed(log.name, _mentioned_paths, quiet=True) or ()) if alone else (),
+            report.job if report else None,
         )
-        for log in logs
+        for log, report in ((log, _lsf_report(reading, log.name)) for log in logs)
     )
 
 

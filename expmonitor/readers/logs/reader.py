@@ -13,6 +13,7 @@ from expmonitor.model.meaning import METRIC_WORD
 from expmonitor.model.run import Run
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import errors_beside, is_console_log, is_job_log, output_beside
+from expmonitor.readers.companions.lsf_report import has_lsf_report
 from expmonitor.readers.companions.parameter_files import LogParameterFiles, is_incidental
 from expmonitor.readers.decoders.tables.headers import find_header
 from expmonitor.readers.logs.lines import read_bare_row
@@ -22,7 +23,7 @@ from expmonitor.readers.training.heads import is_log as is_table
 
 _OUTPUT = re.compile(
     r"(?is).+\.(log(\.\d+)?|out|stdout)|(.*[^a-z])?(logs?|out|output|stdout|console)([^a-z].*)?\.txt"
-    r"|([^.]*[_-])?(log|stdout)|log[_-][^.]*"
+    r"|([^.]*[_-])?(log|stdout)|log[_-][^.]*|(.*[^a-z])?(out|output|stdout|lsf|o)[._-]\d{3,}([._-]\d+)?"
 )
 _OTHER_TEXT = re.compile(r"(?is)(?!readme|notes).+\.(txt|err|stderr)")
 _TRAINING_WORD = re.compile(rb"(?i)\bloss\b|epoch|batch.?size|learning.rate|torch|cuda")
@@ -111,6 +112,8 @@ _POLICY = replace(LOG_POLICY, tail=TAIL)
 
 
 def _is_output(name: str, head: bytes, named: bool) -> bool:
+    if has_lsf_report(head):
+        return True
     if named:
         return (may_be_output(name) or name.lower().endswith(".txt")) and is_prose(head)
     return may_be_output(name) and not is_table(head[:HEAD_BYTES]) and shows_training(name, head)
