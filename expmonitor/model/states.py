@@ -54,22 +54,50 @@ class Log:
     source: RunId | None = None  # the run that owns the file, if not the one that shows it
 
 
-LEFT_THE_QUEUE = "UNKNOWN"  # the state of a job whose end nobody recorded
+class Phase(StrEnum):
+    """A job's state in terms that all schedulers share. The values are shown to users and stored in the cache."""
+
+    PENDING = "pending"  # also if it is held; the job's reason says so
+    STARTING = "starting"
+    RUNNING = "running"
+    COMPLETING = "completing"
+    SUSPENDED = "suspended"
+    REQUEUED = "requeued"
+    WAITING = "waiting"  # any other state in the queue, such as one that a newer scheduler has added
+    UNKNOWN = "unknown"  # it left the queue, and nothing recorded its end
+    COMPLETED = "completed"
+    FAILED = "failed"
+    OUT_OF_MEMORY = "out of memory"
+    NODE_FAILED = "node failed"
+    BOOT_FAILED = "boot failed"
+    TIME_LIMIT = "time limit"
+    DEADLINE = "deadline"
+    CANCELLED = "cancelled"
+    PREEMPTED = "preempted"
 
 
-_JOB_ENDINGS = frozenset(
-    {"COMPLETED", "FAILED", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"}
-    | {"TIMEOUT", "DEADLINE", "CANCELLED", "PREEMPTED", "REVOKED"}
-)
+# For each way in which a job can end: its run's state, the detail of that state, and the words for the evidence.
+JOB_ENDINGS = {
+    Phase.COMPLETED: (State.FINISHED, "", "completed"),
+    Phase.FAILED: (State.FAILED, "", "failed"),
+    Phase.OUT_OF_MEMORY: (State.FAILED, "out of memory", "ran out of memory"),
+    Phase.NODE_FAILED: (State.FAILED, "node failure", "ended when its node failed"),
+    Phase.BOOT_FAILED: (State.FAILED, "node failure", "could not start on its node"),
+    Phase.TIME_LIMIT: (State.ABORTED, "time limit", "reached its time limit"),
+    Phase.DEADLINE: (State.ABORTED, "time limit", "reached its deadline"),
+    Phase.CANCELLED: (State.ABORTED, "cancelled", "was cancelled"),
+    Phase.PREEMPTED: (State.ABORTED, "preempted", "was preempted"),
+}
+LEFT_THE_QUEUE = "UNKNOWN"  # the `state` of a job in Phase.UNKNOWN, for which its scheduler has no word
 
 
 @dataclass(frozen=True)
 class Job:
     """A scheduler's job, or one task of an array. If `as_of` is None, it is known only from its log."""
 
-    id: str  # "7", or "7_3" for a task of the array 7
+    id: str  # "7", or "7_3" for a task of the array 7, on every scheduler and without a server's name
     name: str = ""
-    state: str = ""  # the scheduler's word, such as PENDING; empty where it has none
+    state: str = ""  # the scheduler's word, such as PENDING or qw; empty where it has none
     reason: str = ""  # the scheduler's word for why it waits or ended
     node: str = ""
     exit_code: int | None = None  # 128 + N for signal N
@@ -84,6 +112,9 @@ class Job:
     started: float | None = None  # on the host's clock
     ended: float | None = None
     commands: tuple[str, ...] = ()  # the command lines of its steps
+    scheduler: str = ""  # "slurm", "pbs", "lsf" or "gridengine"
+    phase: Phase | None = None  # what `state` means; code that decides anything uses this
+    explanation: str = ""  # `reason` in plain words, where it is a code
 
     # Added by the thread that parses:
     logs: tuple[Log, ...] = ()  # those that are on this disk
@@ -100,9 +131,9 @@ class Job:
     @property
     def has_ended(self) -> bool:
         """Return whether the scheduler says that the job has ended."""
-        return self.state in _JOB_ENDINGS
+        return self.phase in JOB_ENDINGS
 
     @property
     def is_queued(self) -> bool:
         """Return whether the scheduler says that the job is waiting or running."""
-        return self.state not in ("", LEFT_THE_QUEUE) and not self.has_ended
+        return self.phase not in (None, Phase.UNKNOWN) and not self.has_ended

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from expmonitor.model.location import RunId, path_and_parents
 from expmonitor.model.run import Run
-from expmonitor.model.states import Job
+from expmonitor.model.states import Job, Phase
 from expmonitor.model.system import is_absolute
 from expmonitor.readers.companions.job_logs import SHUTDOWN_SECONDS, paths_in
 from expmonitor.readers.logs.clues import Printed
@@ -148,7 +148,7 @@ class RunIndex:
     def _inferred(self, job: Job, clues: LogClues) -> JobMatch:
         if clues.owner:
             return JobMatch((clues.owner,), "Its log is in the run's folder.")
-        if job.state == "PENDING" and (place := self._run_for_pending_log(job)):
+        if job.phase == Phase.PENDING and (place := self._run_for_pending_log(job)):
             return JobMatch((place.source,), "Its log will be in the run's folder.")
         named = [each for each in self._named_for(job, clues) if _may_have_written(job, clues, each.place)]
         if len({each.folder for each in named}) == 1:

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple
 
+from expmonitor.model.job_verdict import job_verdict
 from expmonitor.model.location import RunId, join, path_and_parents
 from expmonitor.model.run import Part, Run
-from expmonitor.model.states import Job, Log, Verdict
+from expmonitor.model.states import Job, Log, Phase, Verdict
 from expmonitor.model.system import is_absolute
 from expmonitor.readers.base import JobLog
 from expmonitor.readers.companions.job_logs import SHUTDOWN_SECONDS, id_order, is_job_log, output_beside
 from expmonitor.readers.logs.clues import Printed, printed_in
 from expmonitor.readers.logs.job_record import JobRecordReader
 from expmonitor.readers.logs.pattern import Pattern
-from expmonitor.remote.schedulers.slurm_replies import job_verdict
 from expmonitor.runs.job_matching import (
     BY_FOLDER,
     BY_SETTINGS,
@@ -127,7 +127,7 @@ class _JobLogs:
     def recency(self) -> tuple[object, ...]:
         """A sort key for a run's jobs. The last decides its state: a live job, else the newest, else the highest id."""
         job = self.job
-        is_alive = job.is_queued and job.state != "PENDING"
+        is_alive = job.is_queued and job.phase != Phase.PENDING
         last = 0 if job.is_queued else int(job.ended or self.written or job.started or 0)
         return bool(job.id), is_alive, job.is_queued, self.match.is_manual, last, id_order(job.id)
 

@@ -21,11 +21,12 @@ from expmonitor.model.location import LOCAL_NAME, parse_location
 from expmonitor.model.states import Job, Log, State, Verdict
 from expmonitor.monitor.host_driver import HostDriver, Link
 from expmonitor.monitor.set_monitor import ExpSetMonitor
+from expmonitor.remote.schedulers.slurm_replies import interpreted
 from expmonitor.workspace.workspace import Workspace
 
 
 def job(number, state="RUNNING", **fields):
-    return Job(number, "train", state, **{"as_of": time.time()} | fields)
+    return interpreted(Job(number, "train", state, **{"as_of": time.time()} | fields))
 
 
 def ended(number, state="FAILED", **fields):

@@ -13,6 +13,7 @@ from support.writers import write_cryo, write_training
 from expmonitor.model.location import parse_location
 from expmonitor.model.states import Job, State
 from expmonitor.readers.logs.reader import TAIL
+from expmonitor.remote.schedulers.slurm_replies import interpreted
 from expmonitor.remote.ssh.sftp import Sftp
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.fetch.downloader import Downloader
@@ -169,7 +170,7 @@ def test_the_poll_after_an_idle_one_mends_the_copy(runs, idle, upset):
 def test_an_answer_that_tells_nothing_new_is_not_saved():
     place, now = parse_location("cluster:/p"), time.time()
     scheduler, path = Scheduler(place, Cache(), True), Cache().host_folder(place) / "jobs.json"
-    ended = Job("7", state="COMPLETED", as_of=now)
+    ended = interpreted(Job("7", state="COMPLETED", as_of=now))
     scheduler.keep(jobs={"7": ended}, as_of=now)
     os.utime(path, (1, 1))
     scheduler.keep(jobs={"7": ended}, as_of=now + 60)

@@ -5,15 +5,10 @@ import re
 import pytest
 from support import sample
 
+from expmonitor.model.job_verdict import job_verdict
 from expmonitor.model.states import Job, State, Verdict
-from expmonitor.remote.schedulers.slurm_replies import (
-    HISTORY_FIELDS,
-    job_verdict,
-    log_paths,
-    past_jobs,
-    queued_jobs,
-    seconds_in,
-)
+from expmonitor.remote.schedulers.client import seconds_in
+from expmonitor.remote.schedulers.slurm_replies import HISTORY_FIELDS, interpreted, log_paths, past_jobs, queued_jobs
 
 
 def recorded(name):
@@ -130,10 +125,10 @@ def test_padded_numbers_in_a_path():
     ],
 )
 def test_a_jobs_state_as_a_runs(word, state, detail):
-    verdict = job_verdict(Job("7", state=word), None)
+    verdict = job_verdict(interpreted(Job("7", state=word)), None)
     assert (verdict.state, verdict.detail) == (state, detail)
 
 
 def test_a_script_that_ends_well_does_not_hide_its_programs_crash():
-    verdict = job_verdict(Job("7", state="COMPLETED"), Verdict(State.FAILED, "slurm-7.out: KeyError: 1"))
+    verdict = job_verdict(interpreted(Job("7", state="COMPLETED")), Verdict(State.FAILED, "slurm-7.out: KeyError: 1"))
     assert verdict[:2] == (State.FAILED, "slurm-7.out: KeyError: 1. The script of job 7 exited with 0.")

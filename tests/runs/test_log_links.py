@@ -7,6 +7,7 @@ from expmonitor.model.data import Series
 from expmonitor.model.location import Location, RunId
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job
+from expmonitor.remote.schedulers.slurm_replies import interpreted
 from expmonitor.runs.job_matching import LogClues, RunIndex, RunPlace
 
 CRASH = b'Traceback (most recent call last):\n  File "/src/a.py", line 1, in <module>\nKeyError: 41\n'
@@ -135,7 +136,7 @@ def test_the_only_run_that_began_with_the_job(delays, linked):
         loss = Series("loss", [2, 1], [1, 2], time=[start + delay, start + 6000])
         run = Run(source, "", "table", series={"loss": loss})
         places.append(RunPlace(source, source.place.path, "", False, start + 6000, run=run))
-    match = RunIndex(places).match(Job("71", state="RUNNING", work_dir="/p", started=start), LogClues())
+    match = RunIndex(places).match(interpreted(Job("71", state="RUNNING", work_dir="/p", started=start)), LogClues())
     assert [source.place.path[-1] for source in match.sources] == linked
 
 

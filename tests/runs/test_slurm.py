@@ -13,6 +13,7 @@ from support.slurm import Slurm
 from support.sshd import Sshd
 
 from expmonitor.model.states import State
+from expmonitor.remote.schedulers import client
 from expmonitor.remote.schedulers import slurm as slurm_client
 from expmonitor.remote.ssh.shell import Shell
 from expmonitor.sync.hosts import scheduler
@@ -259,7 +260,7 @@ def test_no_scheduler_runs_no_command(slurm, project, serve, cli):
 def test_a_hung_controller_holds_up_no_curve(slurm, project, serve, cli, watch, monkeypatch):
     serve(slurm)
     monkeypatch.setattr(scheduler, "WAIT", 1.0)
-    monkeypatch.setattr(slurm_client, "TIMEOUT", 4.0)
+    monkeypatch.setattr(client, "TIMEOUT", 4.0)
     (project / "metrics.csv").write_text("step,loss\n1,2\n")
     os.kill(slurm.controller.pid, signal.SIGSTOP)
     try:

@@ -16,6 +16,7 @@ from expmonitor.model.location import RunId, parse_location
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job, Log, State
 from expmonitor.monitor.notifications import NotificationTracker
+from expmonitor.remote.schedulers.slurm_replies import interpreted
 from expmonitor.runs import map_versions, state
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.snapshot import Activity
@@ -154,7 +155,7 @@ def test_the_evidence_tells_of_nan(runs, read):
     assert read(runs).evidence.endswith("no sign of an end. Its loss has been NaN since step 2.")
 
 
-JOB = Job("7", state="RUNNING", time_left=600)
+JOB = interpreted(Job("7", state="RUNNING", time_left=600))
 STEADY = np.arange(11) * 10.0  # 90 more steps take 900 s
 
 

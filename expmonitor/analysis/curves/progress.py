@@ -11,7 +11,7 @@ from expmonitor.analysis.curves.alignment import at_steps
 from expmonitor.analysis.curves.smoothing import trailing
 from expmonitor.model.data import EARLIEST_DATE, Array, Series
 from expmonitor.model.run import Run
-from expmonitor.model.states import Job, State
+from expmonitor.model.states import Job, Phase, State
 
 CLOCK_TIME = "clock-time"
 AXES = ("step", "epoch", "samples", "time", "active", CLOCK_TIME)
@@ -241,7 +241,7 @@ def seconds_left(run: Run) -> float | None:
 def overrun(run: Run) -> float | None:
     """Return the seconds by which a run will exceed its job's time limit, or None if it will not or it is unknown."""
     job, left = run.job, seconds_left(run)
-    if job is None or job.state != "RUNNING" or job.time_left is None or not left:
+    if job is None or job.phase != Phase.RUNNING or job.time_left is None or not left:
         return None
     allowed = max(0.0, job.time_left + _since_last_point(run, job))
     least = _least_seconds_left(run)

@@ -27,7 +27,7 @@ from expmonitor.gui.widgets.builders import (
 )
 from expmonitor.gui.widgets.forms import Form
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.states import Job
+from expmonitor.model.states import Job, Phase
 from expmonitor.monitor.host_driver import HostStatus, Link
 
 
@@ -165,7 +165,7 @@ class JobsPanel(Panel):
         if job.output and (request := (host, job.id, job.output, job.state, link)) != self._asked_for:
             self._asked_for = request
             self._bridge.monitors.request_job_log(host, job.id)
-        if job.state == "PENDING":
+        if job.phase == Phase.PENDING:
             return "It is waiting to start." + (f" Its log will be {job.output}" if job.output else "")
         if not job.output:
             return "The scheduler does not say where its log is."

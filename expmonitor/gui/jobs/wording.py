@@ -6,42 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from expmonitor.gui.widgets.theme import theme
-from expmonitor.model.states import Job, State
+from expmonitor.model.states import Job, Phase, State
 
-# Explanations by the start of Slurm's reason code; the first match counts.
-_REASONS = (
-    ("Priority", "other jobs come first"),
-    ("Resources", "waiting for free nodes"),
-    ("DependencyNeverSatisfied", "it will never start: a job that it depends on did not end as required"),
-    ("Dependency", "waiting for another job"),
-    ("BeginTime", "its start time has not come"),
-    ("JobHeldUser", "held until you release it"),
-    ("JobHeldAdmin", "held by an administrator"),
-    ("JobHoldMaxRequeue", "held, after too many requeues"),
-    ("job.requeued.in.held|launch.failed.requeued.held", "requeued, and held until it is released"),
-    ("JobArrayTaskLimit", "its array is at its limit"),
-    ("ReqNodeNotAvail|Nodes.required", "a node that it needs is down, drained or reserved"),
-    ("NodeDown", "a node that it needs is down"),
-    ("Reservation", "waiting for its reservation"),
-    ("Licenses", "waiting for a licence"),
-    ("PartitionTimeLimit", "it asks for more time than its partition allows"),
-    ("PartitionNodeLimit|PartitionConfig", "its partition cannot give what it asks for"),
-    ("PartitionDown|PartitionInactive", "its partition is not starting jobs"),
-    ("BadConstraints", "no node can meet its constraints"),
-    ("InvalidAccount|AccountNotAllowed", "its account is not valid here"),
-    ("InvalidQOS|QOSNotAllowed", "its quality of service is not valid here"),
-    ("(QOS|Assoc)Max.*PerJob", "it asks for more than one job may have"),
-    ("QOS|Max.*PerAccount", "a limit of its quality of service is reached"),
-    ("Assoc", "a limit of your account is reached"),
-    ("Prolog", "its node is being prepared"),
-    ("Cleaning", "its last attempt is being cleared away"),
-)
-_STATES = {"TIMEOUT": "time limit", "NODE_FAIL": "node failed", "BOOT_FAIL": "boot failed"}
 _NO_ENDING = "no ending"
 
 
 def is_running(job: Job) -> bool:
-    return job.state == "RUNNING"
+    return job.phase == Phase.RUNNING
 
 
 def has_ended(job: Job) -> bool:
@@ -49,8 +20,8 @@ def has_ended(job: Job) -> bool:
 
 
 def state_word(job: Job) -> str:
-    if job.state:
-        return _STATES.get(job.state, job.state.lower().replace("_", " "))
+    if job.phase:
+        return job.state.lower().replace("_", " ") if job.phase == Phase.WAITING else str(job.phase)
     # A log that just stops does not show that its job still runs.
     if job.verdict is None or job.verdict.state == State.RUNNING:
         return _NO_ENDING
@@ -79,11 +50,11 @@ def _cause(job: Job, evidence: str) -> str:
 def reason_text(job: Job) -> str:
     """Return why the job is waiting, or how it ended."""
     reason = "" if job.reason == "None" else job.reason
-    if job.state != "PENDING":
+    if job.phase != Phase.PENDING:
         if job.verdict and (has_ended(job) or not job.state):
             return _cause(job, job.verdict.evidence)
         return reason if job.state else "Its log shows no sign of an end."
-    plain = next((words for start, words in _REASONS if re.match(start, reason)), "")
+    plain = job.explanation
     text = f"{plain} ({reason})" if plain else reason or "not yet considered by the scheduler"
     return f"requeued; {text}" if job.restarts and "requeue" not in plain else text
 
@@ -118,6 +89,6 @@ def counts_text(tasks: Iterable[Job]) -> str:
 
 def array_text(tasks: Sequence[Job]) -> str:
     """Return an array's state counts, and the reason why its tasks are pending if they share one."""
-    waiting = {(job.reason, bool(job.restarts)): job for job in tasks if job.state == "PENDING"}
+    waiting = {(job.reason, bool(job.restarts)): job for job in tasks if job.phase == Phase.PENDING}
     reasons = [reason_text(job) for job in waiting.values() if job.reason not in ("", "None")]
     return counts_text(tasks) + (f" · {reasons[0]}" if reasons and len(waiting) == 1 else "")

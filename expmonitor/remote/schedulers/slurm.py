@@ -1,35 +1,32 @@
 """Asks Slurm about the user's jobs. Every command is read-only, and docs/jobs.md lists them."""
 
-import re
 import secrets
 import shlex
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from expmonitor.model.states import Job
+from expmonitor.model.states import Job, Phase
 from expmonitor.remote.schedulers import slurm_replies as replies
+from expmonitor.remote.schedulers.client import Client, valid_ids
 from expmonitor.remote.ssh.shell import NoAnswer, Shell
 
-TIMEOUT = 25.0  # seconds for one command
-_ID = re.compile(r"\d+(_\d+)?", re.ASCII)
-_TIMED_OUT = "124"
-_UNCONFIGURED = re.compile("Could not establish a configuration source|Unable to process configuration file")
+MAX_DETAILS = 50  # calls of scontrol in one round; the rest wait for the next
+_WHOLE_ARRAY = 4  # with this many new tasks, one call asks about their whole array
 # A user's own defaults would hide jobs.
 _DEFAULTS = [f"SQUEUE_{name}" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "FORMAT", "FORMAT2")]
 
 
-class NoSlurm(NoAnswer):
-    """The host has no Slurm, or has its programs but no cluster configured."""
-
-
-class Refused(NoAnswer):
-    """The server allows no second channel, or no command."""
-
-
-class Slurm:
+class Slurm(Client):
     """Runs Slurm's commands on a host, each query as one script over one channel."""
 
+    title, program, records_steps = "Slurm", "squeue", True
+    # SLURM_BITSTR_LEN=0 stops Slurm from abbreviating a long list of array tasks.
+    setup = f"unset {' '.join(_DEFAULTS)}; export SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0"
+    unconfigured = "Could not establish a configuration source|Unable to process configuration file"
+
     def __init__(self, shell: Shell) -> None:
-        self._shell = shell
+        super().__init__(shell)
         # Names and paths can hold any separator that is known beforehand.
         self._separator = f"~{secrets.token_hex(4)}~"
 
@@ -39,14 +36,30 @@ class Slurm:
         reply = self._run(f'$T squeue --all -u "$(id -un)" -t all -r -h -O {shlex.quote(fields)}')
         return replies.queued_jobs(reply, self._separator, now)
 
-    def log_paths(self, ids: Iterable[str]) -> dict[str, tuple[str, str]]:
-        """Return each job's standard output and error paths. An array's id gives those of all its tasks."""
-        reply = self._run(f'for J in {" ".join(_valid_ids(ids))}; do $T scontrol show job "$J"; done; :')
-        return replies.log_paths(reply)
+    def details(self, jobs: Sequence[Job]) -> list[Job]:
+        """Return the jobs with the paths of their logs. A task has none until it starts."""
+        new = sorted((job for job in jobs if job.raw_id), key=lambda job: job.phase == Phase.PENDING)
+        if not new:
+            return []
+        tasks = Counter(job.array for job in new if job.array)
+        keys = {job.id: job.array if tasks[job.array] >= _WHOLE_ARRAY else job.id for job in new}
+        ids = list(dict.fromkeys(keys.values()))[:MAX_DETAILS]
+        reply = self._run(f'for J in {" ".join(valid_ids(ids))}; do $T scontrol show job "$J"; done; :')
+        paths = dict.fromkeys(keys, ("", "")) | replies.log_paths(reply)
+        asked = (job for job in new if keys[job.id] in ids)
+        return [replace(job, output=paths[job.id][0], error_output=paths[job.id][1]) for job in asked]
 
-    def history(self, ids: Iterable[str], now: float) -> list[Job] | None:
+    def history(self, ids: Collection[str], known: Mapping[str, Job], now: float) -> list[Job] | None:
         """Return the jobs' accounting records with their steps' commands, or None if the site has no accounting."""
-        options = f'-n -P -D -u "$(id -un)" --delimiter={shlex.quote(self._separator)} -j {",".join(_valid_ids(ids))}'
+        # sacct finds a task that never started only by its array's id.
+        unstarted = [job for key in ids if (job := known.get(key)) and job.array and not job.raw_id]
+        asked = (set(ids) - {job.id for job in unstarted}) | {job.array for job in unstarted}
+        if (history := self._accounting(sorted(asked), now)) is None:
+            return None
+        return [job for job in history if job.id in ids or job.raw_id in ids] + _cancelled_tasks(unstarted, history)
+
+    def _accounting(self, ids: Iterable[str], now: float) -> list[Job] | None:
+        options = f'-n -P -D -u "$(id -un)" --delimiter={shlex.quote(self._separator)} -j {",".join(valid_ids(ids))}'
         command = f"$T sacct {options} -o {','.join(replies.HISTORY_FIELDS[:-1])}"
         # SubmitLine came with Slurm 21.08.
         script = f"""
@@ -59,36 +72,13 @@ class Slurm:
                 raise
             return None
 
-    def _run(self, commands: str) -> str:
-        begin, end, absent = (f"{self._separator}{word}" for word in ("begin", "end", "absent"))
-        # SLURM_BITSTR_LEN=0 stops Slurm from abbreviating a long list of array tasks.
-        inner = f"""
-            command -v squeue >/dev/null || {{ echo '{absent}'; exit; }}
-            unset {" ".join(_DEFAULTS)}
-            SLURM_TIME_FORMAT=%s; SLURM_BITSTR_LEN=0; LC_ALL=C; export SLURM_TIME_FORMAT SLURM_BITSTR_LEN LC_ALL
-            T=; if command -v timeout >/dev/null; then T='timeout {TIMEOUT:g}'; fi
-            echo '{begin}'; ( {commands}
-            ) </dev/null; echo "{end}$?"
-        """
-        # Sites often put Slurm on the PATH only in a login shell. That may be csh, so it gets one simple line.
-        script = f"""
-            EXPMONITOR_ASKS={shlex.quote(inner)}; export EXPMONITOR_ASKS
-            if command -v squeue >/dev/null; then eval "$EXPMONITOR_ASKS"
-            else echo 'exec /bin/sh -c '\\''eval "$EXPMONITOR_ASKS"'\\' | "${{SHELL:-/bin/sh}}" -l; fi
-        """
-        output, errors = self._shell.run(script, TIMEOUT + 2)
-        found = re.search(rf"(?s){begin}\n(.*){end}(\d+)", output)
-        if found and found[2] == "0":
-            return found[1]
-        if absent in output or (found and _UNCONFIGURED.search(errors)):
-            raise NoSlurm("the host has no squeue")
-        if found and found[2] == _TIMED_OUT:
-            raise NoAnswer(f"it did not answer within {TIMEOUT:.0f} s")
-        if not found:
-            raise Refused("the server allows no commands on this login")
-        raise NoAnswer(errors.strip().rpartition("\n")[2][:300].rstrip(".") or f"its exit status was {found[2]}")
 
+def _cancelled_tasks(unstarted: list[Job], history: list[Job]) -> list[Job]:
+    """Return, as cancelled, the tasks that have left the queue and are missing from their array's accounting records.
 
-def _valid_ids(ids: Iterable[str]) -> list[str]:
-    """Return only the well-formed job ids, since some come from file names and all go into a shell command."""
-    return [each for each in ids if _ID.fullmatch(each)]
+    When only some of an array's pending tasks are cancelled, Slurm removes them from the array and records nothing.
+    """
+    recorded = {job.id for job in history}
+    arrays = {job.array for job in history} - {job.id.partition("_[")[0] for job in history if "[" in job.id}
+    missing = (job for job in unstarted if job.array in arrays and job.id not in recorded)
+    return [replace(job, state="CANCELLED", phase=Phase.CANCELLED) for job in missing]

@@ -1,9 +1,10 @@
-"""Parses the output of squeue, sacct and scontrol into jobs, and derives a run's state from its job."""
+"""Parses the output of squeue, sacct and scontrol into jobs."""
 
 import re
 from dataclasses import replace
 
-from expmonitor.model.states import LEFT_THE_QUEUE, Job, State, Verdict
+from expmonitor.model.states import LEFT_THE_QUEUE, Job, Phase
+from expmonitor.remote.schedulers.client import MAX_TASKS, integer, seconds_in
 
 # Not STDOUT, which is wrong for an array's tasks and leaves %j as it is.
 QUEUE_FIELDS = (
@@ -15,10 +16,56 @@ HISTORY_FIELDS = (
     *("Elapsed", "NodeList", "WorkDir", "SubmitLine"),
 )
 _LONGEST_COMMAND = 2000
-_MAX_TASKS = 100_000  # that one accounting record is expanded into
 _REVOKED = "REVOKED"  # a federation's leftover copy of a job that another cluster has started
 # A job, an array task (7_3), a list of tasks (7_[4-9]) or a component of a heterogeneous job (7+1); then a step.
 _ACCOUNTING_ID = re.compile(r"(\d+(?:[_+]\d+|_\[[^]]*\]?)?)(\.\d+(?:\+\d+)?)?")
+_PHASES = {
+    **{word: Phase[word] for word in ("PENDING", "COMPLETED", "FAILED", "OUT_OF_MEMORY", "DEADLINE", "PREEMPTED")},
+    **dict.fromkeys(("RUNNING", "SIGNALING", "RESIZING"), Phase.RUNNING),
+    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.COMPLETING),
+    **dict.fromkeys(("SUSPENDED", "STOPPED"), Phase.SUSPENDED),
+    **dict.fromkeys(("REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED"), Phase.REQUEUED),
+    **dict.fromkeys(("CANCELLED", _REVOKED), Phase.CANCELLED),
+    "CONFIGURING": Phase.STARTING,
+    "NODE_FAIL": Phase.NODE_FAILED,
+    "BOOT_FAIL": Phase.BOOT_FAILED,
+    "TIMEOUT": Phase.TIME_LIMIT,
+    LEFT_THE_QUEUE: Phase.UNKNOWN,
+}
+# Explanations by the start of Slurm's reason code; the first match counts.
+_REASONS = (
+    ("Priority", "other jobs come first"),
+    ("Resources", "waiting for free nodes"),
+    ("DependencyNeverSatisfied", "it will never start: a job that it depends on did not end as required"),
+    ("Dependency", "waiting for another job"),
+    ("BeginTime", "its start time has not come"),
+    ("JobHeldUser", "held until you release it"),
+    ("JobHeldAdmin", "held by an administrator"),
+    ("JobHoldMaxRequeue", "held, after too many requeues"),
+    ("job.requeued.in.held|launch.failed.requeued.held", "requeued, and held until it is released"),
+    ("JobArrayTaskLimit", "its array is at its limit"),
+    ("ReqNodeNotAvail|Nodes.required", "a node that it needs is down, drained or reserved"),
+    ("NodeDown", "a node that it needs is down"),
+    ("Reservation", "waiting for its reservation"),
+    ("Licenses", "waiting for a licence"),
+    ("PartitionTimeLimit", "it asks for more time than its partition allows"),
+    ("PartitionNodeLimit|PartitionConfig", "its partition cannot give what it asks for"),
+    ("PartitionDown|PartitionInactive", "its partition is not starting jobs"),
+    ("BadConstraints", "no node can meet its constraints"),
+    ("InvalidAccount|AccountNotAllowed", "its account is not valid here"),
+    ("InvalidQOS|QOSNotAllowed", "its quality of service is not valid here"),
+    ("(QOS|Assoc)Max.*PerJob", "it asks for more than one job may have"),
+    ("QOS|Max.*PerAccount", "a limit of its quality of service is reached"),
+    ("Assoc", "a limit of your account is reached"),
+    ("Prolog", "its node is being prepared"),
+    ("Cleaning", "its last attempt is being cleared away"),
+)
+
+
+def interpreted(job: Job) -> Job:
+    """Return a Slurm job with the phase that its state means, and the explanation of its reason."""
+    explanation = next((words for start, words in _REASONS if re.match(start, job.reason)), "") if job.reason else ""
+    return replace(job, scheduler="slurm", phase=_PHASES.get(job.state, Phase.WAITING), explanation=explanation)
 
 
 def queued_jobs(reply: str, mark: str, now: float) -> list[Job]:
@@ -40,14 +87,15 @@ def _queued(fields: dict[str, str], now: float) -> Job:
         time_used=seconds_in(fields["TimeUsed"]),
         as_of=now,
         work_dir=fields["WorkDir"],
-        restarts=_integer(fields["RestartCnt"]) or 0,
+        restarts=integer(fields["RestartCnt"]) or 0,
     )
+    job = interpreted(job)
     if not is_task or job.node or job.restarts:  # until it starts, a task shares its array's number
         job = replace(job, raw_id=raw_id)
     if job.node and job.state != "PENDING":  # otherwise the start time is only a forecast
-        job = replace(job, started=_integer(fields["StartTime"]))
+        job = replace(job, started=integer(fields["StartTime"]))
     if job.has_ended:
-        return replace(job, ended=_integer(fields["EndTime"]), exit_code=_exit_code(job, fields["exit_code"]))
+        return replace(job, ended=integer(fields["EndTime"]), exit_code=_exit_code(job, fields["exit_code"]))
     limit = seconds_in(fields["TimeLimit"])
     return job if limit is None else replace(job, time_left=max(0.0, limit - (job.time_used or 0)))
 
@@ -84,7 +132,7 @@ def _listed_tasks(job_id: str) -> list[str]:
         if not (found := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", part)):
             return [job_id]
         numbers = range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))
-        if len(tasks) + len(numbers) > _MAX_TASKS or not listed.endswith("]"):
+        if len(tasks) + len(numbers) > MAX_TASKS or not listed.endswith("]"):
             return [job_id]
         tasks += (f"{array}_{number}" for number in numbers)
     return tasks
@@ -101,9 +149,10 @@ def _past(fields: dict[str, str], now: float) -> Job:
         as_of=now,
         work_dir=fields["WorkDir"],
         raw_id=fields["JobIDRaw"],
-        started=_integer(fields["Start"]) if node else None,
-        ended=_integer(fields["End"]),
+        started=integer(fields["Start"]) if node else None,
+        ended=integer(fields["End"]),
     )
+    job = interpreted(job)
     return replace(job, exit_code=_exit_code(job, fields["ExitCode"])) if job.has_ended else job
 
 
@@ -113,8 +162,8 @@ def _exit_code(job: Job, text: str) -> int | None:
     Slurm reports 0 for many jobs that it stopped. That would read as success, so it becomes None.
     """
     first, colon, second = text.partition(":")
-    number = _integer(first) or 0
-    status, signal = (number, _integer(second) or 0) if colon else (number >> 8, number & 0x7F)
+    number = integer(first) or 0
+    status, signal = (number, integer(second) or 0) if colon else (number >> 8, number & 0x7F)
     code = 128 + signal if signal else status
     return code if code or job.state == "COMPLETED" else None
 
@@ -135,65 +184,3 @@ def log_paths(reply: str) -> dict[str, tuple[str, str]]:
 def _expand_placeholders(path: str, numbers: dict[str, str]) -> str:
     """Fill in padded placeholders such as %3a, which scontrol leaves unexpanded."""
     return re.sub(r"%(\d{1,2})([jAa])", lambda found: numbers[found[2]].zfill(min(10, int(found[1]))), path)
-
-
-def seconds_in(text: str) -> float | None:
-    """Parse [[days-]hours:]minutes:seconds. Return None for values such as UNLIMITED and INVALID."""
-    if not (found := re.fullmatch(r"(?:(?:(\d{1,6})-)?(\d{1,6}):)?(\d{1,6}):(\d\d)", text)):
-        return None
-    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
-    return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
-
-
-def _integer(text: str) -> int | None:
-    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
-
-
-_ENDINGS = {
-    "COMPLETED": (State.FINISHED, "", "completed"),
-    "FAILED": (State.FAILED, "", "failed"),
-    "OUT_OF_MEMORY": (State.FAILED, "out of memory", "ran out of memory"),
-    "NODE_FAIL": (State.FAILED, "node failure", "ended when its node failed"),
-    "BOOT_FAIL": (State.FAILED, "node failure", "could not start on its node"),
-    "TIMEOUT": (State.ABORTED, "time limit", "reached its time limit"),
-    "DEADLINE": (State.ABORTED, "time limit", "reached its deadline"),
-    "CANCELLED": (State.ABORTED, "cancelled", "was cancelled"),
-    "PREEMPTED": (State.ABORTED, "preempted", "was preempted"),
-    "REVOKED": (State.ABORTED, "cancelled", "was revoked"),
-}
-_ALIVE = ("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT", "RESIZING")
-
-
-def job_verdict(job: Job, log_ending: Verdict | None, has_log: bool = False) -> Verdict | None:
-    """Return the run state that a job implies. The scheduler says how it ended, and its log adds why."""
-    if not job.state:
-        return log_ending
-    name, doing = f"Job {job.id}", job.state.lower().replace("_", " ")
-    ending = log_ending if log_ending and log_ending.state.ended else None
-    if job.state == LEFT_THE_QUEUE:
-        return ending or Verdict(State.QUIET, f"{name} has left the queue, and there is no record of how it ended.")
-    if job.state in _ENDINGS:
-        return _ended(job, ending)
-    if job.state in _ALIVE:
-        return Verdict(State.RUNNING, f"{name} is {doing}{f' on {job.node}' if job.node else ''}.")
-    if has_log and not (job.started or job.restarts):
-        return log_ending or Verdict(State.RUNNING, f"{name} has begun since the scheduler last answered.")
-    why = f" ({job.reason})" if job.reason else ""
-    if job.state.startswith("REQUEUE") or (job.restarts and job.state == "PENDING"):
-        return Verdict(State.WAITING, f"{name} was requeued, and waits{why}.", "requeued")
-    return Verdict(State.WAITING, f"{name} is {doing}{why}.", doing)
-
-
-def _ended(job: Job, ending: Verdict | None) -> Verdict:
-    state, detail, words = _ENDINGS[job.state]
-    code = f" with exit code {job.exit_code}" if job.exit_code and job.state == "FAILED" else ""
-    evidence = f"Job {job.id} {words}{code}."
-    if ending is None or ending.state == State.FINISHED:
-        return Verdict(state, evidence, detail)
-    if state == State.FINISHED:  # a batch script can continue after its program fails, and exit with 0
-        if ending.state != State.FAILED:
-            return Verdict(state, evidence)
-        return ending._replace(evidence=f"{ending.evidence.rstrip('.')}. The script of job {job.id} exited with 0.")
-    if state == State.FAILED:
-        detail = detail or (ending.detail if ending.state == State.FAILED else "")
-    return Verdict(state, f"{evidence} {ending.evidence}", detail)

@@ -17,6 +17,7 @@ from expmonitor.readers.base import Reader
 from expmonitor.readers.logs.reader import OutsideLogReader
 from expmonitor.readers.registry import own_files, parts_of
 from expmonitor.remote.file_system import FileSystem, LocalFileSystem
+from expmonitor.remote.schedulers.detection import PROGRAMS
 from expmonitor.sync.cache.renames import local_renames
 from expmonitor.sync.hosts.host import Host, IsDue, Settings
 from expmonitor.sync.hosts.outside_logs import LogFinder, opening_paths, surplus_logs
@@ -327,7 +328,7 @@ class LocalHost(FileHost):
         return LocalFileSystem()
 
     def _shell_command(self) -> list[str] | None:
-        return ["/bin/sh", "-s"] if shutil.which("squeue") else None
+        return ["/bin/sh", "-s"] if any(map(shutil.which, PROGRAMS)) else None
 
     def _update(self, source: RunSource, entries: dict[str, Entry]) -> None:
         before = source.files.entries

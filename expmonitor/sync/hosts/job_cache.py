@@ -7,21 +7,24 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import replacing
 from expmonitor.model.states import Job
+from expmonitor.remote.schedulers.slurm_replies import interpreted
 from expmonitor.sync.cache.store import Cache
 
 VERSION = 1
 KEPT_SECONDS = 90 * 86400
 MOST_ENDED = 5000
-_STORED_KEYS = ("as_of", "asked", "absent_at", "ties", "outside", "openings")
+_STORED_KEYS = ("as_of", "asked", "absent_at", "ties", "outside", "openings", "scheduler")
 _STORED_JOB_KEYS = (
     *("id", "name", "state", "reason", "node", "output", "error_output", "work_dir", "raw_id"),
     *("exit_code", "time_used", "time_left", "as_of", "restarts", "started", "ended", "commands"),
+    *("scheduler", "phase", "explanation"),
 )
 
 
@@ -36,6 +39,7 @@ class JobCache:
     ties: Mapping[str, str] = field(default_factory=dict)  # the run that the user chose for a job, or "" for none
     outside: tuple[str, ...] = ()  # the watched logs that lie outside all locations
     openings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the paths at the start of each long log
+    scheduler: str = ""  # the kind of scheduler that answered last, which need not be detected again
 
     def pruned(self) -> JobCache:
         """Return the cache without the ended jobs that are too old or too many."""
@@ -54,7 +58,8 @@ def load_job_cache(path: Path) -> JobCache:
         stored = json.loads(path.read_bytes())
         if stored["version"] != VERSION:
             raise MonitorError(f"{path}: a newer expmonitor wrote this list of jobs. Upgrade to use it.")
-        jobs = {job["id"]: {key: job[key] for key in _STORED_JOB_KEYS} for job in stored["jobs"]}
+        jobs = {job["id"]: _job_fields(job) for job in stored["jobs"]}
+        stored.setdefault("scheduler", "")
         return msgspec.convert({key: stored[key] for key in _STORED_KEYS} | {"jobs": jobs}, JobCache)
     except (FileNotFoundError, NotADirectoryError):
         return JobCache()
@@ -64,6 +69,12 @@ def load_job_cache(path: Path) -> JobCache:
         ) from error
     except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise MonitorError(f"{path}: the list of jobs is damaged. Delete the file to start a new one.") from error
+
+
+def _job_fields(stored: dict[str, Any]) -> dict[str, Any]:
+    if "phase" not in stored:  # releases that knew only Slurm stored just its words
+        stored = vars(interpreted(Job(**stored)))
+    return {key: stored[key] for key in _STORED_JOB_KEYS}
 
 
 def save_job_cache(book: JobCache, path: Path, cache: Cache) -> None:

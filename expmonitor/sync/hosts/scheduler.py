@@ -16,7 +16,7 @@ from expmonitor.sync.hosts.scheduler_query import SchedulerQuery
 
 logger = logging.getLogger(__name__)
 
-INTERVAL = 60.0  # Slurm's manual asks that programs not call it in a tight loop
+INTERVAL = 60.0  # a scheduler serves all users of a cluster, and frequent queries slow it down
 WAIT = 5.0  # seconds that a command waits for the scheduler
 _REFUSED_SECONDS = 1800.0
 _ABSENT_SECONDS = 86400.0  # between checks for a missing scheduler, since each starts a login shell
@@ -37,7 +37,7 @@ class Scheduler:
         self._interval = INTERVAL
         self._is_local = place.kind == "local"
         self._is_urgent = False
-        self._error_text = self._book_problem = ""
+        self._error_text = self._book_problem = self._title = ""
         self._change(lambda book: {})  # loads it
 
     @property
@@ -45,7 +45,7 @@ class Scheduler:
         """A message that says why the jobs may be out of date, or an empty string."""
         if self._error_text and self.wanted:
             remedy = "States are taken from the files instead. Use --no-scheduler to skip it."
-            return f"{self._host}: the scheduler could not be asked: {self._error_text}. {remedy}"
+            return f"{self._host}: {self._title} could not be asked: {self._error_text}. {remedy}"
         return self._book_problem
 
     @property
@@ -82,9 +82,10 @@ class Scheduler:
         """Store the results that the query has produced so far."""
         if not (query := self._query):
             return
-        if query.is_done:
+        is_done, self._title = query.is_done, query.title
+        if is_done:
             if query.error_text and query.error_text != self._error_text:
-                logger.info("%s: the scheduler could not be asked: %s", self._host, query.error_text)
+                logger.info("%s: %s could not be asked: %s", self._host, query.title, query.error_text)
             self._query, self._error_text = None, query.error_text
             self._interval = _REFUSED_SECONDS if query.was_refused else INTERVAL
         result = query.job_cache
@@ -92,6 +93,8 @@ class Scheduler:
             self._interval = _ABSENT_SECONDS
         else:
             self.keep(jobs=result.jobs, as_of=result.as_of, asked=result.asked, absent_at=result.absent_at)
+            if is_done:
+                self.keep(scheduler=result.scheduler)
 
     def stop(self) -> None:
         """Kill the running query's command."""

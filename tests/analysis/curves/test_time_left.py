@@ -7,6 +7,7 @@ from expmonitor.analysis.curves.progress import overrun, seconds_left
 from expmonitor.model.data import Series
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job
+from expmonitor.remote.schedulers.slurm_replies import interpreted
 
 
 def training(count, waits, evaluated=(), restarts=(), job=None, seconds=1.0):
@@ -56,6 +57,6 @@ def test_a_stall_in_steps_that_are_slow_anyway_is_a_pause():
 
 
 def test_evaluations_can_make_a_run_outlast_its_job():
-    job = Job("7", state="RUNNING", time_left=1000)
+    job = interpreted(Job("7", state="RUNNING", time_left=1000))
     assert overrun(training(140, {50: 50, 100: 50}, job=job)) == 720
     assert overrun(training(140, {100: 50}, job=job)) is None
