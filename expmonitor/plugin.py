@@ -62,6 +62,9 @@ class Result:
     curves: Mapping[str, Curve] = field(default_factory=dict)
     overview: Sequence[str] = ()  # the curves to show first; if none, they are guessed from their names
     params: Mapping[str, Any] = field(default_factory=dict)  # may be nested
+    command: str = ""  # the command line that started the run
+    host: str = ""  # the machine that it ran on
+    commit: str = ""  # the git commit of its code
     ending: Literal["finished", "failed", "aborted"] | None = None  # None leaves it to the scheduler, logs and age
     evidence: str = ""  # a sentence on how the ending is known
     step_name: str = "step"

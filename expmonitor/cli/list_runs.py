@@ -121,6 +121,7 @@ def _run_record(run: Run, label: str, checked: float | None) -> dict[str, Any]:
         "metrics": metric_names(run),
         "maps": list(dict.fromkeys(volume.name for volume in run.volumes)),
         "params": dict(run.params),
+        "provenance": run.provenance,
         "params_note": run.params_note or None,
         "tables": {title: table.records() for title, table in run.tables.items()},
         "problems": run.problems,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,7 @@ from expmonitor.model.files import counted
 from expmonitor.model.location import RunId
 from expmonitor.model.meaning import Meaning, SeriesRole, guess_meaning, is_system_metric
 from expmonitor.model.profile import Profile
+from expmonitor.model.redaction import redact_value
 from expmonitor.model.states import Alert, Job, Log, State
 
 
@@ -42,6 +44,14 @@ class Question(NamedTuple):
 
     text: str
     candidates: tuple[str, ...]  # the locations of the runs that this one may belong with
+
+
+def origin_of(program: object = "", args: object = (), host: object = "", commit: object = "") -> dict[str, str]:
+    """Return a value for `Run.origin` from untrusted fields, leaving out those that are empty or not text."""
+    if isinstance(program, str) and program and isinstance(args, list):
+        program = f"{program} {shlex.join(redact_value(list(map(str, args))))}"
+    fields = {"command": program, "host": host, "commit": commit}
+    return {key: text.strip() for key, text in fields.items() if isinstance(text, str) and text.strip()}
 
 
 # `Run` inherits its fields from these groups, so that they are all read and replaced in the same way.
@@ -111,6 +121,7 @@ class _Parameters:
     """What a run was started with."""
 
     params: Mapping[str, Any] = field(default_factory=dict)
+    origin: Mapping[str, str] = field(default_factory=dict)  # the part of `Run.provenance` that its own files give
     params_note: str = ""  # where they come from, if not from the run's own files
     incidental: frozenset[str] = frozenset()  # parameters that are not settings: counters, its own paths, ids
     scheduled: frozenset[str] = frozenset()  # settings that may change with the step
@@ -177,6 +188,13 @@ class Run(_Artifacts, _ProjectEntry, _Parameters, _Progress, _Metrics, _Status, 
     def problems(self) -> tuple[str, ...]:
         """The messages of its faults."""
         return tuple(map(str, self.faults))
+
+    @property
+    def provenance(self) -> dict[str, str]:
+        """The `command`, `host` and `commit` that the run recorded. Its job supplies a missing command or host."""
+        if not (job := self.job):
+            return dict(self.origin)
+        return {**origin_of(job.commands[0] if len(job.commands) == 1 else "", host=job.node), **self.origin}
 
     @cached_property
     def start(self) -> float | None:

@@ -16,7 +16,7 @@ from expmonitor.model.cryoem import Latent
 from expmonitor.model.data import Array, Artifact, Series, Volume, read_only
 from expmonitor.model.errors import Damaged, Problem, ProblemKind, as_file_error
 from expmonitor.model.files import Entry, FetchPolicy, FetchPriority, Folder
-from expmonitor.model.run import Run
+from expmonitor.model.run import Run, origin_of
 from expmonitor.model.states import State
 from expmonitor.plugin import Fetch, Format
 from expmonitor.readers.base import Reader, Reading, ancestors
@@ -181,6 +181,7 @@ class PluginReader(Reader):
             series={name: each for name, each in series.items() if len(each)},
             headlines=tuple((name,) for name in result.overview if name in series) or None,
             params=params,
+            origin=origin_of(result.command, host=result.host, commit=result.commit),
             incidental=frozenset(filter(is_incidental, params)),
             step_name=str(result.step_name),
             last_step=number(result.last_step),

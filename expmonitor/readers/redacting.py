@@ -46,6 +46,7 @@ def _run(run: Run) -> Run:
         "faults": _problems(run.faults),
         "job": run.job and redact_job(run.job),
         "params": without_secrets(run.params),
+        "origin": {key: redact_text(text) for key, text in run.origin.items()},
         "summary": without_secrets(run.summary),
         "tags": _tags(run.tags),
         "settings": tuple(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from expmonitor.model.run import origin_of
 from expmonitor.plugin import Curve, Fetch, Files, Format, Result
 from expmonitor.readers.training.layouts import STANDARD, is_events
 
@@ -37,6 +38,16 @@ def _curve(steps: Any, values: Any, stamps: Any = None) -> Curve | None:
     return Curve([x[at] for at in kept], [y[at] for at in kept], times=times) if kept else None
 
 
+def _origin(run: Mapping[str, Any]) -> dict[str, str]:
+    """Return the command, host and commit in run.json."""
+    experiment, options = _mapping(run.get("experiment")), _mapping(_mapping(run.get("meta")).get("options"))
+    updates, repositories = options.get("UPDATE"), experiment.get("repositories")
+    args = [options["COMMAND"]] if options.get("COMMAND") else []
+    args += ["with", *updates] if updates and isinstance(updates, list) else []
+    commit = _mapping(repositories[0]).get("commit") if repositories and isinstance(repositories, list) else ""
+    return origin_of(experiment.get("mainfile"), args, _mapping(run.get("host")).get("hostname"), commit)
+
+
 class Sacred(Format):
     """A folder with run.json, config.json, and series in metrics.json or info.json."""
 
@@ -59,7 +70,9 @@ class Sacred(Format):
             curves[name] = _curve(*map(_mapping(logged).get, ("steps", "values", "timestamps"))) or curves.get(name)
         status, trace = str(run.get("status")), run.get("fail_trace")
         error = f": {str(trace[-1]).strip()[:300]}" if trace and isinstance(trace, list) else "."
+        origin: dict[str, Any] = _origin(run)
         return Result(
+            **origin,
             curves={name: curve for name, curve in curves.items() if curve},
             params=_mapping(files.document("config.json")),
             ending=_ENDINGS.get(status),

@@ -56,7 +56,9 @@ def join_loggers(parts: Sequence[Run], reasons: Mapping[str, str]) -> Run:
             series[known] = merge_by_step(series[known], each.renamed(known)) if known in series else each
     leader = min(parts, key=lambda part: (not (part.is_certain and part.state.ended), _PRECEDENCE.index(part.state)))
     step_name = " or ".join(dict.fromkeys(step_names)) or parts[0].step_name
-    return _combined(parts, parts, leader, reasons, series=series, aliases=aliases, step_name=step_name)
+    # Some loggers record only the program, and others its arguments too.
+    origin = _merged(sorted(parts, key=lambda part: -len(part.origin.get("command", ""))), "origin")
+    return _combined(parts, parts, leader, reasons, series=series, aliases=aliases, step_name=step_name, origin=origin)
 
 
 def _matching_curves(own: Mapping[str, Series], known: Mapping[str, Series]) -> dict[str, str]:
@@ -96,7 +98,8 @@ def join_resumed(start: Run, resumed: Run, reason: str) -> Run:
         series[name] = _continued(first, second, min(cut, second.step[0]) if second else cut)
     parts = [start, resumed] if clues_of(start).measured else [resumed, start]
     reasons = {resumed.location: reason, start.location: reason}
-    return _combined(parts, [resumed, start], resumed, reasons, series=series, aliases={})
+    origin = {**start.origin, **resumed.origin}
+    return _combined(parts, [resumed, start], resumed, reasons, series=series, aliases={}, origin=origin)
 
 
 def _continued(first: Series, second: Series | None, cut: float) -> Series:

@@ -52,3 +52,13 @@ def parameter_table(styled: Sequence[StyledRun], only_differing: bool = False, a
             cells = (own.get(name, _lacking(run)) for run, own in zip(runs, values, strict=True))
             rows.append((f"  {name}" if headed else name, *("None" if cell is None else cell for cell in cells)))
     return ReportTable(("parameter", *(each.label for each in styled)), tuple(rows))
+
+
+def provenance_table(styled: Sequence[StyledRun]) -> ReportTable:
+    """Return a row for each run with its host, commit and command. Those unlike the first recorded one are marked."""
+    columns: dict[str, list[str]] = {"run": [each.label for each in styled]}
+    for key in ("host", "commit", "command"):
+        texts = [each.run.provenance.get(key, "") for each in styled]
+        if first := next(filter(None, texts), ""):
+            columns[key] = [f"≠ {text}" if text and text != first else text or UNKNOWN for text in texts]
+    return ReportTable.from_columns(columns)

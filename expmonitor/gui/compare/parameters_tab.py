@@ -9,7 +9,7 @@ from PyQt5.QtWidgets import QApplication, QSplitter
 from expmonitor.analysis.parameters import params_notes
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.compare.parallel import population
-from expmonitor.charts.compare.parameter_table import parameter_table
+from expmonitor.charts.compare.parameter_table import parameter_table, provenance_table
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.compare.parallel_card import ParallelCard
@@ -41,11 +41,13 @@ class ParametersPanel(Panel):
     @staticmethod
     def applies(context: PlotContext) -> bool:
         # A brush that leaves no run must not hide the tab.
-        return any(each.run.params for each in population(context))
+        return any(each.run.params or each.run.origin.keys() - {"host"} for each in population(context))
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self.plot, self.table = ParallelCard(services), TableView(self.workers.tables)
+        self.provenance = TableView(self.workers.tables)
+        self.provenance.refits, self.provenance.first_column_width = True, 270
         self.summary = ElidedLabel("muted")
         self.table.first_column_width = 270
         self.search = search_box("Search names and values", self.table.search)
@@ -60,7 +62,7 @@ class ParametersPanel(Panel):
         splitter = QSplitter(Qt.Orientation.Vertical)
         splitter.setHandleWidth(GAP)
         splitter.addWidget(self.plot)
-        splitter.addWidget(container(column(controls, (self.table, 1), self.summary)))
+        splitter.addWidget(container(column(controls, (self.table, 1), self.provenance, self.summary)))
         splitter.setSizes([540, 460])
         self.setLayout(column(splitter, margin=GAP))
 
@@ -82,6 +84,9 @@ class ParametersPanel(Panel):
         self.as_written.setVisible(any(each.run.settings for each in shown))
         only_differing = len(shown) > 1 and self.differing.isChecked()
         self.table.show_table(partial(parameter_table, shown, only_differing, self.as_written.isChecked()))
+        self.provenance.setVisible(any(each.run.provenance for each in shown))
+        self.provenance.setFixedHeight((self.fontMetrics().height() + 9) * (min(len(shown), 4) + 1) + 10)
+        self.provenance.show_table(partial(provenance_table, shown))
         self.summary.setText(_summary(shown, len(wanted)))
         self.summary.setVisible(bool(self.summary.text()))
         self.plot.refresh()

@@ -53,6 +53,7 @@ class TrainingLog:
         self.trainings: Counter[int] = Counter()  # how often each epoch was completed, over all starts
         self._forget_epochs()
         self._start("")
+        self.command_line = ""
 
     def _forget_epochs(self) -> None:
         self._losses: dict[str, _Loss] = defaultdict(_Loss)
@@ -91,6 +92,7 @@ class TrainingLog:
             if not re.search(r"\s--load[\s=]", text):
                 self._forget_epochs()
             self._start(command[1])
+            self.command_line = text
 
     def _end_epoch(self, epoch: int, text: str) -> None:
         if self.command == "train_dec" and (self.version == "4.3.1" or self._batch_epoch == epoch - 1):

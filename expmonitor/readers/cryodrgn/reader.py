@@ -81,6 +81,7 @@ class CryoDrgn(Format):
             curves=log.curves(),
             overview=("total_loss", "gen_loss", "kld"),
             params=_params(log, config),
+            command=log.command_line,
             ending="finished" if log.finished else None,
             evidence="Its log says that it finished.",
             step_name="epoch",

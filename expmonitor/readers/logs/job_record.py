@@ -5,14 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from expmonitor.model.files import Entry, FetchPolicy, Folder
-from expmonitor.model.run import Run
+from expmonitor.model.run import Run, origin_of
 from expmonitor.model.states import Job
 from expmonitor.readers.base import Reader, Reading, ancestors
-from expmonitor.readers.decoders.values.documents import MAX_PARAMETER_FILE
+from expmonitor.readers.decoders.values.documents import MAX_PARAMETER_FILE, parse_yaml
 from expmonitor.readers.training.layouts import HYDRAS_SETTINGS
 
 RECORD_POLICY = FetchPolicy(limit=MAX_PARAMETER_FILE)
 _JOB = re.compile(r"(?m)^ {4}id: ['\"]?([1-9][0-9]*(?:_[0-9]+)?)['\"]?\s+num: (\d+)")
+_TASK = re.compile(r"(?m)^ {4}task:(.*\n(?: {4}[ -].*\n)*) {2}job:\n {4}name: ([\w.-]+)$")
+
+
+def recorded_command(path: Path) -> dict[str, str]:
+    """Return the job's name and overrides in Hydra's settings, as a run's origin. The name is its script's stem."""
+    found = _TASK.search(path.read_text(encoding="utf-8", errors="replace"))
+    return origin_of(found[2], parse_yaml(found[1])) if found else {}
 
 
 def recorded_job(path: Path) -> Job | None:

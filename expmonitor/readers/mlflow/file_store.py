@@ -14,7 +14,7 @@ from expmonitor.readers.decoders.history import GrowingArray
 from expmonitor.readers.decoders.tail import LineParser
 from expmonitor.readers.decoders.values.documents import parse_yaml
 from expmonitor.readers.decoders.values.plain import whole_file
-from expmonitor.readers.mlflow.record import NAME_TAG, MlflowRun, experiment_tag, is_users_tag
+from expmonitor.readers.mlflow.record import KNOWN_TAGS, MlflowRun, experiment_tag, is_users_tag
 
 META = "meta.yaml"
 _MAX_TEXT = 1 << 20  # MLflow itself allows a few thousand characters
@@ -90,7 +90,7 @@ def _is_wanted(path: str) -> bool:
     kind, _, key = path.partition("/")
     if posixpath.basename(key).startswith("."):  # left by a file manager or a network file system
         return False
-    return kind != "tags" or key == NAME_TAG or is_users_tag(key)
+    return kind != "tags" or key in KNOWN_TAGS or is_users_tag(key)
 
 
 class ExperimentReader(Reader):

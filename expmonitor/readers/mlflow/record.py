@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from expmonitor.model.data import Array, Series
+from expmonitor.model.run import origin_of
 from expmonitor.model.states import State
 from expmonitor.readers.decoders.history import confirm_restarts_by_time, resolve
 from expmonitor.readers.decoders.values.plain import literal
 
-NAME_TAG = "mlflow.runName"
+NAME_TAG, _PROGRAM_TAG, _COMMIT_TAG = KNOWN_TAGS = "mlflow.runName", "mlflow.source.name", "mlflow.source.git.commit"
 _SYSTEM = "system/"  # sampled on a timer, so that their step counts the samples
 _STATES = {"SCHEDULED": State.WAITING, "FINISHED": State.FINISHED, "FAILED": State.FAILED, "KILLED": State.ABORTED}
 
@@ -55,6 +56,7 @@ class MlflowRun:
             "step_name": step_name,
             "params": {key: literal(text) for key, text in sorted(self.params.items())},
             "tags": tuple(tags),
+            "origin": origin_of(self.tags.get(_PROGRAM_TAG), commit=self.tags.get(_COMMIT_TAG)),
             "written": self.written,
         }
         name = self.tags.get(NAME_TAG) or self.name

@@ -8,7 +8,7 @@ from typing import Any
 
 from expmonitor.model.files import LOG_POLICY, Entry, FetchPolicy, Folder
 from expmonitor.model.location import RunId, join
-from expmonitor.model.run import Run
+from expmonitor.model.run import Run, origin_of
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Index, Reader, Reading, ancestors
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, literal, log_end, whole_file
@@ -120,6 +120,7 @@ class RelionReader(Reader):
             "meaning": meaning.of_metric,
             "breakdowns": meaning.breakdowns(job.series),
             "params": job.params,
+            "origin": origin_of(reading.parsed("note.txt", _last_command)),
             "incidental": frozenset(filter(_INCIDENTAL.fullmatch, job.params)),
             "summary": job.summary,
             "acquisition": job.acquisition,
@@ -160,6 +161,12 @@ def _old_job(path: Path) -> dict[str, Any]:
     """Return the parameters in RELION 3.0's run.job."""
     lines = (line.partition(" == ") for line in whole_file(path).decode(errors="replace").splitlines())
     return {label.strip().rstrip(":"): literal(value.strip()) for label, found, value in lines if found}
+
+
+def _last_command(path: Path) -> str:
+    """Return the command lines of the job's last start in note.txt."""
+    starts = re.findall(r"with the following command\(s\): *\n((?:(?! \+{4}).+\n)+)", log_end(path))
+    return starts[-1] if starts else ""
 
 
 def _verdict_of_marker(reading: Reading, marker: str) -> Verdict:

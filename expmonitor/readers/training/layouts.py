@@ -25,12 +25,20 @@ TRACKER_FOLDERS = ("wandb", "mlruns")
 SESSION_FOLDER = re.compile(r"runs/[^\W\d]+\.?\d\d_\d\d-\d\d-\d\d_[^/]*")
 
 _LOGGER_PREFIX = re.compile(rf"(?i)(?:{SESSION_FOLDER.pattern}|(?:{LOGGER_FOLDER.pattern[4:]})(?:/{ONLY_VERSION})?)/")
+# The time and the host, which most writers follow with a process id and a counter.
+_EVENTS_NAME = re.compile(r"tfevents\.(\d{9,12})\.((?:\d+\.){3}\d+|[^/]+?)(?:\.\d+\.\d+[^/]*|\.v2)?$")
 _DUPLICATES = {"scalars.json": re.compile(r"\d{8}_\d{6}\.json")}  # mmengine writes each row to both
 
 
 def is_events(name: str) -> bool:
     """Return whether the path is that of a TensorBoard event file."""
     return "tfevents" in name and "tfevents" in posixpath.basename(name) and not name.endswith(".profile-empty")
+
+
+def events_host(names: Iterable[str]) -> str:
+    """Return the host in the name of the newest event file, or an empty string."""
+    named = [(int(found[1]), found[2]) for found in map(_EVENTS_NAME.search, names) if found]
+    return max(named)[1] if named else ""
 
 
 def logger_folder(name: str) -> str:

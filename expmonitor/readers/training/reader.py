@@ -10,7 +10,7 @@ from expmonitor.analysis.curves.alignment import merge_by_step
 from expmonitor.model.data import Series
 from expmonitor.model.files import LOG_POLICY, Entry, FetchPolicy, Folder, Rewriting
 from expmonitor.model.location import RunId
-from expmonitor.model.run import Run
+from expmonitor.model.run import Run, origin_of
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import ConsoleLogs, is_console_log
 from expmonitor.readers.companions.parameter_files import PARAMETER_FILES, ParameterFiles, is_incidental
@@ -19,7 +19,7 @@ from expmonitor.readers.decoders.events.media import EventMedia
 from expmonitor.readers.decoders.events.series import EventSeries
 from expmonitor.readers.decoders.tables.json_logs import RecordTable, read_history
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, number
-from expmonitor.readers.logs.job_record import RECORD_POLICY, recorded_job
+from expmonitor.readers.logs.job_record import RECORD_POLICY, recorded_command, recorded_job
 from expmonitor.readers.training import claims, layouts
 from expmonitor.readers.training.ending import EndFiles, end_of
 from expmonitor.readers.training.heads import is_log
@@ -111,7 +111,10 @@ class TrainingReader(Reader):
     def read_runs(self, reading: Reading) -> list[Run]:
         record = layouts.HYDRAS_SETTINGS
         job = reading.parsed(record, recorded_job) if record in reading.entries else None
-        return self._tables.runs(self.run(job=job, **self._fields(reading)))
+        origin = origin_of(host=layouts.events_host(reading.entries))
+        if record in reading.entries:
+            origin |= reading.parsed(record, recorded_command) or {}
+        return self._tables.runs(self.run(job=job, origin=origin, **self._fields(reading)))
 
     def _fields(self, reading: Reading) -> dict[str, Any]:
         files = {name: reading.follow(name, EventFile) for name in sorted(filter(layouts.is_events, reading.entries))}

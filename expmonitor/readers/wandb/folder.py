@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from expmonitor.model.files import LOG_POLICY, FetchPolicy, Folder, Rewriting
+from expmonitor.model.run import origin_of
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reading, ancestors
 from expmonitor.readers.decoders.tables.json_logs import json_object
@@ -14,21 +15,22 @@ from expmonitor.readers.decoders.values.documents import MAX_PARAMETER_FILE, par
 from expmonitor.readers.decoders.values.plain import flatten, require_dict
 from expmonitor.readers.training.layouts import is_events
 from expmonitor.readers.wandb.history import RowHistory, metric_meaning
-from expmonitor.readers.wandb.messages import MALFORMED, leaves
+from expmonitor.readers.wandb.messages import MALFORMED, NO_PROGRAM, leaves
 
 _SUMMARY, _HISTORY, _CONFIG = "wandb-summary.json", "wandb-history.jsonl", "config.yaml"
 _FOLDER = re.compile(r"(?:offline-|dry)?run-\d{8}_\d{6}-([^/]+)")
 _REWRITTEN = FetchPolicy(rewriting=Rewriting.ROUTINE, limit=MAX_PARAMETER_FILE)
 POLICIES = {_SUMMARY: _REWRITTEN, _CONFIG: _REWRITTEN, _HISTORY: FetchPolicy(appended=True), "output.log": LOG_POLICY}
+METADATA = "wandb-metadata.json"
+POLICIES[METADATA] = _REWRITTEN
 
 
 def saved_files(folder: Folder) -> list[str]:
     """Return W&B's files if the folder is a run. They are in files/, or at the top in early versions."""
     for prefix, part in (("files/", folder.folders.get("files")), ("", folder)):
         names = [name for name in POLICIES if name in part.files] if part else []
-        is_run = (
-            _SUMMARY in names or _HISTORY in names or (names and _FOLDER.fullmatch(posixpath.basename(folder.path)))
-        )
+        is_named = set(names) - {METADATA} and _FOLDER.fullmatch(posixpath.basename(folder.path))
+        is_run = _SUMMARY in names or _HISTORY in names or is_named
         if part and is_run and not any(map(is_events, part.files)):  # event files have whole curves
             return [prefix + name for name in names]
     return []
@@ -55,6 +57,13 @@ def _config(path: Path) -> dict[str, Any]:
 
 def _summary(path: Path) -> dict[str, Any]:
     return dict(leaves(require_dict(read_json(path, MAX_PARAMETER_FILE))))
+
+
+def read_origin(path: Path) -> dict[str, str]:
+    """Return the command, host and commit in W&B's metadata file."""
+    saved = dict(leaves(require_dict(read_json(path, MAX_PARAMETER_FILE))))
+    program = "" if saved.get("program") == NO_PROGRAM else saved.get("program")
+    return origin_of(program, saved.get("args"), saved.get("host"), saved.get("git/commit"))
 
 
 class _HistoryParser(LineParser):
@@ -91,5 +100,6 @@ def saved_fields(reading: Reading, path: str) -> dict[str, Any]:
         "meaning": metric_meaning,
         "step_name": placed.step_name,
         "params": reading.parsed(prefix + _CONFIG, _config) or {},
+        "origin": reading.parsed(prefix + METADATA, read_origin, quiet=True) or {},
         "tracker_id": named[1] if (named := _FOLDER.fullmatch(posixpath.basename(path))) else "",
     }

@@ -25,6 +25,7 @@ EXIT = 18
 ENVIRONMENT = 26
 LOGGED_LINE = 27
 
+NO_PROGRAM = "<python with no main file>"  # what W&B records as the program of an interactive session
 MALFORMED = (ValueError, IndexError, KeyError, TypeError, OverflowError, RecursionError, struct.error)
 _VALUE_JSON = b"\x82\x01"  # the tag of an item's field 16
 

@@ -17,11 +17,19 @@ from expmonitor.readers.base import Reader, Reading, ancestors
 from expmonitor.readers.companions.endings import log_ending
 from expmonitor.readers.decoders.values.plain import flatten
 from expmonitor.readers.wandb import media
-from expmonitor.readers.wandb.folder import POLICIES, is_copy_of_latest, saved_fields, saved_files
+from expmonitor.readers.wandb.folder import (
+    METADATA,
+    POLICIES,
+    is_copy_of_latest,
+    read_origin,
+    saved_fields,
+    saved_files,
+)
 from expmonitor.readers.wandb.history import RowAxes, RowHistory, metric_meaning
 from expmonitor.readers.wandb.run_file import RunFile
 
 _RUN_FILE = re.compile(r"run-[^/]+\.wandb")
+_METADATA = f"files/{METADATA}"  # older versions of wandb record the command only here
 _MEDIA = FetchPolicy(FetchPriority.ON_DEMAND, once=True, limit=media.MAX_FILE)
 _BUFFER_SECONDS = 600  # wandb may write only whole blocks, which an idle run's system metrics fill in about this time
 
@@ -71,7 +79,7 @@ class WandbReader(Reader):
         if not _is_run(folder):
             return None if _run_files(folder.files) or is_copy_of_latest(folder) else saved_files(folder) or None
         held = (f"{path}/{name}" for path, part in folder.below() for name in part.files)
-        return [*_run_files(folder.files), *filter(_is_media, held)]
+        return [*_run_files(folder.files), *filter(_is_held, held)]
 
     @classmethod
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
@@ -82,13 +90,15 @@ class WandbReader(Reader):
         appended = [name for name in entries if name == file] or _run_files(entries)
         if not appended:
             return {name: policy for name in entries if (policy := POLICIES.get(name.removeprefix("files/")))}
-        return dict.fromkeys(filter(_is_media, entries), _MEDIA) | dict.fromkeys(appended, FetchPolicy(appended=True))
+        policies = {name: POLICIES[METADATA] if name == _METADATA else _MEDIA for name in entries if _is_held(name)}
+        return policies | dict.fromkeys(appended, FetchPolicy(appended=True))
 
     def read_runs(self, reading: Reading) -> list[Run]:
         if not (name := self.file or next(iter(_run_files(reading.entries)), "")):
             return [self.run(**saved_fields(reading, self.id.place.path))]
         file = reading.follow(name, RunFile)
         placed, verdict = file.history.placed(), _verdict(file)
+        saved = reading.parsed(_METADATA, read_origin, quiet=True) if _METADATA in reading.entries else None
         run = self.run(
             state=verdict.state,
             evidence=verdict.evidence,
@@ -99,6 +109,7 @@ class WandbReader(Reader):
             step_name=placed.step_name,
             save_interval=_BUFFER_SECONDS,
             params=_params(reading, name, file),
+            origin=(saved or {}) | file.origin,
             tags=file.tags,
             tracker_id=file.id or (name[4:-6] if _RUN_FILE.fullmatch(name) else ""),
             media=_media(reading, name, file.history, placed),
@@ -108,8 +119,10 @@ class WandbReader(Reader):
         return [replace(run, name=file.name + attempt) if file.name else run]
 
 
-def _is_media(name: str) -> bool:
-    return any(name.startswith(f"{folder}/") for folder in media.FOLDERS) and ".." not in name.split("/")
+def _is_held(name: str) -> bool:
+    """Return whether a file below the run's folder is its metadata or one of its media."""
+    is_media = any(name.startswith(f"{folder}/") for folder in media.FOLDERS) and ".." not in name.split("/")
+    return is_media or name == _METADATA
 
 
 def _params(reading: Reading, name: str, file: RunFile) -> dict[str, Any]:

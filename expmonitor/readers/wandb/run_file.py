@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from expmonitor.model.errors import Damaged
+from expmonitor.model.run import origin_of
 from expmonitor.model.states import Job, Log
 from expmonitor.readers.wandb import messages
 from expmonitor.readers.wandb.framing import Framing
 from expmonitor.readers.wandb.history import RowHistory
-from expmonitor.readers.wandb.messages import MALFORMED, Message, history_row, leaves, put, remove
+from expmonitor.readers.wandb.messages import MALFORMED, NO_PROGRAM, Message, history_row, leaves, put, remove
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class RunFile:
         self.summary: dict[str, Any] = {}  # with nested keys joined by "/"
         self.exit_code: int | None = None
         self.job: Job | None = None
+        self.origin: dict[str, str] = {}
 
     def feed(self, data: bytes, offset: int) -> int:
         for start, record in self._framing.records(data):
@@ -114,6 +116,7 @@ class RunFile:
         """Apply a run record, which W&B writes again in full when the name or the tags change."""
         self.name, self.tags = run.text(8) or self.name, tuple(run.texts(10))
         self.id = run.text(1) or self.id
+        self.origin |= origin_of(host=run.text(13), commit=run.part(21).text(2))
         self._config(run.part(4))
 
     def _config(self, config: Message) -> None:
@@ -133,6 +136,8 @@ class RunFile:
         self.history.add_system(values, time.integer(1) + time.integer(2) / 1e9)
 
     def _environment(self, environment: Message) -> None:
+        program = environment.text(6).removesuffix(NO_PROGRAM)
+        self.origin |= origin_of(program, environment.texts(5), environment.text(12), environment.part(9).text(2))
         slurm = {entry.text(1): entry.text(2) for entry in map(Message, environment.all(27))}
         if raw_id := slurm.get("job_id"):
             array, task = slurm.get("array_job_id"), slurm.get("array_task_id")
