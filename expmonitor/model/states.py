@@ -1,6 +1,7 @@
 """A run's state, its logs, and the scheduler's job behind it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -115,6 +116,7 @@ class Job:
     scheduler: str = ""  # "slurm", "pbs", "lsf" or "gridengine"
     phase: Phase | None = None  # what `state` means; code that decides anything uses this
     explanation: str = ""  # `reason` in plain words, where it is a code
+    usage: Mapping[str, float] = field(default_factory=dict, hash=False)  # under the keys in docs/jobs.md
 
     # Added by the thread that parses:
     logs: tuple[Log, ...] = ()  # those that are on this disk

@@ -8,6 +8,7 @@ from expmonitor.model.errors import unexpected
 from expmonitor.model.files import Entry, FetchPolicy, Folder, RunFiles
 from expmonitor.readers.base import Companion, Reader, ReadResult
 from expmonitor.readers.blocks import BlocksReader
+from expmonitor.readers.companions.gpu_logs import gpu_logs_beside, gpu_logs_in, may_be_gpu_log, with_gpu_metrics
 from expmonitor.readers.companions.job_logs import JobLogs, ending_in, in_reading_order, job_logs_in
 from expmonitor.readers.companions.parameter_files import tracker_id_in
 from expmonitor.readers.cryo.reader import CryoReader
@@ -130,6 +131,8 @@ def _claimed(reader: type[Reader], folder: Folder, file: str | None, named: bool
     if names is None:
         return None
     attached = [name for companion in (*reader.companions, *COMPANIONS) for name in companion.attaches(folder, file)]
+    if not reader.only_logs and (file is None or reader is TrainingReader):
+        attached += gpu_logs_beside(folder, file)
     return {name: folder.entry(name) for name in (*names, *attached)}
 
 
@@ -159,6 +162,7 @@ def policies_for(reader: type[Reader], entries: Mapping[str, Entry], file: str |
     """Return how to fetch each of the claim's files."""
     own, shares = _split_files(reader, entries, file)
     policies = {name: policy for each, names in shares.items() for name in names if (policy := each.policy(name))}
+    policies |= {name: FetchPolicy(appended=True) for name in own if may_be_gpu_log(name, file)}
     return policies | reader.fetch_policies(own, file)
 
 
@@ -168,11 +172,14 @@ def read(reader: Reader, files: RunFiles) -> ReadResult:
     reading = reader.begin(files)
     for companion, names in shares.items():
         companion.read(reading, names)
-    reading.entries = own
+    gpu_logs = gpu_logs_in(reading, reader.file)
+    reading.entries = {name: entry for name, entry in own.items() if name not in gpu_logs}
     runs = [
         replace(run, tracker_id=found) if not run.tracker_id and (found := tracker_id_in(run.params)) else run
         for run in reader.read_runs(reading)
     ]
+    if gpu_logs and len(runs) == 1:
+        runs = [with_gpu_metrics(runs[0], reading, gpu_logs)]
     policies = policies_for(type(reader), files.entries, reader.file)
     logs = reading.logs(in_reading_order((name for name, policy in policies.items() if policy.is_log), files.entries))
     is_decided = all(run.state.ended and run.is_certain and not run.tracker_id for run in runs)

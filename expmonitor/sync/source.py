@@ -13,6 +13,7 @@ from expmonitor.model.files import CheckedFile, Entry, FetchPolicy, FetchPriorit
 from expmonitor.model.location import RunId, join
 from expmonitor.model.system import system_path
 from expmonitor.readers.base import Reader
+from expmonitor.readers.companions.gpu_logs import may_be_gpu_log
 from expmonitor.readers.registry import parts_of, policies_for, reader_named
 from expmonitor.sync.cache.cached_run import CachedRun
 from expmonitor.sync.cache.preview_store import PreviewStore
@@ -86,10 +87,9 @@ class RunSource:
         """Update the run's activity from the difference between two listings."""
         now = time.time()
         newly_requested = self.wanted - before.keys()
-        changed = [
-            entry for name, entry in entries.items() if before.get(name) != entry and name not in newly_requested
-        ]
-        newest = max((entry.mtime for entry in changed), default=None)
+        changed = [name for name, entry in entries.items() if before.get(name) != entry and name not in newly_requested]
+        # A GPU log keeps growing while the job hangs.
+        newest = max((entries[name].mtime for name in changed if not may_be_gpu_log(name, self.file)), default=None)
         self.activity = self.activity.after(newest, self.checked, now)
         self.checked = now
 

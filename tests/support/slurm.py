@@ -131,6 +131,8 @@ class Slurm:
             },
         )
         return {
+            "JobAcctGatherType": "jobacct_gather/linux",
+            "JobAcctGatherFrequency": "task=1",
             "AccountingStorageHost": "127.0.0.1",
             "AccountingStoragePass": self._munge,
             "AccountingStoragePort": port,

@@ -10,6 +10,7 @@ from PyQt5.QtGui import QColor
 from PyQt5.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from expmonitor.analysis.parameters import natural
+from expmonitor.analysis.usage import usage_text
 from expmonitor.charts.chart import StyledRun
 from expmonitor.gui.jobs import wording
 from expmonitor.gui.monitor_bridge import MonitorBridge
@@ -92,6 +93,7 @@ class JobRow(QTreeWidgetItem):
             return " ".join(self.cell(name)[:300].split())
         if role == _Role.ToolTipRole:
             lines = [*job.runs[:12], job.tie] if job and name == "Run" else [self.cell(name)]
+            lines += [usage_text(job.usage)] if job and name == "Used" else []
             return tip("\n".join(lines).strip()[:3000])
         if role == _Role.TextAlignmentRole:
             return _ALIGNED.get(name)

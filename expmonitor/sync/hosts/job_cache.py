@@ -24,7 +24,7 @@ _STORED_KEYS = ("as_of", "asked", "absent_at", "ties", "outside", "openings", "s
 _STORED_JOB_KEYS = (
     *("id", "name", "state", "reason", "node", "output", "error_output", "work_dir", "raw_id"),
     *("exit_code", "time_used", "time_left", "as_of", "restarts", "started", "ended", "commands"),
-    *("scheduler", "phase", "explanation"),
+    *("scheduler", "phase", "explanation", "usage"),
 )
 
 
