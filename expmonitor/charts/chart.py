@@ -77,6 +77,7 @@ class Line:
     band: tuple[Trace, Trace] | None = None
     counts: Array | None = None  # the number of runs in each point of a group
     restarts: tuple[float, ...] = ()
+    diverged: float | None = None  # the x at which its run diverged
     shape: Literal["line", "dotted_line", "bars", "area"] = "line"  # an area is its band alone
     opacity: float = 0.2  # of the band
     width: float = 1.0  # of a bar

@@ -14,7 +14,7 @@ MOST_TRANSLUCENT = 6  # more translucent lines than this would blur into one col
 NAN_OPACITY = 0.1  # of the shading where a run's values are NaN
 _MOST_DOTTED = 12  # a curve of progress with up to this many points shows each as a dot
 _MOST_RESTARTS = 50  # for each line
-_DOTTED_STYLE = 2
+_DASHED_STYLE, _DOTTED_STYLE = 1, 2
 
 
 class Curve(NamedTuple):
@@ -76,6 +76,8 @@ def line_marks(chart: Chart, background: str) -> LineMarks:
             marks.curves.append(Curve(line.trace, line.colour, line.style, has_dots))
         if chart.progress:
             marks.rules.extend(Rule(x, faded(line.colour, 0.8), _DOTTED_STYLE) for x in line.restarts[:_MOST_RESTARTS])
+            if line.diverged is not None:
+                marks.rules.append(Rule(line.diverged, line.colour, _DASHED_STYLE))
     return marks
 
 

@@ -50,8 +50,9 @@ def _remark(run: Run, changed: float | None) -> str:
         remarks.append(f"will pass its time limit by {duration_text(excess)}")
     if run.retried_as:
         remarks.append("retried")
-    if run.first_nan:
-        remarks.append("turned NaN")
+    for kind, _, step in run.alerts:
+        if kind != "walltime":
+            remarks.append("turned NaN" if kind == "nan" else f"{kind} at {run.step_name} {step or 0:.0f}")
     return "; ".join(filter(None, remarks))
 
 

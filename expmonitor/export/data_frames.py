@@ -29,7 +29,7 @@ _Columns = dict[str, list[Any]]
 
 
 def run_table(context: PlotContext, group_by: Sequence[str] = ()) -> DataFrame:
-    """Return a row for each listed run: its name, location, state, parameters and each metric's last value.
+    """Return a row for each listed run: its name, location, state, any alerts, parameters and each metric's last value.
 
     With `group_by`, return a row for each group, best first: its name, `n`, a remark, the parameters that its runs
     share, and each metric's mean and standard deviation (`NAME SD`). A column whose name is already taken gets the
@@ -49,6 +49,8 @@ def run_table(context: PlotContext, group_by: Sequence[str] = ()) -> DataFrame:
             "location": [run.location for run in runs],
             "state": [str(run.state) for run in runs],
         }
+        if any(run.alerts for run in runs):
+            fixed["alerts"] = [", ".join(alert.kind for alert in run.alerts) for run in runs]
         parameters = {key: [value_in_force(run, key) for run in runs] for key in keys}
         metrics = {name: [_last_value(run, meanings.name_in(run, name)) for run in runs] for name in names}
     numbers = _renamed({name: np.array(values, float) for name, values in metrics.items()}, "metrics.", fixed)

@@ -61,10 +61,14 @@ def _png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
+def _state_text(run: Run) -> str:
+    return " ⚠ ".join([run.state, *(alert.kind for alert in run.alerts)])
+
+
 def runs_text(locations: Sequence[Location], runs: Sequence[Run], problems: Sequence[str]) -> str:
     """Return one line that says where some runs are, and how many are in each state."""
     places = ", ".join(map(str, locations[:2])) + (f" and {len(locations) - 2} more" if len(locations) > 2 else "")
-    states = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).most_common())
+    states = ", ".join(f"{count} {state}" for state, count in Counter(map(_state_text, runs)).most_common())
     text = f"{places}: {counted(len(runs), 'run')}" + (f" ({states})" if states else "")
     return f"{text}; {counted(len(problems), 'problem')}, see .problems" if problems else text
 
@@ -88,7 +92,7 @@ def runs_html(locations: Sequence[Location], listed: Sequence[StyledRun], proble
     runs = [each.run for each in listed]
     keys, metrics = differing(runs)[:8], default_objective(runs)[:1]
     rows = [
-        (label, run.state, run.step, *map(run.params.get, keys), *(_last_value(run, name) for name in metrics))
+        (label, _state_text(run), run.step, *map(run.params.get, keys), *(_last_value(run, name) for name in metrics))
         for run, label, _ in listed
     ]
     return _html(runs_text(locations, runs, ()), ("name", "state", "step", *keys, *metrics), rows, problems)
@@ -97,7 +101,8 @@ def runs_html(locations: Sequence[Location], listed: Sequence[StyledRun], proble
 def run_html(run: Run) -> str:
     """Return a table of one run's metrics for a notebook."""
     rows = [(name, len(series), _last_value(run, name)) for name, series in run.series.items()]
-    return _html(f"{run.location}: {run.state}. {run.evidence}", ("metric", "points", "last"), rows, run.problems)
+    notes = [*(alert.text for alert in run.alerts if alert.text not in run.evidence), *run.problems]
+    return _html(f"{run.location}: {_state_text(run)}. {run.evidence}", ("metric", "points", "last"), rows, notes)
 
 
 def _last_value(run: Run, name: str) -> float | None:

@@ -414,7 +414,9 @@ class HostDriver:
                 for status in (loaders[source].statuses(self.host.name) if source in loaders else ())
                 if parts is None or status.run.id.part in parts
             ]
-            if len(found) > 1:  # They may be parts of one run.
+            if len(found) == 1 and (alerts := self.loader.health.alerts.get(found[0].run.location)):
+                found = [replace(found[0], run=found[0].run.with_status(alerts=alerts))]
+            elif len(found) > 1:  # They may be parts of one run.
                 own = {status.run.location for status in found}
                 found = [
                     each for each in self.loader.statuses() if own.intersection(p.location for p in each.run.parts)

@@ -25,7 +25,6 @@ from expmonitor.runs.clues import (
     names_differ,
     settings_differ,
 )
-from expmonitor.runs.health import with_alerts
 from expmonitor.runs.joining import join_loggers, join_resumed, own_part, qualified_series
 from expmonitor.runs.plan import plan_of
 
@@ -97,7 +96,7 @@ class Assembler:
         status = {"questions": questions, "retried_as": retries.get(run, "")}
 
         def make() -> Run:
-            return with_alerts(run.with_status(parts=tuple(dict.fromkeys([own_part(run), *run.parts])), **status))
+            return run.with_status(parts=tuple(dict.fromkeys([own_part(run), *run.parts])), **status)
 
         return self._once((run, *status.values()), make)
 

@@ -12,6 +12,7 @@ from expmonitor.model.states import Job
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.readers.redacting import redact_job
 from expmonitor.runs.assembly import Assembler
+from expmonitor.runs.health import HealthWatch
 from expmonitor.runs.input_files import Inputs
 from expmonitor.runs.jobs import JobContext, Read, assemble
 from expmonitor.runs.named_params import params_in_names
@@ -49,13 +50,14 @@ class HostLoader:
         self.pattern: Pattern | None = None  # for printed metrics
         self.corrections = Corrections()
         self._assembler = Assembler()
+        self.health, self._is_downloading = HealthWatch(), False
         self._parts: dict[str, RunStatus] = {}  # by location; replaced as a whole
         self._assembled: tuple[object, list[Run]] = None, []
 
     def load(self, host: HostSnapshot, only: Collection[RunId] | None = None) -> Iterator[Loaded]:
         """Load and yield one source at a time, so that the first can be shown while the others are parsed."""
         known, self.loaders, self._host = self.loaders, {}, host.name
-        self._inputs.sources = host.sources
+        self._inputs.sources, self._is_downloading = host.sources, host.progress is not None
         for source in host.sources:
             loader = known.get(source.id)
             if loader is None or (loader.source.reader, loader.source.file) != (source.reader, source.file):
@@ -139,7 +141,7 @@ class HostLoader:
         self._parts = {part.run.location: part for part in parts}
         if (inputs := ([part.run for part in parts], self.corrections)) != self._assembled[0]:
             self._assembled = inputs, self._assembler.assemble({p.run: p.changed for p in parts}, self.corrections)
-        return list(map(self._status_of, self._assembled[1]))
+        return self.health.check(list(map(self._status_of, self._assembled[1])), self._is_downloading)
 
     def parts_of(self, run: Run) -> list[RunStatus]:
         """Return the status of each source's part of an assembled run, its first part included."""

@@ -5,12 +5,19 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import numpy as np
 from support import age, eventually
 from support.writers import scalar_record, write_training
 
 from benchmarks.link import cluster, many_runs, run
 from benchmarks.measuring import medians, race, report, seconds, time_text
 from expmonitor import ExpSetMonitor
+from expmonitor.model.data import Series
+from expmonitor.model.location import RunId, parse_location
+from expmonitor.model.run import Run
+from expmonitor.model.states import Job, Phase
+from expmonitor.runs.health import HealthWatch
+from expmonitor.runs.run_loader import RunStatus
 
 TWO_ROUND_TRIPS = 0.1
 
@@ -79,4 +86,23 @@ def stat_each(folder):
         race("idle poll, 20 runs", polled, "one `ssh stat` a file", theirs, 500)
 
 
-CASES = (idle_poll, stat_each)
+def health(folder):
+    def running(index, points):
+        steps, now = np.arange(float(points)), time.time()
+        noise = np.random.default_rng(index).lognormal(0, 0.1, points)
+        names = ("loss", "val_loss", "box_loss", "accuracy")
+        series = {name: Series(name, noise * (1 + 9 / (1 + steps)), steps, time=now - points + steps) for name in names}
+        job = Job(str(index), phase=Phase.RUNNING, started=now - points, time_used=points, as_of=now)
+        made = Run(RunId(parse_location(f"/runs/{index}")), "run", "training", series=series, job=job)
+        return RunStatus(made, "host", made.id, now, now)
+
+    statuses, watch = [running(index, 1000) for index in range(200)], HealthWatch()
+    first = seconds(lambda: watch.check(statuses, False))
+    (again,) = medians(lambda: watch.check(statuses, False), repeats=9)
+    report("health checks in an idle poll, 200 running jobs", time_text(again), target="≤ 10 ms", met=again <= 0.01)
+    report("first health checks, 200 runs of 4 × 1,000 points", time_text(first))
+    long = [running(0, 1_000_000)]
+    report("first health checks, 4 × 1,000,000 points", time_text(seconds(lambda: HealthWatch().check(long, False))))
+
+
+CASES = (idle_poll, stat_each, health)

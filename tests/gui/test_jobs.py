@@ -18,10 +18,11 @@ from expmonitor.gui.start import StartOptions
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.model.data import Series
 from expmonitor.model.location import LOCAL_NAME, parse_location
-from expmonitor.model.states import Job, Log, State, Verdict
+from expmonitor.model.states import Alert, Job, Log, State, Verdict
 from expmonitor.monitor.host_driver import HostDriver, Link
 from expmonitor.monitor.set_monitor import ExpSetMonitor
 from expmonitor.remote.schedulers.slurm_replies import interpreted
+from expmonitor.runs.health import with_alerts
 from expmonitor.workspace.workspace import Workspace
 
 
@@ -54,7 +55,9 @@ class Cluster:
             monkeypatch.setattr(ExpSetMonitor, name, lambda it, *given, name=name: self.asked.append((name, *given)))
 
     def _changed(self, status):
-        return replace(status, run=self._made.setdefault(status.run, replace(status.run, **self.run)), **self.status)
+        run = replace(status.run, **self.run)
+        run = run if "alerts" in self.run else with_alerts(run)
+        return replace(status, run=self._made.setdefault(status.run, run), **self.status)
 
     def publish(self, user, **host):
         self.host = self.host | host
@@ -256,6 +259,15 @@ def test_running_is_green_only_when_it_is_certain_and_present(user, cluster, pai
     assert painted()["time limit"] == theme().failed and heading.state.text() == "time limit"
 
 
+@pytest.mark.parametrize("kind", ["stalled", "diverged"])
+def test_a_run_in_trouble_is_not_green(user, cluster, painted, kind):
+    cluster.judge(user, state=State.RUNNING, is_certain=True, alerts=(Alert(kind, "The cause.", 3),))
+    assert painted()[f"⚠ {kind}"] == painted()[f"2 {kind}"] == theme().quiet and "running" not in painted()
+    assert (user.window.heading.state.text(), user.window.heading.warning.text()) == (f"⚠ {kind}", "⚠ The cause.")
+    cluster.judge(user, state=State.FINISHED)
+    assert painted()[kind] == theme().failed
+
+
 def test_ages_count_between_polls(user, cluster):
     cluster.status = {"changed": time.time()}
     cluster.judge(user, state=State.RUNNING, is_certain=False, evidence="unsure")
@@ -272,7 +284,7 @@ def test_a_run_shows_its_job_an_overrun_and_nan(user, cluster, painted):
     cluster.judge(user, state=State.RUNNING, series={"loss": loss}, last_step=339, job=job("7_3", time_left=7200))
     cluster.publish(user, jobs_as_of=time.time())
     assert heading.job.text() == "job 7_3 · 2 h left" and heading.job.text() in painted()
-    assert "needs 2 h more" in heading.warning.text() and "loss turned NaN at step 90" in heading.warning.text()
+    assert "needs 2 h more" in heading.warning.text() and "loss has been NaN since step 90" in heading.warning.text()
     assert painted()["⚠ 2 h short"] == painted()["NaN"] == theme().failed
     assert user.window.run_list.visualRect(user.window.run_list.model().index(1)).height() > short
     cluster.judge(user, last_step=110)

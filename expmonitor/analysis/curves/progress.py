@@ -231,6 +231,8 @@ def _pace(run: Run) -> Pace | None:
 
 def seconds_left(run: Run) -> float | None:
     """Return the time to the run's last step, at its recent pace and with its periodic evaluations."""
+    if any(alert.kind == "stalled" for alert in run.alerts):
+        return None
     if run.state != State.RUNNING or run.last_step is None or (pace := _pace(run)) is None:
         return None
     step, time = pace.step[-_PACE_POINTS:], pace.time[-_PACE_POINTS:]

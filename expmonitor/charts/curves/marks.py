@@ -48,7 +48,7 @@ def nan_spans(chart: Chart, within: Span, columns: int = 300) -> list[NanSpans]:
 
 
 def mark_notes(chart: Chart) -> list[str]:
-    """Return the notes on points that a log x hides, on shaded ranges and on restart marks."""
+    """Return the notes on points that a log x hides, on shaded ranges and on vertical rules."""
     notes = []
     if chart.log_x and (hidden := sum(int((line.trace.x <= 0).sum()) for line in _curves(chart))):
         notes.append(f"log x hides {counted(hidden, 'point')} at x ≤ 0")
@@ -59,4 +59,6 @@ def mark_notes(chart: Chart) -> list[str]:
         notes.append(f"shaded: {count:,} NaN or infinite" + (f" in {who}" if several else ""))
     if any(line.restarts for line in _curves(chart)):
         notes.append("dotted rule: restart")
+    if any(line.diverged is not None for line in _curves(chart)):
+        notes.append("dashed rule: diverged")
     return notes

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from expmonitor.analysis.curves.decimation import Trace
+from expmonitor.analysis.curves.divergence import divergence
 from expmonitor.analysis.curves.groups import combine
 from expmonitor.analysis.curves.metrics import DERIVED, Metric, resolve, resolve_all
 from expmonitor.analysis.curves.progress import axis
@@ -105,6 +106,16 @@ def _restart_marks(run: Run, series: Series, x: Array, x_name: str) -> tuple[flo
     return tuple(marks)
 
 
+def _divergence_mark(runs: Sequence[Run], x_name: str) -> float | None:
+    """Return the x at which the first of these runs diverged, or None if none did or that point has no such x."""
+    marks = []
+    for run in runs:
+        found = divergence(run) if any(alert.kind == "diverged" for alert in run.alerts) else None
+        if found and (x := axis(run, found.series, x_name)) is not None and np.isfinite(x[found.at]):
+            marks.append(float(x[found.at]))
+    return min(marks, default=None)
+
+
 def marked_once(lines: list[Line]) -> list[Line]:
     """Return the lines with each of a run's restarts marked on only one of them."""
     marked: dict[str, set[float]] = {}
@@ -128,8 +139,9 @@ def run_lines(runs: Sequence[StyledRun], name: str, options: PlotOptions, lackin
     for run, label, colour in runs:
         for metric in resolve_all(run, name):
             if found := curve(metric, options):
-                for piece in found.pieces():
-                    yield Line(label, metric.name, colour, piece.trace, raw=piece.raw, restarts=piece.restarts)
+                diverged = _divergence_mark([run], options.x)
+                for trace, raw, restarts, _ in found.pieces():
+                    yield Line(label, metric.name, colour, trace, raw=raw, restarts=restarts, diverged=diverged)
             elif label not in lacking:
                 lacking.append(label)
 
@@ -198,4 +210,5 @@ def metric_lines(context: PlotContext, name: str, lacking: list[str], any_name: 
             ordered = [curves.pop(run, _NO_POINTS) for run in ended] + list(curves.values())
             x, centre, low, high, n = combine(ordered, options.centre, options.band, range(len(ended)))
             band = Trace(x, low), Trace(x, high)
-            yield Line(group.label, part, group.colour, Trace(x, centre), band=band, counts=n)
+            first = _divergence_mark(group.runs, options.x)
+            yield Line(group.label, part, group.colour, Trace(x, centre), band=band, counts=n, diverged=first)

@@ -244,9 +244,9 @@ class RowPainter(QStyledItemDelegate):
         name = elided_name(leaf.title, font, first.width() - _width([state[0]]))
         self._draw_pair(painter, first, (name, colours.muted if run.gone else colours.text, font), state)
         second = first.translated(0, first.height())
-        if run.first_nan:
-            self._draw_pair(painter, second, ("NaN", colours.failed, small_font()), ("", colours.muted))
-            second.adjust(painter.fontMetrics().horizontalAdvance("NaN  "), 0, 0, 0)
+        for word in run_text.alert_words(run):
+            self._draw_pair(painter, second, (word, colours.failed, small_font()), ("", colours.muted))
+            second.adjust(painter.fontMetrics().horizontalAdvance(f"{word}  "), 0, 0, 0)
         tags = dict.fromkeys([*annotations.tags, *run.tags])
         marks = [*(f"#{tag}" for tag in tags), *(["✎"] if annotations.note else [])]
         summary = "" if _summary_has_own_line(run) else summary_text(run)

@@ -23,6 +23,8 @@ from expmonitor.runs.run_loader import RunStatus
 _SIGNS = {  # the most urgent first, since a narrow list drops the last
     "running": "●",
     "failed": "✗",
+    "stalled": "⚠",
+    "diverged": "↗",
     "aborted": "■",
     "quiet": "◐",
     "unconfirmed": "?",
@@ -90,14 +92,17 @@ def state_phrase(status: RunStatus, is_live: bool) -> Phrase:
     word = run.detail or str(run.state)
     if run.gone:
         return Phrase(f"gone · {word}", muted)
+    if trouble(run) and is_live:
+        return Phrase(f"⚠ {trouble(run)}", theme().quiet)
     if is_unsure(run):
         written = run.written or status.changed
         return Phrase(f"last wrote {ago(written)}" if written else "no end seen", muted)
     if is_empty_success(run):
         return Phrase(f"⚠ {word}", theme().quiet)
     if is_past(status, is_live):
-        return Phrase(f"was {word}", muted)
-    return Phrase(word, theme().of_state(run.state))
+        return Phrase(f"was {trouble(run) or word}", muted)
+    is_spoilt = run.alerts and run.state == State.FINISHED
+    return Phrase(word, theme().quiet if is_spoilt else theme().of_state(run.state))
 
 
 def evidence_text(run: Run) -> str:
@@ -133,8 +138,10 @@ def state_counts(runs: Iterable[StyledRun], bridge: MonitorBridge) -> list[State
         elif is_unsure(status.run) or is_past(status, status.host in live):
             counts["unconfirmed"] += 1
         else:
-            counts[status.run.state] += 1
-    colours = {str(state): theme().of_state(state) for state in State}
+            counts[trouble(status.run) or status.run.state] += 1
+    colours = {str(state): theme().of_state(state) for state in State} | dict.fromkeys(
+        ["stalled", "diverged"], theme().quiet
+    )
     return [
         StateCount(f"{counts[word]:,} {word}", f"{sign}{counts[word]:,}", colours.get(word, theme().muted))
         for word, sign in _SIGNS.items()
@@ -180,11 +187,20 @@ def overrun_text(run: Run) -> str:
     return f"It will not finish within its job's time limit: at this pace it needs {more} more." if more else ""
 
 
-def nan_text(run: Run) -> str:
-    if not run.first_nan:
-        return ""
-    metric, step = run.first_nan
-    return f"{metric} turned NaN at {run.step_name} {step:,.0f}."
+def alert_texts(run: Run) -> list[str]:
+    """Return a sentence for each of the run's alerts."""
+    return list(filter(None, [overrun_text(run), *(alert.text for alert in run.alerts if alert.kind != "walltime")]))
+
+
+def alert_words(run: Run) -> list[str]:
+    """Return a word for each alert that neither the run's state nor its job's line in the list shows."""
+    return [alert.kind.replace("nan", "NaN") for alert in run.alerts if alert.kind not in ("walltime", trouble(run))]
+
+
+def trouble(run: Run) -> str:
+    """Return the word that replaces the state of a run that is stalled or has diverged, or else ""."""
+    kinds = (alert.kind for alert in run.alerts if alert.kind in ("stalled", "diverged"))
+    return next(kinds, "") if run.state == State.RUNNING else ""
 
 
 _MOST_NOTES = 12
@@ -215,8 +231,7 @@ def _run_tip(styled: StyledRun, model: WorkspaceModel, bridge: MonitorBridge) ->
         state_with_evidence(state_phrase(status, bridge.is_live(status.host)).text, run),
         job_text(run, bridge.jobs_are_current(status.host)),
         " · ".join(filter(None, [summary_text(run), *summary_details(run)])) if run.summary else "",
-        overrun_text(run),
-        nan_text(run),
+        *alert_texts(run),
         ages(status),
         f"↻ {counted(run.attempts, 'earlier attempt')} kept" if run.attempts else "",
         note,

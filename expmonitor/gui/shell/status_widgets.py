@@ -185,8 +185,7 @@ class RunHeading(QWidget):
         note = self._model.annotations(run.location).note
         self.evidence.setText(f"{evidence}  ✎ {note}".strip() if note else evidence)
         self.job.setText(run_text.job_text(run, self._bridge.jobs_are_current(status.host)))
-        warnings = filter(None, [run_text.overrun_text(run), run_text.nan_text(run)])
-        self.warning.setText("   ".join(f"⚠ {each}" for each in warnings))
+        self.warning.setText("   ".join(f"⚠ {each}" for each in run_text.alert_texts(run)))
 
 
 class StatusBar(QStatusBar):
