@@ -98,12 +98,13 @@ def _onset(values: Array, limit: float) -> int:
 
 
 def _foot(values: Array, at: int) -> int:
-    """Return the index near which a steady climb to this index began, or this index if there was no such climb."""
+    """Return an index just before a steady climb to this index began, or this index if there was no such climb."""
+    end = at
     while at > 3:
         half = min(max(8, (len(values) - at) // 8), at // 2)
         earlier, later = _sample(values[at - 2 * half : at - half]), _sample(values[at - half : at])
         if later[len(later) // 4] <= earlier[len(earlier) * 3 // 4]:
-            break
+            return at if at == end else at - half
         at -= half
     return at
 
