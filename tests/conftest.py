@@ -32,7 +32,9 @@ settings.load_profile("seeded")
 
 # A test needs a server or a window if it uses one of these fixtures, or if its file starts a server itself.
 _SLOW_FIXTURES = {"sshd", "obedient", "two_factor", "mongod", "qtbot", "qapp"}
-_SLOW_FILES = re.compile(r"Sshd\(|Slurm\(|two_clusters|support\.examples|support\.oversized|hatchling|pip\b")
+_SLOW_FILES = re.compile(
+    r"Sshd\(|Slurm\(|GridEngine\(|two_clusters|support\.examples|support\.oversized|hatchling|pip\b"
+)
 
 
 def pytest_addoption(parser):
@@ -74,6 +76,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("EXPMONITOR_SSH_CONFIG", "none")
     monkeypatch.setenv("EXPMONITOR_DEBUG", "1")
     monkeypatch.setenv("SLURM_CONF", os.devnull)
+    monkeypatch.setenv("SGE_ROOT", os.devnull)
     for name in ("SSH_ASKPASS", "SSH_AUTH_SOCK", "EXPMONITOR_TRANSPORT"):
         monkeypatch.delenv(name, raising=False)
     yield

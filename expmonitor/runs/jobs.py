@@ -300,7 +300,8 @@ def _is_log_of(job: Job, found: _FoundLog) -> bool:
         is_new = found.log.written >= (job.as_of or 0) - _CLOCK_SLACK
         return job.is_queued and is_new and is_within(found.folder, job.work_dir)
     fits = (job.started or 0) - _CLOCK_SLACK <= found.log.written <= (job.ended or found.log.written) + _CLOCK_SLACK
-    return fits and (is_within(found.folder, job.work_dir) or len(job.id.partition("_")[0]) >= 5)
+    is_named_for_it = not job.work_dir and found.log.log.name.startswith((job.name + ".", job.name + "-"))
+    return fits and (is_named_for_it or is_within(found.folder, job.work_dir) or len(job.id.partition("_")[0]) >= 5)
 
 
 def _clues(group: _JobLogs, book: JobCache, pattern: Pattern | None) -> LogClues:

@@ -6,6 +6,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import ClassVar
+from xml.etree import ElementTree
 
 from expmonitor.model.states import Job
 from expmonitor.remote.ssh.shell import NoAnswer, Shell
@@ -36,6 +37,7 @@ class Client(ABC):
     setup: ClassVar[str] = ""  # shell commands that run before each query
     unconfigured: ClassVar[str] = ""  # a regular expression for the error of a host that belongs to no cluster
     records_steps: ClassVar[bool] = False  # whether `history` also gives the commands of jobs that are still running
+    records_late: ClassVar[bool] = False  # whether a job that has just ended can be in neither queue nor history
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
@@ -93,6 +95,34 @@ def run_commands(shell: Shell, programs: Iterable[str], commands: str, unconfigu
 def valid_ids(ids: Iterable[str]) -> list[str]:
     """Return only the well-formed job ids, since some come from file names and all go into a shell command."""
     return [each for each in ids if _ID.fullmatch(each)]
+
+
+class _TreeWithoutEntities(ElementTree.TreeBuilder):
+    def doctype(self, *declaration: str | None) -> None:
+        raise ElementTree.ParseError("it declares a document type")
+
+
+def parse_xml(reply: str, program: str) -> ElementTree.Element:
+    """Parse a program's untrusted XML, which may not define entities. Raise NoAnswer, quoting none of it."""
+    parser = ElementTree.XMLParser(target=_TreeWithoutEntities())
+    try:
+        # Schedulers copy control characters from names and arguments into their replies, though XML forbids them.
+        return ElementTree.fromstring(re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "", reply).strip(), parser)
+    except ElementTree.ParseError as error:
+        raise NoAnswer(f"the reply of {program} is not usable XML ({error})") from None
+
+
+def task_numbers(listed: str) -> list[int]:
+    """Expand a list of array tasks such as 0-8:2,11. Return nothing if it is malformed or too long."""
+    tasks: list[int] = []
+    for part in listed.split(","):
+        if not (found := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", part)):
+            return []
+        numbers = range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))
+        if len(tasks) + len(numbers) > MAX_TASKS:
+            return []
+        tasks += numbers
+    return tasks
 
 
 def seconds_in(text: str) -> float | None:

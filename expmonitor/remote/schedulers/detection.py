@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from expmonitor.remote.schedulers.client import Client, run_commands
+from expmonitor.remote.schedulers.gridengine import GridEngine
 from expmonitor.remote.schedulers.slurm import Slurm
 from expmonitor.remote.ssh.shell import Shell
 
 PROGRAMS = ("squeue", "qstat", "bjobs")
-CLIENTS: dict[str, type[Client]] = {"slurm": Slurm}  # by the names that the script prints
+CLIENTS: dict[str, type[Client]] = {"gridengine": GridEngine, "slurm": Slurm}  # by the names that the script prints
 
 # Three families have a qstat, and Slurm ships an imitation of one, so squeue comes first. No line asks a server.
 _SCRIPT = """

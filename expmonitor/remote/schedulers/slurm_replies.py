@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from expmonitor.model.states import LEFT_THE_QUEUE, Job, Phase
-from expmonitor.remote.schedulers.client import MAX_TASKS, integer, seconds_in
+from expmonitor.remote.schedulers.client import integer, seconds_in, task_numbers
 
 # Not STDOUT, which is wrong for an array's tasks and leaves %j as it is.
 QUEUE_FIELDS = (
@@ -127,15 +127,8 @@ def _listed_tasks(job_id: str) -> list[str]:
     array, bracket, listed = job_id.partition("_[")
     if not bracket:
         return []
-    tasks: list[str] = []
-    for part in listed.rstrip("]").partition("%")[0].split(","):
-        if not (found := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", part)):
-            return [job_id]
-        numbers = range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))
-        if len(tasks) + len(numbers) > MAX_TASKS or not listed.endswith("]"):
-            return [job_id]
-        tasks += (f"{array}_{number}" for number in numbers)
-    return tasks
+    numbers = task_numbers(listed[:-1].partition("%")[0]) if listed.endswith("]") else []
+    return [f"{array}_{number}" for number in numbers] or [job_id]
 
 
 def _past(fields: dict[str, str], now: float) -> Job:

@@ -69,7 +69,12 @@ class SchedulerQuery(threading.Thread):
         now, jobs, asked = time.time(), dict(self.job_cache.jobs), set(self.job_cache.asked)
         for job in queued:
             old = jobs.get(job.id)
-            if old and (old.work_dir == job.work_dir) and (old.is_queued or job.restarts or old.started == job.started):
+            if old and _is_same_job(job, old):
+                # A listing without folders leaves reasons to the details too, which are renewed when the state changes.
+                if not job.work_dir and (job.state, job.explanation) == (old.state, old.explanation):
+                    job = replace(job, reason=old.reason, exit_code=old.exit_code)
+                elif not job.work_dir:
+                    asked.discard(f"paths {job.id}")
                 job = replace(_with_paths(job, old), commands=job.commands or old.commands)
             else:  # a new job, though the scheduler may have reused the id
                 asked -= {f"{question} {job.id}" for question in ("paths", "steps", "end")}
@@ -111,9 +116,22 @@ class SchedulerQuery(threading.Thread):
                 jobs[past.id] = replace(old, commands=past.commands)
                 if old.phase == Phase.UNKNOWN and time.time() - (old.as_of or 0) < _ACCOUNTING_LAG:
                     settled.discard(f"end {past.id}")
+        if client.records_late:
+            settled = {self._settled_or_retried(question, jobs) for question in settled}
         if history is not None:
             settled -= {f"steps {job.id}" for job in jobs.values() if not job.commands and _is_young(job)}
         self.job_cache = replace(self.job_cache, jobs=jobs, asked=self.job_cache.asked | settled)
+
+    def _settled_or_retried(self, question: str, jobs: Collection[str]) -> str:
+        """Return what to remember of a question, so that a job that only a log names is looked up once more."""
+        key = question.split()[1]
+        return question if key in jobs or f"retry {key}" in self.job_cache.asked else f"retry {key}"
+
+
+def _is_same_job(job: Job, old: Job) -> bool:
+    """Return whether a queued job is the one that was known by its id, which the scheduler may have reused."""
+    is_alike = old.scheduler == job.scheduler and job.work_dir in ("", old.work_dir)
+    return is_alike and (old.is_queued or bool(job.restarts) or old.started == job.started)
 
 
 def _with_paths(job: Job, old: Job) -> Job:
