@@ -8,6 +8,7 @@ from typing import Any
 
 from expmonitor.analysis.curves.metrics import metric_names
 from expmonitor.analysis.curves.progress import overrun
+from expmonitor.analysis.usage import usage_of
 from expmonitor.charts.compare import results
 from expmonitor.charts.compare.ranking import step_word
 from expmonitor.charts.curves.metric_names import Meanings
@@ -122,6 +123,7 @@ def _run_record(run: Run, label: str, checked: float | None) -> dict[str, Any]:
         "metrics": metric_names(run),
         "maps": list(dict.fromkeys(volume.name for volume in run.volumes)),
         "params": dict(run.params),
+        "usage": usage_of(run),
         "provenance": run.provenance,
         "params_note": run.params_note or None,
         "tables": {title: table.records() for title, table in run.tables.items()},
@@ -174,6 +176,7 @@ def _job_record(host: str, job: Job) -> dict[str, Any]:
         "evidence": job.verdict.evidence if job.verdict else None,
         "runs": job.runs,
         "tie": job.tie,
+        "usage": dict(job.usage),
     }
 
 

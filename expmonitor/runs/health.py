@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from expmonitor.analysis.curves.divergence import divergence
 from expmonitor.analysis.curves.progress import overrun
+from expmonitor.analysis.usage import is_gpu_idle
 from expmonitor.model.files import duration_text
 from expmonitor.model.run import Run
 from expmonitor.model.states import Alert
@@ -40,7 +41,7 @@ CHECKS: tuple[Callable[[Run], Alert | None], ...] = (_nan, _diverged, _walltime)
 def _stalled(run: Run, silence: float, longest_wait: float) -> Alert:
     text = f"It has made no progress for {duration_text(silence)}, since {run.step_name} {run.step:.0f}"
     before = f"; its longest wait before was {duration_text(longest_wait)}" if longest_wait >= 1 else ""
-    return Alert("stalled", f"{text}{before}.", run.step)
+    return Alert("stalled", f"{text}{before}.{' GPU idle.' if is_gpu_idle(run) else ''}", run.step)
 
 
 def with_alerts(run: Run, stall: Alert | None = None) -> Run:

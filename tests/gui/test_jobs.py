@@ -13,6 +13,7 @@ from expmonitor.gui.jobs import wording
 from expmonitor.gui.jobs.jobs_tab import LinkDialog
 from expmonitor.gui.jobs.tree import COLUMNS
 from expmonitor.gui.runs.run_painter import RowPainter
+from expmonitor.gui.shell.status_widgets import RunHeading
 from expmonitor.gui.shell.window import Window
 from expmonitor.gui.start import StartOptions
 from expmonitor.gui.widgets.theme import theme
@@ -355,3 +356,11 @@ def test_the_tab_says_that_the_scheduler_is_turned_off(user, cluster):
     assert panel.age.text() == f"{LOCAL_NAME}: known from logs alone."
     user.act("scheduler")
     user.until(lambda: "turned off" in panel.age.text())
+
+
+def test_the_heading_shows_the_use_of_the_gpu(opened, runs):
+    (runs / "metrics.csv").write_text("step,loss\n1,2\n2,1\n")
+    (runs / "gpu.csv").write_text("utilization.gpu [%], memory.used [MiB]\n90 %, 512 MiB\n70 %, 2048 MiB\n")
+    driver = opened(runs)
+    heading = driver.window.findChild(RunHeading)
+    driver.until(lambda: heading.usage.text() == "GPU 80% · GPU memory 2 GiB")

@@ -46,7 +46,7 @@ def test_a_gpu_log_is_no_run_and_its_growth_is_no_progress(runs, cli, sshd, tabl
     write_gpu_log(runs / "nvidia-smi.csv", [(80, 40)])
     (runs / "nvidia-smi.csv").touch()
     (listed,) = cli("list", "--json", f"{host}{runs}").json
-    assert (listed["state"], listed["step"]) == ("quiet", 2)
+    assert (listed["state"], listed["step"], listed["usage"]["gpu_percent"]) == ("quiet", 2, 60)
 
 
 def test_wandbs_metrics_against_the_request(runs, read):

@@ -171,3 +171,9 @@ def test_a_hung_job_on_slurm_is_stalled_until_it_is_suspended(runs, cli, closing
     slurm.run("scontrol", "suspend", job)
     assert listed() == [("waiting", [])]
     slurm.run("scontrol", "resume", job)
+
+
+@pytest.mark.parametrize(("percent", "is_idle"), [(0, True), (95, False)])
+def test_a_stall_says_whether_the_gpu_is_idle(percent, is_idle):
+    (status,) = HealthWatch().check([polled(STEADY, 900, job={"usage": {"gpu_percent_now": percent}})], False)
+    assert status.run.alerts[0].text.endswith("10 s. GPU idle.") == is_idle

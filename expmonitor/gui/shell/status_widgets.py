@@ -12,6 +12,7 @@ from PyQt5.QtWidgets import (
     QWidget,
 )
 
+from expmonitor.analysis.usage import usage_of, usage_text
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.runs.parts import PartsDialog, QuestionRow
@@ -145,7 +146,8 @@ class RunHeading(QWidget):
         self.question = QuestionRow(model)
         first = row(self.name, self.state, (self.evidence, 1), self.job, self.aside, self.parts, spacing=10)
         self.earlier = EarlierNote(model)
-        layout = column(first, self.warning, self.question, self.earlier, spacing=2)
+        self.usage = ElidedLabel("muted")
+        layout = column(first, self.usage, self.warning, self.question, self.earlier, spacing=2)
         layout.setContentsMargins(14, 7, 8, 1)
         self.setLayout(layout)
         for signal in (model.changed, model.theme_changed, bridge.polled, bridge.aged):
@@ -164,6 +166,8 @@ class RunHeading(QWidget):
         else:
             for part in (self.state, self.evidence, self.job, self.warning):
                 part.setText("")
+        self.usage.setText(usage_text(usage_of(selected.run)) if selected else "")
+        self.usage.setVisible(bool(self.usage.text()))
         self.warning.setVisible(bool(self.warning.text()))
 
     def _retry_text(self) -> str:
