@@ -131,7 +131,7 @@ def _claimed(reader: type[Reader], folder: Folder, file: str | None, named: bool
     if names is None:
         return None
     attached = [name for companion in (*reader.companions, *COMPANIONS) for name in companion.attaches(folder, file)]
-    if not reader.only_logs and (file is None or reader is TrainingReader):
+    if file is None or reader in (TrainingReader, LogReader):
         attached += gpu_logs_beside(folder, file)
     return {name: folder.entry(name) for name in (*names, *attached)}
 
@@ -162,8 +162,9 @@ def policies_for(reader: type[Reader], entries: Mapping[str, Entry], file: str |
     """Return how to fetch each of the claim's files."""
     own, shares = _split_files(reader, entries, file)
     policies = {name: policy for each, names in shares.items() for name in names if (policy := each.policy(name))}
-    policies |= {name: FetchPolicy(appended=True) for name in own if may_be_gpu_log(name, file)}
-    return policies | reader.fetch_policies(own, file)
+    gpu_logs = {name: FetchPolicy(appended=True) for name in own if may_be_gpu_log(name, file)}
+    # A reader of logs would take every file for a log. Any other knows its own files best.
+    return policies | gpu_logs | reader.fetch_policies(own, file) | (gpu_logs if reader.only_logs else {})
 
 
 def read(reader: Reader, files: RunFiles) -> ReadResult:

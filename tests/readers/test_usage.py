@@ -49,6 +49,16 @@ def test_a_gpu_log_is_no_run_and_its_growth_is_no_progress(runs, cli, sshd, tabl
     assert (listed["state"], listed["step"], listed["usage"]["gpu_percent"]) == ("quiet", 2, 60)
 
 
+def test_a_printed_run_gets_the_gpu_log_with_its_job_id(runs, cli):
+    for job in (7, 17):
+        (runs / f"slurm-{job}.out").write_text("".join(f"step {step} loss 0.{9 - step}\n" for step in range(6)))
+        write_gpu_log(runs / f"gpu-{job}.csv", [(job, job)] * 9)
+    listed = cli("list", "--json", "--no-scheduler", runs).json
+    assert sorted((run["usage"]["gpu_percent"], run["step"], run["logs"]) for run in listed) == [
+        (job, 5, [f"slurm-{job}.out"]) for job in (7, 17)
+    ]
+
+
 def test_wandbs_metrics_against_the_request(runs, read):
     sample = {"gpu.0.gpu": 0, "gpu.1.gpu": 80, "gpu.process.1.gpu": 80, "proc.memory.rssMB": 3072}
     run = read(write_run(runs, [row(0, {"loss": 1}), sample_of_machine(BEGAN, sample)]))

@@ -14,6 +14,7 @@ from expmonitor.model.data import Series
 from expmonitor.model.files import Folder
 from expmonitor.model.run import Run
 from expmonitor.readers.base import Reading
+from expmonitor.readers.companions.job_logs import job_id_in
 from expmonitor.readers.decoders.tail import LineParser
 
 _NAME = re.compile(
@@ -33,13 +34,14 @@ def may_be_gpu_log(name: str, file: str | None) -> bool:
 
 
 def gpu_logs_beside(folder: Folder, file: str | None) -> list[str]:
-    """Return the GPU logs of the folder's run, or of the table `file` if no other of its type could own them."""
+    """Return the GPU logs of the folder's run, or of the run `file` if no other of its type could own them."""
     logs = [name for name, head in folder.heads.items() if may_be_gpu_log(name, file) and _HEADER.match(head)]
     if not (file and logs):
         return logs
     stem, suffix = posixpath.splitext(file)
     is_alone = not any(name.endswith(suffix) and name != file and name not in logs for name in folder.files)
-    return [name for name in logs if is_alone or re.search(rf"(?<![^\W_]){re.escape(stem)}(?![^\W_])", name)]
+    own = re.escape(job_id_in(file) or stem)
+    return [name for name in logs if is_alone or re.search(rf"(?<![^\W_]){own}(?![^\W_])", name)]
 
 
 def _has_header(path: Path) -> bool:
