@@ -156,6 +156,7 @@ def _job_fields(job: Job) -> dict[str, Any]:
     """Return a job's fields for JSON, with None for those that are unknown."""
     return {
         "id": job.id,
+        "scheduler": job.scheduler or None,
         "state": job.state or None,
         "reason": job.reason or None,
         "node": job.node or None,

@@ -1,6 +1,11 @@
 """Derives a run's state from its job and the job's log."""
 
+import re
+
 from expmonitor.model.states import JOB_ENDINGS, Job, Phase, State, Verdict
+
+# PBS and LSF write into the log why they stopped a job, while their replies may give only an exit code.
+_STATED_REASON = re.compile(r"PBS: job killed: |\bTERM_[A-Z_]+: ")
 
 
 def job_verdict(job: Job, log_ending: Verdict | None, has_log: bool = False) -> Verdict | None:
@@ -33,6 +38,8 @@ def _ended(job: Job, phase: Phase, ending: Verdict | None) -> Verdict:
         if ending.state != State.FAILED:
             return Verdict(state, evidence)
         return ending._replace(evidence=f"{ending.evidence.rstrip('.')}. The script of job {job.id} exited with 0.")
+    if phase in (Phase.FAILED, Phase.CANCELLED) and ending.detail and _STATED_REASON.search(ending.evidence):
+        return ending
     if state == State.FAILED:
         detail = detail or (ending.detail if ending.state == State.FAILED else "")
     return Verdict(state, f"{evidence} {ending.evidence}", detail)

@@ -27,7 +27,7 @@ def test_the_recorded_queue():
     listing, details = recorded("run/replies/qstat_r.xml"), recorded("run/replies/qstat_j.xml")
     client = answering(f"1798873303\n{listing}", f"/home/user\n{details}")
     client._folders = lambda paths: {"/data/user/sweep/logs"}
-    jobs = {job.id: job for job in client.details(client.queue(0))}
+    jobs = {job.id: job for job in client.details(client.queue({}, 0))}
     assert (jobs["5"].started, jobs["5"].time_used, jobs["5"].time_left) == (1798873278, 25, 3575)
     assert jobs["5"].output == jobs["5"].error_output == "/data/user/sweep/logs/running_with_a_long_name-5.log"
     assert [jobs[f"6_{task}"].phase for task in range(3, 9)] == ["running"] * 2 + ["pending"] * 4
@@ -79,7 +79,7 @@ def test_a_memory_limit_and_times_with_milliseconds():
 )
 def test_a_bad_listing_is_never_an_empty_queue(reply):
     with pytest.raises(NoAnswer, match="reply of qstat"):
-        answering(f"0\n{reply}").queue(0)
+        answering(f"0\n{reply}").queue({}, 0)
 
 
 def test_a_task_in_a_default_log_name():

@@ -329,6 +329,6 @@ def test_a_job_in_a_hidden_partition_is_found(slurm):
     job = slurm.run(*as_nobody, "sbatch", "--parsable", "--hold", "-p", "private", "--wrap", "true", cwd="/")
     try:
         shell = Shell([*as_nobody, "env", f"SLURM_CONF={slurm.conf}", "sh", "-s"])
-        assert [(each.id, each.state) for each in slurm_client.Slurm(shell).queue(0)] == [(job, "PENDING")]
+        assert [(each.id, each.state) for each in slurm_client.Slurm(shell).queue({}, 0)] == [(job, "PENDING")]
     finally:
         slurm.run("scancel", job)

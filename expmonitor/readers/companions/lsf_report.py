@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expmonitor.model.lsf import lsf_ending
-from expmonitor.model.states import Job, State, Verdict
+from expmonitor.model.states import JOB_ENDINGS, Job, Phase, State, Verdict
 
 _SENDER = b"Sender: LSF System"
 _BLOCK = 128 << 10  # more than the length of a report
@@ -56,7 +56,8 @@ def _report(block: bytes, start: int, offset: int, length: int) -> LsfReport | N
     number, task, name = (_text(subject, group) for group in (1, 2, 3))
     reason, words, code = (_text(outcome, group) for group in ("reason", "exit", "code"))
     is_success = words.startswith("Success")
-    state, detail = (State.FINISHED, "") if is_success else lsf_ending(reason)
+    phase = Phase.COMPLETED if is_success else lsf_ending(reason)
+    state, detail = JOB_ENDINGS[phase][:2] if phase in JOB_ENDINGS else (State.WAITING, "requeued")
     job = Job(
         f"{number}_{task}" if task else number,
         name,
@@ -64,6 +65,7 @@ def _report(block: bytes, start: int, offset: int, length: int) -> LsfReport | N
         node=_text(_HOST.search(block, start, outcome.start())),
         exit_code=0 if is_success else int(code) if code else None,
         work_dir=_text(_WORK_DIR.search(block, start, outcome.start())),
+        scheduler="lsf",
     )
     last_line = _LAST_LINE.search(block, outcome.end())
     end = offset + (last_line or outcome).end()

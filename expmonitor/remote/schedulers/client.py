@@ -1,10 +1,12 @@
 """The interface that every scheduler implements, and the running of its commands on a host."""
 
+import calendar
 import re
 import secrets
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from email.utils import parsedate
 from typing import ClassVar
 from xml.etree import ElementTree
 
@@ -43,8 +45,8 @@ class Client(ABC):
         self._shell = shell
 
     @abstractmethod
-    def queue(self, now: float) -> list[Job]:
-        """Return the jobs that wait or run, and any that have just ended. It is called once a round."""
+    def queue(self, known: Mapping[str, Job], now: float) -> list[Job]:
+        """Return the jobs that wait, run or have just ended. It is called once a round, with the cached jobs."""
 
     def details(self, jobs: Sequence[Job]) -> list[Job]:
         """Return newly queued jobs with what `queue` omits, such as log paths. Any left out come again next round."""
@@ -136,3 +138,11 @@ def seconds_in(text: str) -> float | None:
 def integer(text: str) -> int | None:
     """Parse a whole number without a sign. Return None for any other text."""
     return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
+
+
+def utc_time(text: str) -> float | None:
+    """Parse a Unix time, or a date such as `Wed Jul 23 15:35:36 2025` in UTC. Return None for any other text."""
+    try:
+        return integer(text) or calendar.timegm(parsedate(text) or ())
+    except (ValueError, OverflowError):
+        return None

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from expmonitor.remote.schedulers.client import Client, run_commands
 from expmonitor.remote.schedulers.gridengine import GridEngine
+from expmonitor.remote.schedulers.lsf import Lsf
+from expmonitor.remote.schedulers.pbs import Pbs, Torque
 from expmonitor.remote.schedulers.slurm import Slurm
 from expmonitor.remote.ssh.shell import Shell
 
 PROGRAMS = ("squeue", "qstat", "bjobs")
-CLIENTS: dict[str, type[Client]] = {"gridengine": GridEngine, "slurm": Slurm}  # by the names that the script prints
+# The keys are the names that the script prints.
+CLIENTS: dict[str, type[Client]] = {"gridengine": GridEngine, "slurm": Slurm, "pbs": Pbs, "torque": Torque, "lsf": Lsf}
 
 # Three families have a qstat, and Slurm ships an imitation of one, so squeue comes first. No line asks a server.
 _SCRIPT = """

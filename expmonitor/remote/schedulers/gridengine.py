@@ -37,7 +37,7 @@ class GridEngine(Client):
     setup = "export TZ=UTC"  # the commands print local times without a zone
     unconfigured = "unable to read qmaster name|set the environment variable SGE_ROOT|cell directory"
 
-    def queue(self, now: float) -> list[Job]:
+    def queue(self, known: Mapping[str, Job], now: float) -> list[Job]:
         """Return the jobs that wait or run, without their paths."""
         clock, _, reply = self._run('date +%s; $T qstat -u "$(id -un)" -s prs -xml -r').partition("\n")
         rows = _document(reply, "job_info").iter("job_list")

@@ -30,7 +30,7 @@ class Slurm(Client):
         # Names and paths can hold any separator that is known beforehand.
         self._separator = f"~{secrets.token_hex(4)}~"
 
-    def queue(self, now: float) -> list[Job]:
+    def queue(self, known: Mapping[str, Job], now: float) -> list[Job]:
         """Return the jobs that wait, run or ended in the last few minutes, including those in hidden partitions."""
         fields = ",".join(f"{field}:{self._separator}" for field in replies.QUEUE_FIELDS)
         reply = self._run(f'$T squeue --all -u "$(id -un)" -t all -r -h -O {shlex.quote(fields)}')

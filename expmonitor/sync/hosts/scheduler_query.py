@@ -59,7 +59,7 @@ class SchedulerQuery(threading.Thread):
             client = CLIENTS[name](self._shell)
             self.title = client.title
             with suppress(NoScheduler):
-                queued = client.queue(time.time())
+                queued = client.queue(self.job_cache.jobs, time.time())
                 self.job_cache = replace(self.job_cache, scheduler=name)
                 return client, queued
         raise NoScheduler("the host has no scheduler")
