@@ -68,7 +68,7 @@ def _rise(series: Series, is_main: bool, wanders: bool) -> tuple[int, float, flo
         return None
     length = hold
     while (end := count - length) >= 3:  # Ever earlier stretches are tried, so that a slow climb is found too.
-        before = _sample(values[max(0, end - max(_SAMPLE, length // 4)) : end])
+        before = _sample(values[max(0, end - max(min(_SAMPLE, end // 3), _RELAPSE_POINTS, length // 4)) : end])
         usual, high = median(before), before[len(before) * 19 // 20]
         spread, progress = high - usual, max(start - usual, 0)
         size = max(abs(usual), spread)
