@@ -186,7 +186,7 @@ def _job_table(found: LoadedRuns) -> ReportTable:
     labels = {each.run.location: each.label for each in found.shown}
     by_row: dict[tuple[str, ...], list[Job]] = defaultdict(list)
     for host, job in found.jobs:
-        is_unstarted_task = job.array and not (job.started or job.output or job.runs)
+        is_unstarted_task = job.array and not (job.started or job.logs or job.runs)
         by_row[host, job.array if is_unstarted_task else job.id, job.state, job.reason].append(job)
     rows = [(key[0], *_job_row(jobs, labels)) for key, jobs in by_row.items()]
     first = 0 if len({row[0] for row in rows}) > 1 else 1
@@ -199,7 +199,7 @@ def _job_row(jobs: list[Job], labels: dict[str, str]) -> tuple[Any, ...]:
     return (
         job.id if len(jobs) == 1 else f"{job.array}_[{len(jobs):,} tasks]",
         job.name or None,
-        job.state or by_log,
+        f"{job.state} ({job.phase})" if 0 < len(job.state) <= 5 else job.state or by_log,  # it explains abbreviations
         job.reason or (verdict and verdict.state.ended and verdict.detail) or None,
         job.node or None,
         duration_text(job.time_used) if job.started and job.time_used is not None else None,
@@ -207,5 +207,5 @@ def _job_row(jobs: list[Job], labels: dict[str, str]) -> tuple[Any, ...]:
         job.exit_code,
         _ago(job.as_of) if job.as_of else None,
         ", ".join(labels.get(run, run) for run in job.runs[:3]) or None,
-        job.output or None,
+        (len(jobs) == 1 and job.output) or None,
     )

@@ -80,7 +80,7 @@ def test_every_state_with_its_run_and_log(cluster, server, runs, cli, jobs):
         deleted: ("aborted", "cancelled", 137),
     }
     job = found[running]["job"]
-    assert (job["state"], job["node"]) == ("r", "n1")
+    assert (job["scheduler"], job["state"], job["node"]) == ("gridengine", "r", "n1")
     assert job["time_used"] + job["time_left"] == 600 and 0 < job["time_used"] < 300
     assert found[running]["logs"] == ["long.txt"] and found[f"{array}_2"]["location"].endswith("array2/out")
 
@@ -94,6 +94,8 @@ def test_every_state_with_its_run_and_log(cluster, server, runs, cli, jobs):
         assert (told[f"{array}_4"]["state"], told[f"{array}_4"]["run_state"]) == ("qw", "waiting")
     assert [calls(cluster, start) for start in ("qstat -help", "qstat -u", "qstat -xml -j", "qacct")] == [1, 2, 1, 1]
     assert not any(b"hunter2" in path.read_bytes() for path in Cache().root.rglob("*") if path.is_file())
+    table = cli("list", "--jobs", "--offline", f"cluster:{runs}").out
+    assert f"{array}_[2 tasks]" in table and "hqw (pending)" in table
 
 
 def test_jobs_are_followed_to_their_ends(cluster, server, runs, jobs, monkeypatch):
@@ -137,3 +139,19 @@ def test_on_this_computer(cluster, runs, cli, monkeypatch):
     (run,) = cli("list", "--json", runs).json
     assert (run["state"], run["detail"], run["job"]["id"]) == ("waiting", "suspended", job)
     cluster.run("qmod", "-usj", job)
+
+
+def test_a_master_that_is_down_is_reported_each_time_and_keeps_the_jobs(runs, cli, monkeypatch):
+    cluster = GridEngine()
+    try:
+        monkeypatch.setenv("PATH", f"{cluster.bin}:{os.environ['PATH']}")
+        cluster.submit(runs, "a", "true", "-h", "-t", "1-1000")
+        (runs / "metrics.csv").write_text("step,loss\n1,2\n")
+        assert len(cli("list", "--jobs", "--json", runs).json) == 1000
+        cluster.master.kill()
+        for _ in range(2):
+            listed = cli("list", "--jobs", "--json", runs)
+            assert "Grid Engine could not be asked" in listed.err and "qmaster" in listed.err
+            assert {job["state"] for job in listed.json} == {"hqw"}
+    finally:
+        cluster.close()

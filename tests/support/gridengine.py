@@ -69,7 +69,7 @@ class GridEngine:
 
     def cancel_all(self):
         self.run("qdel", "-u", "root", check=False)
-        eventually(lambda: not self.run("qstat"), 60)
+        eventually(lambda: not self.run("qstat", check=False), 60)
 
     def close(self):
         try:
