@@ -18,9 +18,11 @@ from support.two_factor import TwoFactor
 
 from expmonitor.cli import main
 from expmonitor.model.location import parse_location
+from expmonitor.monitor.alerts import Alerts
 from expmonitor.monitor.host_driver import Schedule
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.hosts.host import Settings
+from expmonitor.workspace.workspace import Workspace
 
 if windows.WINDOWS:
     windows.adapt_tests()
@@ -209,7 +211,8 @@ def watch(setup, closing):
     def begin(*places, ask=lambda host, prompt: None, interval=0.1, offline=False, **options):
         watcher = closing(Watched.of((), setup(), schedule=Schedule(interval, offline), ask=ask, **options))
         watcher.notices = []
-        watcher.start(lambda: None, watcher.notices.append)
+        alerts = Alerts(watcher.settings.cache.root, watcher.notices.append, print, Workspace().annotations)
+        watcher.start(lambda: None, lambda: alerts.check(watcher.hosts, watcher.statuses))
         watcher.add(parse_location(str(each)) for each in places)
         return watcher
 

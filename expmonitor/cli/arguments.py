@@ -42,12 +42,16 @@ _CM = {"cm": 1.0, "mm": 0.1, "in": 2.54}
 
 
 class _Parser(argparse.ArgumentParser):
-    """An argument parser whose error messages hide any argument that may contain a password."""
+    """An argument parser whose error messages hide any argument that may contain a password or a token."""
 
     words: Sequence[str] = ()
 
     def error(self, message: str) -> NoReturn:
-        for word in self.words:
+        for before, word in zip(["", *self.words], self.words, strict=False):
+            address = re.search(r"(?<![\w+.])(?!ssh:|mongodb)([a-z][\w+.]*://).+", word, re.DOTALL | re.IGNORECASE)
+            if address or before == "--notify":  # An alert address is a secret as a whole.
+                secret, shown = (address[0], f"{address[1]}…") if address else (word, "…")
+                message = message.replace(repr(secret)[1:-1] or shown, shown).replace(secret or shown, shown)
             if re.search(":.*@", word, re.DOTALL) and not word.startswith("/"):
                 for part in (word, word.partition("=")[2] if word.startswith("--") else word):
                     message = message.replace(repr(part), "'…'").replace(part or word, "…")
@@ -120,6 +124,21 @@ def _add_watching(parser: argparse.ArgumentParser) -> None:
     add("--no-notices", action="store_true", help="do not notify when a run ends, stalls or logs NaN")
 
 
+def _address(text: str) -> str:
+    from expmonitor.monitor.alert_delivery import service_at
+
+    service_at(text)
+    return text
+
+
+def _add_alerts(parser: argparse.ArgumentParser) -> None:
+    add = partial(parser.add_argument, action="append")
+    address, query = _checked(_address, bool, ""), _checked(str, lambda text: bool(Query(text).terms), "a filter")
+    add("--notify", metavar="URL", type=address, help="send alerts to this Apprise address; repeatable")
+    add("--on-alert", metavar="COMMAND", help="run this command with each alert as JSON on its standard input")
+    add("--alert", metavar="FILTER", type=query, help="alert when a run begins to pass this, as in 'val_acc>0.9'")
+
+
 def _add_export(parser: argparse.ArgumentParser) -> None:
     from expmonitor.charts.catalogue import names_without_arguments  # loads every chart, which only export needs
 
@@ -180,6 +199,11 @@ def _check_export(args: argparse.Namespace) -> None:
         args.error(f"only --table writes {suffix}. Give a file that ends in {', '.join((*DATA, *FIGURES))}")
 
 
+def _check_sync(args: argparse.Namespace) -> None:
+    if not args.watch and (args.notify or args.on_alert or args.alert):
+        args.error("alerts are sent only while watching. Add --watch")
+
+
 def _add_compare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     repeatable = partial(add, action="append", default=[])
@@ -201,6 +225,7 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
     )
     parser.words = words
     parser.set_defaults(command=command, workspace=None, all_maps=False, expr=[], error=parser.error)
+    parser.set_defaults(notify=[], on_alert=[], alert=[])
     if command != "demo":
         parser.add_argument("locations", metavar="LOCATION", nargs="*", help=_LOCATIONS)
     _add_common(parser)
@@ -211,6 +236,8 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
         parser.add_argument("--completion", choices=shells, help=about)
     if command in ("", "demo", "sync"):
         _add_watching(parser)
+    if command in ("", "sync"):
+        _add_alerts(parser)
     if command in ("", "sync", "export", "compare"):
         parser.add_argument("--workspace", metavar="FILE", type=Path, help="load the runs and the view from this file")
     if command in ("list", "compare"):
@@ -272,6 +299,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         args.error("give at least one LOCATION, or --workspace")
     if command == "export":
         _check_export(args)
+    if command == "sync":
+        _check_sync(args)
     if command == "compare" and args.scaling and (args.group_by or args.at_best):
         args.error("--scaling prints a different table. Leave out --group-by and --at-best")
     if args.ssh_config not in (None, "none") and not os.path.exists(args.ssh_config):

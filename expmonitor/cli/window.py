@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from expmonitor.cli.load_runs import settings_of
+from expmonitor.cli.watch import alert_options
 from expmonitor.gui.launch import launch, qt_module
 from expmonitor.gui.start import StartOptions
 
@@ -26,5 +27,6 @@ def window(args: Namespace) -> int:
         args.interval,
         not args.no_notices,
         demo=args.command == "demo",
+        alerts=alert_options(args),
     )
     return launch(start)

@@ -13,11 +13,13 @@ from expmonitor.model.data import Volume
 from expmonitor.model.location import Location, covers
 from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.run import Run
+from expmonitor.monitor.alerts import Alerts
 from expmonitor.monitor.exp_monitor import ExpMonitor
 from expmonitor.monitor.host_driver import HostStatus, Link, Schedule
 from expmonitor.monitor.set_monitor import ExpSetMonitor
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.sync.hosts.host import Settings
+from expmonitor.workspace.annotations import RunAnnotations
 
 _ANSWER_LASTS = 300.0  # seconds; the scheduler is queried about once a minute
 
@@ -43,7 +45,14 @@ class MonitorBridge(QObject):
     notification_received = pyqtSignal(object)
     _published = pyqtSignal(object, object, object)
 
-    def __init__(self, settings: Settings, interval: float, offline: bool, messages: Messages, parent: QObject) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        schedule: Schedule,
+        messages: Messages,
+        annotations: Callable[[str], RunAnnotations],
+        parent: QObject,
+    ) -> None:
         super().__init__(parent)
         self.statuses: dict[str, RunStatus] = {}  # by the run's location
         self.hosts: tuple[HostStatus, ...] = ()
@@ -56,9 +65,9 @@ class MonitorBridge(QObject):
         self._clock = QTimer(self)
         self._clock.timeout.connect(self.aged)
         self._clock.start(1000)
-        schedule = Schedule(interval, offline)
+        self.alerts = Alerts(settings.cache.root, self.notification_received.emit, messages.report_error, annotations)
         self.monitors = ExpSetMonitor.at((), settings, schedule=schedule, ask=messages.ask_login, for_window=True)
-        self.monitors.start(self._publish, self.notification_received.emit)
+        self.monitors.start(self._publish, lambda: self.alerts.check(self.monitors.hosts, self.monitors.statuses))
 
     def _publish(self) -> None:
         """Pass the runs to the GUI thread. This runs on the loader's thread, since labelling many runs is slow."""

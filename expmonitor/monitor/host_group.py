@@ -17,7 +17,6 @@ from expmonitor.model.errors import MonitorError, unexpected
 from expmonitor.model.location import Corrections, Location, RunId
 from expmonitor.monitor.display import progress_bars
 from expmonitor.monitor.host_driver import HostDriver, HostStatus, Schedule
-from expmonitor.monitor.notifications import Notification, NotificationTracker
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.remote.ssh.prompts import Ask, ask_on_terminal
 from expmonitor.runs.host_loader import HostLoader
@@ -37,15 +36,11 @@ class LoaderThread(threading.Thread):
     """Loads every driver's runs whenever it is woken, and then calls `publish`, which returns how many there are."""
 
     def __init__(
-        self,
-        drivers: Callable[[], Sequence[HostDriver]],
-        publish: Callable[[], int],
-        notify: Callable[[Notification], object],
+        self, drivers: Callable[[], Sequence[HostDriver]], publish: Callable[[], int], loaded: Callable[[], object]
     ) -> None:
         super().__init__(name="expmonitor loader", daemon=True)
         self.errors: dict[str, str] = {}  # unexpected errors of the last pass, by host
-        self._drivers, self._publish, self._notify = drivers, publish, notify
-        self._notifications = NotificationTracker()
+        self._drivers, self._publish, self._loaded = drivers, publish, loaded
         self._published_count = 0
         self._is_stopped = False
         self._woken, self._calling_back = threading.Event(), threading.RLock()
@@ -72,6 +67,7 @@ class LoaderThread(threading.Thread):
                 ) as error:  # A loader contains its run's errors, and this thread must outlive any other.
                     self.errors[driver.host.name] = f"{driver.host.name}: {unexpected(error)}"
             self._call_back(self._publish_runs)
+            self._call_back(self._loaded)
 
     def _load(self, driver: HostDriver) -> None:
         published = time.monotonic()
@@ -83,10 +79,6 @@ class LoaderThread(threading.Thread):
             if loaded.is_new and time.monotonic() - published > _PUBLISH_SECONDS + _PUBLISH_SECONDS_PER_RUN * count:
                 self._call_back(self._publish_runs)
                 published = time.monotonic()
-        if driver.is_caught_up:  # Until then, a change only means that the cache is catching up.
-            others = (run for other in self._drivers() if other is not driver for run in other.loader.listed_runs())
-            for notification in self._notifications.new_for(driver.loader.listed_runs(), others):
-                self._call_back(partial(self._notify, notification))
 
     def _publish_runs(self) -> None:
         self._published_count = self._publish()
@@ -194,10 +186,11 @@ class HostGroup:
         self.configure(self.schedule.interval if interval is None else interval, self.schedule.offline)
         self.start(call_if_changed)
 
-    def start(
-        self, published: Callable[[], object], notify: Callable[[Notification], object] = lambda notification: None
-    ) -> None:
-        """Poll in the background until `close`. The callbacks run on the loader's thread, `published` at each poll."""
+    def start(self, published: Callable[[], object], loaded: Callable[[], object] = lambda: None) -> None:
+        """Poll in the background until `close`. The callbacks run on the loader's thread.
+
+        `published` is called whenever there are new statuses, and `loaded` once all those of a poll are there.
+        """
 
         def publish() -> int:
             self._publish()
@@ -206,7 +199,7 @@ class HostGroup:
 
         if self.is_watching:
             raise MonitorError("These runs are being watched already. Call close() before you watch them again.")
-        self._loader = loader = LoaderThread(lambda: list(self.drivers.values()), publish, notify)
+        self._loader = loader = LoaderThread(lambda: list(self.drivers.values()), publish, loaded)
         self.is_watching = True
         loader.start()
         for driver in self.drivers.values():

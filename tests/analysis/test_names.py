@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.receivers import Announcer
 
 from expmonitor.analysis.parameters import differing, labels
 from expmonitor.charts.chart import PlotOptions, StyledRun
@@ -13,7 +14,6 @@ from expmonitor.model.data import Series
 from expmonitor.model.location import Location, RunId
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
-from expmonitor.monitor.notifications import NotificationTracker
 from expmonitor.readers.base import run_name
 from expmonitor.workspace.workspace import Workspace
 
@@ -44,9 +44,9 @@ def test_versions_in_one_folder_are_named_by_what_differs():
 def test_task_numbers_and_time_stamps_give_way_to_parameters_also_in_notifications(folder):
     runs = [run(f"/p/{folder.format(task)}", lr=task + 1, depth=4) for task in range(2)]
     assert labels(runs) == ["lr=1", "lr=2"]
-    tracker = NotificationTracker()
+    tracker = Announcer()
     tracker.new_for(runs)
-    assert [each.title for each in tracker.new_for([replace(runs[1], state=State.FAILED)], runs[:1])] == [
+    assert [each.title for each in tracker.new_for([runs[0], replace(runs[1], state=State.FAILED)])] == [
         "lr=2 has failed"
     ]
 

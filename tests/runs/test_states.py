@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support import age, eventually, found_in, sample
+from support.receivers import Announcer
 from support.writers import blobs, cryo_stat, write_cryo
 
 from expmonitor.analysis.curves.progress import overrun
@@ -15,7 +16,6 @@ from expmonitor.model.data import Series
 from expmonitor.model.location import RunId, parse_location
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job, Log, State
-from expmonitor.monitor.notifications import NotificationTracker
 from expmonitor.remote.schedulers.slurm_replies import interpreted
 from expmonitor.runs import map_versions, state
 from expmonitor.sync.cache.store import Cache
@@ -179,7 +179,7 @@ def test_by_how_much_a_run_outlasts_its_job(stamps, job, expected):
 
 
 def test_an_overrun_is_told_at_first_sight_and_once_a_job():
-    notices, run = NotificationTracker(), made(STEADY, last_step=100, job=JOB)
+    notices, run = Announcer(), made(STEADY, last_step=100, job=JOB)
     assert [(each.title, each.detail) for each in notices.new_for([run])] == [
         ("a will not finish in time", "Job 7 has 10 min left, about 5 min too little at this pace.")
     ]
@@ -200,20 +200,20 @@ def test_an_overrun_is_told_at_first_sight_and_once_a_job():
 )
 def test_a_notice_tells_how_it_ended(runs, follow, output, titles):
     (log := write_cryo(runs) / "slurm-7.out").write_text("Iteration 20\n")
-    update, notices = follow(runs), NotificationTracker()
+    update, notices = follow(runs), Announcer()
     notices.new_for(update())
     log.write_text("Iteration 20\n" + output)
     assert [each.title for each in notices.new_for(update())] == titles
 
 
 def test_each_notice_comes_once(runs, follow):
-    update, notices = follow(write_cryo(runs)), NotificationTracker()
+    update, notices = follow(write_cryo(runs)), Announcer()
     assert notices.new_for(update()) == []
     stat = cryo_stat(30)
     stat["logp"][25:] = [np.nan] * 5
     (runs / "stat").write_bytes(pickle.dumps(stat))
     assert [(each.title, each.detail) for each in notices.new_for(update())] == [
-        ("runs has turned NaN", "logp is NaN at step 26.")
+        ("runs has turned NaN", "Its logp has been NaN since step 26.")
     ]
     write_cryo(runs, 100)
     assert [each.title for each in notices.new_for(update())] == ["runs has finished"]

@@ -64,6 +64,7 @@ class WindowCommands:
     choose_x: Callable[[], object]
     scale_smoothing: Callable[[float], object]
     edit_groups: Callable[[], object]
+    edit_alerts: Callable[[], object]
     quit: Callable[[], object]
 
 
@@ -203,6 +204,7 @@ class Menus:
         add("interval", "Polling &interval…", "", lambda: forms.edit_interval(bar, model, monitors))
         add("cancel", "&Cancel downloads", "", monitors.cancel_transfers)
         add_switch("notices", "&Desktop notifications", "", set_notices, True)
+        add("alerts", "Alerts…", "", self._commands.edit_alerts)
 
     def _assembly(self, menu: QMenu) -> None:
         model, add = self._model, partial(self._add, menu)

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs.run_list import RunList
 from expmonitor.gui.services import Services
+from expmonitor.gui.shell.alerts_dialog import AlertsDialog
 from expmonitor.gui.shell.menus import Menus, WindowCommands
 from expmonitor.gui.shell.status_widgets import Banner, DesktopNotifier, OfflineStrip, RunHeading, StatusBar
 from expmonitor.gui.shell.tabs import Tabs
@@ -40,7 +42,8 @@ from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import Corrections, covers, local_location, parse_location
 from expmonitor.model.run import Run
-from expmonitor.monitor.host_driver import INTERVAL
+from expmonitor.monitor.alert_delivery import AlertSettings, load_settings
+from expmonitor.monitor.host_driver import INTERVAL, Schedule
 from expmonitor.monitor.notifications import Notification
 from expmonitor.workspace.annotations import Annotations, current_location
 from expmonitor.workspace.store import WorkspaceStore
@@ -87,12 +90,15 @@ class Window(QMainWindow):
         self.workers, self.map_view = Workers(self.messages, self), MapViewModel(self)
         self.model = WorkspaceModel(workspace, DerivedRuns(self.workers.derived, self.messages, self), self)
         interval = start.interval or workspace.interval or INTERVAL
-        self.bridge = MonitorBridge(start.settings, interval, start.offline, self.messages, self)
+        self.bridge = MonitorBridge(
+            start.settings, Schedule(interval, start.offline), self.messages, self.model.annotations, self
+        )
         self.model.arrivals.came_with_project = self._came_with_project
         self.watch_list = WatchList(self.model, self.bridge, self.messages, self.workers)
         self.model.theme_changed.connect(apply_theme)  # before any widget's own slot, which reads the theme
         apply_theme(self.model.preference("theme"))
         self.banner = Banner(self.model, self.bridge, self.messages)
+        self._start_alerts(start)
         self._obey_scheduler_preference(workspace)
         self.watch_list.open(workspace, start.locations)  # now, so that the runs load while the widgets are built
         self._build()
@@ -155,12 +161,14 @@ class Window(QMainWindow):
             choose_x=lambda: self.toolbar.across.showPopup(),
             scale_smoothing=lambda factor: self.toolbar.scale_smoothing(factor),
             edit_groups=lambda: edit_groups(self, self.model, self.toolbar.settings),
+            edit_alerts=lambda: AlertsDialog(
+                self, self.workers, self.menus.actions["notices"], self._use_alerts
+            ).open(),
             quit=self.close,
         )
 
     def _connect(self) -> None:
         self._notifier = DesktopNotifier(self, self.workers, self.messages)
-        self.bridge.notification_received.connect(self._announce)
         self.messages.login_requested.connect(lambda *question: ask_login(self, *question))
         self.model.selection_changed.connect(self.map_view.reset)
         self.model.changed.connect(self._update)
@@ -223,10 +231,20 @@ class Window(QMainWindow):
         self.model.tick([location], True)
         self.model.tab_requested.emit("")
 
+    def _start_alerts(self, start: StartOptions) -> None:
+        """Set up the alerts. Call this before locations are added, since their first poll may have news."""
+        self.bridge.notification_received.connect(self._announce)
+        self._use_alerts = partial(self.bridge.alerts.configure, start.alerts)
+        self.bridge.alerts.demo_folder = "" if start.demo else None
+        try:
+            self._use_alerts(load_settings() if start.notices else AlertSettings())
+        except MonitorError as error:
+            self._use_alerts()
+            self.messages.report_error(str(error))
+
     def _announce(self, notice: Notification) -> None:
-        if self.menus.actions["notices"].isChecked():
-            name = self.model.annotations(notice.run.location).name
-            self._notifier.announce(notice._replace(label=name or notice.label))
+        if not self._closed and self.menus.actions["notices"].isChecked():
+            self._notifier.announce(replace(notice, detail=notice.text))
 
     def open_workspace(self, path: Path) -> None:
         """Save the current state, then load a workspace file in the background and show it."""
@@ -294,6 +312,8 @@ class Window(QMainWindow):
             folder = tempfile.TemporaryDirectory(prefix="expmonitor-demo-", ignore_cleanup_errors=True)
             demo, monitors = Demo(Path(folder.name), self.messages.report_error), self.bridge.monitors
             self._demo = demo, folder
+            if self.bridge.alerts.demo_folder is None:
+                self.bridge.alerts.demo_folder = Path(folder.name).name
             demo.start()
             monitors.configure(min(1.0, monitors.schedule.interval), monitors.schedule.offline)
         self.watch_list.add([local_location(self._demo[1].name)], remembered=False)
@@ -317,6 +337,7 @@ class Window(QMainWindow):
         self._closed = True
         self._autosave_timer.stop()
         self.bridge.monitors.close()
+        self.bridge.alerts.close(timeout=1)
         self.workers.stop()
         self.workers.files.join(1)  # a save that is under way must not land after this one
         if self._demo:
