@@ -49,7 +49,9 @@ def _array(run: Run | None) -> tuple[str, str] | None:
 def _jobs_without_runs(host: HostStatus) -> Iterator[Run]:
     """Yield a stand-in run for each job in a watched folder that has none, since it may fail before it logs."""
     for job in (job for job in host.jobs if job.verdict and not job.runs):
-        for place in [each for each in host.locations if covers(each, job.output) or covers(each, job.work_dir)][:1]:
+        # A location may be relative to the home folder, which is not known here.
+        paths = [path.split("/", skip)[-1] for path in (job.output, job.work_dir) if path for skip in range(6)]
+        for place in [each for each in host.locations if any(covers(each, path) for path in paths)][:1]:
             assert job.verdict
             state, evidence, detail, _ = job.verdict
             run_id = RunId(replace(place, path=job.work_dir or place.path), part=f"job {job.id}")

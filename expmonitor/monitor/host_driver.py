@@ -386,11 +386,6 @@ class HostDriver:
             if only is None and (feedback := self.loader.take_feedback()):
                 self._commands.put(partial(self.host.take_feedback, feedback))
 
-    @property
-    def is_caught_up(self) -> bool:
-        """Whether the runs that are loaded are those of a complete first update."""
-        return self._loaded.status.caught_up
-
     def load_now(self, only: Collection[RunId] | None = None) -> None:
         """Load the host's runs as they are at this moment. Only the thread that owns the host may call this."""
         self._make_report()

@@ -86,10 +86,13 @@ def test_a_run_that_begins_and_fails_between_two_polls_is_announced():
     assert watcher.titles([run(), *late]) == ["new has failed"]
 
 
-def test_a_job_that_fails_before_it_has_a_run_is_announced():
-    watcher, places = Announcer(), (parse_location("cluster:/runs"),)
+@pytest.mark.parametrize("place", ["cluster:/home/me/runs", "cluster:runs"])
+def test_a_job_that_fails_before_it_has_a_run_is_announced(place):
+    watcher, places = Announcer(), (parse_location(place),)
     for state, titles in ((State.WAITING, []), (State.FAILED, ["job 1 train has failed"])):
-        jobs = [Job(n, "train", work_dir=at, verdict=Verdict(state, "")) for n, at in (("1", "/runs"), ("2", "/x"))]
+        jobs = [
+            Job(n, "train", work_dir=at, verdict=Verdict(state, "")) for n, at in (("1", "/home/me/runs"), ("2", "/x"))
+        ]
         assert watcher.titles([], jobs=jobs, locations=places) == titles
 
 
