@@ -68,6 +68,14 @@ def pytest_runtest_call():
 pytest_runtest_setup = pytest_runtest_call
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Escape file names that are not UTF-8 in captured output, since a parallel run cannot pass them on."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's cache, ssh config or cluster, and none leaves a thread behind."""
