@@ -10,6 +10,7 @@ from support.writers import scalar_record
 
 from expmonitor.analysis.usage import is_gpu_idle, usage_of, usage_text
 from expmonitor.model.states import Job
+from expmonitor.remote.schedulers.slurm_replies import measured_jobs
 
 BEGAN = 1_700_000_000
 
@@ -64,3 +65,9 @@ def test_wandbs_metrics_against_the_request(runs, read):
     run = read(write_run(runs, [row(0, {"loss": 1}), sample_of_machine(BEGAN, sample)]))
     run = run.with_status(job=Job("7", usage={"gpus": 1, "memory_requested": 2**34}))
     assert usage_text(usage_of(run)) == "GPU 80% of 1 · peak memory 3 GiB of 16 GiB" and not is_gpu_idle(run)
+
+
+def test_sstat_adds_up_steps_and_gpus():
+    reply = "9.batch|1G|cpu=00:00:10,mem=1G\n9.0|2G|cpu=00:03:10,gres/gpuutil=150,mem=3G\n"
+    (job,) = measured_jobs(reply, [Job("7_1", raw_id="9", time_used=100, usage={"cpus": 4, "gpus": 2})])
+    assert job.usage == {"cpus": 4, "gpus": 2, "cpu_percent": 50, "memory_peak": 2**32, "gpu_percent_now": 75}

@@ -51,7 +51,7 @@ def serve(tmp_path, monkeypatch, closing):
         folder, log = tmp_path / "bin", tmp_path / "calls"
         folder.mkdir()
         log.touch()
-        for name in ("squeue", "scontrol", "sacct"):
+        for name in ("squeue", "scontrol", "sacct", "sstat"):
             (folder / name).write_text(f'#!/bin/sh\necho "{name} $*" >> {log}\nexec {shutil.which(name)} "$@"\n')
             (folder / name).chmod(0o755)
         settings = {"PATH": f"{folder}:/usr/bin:/bin", "HOME": tmp_path} | environment
@@ -332,3 +332,33 @@ def test_a_job_in_a_hidden_partition_is_found(slurm):
         assert [(each.id, each.state) for each in slurm_client.Slurm(shell).queue({}, 0)] == [(job, "PENDING")]
     finally:
         slurm.run("scancel", job)
+
+
+def test_use_is_measured_while_a_job_runs_and_completed_when_it_ends(project, serve, closing, cli):
+    cluster = closing(Slurm(accounting=True))
+    serve(cluster)
+    work = "import os, time\nx = b'a' * 2**26\nwhile time.process_time() < 2: pass\nopen('busy', 'w')\n"
+    (project / "work.py").write_text(f"{work}while not os.path.exists('stop'): time.sleep(0.1)")
+    job = cluster.submit(project, "srun python3 work.py", "--cpus-per-task=2")
+    eventually((project / "busy").exists)
+
+    def check(state):
+        (told,) = cli("list", "--jobs", "--json", f"cluster:{project}").json
+        usage = told["usage"]
+        assert (told["state"], usage["cpus"]) == (state, 2) and 2**26 < usage["memory_peak"] < 2**27
+        assert 0.9 < usage["cpu_percent"] / 100 * 2 * told["time_used"] < 4
+
+    check("RUNNING")
+    (project / "stop").touch()
+    eventually(lambda: set(cluster.run("sacct", "-nP", "-j", job, "-o", "State").split()) == {"COMPLETED"})
+    shutil.rmtree(os.environ["EXPMONITOR_CACHE_DIR"])
+    check("COMPLETED")
+
+
+def test_a_site_that_measures_nothing_is_asked_once(slurm, project, serve, cli):
+    server, job = serve(slurm), slurm.submit(project, "sleep 300")
+    eventually(lambda: slurm.run("squeue", "-h", "-j", job, "-o", "%M") > "0:01")
+    for _ in range(2):
+        listed = cli("list", "--jobs", "--json", f"cluster:{project}")
+        assert (listed.err, by("id", listed.json)[job]["usage"]["cpus"]) == ("", 1)
+    assert sum(call.startswith("sstat") for call in server.calls()) == 1

@@ -56,6 +56,10 @@ class Client(ABC):
     def history(self, ids: Collection[str], known: Mapping[str, Job], now: float) -> list[Job] | None:
         """Return the records of jobs that left the queue or are named by a log, or None if the site keeps none."""
 
+    def measured(self, running: Sequence[Job]) -> list[Job] | None:
+        """Return running jobs with their current `usage`, or None if the site does not measure it."""
+        return []
+
     def _run(self, commands: str) -> str:
         return run_commands(self._shell, [self.program], f"{self.setup}\n{commands}", self.unconfigured)
 

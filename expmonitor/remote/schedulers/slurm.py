@@ -1,5 +1,6 @@
 """Asks Slurm about the user's jobs. Every command is read-only, and docs/jobs.md lists them."""
 
+import random
 import secrets
 import shlex
 from collections import Counter
@@ -46,7 +47,8 @@ class Slurm(Client):
         ids = list(dict.fromkeys(keys.values()))[:MAX_DETAILS]
         reply = self._run(f'for J in {" ".join(valid_ids(ids))}; do $T scontrol show job "$J"; done; :')
         paths = dict.fromkeys(keys, ("", "")) | replies.log_paths(reply)
-        asked = (job for job in new if keys[job.id] in ids)
+        requests = replies.requests(reply)
+        asked = (replace(job, usage=requests.get(job.raw_id, {})) for job in new if keys[job.id] in ids)
         return [replace(job, output=paths[job.id][0], error_output=paths[job.id][1]) for job in asked]
 
     def history(self, ids: Collection[str], known: Mapping[str, Job], now: float) -> list[Job] | None:
@@ -58,13 +60,22 @@ class Slurm(Client):
             return None
         return [job for job in history if job.id in ids or job.raw_id in ids] + _cancelled_tasks(unstarted, history)
 
+    def measured(self, running: Sequence[Job]) -> list[Job] | None:
+        """Return running jobs with the usage that sstat reports. Of very many, each round takes another sample."""
+        jobs = random.sample(running, min(len(running), MAX_DETAILS))
+        command = f"$T sstat -a -n -P -j {','.join(valid_ids(job.raw_id for job in jobs))}"
+        # A missing or disabled sstat is answered with an empty row, as from a site that measures nothing.
+        reply = self._run(f"{command} -o {replies.STEP_FIELDS} || {{ [ $? != 124 ] || exit 124; echo '||'; }}")
+        return replies.measured_jobs(reply, jobs)
+
     def _accounting(self, ids: Iterable[str], now: float) -> list[Job] | None:
         options = f'-n -P -D -u "$(id -un)" --delimiter={shlex.quote(self._separator)} -j {",".join(valid_ids(ids))}'
         command = f"$T sacct {options} -o {','.join(replies.HISTORY_FIELDS[:-1])}"
+        more = ",".join(("SubmitLine", *replies.USAGE_FIELDS))
         # SubmitLine came with Slurm 21.08.
         script = f"""
             command -v sacct >/dev/null || exit 0
-            if sacct --helpformat 2>/dev/null | grep -q SubmitLine; then {command},SubmitLine; else {command}; fi"""
+            if sacct --helpformat 2>/dev/null | grep -q SubmitLine; then {command},{more}; else {command}; fi"""
         try:
             return replies.past_jobs(self._run(script), self._separator, now)
         except NoAnswer as error:

@@ -1,6 +1,7 @@
 """Parses the output of squeue, sacct and scontrol into jobs."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from expmonitor.model.states import LEFT_THE_QUEUE, Job, Phase
@@ -15,6 +16,9 @@ HISTORY_FIELDS = (
     *("JobID", "JobIDRaw", "JobName", "State", "ExitCode", "Start", "End"),
     *("Elapsed", "NodeList", "WorkDir", "SubmitLine"),
 )
+USAGE_FIELDS = ("AllocTRES", "TotalCPU", "TRESUsageInTot")  # of sacct, after HISTORY_FIELDS
+STEP_FIELDS = "JobID,MaxRSS,TRESUsageInTot"  # of sstat
+_REQUESTED = {"cpu": "cpus", "gres/gpu": "gpus", "mem": "memory_requested"}
 _LONGEST_COMMAND = 2000
 _REVOKED = "REVOKED"  # a federation's leftover copy of a job that another cluster has started
 # A job, an array task (7_3), a list of tasks (7_[4-9]) or a component of a heterogeneous job (7+1); then a step.
@@ -108,7 +112,7 @@ def past_jobs(reply: str, mark: str, now: float) -> list[Job]:
     """
     jobs: dict[str, Job] = {}
     for row in (line.split(mark) for line in reply.split("\n")):
-        fields = dict(zip(HISTORY_FIELDS, row, strict=False))
+        fields = dict(zip(HISTORY_FIELDS + USAGE_FIELDS, row, strict=False))
         found = _ACCOUNTING_ID.fullmatch(row[0])
         if not found or "WorkDir" not in fields or fields["State"] == _REVOKED:
             continue
@@ -118,6 +122,8 @@ def past_jobs(reply: str, mark: str, now: float) -> list[Job]:
             jobs[found[1]] = replace(attempt, commands=earlier.commands) if earlier and is_same else attempt
         elif (job := jobs.get(found[1])) and (command := fields.get("SubmitLine", "")[:_LONGEST_COMMAND]):
             jobs[found[1]] = replace(job, commands=tuple(dict.fromkeys([*job.commands, command]))[:20])
+        if job := jobs.get(found[1]):
+            jobs[found[1]] = _with_recorded_usage(job, fields, is_step=bool(found[2]))
     tasks = {key: replace(job, id=key, raw_id="") for job in jobs.values() for key in _listed_tasks(job.id)}
     return list((tasks | {job.id: job for job in jobs.values() if "[" not in job.id}).values())
 
@@ -177,3 +183,64 @@ def log_paths(reply: str) -> dict[str, tuple[str, str]]:
 def _expand_placeholders(path: str, numbers: dict[str, str]) -> str:
     """Fill in padded placeholders such as %3a, which scontrol leaves unexpanded."""
     return re.sub(r"%(\d{1,2})([jAa])", lambda found: numbers[found[2]].zfill(min(10, int(found[1]))), path)
+
+
+def _amount(text: str) -> float | None:
+    """Parse a duration into seconds, or a number with an optional binary prefix such as 12.5G."""
+    if found := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)([KMGTP]?)", text):
+        return float(found[1]) * (1 << 10 * " KMGTP".index(found[2] or " "))
+    return seconds_in(text.partition(".")[0])
+
+
+def _resources(text: str) -> dict[str, float]:
+    """Parse a list of trackable resources, such as cpu=4,mem=16G."""
+    pairs = (item.partition("=") for item in text.split(","))
+    return {name: amount for name, _, value in pairs if (amount := _amount(value)) is not None}
+
+
+def _request(text: str) -> dict[str, float]:
+    return {_REQUESTED[name]: amount for name, amount in _resources(text).items() if name in _REQUESTED and amount}
+
+
+def requests(reply: str) -> dict[str, dict[str, float]]:
+    """Parse the reply of `scontrol show job` into what each job requested, by its raw id."""
+    found = re.findall(r"(?ms)^JobId=(\d+).*?^ +(?:Req)?TRES=(\S*)", reply)
+    return {raw_id: _request(text) for raw_id, text in found}
+
+
+def _with_use(job: Job, cpu_seconds: float | None, memory: float) -> Job:
+    """Return the job with its share of the requested CPU time, and with `memory` if that is a new peak."""
+    usage = dict(job.usage)
+    if cpu_seconds and job.time_used and usage.get("cpus"):
+        usage["cpu_percent"] = 100 * cpu_seconds / job.time_used / usage["cpus"]
+    if memory > usage.get("memory_peak", 0):
+        usage["memory_peak"] = memory
+    return replace(job, usage=usage)
+
+
+def _with_recorded_usage(job: Job, fields: dict[str, str], is_step: bool) -> Job:
+    """Add one row of sacct. A job's row has its CPU time, which is complete only once it has ended."""
+    if is_step:
+        return _with_use(job, None, _resources(fields.get("TRESUsageInTot", "")).get("mem", 0))
+    job = replace(job, usage=_request(fields.get("AllocTRES", "")))
+    return _with_use(job, _amount(fields.get("TotalCPU", "")) if job.has_ended else None, 0)
+
+
+def measured_jobs(reply: str, jobs: Sequence[Job]) -> list[Job] | None:
+    """Return the jobs with the use that sstat reports for their steps, or None if it lists steps without any."""
+    rows = [row for line in reply.splitlines() if len(row := line.split("|")) == 3]
+    if rows and not any(_resources(used) for *_, used in rows):
+        return None
+    measured = []
+    for job in jobs:
+        own = [row for row in rows if row[0].partition(".")[0] in (job.id, job.raw_id)]
+        steps, numbers = [_resources(row[2]) for row in own], [row[0].partition(".")[2] for row in own]
+        cpu, memory, gpu = (sum(step.get(name, 0) for step in steps) for name in ("cpu", "mem", "gres/gpuutil"))
+        # sstat omits the steps that have ended, so their CPU time would be missing.
+        counted = sorted(int(number) for number in numbers if number.isdecimal())
+        is_whole = counted == list(range(len(counted)))
+        job = _with_use(job, cpu if is_whole else None, max([memory, *(_amount(row[1]) or 0 for row in own)]))
+        if job.usage.get("gpus") and any("gres/gpuutil" in step for step in steps):  # Slurm adds up the GPUs.
+            job = replace(job, usage={**job.usage, "gpu_percent_now": gpu / job.usage["gpus"]})
+        measured.append(job)
+    return measured

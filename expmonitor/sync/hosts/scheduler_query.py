@@ -43,6 +43,7 @@ class SchedulerQuery(threading.Thread):
                 self._ask_for_details(client, queued)
             finally:  # an unusable reply costs only that answer
                 self._ask_accounting(client, self._pending_questions(queued if client.records_steps else [], left))
+            self._ask_for_usage(client)
         except NoScheduler:
             self.job_cache = replace(self.job_cache, absent_at=time.time())
         except NoAnswer as error:
@@ -75,7 +76,7 @@ class SchedulerQuery(threading.Thread):
                     job = replace(job, reason=old.reason, exit_code=old.exit_code)
                 elif not job.work_dir:
                     asked.discard(f"paths {job.id}")
-                job = replace(_with_paths(job, old), commands=job.commands or old.commands)
+                job = replace(_with_paths(job, old), commands=job.commands or old.commands, usage=_usage(job, old))
             else:  # a new job, though the scheduler may have reused the id
                 asked -= {f"{question} {job.id}" for question in ("paths", "steps", "end")}
             jobs[job.id] = job
@@ -97,6 +98,7 @@ class SchedulerQuery(threading.Thread):
     def _pending_questions(self, queued: list[Job], left: list[str]) -> list[str]:
         known = self.job_cache.jobs.keys() | {job.raw_id for job in self.job_cache.jobs.values()}
         questions = [f"end {key}" for key in (*left, *(key for key in self._log_ids if key not in known))]
+        questions += [f"end {job.id}" for job in queued if job.has_ended and job.started]  # for what it has used
         questions += [f"steps {job.id}" for job in queued if job.started or job.restarts]
         return [question for question in questions if question not in self.job_cache.asked][:MAX_HISTORY]
 
@@ -111,10 +113,10 @@ class SchedulerQuery(threading.Thread):
             if old is None and past.has_ended:
                 jobs[past.id] = past
             elif old and old.phase == Phase.UNKNOWN and past.has_ended:
-                jobs[past.id] = replace(_with_paths(past, old), restarts=old.restarts)
+                jobs[past.id] = replace(_with_paths(past, old), restarts=old.restarts, usage=_usage(past, old))
             elif old:
-                jobs[past.id] = replace(old, commands=past.commands)
-                if old.phase == Phase.UNKNOWN and time.time() - (old.as_of or 0) < _ACCOUNTING_LAG:
+                jobs[past.id] = replace(old, commands=past.commands, usage=_usage(past, old))
+                if _is_end_awaited(old, past):
                     settled.discard(f"end {past.id}")
         if client.records_late:
             settled = {self._settled_or_retried(question, jobs) for question in settled}
@@ -127,11 +129,37 @@ class SchedulerQuery(threading.Thread):
         key = question.split()[1]
         return question if key in jobs or f"retry {key}" in self.job_cache.asked else f"retry {key}"
 
+    def _ask_for_usage(self, client: Client) -> None:
+        """Measure the running jobs. A site that measures nothing is not asked again on the same day."""
+        book, unmeasured = self.job_cache, f"unmeasured {time.strftime('%Y-%m-%d')}"
+        running = [job for job in book.jobs.values() if job.phase == Phase.RUNNING and job.time_used]
+        if running and unmeasured not in book.asked:
+            self._answered()
+            if (measured := client.measured(running)) is None:
+                self.job_cache = replace(book, asked=book.asked | {unmeasured})
+            else:
+                self.job_cache = replace(book, jobs={**book.jobs, **{job.id: job for job in measured}})
+
 
 def _is_same_job(job: Job, old: Job) -> bool:
     """Return whether a queued job is the one that was known by its id, which the scheduler may have reused."""
     is_alike = old.scheduler == job.scheduler and job.work_dir in ("", old.work_dir)
     return is_alike and (old.is_queued or bool(job.restarts) or old.started == job.started)
+
+
+def _is_end_awaited(old: Job, past: Job) -> bool:
+    """Return whether a job has recently ended or left the queue, but its accounting record shows no end yet."""
+    return not (old.is_queued or past.has_ended) and time.time() - (old.as_of or 0) < _ACCOUNTING_LAG
+
+
+def _usage(job: Job, old: Job) -> dict[str, float]:
+    """Return the job's usage, completed by an earlier answer. A momentary value does not outlast its running."""
+    usage = {**old.usage, **job.usage}
+    if "memory_peak" in old.usage:
+        usage["memory_peak"] = max(usage["memory_peak"], old.usage["memory_peak"])
+    if job.phase != Phase.RUNNING:
+        usage.pop("gpu_percent_now", None)
+    return usage
 
 
 def _with_paths(job: Job, old: Job) -> Job:
