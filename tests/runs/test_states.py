@@ -165,7 +165,7 @@ STEADY = np.arange(11) * 10.0  # 90 more steps take 900 s
         (STEADY, JOB, 300),
         (STEADY, replace(JOB, time_left=1000), None),
         (STEADY, replace(JOB, time_left=None), None),
-        (STEADY, replace(JOB, state="PENDING"), None),
+        (STEADY, interpreted(replace(JOB, state="PENDING")), None),
         (STEADY, None, None),
         ([0, 100], JOB, None),
         ([0, *range(500, 510)], JOB, None),  # a slow start

@@ -157,7 +157,7 @@ def test_the_desktop_is_told_once_unless_notices_are_off(runs, opened, monkeypat
     sent = []
     monkeypatch.setattr(status_widgets, "notify", lambda title, detail: sent.append(title) or True)
     user = opened(write_cryo(runs), notices=wanted)
-    user.until(lambda: user.steps() == [20])
+    user.until(lambda: user.steps() == [20] and user.window.bridge.hosts[0].caught_up)
     write_cryo(runs, 100)
     user.until(lambda: user.steps() == [100])
     for _ in range(3):  # later polls must not repeat it
