@@ -131,6 +131,18 @@ def test_a_bad_reply_is_reported_and_costs_only_that_answer(cluster, server, run
     assert jobs()[held]["output"] == f"{runs}/b.o{held}"
 
 
+def test_sge_root_is_set_only_in_a_login_shell(cluster, server, runs, jobs, tmp_path):
+    for name in ("qstat", "qacct"):
+        (server.first / name).write_text((cluster.bin / name).read_text().replace(f"SGE_ROOT={cluster.folder} ", ""))
+        (server.first / name).chmod(0o755)
+    (tmp_path / ".profile").write_text(f"export SGE_ROOT={cluster.folder} PATH={server.first}:/usr/bin:/bin\n")
+    ended, held = cluster.submit(runs, "a", "exit 4"), cluster.submit(runs, "b", "true", "-h")
+    cluster.wait_for_record(ended)
+    eventually(lambda: len(cluster.run("qstat").splitlines()) == 2 + 1)
+    told = jobs()
+    assert (told[ended]["exit_code"], told[held]["state"], told[held]["output"]) == (4, "hqw", f"{runs}/b.o{held}")
+
+
 def test_on_this_computer(cluster, runs, cli, monkeypatch):
     monkeypatch.setenv("PATH", f"{cluster.bin}:{os.environ['PATH']}")
     job = cluster.submit(runs, "a", TRAIN.format("out", "sleep 300"))

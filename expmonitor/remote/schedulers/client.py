@@ -23,6 +23,10 @@ class NoScheduler(NoAnswer):
     """The host lacks the scheduler, or has its programs but no cluster configured."""
 
 
+class Unconfigured(NoScheduler):
+    """The scheduler's programs are present, but find no cluster in this environment."""
+
+
 class Refused(NoAnswer):
     """The server allows no second channel, or no command."""
 
@@ -38,11 +42,12 @@ class Client(ABC):
     program: ClassVar[str]  # the command whose absence from the PATH calls for a login shell
     setup: ClassVar[str] = ""  # shell commands that run before each query
     unconfigured: ClassVar[str] = ""  # a regular expression for the error of a host that belongs to no cluster
+    configured_at_login: ClassVar[bool] = False  # whether that error calls for a login shell
     records_steps: ClassVar[bool] = False  # whether `history` also gives the commands of jobs that are still running
     records_late: ClassVar[bool] = False  # whether a job that has just ended can be in neither queue nor history
 
     def __init__(self, shell: Shell) -> None:
-        self._shell = shell
+        self._shell, self._needs_login = shell, False
 
     @abstractmethod
     def queue(self, known: Mapping[str, Job], now: float) -> list[Job]:
@@ -61,13 +66,23 @@ class Client(ABC):
         return []
 
     def _run(self, commands: str) -> str:
-        return run_commands(self._shell, [self.program], f"{self.setup}\n{commands}", self.unconfigured)
+        script = f"{self.setup}\n{commands}"
+        try:
+            return run_commands(self._shell, [self.program], script, self.unconfigured, login=self._needs_login)
+        except Unconfigured:
+            if self._needs_login or not self.configured_at_login:
+                raise
+        self._needs_login = True
+        return self._run(commands)
 
 
-def run_commands(shell: Shell, programs: Iterable[str], commands: str, unconfigured: str = "") -> str:
+def run_commands(
+    shell: Shell, programs: Iterable[str], commands: str, unconfigured: str = "", *, login: bool = False
+) -> str:
     """Run sh commands where one of the programs is on the PATH, and return their output.
 
-    The commands put `$T` before each call of the scheduler, which limits its time.
+    The commands put `$T` before each call of the scheduler, which limits its time. With `login`, they run in a login
+    shell even if a program is on the PATH without one.
     """
     mark = f"~{secrets.token_hex(4)}~"
     begin, end, absent = (f"{mark}{word}" for word in ("begin", "end", "absent"))
@@ -82,15 +97,17 @@ def run_commands(shell: Shell, programs: Iterable[str], commands: str, unconfigu
     # Sites often put the scheduler on the PATH only in a login shell. That may be csh, so it gets one simple line.
     script = f"""
         EXPMONITOR_ASKS={shlex.quote(inner)}; export EXPMONITOR_ASKS
-        if {is_present}; then eval "$EXPMONITOR_ASKS"
+        if {"false" if login else is_present}; then eval "$EXPMONITOR_ASKS"
         else echo 'exec /bin/sh -c '\\''eval "$EXPMONITOR_ASKS"'\\' | "${{SHELL:-/bin/sh}}" -l; fi
     """
     output, errors = shell.run(script, TIMEOUT + 2)
     found = re.search(rf"(?s){begin}\n(.*){end}(\d+)", output)
     if found and found[2] == "0":
         return found[1]
-    if absent in output or (found and unconfigured and re.search(unconfigured, errors)):
+    if absent in output:
         raise NoScheduler("the host has no scheduler")
+    if found and unconfigured and re.search(unconfigured, errors):
+        raise Unconfigured("the host's scheduler belongs to no cluster")
     if found and found[2] == _TIMED_OUT:
         raise NoAnswer(f"it did not answer within {TIMEOUT:.0f} s")
     if not found:

@@ -14,13 +14,14 @@ PROGRAMS = ("squeue", "qstat", "bjobs")
 CLIENTS: dict[str, type[Client]] = {"gridengine": GridEngine, "slurm": Slurm, "pbs": Pbs, "torque": Torque, "lsf": Lsf}
 
 # Three families have a qstat, and Slurm ships an imitation of one, so squeue comes first. No line asks a server.
+# Without SGE_ROOT, Grid Engine's qstat asks for that variable instead of printing its help.
 _SCRIPT = """
     if command -v squeue >/dev/null; then echo slurm; fi
     if command -v qstat >/dev/null; then
         case $($T qstat --version 2>&1) in
             *pbs_version*) echo pbs;;
             [Vv]ersion:*) echo torque;;
-            *) if $T qstat -help 2>&1 | grep -q -e -explain; then echo gridengine; fi;;
+            *) if $T qstat -help 2>&1 | grep -q -e -explain -e 'variable SGE_ROOT'; then echo gridengine; fi;;
         esac
     fi
     if command -v bjobs >/dev/null; then echo lsf; fi

@@ -36,6 +36,7 @@ class GridEngine(Client):
     title, program, records_late = "Grid Engine", "qstat", True
     setup = "export TZ=UTC"  # the commands print local times without a zone
     unconfigured = "unable to read qmaster name|set the environment variable SGE_ROOT|cell directory"
+    configured_at_login = True  # sites set SGE_ROOT in a login script
 
     def queue(self, known: Mapping[str, Job], now: float) -> list[Job]:
         """Return the jobs that wait or run, without their paths."""
