@@ -14,12 +14,13 @@ from filelock import FileLock
 
 from expmonitor.model.files import duration_text, replacing
 from expmonitor.model.run import Run
-from expmonitor.model.states import AlertKind, State
+from expmonitor.model.states import AlertKind, Phase, State
 from expmonitor.monitor.host_driver import HostStatus, Link
 
 UNREACHABLE_SECONDS = 600.0
 _REARM_SECONDS = 3600.0  # A condition that can flicker must be absent for this long before it is a new event.
 _LOOP_SECONDS = 6 * 3600.0  # A project's job that finishes again within this time is taken to run in a loop.
+_ACCOUNTING_SECONDS = 90.0  # Accounting may show a job's end only at the scheduler's next query.
 _CLAIM_SECONDS = 2 * 3600.0
 _MOST_RECORDS = 20_000
 
@@ -61,7 +62,8 @@ class Notification(msgspec.Struct, frozen=True):
     @property
     def text(self) -> str:
         """The cause and the last result."""
-        return f"{self.detail} {self.result}".strip()
+        needs_stop = self.detail and self.result and not self.detail.endswith((".", "!", "?"))
+        return f"{self.detail}{'.' if needs_stop else ''} {self.result}".strip()
 
 
 class Event(NamedTuple):
@@ -213,14 +215,21 @@ def _is_active_since(run: Run, moment: float) -> bool:
     return run.state == State.RUNNING or any(stamp > moment for stamp in stamps if stamp)
 
 
+def _is_ending_awaited(run: Run) -> bool:
+    """Return whether a run is quiet because its job has just left the queue, so accounting may yet say how it ended."""
+    if run.state != State.QUIET or run.job is None or run.job.phase != Phase.UNKNOWN:
+        return False
+    return abs(time.time() - (run.job.as_of or 0)) < _ACCOUNTING_SECONDS
+
+
 def _conditions(run: Run, filters: Mapping[str, bool]) -> dict[str, Event]:
     """Return an event for each condition that holds for a run, by the condition's name."""
     found: dict[str, tuple[str, str, str]] = {
         each.kind: (each.kind, EVENTS[each.kind], each.text) for each in run.alerts
     }
-    if run.state in EVENTS and run.detail != "requeued":
+    if run.state in EVENTS and run.detail != "requeued" and not _is_ending_awaited(run):
         # A log and a scheduler may describe one ending differently, one after the other.
         name = "failed" if run.state == State.ABORTED else run.state.value
         found[name] = run.state.value, _FINER_WORDS.get(run.detail, EVENTS[run.state]), run.evidence
-    found |= {name: ("filter", name, f"It now {name}.") for name, passes in filters.items() if passes}
+    found |= {name: ("filter", name, run.evidence) for name, passes in filters.items() if passes}
     return {name: Event(run.location, *parts, run) for name, parts in found.items()}

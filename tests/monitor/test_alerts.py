@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from support.receivers import TOKEN, Announcer, mail_server, webhook
 from expmonitor.model.data import Series
 from expmonitor.model.location import RunId, parse_location
 from expmonitor.model.run import Run
-from expmonitor.model.states import Alert, Job, State, Verdict
+from expmonitor.model.states import Alert, Job, Phase, State, Verdict
 from expmonitor.monitor import alert_delivery, alerts, notifications
 from expmonitor.monitor.alert_delivery import AlertSettings, load_settings, save_settings, settings_path
 from expmonitor.monitor.host_driver import Link
@@ -47,7 +48,7 @@ def test_an_alert_names_the_run_the_cause_and_the_result_at_every_destination(ho
         watcher.new_for([replace(run(state="failed"), evidence=odd)])
         watcher.close(30)
     cause, result = odd.replace("\r\n", " "), "Last result: val_acc 0.5 at step 7."
-    assert [(each["title"], each["message"]) for each in hook.received] == [("a has failed", f"{cause} {result}")]
+    assert [(each["title"], each["message"]) for each in hook.received] == [("a has failed", f"{cause}. {result}")]
     (message,) = mail.received
     assert (message["Subject"], message["Bcc"]) == ("a has failed", None)
     assert not any("<b>" in part.get_content() for part in message.walk() if part.get_content_subtype() == "html")
@@ -77,6 +78,24 @@ def test_one_event_gives_one_alert_across_restarts():
     assert Announcer().titles(ended) == []
     assert Announcer().titles([run(state="aborted")]) == []
     assert Announcer().titles([run(state="failed", step=20)]) == ["a has failed"]
+
+
+def test_a_job_that_has_left_the_queue_is_quiet_only_once_accounting_has_had_time(monkeypatch):
+    watcher, left = Announcer(), Job("1", phase=Phase.UNKNOWN, as_of=time.time())
+    watcher.new_for([run(), run("b")])
+    unrecorded = run("b", "quiet", job=left)
+    assert watcher.titles([run(state="quiet", job=left), unrecorded]) == []
+    finished = run(state="finished", job=replace(left, phase=Phase.COMPLETED))
+    assert watcher.titles([finished, unrecorded]) == ["a has finished"]
+    monkeypatch.setattr(notifications, "_ACCOUNTING_SECONDS", 0)
+    assert watcher.titles([finished, unrecorded]) == ["b has gone quiet"]
+
+
+def test_a_filters_alert_does_not_repeat_its_title():
+    watcher = Announcer(filters=("val_acc>0.9",))
+    watcher.new_for([run()])
+    (alert,) = watcher.new_for([run(accuracy=0.95)])
+    assert (alert.title, alert.text) == ("a passes val_acc>0.9", "It is running. Last result: val_acc 0.95 at step 7.")
 
 
 def test_a_run_that_begins_and_fails_between_two_polls_is_announced():
