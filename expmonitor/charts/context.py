@@ -34,6 +34,14 @@ class Group:
 
 
 @dataclass(frozen=True)
+class Scope:
+    """The subject of a summary: all hosts, a host, a folder or a project."""
+
+    title: str
+    runs: tuple[StyledRun, ...]  # those that pass the filter
+
+
+@dataclass(frozen=True)
 class PlotContext:
     """The runs and choices of one moment. It is frozen, so a worker may build charts from it."""
 
@@ -52,6 +60,7 @@ class PlotContext:
     objective: str = ""  # the metric that the user chose as the main result
     where: str = ""  # the filter
     unbrushed: tuple[StyledRun, ...] = ()  # the runs that pass the filter without its brushes; empty if it has none
+    scope: Scope | None = None  # set while a summary, rather than a run, is selected
 
     @property
     def compared(self) -> tuple[StyledRun, ...]:
