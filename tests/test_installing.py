@@ -24,7 +24,7 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     pip("install", "--target", site, next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"))
     scratch.mkdir()
     places = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site), "TMPDIR": str(scratch)}, "text": True}
-    where = "from expmonitor.gui.widgets.theme import resource; print(resource('style.qss'))"
+    where = "from expmonitor.model.files import resource; print(resource('style.qss'))"
     assert subprocess.check_output([sys.executable, "-c", where], **places).startswith(str(site))
     with subprocess.Popen([site / "bin/expmonitor", "demo"], stderr=subprocess.PIPE, **places) as demo:
         eventually(lambda: list(scratch.glob("*/v1/*/*/versions/*.mrc")) or demo.poll() is not None)

@@ -183,3 +183,9 @@ def duration_text(seconds: float) -> str:
         if seconds >= 1.5 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def resource(name: str) -> Path:
+    """Return the path of a resource file, which is inside the package in a wheel and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return (package if (package / "resources").is_dir() else package.parent) / "resources" / name

@@ -10,8 +10,8 @@ from pathlib import Path
 import platformdirs
 from PyQt5.QtCore import QFile, QStandardPaths
 
-from expmonitor.gui.widgets.theme import resource
 from expmonitor.model.errors import MonitorError
+from expmonitor.model.files import resource
 
 
 def _program() -> Path:

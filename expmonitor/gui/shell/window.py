@@ -36,10 +36,11 @@ from expmonitor.gui.widgets.builders import (
 )
 from expmonitor.gui.widgets.forms import ask_login, ask_path, edit_groups
 from expmonitor.gui.widgets.messages import Messages
-from expmonitor.gui.widgets.theme import apply_theme, resource, system_theme
+from expmonitor.gui.widgets.theme import apply_theme, system_theme
 from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
+from expmonitor.model.files import resource
 from expmonitor.model.location import Corrections, covers, local_location, parse_location
 from expmonitor.model.run import Run
 from expmonitor.monitor.alert_delivery import AlertSettings, load_settings

@@ -1,12 +1,12 @@
 """Defines the light and dark themes, and applies them to the application."""
 
-from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
 from PyQt5.QtGui import QColor, QPalette
 from PyQt5.QtWidgets import QApplication
 
+from expmonitor.model.files import resource
 from expmonitor.model.states import State
 
 
@@ -48,12 +48,6 @@ _current = THEMES["light"]
 def theme() -> Theme:
     """Return the current theme."""
     return _current
-
-
-def resource(name: str) -> Path:
-    """Return the path of a resource file, which is inside the package in a wheel and beside it in a checkout."""
-    package = Path(__file__).parents[2]
-    return (package if (package / "resources").is_dir() else package.parent) / "resources" / name
 
 
 def system_theme() -> str:
