@@ -246,7 +246,7 @@ class Ranking(NamedTuple):
     default_axes: tuple[str, str]  # the parameters for x and for the series
 
 
-def _measures(context: PlotContext, choices: RankingChoices) -> tuple[Measures, list[str]]:
+def chosen_measures(context: PlotContext, choices: RankingChoices) -> tuple[Measures, list[str]]:
     """Return the measures that the choices lead to, and the names of all metrics."""
     runs = [each.run for each in context.listed]
     meanings = Meanings(runs, context.same_as)
@@ -292,7 +292,7 @@ def _table(context: PlotContext, measures: Measures, word: StateWord) -> tuple[R
 def build_ranking(context: PlotContext, choices: RankingChoices, word: StateWord) -> Ranking:
     """Return the Compare tab's contents for the listed runs. `word` gives the text of a run's state."""
     runs = [each.run for each in context.listed]
-    measures, names = _measures(context, choices)
+    measures, names = chosen_measures(context, choices)
     scales = any(run.scaling for run in runs)
     if choices.scaling and scales:
         table, colours, notes = results.scaling(runs, choices.scaling), dict[str, str](), list[str]()
