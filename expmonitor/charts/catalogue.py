@@ -6,9 +6,9 @@ from functools import partial
 from typing import NoReturn
 
 from expmonitor.charts.chart import NO_LIMITS, Chart, PlotOptions
-from expmonitor.charts.compare import parallel, parameter_plot
+from expmonitor.charts.compare import benchmarks, parallel, parameter_plot
 from expmonitor.charts.context import OwnOptions, PlotContext
-from expmonitor.charts.cryoem import classes, diagnostics, fsc, latent, micrographs, poses
+from expmonitor.charts.cryoem import classes, diagnostics, fsc, latent, micrographs, poses, project
 from expmonitor.charts.cryoem.diagnostics import offer_topic
 from expmonitor.charts.curves import axes, progress
 from expmonitor.charts.maps import slice_kinds, surface
@@ -90,6 +90,8 @@ _KINDS = (
     *latent.KINDS,
     *surface.KINDS,
     *micrographs.KINDS,
+    *project.KINDS,
+    *benchmarks.KINDS,
     ChartKind(_FAULT, "Not drawn", _raise_fault, follows_selection=False),
 )
 KINDS = {kind.name: kind for kind in _KINDS}

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from expmonitor.charts.chart import Chart
+from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 
 Arguments = dict[str, Any]
@@ -79,3 +79,8 @@ class ChartKind:
     slow: bool = False  # it reads a large file, so it is built on another worker than the quick charts
     large_file: bool = False  # its file is fetched only when the user says so
     waiting: str = "Working…"  # what its card says meanwhile, if it is slow
+
+
+def summarised(context: PlotContext) -> tuple[StyledRun, ...]:
+    """Return the runs that a chart of results covers: those of the scope, or else the compared ones."""
+    return context.scope.runs if context.scope else context.compared

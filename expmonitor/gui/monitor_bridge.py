@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
 
 from expmonitor.analysis.parameters import labels, natural
-from expmonitor.charts.maps.loaded_map import NotFetched, WholeNotFetched
+from expmonitor.charts.maps.loaded_map import NotFetched, PreviewNotFetched, WholeNotFetched
 from expmonitor.gui.maps.previews import File, PreviewRequests
 from expmonitor.gui.widgets.messages import Messages
 from expmonitor.model.data import Volume
@@ -132,7 +132,9 @@ class MonitorBridge(QObject):
 
     def fetch(self, missing: NotFetched) -> str:
         """Request a missing file, and return the message to show until it arrives."""
-        if monitor := self.remote_monitor(missing.location):
+        if isinstance(missing, PreviewNotFetched):  # the central slice is enough, so the map is not downloaded
+            self._want_preview((missing.location, missing.file), PreviewRequest(((2, 0.5),)))
+        elif monitor := self.remote_monitor(missing.location):
             monitor.request_file(missing.file)
         outlook = self.outlook(missing.location, missing.file)
         return f"This waits for the whole map. {outlook}" if isinstance(missing, WholeNotFetched) else outlook

@@ -1,0 +1,82 @@
+"""The best result of a project or of benchmarks, on data whose answer is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.postprocessing import write_postprocess
+
+from expmonitor.charts import catalogue, pages, selection
+from expmonitor.charts.best import result_specs
+from expmonitor.charts.chart import GREY, StyledRun, colour_of
+from expmonitor.charts.context import PlotContext, Scope
+from expmonitor.charts.cryoem.project import best_jobs
+from expmonitor.charts.spec import ChartSpec
+from expmonitor.model.data import Density, ScalingPoint, Volume
+from expmonitor.model.states import State
+
+
+def context_of(runs):
+    styled = tuple(StyledRun(run, run.name, colour_of(at)) for at, run in enumerate(runs))
+    return PlotContext(styled, styled[0], listed=styled, all_runs=tuple(runs))
+
+
+def ball(centre, radius):
+    """Return a map of 32³ voxels of 2 Å that holds one ball with a soft edge."""
+    distance = np.linalg.norm(np.moveaxis(np.indices((32, 32, 32)), 0, -1) - centre, axis=-1)
+    density = Density(np.clip(radius + 0.5 - distance, 0, 1).astype(np.float32), (2.0, 2.0, 2.0))
+    return Volume("ball", "ball.mrc", (centre, radius), lambda: density)
+
+
+@pytest.fixture
+def jobs(runs, read):
+    """Return jobs at 12 Å and 3.33 Å, and then an estimate and an aborted job with better numbers."""
+    coarse = read(write_postprocess(runs / "job1", box=40, pixel=3, shell=10))
+    fine, estimate, aborted = (read(write_postprocess(runs / f"job{at}")) for at in (2, 3, 4))
+    made = [
+        replace(coarse, volumes=()),
+        replace(fine, volumes=(ball((16, 16, 16), 8),)),
+        replace(estimate, profiles=(), summary={"resolution": 2.0}, kind="Class3D", volumes=()),
+        replace(aborted, summary={"resolution": 2.5}, volumes=()),
+    ]
+    return [
+        replace(run, name=f"job{at}", project=coarse.id, state=State.ABORTED if at == 4 else State.FINISHED)
+        for at, run in enumerate(made, 1)
+    ]
+
+
+def test_the_best_map_is_finished_and_measured_by_an_fsc(jobs):
+    assert list(best_jobs(jobs).values()) == [jobs[1]] and not best_jobs(jobs[2:])
+    context = context_of(jobs)
+    picture, fsc, resolutions = (catalogue.build(spec, context) for spec in selection.metric_specs(context, None))
+    assert picture.title == "Best map: job2, 3.33 Å" and fsc.guides[0].label == "0.143: 3.33 Å"
+    across, up = np.nonzero(picture.picture.rgba[..., 3])  # a ball's outline is a disc
+    assert len(across) == pytest.approx(np.pi / 4 * np.ptp(across) * np.ptp(up), rel=0.04)
+    assert [line.trace.y[0] for line in resolutions.lines] == pytest.approx([12, 10 / 3, 2, 2.5], abs=0.01)
+    assert [line.colour == GREY for line in resolutions.lines] == [False, False, True, True]
+
+
+def test_a_summary_shows_its_scope_whatever_is_ticked(jobs):
+    context = context_of(jobs)
+    context = replace(context, ticked=context.ticked[:1], scope=Scope("all", context.listed))
+    spec = next(each for each in result_specs(context) if each.kind == "best_fsc")
+    assert catalogue.build(catalogue.parse_key(catalogue.stored_key(spec)), context).title == "FSC of job2, 3.33 Å"
+
+
+def test_benchmarks_show_throughput_and_scaling_for_each_precision(jobs):
+    def benchmark(precision, gpus, batch):
+        rate = batch * gpus**0.5 * (20 if precision == "half" else 10)
+        point = ScalingPoint("net", gpus, str(gpus * batch), str(batch), 1000 * gpus * batch / rate, rate, ("dtype",))
+        return replace(jobs[2], project=None, headlines=None, params={"dtype": precision}, scaling=point)
+
+    context = context_of([benchmark(p, n, batch) for p in ("full", "half") for n in (1, 4) for batch in (8, 16)])
+    assert result_specs(context) == [ChartSpec("benchmarks"), ChartSpec("scaling")]
+    assert set(result_specs(context)) <= set(pages.overview_specs(context))
+    throughput, scaling = (catalogue.build(spec, context) for spec in result_specs(context))
+    assert {line.label: line.trace.y.tolist() for line in throughput.lines} == {
+        "net, full, 1 GPU": [80, 160],
+        "net, full, 4 GPUs": [160, 320],
+        "net, half, 1 GPU": [160, 320],
+        "net, half, 4 GPUs": [320, 640],
+    }
+    assert [line.trace.y.tolist() for line in scaling.lines] == [[1, 2]] * 4 + [[1, 4]]
