@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from expmonitor.analysis.curves.progress import has_clock_time, rhythm, seconds_left
 from expmonitor.analysis.parameters import AUTO
+from expmonitor.charts.best import result_specs
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.compare import ranking
 from expmonitor.charts.compare.grouping import Members, grouped, largest_similar_set, without_retried
@@ -65,24 +66,25 @@ def summarise(
 ) -> Summary:
     """Summarise the runs of the context's scope, or the listed runs if it has none.
 
-    `jobs` are the scheduler's current jobs, of which the queued ones without a run are listed. `seen` holds each run's
+    `jobs` are the scheduler's current jobs, of which those without a run are listed. `seen` holds each run's
     `condition` when the user last looked, and `unreached` the runs whose host is not connected, both by location.
     """
     styled = context.scope.runs if context.scope else context.listed
     now = time.time() if now is None else now
     current = [each for each in styled if each.run.format or each.run.state.ended or each.run.job]  # not loading
     active = _active([each for each in current if not (each.run.state.ended or each.run.gone)], unreached, now)
+    jobs = [job for job in jobs if not job.runs]
     ends = [each.end for each in active if each.word == State.RUNNING]
     leaders, ranked_by = _leaders(context, _sweep(styled), choices or RankingChoices())
     return Summary(
         context.scope.title if context.scope else "All runs",
         ranking.state_summary(styled)[0],
-        _attention(without_retried(current, context.listed)),
+        _attention(without_retried(current, context.listed), jobs),
         active + _queued(jobs),
         _changes(current, seen or {}),
         leaders,
         ranked_by,
-        (),
+        tuple(result_specs(context)),
         time_of_day(max(filter(None, ends)), now) if ends and all(ends) else "",
     )
 
@@ -117,14 +119,26 @@ def _problems(run: Run) -> list[tuple[str, str]]:
     return sorted(found, key=lambda each: _WORST_FIRST.index(each[0]))
 
 
-def _attention(styled: Iterable[StyledRun]) -> tuple[Item, ...]:
-    keyed = []
+def _job_label(job: Job) -> str:
+    return f"{job.name} (job {job.id})" if job.name else f"job {job.id}"
+
+
+def _pattern(cause: str, name: str) -> str:
+    """Return a cause without the name and the numbers, such as steps and job ids, in which alike causes differ."""
+    return re.sub(r"\d[\d.,]*", "0", re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "", cause) if name in cause else cause)
+
+
+def _attention(styled: Iterable[StyledRun], jobs: Iterable[Job]) -> tuple[Item, ...]:
+    """Return the runs that have a problem, and the jobs that failed before they wrote a run."""
+    keyed: list[tuple[Hashable, Item]] = []
     for each in styled:
         if not each.run.gone and (problems := _problems(each.run)):
             (word, cause), text = problems[0], " ".join(cause for _, cause in problems)
-            # Causes are alike if they differ only in the run's name and in numbers, such as steps and job ids.
-            pattern = re.sub(r"\d[\d.,]*", "0", cause.replace(each.run.name, ""))
-            keyed.append(((word, pattern), Item(word, each.label, text, (each,))))
+            keyed.append(((word, _pattern(cause, each.run.name)), Item(word, each.label, text, (each,))))
+    for job in jobs:
+        if job.has_ended and job.verdict and job.verdict.state == State.FAILED:
+            cause = job.verdict.evidence
+            keyed.append((_pattern(cause, job.name), Item("failed", _job_label(job), cause, jobs=(job,))))
     return tuple(sorted(_folded(keyed), key=lambda item: _WORST_FIRST.index(item.word)))
 
 
@@ -146,10 +160,6 @@ def _expected_end(run: Run, now: float) -> float | None:
     clock = run.clock.time if run.clock and has_clock_time(run) else None
     waited = 0.0 if clock is None else min(max(0.0, now - float(clock[-1])), rhythm(run) or 0.0)
     return now + max(0.0, left - waited)
-
-
-def _why_waiting(job: Job) -> str:
-    return job.explanation or ("" if job.reason == "None" else job.reason)
 
 
 def _progress(styled: StyledRun, is_reached: bool, now: float) -> Item:
@@ -177,18 +187,19 @@ def _active(styled: Iterable[StyledRun], unreached: Collection[str], now: float)
     started = [each for each in items if each.runs[0].run.state != State.WAITING]
     waiting = (each for each in items if each.runs[0].run.state == State.WAITING)
     started.sort(key=lambda each: (each.word != State.RUNNING, each.end is None, each.end or 0.0))
-    return (*started, *_folded(((each.word, re.sub(r"\d+", "0", each.text)), each) for each in waiting))
+    return (*started, *_folded(((each.word, _pattern(each.text, each.label)), each) for each in waiting))
 
 
 def _queued(jobs: Iterable[Job]) -> tuple[Item, ...]:
-    """Return the jobs in the scheduler's queue that have no run yet."""
+    """Return the jobs in the scheduler's queue, which have no run yet."""
     keyed = []
     for job in jobs:
-        if job.is_queued and not job.runs:
+        if job.is_queued:
             is_running = job.phase == Phase.RUNNING
             word = "queued" if job.phase == Phase.PENDING else str(job.phase)
-            item = Item(word, f"{job.name} (job {job.id})".strip(), "no run yet" if is_running else _why_waiting(job))
-            keyed.append(((word, item.text), item._replace(jobs=(job,))))
+            reason = job.explanation or ("" if job.reason == "None" else job.reason)
+            text = "no run yet" if is_running else reason
+            keyed.append(((word, text), Item(word, _job_label(job), text, jobs=(job,))))
     return tuple(sorted(_folded(keyed), key=lambda item: item.word != Phase.RUNNING))
 
 

@@ -9,7 +9,7 @@ from expmonitor.charts.scope_summary import summarise, time_of_day
 from expmonitor.model.data import Series
 from expmonitor.model.location import RunId, parse_location
 from expmonitor.model.run import Run
-from expmonitor.model.states import Alert, Job, Phase, State
+from expmonitor.model.states import Alert, Job, Phase, State, Verdict
 
 NOON = datetime(2026, 3, 2, 12).timestamp()
 
@@ -45,6 +45,11 @@ def test_problems_come_worst_first_and_alike_ones_are_folded():
         ("aborted", "cancelled", "It was cancelled."),
         ("no output", "empty", "It wrote nothing."),
     ]
+
+
+def test_a_job_that_failed_before_it_wrote_a_run_needs_attention():
+    job = Job("7", "train", phase=Phase.FAILED, verdict=Verdict(State.FAILED, "python: command not found"))
+    assert lines(summary(jobs=[job]).attention) == [("failed", "train (job 7)", "python: command not found")]
 
 
 def test_a_running_run_has_its_end_and_a_job_without_a_run_is_queued():
