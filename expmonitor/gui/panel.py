@@ -1,9 +1,9 @@
 """Defines the base classes of tabs, which redraw only when they are visible and something has changed."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
 from PyQt5.QtGui import QShowEvent
 from PyQt5.QtWidgets import QWidget
@@ -22,17 +22,27 @@ from expmonitor.model.files import counted
 
 
 class Control(Enum):
-    """Names a part of the toolbar that only some tabs use."""
+    """Names a group of toolbar controls and menu items that only some charts use."""
 
     CURVES = auto()  # x, smoothing and log y
     GROUP = auto()
+
+
+@dataclass(frozen=True)
+class Command:
+    """Describes a tab's action. Its menu has it while the tab is in view, and the action list while it is offered."""
+
+    name: str  # the key in `Menus.actions`
+    menu: Literal["File", "Jobs", "View"]
+    text: str
+    run: Callable[[Any], object]  # called with the panel
 
 
 class Panel(QWidget):
     """The base class of tabs. A subclass defines `title`, `applies` and `refresh`, and `cards` if it has charts."""
 
     title: ClassVar[str]
-    controls: tuple[Control, ...] = ()  # the toolbar controls that affect this tab
+    commands: ClassVar[tuple[Command, ...]] = ()
 
     @staticmethod
     def applies(context: PlotContext) -> bool:
@@ -50,6 +60,12 @@ class Panel(QWidget):
         self.model, self.workers, self.messages = services.model, services.workers, services.messages
         self._stale = True
         self.model.changed.connect(self.invalidate)
+
+    @property
+    def controls(self) -> tuple[Control, ...]:
+        """Return the controls that affect the charts in view."""
+        specs = [card.spec for card in self.findChildren(Card) if card.spec and card.isVisibleTo(self)]
+        return tuple(Control) if any(spec.kind in catalogue.OF_PROGRESS for spec in specs) else ()
 
     def refresh(self) -> None:
         raise NotImplementedError

@@ -119,7 +119,7 @@ def test_the_tab_comes_and_goes_with_the_jobs_even_with_no_run(cluster, opened, 
     user.until(lambda: user.window.bridge.hosts)
     assert "Jobs" not in user.tabs() and not user.window.menus.actions["link"].isEnabled()
     panel = show(user, cluster, job("7", "PENDING", reason="Resources"))
-    assert "Jobs" in user.tabs() and user.window.menus.actions["link"].isEnabled()
+    assert "Jobs" in user.tabs() and user.tab("Jobs") and user.window.menus.actions["link"].isEnabled()
     assert cells(panel.tree.topLevelItem(0))["Why"] == "waiting for free nodes (Resources)"
     cluster.publish(user, jobs=())
     assert "Jobs" not in user.tabs()

@@ -8,7 +8,7 @@ from expmonitor.charts.compare.ranking import Ranking, RankingChoices, build_ran
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.export.table_saving import TableSaver
-from expmonitor.gui.panel import Control, Panel
+from expmonitor.gui.panel import Command, Control, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.runs import run_text
@@ -28,6 +28,7 @@ class ComparePanel(Panel):
     """The tab that ranks the listed runs by an objective."""
 
     title = "Compare"
+    commands = (Command("table", "File", "Save the comparison &table…", lambda tab: tab.saver.ask_to_save()),)
     controls = (Control.GROUP,)
 
     @staticmethod

@@ -13,7 +13,7 @@ from expmonitor.charts.compare.parameter_table import parameter_table, provenanc
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.compare.parallel_card import ParallelCard
-from expmonitor.gui.panel import Panel
+from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import ElidedLabel, button, check, column, container, row, search_box
@@ -37,6 +37,15 @@ class ParametersPanel(Panel):
     """The tab that shows parameters. The selected run is the table's first column, followed by the ticked runs."""
 
     title = "Parameters"
+    commands = (
+        Command("copy_parameters", "File", "Copy the parameters", lambda tab: tab.copy()),
+        Command("beside", "View", "Show or hide the ticked runs' values", lambda tab: tab.beside.click()),
+        Command("differing", "View", "Show or hide equal parameters", lambda tab: tab.differing.click()),
+        Command("as_written", "View", "Switch between file order and topics", lambda tab: tab.as_written.click()),
+        Command("parallel_axes", "View", "Choose the axes…", lambda tab: tab.plot.ask_for_axes()),
+        Command("undo_brush", "View", "Undo the last brush", lambda tab: tab.plot.undo_brush()),
+        Command("clear_brushes", "View", "Clear the brushes", lambda tab: tab.plot.clear_brushes()),
+    )
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

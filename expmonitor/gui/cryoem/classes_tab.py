@@ -17,7 +17,7 @@ from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.export import class_files
 from expmonitor.gui.maps.tiles import Tiles
-from expmonitor.gui.panel import Panel
+from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import ElidedLabel, Slider, ValueComboBox, button, check, column, container, row
@@ -49,6 +49,10 @@ class ClassesPanel(Panel):
     """A gallery and a table of the newest iteration's classes."""
 
     title = "Classes"
+    commands = (
+        Command("class_numbers", "File", "Save class numbers…", lambda tab: tab.ask_to_save_numbers()),
+        Command("particles", "File", "Save classes' particles…", lambda tab: tab.ask_to_save_particles()),
+    )
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

@@ -17,7 +17,7 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import ReportTable
 from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.maps.surface_controls import SurfaceControls
-from expmonitor.gui.panel import Panel
+from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.plot.images import ScatterPainter
@@ -70,6 +70,10 @@ class LatentPanel(Panel):
     """A timeline of the latent space. Where a step has been analysed, a click on a cluster shows its map."""
 
     title = "Latent"
+    commands = (
+        Command("play_latent", "View", "Play or pause the latent space", lambda tab: tab.play_or_pause()),
+        Command("clusters", "View", "Go to the clusters", lambda tab: tab.go_to_clusters()),
+    )
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

@@ -14,7 +14,7 @@ from expmonitor.charts.summary import summary_details, summary_text
 from expmonitor.charts.tables import ReportTable, cell_text
 from expmonitor.gui.cryoem.job_graph import JobBox, JobGraph
 from expmonitor.gui.export.table_saving import TableSaver
-from expmonitor.gui.panel import Panel
+from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.services import Services
@@ -59,6 +59,10 @@ class ProjectPanel(Panel):
     """Shows the project of the selected job."""
 
     title = "Project"
+    commands = (
+        Command("paper", "File", "Save the table for a &paper…", lambda tab: tab.saver.ask_to_save()),
+        Command("lineage", "View", "Show or hide a job's li&neage", lambda tab: tab.alone.click()),
+    )
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

@@ -7,7 +7,7 @@ from PyQt5.QtWidgets import QSplitter
 from expmonitor.charts import pages
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.tables import ReportTable
-from expmonitor.gui.panel import Control, GridPanel
+from expmonitor.gui.panel import GridPanel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import ElidedLabel, ValueComboBox, column, container, row, search_box, show_text
@@ -24,7 +24,6 @@ class DiagnosticsPanel(GridPanel):
     """Shows charts on the left, and one table at a time on the right."""
 
     title = "Diagnostics"
-    controls = (Control.CURVES, Control.GROUP)
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

@@ -8,7 +8,7 @@ from expmonitor.charts import catalogue, pages
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.single_values import without_single_values
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.gui.panel import ONLY_FIGURES, ChartPage, Control
+from expmonitor.gui.panel import ONLY_FIGURES, ChartPage, Command
 from expmonitor.gui.plot.grid import GAP, Section
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import check, column, label, row, search_box
@@ -39,7 +39,7 @@ class MetricsPanel(ChartPage):
     """Shows a chart for each metric that matches its filter, or one chart for all of them."""
 
     title = "Metrics"
-    controls = (Control.CURVES, Control.GROUP)
+    commands = (Command("fold", "View", "Collapse or expand all metrics", lambda tab: tab.fold_or_unfold_all()),)
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

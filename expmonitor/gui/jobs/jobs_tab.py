@@ -10,7 +10,7 @@ from expmonitor.charts.chart import StyledRun
 from expmonitor.gui.jobs import wording
 from expmonitor.gui.jobs.log_tab import LogView
 from expmonitor.gui.jobs.tree import JobRow, JobTree
-from expmonitor.gui.panel import Panel
+from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.runs.run_text import ago
 from expmonitor.gui.services import Services
@@ -65,6 +65,12 @@ class JobsPanel(Panel):
     """Shows the jobs of every host, whichever runs are in view."""
 
     title = "Jobs"
+    commands = (
+        Command("job_run", "Jobs", "&Go to the job's run", lambda tab: tab.go_to_run()),
+        Command("link", "Jobs", "&Link the job to a run…", lambda tab: tab.ask_for_run()),
+        Command("unlink", "Jobs", "&Unlink the job", lambda tab: tab.unlink()),
+        Command("link_automatically", "Jobs", "Link the job &automatically", lambda tab: tab.link_automatically()),
+    )
 
     @classmethod
     def is_offered(cls, services: Services) -> bool:

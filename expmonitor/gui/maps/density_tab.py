@@ -20,7 +20,7 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.export.files import saving
 from expmonitor.gui.maps import chimerax
 from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, SideBySide
-from expmonitor.gui.panel import Panel
+from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import (
@@ -145,6 +145,19 @@ class DensityPanel(Panel):
     """The tab in which the user chooses a map and a view of it, and saves the map."""
 
     title = "Density"
+    commands = (
+        Command("map", "File", "Save &map…", lambda tab: tab.ask_to_save()),
+        Command("chimerax", "File", "Open in &ChimeraX", lambda tab: tab.open_in_chimerax()),
+        Command(
+            "locate",
+            "File",
+            "Locate ChimeraX…",
+            lambda tab: chimerax.ask_where(tab, "Where is ChimeraX?", lambda _: None),
+        ),
+        Command("mask", "View", "Outline a mas&k…", lambda tab: tab.masks.ask()),
+        Command("enlarge_surface", "View", "Enlarge or shrink the s&urface", lambda tab: tab.toggle_surface()),
+        Command("reset_surface", "View", "Reset the sur&face", lambda tab: tab.map_view.reset_surface()),
+    )
 
     @staticmethod
     def applies(context: PlotContext) -> bool:
@@ -252,6 +265,9 @@ class DensityPanel(Panel):
             self.workers.run_file_task(work, lambda _: self.messages.show_status(done))
 
         self._when_whole(shown.sources, start)
+
+    def toggle_surface(self) -> None:
+        self.map_view.enlarge_surface(not self.map_view.is_surface_enlarged)
 
     def ask_to_save(self) -> None:
         """Ask for a file name, and save the map that is shown."""

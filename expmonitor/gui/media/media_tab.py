@@ -14,7 +14,7 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.export.files import saving
 from expmonitor.gui.media import decoding
 from expmonitor.gui.media.card import MediaCard, step_text
-from expmonitor.gui.panel import Panel
+from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import ElidedLabel, Slider, ValueComboBox, button, column, label, row, show_text
@@ -50,6 +50,11 @@ class MediaPanel(Panel):
     """Shows one card per run, for one tag and one step."""
 
     title = "Media"
+    commands = (
+        Command("save_media", "File", "Save the image or text…", lambda tab: tab.ask_to_save()),
+        Command("copy_media", "File", "Copy the image or text", lambda tab: tab.copy()),
+        Command("newest_media", "View", "Show the newest media", lambda tab: tab.show_newest()),
+    )
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

@@ -108,6 +108,7 @@ class Card(CardFrame):
         self._model.zoom_changed.connect(self._follow_zoom)
         self._model.zoom_reset.connect(lambda: self.zoom_to(None))
         self._model.theme_changed.connect(self.canvas.refresh)
+        self.chart_changed.connect(self._messages.charts_changed)
         self.show_message("")
 
     def show_spec(self, spec: ChartSpec) -> None:

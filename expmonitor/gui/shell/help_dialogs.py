@@ -1,13 +1,13 @@
-"""Defines the dialogs of the Help menu."""
+"""Defines the dialogs of the Help menu, and the searchable list of actions."""
 
 import platform
 from collections.abc import Iterable
 
 from PyQt5.QtCore import QT_VERSION_STR, Qt, QUrl
-from PyQt5.QtGui import QDesktopServices, QKeySequence
+from PyQt5.QtGui import QDesktopServices, QKeyEvent, QKeySequence
 from PyQt5.QtWidgets import QAction, QDialog, QTreeWidget, QTreeWidgetItem, QWidget
 
-from expmonitor.gui.widgets.builders import button, column, label, row
+from expmonitor.gui.widgets.builders import button, column, label, row, search_box
 from expmonitor.model.system import with_key_names
 from expmonitor.monitor.log_file import log_path
 from expmonitor.version import VERSION
@@ -43,6 +43,46 @@ class KeysDialog(_HelpDialog):
         self.table.resizeColumnToContents(0)
         self.setLayout(column((self.table, 1), row(None, self.close_button), margin=12))
         self.resize(680, 560)
+
+
+class ActionsDialog(_HelpDialog):
+    """Lists actions with their menus and keys, filters them as the user types, and runs the chosen one."""
+
+    def __init__(self, parent: QWidget, actions: Iterable[tuple[str, QAction]]) -> None:
+        super().__init__(parent, "Find an action")
+        native = QKeySequence.SequenceFormat.NativeText
+        self._rows = [([each.iconText(), place, each.shortcut().toString(native)], each) for place, each in actions]
+        self.search, self.table = search_box("Type to find an action", self._filter), QTreeWidget()
+        self.table.setHeaderLabels(["Action", "Where", "Keys"])
+        self.table.setRootIsDecorated(False)
+        self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.table.itemClicked.connect(self._run)
+        self.search.returnPressed.connect(self._run)
+        self.setLayout(column(self.search, (self.table, 1), row(None, self.close_button), margin=12))
+        self._filter("")
+        self.table.setColumnWidth(0, 330)
+        self.table.setColumnWidth(1, 280)
+        self.resize(780, 480)
+
+    def _filter(self, text: str) -> None:
+        """List the actions that have every word of the text, beginning with those that have them in their name."""
+        words = text.lower().split()
+        found = [each for each in self._rows if all(word in " ".join(each[0]).lower() for word in words)]
+        self._found = sorted(found, key=lambda each: sum(word not in each[0][0].lower() for word in words))
+        self.table.clear()
+        self.table.addTopLevelItems([QTreeWidgetItem(cells) for cells, _ in self._found])
+        self.table.setCurrentItem(self.table.topLevelItem(0))
+
+    def _run(self) -> None:
+        if self._found:
+            self.accept()
+            self._found[self.table.currentIndex().row()][1].trigger()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down, Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):
+            self.table.keyPressEvent(event)
+        else:
+            super().keyPressEvent(event)
 
 
 class AboutDialog(_HelpDialog):

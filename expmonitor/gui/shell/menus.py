@@ -1,6 +1,6 @@
-"""Defines every action of the window, with its menu and shortcut."""
+"""Defines the window's actions, and shows those that apply. A tab declares its own in `Panel.commands`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,33 +8,24 @@ from pathlib import Path
 from PyQt5.QtCore import QPoint, Qt
 from PyQt5.QtWidgets import QAction, QMenu, QMenuBar, QWidget
 
-from expmonitor.gui.compare.compare_tab import ComparePanel
-from expmonitor.gui.compare.parameters_tab import ParametersPanel
-from expmonitor.gui.cryoem.classes_tab import ClassesPanel
-from expmonitor.gui.cryoem.latent_tab import LatentPanel
-from expmonitor.gui.cryoem.project_tab import ProjectPanel
 from expmonitor.gui.curves.derived_dialog import DerivedDialog
-from expmonitor.gui.curves.metrics_tab import MetricsPanel
 from expmonitor.gui.curves.pattern_dialog import PatternDialog
 from expmonitor.gui.curves.same_metric_dialog import SameMetricDialog
-from expmonitor.gui.jobs.jobs_tab import JobsPanel
-from expmonitor.gui.maps import chimerax
-from expmonitor.gui.maps.density_tab import DensityPanel
 from expmonitor.gui.maps.surface import SurfaceCard
-from expmonitor.gui.media.media_tab import MediaPanel
-from expmonitor.gui.panel import Panel
+from expmonitor.gui.panel import Control, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.runs.parts import PartsDialog
 from expmonitor.gui.runs.run_list import RunList
 from expmonitor.gui.runs.run_text import ago
 from expmonitor.gui.services import Services
 from expmonitor.gui.shell.add_dialog import AddDialog
-from expmonitor.gui.shell.help_dialogs import AboutDialog, KeysDialog
+from expmonitor.gui.shell.help_dialogs import AboutDialog, ActionsDialog, KeysDialog
 from expmonitor.gui.shell.launcher import add_launcher
 from expmonitor.gui.shell.storage_dialog import OfflineDialog, StorageDialog
-from expmonitor.gui.shell.tabs import PANELS, P, Tabs
+from expmonitor.gui.shell.tabs import PANELS, Tabs
 from expmonitor.gui.shell.watch_list import WatchList
 from expmonitor.gui.widgets import forms
+from expmonitor.gui.widgets.builders import single_shot_timer
 from expmonitor.model.location import RunId, local_location
 from expmonitor.model.run import Run
 from expmonitor.model.system import shortcut
@@ -88,8 +79,16 @@ def _fill_chart_menu(menu: QMenu, panel: QWidget) -> None:
         own = menu.addMenu(_escaped(card.title.text()) or "Untitled")
         for text, action in card.menu_actions().items():
             own.addAction(text, action)
-    if menu.isEmpty():
-        menu.addAction("This tab has no chart").setEnabled(False)
+
+
+def _reachable(menu: QMenu | QMenuBar, path: str = "") -> Iterator[tuple[str, QAction]]:
+    """Yield each visible action of the menu and its submenus, with the path to it."""
+    for action in menu.actions():
+        if action.isVisible() and (submenu := action.menu()):
+            submenu.aboutToShow.emit()
+            yield from _reachable(submenu, f"{path} ▸ {action.iconText()}" if path else action.iconText())
+        elif action.isVisible() and not action.isSeparator():
+            yield path, action
 
 
 class Menus:
@@ -108,7 +107,8 @@ class Menus:
         self._model, self._bridge, self._workers = services.model, services.bridge, services.workers
         self._commands, self._map_view, self._messages = commands, services.map_view, services.messages
         self.actions: dict[str, QAction] = {}
-        self._needs_panel: dict[str, type[Panel]] = {}  # by action
+        self._conditions: dict[str, Callable[[], object]] = {}  # whether each action applies now
+        self._controls: tuple[Control, ...] = ()
         self._file(bar.addMenu("&File"))
         self.runs = bar.addMenu("&Runs")
         self._runs(self.runs)
@@ -117,16 +117,37 @@ class Menus:
         self.charts = bar.addMenu("&Charts")
         self.charts.aboutToShow.connect(lambda: _fill_chart_menu(self.charts, tabs.panel))
         self._help(bar.addMenu("&Help"))
-        self._model.changed.connect(self._update)
-        self._bridge.has_jobs_changed.connect(self._update)
+        for changed in (self._model.changed, self._bridge.has_jobs_changed, tabs.currentChanged):
+            changed.connect(self._update)
+        tabs.pages.currentChanged.connect(self._update)
+        soon = single_shot_timer(bar, 0, self._update)  # one update for the many cards of a page
+        for changed in (
+            self._messages.charts_changed,
+            self._map_view.changed,
+            run_list.selectionModel().selectionChanged,
+        ):
+            changed.connect(lambda: soon.start())
+        for menu in bar.findChildren(QMenu):
+            menu.aboutToShow.connect(self._update)
         self._model.theme_changed.connect(lambda name: self.actions["dark"].setChecked(name == "dark"))
         run_list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         run_list.customContextMenuRequested.connect(lambda at: self.runs.popup(run_list.mapToGlobal(at)))
 
-    def _add(self, menu: QMenu, name: str, text: str, keys: str, command: Callable[[], object]) -> None:
+    def _add(
+        self,
+        menu: QMenu,
+        name: str,
+        text: str,
+        keys: str,
+        command: Callable[[], object],
+        when: Callable[[], object] | None = None,
+    ) -> None:
+        """Add an action, which is hidden unless `when` returns a true value."""
         action = self.actions[name] = menu.addAction(text)
         action.setShortcut(shortcut(keys))
         action.triggered.connect(lambda: command())
+        if when:
+            self._conditions[name] = when
 
     def _add_switch(
         self, menu: QMenu, name: str, text: str, keys: str, command: Callable[[bool], object], on: bool = False
@@ -135,13 +156,22 @@ class Menus:
         self.actions[name].setCheckable(True)
         self.actions[name].setChecked(on)
 
-    def _add_for_panel(self, menu: QMenu, name: str, text: str, kind: type[P], command: Callable[[P], object]) -> None:
-        self._add(menu, name, text, "", lambda: self._tabs.run_on(kind, command))
-        self._needs_panel[name] = kind
+    def _add_tab_commands(self, menu: QMenu, title: str) -> None:
+        for kind in PANELS:
+            for command in (each for each in kind.commands if each.menu == title):
+                run = partial(self._tabs.run_on, kind, command.run)
+                self._add(menu, command.name, command.text, "", run, partial(self._is_in_view, kind))
+        menu.addSeparator()
+
+    def _is_in_view(self, kind: type[Panel]) -> bool:
+        return isinstance(self._tabs.panel, kind)
+
+    def _has_runs(self) -> bool:
+        return bool(self._model.runs)
 
     def _file(self, menu: QMenu) -> None:
         bar, commands = self._bar, self._commands
-        add, for_tab = partial(self._add, menu), partial(self._add_for_panel, menu)
+        add = partial(self._add, menu)
         monitors, workers = self._bridge.monitors, self._workers
         add("add", "&Add runs…", "Ctrl+N", lambda: AddDialog(bar, monitors, workers, self._watch_list.add).open())
         add("folder", "Open &folder…", "Ctrl+O", self._ask_for_folder)
@@ -153,24 +183,15 @@ class Menus:
         add("save", "&Save workspace", "Ctrl+S", commands.save_workspace)
         add("save_as", "Save workspace as…", "Ctrl+Shift+S", commands.save_workspace_as)
         menu.addSeparator()
-        add("export", "&Export…", "Ctrl+E", self._tabs.export)
-        for_tab("table", "Save the comparison &table…", ComparePanel, lambda tab: tab.saver.ask_to_save())
-        for_tab("paper", "Save the table for a &paper…", ProjectPanel, lambda tab: tab.saver.ask_to_save())
-        for_tab("map", "Save &map…", DensityPanel, DensityPanel.ask_to_save)
-        for_tab("chimerax", "Open in &ChimeraX", DensityPanel, DensityPanel.open_in_chimerax)
-        add("locate", "Locate ChimeraX…", "", lambda: chimerax.ask_where(bar, "Where is ChimeraX?", lambda path: None))
-        for_tab("class_numbers", "Save class numbers…", ClassesPanel, ClassesPanel.ask_to_save_numbers)
-        for_tab("particles", "Save classes' particles…", ClassesPanel, ClassesPanel.ask_to_save_particles)
-        for_tab("save_media", "Save the image or text…", MediaPanel, MediaPanel.ask_to_save)
-        for_tab("copy_media", "Copy the image or text", MediaPanel, MediaPanel.copy)
-        for_tab("copy_parameters", "Copy the parameters", ParametersPanel, ParametersPanel.copy)
-        menu.addSeparator()
+        add("export", "&Export…", "Ctrl+E", self._tabs.export, self._has_runs)
+        self._add_tab_commands(menu, "File")
         add("storage", "St&orage…", "", lambda: StorageDialog(bar, self._bridge, workers, self._model).open())
         add("quit", "&Quit", "Ctrl+Q", commands.quit)
 
     def _runs(self, menu: QMenu) -> None:
         bar, model, monitors, picked = self._bar, self._model, self._bridge.monitors, self._run_list.picked
         add, add_switch = partial(self._add, menu), partial(self._add_switch, menu)
+        workers, has_runs = self._workers, self._has_runs
 
         def listed() -> list[str]:
             return [each.run.location for each in model.context.listed]
@@ -181,30 +202,37 @@ class Menus:
         def set_notices(on: bool) -> None:
             model.set_preference("notices", "on" if on else "off")
 
-        add("edit", "&Name, colour, tags and note…", "F2", lambda: forms.edit_run(bar, model, picked()))
+        def has_log() -> bool:
+            return bool((run := model.context.selected_run) and run.logs)
+
+        add("edit", "&Name, colour, tags and note…", "F2", lambda: forms.edit_run(bar, model, picked()), picked)
+        add("show_log", "Show lo&g", "", self._run_list.show_log, has_log)
+        add("copy_location", "Cop&y location", "Ctrl+Shift+C", self._run_list.copy_locations, picked)
         self._assembly(menu.addMenu("Spli&t and merge"))
-        add("only", "Tick &only these", "Ctrl+T", lambda: model.tick_only(each.run.location for each in picked()))
-        add("all", "Tick &all", "Ctrl+Shift+A", lambda: model.tick(listed(), True))
-        add("none", "&Untick all", "", lambda: model.tick(listed(), False))
-        add("copy_location", "Cop&y location", "Ctrl+Shift+C", self._run_list.copy_locations)
-        add("show_log", "Show lo&g", "", self._run_list.show_log)
-        add("fold_folders", "Collapse all folders", "", self._run_list.fold_all)
-        add("unfold_folders", "Expand all folders", "", self._run_list.unfold_all)
-        add("filter", "&Filter", "Ctrl+F", self._commands.focus_filter)
-        add("pattern", "&Printed metrics…", "", lambda: PatternDialog(bar, model, monitors, self._workers).open())
-        add("derived", "Derived &metrics…", "", lambda: DerivedDialog(bar, model, self._workers).open())
         menu.addSeparator()
-        add("offline", "&Make available offline…", "", self._make_available_offline)
-        self.attempts, self.places = menu.addMenu("Open an &earlier attempt"), menu.addMenu("&Stop watching")
-        menu.aboutToShow.connect(self._fill_submenus)
+        add("only", "Tick &only these", "Ctrl+T", lambda: model.tick_only(e.run.location for e in picked()), picked)
+        add("all", "Tick &all", "Ctrl+Shift+A", lambda: model.tick(listed(), True), has_runs)
+        add("none", "&Untick all", "", lambda: model.tick(listed(), False), has_runs)
+        menu.addSeparator()
+        add("filter", "&Filter", "Ctrl+F", self._commands.focus_filter, has_runs)
+        add("fold_folders", "Collapse all folders", "", self._run_list.fold_all, has_runs)
+        add("unfold_folders", "Expand all folders", "", self._run_list.unfold_all, has_runs)
+        menu.addSeparator()
+        add("pattern", "&Printed metrics…", "", lambda: PatternDialog(bar, model, monitors, workers).open(), has_runs)
+        add("derived", "Derived &metrics…", "", lambda: DerivedDialog(bar, model, workers).open(), has_runs)
         menu.addSeparator()
         add("refresh", "&Refresh", "F5", monitors.refresh)
         add_switch("live", "&Live", "", set_live, not monitors.schedule.offline)
         self.actions["live"].setToolTip("Turn this off to work offline, with no network access")
         add("interval", "Polling &interval…", "", lambda: forms.edit_interval(bar, model, monitors))
         add("cancel", "&Cancel downloads", "", monitors.cancel_transfers)
+        menu.addSeparator()
         add_switch("notices", "&Desktop notifications", "", set_notices, True)
         add("alerts", "Alerts…", "", self._commands.edit_alerts)
+        menu.addSeparator()
+        add("offline", "&Make available offline…", "", self._make_available_offline, has_runs)
+        self.places, self.attempts = menu.addMenu("&Stop watching"), menu.addMenu("Open an &earlier attempt")
+        menu.aboutToShow.connect(self._fill_submenus)
 
     def _assembly(self, menu: QMenu) -> None:
         model, add = self._model, partial(self._add, menu)
@@ -216,38 +244,42 @@ class Menus:
             if run := model.context.selected_run:
                 model.split_off(run, separable_parts(run))
 
-        def update() -> None:
-            run = model.context.selected_run
-            self.actions["parts"].setEnabled(bool(run and run.parts))
-            self.actions["split"].setEnabled(bool(run and separable_parts(run)[1:]))
-            self.actions["merge"].setEnabled(len(picked()) > 1 and len({run.id.place.machine for run in picked()}) == 1)
-            self.actions["automatic"].setEnabled(any(map(model.is_corrected, picked())))
-            self.actions["undo_correction"].setEnabled(model.can_undo_correction)
+        def parts() -> Sized:
+            return run.parts if (run := model.context.selected_run) else ()
 
-        add("parts", "Show the run's &parts…", "", lambda: PartsDialog(self._bar, model).open())
-        add("split", "&Split the run into its parts", "", split)
-        add("merge", "&Merge the highlighted runs", "", lambda: model.merge([run.location for run in picked()]))
-        add("automatic", "Assemble &automatically", "", lambda: model.assemble_automatically(picked()))
-        add("undo_correction", "&Undo the last split or merge", "", model.undo_correction)
-        menu.aboutToShow.connect(update)
+        def can_split() -> bool:
+            return bool((run := model.context.selected_run) and separable_parts(run)[1:])
+
+        def merge() -> None:
+            model.merge([run.location for run in picked()])
+
+        def can_merge() -> bool:
+            return len(runs := picked()) > 1 and len({run.id.place.machine for run in runs}) == 1
+
+        def is_corrected() -> bool:
+            return any(map(model.is_corrected, picked()))
+
+        add("parts", "Show the run's &parts…", "", lambda: PartsDialog(self._bar, model).open(), parts)
+        add("split", "&Split the run into its parts", "", split, can_split)
+        add("merge", "&Merge the highlighted runs", "", merge, can_merge)
+        add("automatic", "Assemble &automatically", "", lambda: model.assemble_automatically(picked()), is_corrected)
+        undo = model.undo_correction
+        add("undo_correction", "&Undo the last split or merge", "", undo, lambda: model.can_undo_correction)
+        self._assembly_menu = menu
 
     def _jobs(self, menu: QMenu) -> None:
-        monitors, add = self._bridge.monitors, partial(self._add_for_panel, menu)
+        monitors = self._bridge.monitors
 
         def use_scheduler(on: bool) -> None:
             self._model.set_preference("scheduler", "on" if on else "off")
             monitors.use_scheduler(on)
 
-        add("job_run", "&Go to the job's run", JobsPanel, JobsPanel.go_to_run)
-        add("link", "&Link the job to a run…", JobsPanel, JobsPanel.ask_for_run)
-        add("unlink", "&Unlink the job", JobsPanel, JobsPanel.unlink)
-        add("link_automatically", "Link the job &automatically", JobsPanel, JobsPanel.link_automatically)
-        menu.addSeparator()
+        self._add_tab_commands(menu, "Jobs")
         self._add_switch(menu, "scheduler", "Ask the &scheduler", "", use_scheduler, monitors.settings.scheduler)
 
     def _view(self, menu: QMenu) -> None:
         model, add, add_switch = self._model, partial(self._add, menu), partial(self._add_switch, menu)
-        for_tab = partial(self._add_for_panel, menu)
+        tabs, commands = self._tabs, self._commands
 
         def set_option(name: str, on: bool) -> None:
             model.set_options(**{name: on})
@@ -256,38 +288,35 @@ class Menus:
             self._tabs.enlarge(None)
             self._map_view.enlarge_surface(False)
 
-        def enlarge_surface(tab: DensityPanel) -> None:
-            tab.map_view.enlarge_surface(not tab.map_view.is_surface_enlarged)
+        def is_enlarged() -> bool:
+            return tabs.currentWidget() is not tabs.pages or self._map_view.is_surface_enlarged
 
+        def has_curves() -> bool:
+            return Control.CURVES in self._controls
+
+        def has_groups() -> bool:
+            return Control.GROUP in self._controls
+
+        add("actions", "Find an &action…", "Ctrl+Shift+P", lambda: ActionsDialog(self._bar, self._offered()).open())
+        go_to = menu.addMenu("Go to &tab")
         for kind in PANELS:
-            add(kind.title, kind.title, "", partial(self._tabs.show_panel, kind))
-            self._needs_panel[kind.title] = kind
-        for_tab("lineage", "Show or hide a job's li&neage", ProjectPanel, lambda tab: tab.alone.click())
-        for_tab("fold", "Collapse or expand all metrics", MetricsPanel, MetricsPanel.fold_or_unfold_all)
-        for_tab("newest_media", "Show the newest media", MediaPanel, MediaPanel.show_newest)
-        for_tab("play_latent", "Play or pause the latent space", LatentPanel, LatentPanel.play_or_pause)
-        for_tab("clusters", "Go to the clusters", LatentPanel, LatentPanel.go_to_clusters)
-        for_tab("mask", "Outline a mas&k…", DensityPanel, lambda tab: tab.masks.ask())
-        for_parameters = partial(self._add_for_panel, menu.addMenu("Parameters and brushes"), kind=ParametersPanel)
-        for_parameters("beside", "Show or hide the ticked runs' values", command=lambda tab: tab.beside.click())
-        for_parameters("differing", "Show or hide equal parameters", command=lambda tab: tab.differing.click())
-        for_parameters("as_written", "Switch between file order and topics", command=lambda tab: tab.as_written.click())
-        for_parameters("parallel_axes", "Choose the axes…", command=lambda tab: tab.plot.ask_for_axes())
-        for_parameters("undo_brush", "Undo the last brush", command=lambda tab: tab.plot.undo_brush())
-        for_parameters("clear_brushes", "Clear the brushes", command=lambda tab: tab.plot.clear_brushes())
+            self._add(go_to, kind.title, kind.title, "", partial(tabs.show_panel, kind), partial(tabs.offers, kind))
         menu.addSeparator()
+        self._add_tab_commands(menu, "View")
+        add("x", "Choose the &x axis…", "", commands.choose_x, has_curves)
+        add("smoother", "Smooth &more", "Ctrl+]", lambda: commands.scale_smoothing(2), has_curves)
+        add("rougher", "Smooth le&ss", "Ctrl+[", lambda: commands.scale_smoothing(0.5), has_curves)
         for name, (text, keys) in _OPTION_SWITCHES.items():
             add_switch(name, text, keys, partial(set_option, name))
-        add("smoother", "Smooth &more", "Ctrl+]", lambda: self._commands.scale_smoothing(2))
-        add("rougher", "Smooth le&ss", "Ctrl+[", lambda: self._commands.scale_smoothing(0.5))
-        add("x", "Choose the &x axis…", "", self._commands.choose_x)
-        add("groups", "&Groups…", "Ctrl+G", self._commands.edit_groups)
-        add("same_metric", "Merge or s&plit metrics…", "", lambda: SameMetricDialog(self._bar, model).open())
-        add("reset", "Reset &zoom", "Ctrl+0", model.reset_zoom)
-        add("shrink", "&Back from an enlarged chart", "Esc", shrink)
-        for_tab("enlarge_surface", "Enlarge or shrink the s&urface", DensityPanel, enlarge_surface)
-        for_tab("reset_surface", "Reset the sur&face", DensityPanel, lambda tab: tab.map_view.reset_surface())
+            self._conditions[name] = has_groups if name == "log_y" else has_curves  # Compare has a log axis too
         menu.addSeparator()
+        add("groups", "&Groups…", "Ctrl+G", commands.edit_groups, has_groups)
+        add(
+            "same_metric", "Merge or s&plit metrics…", "", lambda: SameMetricDialog(self._bar, model).open(), has_groups
+        )
+        menu.addSeparator()
+        add("reset", "Reset &zoom", "Ctrl+0", model.reset_zoom, lambda: _cards_in_view(tabs.panel))
+        add("shrink", "&Back from an enlarged chart", "Esc", shrink, is_enlarged)
         add_switch("dark", "&Dark theme", "Ctrl+D", lambda on: model.set_theme("dark" if on else "light"))
 
     def _help(self, menu: QMenu) -> None:
@@ -300,7 +329,7 @@ class Menus:
         self.recent.clear()
         for text in recent_locations(self._bridge.monitors.settings.cache):
             self.recent.addAction(_escaped(text), lambda at=text: self._watch_list.add(self._watch_list.parsed([at])))
-        self.recent.setEnabled(not self.recent.isEmpty())
+        self.recent.menuAction().setVisible(not self.recent.isEmpty())
 
     def _ask_for_folder(self) -> None:
         def add(path: Path) -> None:
@@ -322,9 +351,9 @@ class Menus:
         self.places.clear()
         for location in self._bridge.locations:
             self.places.addAction(_escaped(str(location)), partial(self._watch_list.remove, location))
-        self.places.setEnabled(bool(self._bridge.hosts))
+        self.places.menuAction().setVisible(bool(self._bridge.hosts))
         self.attempts.clear()
-        self.attempts.setEnabled(False)
+        self.attempts.menuAction().setVisible(False)
         for status in self._picked(with_ticked=False)[:1]:
             if status.source:
                 monitor = self._bridge.monitors.monitor(status)
@@ -332,7 +361,7 @@ class Menus:
 
     def _offer_attempts(self, monitor: ExpMonitor, attempts: list[Attempt]) -> None:
         self.attempts.clear()
-        self.attempts.setEnabled(bool(attempts))
+        self.attempts.menuAction().setVisible(bool(attempts))
         for attempt in attempts:
             show = partial(self._open_attempt, monitor, attempt.number)
             name = self._model.annotations(str(RunId(monitor.run.id.place, attempt=attempt.number))).name
@@ -342,12 +371,22 @@ class Menus:
     def _open_attempt(self, monitor: ExpMonitor, number: int) -> None:
         self._workers.when_done(monitor.open_attempt(number), lambda _: None)
 
+    def _offered(self) -> list[tuple[str, QAction]]:
+        """Return where each action is that applies now, including the commands of the tabs that are not in view."""
+        others = [kind for kind in PANELS if self._tabs.offers(kind) and not self._is_in_view(kind)]
+        commands = [(f"{kind.title} tab", self.actions[each.name]) for kind in others for each in kind.commands]
+        return [*_reachable(self._bar), *commands]
+
     def _update(self) -> None:
-        self.actions["show_log"].setEnabled(bool((run := self._model.context.selected_run) and run.logs))
+        """Show the actions that apply to the current view, and hide the others."""
+        panel = self._tabs.panel
+        self._controls = panel.controls
+        for name, applies in self._conditions.items():
+            self.actions[name].setVisible(bool(applies()))
         for name in _OPTION_SWITCHES:
             self.actions[name].setChecked(getattr(self._model.context.options, name))
-        shown = [kind for kind in PANELS if self._tabs.offers(kind)]
-        for name, kind in self._needs_panel.items():
-            self.actions[name].setEnabled(kind in shown)
+        shown = [kind for kind in PANELS if self.actions[kind.title].isVisible()]
         for kind in PANELS:
             self.actions[kind.title].setShortcut(f"Ctrl+{shown.index(kind) + 1}" if kind in shown[:9] else "")
+        self._assembly_menu.menuAction().setVisible(not self._assembly_menu.isEmpty())
+        self.charts.menuAction().setVisible(bool(_cards_in_view(panel)))

@@ -6,7 +6,6 @@ from typing import TypeVar
 from PyQt5.QtCore import QTimer
 from PyQt5.QtWidgets import QStackedWidget, QTabWidget
 
-from expmonitor.charts.catalogue import OF_PROGRESS
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.compare.compare_tab import ComparePanel
@@ -23,7 +22,7 @@ from expmonitor.gui.jobs.jobs_tab import JobsPanel
 from expmonitor.gui.jobs.log_tab import LogPanel
 from expmonitor.gui.maps.density_tab import DensityPanel
 from expmonitor.gui.media.media_tab import MediaPanel
-from expmonitor.gui.panel import Control, Panel
+from expmonitor.gui.panel import Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
@@ -62,7 +61,6 @@ class EnlargedPanel(Panel):
         self.setLayout(column(row(back, hint, None, spacing=12), (self.card, 1), margin=GAP))
 
     def show_spec(self, spec: ChartSpec) -> None:
-        self.controls = (Control.CURVES, Control.GROUP) if spec.kind in OF_PROGRESS else ()
         self.card.clear()
         self.card.show_spec(spec)
 

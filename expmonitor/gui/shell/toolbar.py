@@ -1,7 +1,7 @@
 """Defines the toolbar, which holds the options that apply to every chart."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QAction, QLineEdit, QSizePolicy, QToolBar, QToolButton, QWidget
@@ -10,7 +10,6 @@ from expmonitor.analysis.parameters import AUTO, differing
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.axes import x_choices
 from expmonitor.charts.curves.span_units import converted, extent, read_span, rounded, span_text
-from expmonitor.gui.panel import Control
 from expmonitor.gui.widgets.builders import Slider, ValueComboBox, container, row
 from expmonitor.gui.widgets.messages import Messages
 from expmonitor.gui.widgets.workers import LatestTaskWorker
@@ -37,7 +36,6 @@ class Toolbar(QToolBar):
         self._model, self._worker, self._messages = model, worker, messages
         self.settings: list[str] = []  # the parameters that differ among the ticked runs
         self._extent = 0.0
-        self._choose_x_action = actions["x"]
         self.setMovable(False)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
         self.across = ValueComboBox(self._choose_x, letters=10)
@@ -55,28 +53,22 @@ class Toolbar(QToolBar):
         spacer = QWidget()
         spacer.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         self.addActions([actions["add"], actions["refresh"], actions["live"]])
-        self._parts = {
-            Control.CURVES: self._add_row("  x", self.across, " Smooth over", self.slider, self.span, self.log_y),
-            Control.GROUP: self._add_row(" Group", self.group),
-        }
+        self._add_row(actions["x"], "  x", self.across, " Smooth over", self.slider, self.span, self.log_y)
+        self._add_row(actions["groups"], " Group", self.group)
         self.addWidget(spacer)
         self.addActions([actions["reset"], actions["export"]])
         self._model.changed.connect(self._update)
 
-    def _add_row(self, *items: QWidget | str) -> QWidget:
-        """Add a group of controls that keeps its space while hidden, so that nothing else moves."""
+    def _add_row(self, action: QAction, *items: QWidget | str) -> None:
+        """Add controls that are visible while the action is. They keep their space, so that nothing else moves."""
         part = container(row(*items))
         policy = part.sizePolicy()
         policy.setRetainSizeWhenHidden(True)
         part.setSizePolicy(policy)
         self.addWidget(place := container(row(part)))
         place.setSizePolicy(QSizePolicy.Policy.Maximum, QSizePolicy.Policy.Preferred)
-        return part
-
-    def show_controls(self, controls: Collection[Control]) -> None:
-        for control, part in self._parts.items():
-            part.setVisible(control in controls)
-        self._choose_x_action.setEnabled(Control.CURVES in controls)
+        part.setVisible(action.isVisible())
+        action.changed.connect(lambda: part.setVisible(action.isVisible()))
 
     def _choose_x(self, x: str) -> None:
         options = self._model.options

@@ -147,8 +147,6 @@ class Window(QMainWindow):
         self.setCentralWidget(container(column(self.offline_strip, self.banner, (self.pages, 1), spacing=0)))
         self.toolbar = Toolbar(model, self.workers.tables, self.messages, self.menus.actions)
         self.addToolBar(self.toolbar)
-        for changed in (self.tabs.currentChanged, self.tabs.pages.currentChanged, model.changed):
-            changed.connect(lambda: self.toolbar.show_controls(self.tabs.panel.controls))
         self.status = StatusBar(model, self.bridge, self.messages)
         self.setStatusBar(self.status)
 

@@ -12,6 +12,7 @@ class Messages(QObject):
 
     status_message = pyqtSignal(str)
     error_reported = pyqtSignal(str)
+    charts_changed = pyqtSignal()  # a card shows another chart, so other controls may apply
     login_requested = pyqtSignal(str, str, object)  # the host, its prompt, and a future for the answer
 
     def show_status(self, text: str) -> None:

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 
+from PyQt5.QtCore import Qt
 from support import ROOT, program
 from support.writers import write_cryo
 
@@ -81,3 +82,40 @@ def test_ctrl_and_a_number_opens_the_tab_at_that_position(runs, opened):
     keys = {action.shortcut().toString(): name for name, action in user.window.menus.actions.items()}
     shown = user.tabs()
     assert len(shown) > 3 and [keys.get(f"Ctrl+{number}") for number in range(1, len(shown) + 2)] == [*shown, None]
+
+
+def in_menus(user):
+    menus = [each.menu() for each in user.window.menuBar().actions() if each.isVisible()]
+    for menu in menus:
+        menu.aboutToShow.emit()
+    actions = [action for menu in menus for action in menu.actions() if action.isVisible()]
+    assert all(action.isEnabled() for action in actions)
+    return {action.iconText() for action in actions}
+
+
+def test_menus_show_only_what_applies_to_the_tab_in_view(runs, opened):
+    user = opened(write_cryo(runs))
+    user.tab("Metrics")
+    of_curves, of_maps = {"Smooth more", "Collapse or expand all metrics"}, {"Open in ChimeraX", "Reset the surface"}
+    assert in_menus(user) & (of_curves | of_maps) == of_curves
+    user.tab("Density")
+    assert in_menus(user) & (of_curves | of_maps) == of_maps and not user.window.toolbar.span.isVisible()
+
+
+def test_the_action_list_finds_and_runs_a_command_of_another_tab(runs, opened, qtbot):
+    user = opened(write_cryo(runs))
+    user.tab("Metrics")
+    assert user.window.menus.actions["actions"].shortcut().toString() == "Ctrl+Shift+P"
+    user.act("actions")
+    dialog = user.dialog()
+    qtbot.keyClicks(dialog.search, "latent")
+    assert dialog.table.topLevelItemCount() == 0
+    qtbot.keyClick(dialog.search, Qt.Key_Return)
+    dialog.search.setText("SURFACE the")
+    assert [dialog.table.topLevelItem(at).text(0) for at in (0, 1)] == [
+        "Enlarge or shrink the surface",
+        "Reset the surface",
+    ]
+    for key in (Qt.Key_Down, Qt.Key_Up, Qt.Key_Return):
+        qtbot.keyClick(dialog.search, key)
+    user.until(lambda: user.window.tabs.panel.title == "Density" and user.window.map_view.is_surface_enlarged)
