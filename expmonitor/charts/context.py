@@ -1,6 +1,6 @@
 """Everything that charts are made from: the runs in view, and the user's choices."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from expmonitor.charts.chart import Limits, PlotOptions, StyledRun, colour_of
 from expmonitor.charts.compare.grouping import grouped, rises, without_retried
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.maps.store import MapStore
+from expmonitor.model.files import counted
 from expmonitor.model.run import Run
 
 
@@ -41,6 +42,18 @@ class Scope:
     runs: tuple[StyledRun, ...]  # those that pass the filter
 
 
+def folders_above(run: Run) -> tuple[str, ...]:
+    """Return a run's host and the folders that lead to the run. A file that holds several runs is their folder."""
+    place = (run.project or run.id).place
+    parts = (place.machine, *place.path.rstrip("/").split("/"))
+    return parts if run.project or run.id.part else parts[:-1]
+
+
+def folder_title(folders: Sequence[str]) -> str:
+    """Return the name of the innermost of these folders, or else that of their host."""
+    return next(name for name in reversed(folders) if name not in ("", "."))
+
+
 @dataclass(frozen=True)
 class PlotContext:
     """The runs and choices of one moment. It is frozen, so a worker may build charts from it."""
@@ -61,11 +74,28 @@ class PlotContext:
     where: str = ""  # the filter
     unbrushed: tuple[StyledRun, ...] = ()  # the runs that pass the filter without its brushes; empty if it has none
     scope: Scope | None = None  # set while a summary, rather than a run, is selected
+    is_run_chosen: bool = False  # The user has selected `selected`, so it is not just the first run to show.
 
     @property
     def compared(self) -> tuple[StyledRun, ...]:
-        """Return the ticked runs, or the selected run if none is ticked."""
-        return self.ticked or ((self.selected,) if self.selected else ())
+        """Return the ticked runs, or the selected run alone if none is ticked or the user chose an unticked one."""
+        if self.selected and (not self.ticked or (self.is_run_chosen and self.selected not in self.ticked)):
+            return (self.selected,)
+        return self.ticked
+
+    @cached_property
+    def ranked(self) -> Scope:
+        """Return the runs to rank: those of the scope, the ticked ones, or those in the selected run's folder."""
+        if self.scope:
+            inside = {each.run.location for each in self.scope.runs}
+            return Scope(self.scope.title, tuple(each for each in self.listed if each.run.location in inside))
+        if self.is_run_chosen and self.selected:
+            if len(self.ticked) > 1:
+                return Scope(counted(len(self.ticked), "ticked run"), self.ticked)
+            folder = folders_above(self.selected.run)
+            if len(beside := tuple(each for each in self.listed if folders_above(each.run) == folder)) > 1:
+                return Scope(folder_title(folder), beside)
+        return Scope(counted(len(self.listed), "listed run"), self.listed)
 
     @property
     def selected_run(self) -> Run | None:
@@ -93,8 +123,8 @@ class PlotContext:
         """Return the groups by the label that their parameters give them, or none if ungrouped."""
         if not self.is_grouped:
             return {}
-        counted = without_retried(self.compared, self.listed)
-        found = grouped([each for each in counted if each.run.series], self.options.group_by)
+        runs = without_retried(self.compared, self.listed)
+        found = grouped([each for each in runs if each.run.series], self.options.group_by)
         return {
             key: Group(
                 self.group_names.get(key, key), self.group_colours.get(key, colour_of(index)), each.runs, each.apart

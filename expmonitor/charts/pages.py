@@ -1,5 +1,6 @@
 """Chooses the charts of each page for the runs in view. An error affects only its own run's charts."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,11 @@ _Chooser = Callable[[PlotContext], list[ChartSpec]]
 
 _OVERVIEW_CHARTS = 6
 _OVERVIEW_CHARTS_OVER_A_MAP = 4
+# The gradient norm, tokens per second and MFU, which are watched beside the loss when a language model is trained.
+_TRAINING_HEALTH = [
+    re.compile(rf"(?i)(?<![a-z])({words})(?![a-z])")
+    for words in (r"g(rad(ient)?s?)?[\W_]?(l?2[\W_])?norm", r"tok(en)?s?[\W_]?(per[\W_]?)?s(ec(ond)?)?|[tw]ps", "mfu")
+]
 
 
 def overview_specs(context: PlotContext) -> list[ChartSpec]:
@@ -158,9 +164,11 @@ def _most_informative(candidates: list[str], extras: list[ChartSpec], context: P
 
     families = context.meanings.families(context.meanings.distinct(candidates))
     families = sorted((each for each in families if each.meaning.role != SeriesRole.COUNTER), key=order)
+    matches = ([each for each in families if pattern.search(each.names[0])] for pattern in _TRAINING_HEALTH)
+    health = [min(found, key=lambda each: len(each.names[0])) for found in matches if found]
     if len(headline := [each for each in families if each.meaning.is_headline or main & set(each.names)]) > 1:
         families = headline
     _put_loss_second(families, own)
     has_map = run is not None and any(not volume.stack for volume in run.volumes)
     most = _OVERVIEW_CHARTS_OVER_A_MAP if has_map else _OVERVIEW_CHARTS
-    return [metrics(*family.names) for family in families[: max(2, most - len(extras))]]
+    return [metrics(*family.names) for family in [*families[: max(2, most - len(extras))], *health]]

@@ -14,6 +14,7 @@ from expmonitor.charts.maps.store import MapStore
 from expmonitor.export.figure_style import Exported
 from expmonitor.gui.curves.derived_runs import DerivedRuns
 from expmonitor.gui.runs.arrivals import Arrivals
+from expmonitor.gui.runs.run_tree import ALL_HOSTS, scope_of
 from expmonitor.gui.widgets.builders import single_shot_timer
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import Corrections
@@ -60,6 +61,7 @@ class WorkspaceModel(QObject):
         self.runs: list[StyledRun] = []  # including those that the filter hides
         self.filter_problem = ""
         self.pointed = ""  # the location of the run under the pointer, or the label of the group
+        self.awaits_subject = False  # The locations on the command line may still decide what is selected.
         self.arrivals = Arrivals()
         self._update_timer = single_shot_timer(self, 0, self._update_context)
         derived.computed.connect(self._update_context)
@@ -115,11 +117,17 @@ class WorkspaceModel(QObject):
             listed, self.filter_problem = workspace.admitted(self.runs), ""
         except MonitorError as error:
             listed, self.filter_problem = self.runs, str(error)
-        self.context = workspace.context(self.runs, listed, self.maps)
-        shown = self.context.selected_run
-        is_undecided = shown and shown.location != workspace.selected and not self.context.ticked
-        if is_undecided and (job := self.arrivals.first_job(listed)):
-            self.context = replace(self.context, selected=job)
+        context = workspace.context(self.runs, listed, self.maps)
+        if self.scope_key and not (self._loading or scope_of(self.scope_key, self.runs).runs):
+            workspace.window["scope"] = ALL_HOSTS  # The folder is no longer watched.
+        scope = scope_of(self.scope_key, listed) if self.scope_key else None
+        inside = scope.runs if scope and scope.runs else listed
+        shown = workspace.run_to_show(inside)
+        is_chosen = shown is not None and shown.run.location == workspace.selected
+        if shown and not is_chosen and not self.annotations(shown.run.location).ticked:
+            shown = self.arrivals.first_job(inside) or shown
+        is_chosen &= workspace.window.get("scope") == ""
+        self.context = replace(context, selected=shown, scope=scope, is_run_chosen=is_chosen)
 
     def _schedule_update(self) -> None:
         """Update the context on the next turn of the event loop, so that consecutive edits redraw once."""
@@ -182,11 +190,29 @@ class WorkspaceModel(QObject):
         """Return the location that the user selected. While it is not listed, `context.selected` is another run."""
         return self._workspace.selected
 
-    def select(self, location: str) -> None:
-        if location != self._workspace.selected:
-            self._workspace.selected = location
+    def select(self, location: str, keep_scope: bool = False) -> None:
+        """Select a run. It takes the place of a selected summary, unless `keep_scope` is true."""
+        workspace, self.awaits_subject = self._workspace, False
+        if not (keep_scope and self.scope_key) and workspace.window.get("scope") != "":
+            workspace.window["scope"] = ""
+            self._schedule_update()
+        if location != workspace.selected:
+            workspace.selected = location
             self.selection_changed.emit()
             self._schedule_update()
+
+    @property
+    def scope_key(self) -> str:
+        """Return the key of the branch of the run list whose summary is selected, or "" if a run is selected."""
+        return self.preference("scope")
+
+    def select_scope(self, key: str) -> None:
+        """Select the summary of a branch of the run list, and show it in the first tab."""
+        self.awaits_subject = False
+        self._workspace.window |= {"scope": key, "tab": ""}
+        self.enlarge_requested.emit(None)
+        self.selection_changed.emit()
+        self._schedule_update()
 
     def point_at(self, key: str) -> None:
         """Highlight a run or a group wherever it is drawn, or nothing for "". No chart is rebuilt."""
@@ -229,13 +255,23 @@ class WorkspaceModel(QObject):
         ]
 
     def tick(self, locations: Iterable[str], ticked: bool) -> None:
+        """Tick or untick runs. If the selected run is unticked, the runs that are still ticked stay in view."""
+        was_ticked = self.annotations(self.selected).ticked
         for location in locations:
             self._workspace.annotate(location, ticked=ticked)
+        if was_ticked:
+            self._select_among_ticked()
         self._schedule_update()
+
+    def _select_among_ticked(self) -> None:
+        ticked = [each for each in self.context.listed if self.annotations(each.run.location).ticked]
+        if self.selected and (shown := self._workspace.run_to_show(ticked)):
+            self.select(shown.run.location, keep_scope=True)
 
     def tick_only(self, locations: Iterable[str]) -> None:
         self.tick([each.run.location for each in self.runs], False)
         self.tick(locations, True)
+        self._select_among_ticked()
 
     def merge(self, locations: Sequence[str]) -> None:
         """Make one run of the runs at these locations."""

@@ -185,6 +185,11 @@ class Run(_Artifacts, _ProjectEntry, _Parameters, _Progress, _Metrics, _Status, 
         return str(self.id)
 
     @property
+    def is_loading(self) -> bool:
+        """Whether its files are still being downloaded, so that its state is not known yet."""
+        return self.detail.startswith("loading")
+
+    @property
     def problems(self) -> tuple[str, ...]:
         """The messages of its faults."""
         return tuple(map(str, self.faults))

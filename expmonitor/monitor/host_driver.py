@@ -395,6 +395,8 @@ class HostDriver:
         """Return the host and its runs as of the last load, with a waiting run for each location that has none."""
         with self._loading:
             report, runs = self._loaded, self.loader.statuses()
+            if loading := report.snapshot.loading:
+                runs = [each.while_loading(loading[each.source]) if each.source in loading else each for each in runs]
             if report.status.link != Link.CONNECTING:
                 runs += [RunStatus(run, self.host.name) for run in report.snapshot.placeholders]
             return replace(report.status, jobs=self.loader.jobs), runs

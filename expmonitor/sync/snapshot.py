@@ -86,6 +86,7 @@ class HostSnapshot:
     job_cache: JobCache = field(default_factory=JobCache)
     with_scheduler: bool = False  # If False, the cached jobs are not shown.
     scheduler_note: str = ""
+    loading: Mapping[RunId, float] = field(default_factory=dict)  # the share fetched of each source being downloaded
 
 
 @dataclass(frozen=True)

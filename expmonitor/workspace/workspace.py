@@ -223,18 +223,21 @@ class Workspace(msgspec.Struct, dict=True):
         query = Query(self.where)
         return [each for each in runs if query.admits(each.run, each.label, self.annotations(each.run.location).tags)]
 
+    def run_to_show(self, runs: Sequence[StyledRun]) -> StyledRun | None:
+        """Return the selected run if it is one of these, or else the first one, preferring ticked runs with data."""
+
+        def order(each: StyledRun) -> tuple[bool, ...]:
+            run, is_ticked = each.run, self.annotations(each.run.location).ticked
+            return run.location == self.selected, is_ticked and bool(run.series or run.volumes), is_ticked
+
+        return max(runs, key=order, default=None)
+
     def context(self, runs: Sequence[StyledRun], admitted: Sequence[StyledRun], maps: MapStore) -> PlotContext:
         """Return the frozen context from which charts are built."""
         ticked = tuple(each for each in admitted if self.annotations(each.run.location).ticked)
-        candidates = [
-            *(each for each in admitted if each.run.location == self.selected),
-            *(each for each in ticked if each.run.series or each.run.volumes),
-            *ticked,
-            *admitted,
-        ]
         return PlotContext(
             ticked=ticked,
-            selected=next(iter(candidates), None),
+            selected=self.run_to_show(admitted),
             options=self.options,
             listed=tuple(admitted),
             all_runs=tuple(each.run for each in runs),

@@ -139,7 +139,7 @@ def _notes(versus: ParameterPlot, runs: list[Run], points: Points, lacking: int,
 
 def parameter_plot_chart(context: PlotContext, x: str, metric: str, **choices: str) -> Chart:
     """Return the chart of a metric against the parameter `x`. `choices` are the other fields of `ParameterPlot`."""
-    versus, runs = ParameterPlot(x, metric, **choices), [each.run for each in without_retried(context.listed)]
+    versus, runs = ParameterPlot(x, metric, **choices), [each.run for each in without_retried(context.ranked.runs)]
     meanings = Meanings(runs, context.same_as)
     table, lacking = versus.values(runs, meanings.name_in)
     xs = sorted({x for own in table.values() for x in own}, key=by_value)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from expmonitor.analysis.curves.groups import Spread, spread
@@ -266,10 +266,16 @@ def chosen_measures(context: PlotContext, choices: RankingChoices) -> tuple[Meas
     return Measures(goals, at_best, by, meanings.name_in), names
 
 
+def _relevant_settings(runs: Sequence[Run], measures: Measures) -> list[str]:
+    """Return the settings that differ, leaving out the types of job in which no job has the objective."""
+    kinds = {run.kind for run in runs if resolve_all(run, measures.name_in(run, measures.objective))}
+    return differing_settings([run for run in runs if not kinds or run.kind in {"", *kinds}])
+
+
 def _table(context: PlotContext, measures: Measures, word: StateWord) -> tuple[ReportTable, dict[str, str], list[str]]:
     """Return the table, its rows' colours, and its notes. If the runs cannot be grouped, a note says why."""
     listed, objective, notes = context.listed, measures.objective, []
-    keys = differing_settings([each.run for each in listed])
+    keys = _relevant_settings([each.run for each in listed], measures)
     try:
         found = compare_runs(listed, measures, context.options.group_by, word, keys, context.group_names)
     except MonitorError as error:
@@ -290,7 +296,10 @@ def _table(context: PlotContext, measures: Measures, word: StateWord) -> tuple[R
 
 
 def build_ranking(context: PlotContext, choices: RankingChoices, word: StateWord) -> Ranking:
-    """Return the Compare tab's contents for the listed runs. `word` gives the text of a run's state."""
+    """Return the Compare tab's contents for `context.ranked`. `word` gives the text of a run's state."""
+    inside = {each.run for each in context.ranked.runs}
+    ticked = tuple(each for each in context.ticked if each.run in inside)
+    context = replace(context, listed=context.ranked.runs, ticked=ticked, is_run_chosen=False)
     runs = [each.run for each in context.listed]
     measures, names = chosen_measures(context, choices)
     scales = any(run.scaling for run in runs)

@@ -38,8 +38,11 @@ def offer_diagnostic_metrics(context: PlotContext) -> list[Arguments]:
 
 
 def offer_distributions(context: PlotContext) -> list[Arguments]:
-    """Return the arguments of a chart for each distribution that the selected run logs."""
-    if not (run := context.selected_run):
+    """Return the arguments of a chart for each distribution of the selected run, if it is a reconstruction.
+
+    The histograms that a training run logs are among its metrics instead.
+    """
+    if not ((run := context.selected_run) and (run.volumes or run.profiles)):
         return []
     names = (name for name, series in run.series.items() if series.quantiles)
     return [{"names": (name,)} for name in names if run.meaning(name).subset != "test"]

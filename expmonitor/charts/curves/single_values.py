@@ -1,6 +1,7 @@
 """Finds the metrics that have only one value in each run, which are shown as numbers instead of charts."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,10 @@ from expmonitor.analysis.curves.metrics import is_stepless
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.spec import ChartSpec
+from expmonitor.model.meaning import SeriesRole
 from expmonitor.model.run import Run
+
+_CLOCK_WORD = re.compile(r"(?i)time|date|start|end|(?<![a-z])(at|ts)$")
 
 
 class SingleValue(NamedTuple):
@@ -51,12 +55,20 @@ def _is_single(run: Run, name: str) -> bool:
     return bool(series.step[0] == 0 or run.state.ended) or any(len(each) > 1 for each in run.series.values())
 
 
+def _is_bookkeeping(run: Run, name: str) -> bool:
+    """Return whether a single value is the machine's load, or a date in seconds or milliseconds since 1970."""
+    if run.meaning(name).role == SeriesRole.SYSTEM or "timestamp" in name.lower().replace("_", ""):
+        return True
+    value = run.series[name].values.flat[0]
+    return bool(_CLOCK_WORD.search(name) and (1e9 < value < 4e9 or 1e12 < value < 4e12))
+
+
 def single_value(context: PlotContext, name: str) -> SingleValue | None:
-    """Return the metric's value in each compared run, or None if any of them has a curve of it."""
+    """Return the metric's value in each compared run, or None if it is a curve in any of them or is no result."""
     values = []
     for each in context.compared:
         if (own := context.meanings.name_in(each.run, name)) in each.run.series:
-            if not _is_single(each.run, own):
+            if not _is_single(each.run, own) or _is_bookkeeping(each.run, own):
                 return None
             values.append((each, float(each.run.series[own].values.flat[0])))
     return SingleValue(name, context.meanings.of(name).unit, tuple(values)) if values else None

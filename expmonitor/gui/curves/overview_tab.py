@@ -9,11 +9,14 @@ from expmonitor.charts.maps import slices
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.summary import summary_text
 from expmonitor.gui.cryoem.job_sheet import JobSheet, SummaryLine
+from expmonitor.gui.curves.failure import FailureView
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
 from expmonitor.gui.panel import ONLY_FIGURES, ChartPage, Control
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import ElidedLabel, button, column, container, row
+from expmonitor.model.meaning import SeriesRole
+from expmonitor.model.states import State
 
 
 class OverviewPanel(ChartPage):
@@ -25,7 +28,9 @@ class OverviewPanel(ChartPage):
     @staticmethod
     def applies(context: PlotContext) -> bool:
         run = context.selected_run
-        return bool(context.metrics or not run or not (run.volumes or run.media) or run.project or summary_text(run))
+        if context.metrics or not run or run.state == State.FAILED:
+            return True
+        return bool(not (run.volumes or run.media) or run.project or summary_text(run))
 
     def __init__(self, services: Services) -> None:
         super().__init__(services, (310, 150))
@@ -38,9 +43,9 @@ class OverviewPanel(ChartPage):
         controls = ContrastCard(self.contrast, self.name, self.version, self.newest)
         self.maps = container(row(*((each, 1) for each in self.orthogonal.slices), (controls, 1), spacing=GAP))
         self.head, self.sheet = SummaryLine(), JobSheet(services)
-        self.setLayout(
-            column(self.head, self.figures, (self.grid, 9), (self.sheet, 9), (self.maps, 4), margin=GAP, spacing=GAP)
-        )
+        self.failure = FailureView(services)
+        parts = self.failure, self.head, self.figures, (self.grid, 9), (self.sheet, 9), (self.maps, 4)
+        self.setLayout(column(*parts, margin=GAP, spacing=GAP))
         self.map_view.changed.connect(self._map_changed)
 
     def _map_changed(self) -> None:
@@ -51,6 +56,7 @@ class OverviewPanel(ChartPage):
 
     def refresh(self) -> None:
         self._show_map()
+        self.failure.refresh()
         context = self.model.context
         pinned = map(catalogue.parse_key, self.model.pinned)
         charts, singles = without_single_values(context, pages.overview_specs(context))
@@ -58,6 +64,7 @@ class OverviewPanel(ChartPage):
         # A job of a known type lists its own headline values. For other runs, any single value may be the result.
         untyped = {name for each in context.compared if each.run.headlines is None for name in each.run.series}
         untyped = set(context.meanings.distinct(untyped))
+        untyped -= {name for name in untyped if context.meanings.of(name).role == SeriesRole.COUNTER}
         others = (single_value(context, name) for name in untyped.difference(each.name for each in singles))
         by_name = {each.name: each for each in others if each}
         singles += [by_name[name] for name in context.meanings.in_order(by_name)]
@@ -69,7 +76,7 @@ class OverviewPanel(ChartPage):
         else:
             nothing = "No run matches the filter." if context.all_runs else "Looking for runs…"
         self._show_charts(list(specs), nothing or "These runs have no curves.")
-        run = context.selected_run
+        run = context.selected_run if context.selected in context.compared else None
         self.head.show_run(run)
         is_bare_job = bool(run and (run.kind or run.project) and not specs)
         self.grid.setVisible(not is_bare_job)
@@ -87,7 +94,8 @@ class OverviewPanel(ChartPage):
             self.grid.show_items(specs, otherwise)
 
     def _show_map(self) -> None:
-        owner, map_view = self.model.context.selected, self.map_view
+        context, map_view = self.model.context, self.map_view
+        owner = context.selected if context.selected in context.compared else None
         volume = map_view.volume(owner.run) if owner else None
         self.maps.setVisible(bool(volume and not volume.stack))
         if not (owner and volume) or volume.stack:

@@ -1,10 +1,10 @@
-"""Defines the run list, where a tick compares a run or a branch and a click selects a run."""
+"""Defines the run list, where a tick compares a run or a branch and a click selects it."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from PyQt5.QtCore import QAbstractListModel, QEvent, QItemSelection, QItemSelectionModel, QModelIndex, QPoint, Qt
-from PyQt5.QtGui import QKeyEvent, QMouseEvent
+from PyQt5.QtGui import QFocusEvent, QKeyEvent, QMouseEvent
 from PyQt5.QtWidgets import QApplication, QListView, QToolTip
 
 from expmonitor.charts.chart import StyledRun
@@ -12,11 +12,12 @@ from expmonitor.gui.jobs.log_tab import LogPanel
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs.run_painter import RowPainter, text_left
 from expmonitor.gui.runs.run_text import notes_tip, row_tip
-from expmonitor.gui.runs.run_tree import Branch, HostTree, Leaf, Row, keys_above
+from expmonitor.gui.runs.run_tree import ALL_HOSTS, Branch, HostTree, Leaf, Row, keys_above, row_of_scope, scope_of
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.runs.run_loader import RunStatus
 
 _Role, _Key, _Select = Qt.ItemDataRole, Qt.Key, QItemSelectionModel.SelectionFlag
+_ARROW_WIDTH = 14  # pixels at the start of a branch's title, where a click collapses or expands it
 
 
 class _Rows(QAbstractListModel):
@@ -131,7 +132,11 @@ class RunList(QListView):
                 by_host[status.host].append(each)
         listed = {each.run.location for each in model.context.listed}
         named = {location for location in listed if model.annotations(location).name}
-        return [row for host, runs in by_host.items() for row in HostTree(host, listed, named, self.folded).rows(runs)]
+        rows = [row for host, runs in by_host.items() for row in HostTree(host, listed, named, self.folded).rows(runs)]
+        if len(by_host) < 2:
+            return rows
+        everything = scope_of(ALL_HOSTS, model.context.listed)
+        return [Branch((ALL_HOSTS,), everything.title, 0, everything.runs, "", False), *rows]
 
     def _fill(self) -> None:
         """Rebuild the rows, and keep the scroll position and the highlight."""
@@ -141,6 +146,7 @@ class RunList(QListView):
         current = row.key if (row := self._row(self.currentIndex())) else ""
         highlighted = [row.key for row in self._highlighted()]
         selected = self._model.context.selected.run.location if self._model.context.selected else ""
+        selected = row_of_scope(self._model.scope_key, rows) if self._model.scope_key else selected
         is_new = selected != self._last_selected
         # While runs are still being found, a long project would push the selected job out of sight.
         is_pushed = selected in in_view and self.verticalScrollBar().value() == 0 and self._has_grown(rows)
@@ -201,8 +207,8 @@ class RunList(QListView):
     # The mouse and the keys
 
     def _chosen(self, index: QModelIndex) -> None:
-        if not self._filling and isinstance(row := self._row(index), Leaf):
-            self._model.select(row.key)
+        if not self._filling and (row := self._row(index)):
+            (self._model.select if isinstance(row, Leaf) else self._model.select_scope)(row.key)
 
     def _notes_at(self, event: QMouseEvent) -> tuple[str, ...]:
         """Return a host's notes if the mouse is on the line that counts them."""
@@ -211,13 +217,18 @@ class RunList(QListView):
         row = self._row(index)
         return self._bridge.notes(row.title) if row and row.depth == 0 and is_on_last_line else ()
 
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        self._filling = True  # Qt makes the first row current if none is, which is not the user's choice.
+        super().focusInEvent(event)
+        self._filling = False
+
     def mousePressEvent(self, event: QMouseEvent) -> None:
         row, is_left = self._row(self.indexAt(event.pos())), event.button() == Qt.MouseButton.LeftButton
         if row is None or self._notes_at(event):
             return
         if is_left and event.x() < text_left(row):
             self._toggle(row.runs)
-        elif is_left and isinstance(row, Branch) and not event.modifiers():
+        elif is_left and isinstance(row, Branch) and row.key != ALL_HOSTS and event.x() < text_left(row) + _ARROW_WIDTH:
             self._fold_or_unfold(row)
         else:
             super().mousePressEvent(event)
@@ -243,6 +254,8 @@ class RunList(QListView):
         row = self._row(self.indexAt(event.pos()))
         if isinstance(row, Leaf) and event.x() >= text_left(row):
             self._model.tick_only([row.key])
+        elif isinstance(row, Branch) and event.x() >= text_left(row):
+            self._fold_or_unfold(row)
         else:
             self.mousePressEvent(event)
 

@@ -10,7 +10,7 @@ from expmonitor.charts.summary import summary_text
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.runs.run_text import ago
-from expmonitor.gui.runs.run_tree import Branch, Leaf, Row
+from expmonitor.gui.runs.run_tree import ALL_HOSTS, Branch, Leaf, Row
 from expmonitor.gui.widgets.builders import small_font
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.gui.workspace_model import WorkspaceModel
@@ -188,7 +188,7 @@ class RowPainter(QStyledItemDelegate):
     def _heading(self, painter: QPainter, line: QRect, branch: Branch, font: QFont, right: tuple[str, str]) -> None:
         self._tick(painter, line, branch, theme().muted)
         font.setBold(True)
-        arrow = "▸ " if branch.is_folded else "▾ "
+        arrow = "" if branch.key == ALL_HOSTS else "▸ " if branch.is_folded else "▾ "
         room = line.width() - _width([right[0]]) - QFontMetrics(font).horizontalAdvance(arrow) - 2
         self._draw_pair(painter, line, (arrow + _elided_chain(branch.title, font, room), theme().text, font), right)
 
@@ -203,7 +203,7 @@ class RowPainter(QStyledItemDelegate):
     def _host(self, painter: QPainter, line: QRect, host: Branch) -> None:
         name, link = host.title, self._bridge.link(host.title)
         colours = {Link.LIVE: theme().running, Link.ERROR: theme().failed, Link.NEEDS_LOGIN: theme().quiet}
-        state = "" if name == LOCAL_NAME and link != Link.ERROR else f"● {link}"
+        state = "" if host.key == ALL_HOSTS or (name == LOCAL_NAME and link != Link.ERROR) else f"● {link}"
         if state and link == Link.LIVE and line.width() > 220:
             times = (each.checked for each in self._bridge.statuses.values() if each.host == name and each.checked)
             if checked := max(times, default=None):

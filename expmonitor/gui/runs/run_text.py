@@ -28,6 +28,7 @@ _SIGNS = {  # the most urgent first, since a narrow list drops the last
     "aborted": "■",
     "quiet": "◐",
     "unconfirmed": "?",
+    "loading": "↓",
     "waiting": "○",
     "finished": "✓",
     "gone": "∅",
@@ -92,6 +93,8 @@ def state_phrase(status: RunStatus, is_live: bool) -> Phrase:
     word = run.detail or str(run.state)
     if run.gone:
         return Phrase(f"gone · {word}", muted)
+    if run.is_loading:
+        return Phrase(word, muted)
     if trouble(run) and is_live:
         return Phrase(f"⚠ {trouble(run)}", theme().quiet)
     if is_unsure(run):
@@ -135,6 +138,8 @@ def state_counts(runs: Iterable[StyledRun], bridge: MonitorBridge) -> list[State
             continue
         if status.run.gone:
             counts["gone"] += 1
+        elif status.run.is_loading:
+            counts["loading"] += 1
         elif is_unsure(status.run) or is_past(status, status.host in live):
             counts["unconfirmed"] += 1
         else:
@@ -151,6 +156,8 @@ def state_counts(runs: Iterable[StyledRun], bridge: MonitorBridge) -> list[State
 
 def qualified_state(status: RunStatus, is_live: bool) -> str:
     """Return a cautious state for a table if the run's state is uncertain, or else ""."""
+    if status.run.is_loading:
+        return "loading"
     if is_unsure(status.run):
         return "unconfirmed"
     return f"last seen {status.run.state}" if is_past(status, is_live) else ""
@@ -169,11 +176,11 @@ def has_open_job(run: Run) -> bool:
 
 
 def job_text(run: Run, is_current: bool) -> str:
-    """Return the id of the run's job, with the time left if the scheduler's answer is current."""
+    """Return the id of the run's job, with the time until its limit if the scheduler's answer is current."""
     if not (job := run.job):
         return ""
     left = wording.time_left(job, is_current) if is_current and wording.is_running(job) else None
-    return f"job {job.id}" if left is None else f"job {job.id} · {duration_text(left)} left"
+    return f"job {job.id}" if left is None else f"job {job.id} · time limit in {duration_text(left)}"
 
 
 def shortfall(run: Run) -> str:

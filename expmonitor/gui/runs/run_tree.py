@@ -5,11 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from os.path import commonprefix
 from typing import NamedTuple
 
 from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.context import Scope, folder_title, folders_above
 from expmonitor.charts.cryoem.lineage import job_name, job_order
+from expmonitor.model.location import Location
 from expmonitor.model.run import Run
+
+ALL_HOSTS = "*"  # the key of the row, and of the scope, that holds every run
 
 
 class Leaf(NamedTuple):
@@ -58,26 +63,42 @@ class _Folder:
         return chain
 
 
-def _folders(run: Run) -> tuple[str, ...]:
-    """Return the folders that lead to a run. A file that holds several runs counts as their folder."""
-    parts = tuple((run.project or run.id).place.path.rstrip("/").split("/"))
-    return parts if run.project or run.id.part else parts[:-1]
-
-
 def _key(host: str, path: tuple[str, ...]) -> str:
     return "\0".join([host, *path])  # no location holds a NUL
 
 
 def keys_above(host: str, run: Run) -> set[str]:
     """Return the keys of all branches that could hide a run."""
-    path = _folders(run)
+    path = folders_above(run)[1:]
     return {_key(host, path[:length]) for length in range(len(path) + 1)}
+
+
+def scope_of(key: str, listed: Sequence[StyledRun]) -> Scope:
+    """Return the scope that a branch's key stands for."""
+    if key == ALL_HOSTS:
+        return Scope("All hosts", tuple(listed))
+    path = tuple(key.split("\0"))
+    return Scope(folder_title(path), tuple(each for each in listed if folders_above(each.run)[: len(path)] == path))
+
+
+def key_around(locations: Sequence[Location], runs: Sequence[Run]) -> str:
+    """Return the key of the innermost branch that holds these locations, given the runs that were found in them."""
+    depth = min(len(each.path.rstrip("/").split("/")) for each in locations)
+    common = commonprefix([folders_above(run)[: 1 + depth] for run in runs])
+    return _key(common[0], tuple(common[1:])) if common else ALL_HOSTS
+
+
+def row_of_scope(key: str, rows: Sequence[Row]) -> str:
+    """Return the key of the row that stands for a scope: its own, or else the nearest one above it."""
+    branches = [row for row in rows if isinstance(row, Branch)]
+    above = [row for row in branches if f"{key}\0".startswith(f"{row.chain[0]}\0")]
+    return next((row.key for row in (*above[::-1], *branches)), "")
 
 
 def _folder_tree(runs: Sequence[StyledRun]) -> _Folder:
     by_path: dict[tuple[str, ...], list[StyledRun]] = {}
     for each in runs:
-        by_path.setdefault(_folders(each.run), []).append(each)
+        by_path.setdefault(folders_above(each.run)[1:], []).append(each)
     root = _Folder()
     for path, own in by_path.items():
         folder, has_project = root, any(each.run.project for each in own)

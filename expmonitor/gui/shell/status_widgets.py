@@ -13,15 +13,16 @@ from PyQt5.QtWidgets import (
 )
 
 from expmonitor.analysis.usage import usage_of, usage_text
+from expmonitor.charts.context import PlotContext, Scope, folder_title, folders_above
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.runs.parts import PartsDialog, QuestionRow
-from expmonitor.gui.widgets.builders import ElidedLabel, button, column, label, row, small_button, tip
+from expmonitor.gui.widgets.builders import ElidedLabel, button, column, container, label, row, small_button, tip
 from expmonitor.gui.widgets.messages import Messages
 from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import ProblemKind
-from expmonitor.model.files import size_text
+from expmonitor.model.files import counted, size_text
 from expmonitor.model.states import State
 from expmonitor.model.system import notify
 from expmonitor.monitor.host_driver import Link
@@ -131,8 +132,27 @@ class EarlierNote(QWidget):
             self.text.setText(f"✎ About an earlier run at this location: {earlier[self._key].summary}")
 
 
+def _several_runs(tab: str, context: PlotContext) -> Scope | None:
+    """Return the name and the runs of a tab's subject, or None if the tab shows only the selected run."""
+    match tab:
+        case "Summary" if context.scope:
+            return Scope(f"Summary of {context.scope.title}", context.scope.runs)
+        case "Overview" | "Metrics" | "Media" | "Diagnostics" if context.compared not in ((), (context.selected,)):
+            return Scope(counted(len(context.compared), "ticked run"), context.compared)
+        case "Compare":
+            return context.ranked
+        case "Parameters" if len(context.listed) > 1:
+            return Scope(counted(len(context.listed), "listed run"), context.listed)
+        case "Project" if (run := context.selected_run) and run.project:
+            jobs = tuple(each for each in context.listed if each.run.project == run.project)
+            return Scope(f"Project {folder_title(folders_above(run))}", jobs)
+        case "Jobs":
+            return Scope("Jobs on all hosts", ())
+    return None
+
+
 class RunHeading(QWidget):
-    """Shows the selected run's name, state, evidence, job and warnings."""
+    """Names what the tab below shows. For the selected run it adds the state, evidence, job and warnings."""
 
     def __init__(self, model: WorkspaceModel, bridge: MonitorBridge) -> None:
         super().__init__()
@@ -147,20 +167,34 @@ class RunHeading(QWidget):
         first = row(self.name, self.state, (self.evidence, 1), self.job, self.aside, self.parts, spacing=10)
         self.earlier = EarlierNote(model)
         self.usage = ElidedLabel("muted")
-        layout = column(first, self.usage, self.warning, self.question, self.earlier, spacing=2)
+        self.subject, self.counts, self._tab = ElidedLabel("title"), ElidedLabel("muted"), ""
+        self.several = container(row(self.subject, (self.counts, 1), spacing=10))
+        self.one = container(column(first, self.usage, self.warning, self.question, self.earlier, spacing=2))
+        layout = column(self.several, self.one, spacing=2)
         layout.setContentsMargins(14, 7, 8, 1)
         self.setLayout(layout)
         for signal in (model.changed, model.theme_changed, bridge.polled, bridge.aged):
             signal.connect(self._update)
         self.parts.hide()
 
+    def show_tab(self, title: str) -> None:
+        """Name the subject of the tab with this title."""
+        self._tab = title
+        self._update()
+
     def _update(self) -> None:
-        selected = self._model.context.selected
-        hidden = selected and selected.run.series and selected not in self._model.context.compared
-        self.aside.setText("Tick it to see its curves" if hidden else self._retry_text())
+        context = self._model.context
+        selected, several = context.selected, _several_runs(self._tab, context)
+        self.several.setVisible(several is not None)
+        self.one.setVisible(several is None or not context.scope)
+        self.subject.setText(several.title if several else "")
+        counts = run_text.state_counts(several.runs if several else (), self._bridge)
+        self.counts.setText(" · ".join(each.words for each in counts))
+        is_alone = context.ticked and context.compared != context.ticked and selected and selected.run.series
+        self.aside.setText("Tick it to draw it with the ticked runs" if is_alone else self._retry_text())
         self.parts.setText(f"{len(selected.run.parts)} parts…" if selected else "")
         self.parts.setVisible(bool(selected and separable_parts(selected.run)[1:]))
-        self.name.setText(selected.label if selected else "")
+        self.name.setText(f"{'Selected: ' if several else ''}{selected.label}" if selected else "")
         if selected and (status := self._bridge.statuses.get(selected.run.location)):
             self._show(status, run_text.evidence_text(selected.run))
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from expmonitor.gui.monitor_bridge import MonitorBridge
+from expmonitor.gui.runs.run_tree import key_around
 from expmonitor.gui.widgets.messages import Messages
 from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
@@ -19,6 +20,7 @@ class WatchList:
         self._model, self._bridge, self._messages, self._workers = model, bridge, messages, workers
         self._asked_for: dict[Location, list[str]] = {}  # with the runs that came into view for each
         self._loading: set[str] = set()  # the hosts whose runs were not all listed at the last update
+        self._named: Sequence[Location] = ()  # the locations on the command line
         bridge.runs_changed.connect(self._update_model)
         model.corrections_changed.connect(lambda corrections: bridge.monitors.use_corrections(corrections))
         bridge.polled.connect(self._update_when_loaded)
@@ -29,6 +31,7 @@ class WatchList:
             if location.saved not in workspace.locations:
                 self._bridge.monitors.remove(location)
         self._asked_for.clear()
+        self._named, self._model.awaits_subject = named, bool(named)
         self._model.set_workspace(workspace)
         try:
             self._bridge.monitors.use_pattern(workspace.pattern)
@@ -60,7 +63,7 @@ class WatchList:
         """Stop watching a location. Its cached copies and notes are kept."""
         bridge, selected = self._bridge, self._model.selected
         if [each for each in bridge.locations if bridge.lies_in(selected, each)] == [location]:
-            self._model.select("")
+            self._model.select("", keep_scope=True)
         self._model.set_locations(text for text in self._model.locations if text != location.saved)
         self._asked_for.pop(location, None)
         bridge.monitors.remove(location)
@@ -85,4 +88,18 @@ class WatchList:
                 shown[:] = [run.location for run in self._model.arrivals.asked_for(location, found)]
                 ticked += shown
         self._loading = self._hosts_loading()
+        if self._model.awaits_subject:
+            self._select_named()
         self._model.set_runs(bridge.runs, bridge.labels, ticked, self._loading)
+
+    def _select_named(self) -> None:
+        """Select the one run in the named locations, or else their summary, until they are fully listed."""
+        bridge, named = self._bridge, self._named
+        if not (found := [run for run in bridge.runs if any(bridge.lies_in(run.location, each) for each in named)]):
+            return
+        is_complete = self._loading.isdisjoint(each.machine for each in named) and any(run.format for run in found)
+        if len(found) == 1 and (is_complete or found[0].id.place in named):
+            self._model.select(found[0].location)
+        elif (key := key_around(named, found)) != self._model.scope_key:
+            self._model.select_scope(key)
+        self._model.awaits_subject = not is_complete

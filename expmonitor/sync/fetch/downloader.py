@@ -161,6 +161,11 @@ class Downloader:
         """Return the progress of the queued transfers, or None if there are none."""
         return self._queue.progress() if self._queue else None
 
+    def shares_fetched(self) -> dict[RunId, float]:
+        """Return the share that has arrived of each source whose data or logs are being downloaded."""
+        shares = self._queue.shares_fetched() if self._queue else {}
+        return {self._sources[copy].id: share for copy, share in shares.items()}
+
     def cancel(self) -> None:
         """Cancel all transfers. Maps and large files stay cancelled until they are requested again."""
         self.previewer.cancel()

@@ -113,6 +113,17 @@ class TransferQueue:
         done, total = sum(t.done for t in transfers), sum(t.total for t in transfers)
         return Progress(name, self._finished + done, self._finished + total)
 
+    def shares_fetched(self) -> dict[CachedRun, float]:
+        """Return the share of the bytes that have arrived, for each run whose data or logs are queued."""
+        done, left = Counter[CachedRun](), Counter[CachedRun]()
+        for transfer in (job.transfer for job in self._jobs.values()):
+            if transfer.policy.priority < FetchPriority.MAP:
+                done[transfer.copy] += transfer.done
+                left[transfer.copy] += max(1, transfer.total - transfer.done)
+        for copy in left:
+            done[copy] += sum(each.size for name, each in copy.manifest.files.items() if (copy, name) not in self)
+        return {copy: done[copy] / (done[copy] + left[copy]) for copy in left}
+
     def _rank(self, job: _QueuedTransfer) -> tuple[bool, bool, float]:
         """Return a sort key: curves before maps, small before large, and then the map most recently in view."""
         if not self._interactive and job.transfer.total <= self._sftp.chunk:  # Nobody is waiting for curves alone.

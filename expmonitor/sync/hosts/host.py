@@ -324,6 +324,7 @@ class Host(ABC):
             self.scheduler.job_cache,
             self.scheduler.wanted,
             self.scheduler.note,
+            self.downloader.shares_fetched() if self.downloader and self.busy else {},
         )
 
     def _is_named(self, run: RunId) -> bool:

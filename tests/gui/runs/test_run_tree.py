@@ -73,7 +73,7 @@ def test_a_branch_ticks_its_runs_and_a_fold_outlasts_updates(user, runs):
     click(user, "a2", 25)
     click(user, "deep/er", 18)
     assert len(ticked(user)) == 6
-    click(user, "deep/er")
+    click(user, "deep/er", 37)
     write_training(runs / "deep/d1")
     user.act("refresh")
     user.until(lambda: len(user.steps()) == 7)
@@ -123,7 +123,7 @@ def test_pointing_goes_both_ways(user, runs):
     assert user.model.pointed == str(runs / "flat/b1")
     QApplication.sendEvent(view.viewport(), QEvent(QEvent.Leave))
     assert not user.model.pointed
-    click(user, "deep/er")
+    click(user, "deep/er", 37)
     for name, title in (("flat/b2", "b2"), ("deep/er/a1", "deep/er")):
         user.model.point_at(str(runs / name))
         assert [row.title for row in view.rows if view.painter.is_pointed(row)] == [title]
