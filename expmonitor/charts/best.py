@@ -12,3 +12,12 @@ def result_specs(context: PlotContext) -> list[ChartSpec]:
     The list is empty if the runs are neither jobs of a project nor benchmarks.
     """
     return [*project.result_specs(context), *benchmarks.result_specs(context)]
+
+
+def figure_specs(context: PlotContext) -> list[ChartSpec]:
+    """Return the charts of the default figure if the compared runs are all benchmarks, or jobs of several types."""
+    runs = [each.run for each in context.compared]
+    if all(run.project for run in runs) and len({run.kind for run in runs}) > 1:
+        specs = project.result_specs(context)
+        return [spec for spec in specs if spec.kind in ("best_map", "best_fsc")]
+    return benchmarks.result_specs(context) if all(run.scaling or not run.series for run in runs) else []

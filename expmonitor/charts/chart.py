@@ -13,6 +13,7 @@ from expmonitor.charts.colours import GREY as GREY
 from expmonitor.charts.colours import PALETTE as PALETTE
 from expmonitor.charts.colours import distinct_colours
 from expmonitor.charts.compare.parallel_axes import ParallelPlot
+from expmonitor.charts.graph import JobDiagram
 from expmonitor.charts.time_axis import TimeAxis
 from expmonitor.model.data import Array, Table
 from expmonitor.model.files import counted
@@ -151,6 +152,7 @@ class Chart:
     smoothing: str = ""  # a description of the smoothing, for a figure's caption
     key: str = ""  # the key under which a workspace stores the chart, if it can
     parallel: ParallelPlot | None = field(default=None, repr=False)  # drawn in place of lines on x and y
+    graph: JobDiagram | None = field(default=None, repr=False)  # also drawn in place of lines
 
     def with_notes(self, *notes: str) -> Chart:
         """Return a copy with these notes after its own."""

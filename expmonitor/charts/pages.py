@@ -10,6 +10,7 @@ from expmonitor.analysis.curves.metrics import derived_metrics
 from expmonitor.analysis.parameters import natural
 from expmonitor.charts.catalogue import KINDS, fault, metrics, parse_key
 from expmonitor.charts.chart import NO_LIMITS
+from expmonitor.charts.compare import benchmarks
 from expmonitor.charts.compare.results import default_objective
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Family
@@ -35,6 +36,7 @@ def overview_specs(context: PlotContext) -> list[ChartSpec]:
     extras = _offered(Page.OVERVIEW, context)
     # The class shares are the main result of a classification, so they come first.
     first = [spec for spec in extras if spec.kind == "stack"] if _typed_run(context) else []
+    first += _guarded(benchmarks.result_specs, context)
     return _as_stored(first + _guarded(partial(_headlines, extras), context) + extras, context)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from expmonitor.analysis.curves.metrics import DERIVED, metric_names
 from expmonitor.analysis.curves.progress import AXES
 from expmonitor.charts import catalogue, pages
-from expmonitor.charts.best import result_specs
+from expmonitor.charts.best import figure_specs
 from expmonitor.charts.chart import Chart, Line
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
@@ -56,12 +56,10 @@ def check_x(context: PlotContext) -> None:
 def metric_specs(context: PlotContext, names: Sequence[str] | None) -> list[ChartSpec]:
     """Return one chart for each family of related metrics among `names`.
 
-    For None, return the result of a project with several types of job, or else the overview's charts.
+    For None, return the result of a project or of benchmarks, or else the overview's charts.
     """
     if names is None:
-        runs = [each.run for each in context.compared]
-        is_project = all(run.project for run in runs) and len({run.kind for run in runs}) > 1
-        return (result_specs(context) if is_project else []) or pages.overview_specs(context)
+        return figure_specs(context) or pages.overview_specs(context)
     related = [family.names for family in context.meanings.families(names)]
     alone = [(name,) for name in names if all(name not in members for members in related)]
     return [catalogue.metrics(*members) for members in dict.fromkeys([*related, *alone])]
@@ -92,6 +90,6 @@ def build_for_export(spec: ChartSpec, context: PlotContext) -> Chart:
         raise
     except Exception as error:
         raise MonitorError(f"{catalogue.KINDS[spec.kind].title}: {unexpected(error)}") from None
-    if not (chart.lines or chart.picture or chart.parallel):
+    if not (chart.lines or chart.picture or chart.parallel or chart.graph):
         raise MonitorError(f"{chart.title}: nothing to draw. {'; '.join(chart.notes) or 'No run has it'}.")
     return chart

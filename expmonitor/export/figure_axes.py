@@ -17,6 +17,7 @@ from expmonitor.charts.curves.marks import nan_spans
 from expmonitor.charts.marks import NAN_OPACITY, line_marks
 from expmonitor.charts.scales import Ticks, drawable, x_range, x_ticks, y_range, y_ticks
 from expmonitor.charts.scatter import Scatter
+from expmonitor.export.figure_graph import draw_graph
 from expmonitor.export.figure_text import dashes, encodable, shortened, small, width_of, wrapped
 from expmonitor.export.image_figure import draw_colour_bar, draw_picture, draw_scatter, number_clusters
 
@@ -69,7 +70,7 @@ def _axis(axes: Any, at: int, axis: Axis, size: float, letters: int) -> None:
 
 def draw_chart(axes: Any, chart: Chart) -> None:
     """Draw the parts of the chart that do not depend on the size of its axes."""
-    if chart.parallel:
+    if chart.parallel or chart.graph:
         return  # `label_axes` draws it, since its text depends on the width
     if isinstance(chart.picture, Scatter):
         draw_scatter(axes, chart.picture)
@@ -102,6 +103,9 @@ def label_axes(axes: Any, chart: Chart, room: tuple[float, float]) -> None:
     """Set the labels and ticks for a plot of that width and height. Ticks share no common power of ten."""
     size = rcParams["font.size"]
     axes.set(xlabel=wrapped(chart.x_label, room[0], size, 2), ylabel=wrapped(chart.y_label, room[1] + size, size, 3))
+    if chart.graph:
+        draw_graph(axes, chart.graph, room)
+        return
     if chart.parallel:
         for artist in (*axes.lines, *axes.collections, *axes.texts, *axes.patches):
             artist.remove()

@@ -100,6 +100,9 @@ def _fit_side_by_side(pictures: Sequence[Chart], others: Sequence[Chart], width:
 
 def default_size(charts: Sequence[Chart], style: FigureStyle, width: float | None = None) -> tuple[float, float]:
     """Return a width and height that suit the charts, or the height that suits a given `width`."""
+    if len(charts) == 1 and charts[0].graph:
+        layout, width = charts[0].graph.for_print(), width or 18.0
+        return width, min(200, max(3, round(width * layout.height / layout.width + 0.3, 1)))
     pictures, others = split(charts, style)
     if pictures and not (others or width):
         return image_layout.usual_size(pictures)

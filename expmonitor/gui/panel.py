@@ -130,7 +130,7 @@ class GridPanel(Panel):
                 else:
                     if zoom and chart.progress and not chart.own_x and spec not in shown:
                         chart = replace(chart, x_limits=zoom)
-                    if chart.lines or chart.picture:
+                    if chart.lines or chart.picture or chart.graph:
                         charts.append(chart)
             return charts
 

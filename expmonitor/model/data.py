@@ -147,6 +147,8 @@ class Volume(Artifact[Density]):
     cutoff: float | None = None  # 1/Å; the job used no data beyond it
     prior_rate: float | None = None  # of an exponential prior on the voxel values
     preview: Artifact[Preview] | None = None  # the cached parts of a file that is not fully downloaded
+    # Reads only the stored plane at this fraction of the box, indexed [across, up]. It raises FileError.
+    section: Callable[[float], Array] | None = field(default=None, compare=False)
 
     def is_half_of(self, location: str, other: Volume) -> bool:
         """Return whether it names `other`, of the run at `location`, as its other half. Either may be compressed."""

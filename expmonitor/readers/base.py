@@ -16,7 +16,7 @@ from expmonitor.model.files import Entry, FetchPolicy, Folder, RunFiles
 from expmonitor.model.location import RunId, without_logger_folders
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job, Log, Verdict
-from expmonitor.readers.decoders.mrc import load_volume
+from expmonitor.readers.decoders.mrc import load_volume, read_section
 from expmonitor.readers.decoders.tail import P, Tail
 
 _GENERIC = re.compile(
@@ -191,7 +191,8 @@ class Reading:
     def volume(self, file: str, name: str, step: float | None, voxel_size: float | None = None, **more: Any) -> Volume:
         """Return a lazily loaded volume for one of the run's MRC files."""
         load = partial(load_volume, self.files.path(file), voxel_size)
-        return Volume(name, file, self.version(file), load, step, voxel_size, **more)
+        section = partial(read_section, self.files.path(file))
+        return Volume(name, file, self.version(file), load, step, voxel_size, section=section, **more)
 
     def logs(self, names: Iterable[str]) -> tuple[Log, ...]:
         """Return a `Log` for each of the named files that is on this disk."""

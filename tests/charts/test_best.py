@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import mrcfile
 import numpy as np
 import pytest
 from support.postprocessing import write_postprocess
@@ -10,8 +11,10 @@ from expmonitor.charts import catalogue, pages, selection
 from expmonitor.charts.best import result_specs
 from expmonitor.charts.chart import GREY, StyledRun, colour_of
 from expmonitor.charts.context import PlotContext, Scope
-from expmonitor.charts.cryoem.project import best_jobs
+from expmonitor.charts.cryoem.project import best_jobs, graph_chart
+from expmonitor.charts.maps.loaded_map import PreviewNotFetched
 from expmonitor.charts.spec import ChartSpec
+from expmonitor.export.files import export
 from expmonitor.model.data import Density, ScalingPoint, Volume
 from expmonitor.model.states import State
 
@@ -48,12 +51,34 @@ def jobs(runs, read):
 def test_the_best_map_is_finished_and_measured_by_an_fsc(jobs):
     assert list(best_jobs(jobs).values()) == [jobs[1]] and not best_jobs(jobs[2:])
     context = context_of(jobs)
-    picture, fsc, resolutions = (catalogue.build(spec, context) for spec in selection.metric_specs(context, None))
+    picture, fsc, resolutions, jobs_chart = (catalogue.build(spec, context) for spec in result_specs(context))
+    assert selection.metric_specs(context, None) == result_specs(context)[:2]
+    assert [box.is_best for box in jobs_chart.graph.boxes.values()] == [False, True, False, False]
     assert picture.title == "Best map: job2, 3.33 Å" and fsc.guides[0].label == "0.143: 3.33 Å"
     across, up = np.nonzero(picture.picture.rgba[..., 3])  # a ball's outline is a disc
     assert len(across) == pytest.approx(np.pi / 4 * np.ptp(across) * np.ptp(up), rel=0.04)
     assert [line.trace.y[0] for line in resolutions.lines] == pytest.approx([12, 10 / 3, 2, 2.5], abs=0.01)
     assert [line.colour == GREY for line in resolutions.lines] == [False, False, True, True]
+
+
+def test_a_thumbnail_is_the_central_slice_with_y_up_and_is_exported(runs, read, tmp_path):
+    data = np.zeros((8, 8, 8), np.float32)  # indexed [z, y, x]
+    data[4, 6, 1] = data[3, 0, 0] = 1
+    folder = write_postprocess(runs / "job1")
+    mrcfile.write(folder / "postprocess.mrc", data, overwrite=True)
+    run = read(folder)
+    chart = graph_chart([run], [run])
+    assert np.argwhere(chart.graph.boxes[run.location].thumbnail).tolist() == [[1, 1]]
+    export([chart], tmp_path / "jobs.svg")
+    text = (tmp_path / "jobs.svg").read_text(encoding="utf-8")
+    assert "★" in text and "Best map: 3.33 Å" in text and text.count("<image") == 1
+
+
+def test_a_map_that_is_not_cached_is_not_read_for_a_thumbnail(jobs):
+    run = replace(jobs[1], volumes=(Volume("map", "map.mrc", None, pytest.fail, section=pytest.fail),))
+    assert graph_chart([run], []).graph.boxes[run.location].thumbnail is None
+    with pytest.raises(PreviewNotFetched):
+        catalogue.build(ChartSpec("best_map"), context_of([run]))
 
 
 def test_a_summary_shows_its_scope_whatever_is_ticked(jobs):

@@ -5,13 +5,15 @@ from collections import defaultdict
 import numpy as np
 
 from expmonitor.analysis.curves.decimation import Trace
+from expmonitor.analysis.parameters import natural
 from expmonitor.charts.chart import DASHES, GREY, Chart, LegendEntry, Line, colour_of
 from expmonitor.charts.compare.results import by_value, scaling
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.spec import ChartKind, ChartSpec, Offer, Page, summarised
+from expmonitor.charts.spec import ChartKind, ChartSpec, summarised
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
 
+_IDEAL = "#b8bec6"
 _Curves = dict[tuple[str, str], dict[str, float]]  # by setup and variant, the value at each x
 
 
@@ -24,19 +26,19 @@ def _measurements(context: PlotContext) -> list[tuple[str, str, float, float, fl
     ]
 
 
-def _lines(curves: _Curves, metric: str, places: dict[str, float]) -> list[Line]:
-    """Return a line for each curve, with a colour for each setup and a dash pattern for each variant."""
-    setups, variants = (list(dict.fromkeys(key[part] for key in curves)) for part in (0, 1))
+def _lines(curves: _Curves, metric: str, places: dict[str, float]) -> tuple[list[Line], list[LegendEntry]]:
+    """Return a line for each curve, and the legend. A setup has a colour, and a variant a dash pattern."""
+    setups, variants = (sorted({key[part] for key in curves}, key=natural) for part in (0, 1))
     lines = []
     for (setup, variant), points in curves.items():
         trace = Trace(np.array([places[x] for x in points]), np.array(list(points.values())))
         label, style = f"{setup}, {variant}" if len(variants) > 1 else setup, variants.index(variant) % len(DASHES)
-        lines.append(Line(label, metric, colour_of(setups.index(setup)), trace, style, shape="dotted_line"))
-    return lines
-
-
-def _legend(lines: list[Line]) -> tuple[LegendEntry, ...]:
-    return tuple(LegendEntry(line.label, line.colour, line.style) for line in lines)
+        colour = colour_of(setups.index(setup) if len(variants) <= len(DASHES) else len(lines))
+        lines.append(Line(label, metric, colour, trace, style, shape="dotted_line"))
+    if not 1 < len(variants) <= len(DASHES):
+        return lines, [LegendEntry(line.label, line.colour, line.style) for line in lines]
+    colours = [LegendEntry(setup, colour_of(at), filled=True) for at, setup in enumerate(setups)]
+    return lines, [*colours, *(LegendEntry(variant, GREY, at) for at, variant in enumerate(variants))]
 
 
 def _devices(gpus: float) -> str:
@@ -49,14 +51,14 @@ def throughput_chart(context: PlotContext) -> Chart:
     for setup, batch, gpus, rate, _ in rows:
         curves.setdefault((setup, _devices(gpus)), {})[batch] = rate
     places = {batch: float(at) for at, batch in enumerate(sorted({row[1] for row in rows}, key=by_value))}
-    lines = _lines(curves, "throughput", places)
+    lines, legend = _lines(curves, "throughput", places)
     setup, batch, gpus, rate, _ = max(rows, key=lambda row: row[3])
     return Chart(
         "Throughput by setting",
         "batch per GPU",
         "items per second",
         tuple(lines),
-        _legend(lines),
+        tuple(legend),
         notes=(f"highest: {rate:,.1f} with {setup}, {_devices(gpus)}, batch {batch or 'not known'}",),
         x_names=tuple((at, batch or "not known") for batch, at in places.items()),
         x_is_named=True,
@@ -76,13 +78,15 @@ def scaling_chart(context: PlotContext) -> Chart:
         raise MonitorError("No setting was measured on several numbers of GPUs with the same batch per GPU.")
     places = {x: float(x) for points in curves.values() for x in points}
     counts = np.array(sorted(places.values()))
-    lines = [*_lines(curves, "speed-up", places), Line("ideal", "speed-up", GREY, Trace(counts, counts / counts[0]), 2)]
+    lines, legend = _lines(curves, "speed-up", places)
+    lines.append(Line("ideal", "speed-up", _IDEAL, Trace(counts, counts / counts[0])))
+    legend.append(LegendEntry("ideal", _IDEAL))
     return Chart(
         "Weak scaling",
         "GPUs",
         f"speed-up over {_devices(counts[0])}",
         tuple(lines),
-        _legend(lines),
+        tuple(legend),
         x_names=tuple((count, f"{count:g}") for count in counts.tolist()),
         legend_has_results=True,
     )
@@ -93,14 +97,11 @@ def result_specs(context: PlotContext) -> list[ChartSpec]:
     points = [each.run.scaling for each in summarised(context) if each.run.scaling]
     measured = {(point.model, point.batch_per_gpu, point.gpus) for point in points if point.gpus}
     scales = len(measured) > len({key[:2] for key in measured})
-    return [ChartSpec(kind) for kind in ("benchmarks", "scaling")[: 1 + scales]] if len(points) > 1 else []
-
-
-def _offers(name: str) -> tuple[Offer]:
-    return (Offer(Page.OVERVIEW, 5, lambda context: [{}] if ChartSpec(name) in result_specs(context) else []),)
+    kinds = ["benchmarks", "scaling"] if scales else ["benchmarks"]
+    return list(map(ChartSpec, kinds)) if len(points) > 1 else []
 
 
 KINDS = (
-    ChartKind("benchmarks", "Throughput", throughput_chart, offers=_offers("benchmarks"), follows_selection=False),
-    ChartKind("scaling", "Weak scaling", scaling_chart, offers=_offers("scaling"), follows_selection=False),
+    ChartKind("benchmarks", "Throughput", throughput_chart, follows_selection=False),
+    ChartKind("scaling", "Weak scaling", scaling_chart, follows_selection=False),
 )

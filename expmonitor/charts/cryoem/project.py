@@ -1,7 +1,8 @@
-"""A project's result: its best map with the FSC, and the resolution of each job."""
+"""A project's result: its best map with the FSC, each job's resolution, and the job graph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,17 +11,20 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import lineage
 from expmonitor.charts.cryoem.diagnostics import run_line
 from expmonitor.charts.cryoem.fsc import own_fsc_chart, resolution_caveat
+from expmonitor.charts.graph import JobBox, JobDiagram
+from expmonitor.charts.maps.loaded_map import NotFetched, PreviewMap, contrast
 from expmonitor.charts.maps.slices import SliceOptions, main_volume, section_chart
 from expmonitor.charts.maps.surface import draw_spec
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.spec import ChartKind, ChartSpec, StoredArgument, summarised
-from expmonitor.charts.summary import known_number
-from expmonitor.model.data import Table
+from expmonitor.charts.summary import known_number, summary_text
+from expmonitor.model.data import Array, Table, Volume
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 
-_SURFACE_PIXELS = 700
+_SURFACE_PIXELS, _THUMBNAIL_PIXELS = 700, 128
+_TONES = {State.FINISHED: "accent", State.RUNNING: "running", State.QUIET: "quiet", State.WAITING: "muted"}
 
 
 def _resolution(run: Run) -> float:
@@ -116,14 +120,65 @@ def resolutions_chart(context: PlotContext, project: str = "") -> Chart:
     )
 
 
+@lru_cache(maxsize=1000)
+def _thumbnail(location: str, volume: Volume) -> Array | None:
+    """Return a map's central slice, or a stack's largest class, as grey levels. Only that plane is read."""
+    position = (int(np.argmax(volume.shares)) + 0.5) / len(volume.shares) if volume.stack and volume.shares else 0.5
+    if volume.version is not None and volume.section:
+        values = volume.section(position)
+    elif volume.preview:
+        values = PreviewMap(location, volume, volume.preview.load()).section(2, position)
+    else:
+        return None
+    stride = -(-max(values.shape) // _THUMBNAIL_PIXELS)
+    values = values[::stride, ::stride].T[:: 1 if volume.stack else -1]
+    levels = contrast(values, volume.difference)
+    return np.asarray(np.interp(np.nan_to_num(values, nan=levels[0]), levels, (0, 255)).round(), np.uint8)
+
+
+def job_box(run: Run, is_best: bool) -> JobBox:
+    """Return the job's box without a thumbnail."""
+    name, state, summary = lineage.job_name(run), run.detail or str(run.state), summary_text(run)
+    tone = "muted" if run.gone else "quiet" if run.detail == "no output" else _TONES.get(run.state, "failed")
+    summary = f"Best map: {summary}" if is_best else summary
+    lines = name, run.alias, state, summary
+    has_begun, tip = run.state != State.WAITING or bool(run.logs), "\n".join(filter(None, lines))
+    return JobBox(name, run.alias, f"gone · {state}" if run.gone else state, summary, tone, has_begun, is_best, tip=tip)
+
+
+def graph_chart(jobs: Sequence[Run], best: Iterable[Run]) -> Chart:
+    """Return the graph of these jobs. Thumbnails come from the cached maps and previews; nothing is requested."""
+    boxes, marked, notes = {}, set(best), []
+    for run in jobs:
+        boxes[run.location] = box = job_box(run, run in marked)
+        try:
+            if volume := main_volume(run):
+                boxes[run.location] = box._replace(thumbnail=_thumbnail(run.location, volume))
+        except NotFetched:  # the preview has other planes only
+            continue
+        except MonitorError as error:
+            notes.append(f"{box.name}: {error}")
+    rows = ({"run": box.name, "metric": "state", "x": at, "value": box.state} for at, box in enumerate(boxes.values()))
+    graph, title = JobDiagram(boxes, lineage.parents_by_location(jobs)), f"Jobs of {lineage.project_name(jobs[0])}"
+    return Chart(title, notes=tuple(notes), graph=graph, data=Table.from_records(rows))
+
+
+def _job_graph(context: PlotContext, project: str = "") -> Chart:
+    jobs = [each.run for each in _jobs(context, project)]
+    return graph_chart(jobs, best_jobs(jobs).values())
+
+
 def result_specs(context: PlotContext) -> list[ChartSpec]:
     """Return each project's best map and its FSC. A single project also gets the charts of all its jobs."""
     jobs = [each.run for each in summarised(context) if each.run.project]
     specs = []
     for project, run in sorted(best_jobs(jobs).items()):
-        specs += [ChartSpec(kind, project=project) for kind in ("best_map", "best_fsc")[not run.volumes :]]
-    if len({run.project for run in jobs}) == 1 and sum(_resolution(run) > 0 for run in jobs) > 1:
-        specs.append(ChartSpec("resolutions", project=str(jobs[0].project)))
+        kinds = ["best_map", "best_fsc"] if run.volumes else ["best_fsc"]
+        specs += [ChartSpec(kind, project=project) for kind in kinds]
+    if len(jobs) > 1 and len({run.project for run in jobs}) == 1:
+        if sum(_resolution(run) > 0 for run in jobs) > 1:
+            specs.append(ChartSpec("resolutions", project=str(jobs[0].project)))
+        specs.append(ChartSpec("job_graph", project=str(jobs[0].project)))
     return specs
 
 
@@ -132,4 +187,5 @@ KINDS = (
     ChartKind("best_map", "Best map", best_map_chart, _STORED, follows_selection=False, slow=True),
     ChartKind("best_fsc", "FSC of the best map", best_fsc_chart, _STORED, follows_selection=False),
     ChartKind("resolutions", "Resolution by job", resolutions_chart, _STORED, follows_selection=False),
+    ChartKind("job_graph", "Jobs", _job_graph, _STORED, follows_selection=False, slow=True),
 )

@@ -6,23 +6,35 @@ from functools import partial
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QGridLayout, QScrollArea, QSplitter
 
+from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import lineage
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
 from expmonitor.charts.cryoem.paper_table import paper_table, particles_to_fetch
-from expmonitor.charts.summary import summary_details, summary_text
+from expmonitor.charts.cryoem.project import best_jobs, graph_chart, job_box
+from expmonitor.charts.graph import JobBox, JobDiagram
+from expmonitor.charts.summary import summary_details
 from expmonitor.charts.tables import ReportTable, cell_text
-from expmonitor.gui.cryoem.job_graph import JobBox, JobGraph
+from expmonitor.gui.cryoem.job_graph import JobGraph
+from expmonitor.gui.export.figure_dialog import ExportDialog
 from expmonitor.gui.export.table_saving import TableSaver
 from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, button, check, column, container, label, row, small_font
-from expmonitor.gui.widgets.theme import theme
+from expmonitor.gui.widgets.builders import (
+    ElidedLabel,
+    button,
+    check,
+    column,
+    container,
+    label,
+    row,
+    small_button,
+    small_font,
+)
 from expmonitor.model.files import counted
 from expmonitor.model.run import Run
-from expmonitor.model.states import State
 
 
 class _PaperView(QScrollArea):
@@ -71,6 +83,9 @@ class ProjectPanel(Panel):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._shown: list[Run] = []
+        self._best: list[Run] = []
+        self._tally = ""
+        self._chart: Chart | None = None  # the graph with its thumbnails
         self._anchor = ""  # the job whose lineage is shown alone
         self._reported = ""  # the job whose table is shown
         self._missing: ParticlesNotFetched | None = None
@@ -83,9 +98,13 @@ class ProjectPanel(Panel):
         self.saver = TableSaver(services, lambda: self.paper.table, "Save the table for the paper", "paper.csv")
         splitter = QSplitter()
         splitter.setHandleWidth(GAP)
-        splitter.addWidget(container(column(row((self.tally, 1), self.alone), (self.graph, 1))))
+        zoom_out = small_button("−", "Zoom out (Ctrl+wheel)", lambda: self.graph.zoom_by(0.8))
+        self.zoom_in = small_button("+", "Zoom in (Ctrl+wheel)", lambda: self.graph.zoom_by(1.25))
+        self.export = button("Export…", self._export)
+        heading = row((self.tally, 1), self.alone, zoom_out, self.zoom_in, self.export)
+        splitter.addWidget(container(column(heading, (self.graph, 1))))
         splitter.addWidget(container(column(self.paper_title, (self.paper, 1), self.fetch, row(None, self.saver))))
-        self.paper_title.setMinimumHeight(self.alone.sizeHint().height())
+        self.paper_title.setMinimumHeight(self.export.sizeHint().height())
         splitter.setStretchFactor(0, 1)
         splitter.setSizes([720, 280])
         self.setLayout(column(splitter, margin=GAP))
@@ -118,10 +137,12 @@ class ProjectPanel(Panel):
         if missing := lineage.inputs_not_open(shown, context.all_runs):
             tally += f". Inputs that are not open: {', '.join(missing)}"
         self.tally.setText(tally)
-        self._shown = shown
+        self._shown, self._best, self._tally = shown, list(best_jobs(jobs).values()), tally
+        build = partial(graph_chart, shown, self._best)
+        self.workers.slices.submit(id(self), build, self.messages.or_report(self._graph_built))
         boxes = {job.location: self._box(job) for job in shown}
         made_from = {job.location for job in lineage.ancestry(run, jobs)}
-        self.graph.show_jobs(boxes, lineage.parents_by_location(shown), run.location, made_from)
+        self.graph.show_jobs(JobDiagram(boxes, lineage.parents_by_location(shown)), run.location, made_from)
         self._show_paper(run, context.all_runs)
 
     def _show_paper(self, run: Run, runs: Sequence[Run]) -> None:
@@ -150,13 +171,25 @@ class ProjectPanel(Panel):
             self.graph.viewport().update()
 
     def _box(self, run: Run) -> JobBox:
-        bridge = self.services.bridge
-        state, colour = str(run.state), theme().muted
+        """Return the job's box, with its state as the run list words it and the thumbnail that was last built."""
+        bridge, box = self.services.bridge, job_box(run, run in self._best)
+        if self._chart and self._chart.graph and (built := self._chart.graph.boxes.get(run.location)):
+            box = box._replace(thumbnail=built.thumbnail)
         if status := bridge.statuses.get(run.location):
             state, colour = run_text.state_phrase(status, bridge.is_live(status.host))
-        if run.state == State.FINISHED and not (run.gone or run_text.is_empty_success(run)):
-            colour = theme().accent  # the list's grey would not tell it from a job that waits
-        name, summary = lineage.job_name(run), summary_text(run)
-        lines = name, run.alias, run_text.state_with_evidence(state, run), summary, " · ".join(summary_details(run))
-        has_begun = run.state != State.WAITING or bool(run.logs)
-        return JobBox(name, run.alias, state, summary, colour, has_begun, "\n".join(filter(None, lines)))
+            # A finished job keeps its tone, since the list's grey would not tell it from a job that waits.
+            box = box._replace(state=state, colour="" if box.tone == "accent" else colour)
+        lines = box.name, box.alias, run_text.state_with_evidence(box.state, run), box.summary
+        return box._replace(tip="\n".join(filter(None, (*lines, " · ".join(summary_details(run))))))
+
+    def _graph_built(self, chart: Chart) -> None:
+        self._chart = chart
+        self.tally.setText(". ".join((self._tally, *chart.notes)))
+        self._show_states()
+
+    def charts(self) -> list[Chart]:
+        return [self._chart] if self._chart else []
+
+    def _export(self) -> None:
+        if charts := self.charts():
+            ExportDialog(self, self.model, self.workers, self.messages, charts).open()

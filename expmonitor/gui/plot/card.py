@@ -12,8 +12,10 @@ from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
 from expmonitor.charts.curves.run_curve import step_near
+from expmonitor.charts.graph import JobDiagram
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.spec import ChartSpec
+from expmonitor.gui.cryoem.job_graph import JobGraph
 from expmonitor.gui.curves.options_dialog import OwnOptionsDialog
 from expmonitor.gui.export.figure_dialog import ExportDialog
 from expmonitor.gui.plot.canvas import Canvas
@@ -74,6 +76,7 @@ class Card(CardFrame):
         self._workers, self._messages = services.workers, services.messages
         self.spec: ChartSpec | None = None
         self.chart: Chart | None = None
+        self.graph: JobGraph | None = None  # made when the first job graph is shown
         self._zoom: Any = None  # this card's zoom; charts of progress use the model's instead
         self._own_x: object = None  # what `_zoom` is measured in, if the chart has its own options
         self._drawn_for: object = None
@@ -146,6 +149,8 @@ class Card(CardFrame):
         """Show a chart, or the reason why there is none. With `keep_y`, a zoomed chart keeps its y range."""
         if isinstance(result, Exception):
             self._show_error(result)
+        elif result.graph:
+            self._show_graph(result, result.graph)
         elif not (result.lines or result.picture):
             self.title.setText(result.title)
             why = "; ".join(result.notes) or "No ticked run has this."
@@ -155,12 +160,35 @@ class Card(CardFrame):
             self.title.setText(result.title)
             self._show_remarks()
             self._placeholder.hide()
+            self._hide_graph()
             self._newer_row.hide()
             self.canvas.show()
             self.legend.show_for(None if self.canvas.is_slice else result, self.on_page)
             self.chart_changed.emit()
             self.layout().activate()  # showing the canvas laid the card out for the legend's former height
             self._draw(self.canvas.y_span if keep_y and self._x_zoom() else None)
+
+    def _show_graph(self, chart: Chart, diagram: JobDiagram) -> None:
+        """Show a job graph in place of the canvas, at first scrolled to the best job."""
+        if not self.graph:
+            self.graph = JobGraph()
+            self.graph.setObjectName("")
+            self.graph.setFrameShape(QFrame.Shape.NoFrame)
+            self.graph.zoom = 0.8
+            self.graph.chosen.connect(self._model.reveal_requested)
+            self.middle.addWidget(self.graph, 1)
+        self.chart = chart
+        self.title.setText(chart.title)
+        self._show_remarks()
+        for each in (self._placeholder, self.canvas, self.legend):
+            each.hide()
+        self.graph.show()
+        self.graph.show_jobs(diagram, next((key for key, box in diagram.boxes.items() if box.is_best), ""), set())
+        self.chart_changed.emit()
+
+    def _hide_graph(self) -> None:
+        if self.graph:
+            self.graph.hide()
 
     def _show_error(self, error: Exception) -> None:
         kind = catalogue.KINDS[self.spec.kind] if self.spec else None
@@ -202,6 +230,7 @@ class Card(CardFrame):
         self.message.setText(message)
         self._show_remarks()
         self.fetch.setVisible(missing is not None)
+        self._hide_graph()
         self.canvas.hide()
         self.canvas.draw(None)
         self._placeholder.show()
@@ -240,6 +269,8 @@ class Card(CardFrame):
 
     def _draw(self, y: Span | None = None) -> None:
         self._zoom_pending = False
+        if self.chart and self.chart.graph:
+            return
         if self.chart and self.chart.picture and self._zoom and self._zoom[0] == self.chart.picture.extent:
             self.canvas.draw(self.chart, *self._zoom[1])
         else:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from expmonitor.model.data import Density
+from expmonitor.model.data import Array, Density
 from expmonitor.model.errors import Damaged, IncompleteFile, as_file_error
 from expmonitor.model.files import FetchPolicy, FetchPriority
 from expmonitor.model.previews import RIGHT_ANGLES, MapLayout, cell_axes
@@ -150,6 +150,16 @@ def read_map(path: Path) -> Density:
     data = np.ndarray(layout.shape, flat.dtype, flat, strides=strides)
     data.flags.writeable = False
     return Density(data, layout.voxel_size, layout.origin, layout.note, layout.angles)
+
+
+def read_section(path: Path, position: float) -> Array:
+    """Read only the file's section at a fraction of the box, indexed [column, row]. Raises `FileError`."""
+    with as_file_error(path.name), _opened(path) as (file, layout):
+        column, row, section = np.argsort(layout.strides, kind="stable").tolist()
+        file.seek(layout.start + layout.index(section, position) * layout.strides[section])
+        if len(raw := file.read(layout.strides[section])) < layout.strides[section]:
+            raise IncompleteFile("it ends early")
+        return np.frombuffer(raw, layout.dtype).reshape(layout.shape[row], layout.shape[column]).T.astype(np.float32)
 
 
 def map_policy(current: bool, once: bool = False) -> FetchPolicy:

@@ -3,15 +3,18 @@
 from dataclasses import replace
 from itertools import combinations, pairwise
 
+import numpy as np
 import pytest
-from PyQt5.QtCore import QRectF
+from PyQt5.QtCore import QPoint, QRectF
 from PyQt5.QtWidgets import QApplication
 from support.particles import write_views
+from support.postprocessing import write_postprocess
 from support.projects import hundred_jobs, write_project
-from support.writers import write_training
+from support.writers import write_map, write_training
 
-from expmonitor.gui.cryoem.job_graph import lay_out
-from expmonitor.gui.runs.run_painter import RowPainter
+from expmonitor.charts.graph import lay_out
+from expmonitor.gui.export.figure_dialog import ExportDialog
+from expmonitor.gui.runs.run_painter import RowPainter, text_left
 from expmonitor.gui.widgets.theme import theme
 
 PARENTS = {
@@ -59,7 +62,7 @@ def test_jobs_are_listed_in_order_under_their_project_and_none_is_ticked(sshd, p
         *PARENTS,
     ]
     assert {"●1", "✗1", "<b>big", "1,234 particles", "⚠ no output", "scheduled", "failed"} <= set(drawn)
-    user.mouse(view, view.visualRect(view.model().index(2)).center())
+    user.mouse(view, QPoint(text_left(view.rows[2]) + 2, view.visualRect(view.model().index(2)).center().y()))
     assert len(view.rows) == 3
 
 
@@ -118,7 +121,8 @@ def test_the_graph_selects_shows_a_lineage_and_saves_the_table(project, opened, 
     panel = user.tab("Project")
     graph = panel.graph
     boxes = {box.name: box for box in graph.boxes.values()}
-    colours = [boxes[name].colour for name in ("Extract/job002", "MaskCreate/job004", "External/job005")]
+    shown = [boxes[name] for name in ("Extract/job002", "MaskCreate/job004", "External/job005")]
+    colours = [box.colour or getattr(theme(), box.tone) for box in shown]
     assert colours == [theme().accent, theme().quiet, theme().failed]
     assert boxes["Extract/job002"].summary == "1,234 particles" and not boxes["Class2D/job010"].has_begun
     user.window.filter.setText("Novel")
@@ -154,6 +158,25 @@ def test_a_large_particle_file_is_fetched_for_the_paper_on_request(sshd, runs, o
     panel.fetch.click()
     user.until(lambda: panel.paper.table.rows[2][1] == "1.00 to 2.00")
     assert not panel.fetch.isVisible()
+
+
+def test_the_graph_marks_the_best_map_zooms_and_is_exported(runs, opened):
+    root = write_project(runs, {"Select/job001": [], "PostProcess/job002": ["Select/job001"]})
+    best = str(write_postprocess(root / "PostProcess/job002"))
+    write_map(root / "PostProcess/job002/postprocess.mrc", np.ones((8, 8, 8)))
+    user = loaded(opened(root), 2)
+    user.model.select(str(root / "Select/job001"))
+    panel = user.tab("Project")
+    graph = panel.graph
+    user.until(lambda: best in graph.boxes and graph.boxes[best].thumbnail is not None)
+    assert [box.title for box in graph.boxes.values()] == ["Select/job001", "★ PostProcess/job002"]
+    width = graph.rect_of(best).width()
+    panel.zoom_in.click()
+    assert graph.rect_of(best).width() == pytest.approx(1.25 * width)
+    click(user, graph, best)
+    assert user.model.selected == best
+    panel.export.click()
+    assert user.window.findChild(ExportDialog).isVisible() and panel.charts()[0].graph.boxes[best].is_best
 
 
 def test_a_hundred_jobs_keep_their_size_and_need_only_scrolling_down(runs, opened):
