@@ -19,6 +19,7 @@ from expmonitor.export.figure_size import check_count, grid_shape, images_room, 
 from expmonitor.export.figure_style import USUAL_FONT_SIZE, FigureStyle, caption, letter, shared_entries
 from expmonitor.export.figure_text import add_legend, size_of, small, width_of, wrapped
 from expmonitor.export.image_figure import POINTS_PER_CM, draw_images
+from expmonitor.export.mathematics import typeset, with_placeholders
 from expmonitor.model.errors import MonitorError
 
 MOST_PIXELS = 200_000_000
@@ -70,6 +71,7 @@ def preview(charts: Sequence[Chart], size: tuple[float, float], style: FigureSty
 def composed(charts: Sequence[Chart], size: tuple[float, float], style: FigureStyle) -> Iterator[Figure]:
     """Yield the figure of the charts. Only one thread may make figures, since matplotlib's settings are global."""
     check_count(charts)
+    style = with_placeholders(style)
     sizes = dict.fromkeys(("font.size", "axes.titlesize"), style.font_size)
     sizes |= dict.fromkeys(("legend.fontsize", "xtick.labelsize", "ytick.labelsize"), 0.875 * style.font_size)
     with rc_context(_STYLE | sizes), warnings.catch_warnings():
@@ -90,6 +92,7 @@ def composed(charts: Sequence[Chart], size: tuple[float, float], style: FigureSt
                 room = size[0], laid_out.height * scale
                 grid_height -= room[1]
             draw_images(figure, laid_out, room, scale)
+            typeset(figure)
         if others:
             try:
                 _grid(figure, others, grid_width * POINTS_PER_CM, max(1.0, grid_height * POINTS_PER_CM), style)
@@ -111,6 +114,7 @@ def _add_caption_and_legend(
         text = wrapped(text, across, small(), max(2, int(0.3 * top / (1.2 * small()))))
         note = figure.text(_MARGIN / width, _MARGIN / height, text, size=small(), color="#444444", va="bottom")
         note.set_gid("caption")
+        typeset(note)
         bottom = size_of(note)[1] + 2 * _MARGIN
     if not keys:
         return right, bottom, top
@@ -158,6 +162,7 @@ def _grid(figure: Figure, charts: Sequence[Chart], right: float, top: float, sty
                 add_legend(axes, keys, (0.9 * room[0], 0.9 * guess[1]), True, "best", None, **_INSIDE)
             title = f"({letter(index)}) {chart.title}" if len(charts) > 1 else chart.title
             _set_heading(axes, title.strip(), () if inside else keys, (room[0], 0.45 * guess[1]), style.font_size)
+        typeset(figure)
         engine.execute(figure)
     for axes, chart in panels:
         label_guides(axes, chart)

@@ -1,7 +1,7 @@
 """The user's choices for a figure, and the labels, legend and caption that follow from them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from string import ascii_lowercase
 
@@ -36,6 +36,10 @@ class FigureStyle:
         """Return whether the legend position and the font size are supported."""
         return self.legend in LEGEND_PLACES and FONT_SIZES[0] <= self.font_size <= FONT_SIZES[1]
 
+    def with_typed_names(self, names: Iterable[str]) -> "FigureStyle":
+        """Return the style with the names that the user gave to runs and groups, so that they may hold formulas."""
+        return replace(self, names={name: name for name in names if "$" in name} | dict(self.names))
+
     def labels_of(self, chart: Chart) -> Labels:
         """Return the chart's labels, with the user's in place of the defaults."""
         typed = self.labels.get(identity(chart), Labels())
@@ -51,8 +55,12 @@ class FigureStyle:
         """Return the chart with the user's labels and legend names."""
         title, x, y = (text or "" for text in astuple(self.labels_of(chart)))
         legend = tuple(key._replace(label=name) for key in chart.legend if (name := self.name_of(key.label)))
+        notes = chart.notes
+        for typed in filter(lambda name: "$" in name and self.names[name], self.names):
+            notes = tuple(note.replace(typed, self.names[typed]) for note in notes)
         return replace(
             chart,
+            notes=notes,
             title=title,
             x_label=x,
             y_label=y,

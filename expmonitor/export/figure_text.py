@@ -12,6 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.textpath import text_to_path
 
 from expmonitor.charts.chart import DASHES, LegendEntry
+from expmonitor.export.mathematics import mathtext, typeset
 
 _HANDLE, _HANDLE_GAP, _COLUMN_GAP, _ROW = 1.6, 0.5, 1.0, 1.3  # of a legend, in its font's size
 
@@ -33,9 +34,10 @@ def dashes(style: int) -> Any:
 
 def width_of(text: str, size: float, weight: Any = "normal") -> float:
     """Return the width of the text at that font size."""
-    font = FontProperties(size=size, weight=weight)
+    font, plain = FontProperties(size=size, weight=weight), encodable(text)
+    source = mathtext(plain)
     # Hinting makes text on a coarse raster a little wider than its outline.
-    return 1.03 * float(text_to_path.get_text_width_height_descent(encodable(text), font, False)[0])
+    return 1.03 * float(text_to_path.get_text_width_height_descent(source or plain, font, bool(source))[0])
 
 
 def wrapped(text: str, room: float, size: float, most_lines: int, weight: str = "normal") -> str:
@@ -108,6 +110,7 @@ def add_legend(
     )
     for text, key in zip(legend.get_texts(), shown, strict=True):  # as a label, a leading underscore would hide it
         text.set_text(key.label)
+    typeset(legend)
     legend.set_in_layout(False)
     return legend
 

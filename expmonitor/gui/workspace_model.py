@@ -370,6 +370,10 @@ class WorkspaceModel(QObject):
         self._schedule_update()
 
     @property
+    def typed_names(self) -> list[str]:
+        return self._workspace.typed_names()
+
+    @property
     def rank_by(self) -> str:
         return self._workspace.rank_by
 

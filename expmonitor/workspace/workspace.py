@@ -83,7 +83,7 @@ class Workspace(msgspec.Struct, dict=True):
     same_as: dict[str, str] = {}  # metric names that the user merged or split; see `Meanings`
     expressions: dict[str, str] = {}  # of the derived metrics, by name
     own_options: dict[str, OwnOptions] = {}  # by `catalogue.stored_key`
-    rank_by: str = ""  # each run's "best" or "last" value; empty leaves it to the metric
+    rank_by: str = ""  # each run's "best", "last" or "last:N" value; empty leaves it to the metric
     at_best: list[str] = []  # metrics shown at the objective's best step
     exported: Exported | None = None  # the last exported figure, which takes precedence over `figure`
     folder_choices: dict[str, FolderChoices] = {}  # by location, with the most recently changed last
@@ -158,6 +158,10 @@ class Workspace(msgspec.Struct, dict=True):
     def annotations(self, location: str) -> RunAnnotations:
         """Return a run's annotations, or the defaults if it has none."""
         return self.runs.get(location) or RunAnnotations()
+
+    def typed_names(self) -> list[str]:
+        """Return the names that the user gave to runs and groups."""
+        return [*(each.name for each in self.runs.values() if each.name), *self.group_names.values()]
 
     def annotate(self, location: str, **fields: Any) -> None:
         """Set fields of a run's annotations. A newly chosen colour is taken away from other runs."""

@@ -102,13 +102,26 @@ def test_notes_become_one_caption_that_can_be_left_out():
 
 
 def test_the_users_words_stay_text(tmp_path):
-    typed = "$x_1$ at 5%", r"$\frac$ <b>", "_y & $", "_base $a$"
+    typed = "$5 to $10 at 5%", r"\$x\$ <b>", "_y & $", "_base"
     style = FigureStyle(labels={"loss": Labels(*typed[:3])}, names={"lr=1": typed[3], "other": ""})
     chart = replace(curves(), legend=(LegendEntry("lr=1 (n=3)", GREY), LegendEntry("other", GREY)))
     found = words([chart], style)
-    assert {*typed[:3], "_base $a$ (n=3)"} <= set(found) and "other" not in found
+    assert {typed[0], "$x$ <b>", typed[2], "_base (n=3)"} <= set(found) and "other" not in found
     export([chart], tmp_path / "a.svg", style=style)
-    assert ">$x_1$ at 5%<" in (tmp_path / "a.svg").read_text()
+    assert ">$5 to $10 at 5%<" in (tmp_path / "a.svg").read_text()
+
+
+def test_only_typed_labels_hold_mathematics(tmp_path):
+    style = FigureStyle(labels={"loss": Labels(r"$\eta$", r"$\alpha$ in $", r"$\beta$"), "other": Labels(r"$\frac$")})
+    names = r"$\gamma$ (n=3)", r"$\eta$", r"$\frac$"
+    chart = replace(curves(), legend=tuple(LegendEntry(name, GREY) for name in names), notes=(r"$\gamma$ failed",))
+    export([chart], tmp_path / "a.svg", style=style.with_typed_names([r"$\gamma$"]))
+    drawn = (tmp_path / "a.svg").read_text(encoding="utf-8")
+    assert [drawn.count(f">{letter}<") for letter in "ηαβγ"] == [1, 1, 1, 2]
+    assert r">$\eta$<" in drawn and r">$\frac$<" in drawn
+    with pytest.raises(MonitorError, match=r"\$\\etta\$ is not valid mathematics \(Unknown symbol: \\etta\)"):
+        export([chart], tmp_path / "b.svg", style=FigureStyle(labels={"loss": Labels(r"Rate $\etta$")}))
+    assert not (tmp_path / "b.svg").exists()
 
 
 def test_log_x_time_and_a_stretch_of_nan():

@@ -168,6 +168,7 @@ class ExportDialog(Form):
         self.labels = {part: QLineEdit() for part in vars(Labels())}
         for part, box in self.labels.items():
             box.setPlaceholderText("none")
+            box.setToolTip(r"Write mathematics between dollar signs, as in $\eta$")
             box.textEdited.connect(partial(self._set_label, part))
         self.entry, self.name = ValueComboBox(lambda name: self._show_name(), letters=28), QLineEdit()
         self.name.setPlaceholderText("left out")
@@ -274,7 +275,7 @@ class ExportDialog(Form):
         elif not is_figure:
             self.preview.show_message("Only the charts' data are saved.")
         else:
-            self.preview.show_figure(charts, self._size(), self._style)
+            self.preview.show_figure(charts, self._size(), self._style.with_typed_names(self._model.typed_names))
 
     def _ask(self) -> None:
         charts, size, style, suffix = self._picked(), self._size(), self._style, self.kind.value
@@ -287,6 +288,7 @@ class ExportDialog(Form):
         model.set_exported(replace(model.exported, style=style))
         redrawn = [chart for chart in charts if chart.key]
         exported = Exported(tuple(chart.key for chart in redrawn), self._selected, style)
+        style = style.with_typed_names(model.typed_names)
         # If a workspace can redraw only some of the charts, the full size would stretch them.
         kept_size = default_size(redrawn, style, size[0]) if 0 < len(redrawn) < len(charts) else size
         tabled = [chart for chart in charts if not is_only_pixels(chart)] or charts

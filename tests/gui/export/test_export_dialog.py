@@ -51,16 +51,16 @@ def test_a_workspace_redraws_the_chosen_charts_with_their_settings(user, cli, tm
     before = dialog.preview.image
     dialog.chosen.findItems("accuracy", Qt.MatchExactly)[0].setCheckState(Qt.Unchecked)
     dialog.chosen.setCurrentItem(dialog.chosen.findItems("loss", Qt.MatchExactly)[0])
-    retype(dialog.labels["title"], "$5_a$ 9%"), retype(dialog.name, "_base")
+    retype(dialog.labels["title"], "$5_a 9%"), retype(dialog.name, "_base")
     choose(dialog.journal, 8.5), choose(dialog.place, "above"), dialog.font_size.setValue(9)
     user.until(lambda: dialog.preview.image != before)
     shape = dialog.preview.image.width() / dialog.preview.image.height()
     assert shape == pytest.approx(8.5 / dialog.sides[1].value(), rel=0.01)
     dialog.accept()
     user.save_as(figure := tmp_path / "figure.svg")
-    assert {"$5_a$ 9%", "_base", "loss"} <= set(words(figure)) and "accuracy" not in words(figure)
+    assert {"$5_a 9%", "_base", "loss"} <= set(words(figure)) and "accuracy" not in words(figure)
     dialog = asked(user)
-    assert list(dialog.chosen.ticked().values()) == ["loss"] and dialog.labels["title"].text() == "$5_a$ 9%"
+    assert list(dialog.chosen.ticked().values()) == ["loss"] and dialog.labels["title"].text() == "$5_a 9%"
     dialog.reject()
     user.tab("Compare")
     again = redrawn(user, cli, tmp_path)
