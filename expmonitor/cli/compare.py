@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from expmonitor.analysis.curves.metrics import metric_names
@@ -15,8 +14,17 @@ from expmonitor.charts.tables import ReportTable, printable
 from expmonitor.cli.load_runs import LoadedRuns, load_runs
 from expmonitor.cli.printing import print_json, say, write_table
 from expmonitor.model.errors import MonitorError
+from expmonitor.workspace.workspace import Workspace
 
 Records = list[dict[str, Any]]
+
+
+def _goal_and_statistic(args: Namespace, workspace: Workspace) -> tuple[str, str]:
+    """Return the objective's direction and the value that counts. A workspace's choices hold for its own objective."""
+    goal, by = ("", "") if args.metric else (workspace.goal, workspace.rank_by)
+    if args.group_by and not results.last_count(by):
+        by = "last"
+    return args.goal or goal, by
 
 
 def _measures(args: Namespace, found: LoadedRuns) -> tuple[Measures, bool]:
@@ -34,8 +42,9 @@ def _measures(args: Namespace, found: LoadedRuns) -> tuple[Measures, bool]:
     def chosen(patterns: list[str]) -> list[str]:
         return meanings.each_once(name for each in patterns for name in meanings.matching(names, each) or [each])
 
-    goals = results.goals(runs, chosen(asked), args.goal or ("" if args.metric else workspace.goal))
-    return Measures(goals, chosen(at_best), "" if args.metric else workspace.rank_by, meanings.name_in), bool(unknown)
+    goal, by = _goal_and_statistic(args, workspace)
+    goals = results.goals(runs, chosen(asked), goal)
+    return Measures(goals, chosen(at_best), by, meanings.name_in, goal), bool(unknown)
 
 
 def _run_records(styled: list[StyledRun], measures: Measures) -> Records:
@@ -52,6 +61,8 @@ def _run_records(styled: list[StyledRun], measures: Measures) -> Records:
             "params": {key: run.params[key] for key in keys if key in run.params and key not in run.meaningless},
             "metrics": {name: (own := measures.result(run, name)) and own._asdict() for name in measures.metrics},
         }
+        if results.last_count(measures.by):
+            record["mean_of_last"] = {name: measures.value(run, name) for name in measures.metrics}
         if measures.at_best:
             record["at_best"] = {name: measures.value_at_best(run, name) for name in measures.at_best}
         records.append(record)
@@ -88,7 +99,7 @@ def _table_and_records(args: Namespace, styled: list[StyledRun], measures: Measu
         return table, table.records()
     if not measures.metrics and any(run.series for run in runs):
         say(f"{results.NOT_RANKED}. Choose one with --metric and --goal.")
-    found = compare_runs(styled, replace(measures, by="last") if args.group_by else measures, args.group_by)
+    found = compare_runs(styled, measures, args.group_by)
     for note in (*params_notes(runs), *found.differences, *found.kept_apart):
         say(note)
     if not args.json:

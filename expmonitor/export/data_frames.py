@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 _Columns = dict[str, list[Any]]
 
 
-def run_table(context: PlotContext, group_by: Sequence[str] = ()) -> DataFrame:
-    """Return a row for each listed run: its name, location, state, any alerts, parameters and each metric's last value.
+def run_table(context: PlotContext, group_by: Sequence[str] = (), of: str = "last") -> DataFrame:
+    """Return a row for each listed run: its name, location, state, any alerts, parameters and each metric's value `of`.
 
     With `group_by`, return a row for each group, best first: its name, `n`, a remark, the parameters that its runs
     share, and each metric's mean and standard deviation (`NAME SD`). A column whose name is already taken gets the
@@ -41,8 +41,10 @@ def run_table(context: PlotContext, group_by: Sequence[str] = ()) -> DataFrame:
     meanings = Meanings(runs, context.same_as)
     names = meanings.distinct(selection.default_metrics(runs, meanings))
     keys = list(dict.fromkeys(key for run in runs for key in run.params))
+    goals = results.goals(runs, [*(results.default_objective(runs, meanings.shared_name) if group_by else ()), *names])
+    measures = Measures(goals, by=results.checked_statistic(of), name_in=meanings.name_in)
     if group_by:
-        fixed, parameters, metrics = _group_columns(context.listed, group_by, meanings, keys, names)
+        fixed, parameters, metrics = _group_columns(context.listed, group_by, measures, keys, names)
     else:
         fixed = {
             "name": [each.label for each in context.listed],
@@ -52,18 +54,15 @@ def run_table(context: PlotContext, group_by: Sequence[str] = ()) -> DataFrame:
         if any(run.alerts for run in runs):
             fixed["alerts"] = [", ".join(alert.kind for alert in run.alerts) for run in runs]
         parameters = {key: [value_in_force(run, key) for run in runs] for key in keys}
-        metrics = {name: [_last_value(run, meanings.name_in(run, name)) for run in runs] for name in names}
+        metrics = {name: [_value(run, measures, name) for run in runs] for name in names}
     numbers = _renamed({name: np.array(values, float) for name, values in metrics.items()}, "metrics.", fixed)
     return DataFrame(fixed | _renamed(parameters, "params.", fixed | numbers) | numbers)
 
 
 def _group_columns(
-    styled: Sequence[StyledRun], by: Sequence[str], meanings: Meanings, keys: list[str], names: list[str]
+    styled: Sequence[StyledRun], by: Sequence[str], measures: Measures, keys: list[str], names: list[str]
 ) -> tuple[_Columns, _Columns, _Columns]:
     """Return the fixed columns, the parameters and the metrics of a table of groups."""
-    runs = [each.run for each in styled]
-    objective = results.default_objective(runs, meanings.shared_name)
-    measures = Measures(results.goals(runs, [*objective, *names]), by="last", name_in=meanings.name_in)
     groups = group_results(grouped(styled, by).values(), measures)
     fixed: _Columns = {
         "name": [each.members.label for each in groups],
@@ -130,12 +129,11 @@ def _checked_names(context: PlotContext, patterns: Sequence[str]) -> list[str]:
     return names
 
 
-def _last_value(run: Run, name: str) -> float | None:
-    if name in run.metrics:  # this saves the search for the best value
-        values = run.metrics[name][1]
+def _value(run: Run, measures: Measures, name: str) -> float | None:
+    if measures.by == "last" and (own := measures.name_in(run, name)) in run.metrics:
+        values = run.metrics[own][1]  # this saves the search for the best value
         return values[-1] if len(values) else None
-    found = results.result(run, name, False)
-    return found and found.last
+    return measures.value(run, name)
 
 
 def _shared_value(runs: Sequence[Run], key: str) -> Any:

@@ -23,7 +23,38 @@ def test_a_row_a_group_with_mean_sd_and_n(sweep, cli, tmp_path):
     assert first["metrics"]["val_loss"]["sd"] == pytest.approx(2**0.5)
     assert (second["n"], second["metrics"]["val_loss"]["mean"], second["metrics"]["val_loss"]["sd"]) == (1, 7, None)
     cli("compare", sweep, "--group-by", "l_r", "--metric", "val_loss", "-o", table := tmp_path / "table.tex")
-    assert r"l\_r=0.1 & 2 & 3 & 1.414" in table.read_text()
+    assert table.read_text().splitlines() == [
+        r"\begin{tabular}{lrr}",
+        r"\toprule",
+        r"group & n & val\_loss last \\",
+        r"\midrule",
+        r"l\_r=0.1 & 2 & \textbf{3.0 $\pm$ 1.4} \\",
+        r"l\_r=0.5 & 1 & 7 \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+def test_the_best_is_bold_only_in_a_known_direction_and_never_a_diverged_run(sweep, cli, tmp_path):
+    write(sweep, "d", (9, 0, "nan"), {"l_r": 0.9, "seed": 1}, acc=(1, 1, 1))
+    write(sweep, "e", (9, 8, 8), {"l_r": 0.7, "seed": 1}, acc=(0, 0, 0.5))
+
+    def markdown(*words):
+        cli("compare", sweep, "--expr", "odd=2*f1", *words, "-o", table := tmp_path / "table.md")
+        return table.read_text(encoding="utf-8")
+
+    assert markdown("--group-by", "l_r", "--metric", "val_loss", "--metric", "f1", "--metric", "odd").splitlines()[
+        2:
+    ] == [
+        "| l_r=0.1 | 2 | **3.0 ± 1.4** | 0.3 ± 0 | 0.6 ± 0 |  |",
+        "| l_r=0.5 | 1 | 7 | 0.3 | 0.6 |  |",
+        "| l_r=0.7 | 1 | 8 | **0.5** | 1 |  |",
+        "| l_r=0.9 | 1 | – | 1 | 2 | 1 of 1 diverged |",
+    ]
+    assert "**" not in markdown("--metric", "odd") and "| **1** | **1** |" in markdown(
+        "--metric", "odd", "--goal", "max"
+    )
+    assert "| **2** | **1** |" in (runs := markdown("--metric", "val_loss")) and "nan" not in runs.lower()
 
 
 def test_runs_whose_parameters_are_unknown_stay_apart(sweep, cli):

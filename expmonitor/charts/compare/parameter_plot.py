@@ -11,7 +11,7 @@ from expmonitor.analysis.curves.groups import spread
 from expmonitor.analysis.parameters import is_seed, natural, params_notes, text_of
 from expmonitor.charts.chart import DASHES, Chart, LegendEntry, Line
 from expmonitor.charts.compare.grouping import also_differing, without_retried
-from expmonitor.charts.compare.results import ParameterPlot, Points, by_value, ended_in_nan, result
+from expmonitor.charts.compare.results import ParameterPlot, Points, by_value, ended_in_nan, result, statistic_words
 from expmonitor.charts.context import Group, PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.model.data import Table
@@ -23,7 +23,6 @@ from expmonitor.model.run import Run
 _SERIES_COLOURS = ("#66707d", "#b39b7d", "#8fa89b", "#8c6d78", "#a3aac2")
 _MOST_SERIES = 6
 _MOST_LEGEND_ENTRIES = 12
-STATISTIC_WORDS = {"last": "last", "min": "lowest", "max": "highest"}
 
 
 def default_axes(runs: Sequence[Run], keys: Sequence[str]) -> tuple[str, str]:
@@ -124,7 +123,7 @@ def _dot_legend(context: PlotContext, dots: Sequence[Line]) -> list[LegendEntry]
 def _notes(versus: ParameterPlot, runs: list[Run], points: Points, lacking: int, meanings: Meanings) -> list[str]:
     repeats = [list(each) for own in points.values() for each in own.values()]
     values = {run: value for own in points.values() for each in own.values() for run, value in each.items()}
-    notes = [f"dots: each run's {STATISTIC_WORDS[versus.statistic]}"]
+    notes = [f"dots: each run's {statistic_words(versus.statistic)}"]
     if any(len(each) > 1 for each in repeats):
         notes.append("mean ± SD" if versus.reduce == "mean" else f"{versus.reduce} of repeats")
     diverged = [value for run, value in values.items() if ended_in_nan(run, meanings.name_in(run, versus.metric))]

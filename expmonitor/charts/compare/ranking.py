@@ -1,5 +1,6 @@
 """Ranks runs, or groups of runs, in the table that the `compare` command and the Compare tab share."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,19 +12,20 @@ from expmonitor.analysis.parameters import differing, differing_settings, params
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.compare import results
 from expmonitor.charts.compare.grouping import Members, also_differing, apart_notes, grouped
-from expmonitor.charts.compare.parameter_plot import STATISTIC_WORDS, default_axes, drawn_colours
+from expmonitor.charts.compare.parameter_plot import default_axes, drawn_colours
 from expmonitor.charts.compare.results import MetricResult, NameIn
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
-from expmonitor.charts.tables import ReportTable
+from expmonitor.charts.tables import ENDED_IN_NAN, ReportTable, ResultColumn
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
+from expmonitor.model.meaning import Goal, SeriesRole
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 
 UNAVAILABLE = "unavailable"
-ENDED_IN_NAN = "ended in NaN"
 StateWord = Callable[[Run], str]
+_Columns = dict[str, list[Any]]
 
 
 def _plain_state(run: Run) -> str:
@@ -36,18 +38,17 @@ class Measures:
 
     metrics: Mapping[str, bool]  # whether each is maximised; the first is the objective
     at_best: Sequence[str] = ()  # metrics to read at the objective's best step
-    by: str = ""  # "best" or "last"; if empty, "last" for a metric that is a final outcome and "best" for others
+    by: str = ""  # "best", "last" or "last:N"; if empty, "last" for a final outcome and "best" for other metrics
     name_in: NameIn = results.as_named
+    goal: str = ""  # the objective's direction, if the user stated it
 
     @property
     def objective(self) -> str:
         return next(iter(self.metrics), "")
 
     def word(self, metric: str) -> str:
-        """Return "last", "min" or "max", whichever value of the metric counts."""
-        if self.by == "last":
-            return "last"
-        return "max" if self.metrics[metric] else "min"
+        """Return "last", "last:N", "min" or "max", whichever value of the metric counts."""
+        return results.statistic_for(self.by, self.metrics[metric])
 
     def result(self, run: Run, metric: str) -> MetricResult | None:
         """Return the run's last and best values of the metric, under whichever name it logs it."""
@@ -55,9 +56,7 @@ class Measures:
 
     def value(self, run: Run, metric: str) -> float | None:
         """Return the run's value that counts, or None if it lacks the metric."""
-        if (found := self.result(run, metric)) is None:
-            return None
-        return found.last if self.by == "last" else found.best
+        return results.value_of(run, self.name_in(run, metric), self.word(metric))
 
     def value_at_best(self, run: Run, metric: str) -> float | None:
         """Return the metric's value at the step where the objective is best."""
@@ -73,16 +72,33 @@ class Measures:
         return results.ranked(styled, self.metrics, self.by, self.name_in)
 
 
+def _best(cells: Sequence[Any], diverged: Sequence[Any], goal: str) -> float | None:
+    """Return the best value of the rows that did not diverge, or None if there is no direction or only one row."""
+    values = [cell for cell, bad in zip(cells, diverged, strict=True) if isinstance(cell, float) and not bad]
+    choose = max if goal == Goal.MAX else min
+    return choose(filter(math.isfinite, values), default=None) if goal and len(cells) > 1 else None
+
+
+def _known_goal(runs: Sequence[Run], measures: Measures, metric: str) -> str:
+    """Return "min" or "max" if the user, the format or the metric's name says which is better, or else ""."""
+    if measures.goal and metric == measures.objective:
+        return measures.goal
+    meaning = Meanings(runs).of(metric)
+    is_known = meaning.can_rank or meaning.role == SeriesRole.SPEED or any(run.objective == metric for run in runs)
+    return meaning.goal if is_known else ""
+
+
 def step_word(run: Run) -> str:
     """Return the word that heads a column of the run's steps."""
     return "step" if run.step_name == "iteration" else run.step_name
 
 
-def _metric_columns(runs: list[Run], measures: Measures, name: str) -> dict[str, list[Any]]:
+def _metric_columns(runs: list[Run], measures: Measures, name: str) -> tuple[_Columns, _Columns]:
+    """Return the columns of a metric's values, and the column of its best steps if it has more than one point."""
     found = [measures.result(run, name) for run in runs]
     last = [UNAVAILABLE if each is None else each.last for each in found]
     if all(len(metric.source) == 1 for run in runs if (metric := resolve(run, measures.name_in(run, name)))):
-        return {name: last}
+        return {name: last}, {}
     steps: list[Any] = [
         None if each is None or is_stepless(run, measures.name_in(run, name)) else each.best_step
         for run, each in zip(runs, found, strict=True)
@@ -90,11 +106,12 @@ def _metric_columns(runs: list[Run], measures: Measures, name: str) -> dict[str,
     words = {step_word(run) for run, step in zip(runs, steps, strict=True) if step is not None}
     if len(words) > 1:  # the runs count different things, so each cell names its unit
         steps = [None if at is None else f"{step_word(run)} {at:.12g}" for run, at in zip(runs, steps, strict=True)]
-    return {
-        f"{name} last": last,
-        f"{name} {'max' if measures.metrics[name] else 'min'}": [each and each.best for each in found],
-        f"{name} best {'at' if len(words) > 1 else next(iter(words), 'step')}": steps,
-    }
+    values: _Columns = {}
+    if results.last_count(measures.by):
+        values[f"{name} {measures.by}"] = [measures.value(run, name) for run in runs]
+    values[f"{name} last"] = last
+    values[f"{name} {'max' if measures.metrics[name] else 'min'}"] = [each and each.best for each in found]
+    return values, {f"{name} best {'at' if len(words) > 1 else next(iter(words), 'step')}": steps}
 
 
 def _run_table(
@@ -108,15 +125,21 @@ def _run_table(
         "remark": [ENDED_IN_NAN if measures.ended_in_nan(run) else None for run in runs],
     }
     columns: dict[str, list[Any]] = {name: cells for name, cells in marks.items() if any(cells)}
+    goals = {}  # by heading
     for name in measures.metrics:
-        columns |= _metric_columns(runs, measures, name)
+        values, steps = _metric_columns(runs, measures, name)
+        columns |= values | steps
+        goals |= dict.fromkeys(values, _known_goal(runs, measures, name))
     for name in measures.at_best:
-        columns[f"{name} at best {measures.objective}"] = [measures.value_at_best(run, name) for run in runs]
+        heading = f"{name} at best {measures.objective}"
+        columns[heading] = [measures.value_at_best(run, name) for run in runs]
+        goals[heading] = _known_goal(runs, measures, name)
+    best = (ResultColumn(name, _best(columns[name], marks["remark"], goal)) for name, goal in goals.items())
     rows = (
         (label, word(run), *(cells[row] for cells in columns.values()), *(value_in_force(run, key) for key in keys))
         for row, (run, label, _) in enumerate(styled)
     )
-    return ReportTable(("run", "state", *columns, *keys), tuple(rows))
+    return ReportTable(("run", "state", *columns, *keys), tuple(rows), tuple(best))
 
 
 class GroupResult(NamedTuple):
@@ -178,7 +201,13 @@ def _group_table(found: Sequence[GroupResult], measures: Measures) -> ReportTabl
             columns.setdefault(f"{name} SD", []).append(own.sd if own else None)
     if any(remarks := [group_remark(each, measures) for each in found]):
         columns["remark"] = remarks
-    return ReportTable.from_columns(columns)
+    runs, diverged = [run for each in found for run in each.members.runs], [each.diverged for each in found]
+    names = zip(_spreads(found[0], measures), (*measures.metrics, *measures.at_best), strict=False) if found else ()
+    best = (
+        ResultColumn(name, _best(columns[f"{name} mean"], diverged, _known_goal(runs, measures, metric)), has_sd=True)
+        for name, metric in names
+    )
+    return ReportTable.from_columns(columns)._replace(results=tuple(best))
 
 
 def state_summary(styled: Sequence[StyledRun], word: StateWord = _plain_state) -> list[str]:
@@ -261,9 +290,9 @@ def chosen_measures(context: PlotContext, choices: RankingChoices) -> tuple[Meas
     chosen = usable or offered(results.default_objective(ticked or runs, meanings.shared_name))
     by_last = context.options.group_by or any(meanings.of(name).is_outcome for name in chosen[:1])
     by = choices.by or ("last" if by_last else "best")
-    goals = results.goals(runs, chosen, choices.goal if usable else "")
+    goal = choices.goal if usable else ""
     at_best = [name for name in offered(choices.at_best) if name not in chosen[:1]]
-    return Measures(goals, at_best, by, meanings.name_in), names
+    return Measures(results.goals(runs, chosen, goal), at_best, by, meanings.name_in, goal), names
 
 
 def _relevant_settings(runs: Sequence[Run], measures: Measures) -> list[str]:
@@ -282,7 +311,7 @@ def _table(context: PlotContext, measures: Measures, word: StateWord) -> tuple[R
         notes.append(str(error).rstrip("."))
         found = compare_runs(listed, measures, (), word, keys)
     if objective:
-        value = f"each run's {STATISTIC_WORDS[measures.word(objective)]} {objective}"
+        value = f"each run's {results.statistic_words(measures.word(objective))} {objective}"
         notes.append(f"Ranked by the mean of {value}" if found.groups else f"Ranked by {value}")
     elif any(each.run.series for each in listed):
         notes.append(f"{results.NOT_RANKED}. Choose an objective")

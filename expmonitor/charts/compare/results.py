@@ -11,11 +11,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from expmonitor.analysis.curves.groups import spread
 from expmonitor.analysis.curves.metrics import metric_names, resolve
 from expmonitor.analysis.parameters import natural, text_of, value_text
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.tables import ReportTable
+from expmonitor.model.data import Array
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.meaning import Goal, Meaning, SeriesRole
 from expmonitor.model.run import Run
@@ -51,18 +53,54 @@ def result(run: Run, metric: str, maximise: bool) -> MetricResult | None:
     return known[metric, maximise]
 
 
-def _result(run: Run, metric: str, maximise: bool) -> MetricResult | None:
+def _points(run: Run, metric: str) -> tuple[Array, Array]:
+    """Return the metric's steps and values, which are empty if the run lacks it."""
     if (found := resolve(run, metric)) is None:
-        return None
+        return np.empty(0), np.empty(0)
     series, values, _ = found.points()
-    steps = series.step
-    if found.derived:  # it is not defined at every step
-        steps, values = steps[np.isfinite(values)], values[np.isfinite(values)]
+    defined = np.isfinite(values) if found.derived else slice(None)  # a derived metric may have gaps
+    return series.step[defined], values[defined]
+
+
+def _result(run: Run, metric: str, maximise: bool) -> MetricResult | None:
+    steps, values = _points(run, metric)
     if not len(values):
         return None
     row = int(np.where(np.isfinite(values), -values if maximise else values, np.inf).argmin())
     best = (float(values[row]), float(steps[row])) if np.isfinite(values[row]) else (math.nan, math.nan)
     return MetricResult(float(values[-1]), *best)
+
+
+def last_count(statistic: str) -> int:
+    """Return the N of the statistic "last:N", or 0 for any other text."""
+    return int(match[1]) if (match := re.fullmatch(r"last:([0-9]{1,9})", statistic)) else 0
+
+
+def checked_statistic(statistic: str, words: Sequence[str] = ("last", "best")) -> str:
+    """Return the statistic if it is one of `words` or "last:N". Otherwise raise MonitorError."""
+    if statistic in words or last_count(str(statistic)):
+        return statistic
+    raise MonitorError(f"{statistic!r} is not {', '.join(words)} or last:N, where N is a number of points from 1 up.")
+
+
+def statistic_words(statistic: str) -> str:
+    """Return the words for a statistic, as in "each run's lowest"."""
+    count = last_count(statistic)
+    return f"mean of the last {count}" if count else {"min": "lowest", "max": "highest"}.get(statistic, statistic)
+
+
+def value_of(run: Run, metric: str, statistic: str) -> float | None:
+    """Return the metric's "last", "min" or "max" value, or for "last:N" the mean of up to N last points."""
+    if count := last_count(statistic):
+        tail = spread(_points(run, metric)[1][-count:].tolist())
+        return tail and tail.mean
+    found = result(run, metric, statistic == "max")
+    return found and (found.last if statistic == "last" else found.best)
+
+
+def statistic_for(by: str, maximise: bool) -> str:
+    """Return the statistic for `value_of` that "last", "last:N" or "best" stands for."""
+    return by if by == "last" or last_count(by) else "max" if maximise else "min"
 
 
 def default_objective(runs: Sequence[Run], shared_name: Callable[[str], str] = str) -> list[str]:
@@ -157,16 +195,15 @@ def rank_key(value: float | None, maximise: bool, diverged: bool) -> tuple[int, 
 def ranked(
     styled: Sequence[StyledRun], metrics: Mapping[str, bool], by: str = "", name_in: NameIn = as_named
 ) -> list[StyledRun]:
-    """Sort runs by the first metric's "best" or "last" value. By default only a final outcome uses the last."""
+    """Sort runs by the first metric's "best", "last" or "last:N" value. By default only an outcome uses the last."""
     if not metrics:
         return list(styled)
     objective, maximise = next(iter(metrics.items()))
 
     def order(each: StyledRun) -> tuple[int, float]:
         metric = name_in(each.run, objective)
-        found = result(each.run, metric, maximise)
-        by_last = by == "last" if by else each.run.meaning(metric).is_outcome
-        return rank_key(found and (found.last if by_last else found.best), maximise, ended_in_nan(each.run, metric))
+        statistic = statistic_for(by or ("last" if each.run.meaning(metric).is_outcome else "best"), maximise)
+        return rank_key(value_of(each.run, metric, statistic), maximise, ended_in_nan(each.run, metric))
 
     return sorted(styled, key=order)
 
@@ -179,7 +216,7 @@ class ParameterPlot:
     metric: str
     series: str = ""
     reduce: str = "mean"
-    statistic: str = "last"  # or min or max, over the run
+    statistic: str = "last"  # as in `value_of`
     baseline_x: str = ""
     baseline_series: str = ""
     shape: str = "lines"
@@ -200,10 +237,9 @@ class ParameterPlot:
         found: Points = defaultdict(lambda: defaultdict(dict))
         for run, line in self._line_names(runs).items():
             metric = name_in(run, self.metric)
-            x, own = text_of(run, self.x), result(run, metric, self.statistic == "max")
-            if x is not None and (own or ended_in_nan(run, metric)):
-                value = math.nan if own is None else own.last if self.statistic == "last" else own.best
-                found[line][x][run] = value if math.isfinite(value) else math.nan
+            x, value = text_of(run, self.x), value_of(run, metric, self.statistic)
+            if x is not None and (value is not None or ended_in_nan(run, metric)):
+                found[line][x][run] = value if value is not None and math.isfinite(value) else math.nan
         return {
             name: {x: found[name][x] for x in sorted(found[name], key=by_value)} for name in sorted(found, key=by_value)
         }

@@ -12,7 +12,7 @@ from expmonitor.charts.chart import PlotOptions
 from expmonitor.charts.compare.filters import Query
 from expmonitor.charts.compare.results import ParameterPlot
 from expmonitor.charts.maps.store import MapStore
-from expmonitor.charts.tables import ReportTable
+from expmonitor.charts.tables import ReportTable, ResultColumn
 from expmonitor.model.data import Series
 from expmonitor.model.location import RunId, parse_location
 from expmonitor.model.meaning import guess_meaning
@@ -105,6 +105,30 @@ def test_tables_keep_text_as_text():
     assert table.csv() == "run,best\n'=a|<b>_,-0.1\n50%,\n"
     assert table.markdown().splitlines()[1:3] == ["| --- | ---: |", r"| =a\|\<b\>\_ | -0.1 |"]
     assert r"50\% &  \\" in table.latex()
+
+
+@pytest.mark.parametrize(
+    ("mean", "sd", "text"),
+    [
+        (0.848333, 0.0166458, "0.848 ± 0.017"),
+        (0.848333, 0.0996, "0.85 ± 0.10"),
+        (123.456, 9.96, "123 ± 10"),
+        (12346.0, 678.0, "12350 ± 680"),
+        (-0.0001, 0.5, "0.00 ± 0.50"),
+        (0.848333, 0.0, "0.8483 ± 0"),
+        (0.3, 4e-17, "0.3 ± 0"),
+        (0.0, 0.0, "0 ± 0"),
+        (12345.6, None, "12346"),
+        (-1.23456e-7, 5.6e-9, "(-1.235 ± 0.056) × 10⁻⁷"),
+        (9.9996e11, 2e10, "(1.000 ± 0.020) × 10¹²"),
+        (1.5e300, float("inf"), "1.5 × 10³⁰⁰"),
+        (float("nan"), float("nan"), "–"),
+    ],
+)
+def test_a_mean_is_rounded_to_two_digits_of_its_sd(mean, sd, text):
+    table = ReportTable(("a mean", "a SD"), ((mean, sd),), (ResultColumn("a", None, has_sd=True),))
+    assert table.markdown() == f"| a |\n| ---: |\n| {text} |\n"
+    assert table.latex().isascii() and "nan" not in table.latex()
 
 
 def test_a_workspace_comes_back_whole(tmp_path):

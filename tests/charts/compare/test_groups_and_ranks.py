@@ -155,7 +155,7 @@ def test_compare_by_group(cli, sweep, tmp_path):
         (3, 2, 1, {"mean": "NaN", "sd": "NaN", "n": 2}),
     ]
     cli(*words, "-o", tmp_path / "t.tex")
-    assert r"base\_lr=1 & 2 & 2 & 1.41421 &  \\" in (tmp_path / "t.tex").read_text()
+    assert r"base\_lr=1 & 2 & \textbf{2.0 $\pm$ 1.4} &  \\" in (tmp_path / "t.tex").read_text()
     assert "1 of 2 ended in NaN" in cli(*words).out
     assert "No run has a parameter 'absent'" in cli("compare", sweep, "--group-by", "absent").err
 
