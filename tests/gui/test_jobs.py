@@ -284,7 +284,7 @@ def test_a_run_shows_its_job_an_overrun_and_nan(user, cluster, painted):
     loss = Series("loss", np.where(steps < 90, 1, np.nan), steps, time=60 * steps)
     cluster.judge(user, state=State.RUNNING, series={"loss": loss}, last_step=339, job=job("7_3", time_left=7200))
     cluster.publish(user, jobs_as_of=time.time())
-    assert heading.job.text() == "job 7_3 · 2 h left" and heading.job.text() in painted()
+    assert heading.job.text() == "job 7_3 · time limit in 2 h" and heading.job.text() in painted()
     assert "needs 2 h more" in heading.warning.text() and "loss has been NaN since step 90" in heading.warning.text()
     assert painted()["⚠ 2 h short"] == painted()["NaN"] == theme().failed
     assert user.window.run_list.visualRect(user.window.run_list.model().index(1)).height() > short

@@ -1,4 +1,4 @@
-"""The Compare tab: a ranked table of the listed runs, and a plot of a parameter against a result."""
+"""The Compare tab: a ranked table of runs, and a plot of a parameter against a result."""
 
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QFormLayout, QSplitter
@@ -25,7 +25,7 @@ def _with_tick(text: str, is_ticked: bool) -> str:
 
 
 class ComparePanel(Panel):
-    """The tab that ranks the listed runs by an objective."""
+    """The tab that ranks the ticked runs or a folder's runs by an objective."""
 
     title = "Compare"
     commands = (Command("table", "File", "Save the comparison &table…", lambda tab: tab.saver.ask_to_save()),)
@@ -96,7 +96,7 @@ class ComparePanel(Panel):
     def _select(self, cells: tuple[object, ...]) -> None:
         for each in self.model.context.listed:
             if each.label == cells[0]:
-                self.model.select(each.run.location)
+                self.model.select(each.run.location, keep_scope=True)
 
     def _qualified_states(self) -> dict[str, str]:
         """Return, by location, the states that need a qualifier, such as "last seen running"."""

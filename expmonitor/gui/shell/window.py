@@ -16,11 +16,12 @@ from expmonitor.gui.curves.derived_runs import DerivedRuns
 from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs.run_list import RunList
+from expmonitor.gui.runs.run_tree import ALL_HOSTS
 from expmonitor.gui.services import Services
 from expmonitor.gui.shell.alerts_dialog import AlertsDialog
 from expmonitor.gui.shell.menus import Menus, WindowCommands
 from expmonitor.gui.shell.status_widgets import Banner, DesktopNotifier, OfflineStrip, RunHeading, StatusBar
-from expmonitor.gui.shell.tabs import Tabs
+from expmonitor.gui.shell.tabs import PANELS, Tabs
 from expmonitor.gui.shell.toolbar import Toolbar
 from expmonitor.gui.shell.watch_list import WatchList
 from expmonitor.gui.start import StartOptions
@@ -71,6 +72,10 @@ def _first_workspace(store: WorkspaceStore, start: StartOptions) -> tuple[Worksp
         workspace.selected, workspace.zoom, workspace.where = "", None, ""
         for location in workspace.runs:
             workspace.annotate(location, ticked=False)
+    # A workspace without a scope was saved by a release that had no summary, and opens on what it showed.
+    is_kept = start.workspace or (workspace.locations and not start.locations and "scope" not in workspace.window)
+    if not is_kept:
+        workspace.window |= {"scope": ALL_HOSTS, "tab": ""}
     workspace.where = start.where or workspace.where
     workspace.pattern = start.settings.pattern or workspace.pattern
     workspace.window.setdefault("theme", system_theme())
@@ -133,6 +138,8 @@ class Window(QMainWindow):
         self.filter_problem.hide()
         sidebar = column(column(self.filter, self.filter_problem, margin=8), (self.run_list, 1), spacing=0)
         self.heading, self.tabs = RunHeading(model, self.bridge), Tabs(services)
+        self.tabs.pages.currentChanged.connect(lambda index: self.heading.show_tab(PANELS[index].title))
+        self.heading.show_tab(PANELS[self.tabs.pages.currentIndex()].title)
         self.splitter = QSplitter()
         self.splitter.setHandleWidth(2)
         self.splitter.addWidget(container(sidebar, "sidebar"))
