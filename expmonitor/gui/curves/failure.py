@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from PyQt5.QtGui import QFont
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.analysis.log_text import Page, read_page
@@ -20,7 +21,7 @@ class FailureView(QWidget):
         self._model, self._worker = services.model, services.workers.files
         self._log: Log | None = None
         self.error, self.text = ElidedLabel("error", most_lines=3), text_view(wrap=False)
-        self.text.setStyleSheet(f"font-size: {self.font().pointSize()}pt")
+        self.text.setFont(QFont(self.text.font().family(), self.font().pointSize()))
         self.text.setFixedHeight((_LINES_IN_VIEW + 1) * self.fontMetrics().height())
         self.whole = button("Show the log", partial(self._model.tab_requested.emit, "Log"))
         self.setLayout(column(row((self.error, 1), self.whole), self.text))

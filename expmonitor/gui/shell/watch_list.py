@@ -101,5 +101,7 @@ class WatchList:
         if len(found) == 1 and (is_complete or found[0].id.place in named):
             self._model.select(found[0].location)
         elif (key := key_around(named, found)) != self._model.scope_key:
+            tab = self._model.preference("tab")  # The user may have chosen one meanwhile.
             self._model.select_scope(key)
+            self._model.set_preference("tab", tab)
         self._model.awaits_subject = not is_complete

@@ -15,6 +15,7 @@ def version(runs, number, steps, lr=0.1):
 
 def lists(user, *locations):
     user.until(lambda: [each.run.location for each in user.model.runs] == list(locations))
+    user.until(lambda: not user.model.awaits_subject)  # Notes follow a split only once the host is fully listed.
 
 
 def choose(user, name):
