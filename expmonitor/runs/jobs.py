@@ -316,9 +316,9 @@ def _manual_match(location: str | None, sources: Mapping[str, RunId]) -> JobMatc
     if location is None:
         return None
     if location in sources:
-        return JobMatch((sources[location],), "You tied it by hand.", True)
+        return JobMatch((sources[location],), "You linked it by hand.", True)
     return JobMatch(
-        (), f"You tied it to {location}, which is not open." if location else "You tied it to no run.", True
+        (), f"You linked it to {location}, which is not open." if location else "You linked it to no run.", True
     )
 
 

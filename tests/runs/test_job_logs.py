@@ -140,7 +140,12 @@ def book_path():
 def test_a_stored_list_of_jobs_opens(cli):
     shutil.copy(Path(__file__).parents[1] / "stored/jobs-1/jobs.json", book_path())
     (job,) = cli("list", "--jobs", "--json", "--offline", "cluster:/p").json
-    assert (job["id"], job["state"], job["time_left"], job["tie"]) == ("7_3", "RUNNING", 540, "You tied it to no run.")
+    assert (job["id"], job["state"], job["time_left"], job["tie"]) == (
+        "7_3",
+        "RUNNING",
+        540,
+        "You linked it to no run.",
+    )
     assert job["as_of"] == "2026-01-01T00:00:00+00:00"
 
 

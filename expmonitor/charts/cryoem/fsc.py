@@ -44,7 +44,7 @@ def _resolution(curve: Profile, threshold: float) -> float | None:
 def resolution_caveat(run: Run) -> str:
     """Return a sentence that qualifies the job's resolution, or "" if none is needed."""
     if not (curves := _reported(run)):
-        return "It is the job's estimate, not from an FSC of two halves." if run.series else ""
+        return "It is the job's estimate, not from a half-map FSC." if run.series else ""
     if any((each.y[1:] >= FSC_THRESHOLDS[0]).all() for each in curves):
         return f"It is at Nyquist: the FSC never falls below {FSC_THRESHOLDS[0]}."
     for each in curves:
@@ -133,16 +133,16 @@ def own_fsc_chart(context: PlotContext) -> Chart:
     owner, profiles = subject(context), profiles_of(context, "fsc")
     if all(each.step is None for each in profiles):
         lines = [run_line(owner, each.label, each.x, each.y, colour=part_colour(i)) for i, each in enumerate(profiles)]
-        return _fsc_chart("FSC of the halves", lines, (lines[0], profiles[0]))
+        return _fsc_chart("Half-map FSC", lines, (lines[0], profiles[0]))
     if len(_reported(owner.run)) > 1:
-        return _compared_chart("Gold-standard FSC", [owner], None)
+        return _compared_chart("Half-map FSC", [owner], None)
     rows = np.unique(np.linspace(len(profiles) - 1, 0, _MOST_FSC_CURVES).round().astype(int))
     alphas = [*np.linspace(45, 150, len(rows) - 1).astype(int), 255]
     lines = [
         run_line(owner, _name(owner.run, each), each.x, each.y, colour=f"{owner.colour}{alpha:02x}")
         for each, alpha in zip((profiles[row] for row in rows), alphas, strict=True)
     ]
-    chart = _fsc_chart("Gold-standard FSC by iteration", lines, (lines[-1], profiles[-1]))
+    chart = _fsc_chart("Half-map FSC by iteration", lines, (lines[-1], profiles[-1]))
     return replace(chart, legend=chart.legend[::-1])  # a narrow legend drops its last entries
 
 
@@ -203,7 +203,7 @@ def map_fsc_chart(maps: MapStore, owner: StyledRun, first: Volume, other: Run, s
 
     frequency, correlation, note, unit = maps.cached(("fsc", *keys, fit), measure)
     line = run_line(owner, "FSC", frequency, correlation)
-    notes, title = [note] if note else [], "FSC of the halves"
+    notes, title = [note] if note else [], "Half-map FSC"
     if not (first.is_half_of(other.location, second) or second.is_half_of(owner.run.location, first)):
         notes.append("not independent halves: agreement, not resolution")
         title = "FSC of the two maps"
@@ -229,7 +229,7 @@ def halves_fsc_chart(context: PlotContext) -> Chart:
 KINDS = (
     ChartKind(
         "halves_fsc",
-        "FSC of the halves",
+        "Half-map FSC",
         halves_fsc_chart,
         offers=(Offer(Page.DIAGNOSTICS, 10, offer_halves),),
         slow=True,

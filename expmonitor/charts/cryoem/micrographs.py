@@ -24,6 +24,8 @@ from expmonitor.model.files import counted
 from expmonitor.model.run import Run
 
 _FEW = 200  # up to this many points, each is marked with a dot
+_ANGSTROMS_PER_MICRON = 1e4
+_MOST_MICRONS = 100  # a larger defocus in a filter is in Å, as in a STAR file
 _CONDITION = re.compile(r"([a-z_]+)([<>]=?|=)(-?\d*\.?\d+)")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 
@@ -78,7 +80,10 @@ class MicrographTable:
         if condition := _CONDITION.fullmatch(word):
             for each in self.measures:
                 if each.name.startswith(condition[1]):
-                    return np.asarray(_COMPARISONS[condition[2]](each.values, float(condition[3])))
+                    limit = float(condition[3])
+                    if each.unit == "µm" and limit > _MOST_MICRONS:
+                        limit /= _ANGSTROMS_PER_MICRON
+                    return np.asarray(_COMPARISONS[condition[2]](each.values, limit))
         return np.array([word in name for name in self._lower_names], bool)
 
 
@@ -99,6 +104,13 @@ def relatives(run: Run, runs: Iterable[Run]) -> Iterator[Run]:
             yield from level
 
 
+def _in_shown_unit(measure: Measure) -> Measure:
+    """Return the measure as it is shown: defocus, which files give in Å, is in µm."""
+    if measure.name != "defocus":
+        return measure
+    return measure._replace(unit="µm", values=measure.values / _ANGSTROMS_PER_MICRON, decimals=3)
+
+
 def micrograph_table(context: PlotContext) -> MicrographTable:
     """Return the selected job's micrographs, with the measures of related jobs as further columns."""
     run = subject(context).run
@@ -117,7 +129,7 @@ def micrograph_table(context: PlotContext) -> MicrographTable:
             sources.append(ColumnSource(other, theirs, rows))
             for each in theirs.measures:
                 measures[each.name] = each._replace(values=np.where(rows >= 0, each.values[rows], np.nan))
-    return MicrographTable(own.names, tuple(measures.values()), tuple(sources))
+    return MicrographTable(own.names, tuple(map(_in_shown_unit, measures.values())), tuple(sources))
 
 
 def _unknown(measure: Measure) -> tuple[str, ...]:

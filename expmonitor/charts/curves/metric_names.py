@@ -136,7 +136,7 @@ class Meanings:
         for run, label in zip(self._runs, labels, strict=True):
             logged = [run.series[name] for name in names if name in run.series]
             if several := [each.name for each in logged if each.values.ndim > 1]:
-                raise MonitorError(f"{several[0]} holds several curves, so it cannot be joined. Choose other names.")
+                raise MonitorError(f"{several[0]} holds several curves, so it cannot be merged. Choose other names.")
             if unlike := [each.name for each in logged if not _agree(each, logged[0])]:
                 raise MonitorError(
                     f"{label} logs {logged[0].name} and {unlike[0]} with different values, so they stay two metrics. "

@@ -56,9 +56,8 @@ class ParametersPanel(Panel):
         super().__init__(services)
         self.plot, self.table = ParallelCard(services), TableView(self.workers.tables)
         self.provenance = TableView(self.workers.tables)
-        self.provenance.refits, self.provenance.first_column_width = True, 270
+        self.provenance.refits = True
         self.summary = ElidedLabel("muted")
-        self.table.first_column_width = 270
         self.search = search_box("Search names and values", self.table.search)
         self.beside = check("Beside the ticked runs", self._choose)
         self.differing = check("Only those that differ", self._choose, "Ignore the runs' own paths and IDs")

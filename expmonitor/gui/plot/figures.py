@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from PyQt5.QtCore import QEvent, QPoint, QRect, QRectF, Qt
-from PyQt5.QtGui import QColor, QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
+from PyQt5.QtGui import QColor, QFont, QFontMetrics, QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PyQt5.QtWidgets import QToolTip, QWidget
 
 from expmonitor.charts import catalogue
@@ -15,6 +15,13 @@ from expmonitor.gui.workspace_model import WorkspaceModel
 
 _GAP, _PAD = 8, 8
 _MOST_IN_TIP = 24
+
+
+def _number_font() -> QFont:
+    font = small_font()
+    font.setPointSizeF(font.pointSizeF() * 1.25)
+    font.setBold(True)
+    return font
 
 
 class ValueTiles(QWidget):
@@ -61,8 +68,9 @@ class ValueTiles(QWidget):
         self.tiles, x, row = [], 0, 0
         for value in self.values[self._first :]:
             figure, _, below = self.texts(value)
-            widest = max(map(metrics.horizontalAdvance, (value.name, below, figure + " " * 12)))
-            width = min(widest, 14 * metrics.height()) + 2 * _PAD + 2
+            captions = min(max(map(metrics.horizontalAdvance, (value.name, below))), 24 * metrics.height())
+            # The spare digits are for the number of another run, which is shown while that run is pointed at.
+            width = max(captions, QFontMetrics(_number_font()).horizontalAdvance(f"{figure}00") + 15) + 2 * _PAD + 2
             if x and row + 1 < self._most_rows and x + width > self.width():
                 x, row = 0, row + 1
             is_all = len(self.tiles) + 1 == len(self.values)
@@ -77,9 +85,7 @@ class ValueTiles(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         painter, metrics = QPainter(self), self.fontMetrics()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        line, large = metrics.height(), small_font()
-        large.setPointSizeF(large.pointSizeF() * 1.25)
-        large.setBold(True)
+        line, large = metrics.height(), _number_font()
         for value, tile in self.tiles:
             figure, ink, below = self.texts(value)
             left, top = tile.left() + _PAD, tile.top() + 4 + metrics.ascent()

@@ -26,6 +26,13 @@ def _choices(context: PlotContext) -> tuple[dict[str, str], list[str], float]:
     return x_choices(context), differing([each.run for each in context.compared]), extent(context, context.options.x)
 
 
+def _button_for(action: QAction) -> QToolButton:
+    made = QToolButton()
+    made.setDefaultAction(action)
+    made.setAutoRaise(True)
+    return made
+
+
 class Toolbar(QToolBar):
     """Offers the x axis, smoothing and grouping, beside the most common actions."""
 
@@ -40,23 +47,24 @@ class Toolbar(QToolBar):
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
         self.across = ValueComboBox(self._choose_x, letters=10)
         self.slider = Slider(self._slide)
-        self.slider.setFixedWidth(100)
+        self.slider.setMinimumWidth(50)
         self.span = QLineEdit()
-        self.span.setFixedWidth(self.fontMetrics().horizontalAdvance("25000 samples") + 14)
+        self.span.setMinimumWidth(self.fontMetrics().horizontalAdvance("2500 steps") + 14)
+        self.span.setMaximumWidth(self.fontMetrics().horizontalAdvance("25000 samples") + 14)
         for each in (self.slider, self.span):
             each.setToolTip("The span of x that is averaged, so that sparse and dense curves are smoothed alike")
         self.span.editingFinished.connect(self._read_span)
-        self.log_y = QToolButton()
-        self.log_y.setDefaultAction(actions["log_y"])
-        self.log_y.setAutoRaise(True)
+        self.log_y = _button_for(actions["log_y"])
         self.group = ValueComboBox(lambda keys: self._model.set_options(group_by=keys), letters=12)
         spacer = QWidget()
         spacer.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
-        self.addActions([actions["add"], actions["refresh"], actions["live"]])
-        self._add_row(actions["x"], "  x", self.across, " Smooth over", self.slider, self.span, self.log_y)
-        self._add_row(actions["groups"], " Group", self.group)
+        self.addActions([actions["add"], actions["live"]])
+        self.addSeparator()
+        self._add_row(actions["x"], "x", self.across, "Smooth over", self.slider, self.span, self.log_y)
+        self._add_row(actions["groups"], "Group", self.group)
         self.addWidget(spacer)
-        self.addActions([actions["reset"], actions["export"]])
+        self._add_row(actions["reset"], _button_for(actions["reset"]))
+        self.addAction(actions["export"])
         self._model.changed.connect(self._update)
 
     def _add_row(self, action: QAction, *items: QWidget | str) -> None:

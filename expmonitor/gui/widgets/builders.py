@@ -228,7 +228,7 @@ class ValueComboBox(QComboBox):
         policy = QComboBox.SizeAdjustPolicy
         self.setSizeAdjustPolicy(policy.AdjustToMinimumContentsLengthWithIcon if letters else policy.AdjustToContents)
         self.setMinimumContentsLength(letters)
-        self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
+        self.setSizePolicy(QSizePolicy.Policy.Maximum, QSizePolicy.Policy.Fixed)
         self.offer(options or {})
         self.activated.connect(lambda: self.offer(self._options, self.value))
         self.activated.connect(lambda: action(self.value))
@@ -249,6 +249,10 @@ class ValueComboBox(QComboBox):
             self.addItems(self._options.values())
         if wanted in self._options and not self.view().isVisible():
             self.setCurrentIndex(list(self._options).index(wanted))
+
+    def minimumSizeHint(self) -> QSize:
+        """Let a wide box shrink, so that a row of them does not take width from the run list."""
+        return self.sizeHint().boundedTo(QSize(6 * self.fontMetrics().height(), self.maximumHeight()))
 
     def showPopup(self) -> None:
         self.view().setMinimumWidth(min(600, self.view().sizeHintForColumn(0) + 30))

@@ -104,6 +104,7 @@ class TableView(QTableView):
         self.setModel(self._model)
         self.setShowGrid(False)
         self.setWordWrap(False)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)  # names often differ only at their end
         self.setAlternatingRowColors(True)
         self.setSelectionBehavior(self.SelectionBehavior.SelectRows)
         self.setHorizontalScrollMode(self.ScrollMode.ScrollPerPixel)
@@ -167,17 +168,18 @@ class TableView(QTableView):
             self._fit_columns(table)
 
     def _fit_columns(self, table: ReportTable) -> None:
+        """Give each column room for its heading, and for its cells up to a limit, which is higher for the names."""
+
+        def width_of(text: str) -> int:
+            return self.fontMetrics().horizontalAdvance(text[:80]) + 34
+
         for at, name in enumerate(table.columns):
-            longest = max(
-                [name, self.room_for.get(name, ""), *(cell_text(row[at]) for row in table.rows[:100])], key=len
-            )
-            width = self.fontMetrics().horizontalAdvance(longest[:80]) + 34
-            if self._model.colours and at == 0:
-                width += 22
-            widest = _WIDEST
-            if len(table.columns) <= 2:  # names and values: the values stretch over what is left
-                widest = 10 if at else 175
-            self.setColumnWidth(at, min(width, widest))
+            cells = [self.room_for.get(name, ""), *(cell_text(row[at]) for row in table.rows[:100])]
+            width = width_of(max(cells, key=len)) + (22 if self._model.colours and at == 0 else 0)
+            widest = _WIDEST if at else max(_WIDEST, self.width() // 2)
+            if at and len(table.columns) == 2:  # names and values: the values stretch over what is left
+                widest = 0
+            self.setColumnWidth(at, max(width_of(name), min(width, widest)))
         if self.first_column_width:
             self.setColumnWidth(0, self.first_column_width)
 

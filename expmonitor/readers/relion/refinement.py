@@ -211,7 +211,7 @@ def _fsc_curves(saved: list[ParsedIteration]) -> list[Profile]:
         if each.model and (curves := each.model.curves):
             lengths = {at: refined_resolution(*curve, 0.143) or math.inf for at, curve in curves.items()}
             best = min(lengths, key=lengths.__getitem__)
-            label = "Gold-standard FSC" + (f", body {best}" if each.model.bodies else "")
+            label = "Half-map FSC" + (f", body {best}" if each.model.bodies else "")
             found = {level: refined_resolution(*curves[best], level) for level in CRITERIA.values()}
             profiles.append(Profile("fsc", label, *curves[best], step=each.known_step, resolutions=found))
     return profiles

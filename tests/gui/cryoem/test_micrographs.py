@@ -47,6 +47,9 @@ def test_an_outlier_is_found_and_looked_at(runs, opened, sshd, host):
     ctf.do(NAMES[5], 15000)
     ctf.end()
     user.until(lambda: panel.progress.text() == "6 of 6 micrographs done · 3 pass the filter")
+    sheet = panel.table.model().sheet
+    assert (sheet.measure("defocus").label, sheet.measure("defocus").values[5]) == ("Defocus (µm)", 1.5)
+    assert sheet.rows("defocus>1.15 fit<5").tolist() == sheet.rows("defocus>11500 fit<5").tolist()
     assert cells(panel, 1) == [NAMES[2], NAMES[4], NAMES[5]]
 
 

@@ -40,7 +40,7 @@ def test_the_paper_is_told_what_a_resolution_is_worth(user):
 
     value, _, note = resolution("PostProcess/job010")
     assert value == "11.2" and note.startswith("It is at Nyquist: the FSC never falls below 0.143.")
-    assert resolution("InitialModel/job012")[2] == "It is the job's estimate, not from an FSC of two halves."
+    assert resolution("InitialModel/job012")[2] == "It is the job's estimate, not from a half-map FSC."
     assert resolution("Refine3D/job007") == ("12.9", "Refine3D/job007", None)
 
 
@@ -69,7 +69,7 @@ def test_local_resolution_is_shown_first_and_has_room(user):
 
 
 def test_a_low_fsc_chart_names_the_last_iteration_and_every_job(user):
-    assert legend_shown(card_of(user, go(user, "Refine3D/job007"), "Gold-standard"))[0] == "iteration 17"
+    assert legend_shown(card_of(user, go(user, "Refine3D/job007"), "Half-map FSC"))[0] == "iteration 17"
     jobs = "PostProcess/job010", "Refine3D/job007", "Refine3D/job009"
     user.model.tick([str(sample(f"projects/groel/{job}")) for job in jobs], True)
     assert legend_shown(card_of(user, go(user, jobs[0]), "FSC of 3")) == [

@@ -7,6 +7,8 @@ from PyQt5.QtCore import Qt
 from support import ROOT, program
 from support.writers import write_cryo
 
+from expmonitor.charts.tables import ReportTable
+from expmonitor.gui.widgets.table import TableView
 from expmonitor.monitor.log_file import log_path
 from expmonitor.version import VERSION
 
@@ -119,3 +121,28 @@ def test_the_action_list_finds_and_runs_a_command_of_another_tab(runs, opened, q
     for key in (Qt.Key_Down, Qt.Key_Up, Qt.Key_Return):
         qtbot.keyClick(dialog.search, key)
     user.until(lambda: user.window.tabs.panel.title == "Density" and user.window.map_view.is_surface_enlarged)
+
+
+def test_no_tab_narrows_the_run_list_or_hides_export_in_a_small_window(runs, opened):
+    user = opened(write_cryo(runs / "a"), write_cryo(runs / "b"))
+    window = user.window
+    user.until(lambda: len(user.model.runs) == 2)
+    window.resize(1200, 700)
+    user.model.select(user.model.runs[0].run.location)
+    user.tab("Metrics")
+    width, export = window.run_list.width(), window.toolbar.widgetForAction(window.menus.actions["export"])
+    for title in user.tabs():
+        user.tab(title)
+        assert (window.width(), window.height(), window.run_list.width()) == (1200, 700, width), title
+        assert export.isVisible(), title
+
+
+def test_a_table_shows_long_headings_and_names_whole(runs, opened):
+    user = opened(write_cryo(runs))
+    heading, name = "validation/mean_average_precision_at_50 last", "accelerator_config/gradient_accumulation"
+    table = TableView(user.window.workers.tables)
+    table.setParent(user.window)
+    table.resize(1000, 300)
+    table.show_table(lambda: ReportTable(("run", heading, "state"), ((name, 1, "failed"),)))
+    user.until(lambda: table.as_shown().rows)
+    assert all(table.columnWidth(at) > table.fontMetrics().width(text) for at, text in enumerate((name, heading)))
