@@ -16,7 +16,7 @@ from expmonitor.charts.compare.filters import Query
 from expmonitor.charts.compare.results import REDUCTIONS
 from expmonitor.charts.curves.derived import definition
 from expmonitor.charts.tables import TABLE_FORMATS
-from expmonitor.export.files import DATA, FIGURES
+from expmonitor.export.files import DATA, FIGURES, REPORT
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import has_password, host_has_password, parse_location
 from expmonitor.model.redaction import redact_text
@@ -144,8 +144,8 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument
     flag, repeatable = partial(add, action="store_true", default=None), partial(add, action="append", default=[])
-    output = _output(*DATA, *FIGURES, *_TEXT_TABLES)
-    add("-o", "--output", metavar="FILE", required=True, type=output, help="the file to write; - prints CSV")
+    output = _output(*DATA, *FIGURES, *_TEXT_TABLES, REPORT)
+    add("-o", "--output", metavar="FILE", required=True, type=output, help="the file; .html is a report, - prints CSV")
     charts = ", ".join(names := names_without_arguments())
     chart = _checked(str, names.__contains__, f"a chart. Choose from: {charts}")
     repeatable("--chart", metavar="NAME", type=chart, help=f"export a named chart; repeatable. One of: {charts}")
@@ -193,6 +193,10 @@ def _check_export(args: argparse.Namespace) -> None:
         if args.workspace and Path(args.output).samefile(args.workspace):
             args.error(f"{args.output} is the workspace, so it is not replaced. Choose another name")
     suffix = Path(args.output).suffix.lower()
+    if asked and suffix == REPORT:
+        args.error(
+            f"a report chooses its own charts and tables. Leave out --{asked[0]}, or choose another kind of file"
+        )
     if args.table and suffix in FIGURES:
         args.error(f"--table cannot be saved as a figure. Give a file that ends in {', '.join((*DATA, *_TEXT_TABLES))}")
     if not args.table and suffix in _TEXT_TABLES:

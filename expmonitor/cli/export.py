@@ -17,7 +17,7 @@ from expmonitor.charts.maps.store import MapStore
 from expmonitor.charts.spec import ChartKind, ChartSpec
 from expmonitor.charts.tables import ReportTable, plain
 from expmonitor.cli.export_charts import built_chart, charts_for, context_for, fetch_for_charts, not_fetched
-from expmonitor.cli.load_runs import LoadedRuns, fetch_missing, load_runs
+from expmonitor.cli.load_runs import LoadedRuns, fetch_missing, is_report, load_runs
 from expmonitor.cli.printing import say, write_table
 from expmonitor.export import files
 from expmonitor.model.errors import FileError, MonitorError
@@ -113,11 +113,23 @@ def _labelled(chart: Chart, label: str, runs: int) -> Chart:
     return chart
 
 
+def _export_report(args: Namespace) -> int:
+    found = load_runs(args, fetch_more=lambda workspace, monitors: monitors.fetch_for_report(workspace))
+    found.workspace.options = context_for(args, found, MapStore()).options
+    report = found.monitors.build_report(found.workspace)
+    report.save(Path(args.output))
+    for problem in dict.fromkeys(report.problems):
+        say(problem)
+    return int(found.failed or bool(report.problems))
+
+
 def export(args: Namespace) -> int:
     """Write the table, data or figure that the options ask for, and return the exit status."""
     for name in ("series", "baseline_x", "baseline_series", "bars"):
         if getattr(args, name) and not args.versus:
             say(f"--{name.replace('_', '-')} is ignored without --versus.")
+    if is_report(args):
+        return _export_report(args)
     if args.table:
         found = load_runs(args, fetch_more=partial(fetch_for_table, args))
         write_table(table_for(args, found), args.output)

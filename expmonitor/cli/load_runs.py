@@ -14,13 +14,13 @@ from expmonitor.charts.curves.missing import listed
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.cli.printing import say
+from expmonitor.export.files import REPORT
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
 from expmonitor.model.location import Location, parse_location
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job
-from expmonitor.monitor.exp_monitor import ExpMonitor
-from expmonitor.monitor.host_driver import Link, Schedule
+from expmonitor.monitor.host_driver import Schedule
 from expmonitor.monitor.set_monitor import ExpSetMonitor
 from expmonitor.readers.registry import reader_named
 from expmonitor.runs.run_loader import RunStatus
@@ -72,6 +72,7 @@ class LoadedRuns:
     failed: bool
     notes: list[str]  # what the searches skipped, and why a scheduler could not be asked
     jobs: list[tuple[str, Job]]  # each with its host
+    monitors: ExpSetMonitor  # They are closed.
 
 
 def load_runs(
@@ -122,13 +123,19 @@ def _loaded(
         any((problems, workspace.problem, empty_failed, derived_failed)),
         list(dict.fromkeys(note for host in hosts for note in (*host.notes, host.scheduler_note) if note)),
         [(host.name, job) for host in hosts for job in host.jobs],
+        monitors,
     )
+
+
+def is_report(args: Namespace) -> bool:
+    """Return whether `export` is asked for the HTML report."""
+    return args.output.lower().endswith(REPORT)
 
 
 def _runs_for(args: Namespace, workspace: Workspace, statuses: Sequence[RunStatus]) -> list[Run]:
     """Return the runs to work on. A workspace's figure takes in only those later runs that are like its own."""
     runs = [status.run for status in statuses]
-    is_redrawn = args.command == "export" and args.workspace and not args.table
+    is_redrawn = args.command == "export" and args.workspace and not (args.table or is_report(args))
     return runs_to_redraw(workspace, runs, args.locations) if is_redrawn else runs
 
 
@@ -149,11 +156,7 @@ def context_now(args: Namespace, workspace: Workspace, monitors: ExpSetMonitor, 
     return workspace.context(shown, workspace.admitted(shown), maps)
 
 
-def live_monitor(monitors: ExpSetMonitor, location: str) -> ExpMonitor | None:
-    """Return the monitor of the run at this location, or None unless it is on a connected remote host."""
-    status = monitors.status_of(location)
-    is_live = status and any(host.name == status.host and host.link == Link.LIVE for host in monitors.hosts)
-    return monitors.monitor(status) if status and status.is_remote and is_live else None
+live_monitor = ExpSetMonitor.live_monitor
 
 
 def fetch_missing(
@@ -163,17 +166,8 @@ def fetch_missing(
     maps: MapStore,
     lacking: Callable[[PlotContext], list[NotFetched]],
 ) -> None:
-    """Download the files that `lacking` names, until it names no new one. Only building a chart reveals them."""
-    requested: set[tuple[str, str]] = set()
-    while any(host.link == Link.LIVE and host.locations[0].kind != "local" for host in monitors.hosts):
-        missing = {(each.location, each.file) for each in lacking(context_now(args, workspace, monitors, maps))}
-        new = [(monitor, file) for run, file in missing - requested if (monitor := live_monitor(monitors, run))]
-        if not new:
-            return
-        requested |= missing
-        for monitor, file in new:
-            monitor.request_file(file)
-        monitors.update()
+    """Download the files that `lacking` finds missing in the current plot context."""
+    monitors.fetch_missing(lambda: lacking(context_now(args, workspace, monitors, maps)))
 
 
 def _cached_locations(cache: Cache, problems: list[str]) -> list[Location]:

@@ -21,6 +21,7 @@ from expmonitor.runs.input_files import check_output
 
 FIGURES = (".pdf", ".svg", ".png")
 DATA = (".csv", ".json")
+REPORT = ".html"
 _ROWS_AT_ONCE = 50_000
 
 

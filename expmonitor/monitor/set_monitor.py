@@ -10,16 +10,18 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from expmonitor.analysis.curves.smoothing import whole_number
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
-from expmonitor.model.location import Location, RunId, parse_location, run_id_in
+from expmonitor.model.location import Location, RunId, covers, parse_location, run_id_in
+from expmonitor.model.states import Job
 from expmonitor.model.system import portable_path
 from expmonitor.monitor.display import runs_html, runs_text, shown_in_notebooks
 from expmonitor.monitor.exp_monitor import ExpMonitor, NoSuchName, PathLike, location_from_parts, script_settings
-from expmonitor.monitor.host_driver import Schedule
+from expmonitor.monitor.host_driver import HostStatus, Link, Schedule
 from expmonitor.monitor.host_group import HostGroup
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.sync.hosts.host import Settings
@@ -29,7 +31,10 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from expmonitor.charts.chart import StyledRun
-    from expmonitor.charts.context import PlotContext
+    from expmonitor.charts.context import PlotContext, Scope
+    from expmonitor.charts.maps.loaded_map import NotFetched
+    from expmonitor.export.report import Report
+    from expmonitor.workspace.workspace import Workspace
 
 
 class ExpSetMonitor(HostGroup):
@@ -161,6 +166,63 @@ class ExpSetMonitor(HostGroup):
         context = self._context(group_by, x=x, smoothing=smooth, log_y=log_y)
         return shown_in_notebooks(metric_figure(context, _flat(metrics), size))
 
+    def report(self, path: PathLike) -> None:
+        """Write the runs' summary as one self-contained HTML page, after downloading the maps that it shows."""
+        from expmonitor.workspace.workspace import Workspace
+
+        workspace = Workspace(where=self.where)
+        self.fetch_for_report(workspace)
+        self.build_report(workspace).save(Path(path))
+
+    def fetch_for_report(self, workspace: Workspace, scope: Scope | None = None) -> None:
+        """Download the files that the report's charts need."""
+        self.fetch_missing(lambda: self.build_report(workspace, scope).missing)
+
+    def build_report(self, workspace: Workspace, scope: Scope | None = None) -> Report:
+        """Return the report on the runs as they are now, or on those in `scope`, with the workspace's choices."""
+        from expmonitor.analysis.parameters import labels
+        from expmonitor.charts.compare.ranking import RankingChoices
+        from expmonitor.charts.context import Scope
+        from expmonitor.charts.maps.store import MapStore
+        from expmonitor.export.report import Report
+
+        workspace, statuses = workspace.copy(), self.statuses
+        runs = [each.run for each in statuses if each.source]
+        shown = workspace.assign_styles(runs, labels(runs))
+        wanted = {each.run.location for each in (scope.runs if scope else shown)}
+        listed = tuple(each for each in workspace.admitted(shown) if each.run.location in wanted)
+        if not listed:
+            raise MonitorError(f"There is no run to report. Check the {'filter' if workspace.where else 'location'}.")
+        title = scope.title if scope else _title(self._locations())
+        live = {host.name: host for host in self.hosts if host.link == Link.LIVE}
+        return Report(
+            replace(workspace.context(shown, listed, MapStore()), scope=Scope(title, listed)),
+            RankingChoices(workspace.objectives, workspace.goal, workspace.rank_by),
+            {location: (each.note, each.tags) for location, each in workspace.runs.items()},
+            _jobs_at_locations(live.values()) if len(wanted) >= len(shown) else [],
+            {each.run.location: each.checked for each in statuses if each.is_remote and each.host not in live},
+            [message for host in self.hosts for message in host.messages],
+        )
+
+    def live_monitor(self, location: str) -> ExpMonitor | None:
+        """Return the monitor of the run at this location, or None unless it is on a connected remote host."""
+        status = self.status_of(location)
+        is_live = status and any(host.name == status.host and host.link == Link.LIVE for host in self.hosts)
+        return self.monitor(status) if status and status.is_remote and is_live else None
+
+    def fetch_missing(self, lacking: Callable[[], Iterable[NotFetched]]) -> None:
+        """Download the files that `lacking` names, until it names no new one. Only building a chart reveals them."""
+        requested: set[tuple[str, str]] = set()
+        while any(host.link == Link.LIVE and host.locations[0].kind != "local" for host in self.hosts):
+            missing = {(each.location, each.file) for each in lacking()}
+            new = [(monitor, file) for run, file in missing - requested if (monitor := self.live_monitor(run))]
+            if not new:
+                return
+            requested |= missing
+            for monitor, file in new:
+                monitor.request_file(file)
+            self.update()
+
     @property
     def problems(self) -> list[str]:
         """Why runs are missing or incomplete: failures of the hosts, locations without a run, and damaged files."""
@@ -188,6 +250,21 @@ class ExpSetMonitor(HostGroup):
         """Poll in the background until `close`, and call `callback(self)` on another thread whenever a run changes."""
         self.call_on_change(lambda: [monitor.run for monitor in self.monitors], partial(callback, self), interval)
         return self
+
+
+def _title(locations: Iterable[Location]) -> str:
+    names = dict.fromkeys(posixpath.basename(each.path) or str(each) for each in locations)
+    return ", ".join(names) if len(names) <= 3 else "All runs"
+
+
+def _jobs_at_locations(hosts: Iterable[HostStatus]) -> list[Job]:
+    """Return the jobs that work in a location or in its parent. The user's other jobs do not belong in a report."""
+    return [
+        job
+        for host in hosts
+        for job in host.jobs
+        if any(covers(at, job.work_dir) or posixpath.dirname(at.path) == job.work_dir for at in host.locations)
+    ]
 
 
 def _names(group_by: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import os
 import pickle
 import subprocess
+import sys
 import time
 from functools import partial
 from statistics import median
@@ -10,7 +11,7 @@ from statistics import median
 import numpy as np
 import pandas
 import tensorboard_data_server
-from support.writers import BEGAN, cryo_stat, scalar_record, write_cryo, write_map
+from support.writers import BEGAN, cryo_stat, scalar_record, write_cryo, write_map, write_training
 
 from benchmarks.link import many_runs
 from benchmarks.measuring import Cost, cost, growth, medians, race, report, seconds, session, time_text
@@ -185,4 +186,15 @@ def assembling(folder):
     report("assembling 5,000 runs", time_text(first), f"again: {time_text(again)}", target="< 1 s", met=first < 1)
 
 
-CASES = (assembling, events, table, tables_with_text, printed, reconstructions)
+def html_report(folder):
+    """200 trainings of 5,000 steps, as 40 settings with five seeds, and 200 reconstructions."""
+    for index in range(200):
+        write_training(folder / f"sweep/run{index}", 5000, (1 + index // 5) / 1000, index % 5)
+    for name, place in (("trainings", folder / "sweep"), ("reconstructions", many_runs(folder / "maps", 200))):
+        command = [sys.executable, "-m", "expmonitor", "export", place, "-o", folder / "report.html"]
+        took, size = seconds(partial(subprocess.check_call, command)), (folder / "report.html").stat().st_size / 1e6
+        ours, is_met = f"{time_text(took)}, {size:.2f} MB", took < 10 and size < 10
+        report(f"a report of 200 {name}", ours, target="< 10 s, < 10 MB", met=is_met)
+
+
+CASES = (html_report, assembling, events, table, tables_with_text, printed, reconstructions)

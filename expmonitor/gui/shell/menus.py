@@ -11,6 +11,7 @@ from PyQt5.QtWidgets import QAction, QMenu, QMenuBar, QWidget
 from expmonitor.gui.curves.derived_dialog import DerivedDialog
 from expmonitor.gui.curves.pattern_dialog import PatternDialog
 from expmonitor.gui.curves.same_metric_dialog import SameMetricDialog
+from expmonitor.gui.export.report_saving import ask_to_save_report
 from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.panel import Control, Panel
 from expmonitor.gui.plot.card import Card
@@ -104,6 +105,7 @@ class Menus:
         commands: WindowCommands,
     ) -> None:
         self._bar, self._watch_list, self._tabs, self._run_list = bar, watch_list, tabs, run_list
+        self._services = services
         self._model, self._bridge, self._workers = services.model, services.bridge, services.workers
         self._commands, self._map_view, self._messages = commands, services.map_view, services.messages
         self.actions: dict[str, QAction] = {}
@@ -184,6 +186,7 @@ class Menus:
         add("save_as", "Save workspace as…", "Ctrl+Shift+S", commands.save_workspace_as)
         menu.addSeparator()
         add("export", "&Export…", "Ctrl+E", self._tabs.export, self._has_runs)
+        add("report", "Sa&ve a report…", "", partial(ask_to_save_report, bar, self._services), self._has_runs)
         self._add_tab_commands(menu, "File")
         add("storage", "St&orage…", "", lambda: StorageDialog(bar, self._bridge, workers, self._model).open())
         add("quit", "&Quit", "Ctrl+Q", commands.quit)

@@ -100,6 +100,8 @@ class Workers(QObject):
         names = "charts", "analysis", "derived", "tables", "slices", "surfaces", "files"
         self._all = [LatestTaskWorker(name, self) for name in names]
         self.charts, self.analysis, self.derived, self.tables, self.slices, self.surfaces, self.files = self._all
+        self.downloads = LatestTaskWorker("downloads", self)
+        self._all.append(self.downloads)
         self._future_done.connect(self._deliver)
 
     @property
