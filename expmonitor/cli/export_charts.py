@@ -6,7 +6,7 @@ from pathlib import Path
 
 from expmonitor.charts import catalogue, selection
 from expmonitor.charts.chart import Chart, PlotOptions, Span
-from expmonitor.charts.compare.results import default_objective
+from expmonitor.charts.compare.results import default_objective, goals, statistic_for
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.curves.span_units import measured_along
@@ -45,14 +45,14 @@ def _span_unit(x: str) -> str:
     return "hours" if x in ("time", "active") else measured_along(x)
 
 
-def _parameter_plot_spec(args: Namespace, metric: str) -> ChartSpec:
+def _parameter_plot_spec(args: Namespace, metric: str, maximise: bool) -> ChartSpec:
     return ChartSpec(
         "versus",
         x=args.versus,
         metric=metric,
         series=args.series,
         reduce=args.reduce,
-        statistic=args.of,
+        statistic=statistic_for(args.of, maximise) if args.of == "best" else args.of,
         baseline_x=args.baseline_x,
         baseline_series=args.baseline_series,
         shape="bars" if args.bars else "lines",
@@ -74,7 +74,7 @@ def _specs(args: Namespace, context: PlotContext, saved: list[str], names: list[
         chosen = meanings.each_once(names) if args.metric else default_objective(runs, meanings.shared_name)
         if runs and not (chosen or args.metric):
             raise MonitorError("none of these runs' metrics is a known result or loss. Choose one with --metric.")
-        return [_parameter_plot_spec(args, name) for name in chosen]
+        return [_parameter_plot_spec(args, name, maximise) for name, maximise in goals(runs, chosen).items()]
     if not args.metric:
         return list(map(catalogue.parse_key, saved)) or selection.metric_specs(context, None)
     if args.together and names:

@@ -20,6 +20,7 @@ from expmonitor.charts.scatter import Scatter
 from expmonitor.export.figure_graph import draw_graph
 from expmonitor.export.figure_text import dashes, encodable, shortened, small, width_of, wrapped
 from expmonitor.export.image_figure import draw_colour_bar, draw_picture, draw_scatter, number_clusters
+from expmonitor.export.mathematics import mathtext
 
 _INK, _FAINT = "#333333", "#e2e2e2"
 _COLUMNS = 3000  # a curve with more points than twice this is drawn by its least and greatest in each
@@ -167,7 +168,8 @@ def _name_ticks(axes: Any, chart: Chart, room: tuple[float, float]) -> None:
         while not _are_apart(axes, names, room[0], lambda text: 0.7 * small()):
             names = names[::2]
         names = [(at, shortened(name, 9 * small(), small())) for at, name in names]
-    _set_ticks(axes.xaxis, names, **look)
+    names = [(at, mathtext(name) or name.replace("$", r"\$")) for at, name in names]
+    _set_ticks(axes.xaxis, names, parse_math=True, **look)
 
 
 def label_guides(axes: Any, chart: Chart) -> None:

@@ -124,6 +124,12 @@ def test_only_typed_labels_hold_mathematics(tmp_path):
     assert not (tmp_path / "b.svg").exists()
 
 
+def test_named_ticks_hold_mathematics_only_if_typed(tmp_path):
+    chart = replace(curves(x=X / 100), x_names=((0.2, "a"), (0.8, r"$\eta$")), legend=())
+    export([chart], tmp_path / "a.svg", style=FigureStyle(names={"a": r"$\alpha$"}))
+    assert all(text in (tmp_path / "a.svg").read_text(encoding="utf-8") for text in (">α<", r">$\eta$<"))
+
+
 def test_log_x_time_and_a_stretch_of_nan():
     line = Line("a", "loss", GREY, Trace(X, np.where((X >= 40) & (X <= 60), np.nan, X)))
     charts = [replace(curves(), lines=(line,), log_x=True), curves(x=X / 100, x_time=TimeAxis("min", 60))]

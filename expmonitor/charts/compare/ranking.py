@@ -125,7 +125,7 @@ def _run_table(
         "remark": [ENDED_IN_NAN if measures.ended_in_nan(run) else None for run in runs],
     }
     columns: dict[str, list[Any]] = {name: cells for name, cells in marks.items() if any(cells)}
-    goals = {}  # by heading
+    goals: dict[str, str] = {}  # by heading
     for name in measures.metrics:
         values, steps = _metric_columns(runs, measures, name)
         columns |= values | steps

@@ -1,7 +1,7 @@
 """The Compare tab: a ranked table of runs, and a plot of a parameter against a result."""
 
-from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QFormLayout, QSplitter
+from PyQt5.QtCore import QSignalBlocker, Qt
+from PyQt5.QtWidgets import QFormLayout, QSpinBox, QSplitter
 
 from expmonitor.charts.compare import results
 from expmonitor.charts.compare.ranking import Ranking, RankingChoices, build_ranking
@@ -44,8 +44,15 @@ class ComparePanel(Panel):
         self.objective = ValueComboBox(lambda name: self._choose([name, *self._extras()], ""), letters=14)
         goals = {"min": "lower is better", "max": "higher is better"}
         self.goal = ValueComboBox(lambda goal: self._choose([self.objective.value, *self._extras()], goal), goals)
-        statistics = {"best": "by best value", "last": "by last value"}
-        self.rank_by = ValueComboBox(lambda by: self.model.set_ranking(by, self.model.at_best), statistics)
+        statistics = {"best": "by best value", "last": "by last value", "last:N": "by mean of last"}
+        self.rank_by = ValueComboBox(self._rank, statistics)
+        self.last_count = QSpinBox()
+        self.last_count.setRange(1, 99_999)
+        self.last_count.setValue(5)
+        self.last_count.setToolTip("How many of each run's last points are averaged")
+        self.last_count.setKeyboardTracking(False)
+        self.last_count.hide()
+        self.last_count.valueChanged.connect(self._rank)
         self.extra = ValueComboBox(self._toggle_extra, letters=11)
         self.table, self.tally = TableView(self.workers.tables), ElidedLabel()
         self.failures = ElidedLabel("error", most_lines=2)
@@ -73,7 +80,17 @@ class ComparePanel(Panel):
         splitter.addWidget(container(column((self.table, 1), self.tally, self.failures)))
         splitter.addWidget(self.parameter_plot)
         splitter.setSizes([560, 440])
-        controls = row(self.kind, "Objective", self.objective, self.goal, self.rank_by, self.extra, None, self.saver)
+        controls = row(
+            self.kind,
+            "Objective",
+            self.objective,
+            self.goal,
+            self.rank_by,
+            self.last_count,
+            self.extra,
+            None,
+            self.saver,
+        )
         self.setLayout(column(controls, (splitter, 1), margin=GAP))
 
     def _extras(self) -> list[str]:
@@ -81,6 +98,9 @@ class ComparePanel(Panel):
 
     def _choose(self, objectives: list[str], goal: str) -> None:
         self.model.set_objectives(filter(None, objectives), goal)  # runs without curves offer none
+
+    def _rank(self, *_: object) -> None:
+        self.model.set_ranking(self.rank_by.value.replace("N", str(self.last_count.value())), self.model.at_best)
 
     def _toggle_extra(self, choice: tuple[str, bool]) -> None:
         name, at_best = choice
@@ -139,7 +159,12 @@ class ComparePanel(Panel):
         unranked = {"": "(none)"} if ranking.names and not objective else {}
         self.objective.offer(unranked | {name: name for name in ranking.names}, objective)
         self.goal.setCurrentIndex(measures.metrics.get(objective, False))
-        self.rank_by.setCurrentIndex(measures.by == "last")
+        count = results.last_count(self.model.rank_by)
+        self.rank_by.setCurrentIndex(2 if count else measures.by == "last")
+        self.last_count.setVisible(bool(count))
+        if count and count != self.last_count.value():
+            with QSignalBlocker(self.last_count):
+                self.last_count.setValue(count)
         others = [name for name in ranking.names if name != objective]
         columns = {("", False): "More columns"}
         columns |= {(name, False): _with_tick(name, name in measures.metrics) for name in others}

@@ -23,11 +23,17 @@ def test_the_table_and_its_chart_go_by_the_same_value(opened, runs):
     shows(["a", "b", "c"], [2, 4], "each run's lowest val_loss")
     pick(panel.extra, "train_loss at best val_loss")
     user.until(lambda: [row[5] for row in panel.table.as_shown().rows] == [10, 30, 40])
+    pick(panel.rank_by, "by mean of last")
+    shows(["a", "b", "c"], [4.5, 4.5], "each run's mean of the last 5 val_loss")
+    panel.last_count.setValue(1)
+    shows(["c", "b", "a"], [7, 5], "each run's mean of the last 1 val_loss")
+    assert panel.model.rank_by == "last:1" and panel.last_count.isVisible()
     pick(panel.rank_by, "by last value")
     shows(["c", "b", "a"], [7, 5], "each run's last val_loss")
     panel.model.set_options(group_by=("auto",))
     shows(["lr=2", "lr=1"], [7, 5], "the mean of each run's last val_loss")
     assert [row[1:5] for row in panel.table.as_shown().rows] == [(1, 5, None, 40), (2, 7, 2**0.5, 20)]
+    assert "| lr=1 | 2 | 7.0 ± 1.4 | **20 ± 14** |" in panel.table.as_shown().markdown()
 
 
 @pytest.fixture
