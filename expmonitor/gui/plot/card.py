@@ -39,9 +39,9 @@ from expmonitor.model.errors import is_being_written
 from expmonitor.model.files import size_text
 
 
-def remark_label(gives_way: bool = False) -> ElidedLabel:
+def remark_label(gives_way: bool = False, most_lines: int = 1) -> ElidedLabel:
     """Return a label for a card's secondary text. If it `gives_way`, it takes only the width that is left over."""
-    made = ElidedLabel("muted")
+    made = ElidedLabel("muted", most_lines)
     made.setFont(small_font())
     if gives_way:
         made.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
@@ -86,7 +86,7 @@ class Card(CardFrame):
         self._asked: tuple[str, str] | None = None  # the run and the large file that the user last fetched
         self._undrawn: Chart | None = None  # a chart that failed to draw, which is tried again when the zoom changes
         self.title, self.remarks = ElidedLabel("title"), remark_label(gives_way=True)
-        self.subtitle = remark_label()  # the remarks, where they do not fit beside the title
+        self.subtitle = remark_label(most_lines=2)  # the remarks, where they do not fit beside the title
         self.remarks.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.canvas, self.legend = Canvas(), Legend(self._model)
         self.highlight = HighlightOverlay(self.canvas, self._model)
@@ -240,10 +240,12 @@ class Card(CardFrame):
 
     def _show_remarks(self) -> None:
         text = " · ".join(self.chart.remarks) if self.chart and not self.canvas.is_slice else ""
-        room = self.width() - self.title.sizeHint().width() - 50
+        room = self.width() - self.title.sizeHint().width() - self.menu_button.sizeHint().width() - 32
         below = bool(text) and self.height() > 220 and self.remarks.fontMetrics().horizontalAdvance(text) > room
         self.remarks.setText("" if below else text)
-        self.subtitle.setText(text if below else "")
+        first_line = self.subtitle.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width() - 20)
+        end = text.rfind(" ", 0, len(first_line)) if first_line != text else -1
+        self.subtitle.setText("" if not below else text if end < 0 else f"{text[:end]}\n{text[end + 1 :]}")
         self.subtitle.setVisible(below)
         for each in (self.remarks, self.subtitle):
             each.setToolTip(tip("\n\n".join([text, *self.chart.details])) if self.chart and text else "")

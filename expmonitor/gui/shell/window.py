@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
-from PyQt5.QtCore import QByteArray, Qt
+from PyQt5.QtCore import QByteArray, QSize, Qt
 from PyQt5.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PyQt5.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QWidget
 
@@ -53,6 +53,8 @@ from expmonitor.workspace.workspace import Workspace, separable_parts
 
 _WORKSPACES = "expmonitor workspace (*.json)"
 _AUTOSAVE_MS = 2000
+_FIRST_SIZE = QSize(1500, 940)
+_FRAME = QSize(16, 64)  # room for the title bar and borders, whose size is unknown until the window is shown
 
 
 def _keep_scheduler_off(opened: Workspace, preference: str) -> None:
@@ -129,9 +131,7 @@ class Window(QMainWindow):
         services = Services(model, self.map_view, self.bridge, self.workers, self.messages)
         self.setWindowIcon(QIcon(str(resource("expmonitor.svg"))))
         self.setAcceptDrops(True)
-        self.resize(
-            self.screen().availableSize().boundedTo(self.size().scaled(1500, 940, Qt.AspectRatioMode.IgnoreAspectRatio))
-        )
+        self.resize(_FIRST_SIZE.boundedTo(self.screen().availableSize() - _FRAME))
         self.run_list = RunList(model, self.bridge)
         self.filter = search_box("Filter: name, path, lr<0.01", model.set_filter)
         self.filter_problem = label(name="error", wrap=True)

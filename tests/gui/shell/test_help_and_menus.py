@@ -2,12 +2,16 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
+from PyQt5 import sip
 from PyQt5.QtCore import Qt
 from support import ROOT, program
 from support.writers import write_cryo
 
 from expmonitor.charts.tables import ReportTable
+from expmonitor.gui.shell.window import Window
+from expmonitor.gui.start import StartOptions
 from expmonitor.gui.widgets.table import TableView
 from expmonitor.monitor.log_file import log_path
 from expmonitor.version import VERSION
@@ -146,3 +150,22 @@ def test_a_table_shows_long_headings_and_names_whole(runs, opened):
     table.show_table(lambda: ReportTable(("run", heading, "state"), ((name, 1, "failed"),)))
     user.until(lambda: table.as_shown().rows)
     assert all(table.columnWidth(at) > table.fontMetrics().width(text) for at, text in enumerate((name, heading)))
+
+
+def test_the_first_window_leaves_room_for_its_frame(setup):
+    window = Window(StartOptions(setup(), ()))
+    size, screen = window.size(), window.screen().availableSize()
+    window.close()
+    sip.delete(window)
+    assert size.width() < screen.width() and size.height() <= screen.height() - 40
+
+
+def test_a_long_note_of_a_chart_takes_a_second_line(runs, opened):
+    user = opened(write_cryo(runs))
+    panel = user.tab("Metrics")
+    user.until(lambda: panel.cards() and panel.cards()[0].chart)
+    card, note = panel.cards()[0], "not logged by the first and the second run of the sweep"
+    card.resize(360, 300)
+    card.show_result(replace(card.chart, notes=(note,)))
+    lines = card.subtitle.text().split("\n")
+    assert len(lines) == 2 and note in " ".join(lines)
