@@ -6,6 +6,7 @@ import mrcfile
 import numpy as np
 import pytest
 from support.postprocessing import write_postprocess
+from support.remote_maps import noise, write_laid_out
 
 from expmonitor.charts import catalogue, pages, selection
 from expmonitor.charts.best import result_specs
@@ -17,6 +18,7 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.export.files import export
 from expmonitor.model.data import Density, ScalingPoint, Volume
 from expmonitor.model.states import State
+from expmonitor.readers.decoders.mrc import read_section
 
 
 def context_of(runs):
@@ -72,6 +74,14 @@ def test_a_thumbnail_is_the_central_slice_with_y_up_and_is_exported(runs, read, 
     export([chart], tmp_path / "jobs.svg")
     text = (tmp_path / "jobs.svg").read_text(encoding="utf-8")
     assert "★" in text and "Best map: 3.33 Å" in text and text.count("<image") == 1
+
+
+@pytest.mark.parametrize(("mode", "order", "extended"), [(2, "<", 0), (1, ">", 40), (12, "<", 8)])
+def test_one_section_is_read_as_the_whole_map_has_it(tmp_path, mode, order, extended):
+    density = noise((5, 6, 7))
+    path = write_laid_out(tmp_path / "a.mrc", density, mode=mode, order=order, extended=extended)
+    assert np.array_equal(read_section(path, 0.5), density[:, :, 3])
+    assert np.array_equal(read_section(write_laid_out(path, density[:, :, :1]), 0.5), density[:, :, 0])
 
 
 def test_a_map_that_is_not_cached_is_not_read_for_a_thumbnail(jobs):

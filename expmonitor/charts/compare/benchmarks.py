@@ -29,7 +29,7 @@ def _measurements(context: PlotContext) -> list[tuple[str, str, float, float, fl
 def _lines(curves: _Curves, metric: str, places: dict[str, float]) -> tuple[list[Line], list[LegendEntry]]:
     """Return a line for each curve, and the legend. A setup has a colour, and a variant a dash pattern."""
     setups, variants = (sorted({key[part] for key in curves}, key=natural) for part in (0, 1))
-    lines = []
+    lines: list[Line] = []
     for (setup, variant), points in curves.items():
         trace = Trace(np.array([places[x] for x in points]), np.array(list(points.values())))
         label, style = f"{setup}, {variant}" if len(variants) > 1 else setup, variants.index(variant) % len(DASHES)
@@ -84,9 +84,10 @@ def scaling_chart(context: PlotContext) -> Chart:
     return Chart(
         "Weak scaling",
         "GPUs",
-        f"speed-up over {_devices(counts[0])}",
+        "speed-up",
         tuple(lines),
         tuple(legend),
+        notes=(f"relative to {_devices(counts[0])}",),
         x_names=tuple((count, f"{count:g}") for count in counts.tolist()),
         legend_has_results=True,
     )

@@ -141,9 +141,10 @@ def job_box(run: Run, is_best: bool) -> JobBox:
     name, state, summary = lineage.job_name(run), run.detail or str(run.state), summary_text(run)
     tone = "muted" if run.gone else "quiet" if run.detail == "no output" else _TONES.get(run.state, "failed")
     summary = f"Best map: {summary}" if is_best else summary
+    state = f"gone · {state}" if run.gone else state
     lines = name, run.alias, state, summary
     has_begun, tip = run.state != State.WAITING or bool(run.logs), "\n".join(filter(None, lines))
-    return JobBox(name, run.alias, f"gone · {state}" if run.gone else state, summary, tone, has_begun, is_best, tip=tip)
+    return JobBox(name, run.alias, state, summary, tone, has_begun, is_best, tip=tip)
 
 
 def graph_chart(jobs: Sequence[Run], best: Iterable[Run]) -> Chart:

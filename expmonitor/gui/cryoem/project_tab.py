@@ -51,14 +51,14 @@ class _PaperView(QScrollArea):
             return
         self.table, grid = table, QGridLayout()
         grid.setVerticalSpacing(1)
-        grid.setColumnStretch(1, 1)
+        grid.setColumnStretch(0, 1)
         for at, (quantity, value, source, note) in enumerate(table.rows):
             shown = label("not known", "muted") if value is None else label(cell_text(value), "title")
             shown.setAlignment(Qt.AlignmentFlag.AlignRight)
             remark = label(" ".join(filter(None, [source and f"From {source}.", note])), "muted", wrap=True)
             remark.setFont(small_font())
             remark.setContentsMargins(0, 0, 0, 7)
-            grid.addWidget(label(quantity), 2 * at, 0)
+            grid.addWidget(label(quantity, wrap=True), 2 * at, 0)
             grid.addWidget(shown, 2 * at, 1)
             grid.addWidget(remark, 2 * at + 1, 0, 1, 2)
         page = container(column(grid, None, margin=10), "paper")

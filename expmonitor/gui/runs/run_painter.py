@@ -6,6 +6,7 @@ from PyQt5.QtCore import QModelIndex, QPointF, QRect, QRectF, QSize, Qt
 from PyQt5.QtGui import QColor, QFont, QFontMetrics, QPainter, QPen
 from PyQt5.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
+from expmonitor.charts.cryoem.project import best_jobs
 from expmonitor.charts.summary import summary_text
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs import run_text
@@ -91,6 +92,7 @@ class RowPainter(QStyledItemDelegate):
         self._rows: list[Row] = []
         self._heights: list[int] = []
         self._line_counts: dict[Run, int] = {}  # kept, since few runs change from one update to the next
+        self._best: set[Run] = set()  # the job with the best map of each project
         self._group_colours: dict[Run, str] = {}
         # These are kept by branch, since the list is painted at every move of the mouse.
         self._summaries: dict[str, _BranchSummary] = {}
@@ -109,6 +111,7 @@ class RowPainter(QStyledItemDelegate):
         """Replace the rows, and return whether their heights have changed."""
         runs = (row.styled.run for row in rows if isinstance(row, Leaf))
         self._line_counts = {run: self._line_counts.get(run) or _line_count(run) for run in runs}
+        self._best = set(best_jobs(self._model.context.all_runs).values())
         self._group_colours = self._model.group_colours()
         self.clear_summaries()
         line, before = self._view.fontMetrics().height(), self._heights
@@ -239,9 +242,10 @@ class RowPainter(QStyledItemDelegate):
         annotations, phrase = self._model.annotations(run.location), run_text.state_phrase(status, is_live)
         state = f"⚠ {phrase.text.removeprefix('⚠ ')}" if run.faults else phrase.text, phrase.colour
         age, font = (run_text.age_text(status, is_live), colours.muted), self._view.font()
-        if QFontMetrics(font).horizontalAdvance(leaf.title) + _width([state[0]]) >= first.width():
+        title = f"★ {leaf.title}" if run in self._best else leaf.title
+        if QFontMetrics(font).horizontalAdvance(title) + _width([state[0]]) >= first.width():
             state, age = ("", colours.muted), state  # a long name has its line to itself
-        name = elided_name(leaf.title, font, first.width() - _width([state[0]]))
+        name = elided_name(title, font, first.width() - _width([state[0]]))
         self._draw_pair(painter, first, (name, colours.muted if run.gone else colours.text, font), state)
         second = first.translated(0, first.height())
         for word in run_text.alert_words(run):

@@ -160,7 +160,7 @@ def test_a_large_particle_file_is_fetched_for_the_paper_on_request(sshd, runs, o
     assert not panel.fetch.isVisible()
 
 
-def test_the_graph_marks_the_best_map_zooms_and_is_exported(runs, opened):
+def test_the_graph_marks_the_best_map_zooms_and_is_exported(runs, opened, monkeypatch):
     root = write_project(runs, {"Select/job001": [], "PostProcess/job002": ["Select/job001"]})
     best = str(write_postprocess(root / "PostProcess/job002"))
     write_map(root / "PostProcess/job002/postprocess.mrc", np.ones((8, 8, 8)))
@@ -170,6 +170,10 @@ def test_the_graph_marks_the_best_map_zooms_and_is_exported(runs, opened):
     graph = panel.graph
     user.until(lambda: best in graph.boxes and graph.boxes[best].thumbnail is not None)
     assert [box.title for box in graph.boxes.values()] == ["Select/job001", "★ PostProcess/job002"]
+    drawn = []
+    monkeypatch.setattr(RowPainter, "_draw_pair", staticmethod(lambda *given: drawn.append(given[2][0])))
+    user.window.run_list.grab()
+    assert sum(text.startswith("★") for text in drawn) == 1
     width = graph.rect_of(best).width()
     panel.zoom_in.click()
     assert graph.rect_of(best).width() == pytest.approx(1.25 * width)
