@@ -14,7 +14,7 @@ from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.slices import PLANES, SliceOptions, main_volume
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.cli.load_runs import LoadedRuns, context_now, fetch_missing, live_monitor
+from expmonitor.cli.load_runs import LoadedRuns, context_now, fetch_missing
 from expmonitor.cli.printing import say
 from expmonitor.export.files import FIGURES
 from expmonitor.model.errors import MonitorError
@@ -122,7 +122,7 @@ def fetch_for_charts(args: Namespace, maps: MapStore, workspace: Workspace, moni
 def _fetch_previews(args: Namespace, workspace: Workspace, monitors: ExpSetMonitor, maps: MapStore) -> None:
     request = PreviewRequest(tuple((axis, SliceOptions().position[axis]) for axis in PLANES))
     for each in context_now(args, workspace, monitors, maps).compared:
-        volume, monitor = main_volume(each.run), live_monitor(monitors, each.run.location)
+        volume, monitor = main_volume(each.run), monitors.live_monitor(each.run.location)
         if monitor and volume and volume.version is None:
             monitor.request_preview(volume.file, request)
     monitors.finish_downloads()

@@ -156,9 +156,6 @@ def context_now(args: Namespace, workspace: Workspace, monitors: ExpSetMonitor, 
     return workspace.context(shown, workspace.admitted(shown), maps)
 
 
-live_monitor = ExpSetMonitor.live_monitor
-
-
 def fetch_missing(
     args: Namespace,
     workspace: Workspace,
