@@ -241,7 +241,7 @@ class Card(CardFrame):
     def _show_remarks(self) -> None:
         text = " · ".join(self.chart.remarks) if self.chart and not self.canvas.is_slice else ""
         room = self.width() - self.title.sizeHint().width() - self.menu_button.sizeHint().width() - 32
-        below = bool(text) and self.height() > 220 and self.remarks.fontMetrics().horizontalAdvance(text) > room
+        below = bool(text) and self.height() > 190 and self.remarks.fontMetrics().horizontalAdvance(text) > room
         self.remarks.setText("" if below else text)
         first_line = self.subtitle.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width() - 20)
         end = text.rfind(" ", 0, len(first_line)) if first_line != text else -1
