@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar
 from expmonitor.analysis.curves.groups import BANDS, CENTRES
 from expmonitor.charts.chart import are_rising
 from expmonitor.charts.compare.filters import Query
-from expmonitor.charts.compare.results import REDUCTIONS
+from expmonitor.charts.compare.results import REDUCTIONS, checked_statistic
 from expmonitor.charts.curves.derived import definition
 from expmonitor.charts.tables import TABLE_FORMATS
 from expmonitor.export.files import DATA, FIGURES, REPORT
@@ -176,7 +176,9 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("parameter against result").add_argument
     add("--versus", metavar="PARAM", help="plot each run's result against this parameter")
     add("--series", metavar="PARAM", default="", help="draw a line for each value of this parameter")
-    add("--of", choices=("last", "min", "max"), default="last", help="which value is a run's result (default: last)")
+    statistic = _checked(partial(checked_statistic, words=("last", "best", "min", "max")), bool, "a statistic")
+    about = "a run's result: last (default), best, min, max, or last:N for the mean of its last N points"
+    add("--of", metavar="VALUE", type=statistic, default="last", help=about)
     add("--reduce", choices=list(REDUCTIONS), default="mean", help="how repeated runs are combined (default: mean)")
     add("--baseline-x", metavar="VALUE", default="", help="divide each series by its value at this x")
     add("--baseline-series", metavar="VALUE", default="", help="divide every series by this one")
@@ -213,6 +215,8 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
     repeatable = partial(add, action="append", default=[])
     repeatable("--metric", metavar="NAME", help="show this metric; repeatable. The first one ranks the runs")
     add("--goal", choices=("min", "max"), help="which way the first metric is better (default: guessed from its name)")
+    about = "a run's result: last, best, or last:N for the mean of its last N points (default: best; last for groups)"
+    add("--of", metavar="VALUE", type=_checked(checked_statistic, bool, "a statistic"), help=about)
     repeatable("--at-best", metavar="NAME", help="show this metric's value at the first metric's best step")
     about = "print a row for each group of runs that agree in this parameter; auto averages over seeds"
     add("--group-by", metavar="PARAM", type=_names, action="extend", default=[], help=about)

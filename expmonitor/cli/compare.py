@@ -24,7 +24,7 @@ def _goal_and_statistic(args: Namespace, workspace: Workspace) -> tuple[str, str
     goal, by = ("", "") if args.metric else (workspace.goal, workspace.rank_by)
     if args.group_by and not results.last_count(by):
         by = "last"
-    return args.goal or goal, by
+    return args.goal or goal, args.of or by
 
 
 def _measures(args: Namespace, found: LoadedRuns) -> tuple[Measures, bool]:

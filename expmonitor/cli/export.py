@@ -20,6 +20,7 @@ from expmonitor.cli.export_charts import built_chart, charts_for, context_for, f
 from expmonitor.cli.load_runs import LoadedRuns, fetch_missing, is_report, load_runs
 from expmonitor.cli.printing import say, write_table
 from expmonitor.export import files
+from expmonitor.export.figure_style import FigureStyle
 from expmonitor.model.errors import FileError, MonitorError
 from expmonitor.model.run import Run
 from expmonitor.monitor.set_monitor import ExpSetMonitor
@@ -154,7 +155,8 @@ def export(args: Namespace) -> int:
     if args.output == "-":
         files.write_csv(charts, sys.stdout)
     else:
-        style = found.workspace.exported.style if found.workspace.exported else None
+        style = found.workspace.exported.style if found.workspace.exported else FigureStyle()
+        style = style.with_typed_names(found.workspace.typed_names())
         files.export(charts, Path(args.output), args.size or found.workspace.size, args.dpi, style)
         _warn_of_data_beside(Path(args.output))
     return int(found.failed or bool(errors))

@@ -136,14 +136,15 @@ class ExpSetMonitor(HostGroup):
         chosen = PlotOptions(group_by=_names(group_by), smoothing=whole_number(smoothing, "smooth"), **options)
         return PlotContext(listed, next(iter(listed), None), chosen, listed, tuple(each.run for each in self.statuses))
 
-    def table(self, group_by: str | Sequence[str] = ()) -> DataFrame:
+    def table(self, group_by: str | Sequence[str] = (), of: str = "last") -> DataFrame:
         """Return a row for each run: its name, location, state, parameters and each metric's last value.
 
         With `group_by`, which is "auto" or names of parameters, return a row for each group, as `compare` does.
+        `of` may also be "best", or "last:N" for the mean of the last N points.
         """
         from expmonitor.export.data_frames import run_table
 
-        return run_table(self._context(), _names(group_by))
+        return run_table(self._context(), _names(group_by), of)
 
     def curves(self, *metrics: str, x: str = "step", smooth: int = 1, group_by: str | Sequence[str] = ()) -> DataFrame:
         """Return a row for each point of these metrics: run, metric, x, value, and the parameters that differ."""

@@ -1,5 +1,8 @@
 import pytest
 
+import expmonitor
+from expmonitor.workspace.workspace import Workspace
+
 
 def write(runs, name, losses, params=None, acc=(0.1, 0.2, 0.3)):
     (folder := runs / name).mkdir(parents=True)
@@ -55,6 +58,38 @@ def test_the_best_is_bold_only_in_a_known_direction_and_never_a_diverged_run(swe
         "--metric", "odd", "--goal", "max"
     )
     assert "| **2** | **1** |" in (runs := markdown("--metric", "val_loss")) and "nan" not in runs.lower()
+
+
+@pytest.mark.parametrize(
+    ("of", "losses", "f1"),
+    [("last", [2, 4, 7], 0.3), ("best", [1, 4, 7], 0.3), ("last:2", [1.5, 4.5, 7.5], 0.25), ("last:9", [4, 6, 8], 0.2)],
+)
+def test_every_interface_takes_the_same_value_of_a_run(sweep, cli, tmp_path, of, losses, f1):
+    means = [sum(losses[:2]) / 2, losses[2]]
+    found = cli("compare", sweep, "--group-by", "l_r", "--metric", "val_loss", "--of", of, "--json").json
+    assert [each["metrics"]["val_loss"]["mean"] for each in found] == means
+    for metric, values in (("val_loss", means), ("f1", [f1, f1])):
+        drawn = cli("export", sweep, "--versus", "l_r", "--metric", metric, "--of", of, "-o", "-")
+        assert drawn.column("value") == pytest.approx(values)
+    with expmonitor.open(sweep, cache_dir=tmp_path / "cache") as opened:
+        assert list(opened.table(of=of)["val_loss"]) == losses
+        assert list(opened.table("l_r", of=of)["val_loss"]) == means
+
+
+def test_runs_are_ranked_by_the_mean_of_their_last_points(sweep, cli):
+    write(sweep, "d", (0, 9, 1), {"l_r": 0.9, "seed": 1})
+    words = "compare", sweep, "--metric", "val_loss", "--json", "--of"
+    found = [(each["name"], each["mean_of_last"]["val_loss"]) for each in cli(*words, "last:2").json]
+    assert found == [("a", 1.5), ("b", 4.5), ("d", 5), ("c", 7.5)]
+    for wrong in ("last:0", "last:", "last:-1", "mean"):
+        assert (refused := cli(*words, wrong)).status == 2 and "is not last, best or last:N" in refused.err
+
+
+def test_a_group_name_that_the_user_typed_may_hold_mathematics(sweep, cli, tmp_path):
+    workspace = Workspace(locations=[str(sweep)], group_names={"l_r=0.1": r"$\eta$ low"})
+    workspace.save(saved := tmp_path / "paper.json")
+    cli("export", "--workspace", saved, "--group-by", "l_r", "--metric", "f1", "-o", figure := tmp_path / "a.svg")
+    assert ">η<" in figure.read_text(encoding="utf-8")
 
 
 def test_runs_whose_parameters_are_unknown_stay_apart(sweep, cli):

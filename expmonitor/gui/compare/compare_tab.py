@@ -77,19 +77,11 @@ class ComparePanel(Panel):
         self.parameter_plot = container(row(form, (self.card, 1), spacing=12))
         splitter = QSplitter(Qt.Orientation.Vertical)
         splitter.setHandleWidth(GAP)
-        splitter.addWidget(container(column((self.table, 1), self.tally, self.failures)))
+        splitter.addWidget(container(column((self.table, 1), row((self.tally, 1), self.saver), self.failures)))
         splitter.addWidget(self.parameter_plot)
         splitter.setSizes([560, 440])
         controls = row(
-            self.kind,
-            "Objective",
-            self.objective,
-            self.goal,
-            self.rank_by,
-            self.last_count,
-            self.extra,
-            None,
-            self.saver,
+            self.kind, "Objective", self.objective, self.goal, self.rank_by, self.last_count, self.extra, None
         )
         self.setLayout(column(controls, (splitter, 1), margin=GAP))
 
