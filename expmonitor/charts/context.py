@@ -76,12 +76,16 @@ class PlotContext:
     scope: Scope | None = None  # set while a summary, rather than a run, is selected
     is_run_chosen: bool = False  # The user has selected `selected`, so it is not just the first run to show.
 
-    @property
+    @cached_property
     def compared(self) -> tuple[StyledRun, ...]:
-        """Return the ticked runs, or the selected run alone if none is ticked or the user chose an unticked one."""
-        if self.selected and (not self.ticked or (self.is_run_chosen and self.selected not in self.ticked)):
+        """Return the ticked runs in the scope. Without any, or if the user chose an unticked run, return that run."""
+        ticked = self.ticked
+        if self.scope and self.scope.runs:
+            inside = {each.run.location for each in self.scope.runs}
+            ticked = tuple(each for each in ticked if each.run.location in inside)
+        if self.selected and (not ticked or (self.is_run_chosen and self.selected not in ticked)):
             return (self.selected,)
-        return self.ticked
+        return ticked
 
     @cached_property
     def ranked(self) -> Scope:

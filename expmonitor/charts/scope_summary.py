@@ -18,6 +18,7 @@ from expmonitor.charts.compare.ranking import GroupResult, Measures, RankingChoi
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.spec import ChartSpec
+from expmonitor.charts.tables import result_text
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted, duration_text
 from expmonitor.model.run import Run
@@ -48,7 +49,7 @@ class Summary:
     title: str = ""
     counts: str = ""  # the number of runs in each state
     attention: tuple[Item, ...] = ()  # worst first
-    active: tuple[Item, ...] = ()  # the running ones by their expected end, and then the queued ones
+    active: tuple[Item, ...] = ()  # the running ones, and then the queued ones
     changes: tuple[Item, ...] = ()
     leaders: tuple[Item, ...] = ()  # best first
     ranked_by: str = ""  # such as "highest val/accuracy, mean ± SD over seeds"
@@ -71,7 +72,7 @@ def summarise(
     """
     styled = context.scope.runs if context.scope else context.listed
     now = time.time() if now is None else now
-    current = [each for each in styled if each.run.format or each.run.state.ended or each.run.job]  # not loading
+    current = [each for each in styled if is_read(each.run)]
     active = _active([each for each in current if not (each.run.state.ended or each.run.gone)], unreached, now)
     jobs = [job for job in jobs if not job.runs]
     ends = [each.end for each in active if each.word == State.RUNNING]
@@ -87,6 +88,11 @@ def summarise(
         tuple(result_specs(context)),
         time_of_day(max(filter(None, ends)), now) if ends and all(ends) else "",
     )
+
+
+def is_read(run: Run) -> bool:
+    """Return whether the run's state is known, which it is not while it downloads or its location is searched."""
+    return bool(run.format or run.state.ended or run.job) and not run.is_loading
 
 
 def _names(labels: Sequence[str]) -> str:
@@ -177,7 +183,7 @@ def _progress(styled: StyledRun, is_reached: bool, now: float) -> Item:
         outlook = f"time limit {time_of_day(max(now, job.as_of + job.time_left), now)}"
     else:
         outlook = ""
-    return Item(word, styled.label, " · ".join(filter(None, [steps, outlook])), (styled,), (), fraction, end)
+    return Item(word, styled.label, " · ".join(filter(None, [outlook, steps])), (styled,), (), fraction, end)
 
 
 def _active(styled: Iterable[StyledRun], unreached: Collection[str], now: float) -> tuple[Item, ...]:
@@ -186,7 +192,7 @@ def _active(styled: Iterable[StyledRun], unreached: Collection[str], now: float)
     items = [_progress(each, each.run.location not in unreached, now) for each in alive]
     started = [each for each in items if each.runs[0].run.state != State.WAITING]
     waiting = (each for each in items if each.runs[0].run.state == State.WAITING)
-    started.sort(key=lambda each: (each.word != State.RUNNING, each.end is None, each.end or 0.0))
+    started.sort(key=lambda each: each.word != State.RUNNING)
     return (*started, *_folded(((each.word, _pattern(each.text, each.label)), each) for each in waiting))
 
 
@@ -233,14 +239,15 @@ def _changes(styled: Sequence[StyledRun], seen: Mapping[str, str]) -> tuple[Item
 def _leader(group: GroupResult, measures: Measures, styled: Mapping[Run, StyledRun]) -> Item:
     result, runs = group.metrics[measures.objective], group.members.runs
     assert result is not None
-    value = f"{result.mean:.4g}" + ("" if result.sd is None else f" ± {result.sd:.2g}")
+    value = result_text(result.mean, result.sd)
     unfinished = sum(run.state == State.RUNNING for run in runs)
     remarks = [
         f"n = {len(runs)}" if len(runs) > 1 else "",
         (f"{unfinished} still running" if len(runs) > 1 else "still running") if unfinished else "",
         ranking.group_remark(group._replace(members=group.members._replace(apart="")), measures),
     ]
-    return Item(value, group.members.label, "; ".join(filter(None, remarks)), tuple(styled[run] for run in runs))
+    text = "; ".join(filter(None, remarks)).removeprefix("1 of 1 ")
+    return Item(value, group.members.label, text, tuple(styled[run] for run in runs))
 
 
 def _sweep(styled: Sequence[StyledRun]) -> tuple[StyledRun, ...]:

@@ -74,6 +74,11 @@ def _rounded(mean: float, sd: float | None) -> tuple[str, int]:
     return f"({text})" if power and len(texts) > 1 else text, power
 
 
+def result_text(mean: float, sd: float | None) -> str:
+    """Return "mean ± SD" as plain text, rounded as in the tables for a paper."""
+    return _markdown_result(*_rounded(mean, sd), is_best=False) if math.isfinite(mean) else str(mean)
+
+
 def _markdown_result(text: str, power: int, is_best: bool) -> str:
     text += f" × 10{str(power).translate(_SUPERSCRIPTS)}" if power else ""
     return f"**{text}**" if is_best else text

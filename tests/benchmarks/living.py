@@ -21,6 +21,7 @@ from benchmarks.measuring import report, session, time_text
 from benchmarks.reading import write_stat
 from expmonitor.model.location import Location
 from expmonitor.monitor.host_driver import INTERVAL
+from expmonitor.sync.cache.store import Cache
 
 
 def resident_megabytes():
@@ -172,6 +173,29 @@ def restart_many(folder):
     finally:
         server.stop()
     report_restart("2,000 cached runs, offline", (2000, 2 * 10**6, 24), place, "--offline")
+    report_summary()
+
+
+def report_summary():
+    """Report the time from the last of the 2,000 cached runs being listed to their ranking being painted."""
+    delays = []
+    for _ in range(3):
+        saved = (Cache().root / "workspace.json").read_bytes()
+        with window(offline=True) as shown:
+            listed = []
+
+            def note_when_listed(shown=shown, listed=listed):
+                if sum(bool(each.run.step) for each in shown.model.runs) == 2000:
+                    listed.append(time.perf_counter())
+
+            shown.model.changed.connect(note_when_listed)
+            wait(lambda shown=shown, at=listed: at and shown.tabs.panel.summary.counts.startswith("2,000 runs"))
+            shown.repaint()
+            delays.append(time.perf_counter() - listed[0])
+            assert shown.tabs.panel.summary.leaders
+        (Cache().root / "workspace.json").write_bytes(saved)
+    delay = np.median(delays)
+    report("the summary of 2,000 cached runs, after they are listed", time_text(delay), target="≤ 1 s", met=delay <= 1)
 
 
 def restart_long(folder):

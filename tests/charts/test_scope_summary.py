@@ -59,7 +59,7 @@ def test_a_running_run_has_its_end_and_a_job_without_a_run_is_queued():
     jobs = [Job("7", "next", phase=Phase.PENDING, reason="Priority"), Job("6", phase=Phase.RUNNING, runs=("a",))]
     found = summary(going, jobs=jobs)
     assert lines(found.active) == [
-        ("running", "a", "step 10 of 100 · ends 13:29"),
+        ("running", "a", "ends 13:29 · step 10 of 100"),
         ("queued", "next (job 7)", "Priority"),
     ]
     assert (found.active[0].fraction, found.end) == (0.1, "13:29")
@@ -89,7 +89,7 @@ def sweep(metric):
 
 def test_settings_lead_by_their_mean_over_seeds():
     found = summary(*sweep("val_acc"))
-    assert lines(found.leaders) == [("0.82 ± 0.028", "lr=0.01", "n = 2"), ("0.7 ± 0.28", "lr=0.1", "n = 2")]
+    assert lines(found.leaders) == [("0.820 ± 0.028", "lr=0.01", "n = 2"), ("0.70 ± 0.28", "lr=0.1", "n = 2")]
     assert found.ranked_by == "highest val_acc at the last step, mean ± SD"
 
 

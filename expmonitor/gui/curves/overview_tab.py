@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from expmonitor.charts import catalogue, pages
+from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.single_values import single_value, without_single_values
 from expmonitor.charts.maps import slices
@@ -19,7 +20,54 @@ from expmonitor.model.meaning import SeriesRole
 from expmonitor.model.states import State
 
 
-class OverviewPanel(ChartPage):
+class ChartsAndMap(ChartPage):
+    """Holds a grid of charts and the slices of the selected run's map, which a subclass lays out."""
+
+    def __init__(self, services: Services, least: tuple[int, int]) -> None:
+        super().__init__(services, least)
+        self.map_view = services.map_view
+        self._drawn_from: object = None
+        self.contrast = ContrastControls(self.map_view)
+        self.orthogonal = OrthogonalSlices(services, self.contrast)
+        self.name, self.version = ElidedLabel("title"), ElidedLabel("muted")
+        self.newest = button("Show the newest", self.map_view.reset)
+        controls = ContrastCard(self.contrast, self.name, self.version, self.newest)
+        self.maps = container(row(*((each, 1) for each in self.orthogonal.slices), (controls, 1), spacing=GAP))
+        self.map_view.changed.connect(self._map_changed)
+
+    def _map_changed(self) -> None:
+        if self.isVisible():
+            self._show_map()
+        else:
+            self.invalidate()
+
+    def _show_charts(self, specs: list[ChartSpec], otherwise: str) -> None:
+        """Show the charts. Curves depend only on the compared runs, so changes to other runs redraw nothing."""
+        context = self.model.context
+        if all(spec.kind in catalogue.OF_PROGRESS for spec in specs):
+            context = replace(context, ticked=context.compared, scope=None, listed=(), all_runs=(), unbrushed=())
+        if (drawn_from := (specs, otherwise, context)) != self._drawn_from:
+            self._drawn_from = drawn_from
+            self.grid.show_items(specs, otherwise)
+
+    def _map_owner(self) -> StyledRun | None:
+        """Return the run whose map is shown, which is the selected one if its curves are shown too."""
+        context = self.model.context
+        return context.selected if context.selected in context.compared else None
+
+    def _show_map(self) -> None:
+        owner, map_view = self._map_owner(), self.map_view
+        volume = map_view.volume(owner.run) if owner else None
+        self.maps.setVisible(bool(volume and not volume.stack))
+        if not (owner and volume) or volume.stack:
+            return
+        self.name.setText(owner.label)
+        self.version.setText(slices.caption("", volume, owner.run.step_name).lstrip(", "))
+        self.newest.setVisible(map_view.step is not None)
+        self.orthogonal.show_volume(owner.run.location, volume)
+
+
+class OverviewPanel(ChartsAndMap):
     """Shows the pinned charts, followed by those that suit the runs."""
 
     title = "Overview"
@@ -34,25 +82,10 @@ class OverviewPanel(ChartPage):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services, (310, 150))
-        self.map_view = services.map_view
-        self._drawn_from: object = None
-        self.contrast = ContrastControls(self.map_view)
-        self.orthogonal = OrthogonalSlices(services, self.contrast)
-        self.name, self.version = ElidedLabel("title"), ElidedLabel("muted")
-        self.newest = button("Show the newest", self.map_view.reset)
-        controls = ContrastCard(self.contrast, self.name, self.version, self.newest)
-        self.maps = container(row(*((each, 1) for each in self.orthogonal.slices), (controls, 1), spacing=GAP))
         self.head, self.sheet = SummaryLine(), JobSheet(services)
         self.failure = FailureView(services)
         parts = self.failure, self.head, self.figures, (self.grid, 9), (self.sheet, 9), (self.maps, 4)
         self.setLayout(column(*parts, margin=GAP, spacing=GAP))
-        self.map_view.changed.connect(self._map_changed)
-
-    def _map_changed(self) -> None:
-        if self.isVisible():
-            self._show_map()
-        else:
-            self.invalidate()
 
     def refresh(self) -> None:
         self._show_map()
@@ -83,24 +116,3 @@ class OverviewPanel(ChartPage):
         self.sheet.setVisible(is_bare_job)
         if run and is_bare_job:
             self.sheet.show_run(run)
-
-    def _show_charts(self, specs: list[ChartSpec], otherwise: str) -> None:
-        """Show the charts. Curves depend only on the compared runs, so changes to other runs redraw nothing."""
-        context = self.model.context
-        if all(spec.kind in catalogue.OF_PROGRESS for spec in specs):
-            context = replace(context, listed=(), all_runs=(), unbrushed=())
-        if (drawn_from := (specs, otherwise, context)) != self._drawn_from:
-            self._drawn_from = drawn_from
-            self.grid.show_items(specs, otherwise)
-
-    def _show_map(self) -> None:
-        context, map_view = self.model.context, self.map_view
-        owner = context.selected if context.selected in context.compared else None
-        volume = map_view.volume(owner.run) if owner else None
-        self.maps.setVisible(bool(volume and not volume.stack))
-        if not (owner and volume) or volume.stack:
-            return
-        self.name.setText(owner.label)
-        self.version.setText(slices.caption("", volume, owner.run.step_name).lstrip(", "))
-        self.newest.setVisible(map_view.step is not None)
-        self.orthogonal.show_volume(owner.run.location, volume)

@@ -26,10 +26,12 @@ from expmonitor.gui.panel import Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
+from expmonitor.gui.summary_tab import SummaryPanel
 from expmonitor.gui.widgets.builders import button, column, container, row
 
 # Every tab, in order. To add one, subclass `Panel` and list it here.
 PANELS: tuple[type[Panel], ...] = (
+    SummaryPanel,
     OverviewPanel,
     MicrographsPanel,
     MetricsPanel,

@@ -1,0 +1,85 @@
+from PyQt5.QtCore import Qt
+from support import age
+
+from expmonitor.gui.runs.run_tree import key_around
+from expmonitor.model.location import parse_location
+
+ERROR = "RuntimeError: <b>CUDA</b> out of memory"
+
+
+def write_run(folder, lr, seed=0, accuracy=0.5, steps=3):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "hparams.yaml").write_text(f"lr: {lr}\nseed: {seed}\nmax_steps: 3\n")
+    (folder / "metrics.csv").write_text("step,val_acc\n" + "".join(f"{n + 1},{accuracy}\n" for n in range(steps)))
+    age(folder, 86400)
+
+
+def fail(folder):
+    (folder / "slurm-7.out").write_text(f'Traceback (most recent call last):\n  File "train.py", line 3\n{ERROR}\n')
+    age(folder, 80000)
+
+
+def rows(section):
+    items = map(section.lines.topLevelItem, range(section.lines.topLevelItemCount()))
+    return [(item.text(0), item.text(1), item.text(3)) for item in items] if section.isVisible() else []
+
+
+def loaded(driver, count):
+    driver.until(lambda: all(driver.steps()) and len(driver.steps()) == count)
+    driver.until(lambda: all(host.caught_up for host in driver.window.bridge.hosts))
+    return driver.window.tabs.panel
+
+
+def test_a_sweep_opens_on_its_failure_and_its_best_setting(opened, runs, qtbot):
+    for lr, seed, accuracy in ((0.1, 0, 0.6), (0.1, 1, 0.7), (0.01, 0, 0.8), (0.01, 1, 0.9)):
+        write_run(runs / f"lr{lr}_s{seed}", lr, seed, accuracy)
+    write_run(runs / "broken", 1, accuracy=0.1, steps=1)
+    fail(runs / "broken")
+    driver = opened(runs)
+    panel = loaded(driver, 5)
+    assert driver.tabs()[0] == panel.title == "Summary"
+    assert rows(panel.attention) == [("failed", "broken", f"slurm-7.out: {ERROR}")]
+    assert rows(panel.leaders)[0] == ("0.850 ± 0.071", "lr=0.01", "n = 2")
+    assert not panel.active.isVisible() and not panel.changes.isVisible()
+    assert [len(card.chart.lines) for card in panel.cards()] == [5]
+
+    lines = panel.attention.lines
+    qtbot.mouseClick(lines.viewport(), Qt.LeftButton, pos=lines.visualItemRect(lines.topLevelItem(0)).center())
+    driver.until(lambda: driver.window.tabs.panel.title == "Log")
+    assert driver.model.context.selected.label == "broken"
+
+
+def test_changes_are_counted_from_the_last_start_and_stay_out_of_the_workspace(opened, runs, setup):
+    for name in "ab":
+        write_run(runs / name, 0.1, steps=1)
+    first = opened(runs)
+    assert not loaded(first, 2).changes.isVisible()
+    first.window.close()
+    write_run(runs / "a", 0.1)
+    fail(runs / "b")
+    second = opened(runs)
+    panel = loaded(second, 2)
+    second.until(lambda: panel.changes.text() == "1 failed: b  ·  1 finished: a")
+    second.window.close()
+    assert "finished" not in (setup().cache.root / "workspace.json").read_text()
+    assert not loaded(opened(runs), 2).changes.isVisible()
+
+
+def test_the_summary_of_a_folder_draws_only_the_runs_in_it(opened, runs):
+    for name in ("one/a", "one/b", "two/c", "two/d"):
+        write_run(runs / name, 0.1)
+    driver = opened(runs)
+    panel = loaded(driver, 4)
+    driver.model.select_scope(key_around([parse_location(str(runs / "two"))], driver.model.context.all_runs[2:]))
+    driver.until(lambda: True)
+    assert [line.label[-1] for card in panel.cards() for line in card.chart.lines] == ["c", "d"]
+
+
+def test_the_demo_keeps_its_charts_and_slices_on_the_first_screen(opened):
+    driver = opened(demo=True)
+    driver.until(lambda: len(driver.steps()) == 3 and all(step and step > 3 for step in driver.steps()))
+    panel = driver.window.tabs.panel
+    driver.until(lambda: len(rows(panel.active)) == 3 and all(each.chart for each in panel.orthogonal.slices))
+    driver.until(lambda: len(panel.cards()) == len(panel.grid.items) and all(card.chart for card in panel.cards()))
+    assert {"Objective", "Throughput", "Likelihood timing"} <= {card.chart.title for card in panel.cards()}
+    assert panel.maps.isVisible() and driver.window.height() == 720
