@@ -1,6 +1,5 @@
 """Charts of a set of benchmarks: throughput by setting, and scaling with the number of GPUs."""
 
-from collections import defaultdict
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
 
 _IDEAL = "#b8bec6"
+_Row = tuple[str, str, float, float, float | None]
 _Curves = dict[tuple[str, str], dict[str, float]]  # by setup and variant, the value at each x
 
 
-def _measurements(context: PlotContext) -> list[tuple[str, str, float, float, float | None]]:
+def _measurements(context: PlotContext) -> list[_Row]:
     """Return the setup, batch per GPU, GPUs, throughput and speed-up of each row of the weak scaling table."""
     rows = scaling([each.run for each in summarised(context)], "weak").rows
     return [
@@ -26,19 +26,22 @@ def _measurements(context: PlotContext) -> list[tuple[str, str, float, float, fl
     ]
 
 
-def _lines(curves: _Curves, metric: str, places: dict[str, float]) -> tuple[list[Line], list[LegendEntry]]:
-    """Return a line for each curve, and the legend. A setup has a colour, and a variant a dash pattern."""
+def _lines(
+    curves: _Curves, metric: str, places: dict[str, float], rows: list[_Row]
+) -> tuple[list[Line], list[LegendEntry]]:
+    """Return a line for each curve, and the legend. Each setup of `rows` has a colour, and a variant a dash."""
     setups, variants = (sorted({key[part] for key in curves}, key=natural) for part in (0, 1))
+    colours = {setup: colour_of(at) for at, setup in enumerate(dict.fromkeys(row[0] for row in rows))}
     lines: list[Line] = []
     for (setup, variant), points in curves.items():
         trace = Trace(np.array([places[x] for x in points]), np.array(list(points.values())))
         label, style = f"{setup}, {variant}" if len(variants) > 1 else setup, variants.index(variant) % len(DASHES)
-        colour = colour_of(setups.index(setup) if len(variants) <= len(DASHES) else len(lines))
+        colour = colours[setup] if len(variants) <= len(DASHES) else colour_of(len(lines))
         lines.append(Line(label, metric, colour, trace, style, shape="dotted_line"))
     if not 1 < len(variants) <= len(DASHES):
         return lines, [LegendEntry(line.label, line.colour, line.style) for line in lines]
-    colours = [LegendEntry(setup, colour_of(at), filled=True) for at, setup in enumerate(setups)]
-    return lines, [*colours, *(LegendEntry(variant, GREY, at) for at, variant in enumerate(variants))]
+    keys = [LegendEntry(setup, colours[setup], filled=True) for setup in setups]
+    return lines, [*keys, *(LegendEntry(variant, GREY, at) for at, variant in enumerate(variants))]
 
 
 def _devices(gpus: float) -> str:
@@ -51,12 +54,12 @@ def throughput_chart(context: PlotContext) -> Chart:
     for setup, batch, gpus, rate, _ in rows:
         curves.setdefault((setup, _devices(gpus)), {})[batch] = rate
     places = {batch: float(at) for at, batch in enumerate(sorted({row[1] for row in rows}, key=by_value))}
-    lines, legend = _lines(curves, "throughput", places)
+    lines, legend = _lines(curves, "throughput", places, rows)
     setup, batch, gpus, rate, _ = max(rows, key=lambda row: row[3])
     return Chart(
         "Throughput by setting",
         "batch per GPU",
-        "items per second",
+        "items/s",
         tuple(lines),
         tuple(legend),
         notes=(f"highest: {rate:,.1f} with {setup}, {_devices(gpus)}, batch {batch or 'not known'}",),
@@ -70,15 +73,15 @@ def throughput_chart(context: PlotContext) -> Chart:
 
 def scaling_chart(context: PlotContext) -> Chart:
     """Return the speed-up against the number of GPUs at a fixed batch per GPU, beside the ideal one."""
-    found: _Curves = defaultdict(dict)
-    for setup, batch, gpus, _, speed_up in _measurements(context):
+    rows, found = _measurements(context), _Curves()
+    for setup, batch, gpus, _, speed_up in rows:
         if gpus and speed_up:
-            found[setup, f"batch {batch}"][f"{gpus:g}"] = speed_up
+            found.setdefault((setup, f"batch {batch}"), {})[f"{gpus:g}"] = speed_up
     if not (curves := {key: points for key, points in found.items() if len(points) > 1}):
         raise MonitorError("No setting was measured on several numbers of GPUs with the same batch per GPU.")
     places = {x: float(x) for points in curves.values() for x in points}
     counts = np.array(sorted(places.values()))
-    lines, legend = _lines(curves, "speed-up", places)
+    lines, legend = _lines(curves, "speed-up", places, rows)
     lines.append(Line("ideal", "speed-up", _IDEAL, Trace(counts, counts / counts[0])))
     legend.append(LegendEntry("ideal", _IDEAL))
     return Chart(
