@@ -36,7 +36,8 @@ def overview_specs(context: PlotContext) -> list[ChartSpec]:
     extras = _offered(Page.OVERVIEW, context)
     # The class shares are the main result of a classification, so they come first.
     first = [spec for spec in extras if spec.kind == "stack"] if _typed_run(context) else []
-    first += _guarded(benchmarks.result_specs, context)
+    if not context.scope:  # otherwise these charts cover the scope, and the summary has them
+        first += _guarded(benchmarks.result_specs, context)
     return _as_stored(first + _guarded(partial(_headlines, extras), context) + extras, context)
 
 

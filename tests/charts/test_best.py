@@ -91,6 +91,10 @@ def test_a_map_that_is_not_cached_is_not_read_for_a_thumbnail(jobs):
         catalogue.build(ChartSpec("best_map"), context_of([run]))
 
 
+def test_an_aborted_job_does_not_lead_a_project_without_a_best_map(jobs):
+    assert [spec.kind for spec in selection.metric_specs(context_of([jobs[3], jobs[2]]), None)] == ["resolutions"]
+
+
 def test_a_summary_shows_its_scope_whatever_is_ticked(jobs):
     context = context_of(jobs)
     context = replace(context, ticked=context.ticked[:1], scope=Scope("all", context.listed))

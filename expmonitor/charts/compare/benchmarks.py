@@ -1,6 +1,5 @@
 """Charts of a set of benchmarks: throughput by setting, and scaling with the number of GPUs."""
 
-
 import numpy as np
 
 from expmonitor.analysis.curves.decimation import Trace
