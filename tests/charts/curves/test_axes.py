@@ -97,7 +97,8 @@ def test_clock_ticks_skip_the_hour_that_summer_time_skips(central_europe):
 def test_log_x_has_decades_and_says_what_it_hides(runs, context):
     write_timed(runs / "a")
     chart = catalogue.build(LOSS, context(OwnOptions(log_x=True)))
-    assert chart.remarks == ("own log x", "log x hides 1 point at x ≤ 0") and chart.own_x
+    # This loss climbs from 0 to 100.
+    assert chart.remarks == ("own log x", "log x hides 1 point at x ≤ 0", "dashed rule: diverged") and chart.own_x
     assert x_range(chart) == pytest.approx((10**-0.03, 10**2.03))
     assert x_range(replace(chart, x_limits=(-5, 50))) == pytest.approx((10**-0.03, 50))
     assert progress_ticks(chart, *x_range(chart), 3) == [(1, "1"), (10, "10"), (100, "100")]
