@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -277,6 +278,19 @@ def _with_negative_limits(argv: Sequence[str]) -> list[str]:
     return words
 
 
+def _command_in(words: Sequence[str]) -> str:
+    """Return the command, or "" for the window. Exit with a suggestion if the command is mistyped."""
+    common = _Parser(prog="expmonitor", add_help=False, allow_abbrev=False)
+    common.words = words
+    _add_common(common)
+    first = next(iter(common.parse_known_args(words)[1]), "")
+    if first in _SUMMARIES:
+        return first
+    if first.isalpha() and not os.path.lexists(first) and (meant := get_close_matches(first.lower(), _SUMMARIES)):
+        _parser("", words).error(f"{first} is not a command. Did you mean {meant[0]}? For a folder, write ./{first}")
+    return ""
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """Return the parsed arguments, or exit with status 2 if they are invalid."""
     if "_ARGCOMPLETE" in os.environ:  # the shell asks for completions
@@ -286,12 +300,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         command = next(filter(_SUMMARIES.__contains__, typed), "")
         complete(_parser(command, ()), () if command else _SUMMARIES)
     words = _with_negative_limits(argv)
-    common = _Parser(prog="expmonitor", add_help=False, allow_abbrev=False)
-    common.words = words
-    _add_common(common)
-    first = next(iter(common.parse_known_args(words)[1]), "")
-    command = first if first in _SUMMARIES else ""
-    if command:
+    if command := _command_in(words):
         words.remove(command)
     # Intermixed parsing mishandles "--", after which every word is a location.
     end = words.index("--") if "--" in words else len(words)
