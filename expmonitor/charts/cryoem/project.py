@@ -108,7 +108,7 @@ def resolutions_chart(context: PlotContext, project: str = "") -> Chart:
     return Chart(
         "Resolution by job",
         "job",
-        "Resolution (Å)",
+        "Å",
         tuple(dots),
         tuple(key for key in keys.values() if any(dot.colour == key.colour for dot in dots)),
         tuple(Guide("y", _resolution(run), f"best: {length_text(_resolution(run))} Å") for run in best),

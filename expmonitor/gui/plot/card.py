@@ -174,7 +174,7 @@ class Card(CardFrame):
             self.graph = JobGraph()
             self.graph.setObjectName("")
             self.graph.setFrameShape(QFrame.Shape.NoFrame)
-            self.graph.zoom = 0.8
+            self.graph.zoom = 0.7
             self.graph.chosen.connect(self._model.reveal_requested)
             self.middle.addWidget(self.graph, 1)
         self.chart = chart

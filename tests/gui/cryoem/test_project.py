@@ -10,9 +10,11 @@ from PyQt5.QtWidgets import QApplication
 from support.particles import write_views
 from support.postprocessing import write_postprocess
 from support.projects import hundred_jobs, write_project
+from support.remote_maps import noise, write_laid_out
 from support.writers import write_map, write_training
 
 from expmonitor.charts.graph import lay_out
+from expmonitor.charts.maps.loaded_map import PreviewNotFetched
 from expmonitor.gui.export.figure_dialog import ExportDialog
 from expmonitor.gui.runs.run_painter import RowPainter, text_left
 from expmonitor.gui.widgets.theme import theme
@@ -181,6 +183,24 @@ def test_the_graph_marks_the_best_map_zooms_and_is_exported(runs, opened, monkey
     assert user.model.selected == best
     panel.export.click()
     assert user.window.findChild(ExportDialog).isVisible() and panel.charts()[0].graph.boxes[best].is_best
+
+
+def test_the_summary_has_the_graph_and_a_chart_fetches_only_the_plane_that_it_needs(sshd, runs, opened):
+    root = write_project(runs, {"Select/job001": [], "PostProcess/job002": ["Select/job001"]})
+    best = write_postprocess(root / "PostProcess/job002")
+    write_laid_out(best / "postprocess.mrc", noise((8, 8, 8)))
+    write_laid_out(best / "postprocess_masked.mrc", noise((128, 128, 128)))
+    user, location = loaded(opened(f"cluster:{root}"), 2), f"cluster:{best}"
+    panel, bridge = user.tab("Summary"), user.window.bridge
+    user.until(lambda: [card.chart.title[:8] for card in panel.cards() if card.chart][:2] == ["Best map", "FSC of P"])
+    user.until(lambda: (graph := panel.cards()[-1].graph) and graph.isVisible() and graph.boxes[location].is_best)
+
+    def masked():
+        return next(each for each in bridge.statuses[location].run.volumes if each.file == "postprocess_masked.mrc")
+
+    bridge.fetch(PreviewNotFetched(location, masked().file))
+    user.until(lambda: masked().preview and (2, 64) in masked().preview.load().planes)
+    assert masked().version is None
 
 
 def test_a_hundred_jobs_keep_their_size_and_need_only_scrolling_down(runs, opened):
