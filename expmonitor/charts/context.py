@@ -12,6 +12,8 @@ from expmonitor.charts.maps.store import MapStore
 from expmonitor.model.files import counted
 from expmonitor.model.run import Run
 
+ALL_HOSTS = "*"  # the key of the row, and of the scope, that holds every run
+
 
 @dataclass(frozen=True)
 class OwnOptions:
@@ -52,6 +54,14 @@ def folders_above(run: Run) -> tuple[str, ...]:
 def folder_title(folders: Sequence[str]) -> str:
     """Return the name of the innermost of these folders, or else that of their host."""
     return next(name for name in reversed(folders) if name not in ("", "."))
+
+
+def scope_of(key: str, listed: Sequence[StyledRun]) -> Scope:
+    """Return the scope for `ALL_HOSTS`, or for a host and folders that are joined by NUL characters."""
+    if key == ALL_HOSTS:
+        return Scope("All hosts", tuple(listed))
+    path = tuple(key.split("\0"))
+    return Scope(folder_title(path), tuple(each for each in listed if folders_above(each.run)[: len(path)] == path))
 
 
 @dataclass(frozen=True)

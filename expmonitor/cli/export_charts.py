@@ -157,6 +157,8 @@ def charts_for(args: Namespace, found: LoadedRuns, maps: MapStore) -> tuple[list
     context = context_for(args, found, maps)
     names, errors = selection.select_metrics(context, args.metric)
     saved = [] if args.metric else found.workspace.figure
+    if saved and not args.locations:
+        context = found.workspace.with_subject(context)
     if not (Path(args.output).suffix.lower() in FIGURES or args.versus or args.slices or saved):
         return _all_curves(args, context, names, errors), errors
     charts, zoom = [], found.workspace.zoom if saved and not args.x else None

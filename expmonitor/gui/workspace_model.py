@@ -9,12 +9,11 @@ from msgspec import structs
 from PyQt5.QtCore import QObject, pyqtSignal
 
 from expmonitor.charts.chart import NO_LIMITS, Limits, PlotOptions, Span, StyledRun
-from expmonitor.charts.context import Group, OwnOptions, PlotContext
+from expmonitor.charts.context import ALL_HOSTS, Group, OwnOptions, PlotContext, scope_of
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.export.figure_style import Exported
 from expmonitor.gui.curves.derived_runs import DerivedRuns
 from expmonitor.gui.runs.arrivals import Arrivals
-from expmonitor.gui.runs.run_tree import ALL_HOSTS, scope_of
 from expmonitor.gui.widgets.builders import single_shot_timer
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import Corrections
@@ -117,17 +116,13 @@ class WorkspaceModel(QObject):
             listed, self.filter_problem = workspace.admitted(self.runs), ""
         except MonitorError as error:
             listed, self.filter_problem = self.runs, str(error)
-        context = workspace.context(self.runs, listed, self.maps)
         if self.scope_key and not (self._loading or scope_of(self.scope_key, self.runs).runs):
             workspace.window["scope"] = ALL_HOSTS  # The folder is no longer watched.
-        scope = scope_of(self.scope_key, listed) if self.scope_key else None
-        inside = scope.runs if scope and scope.runs else listed
-        shown = workspace.run_to_show(inside)
-        is_chosen = shown is not None and shown.run.location == workspace.selected
-        if shown and not is_chosen and not self.annotations(shown.run.location).ticked:
-            shown = self.arrivals.first_job(inside) or shown
-        is_chosen &= workspace.window.get("scope") == ""
-        self.context = replace(context, selected=shown, scope=scope, is_run_chosen=is_chosen)
+        self.context = context = workspace.with_subject(workspace.context(self.runs, listed, self.maps))
+        shown = context.selected_run
+        is_undecided = shown and shown.location != workspace.selected and not self.annotations(shown.location).ticked
+        if is_undecided and (job := self.arrivals.first_job(context.scope.runs if context.scope else listed)):
+            self.context = replace(context, selected=job)
 
     def _schedule_update(self) -> None:
         """Update the context on the next turn of the event loop, so that consecutive edits redraw once."""

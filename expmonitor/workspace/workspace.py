@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import re
 from collections import Counter
@@ -20,7 +21,7 @@ from expmonitor.charts.chart import Limits, PlotOptions, StyledRun
 from expmonitor.charts.colours import FIRST_COLOURS, GREY, distinct_colours, is_automatic_colour
 from expmonitor.charts.compare.brushes import before_brushes
 from expmonitor.charts.compare.filters import Query
-from expmonitor.charts.context import OwnOptions, PlotContext
+from expmonitor.charts.context import OwnOptions, PlotContext, scope_of
 from expmonitor.charts.curves.derived import Formulas
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.export.figure_style import Exported
@@ -256,6 +257,14 @@ class Workspace(msgspec.Struct, dict=True):
             where=self.where,
             unbrushed=tuple(before_brushes(self.where, runs, lambda location: self.annotations(location).tags)),
         )
+
+    def with_subject(self, context: PlotContext) -> PlotContext:
+        """Return the context as the window shows it, for the summary or the run that the user selected there."""
+        if key := self.window.get("scope"):
+            scope = scope_of(key, context.listed)
+            return dataclasses.replace(context, scope=scope, selected=self.run_to_show(scope.runs or context.listed))
+        run = context.selected_run
+        return dataclasses.replace(context, is_run_chosen=key == "" and bool(run and run.location == self.selected))
 
     def as_exported(self) -> Workspace:
         """Return the workspace with the charts of the last export in view, if there was one."""

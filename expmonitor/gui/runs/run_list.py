@@ -8,11 +8,12 @@ from PyQt5.QtGui import QFocusEvent, QKeyEvent, QMouseEvent
 from PyQt5.QtWidgets import QApplication, QListView, QToolTip
 
 from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.context import ALL_HOSTS, scope_of
 from expmonitor.gui.jobs.log_tab import LogPanel
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs.run_painter import RowPainter, text_left
 from expmonitor.gui.runs.run_text import notes_tip, row_tip
-from expmonitor.gui.runs.run_tree import ALL_HOSTS, Branch, HostTree, Leaf, Row, keys_above, row_of_scope, scope_of
+from expmonitor.gui.runs.run_tree import Branch, HostTree, Leaf, Row, keys_above, row_of_scope
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.runs.run_loader import RunStatus
 

@@ -6,12 +6,13 @@ from PyQt5.QtCore import QModelIndex, QPointF, QRect, QRectF, QSize, Qt
 from PyQt5.QtGui import QColor, QFont, QFontMetrics, QPainter, QPen
 from PyQt5.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
+from expmonitor.charts.context import ALL_HOSTS
 from expmonitor.charts.cryoem.project import best_jobs
 from expmonitor.charts.summary import summary_text
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.runs.run_text import ago
-from expmonitor.gui.runs.run_tree import ALL_HOSTS, Branch, Leaf, Row
+from expmonitor.gui.runs.run_tree import Branch, Leaf, Row
 from expmonitor.gui.widgets.builders import small_font
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.gui.workspace_model import WorkspaceModel

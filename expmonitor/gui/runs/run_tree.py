@@ -9,12 +9,10 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from expmonitor.charts.chart import StyledRun
-from expmonitor.charts.context import Scope, folder_title, folders_above
+from expmonitor.charts.context import ALL_HOSTS, folders_above
 from expmonitor.charts.cryoem.lineage import job_name, job_order
 from expmonitor.model.location import Location
 from expmonitor.model.run import Run
-
-ALL_HOSTS = "*"  # the key of the row, and of the scope, that holds every run
 
 
 class Leaf(NamedTuple):
@@ -71,14 +69,6 @@ def keys_above(host: str, run: Run) -> set[str]:
     """Return the keys of all branches that could hide a run."""
     path = folders_above(run)[1:]
     return {_key(host, path[:length]) for length in range(len(path) + 1)}
-
-
-def scope_of(key: str, listed: Sequence[StyledRun]) -> Scope:
-    """Return the scope that a branch's key stands for."""
-    if key == ALL_HOSTS:
-        return Scope("All hosts", tuple(listed))
-    path = tuple(key.split("\0"))
-    return Scope(folder_title(path), tuple(each for each in listed if folders_above(each.run)[: len(path)] == path))
 
 
 def key_around(locations: Sequence[Location], runs: Sequence[Run]) -> str:

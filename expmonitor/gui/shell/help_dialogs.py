@@ -13,7 +13,7 @@ from expmonitor.monitor.log_file import log_path
 from expmonitor.version import VERSION
 
 _GESTURES = {
-    "Select a run; tick it alone": "Click; double-click",
+    "Select a run or a summary; tick the run alone, or collapse the folder": "Click; double-click",
     "Tick or untick the highlighted runs": "Space",
     "Pan; zoom x": with_key_names("Drag; scroll (Ctrl+scroll where the page scrolls)"),
     "Enlarge a chart": "Double-click",

@@ -136,7 +136,7 @@ def _several_runs(tab: str, context: PlotContext) -> Scope | None:
     """Return the name and the runs of a tab's subject, or None if the tab shows only the selected run."""
     match tab:
         case "Summary" if context.scope:
-            return Scope(f"Summary of {context.scope.title}", context.scope.runs)
+            return Scope(f"Summary: {context.scope.title}", context.scope.runs)
         case "Overview" | "Metrics" | "Media" | "Diagnostics" if context.compared not in ((), (context.selected,)):
             return Scope(counted(len(context.compared), "ticked run"), context.compared)
         case "Compare":

@@ -11,12 +11,12 @@ from PyQt5.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PyQt5.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QWidget
 
 from expmonitor.charts.catalogue import stored_key
+from expmonitor.charts.context import ALL_HOSTS
 from expmonitor.demo import Demo
 from expmonitor.gui.curves.derived_runs import DerivedRuns
 from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs.run_list import RunList
-from expmonitor.gui.runs.run_tree import ALL_HOSTS
 from expmonitor.gui.services import Services
 from expmonitor.gui.shell.alerts_dialog import AlertsDialog
 from expmonitor.gui.shell.menus import Menus, WindowCommands

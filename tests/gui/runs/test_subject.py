@@ -49,6 +49,7 @@ def test_a_named_folder_is_the_scope_and_a_named_run_is_selected(user, runs, ope
 
 def test_the_mouse_and_the_keys_select_a_folder_or_a_run(user):
     click(user, "b")
+    assert (user.window.tabs.panel.title, heading(user)) == ("Summary", "Summary: b")
     assert (user.model.context.scope.title, names(user.model.context.scope.runs)) == ("b", ["b1", "b2"])
     QTest.keyClick(user.window.run_list, Qt.Key_Down)
     user.until(lambda: user.model.context.scope is None)
@@ -66,12 +67,15 @@ def test_several_hosts_have_a_row_for_all_of_them(runs, sshd, opened):
     assert len(user.model.context.scope.runs) == 2
 
 
-def test_an_unticked_run_shows_only_its_own_curves(user, runs):
+def test_an_unticked_run_shows_only_its_own_curves(user, runs, cli, tmp_path):
     click(user, "b2")
     user.model.tick([str(runs / "b/b2")], False)
     user.until(lambda: heading(user) == "3 ticked runs")
     click(user, "b2")
     assert names(user.model.context.compared) == ["b2"] and heading(user).endswith("b2")
+    user.window.save_workspace(saved := tmp_path / "saved.json")
+    user.until(saved.exists)
+    assert {row["run"] for row in cli("export", "--workspace", saved, "-o", "-").rows} == {"b2"}
 
 
 def test_a_workspace_without_a_scope_opens_on_its_ticked_runs(runs, opened, tmp_path):
