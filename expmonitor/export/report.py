@@ -34,6 +34,7 @@ from expmonitor.export.files import save_text
 from expmonitor.model.errors import MonitorError, unexpected
 from expmonitor.model.files import resource
 from expmonitor.model.redaction import redact_text
+from expmonitor.model.run import Run
 from expmonitor.model.states import Job
 
 _MOST_CURVES, _MOST_MAPS, _MOST_CHARTS = 16, 3, 6
@@ -48,6 +49,10 @@ def _text(value: Any) -> Any:
 
 def _date(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment).astimezone():%Y-%m-%d %H:%M %Z}"
+
+
+def _is_live(run: Run) -> bool:
+    return bool(run.series) and not run.state.ended
 
 
 def _message(error: Exception) -> str:
@@ -81,8 +86,11 @@ class Report:
         results = result_specs(self.context)
         for project in dict.fromkeys(spec.arguments.get("project") for spec in results):
             own = [spec for spec in results if spec.arguments.get("project") == project]
-            yield from (("Result", pair, self.context) for pair in (own[:2], own[2:]))  # A map goes beside its FSC.
-        if others := [each for each in self._runs if not (results and (each.run.project or each.run.scaling))]:
+            paired = [spec for spec in own if not project or spec.kind in ("best_map", "best_fsc")]
+            yield "Result", paired, self.context
+            yield from (("Result", [spec], self.context) for spec in own if spec not in paired)
+        in_result = {run for run, *_ in self._runs if results and (run.project or run.scaling) and not _is_live(run)}
+        if others := [each for each in self._runs if each.run not in in_result]:
             yield from self._overview_specs(others)
 
     def _overview_specs(self, others: list[StyledRun]) -> Iterator[_FigureSpec]:

@@ -9,7 +9,7 @@ from support import age
 from support.postprocessing import write_postprocess
 from support.projects import write_project
 from support.sweep import write_sweep_run
-from support.writers import blobs, write_map, write_training
+from support.writers import blobs, write_map, write_relion_iteration, write_training
 
 import expmonitor
 from expmonitor.export import report
@@ -123,6 +123,15 @@ def test_a_script_fetches_a_map_that_no_poll_downloads(runs, sshd, setup, out):
         monitors.update()
         monitors.report(out)
     assert Page(out).figures[0].startswith("Best map")
+
+
+def test_a_projects_running_job_shows_its_curves_and_map(runs, cli, out):
+    write_finished_project(runs)
+    write_project(runs, {"PostProcess/job001": (), "Refine3D/job002": ()}, {"Refine3D/job002": "Running"})
+    for iteration in (1, 2):
+        write_relion_iteration(runs / "Refine3D/job002", iteration)
+    assert cli("export", runs, "-o", out).status == 0
+    assert "Curves" in Page(out).text and "Map of Refine3D/job002" in Page(out).text
 
 
 def test_a_damaged_map_costs_only_its_picture(runs, cli, out):
