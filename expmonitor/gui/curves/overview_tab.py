@@ -12,7 +12,7 @@ from expmonitor.charts.summary import summary_text
 from expmonitor.gui.cryoem.job_sheet import JobSheet, SummaryLine
 from expmonitor.gui.curves.failure import FailureView
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
-from expmonitor.gui.panel import ONLY_FIGURES, ChartPage, Control
+from expmonitor.gui.panel import ONLY_FIGURES, ChartPage
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import ElidedLabel, button, column, container, row
@@ -71,7 +71,6 @@ class OverviewPanel(ChartsAndMap):
     """Shows the pinned charts, followed by those that suit the runs."""
 
     title = "Overview"
-    controls = (Control.CURVES, Control.GROUP)
 
     @staticmethod
     def applies(context: PlotContext) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from PyQt5 import sip
 from PyQt5.QtCore import Qt
 from support import ROOT, program
+from support.postprocessing import write_postprocess
 from support.writers import write_cryo
 
 from expmonitor.charts.tables import ReportTable
@@ -169,3 +170,11 @@ def test_a_long_note_of_a_chart_takes_a_second_line(runs, opened):
     card.show_result(replace(card.chart, notes=(note,)))
     lines = card.subtitle.text().split("\n")
     assert len(lines) == 2 and note in " ".join(lines)
+
+
+def test_there_is_no_smoothing_above_an_fsc(runs, opened):
+    job = write_postprocess(runs / "PostProcess/job002")
+    user = opened(job)
+    panel = user.tab("Overview")
+    user.until(lambda: any(card.chart and card.chart.title == "Half-map FSC" for card in panel.cards()))
+    assert "Smooth more" not in in_menus(user) and not user.window.toolbar.span.isVisible()
