@@ -221,7 +221,7 @@ class SummaryPanel(ChartsAndMap):
         sections = {self.attention: summary.attention, self.active: summary.active, self.leaders: summary.leaders}
         shown = [section for section, items in sections.items() if items]
         # A cause is a long sentence, so it gets a row of its own unless there is room beside the others.
-        above = shown[:1] if len(shown) > 1 and summary.attention and self.width() < 520 * len(shown) else []
+        above = shown[:1] if len(shown) > 1 and summary.attention and self.width() < 750 * len(shown) else []
         beside = shown[len(above) :]
         for section in above:
             self._sections.addWidget(section, 0, 0, 1, len(beside))
