@@ -396,7 +396,7 @@ class HostDriver:
         with self._loading:
             report, runs = self._loaded, self.loader.statuses()
             if loading := report.snapshot.loading:
-                runs = [each.while_loading(loading[each.source]) if each.source in loading else each for each in runs]
+                runs = [each.while_loading(loading) for each in runs]
             if report.status.link != Link.CONNECTING:
                 runs += [RunStatus(run, self.host.name) for run in report.snapshot.placeholders]
             return replace(report.status, jobs=self.loader.jobs), runs

@@ -51,9 +51,10 @@ class RunStatus:
     def is_remote(self) -> bool:
         return self.source is not None and self.source.place.kind != "local"
 
-    def while_loading(self, share: float) -> "RunStatus":
+    def while_loading(self, shares: Mapping[RunId, float]) -> "RunStatus":
         """Return the status with the download's progress, if the run may only seem idle for lack of its files."""
-        if self.run.state not in (State.WAITING, State.QUIET) or self.run.detail:
+        share = shares.get(self.source) if self.source else None
+        if share is None or self.run.state not in (State.WAITING, State.QUIET) or self.run.detail:
             return self
         detail = f"loading {int(100 * share)}%"
         return replace(self, run=self.run.with_status(detail=detail, evidence="Its files are being downloaded."))

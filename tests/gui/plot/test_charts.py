@@ -176,6 +176,8 @@ def test_benchmarks_get_bars_scaling_and_their_failures(runs, opened):
 
 
 def test_groups_notes_and_a_figure_that_can_be_redrawn(sweep, opened, cli, tmp_path):
+    sweep.model.select(sweep.model.runs[0].run.location)
+    sweep.until(lambda: True)
     sweep.act("edit")
     dialog = sweep.dialog(Form)
     name, tags = dialog.findChildren(QLineEdit)
