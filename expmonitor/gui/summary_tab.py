@@ -243,6 +243,7 @@ class SummaryPanel(ChartsAndMap):
         elif self._bridge.has_jobs:
             self.model.tab_requested.emit(JobsPanel.title)
             job, tree = item.jobs[0], self.window().findChild(JobTree)
+            assert tree is not None
             for host in (each for each in self._bridge.hosts if job in each.jobs):
                 tree.setCurrentItem(tree.row_of(host.name, job.id))
 

@@ -364,3 +364,11 @@ def test_the_heading_shows_the_use_of_the_gpu(opened, runs):
     driver = opened(runs)
     heading = driver.window.findChild(RunHeading)
     driver.until(lambda: heading.usage.text() == "GPU 80% · GPU memory 2 GiB")
+
+
+def test_the_summary_leads_to_a_queued_job_that_has_no_run_yet(user, cluster):
+    cluster.publish(user, jobs=(job("8", "PENDING", reason="Priority"),), jobs_as_of=time.time())
+    lines = user.tab("Summary").active.lines
+    user.until(lambda: lines.shown and lines.shown[-1][:2] == ("queued", "train (job 8)"))
+    user.mouse(lines, lines.visualItemRect(lines.topLevelItem(len(lines.shown) - 1)).center())
+    assert user.window.tabs.panel.tree.chosen.job.id == "8"
