@@ -205,7 +205,7 @@ def test_groups_notes_and_a_figure_that_can_be_redrawn(sweep, opened, cli, tmp_p
     again.until(lambda: len(again.steps()) == 4)
     assert [each.label for each in again.model.context.listed] == [
         "<b>base"
-    ] and again.window.tabs.panel.title == "Metrics"
+    ] and again.window.tabs.panel.title == "Summary"
     assert again.model.annotations(again.model.context.selected.run.location).note == "keep this"
 
 
