@@ -18,6 +18,7 @@ from expmonitor.readers.companions.parameter_files import LogParameterFiles, is_
 from expmonitor.readers.decoders.tables.headers import find_header
 from expmonitor.readers.logs.lines import read_bare_row
 from expmonitor.readers.logs.printed import parse_bytes
+from expmonitor.readers.training.claims import run_files
 from expmonitor.readers.training.heads import is_binary
 from expmonitor.readers.training.heads import is_log as is_table
 
@@ -32,6 +33,8 @@ _LETTERS = re.compile(rb"[A-Za-z]{4}")
 _COMMON_METRICS = (b"loss", b"acc", b"reward", b"ppl", b"auc", b"mse", b"psnr", b"dice", b"iou")
 _MIN_POINTS = 3  # of a known metric, for a file whose name does not suggest a log
 _USUAL = re.compile(r"(?i)train(ing)?\.(log|out)|train(ing)?_log\.txt|nohup\.out")
+_MAIN_LOG = re.compile(r"(?i)(train(ing)?|run|main|console|out(put)?|stdout|stderr|err(or)?)(\.log|_log\.txt)|log\.txt")
+_SENTENCE = re.compile(rb"[A-Za-z]:? [A-Za-z]")
 _WORD = re.compile(r"(?<![\w.])[^\W\d]{2}")
 _JSON = re.compile(rb'(\xef\xbb\xbf)?[\s\[]*+\{\s*+"')
 _DIGIT = re.compile(rb"\d")
@@ -119,6 +122,14 @@ def _is_output(name: str, head: bytes, named: bool) -> bool:
     return may_be_output(name) and not is_table(head[:HEAD_BYTES]) and shows_training(name, head)
 
 
+def _is_main_log(folder: Folder, name: str) -> bool:
+    """Return whether the file is the main log of the run in this folder. It may show a crash but no metrics."""
+    head = folder.heads.get(name, b"")[:HEAD_BYTES]
+    if not (_MAIN_LOG.fullmatch(name) and _SENTENCE.search(head)) or _JSON.match(head):
+        return False
+    return not (is_binary(head) or is_table(head)) and name not in (run_files(folder) or [name])
+
+
 class LogReader(Reader):
     """The reader of a run that has only logs. The runs around it decide whether it is listed and gets curves."""
 
@@ -133,7 +144,8 @@ class LogReader(Reader):
     @classmethod
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
         head = folder.heads.get(name, b"")
-        if not (is_job_log(name) or (named and is_console_log(name)) or _is_output(name, head, named)):
+        is_known = is_job_log(name) or (named and is_console_log(name))
+        if not (is_known or _is_output(name, head, named) or _is_main_log(folder, name)):
             return None
         if named and is_table(head[:HEAD_BYTES]):
             return None
