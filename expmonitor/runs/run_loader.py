@@ -23,7 +23,7 @@ from expmonitor.runs.plan import Plan, plan_of
 from expmonitor.runs.printed import PrintedMetrics
 from expmonitor.runs.saved.reads import ParseInputs, SavedReads
 from expmonitor.runs.saved.store import Slot
-from expmonitor.runs.state import EndingWatch, Observed, state_of
+from expmonitor.runs.state import EndingWatch, Observed, PaceWatch, state_of
 from expmonitor.sync.cache.preview_store import StoredPreview
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.hosts.projects import InProject, in_project
@@ -141,6 +141,7 @@ class RunLoader:
         self.named_params: Mapping[str, Any] = {}
         self._plans: dict[RunId, tuple[object, Plan]] = {}  # each run's plan, with what it was worked out from
         self._endings = EndingWatch()
+        self._paces = PaceWatch()
         self._judged_with = self._circumstances()
 
     def _circumstances(self) -> tuple[object, ...]:
@@ -265,6 +266,7 @@ class RunLoader:
             job=job_context.job,
             logs=logs,
             last_step=plan.last_step,
+            watched_pace=self._paces.seconds_per_step(run, state, source),
             parts=job_context.parts,
             faults=faults,
             gone=source.gone,

@@ -1,10 +1,13 @@
 """Decides a run's state and its evidence, by trying each kind of evidence in order of reliability."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import pairwise
+from statistics import median_low
 from typing import NamedTuple
 
-from expmonitor.analysis.curves.progress import rhythm
+from expmonitor.analysis.curves.progress import PAUSE_FACTOR, rhythm
 from expmonitor.model.errors import Problem, ProblemKind
 from expmonitor.model.files import counted, duration_text
 from expmonitor.model.location import RunId
@@ -18,6 +21,7 @@ QUIET_AT_LEAST = 60.0
 QUIET_WITHOUT_INTERVAL = 1800.0
 BUFFER_FACTOR = 1.5  # times the longest that a writer may buffer data, if the run's write interval is known
 FRESH_FACTOR = 2
+_PACE_WRITES = 50  # the recent writes from which the pace of a run without time stamps is measured
 FRESH_AT_LEAST = 60.0
 FRESH_AT_MOST = 300.0  # however rarely a run writes, it may have died after this long
 SKEW_MARGIN = 300.0  # allowed for another machine's clock, until we have seen a change ourselves
@@ -54,6 +58,30 @@ class EndingWatch:
             self._first_seen[run.id] = ending, run.step, since if seen == ending else written
             return False
         return run.step > step
+
+
+class PaceWatch:
+    """Measures the pace of runs whose metrics have no time stamps, from the times at which their files gain steps."""
+
+    def __init__(self) -> None:
+        self._writes: dict[RunId, deque[tuple[float, float]]] = {}  # the step and the files' modification time
+
+    def seconds_per_step(self, run: Run, state: State, source: SourceSnapshot) -> float | None:
+        """Record the run's progress, and return its recent pace without pauses, or None if it is not known yet."""
+        if state.ended or run.step is None or run.clock is not None:
+            self._writes.pop(run.id, None)
+            return None
+        writes = self._writes.setdefault(run.id, deque(maxlen=_PACE_WRITES))
+        if writes and run.step < writes[-1][0]:  # The run has started again.
+            writes.clear()
+        if not writes or run.step > writes[-1][0]:
+            writes.append((run.step, max((entry.mtime for entry in source.files.entries.values()), default=0)))
+        gains = [(new[0] - old[0], new[1] - old[1]) for old, new in pairwise(writes) if new[1] > old[1]]
+        if not gains:
+            return None
+        slowest = PAUSE_FACTOR * median_low(seconds / steps for steps, seconds in gains)
+        steady = [(steps, seconds) for steps, seconds in gains if seconds / steps <= slowest]
+        return sum(seconds for _, seconds in steady) / sum(steps for steps, _ in steady)
 
 
 def _from_own_files(observed: Observed) -> Verdict | None:

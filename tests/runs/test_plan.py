@@ -1,10 +1,14 @@
 """A run's state by its planned end, and by the evidence that outranks that."""
 
+import os
+import time
+
 import pytest
 from support import age
 from support.cryodrgn_files import config, start
 from support.saved_settings import table, write_files
 
+from expmonitor.analysis.curves.progress import seconds_left
 from expmonitor.readers.logs.reader import TAIL
 
 CRASH = 'Traceback (most recent call last):\n  File "a.py", line 1\nOSError: disk full\n'
@@ -110,6 +114,35 @@ def test_new_data_clears_an_ending_although_the_log_is_still_written(runs, follo
     assert update()[0].state == "failed"
     write_files(runs, {"metrics.csv": table("step", [1, 2, 3]), "slurm-7.out": CRASH + "working\n"})
     assert update()[0].state == "running"
+
+
+@pytest.mark.parametrize(
+    ("log", "state"),
+    [("train.log", "failed"), ("stderr.log", "failed"), ("log.txt", "failed"), ("upload.log", "running")],
+)
+def test_a_crash_in_the_main_log_counts_although_it_prints_no_metrics(runs, follow, log, state):
+    for name, text in {"a": "starting up\n" + CRASH, "b": "starting up\n"}.items():
+        write_files(runs / name, {"metrics.csv": table("step", [1, 2]), log: text})
+    crashed, healthy = follow(runs)()
+    assert (crashed.state, healthy.state) == (state, "running")
+    assert ("disk full" in crashed.evidence) == (state == "failed")
+
+
+def test_a_crash_appended_to_a_log_that_was_empty_is_found(runs, follow):
+    update = follow(write_files(runs, {"metrics.csv": table("step", [1, 2]), "train.log": ""}))
+    assert [run.state for run in update()] == ["running"]
+    write_files(runs, {"train.log": CRASH})
+    assert [run.state for run in update()] == ["failed"]
+
+
+def test_a_table_without_time_stamps_gets_its_time_left_from_watching(runs, follow):
+    update, now, left = follow(write_files(runs, stepped({"max_steps": 100}, [1, 2]))), int(time.time()), []
+    for step, seconds_ago in [(10, 1020), (20, 1010), (30, 10), (40, 0)]:  # One step a second, with a pause.
+        write_files(runs, {"metrics.csv": table("step", range(1, step + 1))})
+        age(runs, 2000)
+        os.utime(runs / "metrics.csv", (now - seconds_ago,) * 2)
+        left.append(seconds_left(update()[0]))
+    assert (left[0], left[-1]) == (None, 60)
 
 
 def test_a_run_without_curves_names_what_was_not_understood(runs, read):

@@ -233,8 +233,10 @@ def seconds_left(run: Run) -> float | None:
     """Return the time to the run's last step, at its recent pace and with its periodic evaluations."""
     if any(alert.kind == "stalled" for alert in run.alerts):
         return None
-    if run.state != State.RUNNING or run.last_step is None or (pace := _pace(run)) is None:
+    if run.state != State.RUNNING or run.last_step is None:
         return None
+    if (pace := _pace(run)) is None:
+        return max(0.0, (run.last_step - run.step) * run.watched_pace) if run.watched_pace and run.step else None
     step, time = pace.step[-_PACE_POINTS:], pace.time[-_PACE_POINTS:]
     per_step = (time[-1] - time[0]) / (step[-1] - step[0]) + pace.overhead
     return max(0.0, float((run.last_step - step[-1]) * per_step)) if per_step > 0 else None
@@ -252,8 +254,8 @@ def overrun(run: Run) -> float | None:
 
 def _least_seconds_left(run: Run) -> float | None:
     """Return an optimistic time left, from the faster half of recent points, to avoid false alarms."""
-    pace = _pace(run)
-    assert pace is not None and run.last_step is not None
+    if (pace := _pace(run)) is None or run.last_step is None:
+        return None
     step, time, last = pace.step, pace.time, len(pace.step) - 1
     first = max(0, min(len(step) - _PACE_POINTS, int(np.searchsorted(time, time[last] - _STEADY_WINDOW))))
     if len(step) - first < _STEADY_POINTS or not time[last] - time[first] >= _STEADY_SECONDS:
