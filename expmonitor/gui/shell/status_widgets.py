@@ -249,7 +249,13 @@ class StatusBar(QStatusBar):
     def _update(self) -> None:
         run = self._model.context.selected_run
         status = self._bridge.statuses.get(run.location) if run else None
-        self.ages.setText(f"{status.host}: {run_text.ages(status)}" if status and status.source else "")
+        if not (status and status.source):
+            self.ages.setText("")
+        elif self._model.context.scope:  # One run's last change says nothing about a summary of many.
+            checked = max(each.checked or 0 for each in self._bridge.statuses.values() if each.host == status.host)
+            self.ages.setText(f"{status.host}: checked {run_text.ago(checked or None)}")
+        else:
+            self.ages.setText(f"{status.host}: {run_text.ages(status)}")
         # A poll's few kilobytes are not worth a flickering bar.
         progress = next(
             (host.progress for host in self._bridge.hosts if host.progress and host.progress.total > 2e6), None

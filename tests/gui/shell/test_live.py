@@ -8,6 +8,7 @@ import pytest
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QLabel, QLineEdit
 from support import ROOT, descendants, eventually, found_in
+from support.saved_settings import table, write_files
 from support.two_factor import CODE, PASSWORD
 from support.writers import BEGAN, blobs, write_cryo, write_map
 
@@ -69,6 +70,14 @@ def test_the_window_follows_a_run_rewritten_in_place_and_then_shows_it_offline(s
     again.until(lambda: again.steps() == [60] and overview.orthogonal.slices[0].chart)
     assert np.allclose(overview.orthogonal.slices[0].chart.picture.values, blobs()[:, :, 12] * 60)
     assert overview.cards()[0].canvas.x_span == view[0] and "checked" in again.window.status.ages.text()
+
+
+def test_the_status_bar_of_a_summary_gives_no_single_runs_last_change(runs, opened):
+    for name in "ab":
+        write_files(runs / name, {"metrics.csv": table("step", [1, 2])})
+    user = opened(runs)
+    user.until(lambda: user.model.context.scope and "checked" in user.window.status.ages.text())
+    assert "changed" not in user.window.status.ages.text()
 
 
 def test_prompts_appear_in_a_dialog_and_a_cancel_waits_for_the_button(two_factor, runs, opened):
