@@ -24,6 +24,7 @@ DASHES = ((), (4, 2.5), (1, 2), (5, 2, 1, 2))  # the dash pattern of each line s
 
 Span = tuple[float, float]
 Limits = tuple[float | None, float | None]
+_FLATTENED = 10  # Lines look flat in a y range that is this many times their own.
 NO_LIMITS: Limits = (None, None)
 
 
@@ -173,8 +174,21 @@ class Chart:
         """Return the y range of the data within an x range, as logarithms on a log axis. Raw data is ignored."""
         if self.picture:
             return self.picture.extent[2:]
+        return self._y_span_of(self._fitted_lines, within) or self._y_span_of(self.lines, within)
+
+    @cached_property
+    def _fitted_lines(self) -> tuple[Line, ...]:
+        """The lines that set the y range. Diverged runs are left out if they would flatten all the others."""
+        healthy = tuple(line for line in self.lines if line.diverged is None)
+        if len(healthy) == len(self.lines):
+            return self.lines
+        part, whole = self._y_span_of(healthy), self._y_span_of(self.lines)
+        is_flattened = part and whole and 0 < _FLATTENED * (part[1] - part[0]) < whole[1] - whole[0]
+        return healthy if is_flattened else self.lines
+
+    def _y_span_of(self, lines: tuple[Line, ...], within: Span | None = None) -> Span | None:
         spans = []
-        for trace in (self.scaled(each) for line in self.lines for each in (line.trace, *(line.band or ()))):
+        for trace in (self.scaled(each) for line in lines for each in (line.trace, *(line.band or ()))):
             span = trace.y_span_within(*within) if within else trace.y_span
             # Judged for each line alone, so a run that is far from the others is still in view.
             if span and self.ignore_outliers and (usual := trace.usual_span):
@@ -191,10 +205,11 @@ class Chart:
 
     @cached_property
     def remarks(self) -> tuple[str, ...]:
-        """Return the notes, followed by a count of the points that a log axis hides."""
+        """Return the notes, followed by what a log axis hides and what the y range leaves out."""
         traces = [line.raw or line.trace for line in self.lines if line.shape != "area"]
         hidden = sum(trace.not_positive for trace in traces) if self.log_y else 0
-        return (*self.notes, f"log y hides {counted(hidden, 'point')} ≤ 0") if hidden else self.notes
+        notes = (*self.notes, f"log y hides {counted(hidden, 'point')} ≤ 0") if hidden else self.notes
+        return (*notes, "y range omits diverged runs") if len(self._fitted_lines) < len(self.lines) else notes
 
     def prepared(self) -> Chart:
         """Compute and cache everything that takes a pass over all points, so that drawing is quick."""

@@ -132,3 +132,14 @@ def test_export_honours_a_charts_own_x(runs, cli, tmp_path):
     assert load_workspace(path).own_options == own
     rows = cli("export", "--workspace", path, "-o", "-").out.splitlines()
     assert "a,loss,0.5,50" in rows and rows[-1].startswith("a,accuracy,100,")
+
+
+def test_a_diverged_run_does_not_flatten_the_others():
+    def line(values, diverged=None):
+        return Line("run", "loss", "#000000", Trace(np.arange(3.0), np.array(values, float)), diverged=diverged)
+
+    healthy, exploded = line([3, 2, 1]), line([3, 2, 900], 1)
+    chart = Chart("loss", lines=(healthy, exploded))
+    assert (chart.y_span(), chart.remarks) == ((1, 3), ("y range omits diverged runs",))
+    assert Chart("loss", lines=(exploded,)).y_span() == (2, 900)
+    assert Chart("loss", lines=(healthy, line([3, 2, 9], 1))).y_span() == (1, 9)
