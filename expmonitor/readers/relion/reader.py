@@ -34,9 +34,9 @@ _JOB_FILES = ("job.star", "run.job")
 _BULK = {"Trash", "Movies", "Micrographs", "Particles"}  # at the top of a project
 _JOB = re.compile(r"[A-Z]\w+/job\d+")
 _MARKERS = {
-    "RELION_JOB_EXIT_FAILURE": State.FAILED,
-    "RELION_JOB_EXIT_ABORTED": State.ABORTED,
-    "RELION_JOB_EXIT_SUCCESS": State.FINISHED,
+    "RELION_JOB_EXIT_FAILURE": Verdict(State.FAILED, "RELION reports that it failed."),
+    "RELION_JOB_EXIT_ABORTED": Verdict(State.ABORTED, "It was aborted from RELION."),
+    "RELION_JOB_EXIT_SUCCESS": Verdict(State.FINISHED, "Finished successfully."),
 }
 _LOGS = ("run.out", "run.err", "note.txt")
 _INCIDENTAL = re.compile(
@@ -170,9 +170,9 @@ def _last_command(path: Path) -> str:
 
 
 def _verdict_of_marker(reading: Reading, marker: str) -> Verdict:
-    if _MARKERS[marker] == State.FAILED and (reason := reading.parsed("run.err", _reason)):
+    if _MARKERS[marker].state == State.FAILED and (reason := reading.parsed("run.err", _reason)):
         return Verdict(State.FAILED, f"run.err: {reason}")
-    return Verdict(_MARKERS[marker], f"RELION left {marker}.")
+    return _MARKERS[marker]
 
 
 def _reason(path: Path) -> str:

@@ -53,7 +53,7 @@ def test_parameters_are_not_cut_to_the_widths_of_the_job_before(user):
 def test_a_job_with_micrographs_leads_to_their_charts(user):
     assert not go(user, "CtfFind/job013").sheet.micrographs.isVisible()
     sheet = go(user, "MotionCorr/job002").sheet
-    assert sheet.evidence.text() == "RELION left RELION_JOB_EXIT_SUCCESS."
+    assert sheet.evidence.text() == "Finished successfully."
     sheet.micrographs.click()
     assert user.window.tabs.panel.title == "Micrographs"
 
