@@ -81,6 +81,16 @@ class CtfFit(NamedTuple):
     correlation: Array
 
 
+class MicrographFiles(NamedTuple):
+    """The files that one job names for a micrograph, by paths relative to the job's folder. They may be missing."""
+
+    image: str = ""  # It may lie in another job of the project.
+    fit: str = ""  # an image of the Thon rings with the fitted model
+    spectrum: str = ""  # an image of the plain power spectrum
+    picks: str = ""
+    parse_picks: Callable[[bytes], Array] | None = None  # returns rows of x and y, in the image's pixels
+
+
 Detail = Artifact[Drift] | Artifact[CtfFit]
 
 

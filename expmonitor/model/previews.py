@@ -52,6 +52,15 @@ class Sampled(NamedTuple):
     stride: int
 
 
+class ReducedImage(NamedTuple):
+    """An image in which each pixel is the mean of what has been read of a square block of the file's pixels."""
+
+    values: Array  # indexed [column, row]; NaN where a block has no finite pixel
+    block: int  # the edge of a block, in pixels
+    share: float  # of the file's rows that have been read
+    layout: MapLayout
+
+
 class InView(NamedTuple):
     """What one widget shows of a map that has not been downloaded."""
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from expmonitor.model.cryoem import Classification, Latent, Micrographs
+from expmonitor.model.cryoem import Classification, Latent, MicrographFiles, Micrographs
 from expmonitor.model.data import Array, Artifact, Breakdown, Image, Media, ScalingPoint, Series, Table, Volume
 from expmonitor.model.errors import Problem
 from expmonitor.model.files import counted
@@ -155,6 +155,7 @@ class _Artifacts:
     classifications: tuple[Classification, ...] = ()  # in order of step
     latents: tuple[Latent, ...] = ()  # in order of step
     micrographs: Micrographs | None = None
+    micrograph_files: Callable[[str], MicrographFiles | None] | None = None  # by the micrograph's name
     acquisition: Mapping[str, float] = field(default_factory=dict)  # voltage (kV), least_defocus, most_defocus (Å)
 
 

@@ -22,6 +22,7 @@ from expmonitor.monitor.host_driver import HostDriver
 from expmonitor.monitor.host_group import HostGroup
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.sync.cache.store import Cache
+from expmonitor.sync.fetch.image_reads import ImageRead
 from expmonitor.sync.hosts.host import Attempt, Settings
 
 PathLike = str | os.PathLike[str]
@@ -182,6 +183,10 @@ class ExpMonitor:
         """
         volume = next((each.name for each in self.run.volumes if each.file == file), file)
         self._driver.request_preview(self._source, volume, file, request)
+
+    def request_image(self, read: ImageRead) -> None:
+        """Read an image on the run's host by byte range, until it is complete or the read is cancelled."""
+        self._driver.request_image(read)
 
     def missing_files(self) -> Future[dict[str, int]]:
         """Return how many bytes of each file the cache lacks."""

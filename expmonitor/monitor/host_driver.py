@@ -23,6 +23,7 @@ from expmonitor.remote.failures import LinkError, Remedy
 from expmonitor.remote.ssh.prompts import Ask
 from expmonitor.runs.host_loader import HostLoader, Loaded
 from expmonitor.runs.run_loader import RunStatus
+from expmonitor.sync.fetch.image_reads import ImageRead
 from expmonitor.sync.fetch.part_file import RESUMABLE
 from expmonitor.sync.fetch.queue import Progress
 from expmonitor.sync.hosts.host import Host
@@ -500,6 +501,12 @@ class HostDriver:
 
         self._preview_requests.append(start_preview)
         self.call(self._take_preview_requests)
+
+    def request_image(self, read: ImageRead) -> None:
+        """Read an image on the host by byte range. Any thread may call this."""
+        if downloader := self.host.downloader:
+            self._preview_requests.append(partial(downloader.previewer.add, read))
+            self.call(self._take_preview_requests)
 
     def _take_preview_requests(self) -> None:
         while self._preview_requests:

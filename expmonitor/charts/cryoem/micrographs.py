@@ -104,6 +104,13 @@ def relatives(run: Run, runs: Iterable[Run]) -> Iterator[Run]:
             yield from level
 
 
+def job_with_micrographs(run: Run, runs: Iterable[Run]) -> Run:
+    """Return the run, or for a job that has only files of its micrographs, such as an extraction, the job it read."""
+    if run.micrographs is None and run.micrograph_files:
+        return next((each for each in relatives(run, runs) if each.micrographs), run)
+    return run
+
+
 def _in_shown_unit(measure: Measure) -> Measure:
     """Return the measure as it is shown: defocus, which files give in Å, is in µm."""
     if measure.name != "defocus":
@@ -113,7 +120,7 @@ def _in_shown_unit(measure: Measure) -> Measure:
 
 def micrograph_table(context: PlotContext) -> MicrographTable:
     """Return the selected job's micrographs, with the measures of related jobs as further columns."""
-    run = subject(context).run
+    run = job_with_micrographs(subject(context).run, context.all_runs)
     if (own := run.micrographs) is None:
         raise MonitorError(f"{run.name} has no micrographs. Select a job of motion correction, CTF or picking.")
     measures = {each.name: each for each in own.measures}

@@ -8,10 +8,11 @@ from PyQt5.QtWidgets import QComboBox, QSplitter, QTableView
 
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.micrographs import MicrographTable, detail_chart, micrograph_table
+from expmonitor.charts.cryoem.micrographs import MicrographTable, detail_chart, job_with_micrographs, micrograph_table
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import printable
+from expmonitor.gui.cryoem.micrograph_view import MicrographView
 from expmonitor.gui.panel import Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.services import Services
@@ -84,7 +85,8 @@ class MicrographsPanel(Panel):
 
     @staticmethod
     def applies(context: PlotContext) -> bool:
-        return context.selected_run is not None and context.selected_run.micrographs is not None
+        run = context.selected_run
+        return run is not None and job_with_micrographs(run, context.all_runs).micrographs is not None
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
@@ -103,7 +105,11 @@ class MicrographsPanel(Panel):
         self.table = self._make_table()
         split = QSplitter(Qt.Orientation.Vertical)
         split.addWidget(container(row((self.by_order, 1), (self.histogram, 1), (self.detail, 1))))
-        split.addWidget(self.table)
+        self.pictures, lower = MicrographView(services), QSplitter()
+        lower.addWidget(self.table)
+        lower.addWidget(self.pictures)
+        lower.setSizes([1000, 2000])
+        split.addWidget(lower)
         split.setChildrenCollapsible(False)
         split.setSizes([1000, 1000])
         heading = row(self.progress, None, self.search, self.measure)
@@ -127,7 +133,7 @@ class MicrographsPanel(Panel):
         return table
 
     def cards(self) -> list[Card]:
-        return [self.by_order, self.histogram, self.detail]
+        return [self.by_order, self.histogram, self.detail, self.pictures.image, self.pictures.rings]
 
     def refresh(self) -> None:
         context = self.model.context
@@ -226,6 +232,7 @@ class MicrographsPanel(Panel):
 
     def _show_detail(self) -> None:
         """Show the selected micrograph's drift or CTF fit, preferably from the job whose measure is charted."""
+        self.pictures.show_micrograph(None if self._chosen_row() is None else self._chosen)
         sources = [each for each in self._rows.sheet.sources if each.micrographs.detail]
         self.detail.setVisible(bool(sources))
         if not sources:

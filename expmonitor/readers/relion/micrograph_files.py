@@ -153,6 +153,16 @@ def read_ctf_fit(path: Path) -> CtfFit:
     return CtfFit(frequency, spectrum, fit, correlation)
 
 
+def parse_coordinates(data: bytes) -> Array:
+    """Return the x and y of each particle in one micrograph's file of picks or of extracted particles."""
+    blocks = Star(data).blocks.values()
+    table = next((each.numbers() for each in blocks if "rlnCoordinateX" in each.labels), {})
+    if not blocks and data.strip() and b"data_" not in data:
+        raise Damaged("it holds no STAR table. Pick this micrograph again")
+    picks = np.column_stack([table.get(f"rlnCoordinate{axis}", ()) for axis in "XY"])
+    return np.asarray(picks[np.isfinite(picks).all(axis=1)])
+
+
 def read_picks(path: Path) -> MicrographRow:
     """Return the number of picks and their mean score. The file is empty if nothing was picked."""
     block = next(iter(Star(whole_file(path)).blocks.values()), Block(""))

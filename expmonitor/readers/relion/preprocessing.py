@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from expmonitor.model.cryoem import Detail, Measure, Micrographs
+from expmonitor.model.cryoem import Detail, Measure, MicrographFiles, Micrographs
 from expmonitor.model.data import Array, Artifact, Table
 from expmonitor.model.errors import ProblemKind, as_file_error
 from expmonitor.model.files import Entry, FetchPolicy, FetchPriority, Folder, Rewriting, RunFiles, counted, version_of
@@ -104,6 +104,8 @@ class Preprocessing(FileGroup):
         self._joined: dict[str, MicrographRow] = {}
 
     def read(self, reading: Reading, job: JobData) -> None:
+        if job.kind == "Extract":  # Its micrographs are those of its ancestors, so none of its folders is listed.
+            job.fields["micrograph_files"] = _extracted_files
         if (stage := _stage_at(job.id.place.path)) is None:
             return
         table = reading.parsed(stage.table, parse.read_joined) if stage.table in reading.entries else None
@@ -132,6 +134,7 @@ class Preprocessing(FileGroup):
             job.missing_output = f"It has no result for any{which}: {stage.table} has no rows. See run.err."
             job.summary["micrographs"] = 0
         if names:
+            job.fields["micrograph_files"] = partial(_picture_files, stage, names, found, results)
             _report(job, micrographs, found)
 
     def _work_list(self, reading: Reading, stage: _Stage) -> Mapping[str, str]:
@@ -254,6 +257,34 @@ def _report(job: JobData, micrographs: Micrographs, rows: list[MicrographRow]) -
             facts[key] = float(values[0])
 
 
+def _confined(path: str) -> str:
+    """Return a path that a table gives, or "" if it could lead out of the folder that it is relative to."""
+    parsed = PureWindowsPath(path)  # It knows the separators and drives of every system.
+    return "" if parsed.anchor or ".." in parsed.parts or "\0" in path else path
+
+
+def _extracted_files(name: str) -> MicrographFiles:
+    return MicrographFiles(picks=_confined(f"{name}_extract.star"), parse_picks=parse.parse_coordinates)
+
+
+def _picture_files(
+    stage: _Stage, names: tuple[str, ...], rows: list[MicrographRow], results: Mapping[str, str], name: str
+) -> MicrographFiles | None:
+    """Return the files from which a micrograph's pictures are drawn, or None if the job has not processed it."""
+    if name not in names:
+        return None
+    cells = rows[names.index(name)].cells
+    image = _confined(cells[_NAME]) if cells[_NAME] != name else ""  # A bare name means that no file gave the path.
+    if stage is _MOTION:
+        spectrum = cells.get("rlnCtfPowerSpectrum", "")
+        return MicrographFiles(image and _within_job(image), spectrum=_confined(spectrum) and _within_job(spectrum))
+    image = image and f"../../{image}"
+    if stage is _CTF:
+        fit = _name(results.get(name) or cells.get("rlnCtfImage", f"{name}.ctf")) + ".ctf"
+        return MicrographFiles(image, fit=_confined(fit))
+    return MicrographFiles(image, picks=_confined(name + stage.suffix), parse_picks=parse.parse_coordinates)
+
+
 def _detail(
     stage: _Stage,
     paths: RunFiles,
@@ -268,7 +299,7 @@ def _detail(
         file = results.get(name) or _within_job(cells.get("rlnMicrographMetadata", f"{name}.star"))
     else:
         file = _name(results.get(name) or cells.get("rlnCtfImage", f"{name}.ctf")) + _FIT
-    if ".." in Path(file).parts or Path(file).drive or "\0" in file:
+    if not _confined(file):
         return None
 
     def load() -> Any:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from expmonitor.model.errors import IncompleteFile
+from expmonitor.model.errors import IncompleteFile, MonitorError
 from expmonitor.model.files import Entry, FetchPolicy
 from expmonitor.model.location import RunId, join
 from expmonitor.model.previews import Array, PreviewRequest
@@ -105,6 +105,16 @@ def read_parts(
     return values
 
 
+class DirectRead(Protocol):
+    """A read that reports its results and errors to its requester, and stores nothing in the cache."""
+
+    is_cancelled: bool
+
+    def from_host(self, sftp: Sftp) -> Task[None]: ...
+
+    def report(self, result: object) -> None: ...
+
+
 class _Work(NamedTuple):
     task: Task[None]
     parts: list[Part]
@@ -154,10 +164,15 @@ class Previewer:
         self._active: list[_View] = []  # the newest first
         self._listed: dict[tuple[RunId, str], Entry] = {}
         self._seen: dict[tuple[RunId, str], tuple[Entry, float]] = {}  # each map's entry, and since when
+        self._direct: dict[DirectRead, Task[None] | None] = {}  # each with its task, once that has started
         self.news = 0  # counts the times that a preview grew, went or failed
 
     def __bool__(self) -> bool:
-        return bool(self._active)
+        return bool(self._active or self._direct)
+
+    def add(self, read: DirectRead) -> None:
+        """Run a read along with the previews, until it ends or is cancelled."""
+        self._direct[read] = None
 
     def want(self, source: RunSource, place: Hashable, file: str, request: PreviewRequest) -> None:
         """Request a preview, in place of the last request from the same `place` for this run."""
@@ -200,11 +215,16 @@ class Previewer:
         """Stop all reads, but keep the requests so that they resume after the next login."""
         for view in self._active:
             view.stop()
+        for task in filter(None, self._direct.values()):
+            task.close()
+        self._direct = dict.fromkeys(self._direct)
 
     def cancel(self) -> None:
         """Stop all reads, and do not resume them."""
         self.suspend()
-        self._active = []
+        for read in self._direct:
+            read.report(MonitorError("The download was cancelled."))
+        self._active, self._direct = [], {}
 
     def step(self, sftp: Sftp) -> bool:
         """Do one round of the most urgent reads. Return whether there were any."""
@@ -219,8 +239,13 @@ class Previewer:
                     next(view.work[stage].task)
                 except StopIteration:
                     del view.work[stage]
+        for read, task in list(self._direct.items()):
+            task = self._direct[read] = task or read.from_host(sftp)
+            if read.is_cancelled or next(task, True):  # A task yields None until it has ended.
+                task.close()
+                del self._direct[read]
         sftp.channels.flush()
-        return bool(ready)
+        return bool(ready or self._direct)
 
     @contextmanager
     def _catching_errors(self, view: _View) -> Iterator[None]:
