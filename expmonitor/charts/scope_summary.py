@@ -24,7 +24,13 @@ from expmonitor.model.files import counted, duration_text
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job, Phase, State
 
-_ALERT_WORDS = {"nan": "NaN", "diverged": "diverged", "stalled": "stalled", "walltime": "short of time"}
+_ALERT_WORDS = {
+    "nan": "NaN",
+    "diverged": "diverged",
+    "stalled": "stalled",
+    "walltime": "short of time",
+    "dropped": "series dropped",
+}
 _WORST_FIRST = ("failed", *_ALERT_WORDS.values(), "aborted", "no output")
 _LEAST_FOLDED = 3
 _LEADERS = 5

@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
     is_certain: bool = True  # false for a `running` that only the lack of an end suggests
 
 
-AlertKind = Literal["nan", "diverged", "stalled", "walltime"]
+AlertKind = Literal["nan", "diverged", "stalled", "walltime", "dropped"]
 
 
 class Alert(NamedTuple):

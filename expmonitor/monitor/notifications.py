@@ -35,6 +35,7 @@ EVENTS: dict[str, str] = {
     "diverged": "has diverged",
     "stalled": "has stalled",
     "walltime": "will not finish in time",
+    "dropped": "has dropped tilt series",
     "login": "needs a login",
     "unreachable": "cannot be reached",
 }

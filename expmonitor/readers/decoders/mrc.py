@@ -17,7 +17,7 @@ import numpy as np
 from expmonitor.model.data import Array, Density
 from expmonitor.model.errors import Damaged, IncompleteFile, as_file_error
 from expmonitor.model.files import FetchPolicy, FetchPriority
-from expmonitor.model.previews import RIGHT_ANGLES, MapLayout, cell_axes
+from expmonitor.model.previews import RIGHT_ANGLES, MapLayout, Preview, Sampled, cell_axes
 from expmonitor.readers.decoders.values.plain import too_large
 
 MAP_NAME = re.compile(r"(.+)(?<!\.js)(?<!\.css)\.(mrcs?|map|ccp4|rec)(\.gz|\.bz2)?", re.IGNORECASE)
@@ -64,11 +64,11 @@ def _cell_angles(header: Any) -> tuple[float, float, float]:
     return (alpha, beta, gamma) if is_cell else RIGHT_ANGLES
 
 
-def _layout(raw: bytes) -> MapLayout:
+def _layout(raw: bytes, limit: float = MAX_MAP) -> MapLayout:
     header, order = _header(raw)
     dtype = _voxel_type(header, order)
     columns, rows, sections = (int(header[key]) for key in ("nx", "ny", "nz"))
-    if (size := 4 * columns * rows * sections + int(header["nsymbt"])) > MAX_MAP:
+    if (size := 4 * columns * rows * sections + int(header["nsymbt"])) > limit:
         raise too_large(size, MAX_MAP, "its map")
     axes = [int(header[key]) for key in ("mapc", "mapr", "maps")]
     x, y, z = np.argsort(axes).tolist() if sorted(axes) == [1, 2, 3] else (0, 1, 2)
@@ -95,6 +95,11 @@ def _layout(raw: bytes) -> MapLayout:
 def map_layout(head: bytes) -> MapLayout | None:
     """Return the layout from a file's first 1024 bytes, or None if the file is compressed."""
     return None if head.startswith((_GZIP, _BZIP2)) else _layout(head)
+
+
+def tomogram_layout(head: bytes) -> MapLayout:
+    """Return the layout of an uncompressed file of any size, of which only planes are read."""
+    return _layout(head, limit=math.inf)
 
 
 def begins_like_a_map(head: bytes) -> bool:
@@ -160,6 +165,22 @@ def read_section(path: Path, position: float) -> Array:
         if len(raw := file.read(layout.strides[section])) < layout.strides[section]:
             raise IncompleteFile("it ends early")
         return np.frombuffer(raw, layout.dtype).reshape(layout.shape[row], layout.shape[column]).T.astype(np.float32)
+
+
+def read_plane(path: Path, axis: int, position: float) -> Preview:
+    """Read only the plane of a tomogram that cuts an axis at a fraction of the box. Raises `FileError`."""
+    with as_file_error(path.name), path.open("rb") as file:
+        layout = tomogram_layout(file.read(_HEADER_BYTES))
+        if (size := os.fstat(file.fileno()).st_size) < layout.end:
+            raise IncompleteFile(f"it has {size:,} of {layout.end:,} bytes")
+        at, dtype = layout.index(axis, position), np.dtype(layout.dtype)
+        fast, slow = sorted({0, 1, 2} - {axis}, key=layout.strides.__getitem__)
+        values = np.empty((layout.shape[fast], layout.shape[slow]), np.float32)
+        for row in range(layout.shape[slow]):
+            file.seek(layout.start + at * layout.strides[axis] + row * layout.strides[slow])
+            raw = file.read((layout.shape[fast] - 1) * layout.strides[fast] + dtype.itemsize)
+            values[:, row] = np.frombuffer(raw, dtype)[:: layout.strides[fast] // dtype.itemsize]
+    return Preview(layout, {(axis, at): Sampled(values if fast < slow else values.T, 1)})
 
 
 def map_policy(current: bool, once: bool = False) -> FetchPolicy:

@@ -44,7 +44,7 @@ def _cell(text: str) -> Any:
     return int(value) if text.isdecimal() else value
 
 
-def _records(block: Block | None) -> list[dict[str, Any]]:
+def block_rows(block: Block | None) -> list[dict[str, Any]]:
     """Return a block's rows with numbers converted. A block of single values is one row."""
     texts = (block.texts() or {label: [text] for label, text in block.pairs.items()}) if block else {}
     columns = (cells if _TEXT.search(label) else map(_cell, cells) for label, cells in texts.items())
@@ -61,10 +61,11 @@ def read_joined(path: Path) -> list[MicrographRow]:
     blocks = Star(whole_file(path)).blocks
     if not blocks and path.stat().st_size:
         raise Damaged("it holds no STAR table. Continue the job to have it written again")
-    groups = {each.get("rlnOpticsGroup"): each for each in _records(blocks.get("optics"))}
+    groups = {each.get("rlnOpticsGroup"): each for each in block_rows(blocks.get("optics"))}
     table = next((each for each in blocks.values() if "rlnMicrographName" in (*each.labels, *each.pairs)), None)
     return [
-        MicrographRow(cells, groups.get(cells.get("rlnOpticsGroup")) or _old_optics(cells)) for cells in _records(table)
+        MicrographRow(cells, groups.get(cells.get("rlnOpticsGroup")) or _old_optics(cells))
+        for cells in block_rows(table)
     ]
 
 
@@ -85,7 +86,7 @@ def _movie(path: Path) -> tuple[dict[str, float], Array, Array, Array]:
     if not (found := re.search(rb"(?ms)^data_global_shift\b.*?^ *\d[^\n]*\n[ \t\r]*\n", text)):
         raise IncompleteFile("its shifts are not all there")
     star = Star(text[: found.end()])
-    shifts, general = star.columns("global_shift"), next(iter(_records(star.blocks.get("general"))), {})
+    shifts, general = star.columns("global_shift"), next(iter(block_rows(star.blocks.get("general"))), {})
     names = "rlnMicrographFrameNumber", "rlnMicrographShiftX", "rlnMicrographShiftY"
     if not shifts.keys() >= set(names):
         raise Damaged("its table of shifts lacks a column. Correct this movie again")

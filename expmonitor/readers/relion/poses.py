@@ -17,8 +17,10 @@ from expmonitor.readers.relion.particles import load_statistics
 from expmonitor.readers.relion.star import Block, scan
 
 SMALL = 16_000_000  # bytes, or about 50,000 particles: up to this size, the newest file is fetched automatically
+_ANGLES = ("rlnAngleRot", "rlnAngleTilt", "rlnAnglePsi")
+_SUBTOMOGRAM_ANGLES = ("rlnTomoSubtomogramRot", "rlnTomoSubtomogramTilt", "rlnTomoSubtomogramPsi")
 _COLUMNS = {
-    *("rlnAngleRot", "rlnAngleTilt", "rlnAnglePsi", "rlnClassNumber", "rlnOriginXAngst", "rlnOriginYAngst"),
+    *(*_ANGLES, *_SUBTOMOGRAM_ANGLES, "rlnClassNumber", "rlnOriginXAngst", "rlnOriginYAngst"),
     *("rlnOriginX", "rlnOriginY", "rlnDetectorPixelSize", "rlnMagnification"),  # 3.0
 }
 _GOLDEN = (1 + 5**0.5) / 2
@@ -43,6 +45,8 @@ def read_poses(path: Path, symmetry: str = "") -> tuple[Profile, ...]:
     """Return histograms of a particle file's poses."""
     with as_file_error(path.name):
         poses = _pose_columns(path)
+    if poses.keys() >= {*_ANGLES, *_SUBTOMOGRAM_ANGLES}:
+        poses |= _angles_in_tomogram(poses)
     profiles: list[Profile] = []
     if {"rlnAngleRot", "rlnAngleTilt"} <= poses.keys() and poses["rlnAngleTilt"].any():
         profiles += _directions(poses, symmetry)
@@ -51,6 +55,22 @@ def read_poses(path: Path, symmetry: str = "") -> tuple[Profile, ...]:
     if shifts := _shifts(poses):
         profiles.append(Profile("shifts", "", *_cloud(*shifts, 21)))
     return tuple(profiles)
+
+
+def _angles_in_tomogram(poses: Mapping[str, Array]) -> dict[str, Array]:
+    """Return the Euler angles of each particle's full rotation, which includes that of its subtomogram."""
+    from scipy.spatial.transform import Rotation
+
+    particle, subtomogram = (
+        Rotation.from_euler("ZYZ", np.column_stack([poses[label] for label in labels]), degrees=True)
+        for labels in (_ANGLES, _SUBTOMOGRAM_ANGLES)
+    )
+    # RELION's ParticleSet::getMatrix3x3 is A_subtomogram * A_particle. SciPy's matrices are the transposes of RELION's,
+    # which reverses the order. The angles come from the quaternion, since `as_euler` warns of every view along z.
+    x, y, z, w = (particle * subtomogram).as_quat().T
+    half_sum, half_difference = np.arctan2(z, w), np.arctan2(-x, y)
+    angles = half_sum + half_difference, 2 * np.arctan2(np.hypot(x, y), np.hypot(z, w)), half_sum - half_difference
+    return dict(zip(_ANGLES, np.degrees(angles), strict=True))
 
 
 def _directions(poses: Mapping[str, Array], symmetry: str) -> Iterator[Profile]:

@@ -274,9 +274,10 @@ class Previewer:
             return
         source, file = view.source, view.file
         policy = source.policies(source.listing).get(file)
+        is_small_map = policy and policy.is_map and source.listing[file].size <= SMALL_MAP
         if policy is None:
             self._deactivate(view)
-        elif view.is_compressed or not policy.layout or source.listing[file].size <= SMALL_MAP or source.holds(file):
+        elif view.is_compressed or not policy.layout or source.holds(file) or is_small_map:
             self._finish(view, whole=True)
         elif view.version is None:
             if time.monotonic() >= view.not_before:
