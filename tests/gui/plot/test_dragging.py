@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PyQt5 import sip
 from PyQt5.QtCore import QPointF, QSize
 from PyQt5.QtGui import QColor, QImage, QPainter
 from scipy.ndimage import binary_dilation
@@ -92,7 +93,8 @@ def test_at_rest_a_dragged_chart_is_drawn_as_if_it_had_never_moved(qtbot):
     dragged.draw(chart, (3500, 7400))
     dragged.grab()
     assert not dragged.is_draft, "a notch of the wheel is drawn in full"
-    dragged.close()
+    for canvas in (dragged, still):
+        sip.delete(canvas)
 
 
 def test_curves_worked_out_together_are_as_each_alone():
