@@ -1,4 +1,4 @@
-"""A 512³ map behind a link of 100 Mbit/s with a round trip of 50 ms."""
+"""A 512³ map and 4096² micrographs behind a link of 100 Mbit/s with a round trip of 50 ms."""
 
 import sys
 import time
@@ -7,11 +7,14 @@ from contextlib import contextmanager
 import numpy as np
 from PyQt5 import sip
 from support import age
+from support.preprocessing import AutoPick, CtfFind, MotionCorr
+from support.remote_maps import noise, write_laid_out
 from support.writers import write_map
 
 from benchmarks.drawing import APP, wait
 from benchmarks.link import cluster, run
 from benchmarks.measuring import medians, race, report, seconds, time_text
+from expmonitor.gui.cryoem.micrographs_tab import MicrographsPanel
 from expmonitor.gui.maps.density_tab import DensityPanel
 from expmonitor.gui.shell.window import Window
 from expmonitor.gui.start import StartOptions
@@ -94,4 +97,38 @@ def command(folder):
         race("512³ map: `export --slices --preview`", medians(ours)[0], "`scp`", copied, 10)
 
 
-CASES = (in_the_window, command)
+def micrographs(folder):
+    """Each click but the first comes while the micrograph before it is still being read."""
+    names, project = [f"Movies/m{number}" for number in range(5)], folder / "project"
+    jobs = motion, ctf, _ = [kind(project, names) for kind in (MotionCorr, CtfFind, AutoPick)]
+    for job in jobs:
+        for name in names:
+            job.do(name)
+        job.end()
+    for name in names:
+        write_laid_out(motion.folder / f"{name}.mrc", np.random.default_rng(0).random((4096, 4096, 1), np.float32))
+        write_laid_out(ctf.folder / f"{name}_PS.ctf", noise((512, 512, 1)))
+    with cluster(folder) as (config, proxy):
+        places = (parse_location(f"cluster:{project}"),)
+        window = Window(StartOptions(Settings(Cache(), str(config)), places, notices=False))
+        window.show()
+        until(lambda: sum(bool(each.run.micrographs) for each in window.model.runs) == 3)
+        window.model.select(f"cluster:{ctf.folder}")
+        until(lambda: window.tabs.offers(MicrographsPanel))
+        panel = window.tabs.show_panel(MicrographsPanel)
+        until(lambda: panel.table.model().rowCount() == len(names) and window.idle)
+        proxy.rate, card, rows = RATE, panel.pictures.image, iter(range(len(names)))
+
+        def click():
+            panel.table.selectRow(row := next(rows))
+            until(lambda: card.chart and card.chart.title.endswith(f"m{row}"))
+
+        first = float(np.median([seconds(click) for _ in names]))
+        report("4096² micrograph: click to the first picture", time_text(first), target="≤ 1.5 s", met=first <= 1.5)
+        rest = seconds(lambda: until(lambda: not card.chart.notes))
+        report("4096² micrograph: click to the final picture", time_text(first + rest))
+        window.close()
+        sip.delete(window)
+
+
+CASES = (in_the_window, command, micrographs)

@@ -47,6 +47,12 @@ def test_each_pass_adds_a_row_to_the_mean_of_every_block(tmp_path, results_of, m
     assert np.allclose(last.values, np.nanmean(blocks, axis=(1, 3)))
 
 
+def test_a_large_image_is_first_drawn_from_every_other_row_of_blocks(tmp_path, results_of):
+    image = np.broadcast_to(np.arange(24.0)[:, None], (4096, 24, 1))
+    first, second, *_, last = results_of(write_laid_out(tmp_path / "m.mrc", image))
+    assert [each.values[0].tolist() for each in (first, second, last)] == [[0, 0, 16], [0, 8, 16], [3.5, 11.5, 19.5]]
+
+
 def test_a_cancelled_read_stops(tmp_path, results_of):
     assert len(results_of(write_laid_out(tmp_path / "m.mrc", noise((2048, 64, 1))), most=1)) == 1
 

@@ -24,6 +24,7 @@ from expmonitor.sync.fetch.previewer import identify, read_parts
 from expmonitor.sync.fetch.ranges import Part, PartRead, read_ranges
 
 _EDGE = 512  # the most pixels along an edge of the reduced image
+_LARGE_BLOCK = 5
 _WINDOW = 3 << 19  # the most bytes in flight, which the next image has to wait for
 
 
@@ -43,10 +44,13 @@ class _Averager:
         self._counts, self._rows_read = np.zeros_like(self._sums), 0
 
     def passes(self) -> Iterator[list[PartRead]]:
-        """Yield the rows of each pass."""
-        height = self._layout.shape[1]
-        for offset in range(min(self._block, height)):
-            yield [PartRead(self._layout, Part(1, row, 1)) for row in range(offset, height, self._block)]
+        """Yield the rows of each pass. For a large image, the first pass is halved so that it arrives sooner."""
+        height, block = self._layout.shape[1], self._block
+        passes = [range(offset, height, block) for offset in range(block)]
+        if block >= _LARGE_BLOCK:
+            passes[:1] = passes[0][::2], passes[0][1::2]
+        for rows in filter(None, passes):
+            yield [PartRead(self._layout, Part(1, row, 1)) for row in rows]
 
     def add(self, rows: Mapping[Part, Array]) -> ReducedImage:
         """Add the rows of one pass, and return the image so far. Pixels that are not finite are left out."""
@@ -56,6 +60,8 @@ class _Averager:
         self._counts[:, blocks] += np.add.reduceat(known, self._starts, dtype=float)
         self._rows_read += len(rows)
         means = self._sums / np.where(self._counts, self._counts, np.nan)
+        if self._rows_read < means.shape[1]:  # Only every other row of blocks has been read.
+            means[:, 1::2] = means[:, :-1:2]
         return ReducedImage(means, self._block, self._rows_read / self._layout.shape[1], self._layout)
 
 
