@@ -94,6 +94,7 @@ class FetchPolicy:
     once: bool = False  # It is normally written once, so it is not checked at every poll.
     check: Callable[[Path], Any] | None = None  # parses a download, and raises an error unless it is complete
     layout: Callable[[bytes], Any] | None = None  # returns a map's `MapLayout`, or None, from its first bytes
+    layout_bytes: int = 0  # how many first bytes `layout` needs, if more than a map's header
     rewriting: Rewriting = Rewriting.UNUSUAL
     limit: int = 4 << 30
     tail: int | None = None  # the bytes of a log's end to fetch by default, if fewer than usual

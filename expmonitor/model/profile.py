@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from expmonitor.model.data import Array, Artifact
+from expmonitor.model.previews import Preview
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Profile:
     group: int | None = None  # the class of these poses, from 1; None for all
     rotations: Array | None = None  # the matrices of `symmetry`; None if its axes are not known
     particles: int | None = None  # how many these poses are of
+    is_sample: bool = False  # those particles are an even sample of a larger table
     spacing: float | None = None  # degrees, if the directions are all the points of a grid
     resolutions: Mapping[float, float | None] | None = None  # Å by FSC threshold, if the job has its own rule
 
@@ -47,3 +49,5 @@ class PoseFile(Artifact[tuple[Profile, ...]]):
     is_large: bool = False  # it is fetched only when the user says so
     symmetry: str = ""  # which can become known while the file stays the same
     statistics: Callable[[], ParticleStatistics] | None = field(default=None, compare=False)  # raises FileError
+    preview: Artifact[Preview] | None = None  # the rows that were read by range, while the file is on its host
+    from_preview: Callable[[Preview], tuple[Profile, ...]] | None = field(default=None, compare=False)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from expmonitor.charts.context import PlotContext, Scope
     from expmonitor.charts.maps.loaded_map import NotFetched
     from expmonitor.export.report import Report
+    from expmonitor.model.previews import PreviewRequest
     from expmonitor.workspace.workspace import Workspace
 
 
@@ -213,15 +214,18 @@ class ExpSetMonitor(HostGroup):
 
     def fetch_missing(self, lacking: Callable[[], Iterable[NotFetched]]) -> None:
         """Download the files that `lacking` names, until it names no new one. Only building a chart reveals them."""
-        requested: set[tuple[str, str]] = set()
+        requested: set[tuple[str, str, PreviewRequest | None]] = set()
         while any(host.link == Link.LIVE and host.locations[0].kind != "local" for host in self.hosts):
-            missing = {(each.location, each.file) for each in lacking()}
-            new = [(monitor, file) for run, file in missing - requested if (monitor := self.live_monitor(run))]
+            missing = {(each.location, each.file, each.sample) for each in lacking()}
+            new = [(monitor, wanted) for wanted in missing - requested if (monitor := self.live_monitor(wanted[0]))]
             if not new:
                 return
             requested |= missing
-            for monitor, file in new:
-                monitor.request_file(file)
+            for monitor, (_, file, sample) in new:
+                if sample:
+                    monitor.request_preview(file, sample)
+                else:
+                    monitor.request_file(file)
             self.update()
 
     @property

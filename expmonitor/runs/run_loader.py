@@ -11,6 +11,7 @@ from expmonitor.model.data import Artifact, Volume
 from expmonitor.model.errors import Problem, ProblemKind, problem_with, unexpected
 from expmonitor.model.location import RunId
 from expmonitor.model.previews import Preview
+from expmonitor.model.profile import PoseFile
 from expmonitor.model.redaction import redact_text
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job, Log, State, Verdict
@@ -100,14 +101,23 @@ def _load_preview(stored: StoredPreview, voxel_size: float | None) -> Preview:
     return preview
 
 
+def _preview_of(
+    whole: Artifact[Any], previews: Mapping[str, StoredPreview], voxel_size: float | None = None
+) -> Artifact[Preview] | None:
+    """Return the stored parts of a file, if there are any and the file itself has not been downloaded."""
+    if whole.version is not None or (stored := previews.get(whole.file)) is None:
+        return None
+    version = stored.folder.name, frozenset(stored.parts)
+    return Artifact(whole.name, whole.file, version, partial(_load_preview, stored, voxel_size))
+
+
 def _with_previews(run: Run, previews: Mapping[str, StoredPreview]) -> Run:
     def previewed(volume: Volume) -> Volume:
-        stored = previews.get(volume.file) if volume.version is None else None
-        if stored is None:
-            return replace(volume, preview=None) if volume.preview else volume
-        version, load = (stored.folder.name, frozenset(stored.parts)), partial(_load_preview, stored, volume.voxel_size)
-        return replace(volume, preview=Artifact(volume.name, volume.file, version, load))
+        preview = _preview_of(volume, previews, volume.voxel_size)
+        return replace(volume, preview=preview) if preview or volume.preview else volume
 
+    if isinstance(poses := run.poses, PoseFile) and (poses.preview or poses.file in previews):
+        run = replace(run, poses=replace(poses, preview=_preview_of(poses, previews)))
     if not previews and not any(volume.preview for volume in run.volumes):
         return run
     return replace(run, volumes=tuple(map(previewed, run.volumes)))

@@ -198,7 +198,9 @@ def state_of(observed: Observed) -> Verdict:
     """Return the run's state, with remarks on NaN values and cached files added to its evidence."""
     verdict = next(verdict for source in STATE_SOURCES if (verdict := source(observed)))
     evidence = verdict.evidence
-    for remark in filter(None, (_nan_remark(observed.run), _cache_remark(observed.source))):
+    # A reader that is not sure that its run is still running says why.
+    doubt = observed.run.evidence if observed.run.state == State.RUNNING and not observed.run.is_certain else ""
+    for remark in filter(None, (doubt, _nan_remark(observed.run), _cache_remark(observed.source))):
         evidence = f"{evidence} {remark}" if evidence.endswith(".") else f"{evidence}. {remark}"
     return verdict._replace(evidence=evidence)
 

@@ -20,6 +20,7 @@ from expmonitor.model.profile import Profile
 from expmonitor.model.run import Run
 
 FSC_THRESHOLDS = (0.143, 0.5)
+FSC_RESOLUTION = "resolution_0.143"  # Only a job that has measured a half-map FSC has this metric.
 
 _MOST_FSC_CURVES = 6
 
@@ -44,7 +45,8 @@ def _resolution(curve: Profile, threshold: float) -> float | None:
 def resolution_caveat(run: Run) -> str:
     """Return a sentence that qualifies the job's resolution, or "" if none is needed."""
     if not (curves := _reported(run)):
-        return "It is the job's estimate, not from a half-map FSC." if run.series else ""
+        is_estimate = run.series and FSC_RESOLUTION not in run.series
+        return "It is the job's estimate, not from a half-map FSC." if is_estimate else ""
     if any((each.y[1:] >= FSC_THRESHOLDS[0]).all() for each in curves):
         return f"It is at Nyquist: the FSC never falls below {FSC_THRESHOLDS[0]}."
     for each in curves:

@@ -110,11 +110,11 @@ def directions_chart(context: PlotContext, group: int | None = None) -> Chart:
     weight = profile.weight
     if weight is None or not (np.isfinite(weight).all() and weight.min() >= 0 and weight.any()):
         raise MonitorError(f"The weights of the directions of {owner.run.name} are no probabilities. Check its log.")
-    values = _density(profile)
+    values, noun = _density(profile), "sampled particle" if profile.is_sample else "particle"
     notes = (
         f"{values.min():.2g} to {values.max():.3g} × uniform",
         _symmetry_note(profile),
-        *([counted(profile.particles, "particle")] if profile.particles else []),
+        *([counted(profile.particles, noun)] if profile.particles else []),
         *_origin(context),
         f"averaged within {radius_for(profile.spacing):.0f}°",
     )

@@ -13,11 +13,13 @@ from expmonitor.analysis.maps.surface import SurfaceRenderer
 from expmonitor.charts.chart import Span
 from expmonitor.model.data import Array, Density, Volume, VolumeRole
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.previews import RIGHT_ANGLES, File, Preview, Sampled, cell_axes
+from expmonitor.model.previews import RIGHT_ANGLES, File, Preview, PreviewRequest, Sampled, cell_axes
 
 
 class NotFetched(Exception):
     """Raised when a chart needs a file that is downloaded only on demand."""
+
+    sample: PreviewRequest | None = None  # the part to read, if even an export does not need the whole file
 
     def __init__(self, location: str, file: str) -> None:
         super().__init__(f"{file} has not been fetched yet.")
@@ -30,6 +32,12 @@ class WholeNotFetched(NotFetched):
 
 class PreviewNotFetched(NotFetched):
     """Raised when a part of a map would be enough, but has not been read yet."""
+
+
+class SampleNotFetched(PreviewNotFetched):
+    """Raised when a sample of a large table is needed. The sampled rows are the only plane of its layout."""
+
+    sample = PreviewRequest(((2, 0.5),))
 
 
 def contrast(values: Array, signed: bool) -> Span:

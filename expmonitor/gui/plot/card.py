@@ -13,7 +13,7 @@ from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
 from expmonitor.charts.curves.run_curve import step_near
 from expmonitor.charts.graph import JobDiagram
-from expmonitor.charts.maps.loaded_map import NotFetched
+from expmonitor.charts.maps.loaded_map import NotFetched, PreviewNotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.cryoem.job_graph import JobGraph
 from expmonitor.gui.curves.options_dialog import OwnOptionsDialog
@@ -200,7 +200,7 @@ class Card(CardFrame):
             self.show_message(str(error))
         elif isinstance(error, ParticlesNotFetched):
             self._await_particles(error)
-        elif kind and kind.large_file:
+        elif kind and kind.large_file and not isinstance(error, PreviewNotFetched):
             self.show_message(f"This comes from {error.file}, which can be large.", error)
         else:
             self.show_message(self._bridge.fetch(error))

@@ -47,6 +47,11 @@ def read_poses(path: Path, symmetry: str = "") -> tuple[Profile, ...]:
         poses = _pose_columns(path)
     if poses.keys() >= {*_ANGLES, *_SUBTOMOGRAM_ANGLES}:
         poses |= _angles_in_tomogram(poses)
+    return pose_profiles(poses, symmetry)
+
+
+def pose_profiles(poses: Mapping[str, Array], symmetry: str) -> tuple[Profile, ...]:
+    """Return histograms of poses that are given as RELION's columns."""
     profiles: list[Profile] = []
     if {"rlnAngleRot", "rlnAngleTilt"} <= poses.keys() and poses["rlnAngleTilt"].any():
         profiles += _directions(poses, symmetry)
@@ -66,8 +71,13 @@ def _angles_in_tomogram(poses: Mapping[str, Array]) -> dict[str, Array]:
         for labels in (_ANGLES, _SUBTOMOGRAM_ANGLES)
     )
     # RELION's ParticleSet::getMatrix3x3 is A_subtomogram * A_particle. SciPy's matrices are the transposes of RELION's,
-    # which reverses the order. The angles come from the quaternion, since `as_euler` warns of every view along z.
-    x, y, z, w = (particle * subtomogram).as_quat().T
+    # which reverses the order.
+    return angle_columns(particle * subtomogram)
+
+
+def angle_columns(rotations: Any) -> dict[str, Array]:
+    """Return SciPy's rotations as RELION's Euler angles. Unlike `as_euler`, this does not warn of views along z."""
+    x, y, z, w = rotations.as_quat().T
     half_sum, half_difference = np.arctan2(z, w), np.arctan2(-x, y)
     angles = half_sum + half_difference, 2 * np.arctan2(np.hypot(x, y), np.hypot(z, w)), half_sum - half_difference
     return dict(zip(_ANGLES, np.degrees(angles), strict=True))

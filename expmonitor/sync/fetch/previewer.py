@@ -63,6 +63,9 @@ def identify(sftp: Sftp, path: str, policy: FetchPolicy) -> Task[tuple[MapVersio
     handle = opened.data()
     try:
         before = stat.attributes()
+        head = b""
+        if length := min(policy.layout_bytes, before.size):
+            head = yield from read_ranges(sftp, handle, [(0, length)], _CHEAP_BYTES, lambda: None)
         requests = _VersionRequests(sftp, path, handle, before.size)
         yield
         entry, accessed, samples = requests.answer()
@@ -70,7 +73,7 @@ def identify(sftp: Sftp, path: str, policy: FetchPolicy) -> Task[tuple[MapVersio
         sftp.release(handle)
     if (before.size, before.mtime) != entry[:2]:
         raise MapChanged
-    if (layout := policy.layout(samples[0])) is None:
+    if (layout := policy.layout(head or samples[0])) is None:
         return None, accessed
     if entry.size < layout.end:
         raise IncompleteFile(f"it has {entry.size:,} of {layout.end:,} bytes")

@@ -1,0 +1,1 @@
+"""The experimental reader of CryoSPARC projects."""
