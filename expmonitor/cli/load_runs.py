@@ -24,10 +24,13 @@ from expmonitor.monitor.host_driver import Schedule
 from expmonitor.monitor.set_monitor import ExpSetMonitor
 from expmonitor.readers.registry import reader_named
 from expmonitor.runs.run_loader import RunStatus
+from expmonitor.runs.saved.reads import SavedReads
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.hosts.host import Settings
 from expmonitor.workspace.later_runs import runs_to_redraw
 from expmonitor.workspace.workspace import Workspace, load_workspace
+
+_LEAST_FILES_TO_SAVE = 20  # A command waits for the saving, which pays only for a run of many files.
 
 # This downloads further files after the first update, while the connections are still open.
 FetchMore = Callable[[Workspace, ExpSetMonitor], None]
@@ -87,12 +90,14 @@ def load_runs(
     settings, problems = replace(settings_of(args, workspace), names_logs=bool(locations), no_maps=no_maps), list[str]()
     schedule = Schedule(offline=args.offline or not locations)
     locations = locations or _cached_locations(settings.cache, problems)
-    with ExpSetMonitor.at(locations, settings, schedule=schedule) as monitors:
+    saved = SavedReads(settings.cache, _LEAST_FILES_TO_SAVE)
+    with ExpSetMonitor.at(locations, settings, schedule=schedule, saved=saved) as monitors:
         for driver in monitors.drivers.values() if for_jobs else ():
             driver.host.scheduler.request_query()  # Ask even a host that had no scheduler before.
         problems += map(str, monitors.update())
         if fetch_more and not schedule.offline:
             fetch_more(workspace, monitors)
+    saved.finish()
     return _loaded(args, workspace, monitors, problems, must_exist)
 
 

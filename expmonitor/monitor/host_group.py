@@ -110,7 +110,8 @@ class HostGroup:
     """A driver for each host, and the runs that they have loaded. `ExpSetMonitor` adds the interface for scripts.
 
     `statuses` and `hosts` are frozen and replaced as a whole, so any thread may read them. With `for_window`, versions
-    of overwritten maps are kept, and what is parsed is saved for a quick next start.
+    of overwritten maps are kept, and what is parsed is saved for a quick next start. Otherwise it is saved only if
+    `saved` is given.
     """
 
     def __init__(
@@ -120,12 +121,13 @@ class HostGroup:
         ask: Ask | None = None,
         for_window: bool = False,
         resolves_locations: bool = False,
+        saved: SavedReads | None = None,
     ) -> None:
         self.settings, self.schedule, self._ask = settings, schedule or Schedule(), ask or _ask_one_at_a_time
         self.statuses: tuple[RunStatus, ...] = ()  # with a waiting run for each location that has given none
         self.hosts: tuple[HostStatus, ...] = ()
         self.drivers: dict[str, HostDriver] = {}  # by host; replaced as a whole
-        self.saved = SavedReads(settings.cache) if for_window else None
+        self.saved = SavedReads(settings.cache) if for_window else saved
         self._versions_cache = settings.cache if for_window else None
         self._resolves_locations = resolves_locations
         self._by_location: dict[str, RunStatus] = {}

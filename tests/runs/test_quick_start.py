@@ -9,18 +9,21 @@ import time
 import numpy as np
 import pytest
 from support import age, eventually, sample
+from support.refinements import write_iteration, write_refinement
 from support.restarts import Start, whole
 from support.specimens import SPECIMENS, contents, cryo, cryodrgn, events, lay_down, table
 from support.writers import cryo_diag
 
+from expmonitor.model.files import Entry
 from expmonitor.model.location import Location, RunId, parse_location
-from expmonitor.model.states import State
+from expmonitor.model.states import State, Verdict
 from expmonitor.readers import registry
 from expmonitor.readers.cryodrgn.reader import CryoDrgn
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.readers.plugins import reader_for
 from expmonitor.runs import run_loader
 from expmonitor.runs.saved import packing, reads, store
+from expmonitor.runs.saved.packing import pack, unpack
 from expmonitor.runs.saved.store import ParsedStore, Slot
 from expmonitor.sync.cache.store import Cache
 
@@ -274,3 +277,21 @@ def test_it_is_bounded_and_what_is_in_use_stays(runs, monkeypatch):
     age(store.folder, 31 * DAY)
     store.tidy()
     assert saved_files() == []
+
+
+def test_a_command_saves_a_run_of_many_files_and_sees_its_next_change(runs, cli, monkeypatch):
+    job = write_refinement(runs / "Refine3D/job001", (2, 4), (3, 5), (4, 6))
+    age(job, 9 * DAY)
+    first = cli("list", job).out
+    assert "8.00 Å" in first and len(saved_files()) == 1
+    with monkeypatch.context() as patch:
+        patch.setattr("expmonitor.readers.registry.read", None)
+        assert cli("list", job).out == first
+    write_iteration(job, 4, (4, 8))
+    assert "6.00 Å" in cli("list", job).out
+
+
+def test_an_object_that_is_used_twice_is_saved_once():
+    first, second, place = Entry(1, 2.0), Entry(3, 4.0), Location("/runs")
+    found = unpack(*pack([Verdict(State.FAILED, ""), first, second, first, State.FAILED], place), place)
+    assert found[1:] == [first, second, first, State.FAILED] and found[1] is found[3]

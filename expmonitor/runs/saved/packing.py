@@ -38,14 +38,19 @@ def pack(value: object, place: Location) -> tuple[str, list[Array]]:
 
 def unpack(text: str, arrays: Sequence[Array], place: Location) -> Any:
     """Return the value that `pack` stored. Raise ValueError, LookupError or TypeError for any other text."""
+    instances: list[object] = []
     decoders: dict[str, Callable[[Any], Any]] = _DECODERS | {
+        "same": instances.__getitem__,
         "array": arrays.__getitem__,
         "place": lambda path: place if path == place.path else dataclasses.replace(place, path=path),
     }
 
     def unpacked(tagged: dict[str, Any]) -> Any:
         ((tag, contents),) = tagged.items()
-        return (decoders.get(tag) or _decoder_for(tag))(contents)
+        if tag in decoders:
+            return decoders[tag](contents)
+        instances.append(_decoder_for(tag)(contents))
+        return instances[-1]
 
     return json.loads(text, object_hook=unpacked)
 
@@ -57,11 +62,15 @@ class _Packer:
         self.arrays: list[Array] = []
         self._place = place
         self._index_of: dict[object, int] = {}
+        # By id, each instance's number in the order of unpacking. Holding the instance keeps its id from being reused.
+        self._instances: dict[int, tuple[int, object]] = {}
 
     def packed(self, value: Any) -> Any:
         kind = type(value)
         if kind in _PLAIN:
             return value
+        if known := self._instances.get(id(value)):
+            return {"same": known[0]}
         if kind is list:
             return self._each(value)
         if kind in _COLLECTIONS.values():
@@ -84,7 +93,9 @@ class _Packer:
             return {"method": self._each([value.__func__, value.__self__])}
         if _is_function(value):
             return {"function": _name_of(value)}
-        return {_name_of(kind): self._contents(value)}
+        tagged = {_name_of(kind): self._contents(value)}
+        self._instances[id(value)] = len(self._instances), value
+        return tagged
 
     def _each(self, values: Any) -> list[Any]:
         return [each if type(each) in _PLAIN else self.packed(each) for each in values]

@@ -42,8 +42,9 @@ class InputVersion(NamedTuple):
 class SavedReads:
     """Loads saved parses for the parsing thread, and saves them on its own thread so that no update waits."""
 
-    def __init__(self, cache: Cache) -> None:
-        self._store = ParsedStore(cache)
+    def __init__(self, cache: Cache, least_files: int = 0) -> None:
+        """Parses of fewer than `least_files` files are neither saved nor loaded."""
+        self._store, self._least_files = ParsedStore(cache), least_files
         self._tasks: dict[Hashable, tuple[float, Callable[[], None]]] = {}  # each with when it is due
         self._parsed_again: set[Slot] = set()
         self._condition = threading.Condition()
@@ -59,7 +60,9 @@ class SavedReads:
             return not (self._tasks or self._is_working)
 
     def version(self, basis: ParseInputs) -> InputVersion | None:
-        """Return the current state of the inputs, or None if no file exists or one cannot be reached."""
+        """Return the current state of the inputs, or None if there are too few files or one cannot be reached."""
+        if len(basis.paths) < self._least_files:
+            return None
         try:
             stamps = {path: stamp for path in basis.paths if (stamp := stamp_of(path))}
         except OSError:  # Parsing reports the error.
@@ -104,6 +107,14 @@ class SavedReads:
             self._stopped = True
             self._condition.notify()
 
+    def finish(self) -> None:
+        """End the saving thread, and do the queued work now, without waiting for files that are still changing."""
+        self.stop()
+        self.thread.join()
+        for _, task in list(self._tasks.values()):
+            _attempt(task)
+        self._tasks.clear()
+
     def _parse_and_save(self, basis: ParseInputs, parse: Callable[[], object]) -> None:
         version = self.version(basis)
         if version and not version.is_settled:
@@ -144,10 +155,15 @@ class SavedReads:
 
     def _work(self) -> None:
         while task := self._next_task():
-            try:
-                task()
-            except OSError as error:
-                logger.info("the next start may be slower (%s)", error)
-            except Exception as error:  # A failure to save does not affect the runs that are shown.
-                unexpected(error)
+            _attempt(task)
             del task  # It may keep a whole run in memory.
+
+
+def _attempt(task: Callable[[], None]) -> None:
+    """Run a task, and only log its failure, which does not affect the runs that are shown."""
+    try:
+        task()
+    except OSError as error:
+        logger.info("the next start may be slower (%s)", error)
+    except Exception as error:
+        unexpected(error)
