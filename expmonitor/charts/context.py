@@ -74,6 +74,7 @@ class PlotContext:
     listed: tuple[StyledRun, ...] = ()  # all that pass the filter, ticked or not
     all_runs: tuple[Run, ...] = ()  # every known run: the selected one's other half may be among them
     limits: Mapping[str, tuple[Limits, Limits]] = field(default_factory=dict)  # typed by the user, by chart
+    micrograph_limits: Mapping[str, Mapping[str, Limits]] = field(default_factory=dict)  # as in `Corrections`
     group_names: Mapping[str, str] = field(default_factory=dict)
     group_colours: Mapping[str, str] = field(default_factory=dict)
     maps: MapStore = field(default_factory=MapStore)

@@ -30,6 +30,8 @@ _ALERT_WORDS = {
     "stalled": "stalled",
     "walltime": "short of time",
     "dropped": "series dropped",
+    "rejects": "bad micrographs",
+    "idle": "no micrographs",
 }
 _WORST_FIRST = ("failed", *_ALERT_WORDS.values(), "aborted", "no output")
 _LEAST_FOLDED = 3

@@ -247,7 +247,7 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
         _add_watching(parser)
     if command in ("", "sync"):
         _add_alerts(parser)
-    if command in ("", "sync", "export", "compare"):
+    if command in ("", "sync", "list", "export", "compare"):
         parser.add_argument("--workspace", metavar="FILE", type=Path, help="load the runs and the view from this file")
     if command in ("list", "compare"):
         parser.add_argument("--json", action="store_true", help="print JSON instead of a table")

@@ -51,8 +51,10 @@ def _remark(run: Run, changed: float | None) -> str:
         remarks.append(f"will pass its time limit by {duration_text(excess)}")
     if run.retried_as:
         remarks.append("retried")
-    for kind, _, step in run.alerts:
-        if kind != "walltime":
+    for kind, text, step in run.alerts:
+        if kind in ("rejects", "idle"):
+            remarks.append(text[0].lower() + text[1:].removesuffix("."))
+        elif kind != "walltime":
             remarks.append("turned NaN" if kind == "nan" else f"{kind} at {run.step_name} {step or 0:.0f}")
     return "; ".join(filter(None, remarks))
 

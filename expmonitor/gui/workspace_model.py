@@ -311,7 +311,15 @@ class WorkspaceModel(QObject):
         self.keep_selection()
         self._workspace.follow_runs(self._runs, self._follower, self._loading)  # records the parts of new runs
         self._workspace.set_corrections(corrections)
-        self.corrections_changed.emit(corrections)
+        self.corrections_changed.emit(self._workspace.corrections)
+        self._schedule_update()
+
+    def set_micrograph_limits(self, key: str, limits: Mapping[str, Limits]) -> None:
+        """Replace the limits that the user has set on a project's micrographs, by measure."""
+        self._workspace.micrograph_limits.pop(key, None)
+        if limits:
+            self._workspace.micrograph_limits[key] = dict(limits)
+        self.corrections_changed.emit(self._workspace.corrections)
         self._schedule_update()
 
     @property

@@ -1,9 +1,9 @@
 """The results that are specific to cryo-EM: classes, latent spaces and micrographs."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from expmonitor.model.data import Array, Artifact, Volume
 
@@ -103,6 +103,12 @@ class Micrographs:
     total: int | None = None  # the number of micrographs that the job was given
     detail_title: str = ""  # such as "CTF fit"
     detail: Callable[[int], Detail | None] | None = None  # gives a row's drift or CTF fit; accesses the disk
+    times: Array | None = None  # when each was done, on its host's clock, or NaN
+    is_looping: bool = False  # The job has been run again and again, as it is during a collection.
+    records: Sequence[Any] = ()  # each micrograph's row, which only `write_subset` understands
+    # Takes each micrograph's records from this job and related ones, and a mask. Returns how many it has written.
+    write_subset: Callable[[Sequence[Sequence[Any]], Array, Path], int] | None = None
+    subset_suffix: str = ""  # of the file that it writes
 
     def measure(self, name: str) -> Measure | None:
         """Return the measure with this name, if there is one."""

@@ -227,7 +227,9 @@ def without_logger_folders(path: str) -> str:
 
 @dataclass(frozen=True)
 class Corrections:
-    """The user's corrections to how parts are assembled into runs. Parts are named by their locations."""
+    """The user's corrections to how runs are assembled and judged. Parts are named by their locations."""
 
     merged: tuple[tuple[str, str], ...] = ()  # pairs of parts that are one run
     split: frozenset[str] = frozenset()  # parts that are not joined to any other, unless `merged` says so
+    # The accepted range of each measure of micrographs, by the project's location and the measure's name.
+    limits: dict[str, dict[str, tuple[float | None, float | None]]] = field(default_factory=dict, hash=False)

@@ -86,6 +86,7 @@ class _Status:
     questions: tuple[Question, ...] = ()
     retried_as: str = ""  # the location of the run that repeats this failed one, and takes its place in groups
     last_step: float | None = None  # the step at which the job plans to stop
+    arrivals: Array | None = None  # the times of a live collection's micrographs, including those seen by polling
     watched_pace: float | None = None  # seconds per step as seen by polling, if its metrics have no time stamps
 
 

@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
     is_certain: bool = True  # false for a `running` that only the lack of an end suggests
 
 
-AlertKind = Literal["nan", "diverged", "stalled", "walltime", "dropped"]
+AlertKind = Literal["nan", "diverged", "stalled", "walltime", "dropped", "rejects", "idle"]
 
 
 class Alert(NamedTuple):

@@ -36,6 +36,8 @@ EVENTS: dict[str, str] = {
     "stalled": "has stalled",
     "walltime": "will not finish in time",
     "dropped": "has dropped tilt series",
+    "rejects": "is getting bad micrographs",
+    "idle": "is getting no micrographs",
     "login": "needs a login",
     "unreachable": "cannot be reached",
 }
@@ -48,7 +50,7 @@ _FINER_WORDS = {
     "interrupted": "was interrupted",
 }
 _ENDINGS = {"finished", "failed"}  # the conditions of ended runs
-_STEADY_CONDITIONS = {*_ENDINGS, "quiet", "stalled"}
+_STEADY_CONDITIONS = {*_ENDINGS, "quiet", "stalled", "idle"}
 
 
 class Notification(msgspec.Struct, frozen=True):
@@ -169,9 +171,9 @@ class NotificationTracker:
         if old is not _UNKNOWN:
             told |= filters.keys() - old.filters & holding.keys()  # A new filter starts from how the runs stand.
         elif is_first_poll or not _is_active_since(run, self._started):
-            # What happened earlier is no news, except for trouble in a job that can still be saved.
+            # What happened earlier is no news, except for trouble in a job or a collection that can still be saved.
             is_queued = run.job is not None and run.job.is_queued and not run.state.ended
-            told = holding.keys() - {alert.kind for alert in run.alerts if is_queued}
+            told = holding.keys() - {alert.kind for alert in run.alerts if is_queued or run.arrivals is not None}
         new, finished_at = holding.keys() - told, old.finished_at
         if "finished" in new and run.project:
             finished_at = now

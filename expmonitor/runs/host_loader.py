@@ -12,6 +12,7 @@ from expmonitor.model.states import Job
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.readers.redacting import redact_job
 from expmonitor.runs.assembly import Assembler
+from expmonitor.runs.collection import CollectionWatch
 from expmonitor.runs.health import HealthWatch
 from expmonitor.runs.input_files import Inputs
 from expmonitor.runs.jobs import JobContext, Read, assemble
@@ -51,6 +52,7 @@ class HostLoader:
         self.corrections = Corrections()
         self._assembler = Assembler()
         self.health, self._is_downloading = HealthWatch(), False
+        self._collections = CollectionWatch()
         self._parts: dict[str, RunStatus] = {}  # by location; replaced as a whole
         self._assembled: tuple[object, list[Run]] = None, []
 
@@ -141,7 +143,10 @@ class HostLoader:
         self._parts = {part.run.location: part for part in parts}
         if (inputs := ([part.run for part in parts], self.corrections)) != self._assembled[0]:
             self._assembled = inputs, self._assembler.assemble({p.run: p.changed for p in parts}, self.corrections)
-        return self.health.check(list(map(self._status_of, self._assembled[1])), self._is_downloading)
+        statuses = self.health.check(list(map(self._status_of, self._assembled[1])), self._is_downloading)
+        statuses = self._collections.check(statuses, self._is_downloading, self.corrections)
+        self.health.alerts |= self._collections.alerts
+        return statuses
 
     def parts_of(self, run: Run) -> list[RunStatus]:
         """Return the status of each source's part of an assembled run, its first part included."""

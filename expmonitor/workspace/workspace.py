@@ -40,6 +40,7 @@ _DISTINGUISHABLE_COLOURS = 24
 _OPTIONAL_KEYS = {
     *("starts", "pattern", "same_as", "expressions", "own_options", "rank_by", "at_best", "exported", "chosen_colours"),
     *("span", "renamed_from", "experiment", "merged", "split", "joined", "own_text", "folder_choices"),
+    "micrograph_limits",
     *("metric", "points", "length", "began", "settings", "inode", "changed_at"),
 }
 
@@ -88,6 +89,7 @@ class Workspace(msgspec.Struct, dict=True):
     at_best: list[str] = []  # metrics shown at the objective's best step
     exported: Exported | None = None  # the last exported figure, which takes precedence over `figure`
     folder_choices: dict[str, FolderChoices] = {}  # by location, with the most recently changed last
+    micrograph_limits: dict[str, dict[str, Limits]] = {}  # as in `Corrections`
 
     # Attributes without an annotation are neither stored nor compared.
     problem = ""  # a message about what was left out when the file was opened
@@ -110,8 +112,8 @@ class Workspace(msgspec.Struct, dict=True):
 
     @property
     def corrections(self) -> Corrections:
-        """The user's splits and merges, in the form that the assembly of runs takes."""
-        return Corrections((*self.starts.items(), *self.merged), frozenset(self.split))
+        """The user's splits, merges and limits, in the form that the loading of runs takes."""
+        return Corrections((*self.starts.items(), *self.merged), frozenset(self.split), dict(self.micrograph_limits))
 
     def set_corrections(self, corrections: Corrections) -> None:
         self.starts = {later: start for later, start in self.starts.items() if (later, start) in corrections.merged}
@@ -247,6 +249,7 @@ class Workspace(msgspec.Struct, dict=True):
             listed=tuple(admitted),
             all_runs=tuple(each.run for each in runs),
             limits=dict(self.limits),
+            micrograph_limits=dict(self.micrograph_limits),
             group_names=dict(self.group_names),
             group_colours=dict(self.group_colours),
             maps=maps,

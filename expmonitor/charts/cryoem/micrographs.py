@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from expmonitor.analysis.micrograph_limits import Range, Screening, arrival_times, hourly_rate, limits_key, screen
 from expmonitor.analysis.parameters import natural
 from expmonitor.charts.chart import GREY, PALETTE, Chart, Guide, StyledRun
 from expmonitor.charts.context import PlotContext
@@ -24,6 +26,8 @@ from expmonitor.model.files import counted
 from expmonitor.model.run import Run
 
 _FEW = 200  # up to this many points, each is marked with a dot
+_TREND_POINTS, _TREND_WIDTH = 100, 10  # at most this many medians, each of at least this many micrographs
+_REJECTED_COLOUR = "#d62728"
 _ANGSTROMS_PER_MICRON = 1e4
 _MOST_MICRONS = 100  # a larger defocus in a filter is in Å, as in a STAR file
 _CONDITION = re.compile(r"([a-z_]+)([<>]=?|=)(-?\d*\.?\d+)")
@@ -45,6 +49,7 @@ class MicrographTable:
     names: tuple[str, ...] = ()
     measures: tuple[Measure, ...] = ()
     sources: tuple[ColumnSource, ...] = ()  # the job itself first
+    screening: Screening = field(default_factory=lambda: screen((), np.zeros(0), {}))  # with defocus in Å
 
     @cached_property
     def _lower_names(self) -> list[str]:
@@ -76,7 +81,46 @@ class MicrographTable:
         key = keys[by][rows] if by in keys else rows
         return rows[np.argsort(-key if descending else key, kind="stable")]
 
+    def limits(self, name: str) -> Range:
+        """Return a measure's limits in the unit in which it is shown."""
+        low, high = self.screening.limits.get(name, (None, None))
+        return low and low / _shown_unit(name), high and high / _shown_unit(name)
+
+    def with_limit(self, name: str, guide: int, value: float) -> dict[str, Range]:
+        """Return a measure's limits, as they are stored, after one of its histogram's guides is moved to `value`."""
+        ends = [end for end in self.screening.limits[name] if end is not None]
+        ends[guide] = round(value, self.measure(name).decimals) * _shown_unit(name)
+        return {name: (min(ends) if len(ends) > 1 else None, max(ends))}
+
+    @property
+    def tally(self) -> str:
+        """The numbers of accepted and rejected micrographs, in all and lately, and the pace of the collection."""
+        limits, _, rejected, recent = self.screening
+        times, parts = arrival_times(self.sources[0].run), list[str]()
+        if limits:
+            parts += f"{(~rejected).sum():,} accepted", f"{rejected.sum():,} rejected"
+        if limits and len(recent) < len(rejected) and np.isfinite(times[recent]).all():
+            parts[-1] += f" ({rejected[recent].sum()} of the last {len(recent)})"
+        if rate := hourly_rate(times):
+            parts.append(f"{rate:,.0f} an hour")
+        return " · ".join(parts)
+
+    def write_accepted(self, path: Path) -> int:
+        """Write the accepted micrographs in the job's own format, and return how many were written."""
+        own = self.sources[0]
+        if own.micrographs.write_subset is None:
+            raise MonitorError(f"{own.run.name} is in a format whose micrographs cannot be saved.")
+        if self.screening.rejected.all():
+            raise MonitorError("No micrograph is accepted. Widen the limits.")
+        records = [
+            [each.micrographs.records[each.rows[at]] for each in self.sources if each.rows[at] >= 0]
+            for at in range(len(self.names))
+        ]
+        return own.micrographs.write_subset(records, ~self.screening.rejected, path)
+
     def _passes(self, word: str) -> Array:
+        if word in ("accepted", "rejected"):
+            return np.asarray(self.screening.rejected == (word == "rejected"))
         if condition := _CONDITION.fullmatch(word):
             for each in self.measures:
                 if each.name.startswith(condition[1]):
@@ -111,6 +155,10 @@ def job_with_micrographs(run: Run, runs: Iterable[Run]) -> Run:
     return run
 
 
+def _shown_unit(name: str) -> float:
+    return _ANGSTROMS_PER_MICRON if name == "defocus" else 1.0
+
+
 def _in_shown_unit(measure: Measure) -> Measure:
     """Return the measure as it is shown: defocus, which files give in Å, is in µm."""
     if measure.name != "defocus":
@@ -136,7 +184,8 @@ def micrograph_table(context: PlotContext) -> MicrographTable:
             sources.append(ColumnSource(other, theirs, rows))
             for each in theirs.measures:
                 measures[each.name] = each._replace(values=np.where(rows >= 0, each.values[rows], np.nan))
-    return MicrographTable(own.names, tuple(map(_in_shown_unit, measures.values())), tuple(sources))
+    screening = screen(measures.values(), arrival_times(run), context.micrograph_limits.get(limits_key(run), {}))
+    return MicrographTable(own.names, tuple(map(_in_shown_unit, measures.values())), tuple(sources), screening)
 
 
 def _unknown(measure: Measure) -> tuple[str, ...]:
@@ -145,18 +194,26 @@ def _unknown(measure: Measure) -> tuple[str, ...]:
 
 
 def order_chart(context: PlotContext, measure: str = "") -> Chart:
-    """Return a chart of one measure against the micrographs' order."""
-    shown = micrograph_table(context).measure(measure)
-    count = len(shown.values)
+    """Return a chart of one measure against the micrographs' order, with its trend and the values that fail."""
+    shown = (table := micrograph_table(context)).measure(measure)
+    count, owner = len(shown.values), subject(context)
     shape = "dotted_line" if count <= _FEW else "line"
-    line = run_line(subject(context), shown.name, np.arange(1.0, count + 1), shown.values, shape=shape)
+    x, known = np.arange(1.0, count + 1), np.flatnonzero(np.isfinite(shown.values))
+    lines = [run_line(owner, shown.name, x, shown.values, shape=shape)]
+    if (points := min(len(known) // _TREND_WIDTH, _TREND_POINTS)) > 1:
+        trend = np.array([(x[rows].mean(), np.median(shown.values[rows])) for rows in np.array_split(known, points)])
+        lines.append(run_line(owner, "trend", trend[:, 0], trend[:, 1], colour=GREY))
+    if (failing := table.screening.failing.get(shown.name)) is not None and failing[known].any():
+        values = np.where(failing, shown.values, np.nan)
+        lines.append(run_line(owner, "rejected", x, values, shape=shape, colour=_REJECTED_COLOUR))
     x_label = "Micrograph, in the job's order"
-    return plain_chart(f"{shown.title} by order", x_label, shown.label, [line], x_is_whole=True, notes=_unknown(shown))
+    chart = plain_chart(f"{shown.title} by order", x_label, shown.label, lines, x_is_whole=True, notes=_unknown(shown))
+    return replace(chart, legend=chart.legend[1:])  # The y axis names the first line.
 
 
 def histogram_chart(context: PlotContext, measure: str = "") -> Chart:
-    """Return the histogram of one measure."""
-    shown = micrograph_table(context).measure(measure)
+    """Return the histogram of one measure, with its limits as guides."""
+    shown = (table := micrograph_table(context)).measure(measure)
     values, title = shown.values[np.isfinite(shown.values)], f"{shown.title}: histogram"
     if not len(values):
         return Chart(title, notes=_unknown(shown))
@@ -168,7 +225,11 @@ def histogram_chart(context: PlotContext, measure: str = "") -> Chart:
     centres, width = (edges[1:] + edges[:-1]) / 2, float(edges[1] - edges[0])
     bars = run_line(subject(context), "micrographs", centres, counts.astype(float), shape="bars", width=width)
     notes = (f"median {np.median(values):,.{shown.decimals}f} {shown.unit}".strip(), *_unknown(shown))
-    return plain_chart(title, shown.label, "Micrographs", [bars], notes=notes)
+    limits = [end for end in table.limits(shown.name) if end is not None]
+    guides = tuple(Guide("x", end, f"{end:,.{shown.decimals}f}") for end in limits)
+    low, high = min([edges[0], *limits]), max([edges[-1], *limits])
+    span = (low - (high - low) / 20, high + (high - low) / 20) if limits else (None, None)  # with room to drag
+    return plain_chart(title, shown.label, "Micrographs", [bars], notes=notes, guides=guides, x_limits=span)
 
 
 def detail_chart(member: ColumnSource, row: int) -> Chart:

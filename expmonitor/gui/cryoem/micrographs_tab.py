@@ -1,24 +1,33 @@
 """The Micrographs tab: a table of micrographs, charts of one measure, and one micrograph's drift or CTF fit."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PyQt5.QtCore import QAbstractTableModel, QModelIndex, Qt
+from PyQt5.QtGui import QColor
 from PyQt5.QtWidgets import QComboBox, QSplitter, QTableView
 
+from expmonitor.analysis.micrograph_limits import limits_key
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.micrographs import MicrographTable, detail_chart, job_with_micrographs, micrograph_table
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import printable
+from expmonitor.export.class_files import check_outside
+from expmonitor.export.files import saving
 from expmonitor.gui.cryoem.micrograph_view import MicrographView
-from expmonitor.gui.panel import Panel
+from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, column, container, row, search_box, tip
+from expmonitor.gui.widgets.builders import ElidedLabel, button, column, container, row, search_box, tip
+from expmonitor.gui.widgets.forms import ask_path
+from expmonitor.gui.widgets.theme import theme
 from expmonitor.model.cryoem import Measure
 from expmonitor.model.data import Array
+from expmonitor.model.files import counted
 
 _Role = Qt.ItemDataRole
 _FIRST_MEASURE = 2  # after the number and the name
@@ -50,7 +59,8 @@ class _Rows(QAbstractTableModel):
 
     def text(self, at: int, column: int) -> str:
         if column < _FIRST_MEASURE:
-            return printable(self.sheet.names[at]) if column else str(at + 1)
+            mark = "× " if self.sheet.screening.rejected[at] else ""
+            return printable(self.sheet.names[at]) if column else f"{mark}{at + 1}"
         measure = self.sheet.measures[column - _FIRST_MEASURE]
         return f"{measure.values[at]:,.{measure.decimals}f}" if np.isfinite(measure.values[at]) else "–"
 
@@ -73,6 +83,10 @@ class _Rows(QAbstractTableModel):
     def data(self, index: QModelIndex, role: int = _Role.DisplayRole) -> Any:
         if role == _Role.DisplayRole:
             return self.text(int(self.rows[index.row()]), index.column())
+        if role == _Role.ForegroundRole:
+            screening, column = self.sheet.screening, index.column()
+            fails = screening.rejected if column < _FIRST_MEASURE else screening.failing.get(self.keys[column])
+            return QColor(theme().failed) if fails is not None and fails[self.rows[index.row()]] else None
         if role == _Role.ToolTipRole and index.column() == 1:
             return tip(self.text(int(self.rows[index.row()]), 1))
         return self._side(index.column()) if role == _Role.TextAlignmentRole else None
@@ -82,6 +96,7 @@ class MicrographsPanel(Panel):
     """Shows the selected job's micrographs, with the columns of related jobs."""
 
     title = "Micrographs"
+    commands = (Command("save_micrographs", "File", "Save accepted micrographs…", lambda panel: panel.ask_to_save()),)
 
     @staticmethod
     def applies(context: PlotContext) -> bool:
@@ -94,7 +109,7 @@ class MicrographsPanel(Panel):
         self._chosen: str | None = None  # by name, since rows come and move
         self._arranging = False
         self.progress, self.sources = ElidedLabel("title"), ElidedLabel("muted")
-        self.search = search_box("Filter: a name, or fit>6", lambda _: self._arrange())
+        self.search = search_box("Filter: name, fit>6, rejected", lambda _: self._arrange())
         self.search.setMinimumWidth(230)
         self.measure = QComboBox()
         self.measure.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
@@ -102,6 +117,13 @@ class MicrographsPanel(Panel):
         self.measure.activated.connect(lambda _: self._show_charts())
         self.by_order, self.histogram, self.detail = Card(services), Card(services), Card(services)
         self.by_order.canvas.clicked.connect(self._choose_point)
+        self.histogram.canvas.allow_moving_guides()
+        self.histogram.canvas.guide_moved.connect(self._move_limit)
+        self.tally = ElidedLabel("")
+        self.reset = button("Reset limits", lambda: self.model.set_micrograph_limits(self._limits_key, {}))
+        self.reset.setToolTip("Go back to the automatic limits. To set a limit, drag its line on the histogram.")
+        self.save = button("Save accepted…", self.ask_to_save)
+        self._limits_key = ""
         self.table = self._make_table()
         split = QSplitter(Qt.Orientation.Vertical)
         split.addWidget(container(row((self.by_order, 1), (self.histogram, 1), (self.detail, 1))))
@@ -112,8 +134,8 @@ class MicrographsPanel(Panel):
         split.addWidget(lower)
         split.setChildrenCollapsible(False)
         split.setSizes([1000, 1000])
-        heading = row(self.progress, None, self.search, self.measure)
-        self.setLayout(column(heading, self.sources, (split, 1), margin=8))
+        heading = row(self.progress, (self.sources, 1), self.search, self.measure)
+        self.setLayout(column(heading, row((self.tally, 1), self.reset, self.save), (split, 1), margin=8))
 
     def _make_table(self) -> QTableView:
         table = QTableView()
@@ -158,14 +180,41 @@ class MicrographsPanel(Panel):
             self._fit_columns()
         others = [each.run.name for each in sheet.sources[1:]]
         self.sources.setText(f"With the columns of {' and '.join(others)}." if others else "")
-        self.sources.setVisible(bool(others))
+        self._limits_key = limits_key(sheet.sources[0].run)
+        self.tally.setText(sheet.tally)
+        self.reset.setEnabled(self._limits_key in self.model.context.micrograph_limits)
+        self.save.setVisible(sheet.sources[0].micrographs.write_subset is not None)
         self._show_charts()
+
+    def _move_limit(self, guide: int, value: float) -> None:
+        chosen = self.model.context.micrograph_limits.get(self._limits_key, {})
+        moved = self._rows.sheet.with_limit(self.measure.currentData(), guide, value)
+        self.model.set_micrograph_limits(self._limits_key, {**chosen, **moved})
+
+    def ask_to_save(self) -> None:
+        """Ask for a file name, and save the accepted micrographs."""
+        sheet, runs = self._rows.sheet, self.model.context.all_runs
+
+        def write(path: Path) -> str:
+            check_outside(path, runs)
+            with saving(path) as part:
+                count = sheet.write_accepted(part)
+            left = (~sheet.screening.rejected).sum() - count
+            later = f"; {left:,} more can be saved once the job has added them to its table" if left else ""
+            return f"Saved {counted(count, 'micrograph')} to {path}{later}"
+
+        def save(path: Path) -> None:
+            self.workers.run_file_task(partial(write, path), self.messages.show_status)
+
+        if sheet.sources:
+            suffix = sheet.sources[0].micrographs.subset_suffix
+            ask_path(self, "Save accepted micrographs", f"accepted{suffix}", f"Micrographs (*{suffix})", save)
 
     def _fit_columns(self) -> None:
         rows, width = self._rows, self.fontMetrics().horizontalAdvance
         for at in range(rows.columnCount()):
             heading = rows.headerData(at, Qt.Orientation.Horizontal).split("\n")
-            texts = [*heading, rows.text(len(rows.sheet.names) - 1, at)]
+            texts = [*heading, ("" if at else "× ") + rows.text(len(rows.sheet.names) - 1, at)]
             self.table.setColumnWidth(at, min(max(map(width, texts)) + 28, 420))
 
     def sort_by(self, column: int) -> None:

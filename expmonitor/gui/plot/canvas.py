@@ -76,6 +76,7 @@ class Canvas(pg.GraphicsView):
     pointed = pyqtSignal(object)  # the data coordinates under the pointer, or None
     clicked = pyqtSignal(float, float)
     double_clicked = pyqtSignal()
+    guide_moved = pyqtSignal(int, float)  # its index, and the x to which it was dragged
     resized = pyqtSignal()
     failed = pyqtSignal(object, str)  # a chart that could not be drawn, and why; may be emitted while painting
 
@@ -95,7 +96,8 @@ class Canvas(pg.GraphicsView):
         self.addItem(self._view)
         self._image.setShapeMode(QGraphicsPixmapItem.ShapeMode.BoundingRectShape)
         self._view.addItem(self._image, ignoreBounds=True)
-        self._axes, self._overlays = [Axis(side, self._view) for side in ("left", "bottom")], Overlays(self._view)
+        self._axes = [Axis(side, self._view) for side in ("left", "bottom")]
+        self._overlays = Overlays(self._view, self.guide_moved.emit)
         self.add_layer(self._paint_data, z=-1)
         self.add_layer(self._paint_texts)
         self._rest_timer = QTimer(self)
@@ -157,6 +159,10 @@ class Canvas(pg.GraphicsView):
                     paint(painter)
 
         _Layer(self._view, guarded, z)
+
+    def allow_moving_guides(self) -> None:
+        """Let the user drag the guides along x. This must be called before the first chart is drawn."""
+        self._overlays.are_guides_movable = True
 
     def limit_scale(self, pixels_per_unit: float) -> None:
         """Keep an unzoomed picture at or below this scale, even if there is room for more."""

@@ -30,8 +30,10 @@ class Outline(QGraphicsPathItem):
 class Overlays:
     """Keeps a view box's guides, crosshair and outlines in step with its chart."""
 
-    def __init__(self, view: pg.ViewBox) -> None:
-        self._view = view
+    def __init__(self, view: pg.ViewBox, dropped: Callable[[int, float], object]) -> None:
+        """`dropped` is called with the index and the new x of a guide that the user has dragged."""
+        self._view, self._dropped = view, dropped
+        self.are_guides_movable = False
         self._rules: list[pg.InfiniteLine] = []  # reused, so that the garbage collector never has to delete an item
         self._graticule, self._mask = Outline(), Outline()
         for item in (self._graticule, self._mask):
@@ -40,6 +42,14 @@ class Overlays:
     def _add(self, item: QGraphicsItem) -> None:
         item.setZValue(1)
         self._view.addItem(item, ignoreBounds=True)
+
+    def _add_rule(self) -> None:
+        rule, index = pg.InfiniteLine(), len(self._rules)
+        if self.are_guides_movable:
+            rule.sigDragged.connect(lambda _: self._view.getViewWidget().viewport().update())
+            rule.sigPositionChangeFinished.connect(lambda moved: self._dropped(index, moved.value()))
+        self._rules.append(rule)
+        self._add(rule)
 
     def set_outlines(self, chart: Chart) -> None:
         """Show the chart's outlines, and the outline of its picture's mask."""
@@ -65,9 +75,15 @@ class Overlays:
         wanted = [(str(axis), at, cosmetic(colour(theme().muted), style=1)) for axis, at, _ in layout.chart.guides]
         wanted += [(axis, at, cosmetic(ink)) for axis, at in zip("xy", crosshair, strict=True) if at is not None]
         while len(self._rules) < len(wanted):
-            self._rules.append(pg.InfiniteLine())
-            self._add(self._rules[-1])
-        for rule, (axis, at, stroke) in zip(self._rules, wanted, strict=False):
+            self._add_rule()
+        for index, (rule, (axis, at, stroke)) in enumerate(zip(self._rules, wanted, strict=False)):
+            if rule.moving:
+                continue
+            if self.are_guides_movable:
+                rule.setMovable(index < len(layout.chart.guides))
+                rule.setHoverPen(cosmetic(colour(theme().failed), 5))  # Its width is also the reach of the pointer.
+                stroke = cosmetic(colour(theme().failed), 2) if rule.movable else stroke
+                rule.setCursor(Qt.CursorShape.SizeHorCursor if rule.movable else Qt.CursorShape.ArrowCursor)
             rule.setAngle(90 if axis == "x" else 0)
             rule.setPos((layout.to_view(at), 0) if axis == "x" else (0, at))
             rule.setPen(stroke)

@@ -10,6 +10,7 @@ from PyQt5.QtCore import QByteArray, QSize, Qt
 from PyQt5.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PyQt5.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QWidget
 
+from expmonitor.analysis.micrograph_limits import limits_key
 from expmonitor.charts.catalogue import stored_key
 from expmonitor.charts.context import ALL_HOSTS
 from expmonitor.demo import Demo
@@ -288,6 +289,8 @@ class Window(QMainWindow):
             opened = {key: each for key, each in runs.items() if key in listed or current_location(key) in listed}
             shared, made = replace(workspace, runs=opened), workspace.corrections
             shared.set_corrections(Corrections(tuple(filter(listed.intersection, made.merged)), made.split & listed))
+            projects = set(map(limits_key, self.model.context.all_runs))
+            shared.micrograph_limits = {key: each for key, each in made.limits.items() if key in projects}
             shared.save(path)
 
         def saved(_: object) -> None:

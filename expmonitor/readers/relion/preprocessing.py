@@ -20,6 +20,7 @@ from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT
 from expmonitor.readers.relion import micrograph_files as parse
 from expmonitor.readers.relion.file_groups import FileGroup, JobData
 from expmonitor.readers.relion.micrograph_files import MicrographRow, numbers
+from expmonitor.readers.relion.micrograph_subset import write_subset
 
 
 class _Stage(NamedTuple):
@@ -48,6 +49,7 @@ _NAME = "rlnMicrographName"
 _SUCCESS = "RELION_JOB_EXIT_SUCCESS"
 _JOB_FOLDER = re.compile(r"^(\./)?[A-Z]\w+/job\d+/+")
 _TO_DO = re.compile(r"(?m)^ +\* (\S.*\.[A-Za-z]\w{1,4}) *$")
+_LOOP_PASSES = 3  # A job that has been started this often is taken to run in a Scheme.
 _SUFFIX = re.compile(r"(\.(mrcs?|tiff?))?\.\w+(:mrcs?)?$")
 _COPY = re.compile(r"_(PS|noDW)$")  # the CTF may be fitted to a power spectrum, or to a sum that is not dose-weighted
 
@@ -64,9 +66,11 @@ class _WorkList(LineParser):
     def __init__(self, stage: _Stage) -> None:
         super().__init__()
         self.paths: dict[str, str] = {}  # by the micrograph's name
+        self.passes = 0  # Each start of the job lists its work again.
         self._dot = "_" if stage is _MOTION else "."  # RELION replaces each dot in a movie's name
 
     def lines(self, text: str) -> None:
+        self.passes += text.count("the following micrographs")
         self.paths |= {_name(path).replace(".", self._dot): path for path in _TO_DO.findall(text)}
 
     def is_complete(self, line: str) -> bool:
@@ -126,6 +130,11 @@ class Preprocessing(FileGroup):
             len(given.keys() | names) if given else None,
             stage.detail_title,
             partial(_detail, stage, paths, names, found, results) if stage.read_detail else None,
+            times=_times(reading, names, results),
+            is_looping=self._is_looping,
+            records=found,
+            write_subset=write_subset,
+            subset_suffix=".star",
         )
         if not job.has_ended and not _is_joined(reading.entries) and (names or given):
             job.fields["doing"] = micrographs.progress
@@ -137,16 +146,18 @@ class Preprocessing(FileGroup):
             job.fields["micrograph_files"] = partial(_picture_files, stage, names, found, results)
             _report(job, micrographs, found)
 
+    @property
+    def _is_looping(self) -> bool:
+        return self._log is not None and self._log.parser.passes >= _LOOP_PASSES
+
     def _work_list(self, reading: Reading, stage: _Stage) -> Mapping[str, str]:
         """Return the paths of the micrographs to process by name, or nothing if the log's start is not cached."""
-        if reading.files.skipped.get("run.out"):
-            return {}
         self._log = self._log or Tail("run.out", partial(_WorkList, stage))
         self._log.update(reading.files)
         for problem in self._log.problems():
             if problem.kind == ProblemKind.UNREADABLE:
                 reading.report(problem)
-        return self._log.parser.paths
+        return {} if reading.files.skipped.get("run.out") else self._log.parser.paths
 
     def _results(
         self, reading: Reading, stage: _Stage, given: Container[str]
@@ -198,6 +209,11 @@ def _within_job(path: str) -> str:
 
 def _name(path: str) -> str:
     return _SUFFIX.sub("", _within_job(path))
+
+
+def _times(reading: Reading, names: tuple[str, ...], results: Mapping[str, str]) -> Array:
+    """Return the time of each micrograph's result file, or NaN if its result comes from the joined table."""
+    return np.array([reading.entries[results[name]].mtime if name in results else np.nan for name in names])
 
 
 def _column(rows: list[MicrographRow], name: str) -> Array:
