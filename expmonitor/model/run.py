@@ -21,6 +21,7 @@ from expmonitor.model.meaning import Meaning, SeriesRole, guess_meaning, is_syst
 from expmonitor.model.profile import Profile
 from expmonitor.model.redaction import redact_value
 from expmonitor.model.states import Alert, Job, Log, State
+from expmonitor.model.tomography import Tomography
 
 
 class Setting(NamedTuple):
@@ -156,6 +157,7 @@ class _Artifacts:
     classifications: tuple[Classification, ...] = ()  # in order of step
     latents: tuple[Latent, ...] = ()  # in order of step
     micrographs: Micrographs | None = None
+    tomography: Tomography | None = None
     micrograph_files: Callable[[str], MicrographFiles | None] | None = None  # by the micrograph's name
     acquisition: Mapping[str, float] = field(default_factory=dict)  # voltage (kV), least_defocus, most_defocus (Å)
 
