@@ -130,7 +130,7 @@ class MicrographsPanel(Panel):
         self.pictures, lower = MicrographView(services), QSplitter()
         lower.addWidget(self.table)
         lower.addWidget(self.pictures)
-        lower.setSizes([1000, 2000])
+        lower.setSizes([1200, 1000])
         split.addWidget(lower)
         split.setChildrenCollapsible(False)
         split.setSizes([1000, 1000])
