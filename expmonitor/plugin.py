@@ -53,6 +53,7 @@ class Latent:
     umap: str | None = None  # (particles, 2)
     labels: str | None = None  # (particles,): each one's cluster, counted from 0
     maps: Sequence[Map | None] = ()  # of the clusters, by label
+    subset: str = ""  # if the rows are a subset of the particles, the path on the run's host of their pickled indices
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,6 +48,7 @@ class Latent:
     umap: Artifact[Array] | None = None  # (particles, 2), where an analysis has saved one
     labels: Artifact[Array] | None = None  # (particles,): each one's cluster, counted from 0
     maps: tuple[Volume | None, ...] = ()  # of the clusters, by label; None for one that is not written
+    subset: str = ""  # if the rows are a subset of the particles, the path on the run's host of their pickled indices
 
 
 class Measure(NamedTuple):

@@ -231,6 +231,7 @@ def _latent(given: plugin.Latent, reading: Reading) -> Latent:
         umap=array("umap", given.umap, (2,)),
         labels=array("labels", given.labels, ()),
         maps=tuple(_volume(each, reading) if each else None for each in given.maps),
+        subset=str(given.subset),
     )
 
 

@@ -62,3 +62,16 @@ def match_signs(points: Array, earlier: Array) -> Array:
         match = axis if abs(row[axis]) >= _UNRELATED else np.abs(row).argmax()
         signs.append(-1 if row[match] < 0 else 1)
     return points * np.array(signs)
+
+
+def movement(earlier: Array, later: Array) -> float:
+    """Return the particles' median distance between two steps, in units of the later step's RMS radius.
+
+    The unit makes it independent of the space's scale. The result is NaN if the space has no extent.
+    """
+    kept = finite_rows(earlier) & finite_rows(later)
+    if not kept.any():
+        return math.nan
+    later = later[kept].astype(float)
+    radius = math.sqrt(later.var(axis=0).sum())
+    return float(np.median(np.linalg.norm(later - earlier[kept], axis=1))) / radius if radius else math.nan

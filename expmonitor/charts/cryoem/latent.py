@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from expmonitor.analysis.particles.latent import Projection, anchors, finite_rows, match_signs, project
+from expmonitor.analysis.particles.latent import Projection, anchors, finite_rows, match_signs, movement, project
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import plain_chart, run_line, subject
@@ -180,6 +181,43 @@ def umap_chart(context: PlotContext, step: float | None = None) -> Chart:
     return _scatter_chart(context, latent, points, "latent/umap", Chart("Latent space, UMAP", "UMAP1", "UMAP2"))
 
 
+@lru_cache(maxsize=4096)
+def _movement(location: str, earlier: Artifact[Array], later: Artifact[Array]) -> float:
+    """Return the movement between two files, which are read only once for each location and version."""
+    before, after = earlier.load(), later.load()
+    if before.shape != after.shape:
+        raise MonitorError(f"{earlier.file} and {later.file} differ in their particles or dimensions")
+    return movement(before, after)
+
+
+def movement_chart(context: PlotContext) -> Chart:
+    """Return how far the particles moved since the previous saved step, wherever both files are on this disk.
+
+    Only the newest step and the PCA's anchors are downloaded for it, each with the step before it.
+    """
+    owner = subject(context)
+    run, saved = owner.run, [(each.step, each.vectors) for each in owner.run.latents if each.vectors]
+    if len(saved) < 2:
+        raise MonitorError(f"{run.name} has not saved its latent space twice yet.")
+    needed, values, notes = {*anchors(len(saved)), len(saved) - 1}, {}, []
+    for at in range(1, len(saved)):
+        (_, earlier), (step, later) = saved[at - 1 : at + 1]
+        if missing := [each.file for each in (earlier, later) if each.version is None]:
+            if at in needed:
+                raise NotFetched(run.location, missing[0])
+            continue
+        try:
+            values[step] = _movement(run.location, earlier, later)
+        except MonitorError as error:
+            notes.append(str(error))
+    if lacking := sum(vectors.version is None for _, vectors in saved):
+        notes.append(f"{lacking} of {len(saved)} saved {run.step_name}s not downloaded")
+    line = run_line(owner, "latent/movement", np.array([*values]), np.array([*values.values()]), shape="dotted_line")
+    title, y_label = f"Latent movement since the previous saved {run.step_name}", "Median distance / RMS radius"
+    lines, remarks = [line] if values else [], tuple(dict.fromkeys(notes))
+    return plain_chart(title, run.step_name, y_label, lines, notes=remarks, x_is_whole=True, y_limits=(0.0, None))
+
+
 def cluster_table(maps: MapStore, run: Run, latent: Latent) -> ReportTable:
     """Return a table with a row for each cluster that has particles or a map."""
     assert latent.labels
@@ -195,4 +233,5 @@ def cluster_table(maps: MapStore, run: Run, latent: Latent) -> ReportTable:
 KINDS = (
     ChartKind("latent", "Latent space", latent_chart, (STORED_STEP,), slow=True),
     ChartKind("umap", "Latent space, UMAP", umap_chart, (STORED_STEP,), slow=True),
+    ChartKind("latent_movement", "Latent movement", movement_chart, slow=True),
 )

@@ -1,8 +1,9 @@
 """The Latent tab: the selected run's latent space at each step, with its clusters and their maps."""
 
+import os
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from PyQt5.QtCore import QItemSelectionModel, Qt
 
@@ -15,6 +16,7 @@ from expmonitor.charts.maps.slices import MapName
 from expmonitor.charts.scatter import Scatter
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import ReportTable
+from expmonitor.export.class_files import check_outside, save_indices
 from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.maps.surface_controls import SurfaceControls
 from expmonitor.gui.panel import Command, Panel
@@ -23,8 +25,10 @@ from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.plot.images import ScatterPainter
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import PlayButton, Slider, ValueComboBox, button, column, container, label, row
+from expmonitor.gui.widgets.forms import ask_path
 from expmonitor.gui.widgets.table import TableView
 from expmonitor.model.cryoem import Latent
+from expmonitor.model.files import counted
 
 _FRAME_MS = 500
 
@@ -73,6 +77,7 @@ class LatentPanel(Panel):
     commands = (
         Command("play_latent", "View", "Play or pause the latent space", lambda tab: tab.play_or_pause()),
         Command("clusters", "View", "Go to the clusters", lambda tab: tab.go_to_clusters()),
+        Command("save_indices", "File", "Save the selected clusters' indices…", lambda tab: tab.ask_to_save()),
     )
 
     @staticmethod
@@ -96,7 +101,8 @@ class LatentPanel(Panel):
         self.analysed = button("Go to the clusters", self.go_to_clusters)
         self.slider, self.where = Slider(self._go), label(name="muted")
         self.play = PlayButton(self.slider, _FRAME_MS, self._frame_was_seen)
-        self._side = container(column((self.table, 1), self.note, (self.surface, 2)))
+        self.save = button("Save indices…", self.ask_to_save)
+        self._side = container(column((self.table, 1), self.save, self.note, (self.surface, 2)))
         timeline = row(self.view, self.play, (self.slider, 1), self.where, self.analysed)
         self.setLayout(column((row((self.card, 3), (self._side, 2), spacing=GAP), 1), timeline, margin=GAP))
         self.table.chosen.connect(lambda cells: self.choose(cells[0]))
@@ -112,8 +118,7 @@ class LatentPanel(Panel):
         if run.location != self._location:
             self._location, self.step, self.cluster = run.location, None, None
         umaps = [each for each in run.latents if each.umap]
-        self.view.offer({"latent": "PCA", "umap": "UMAP"} if umaps else {"latent": "PCA"})
-        self.view.setVisible(bool(umaps))
+        self.view.offer({"latent": "PCA", **({"umap": "UMAP"} if umaps else {}), "latent_movement": "Movement"})
         spaces = [each for each in run.latents if each.vectors]
         self._steps = umaps if self.view.value == "umap" else spaces or list(run.latents)
         latent = nearest(self._steps, self.step)
@@ -122,7 +127,8 @@ class LatentPanel(Panel):
         if self.cluster is None:
             self.table.clearSelection()
         self._shown = latent
-        spec = ChartSpec(self.view.value, step=self.step)
+        kind = self.view.value
+        spec = ChartSpec(kind) if kind == "latent_movement" else ChartSpec(kind, step=self.step)
         # A change to the map's level, or to another run, is no reason to go through a million particles again.
         if (drawn_from := (spec, self.cluster, owner, self.model.context.limits)) != self._drawn_from:
             self._drawn_from = drawn_from
@@ -141,6 +147,7 @@ class LatentPanel(Panel):
         self.analysed.setVisible(is_analysed)
         self.analysed.setEnabled(not latent.labels)
         self.table.setVisible(bool(latent.labels))
+        self.save.setVisible(bool(latent.labels))
         self._show_map(owner, latent)
         if not latent.labels:
             self._show_note(f"No clusters have been saved for {run.step_name} {latent.step:g}.")
@@ -191,6 +198,34 @@ class LatentPanel(Panel):
             # What `selectRow` does would depend on the modifier keys that are held.
             index, flag = self.table.model().index(rows.index(self.cluster), 0), QItemSelectionModel.SelectionFlag
             self.table.selectionModel().setCurrentIndex(index, flag.ClearAndSelect | flag.Rows)
+
+    def ask_to_save(self) -> None:
+        """Ask for a file name, and save the indices of the selected clusters' particles in the original stack."""
+        latent, run, runs = self._shown, self.model.context.selected_run, self.model.context.all_runs
+        clusters = [self.table.as_shown().rows[each.row()][0] for each in self.table.selectionModel().selectedRows()]
+        if not (run and latent and latent.labels and clusters):
+            self.messages.show_status("Select some clusters first. Ctrl+click adds one.")
+            return
+
+        def save(subset: Path | None, path: Path) -> None:
+            def write() -> str:
+                check_outside(path, runs)
+                return f"Saved the indices of {counted(save_indices(latent, clusters, subset, path), 'particle')}"
+
+            self.workers.run_file_task(write, lambda text: self.messages.show_status(f"{text} to {path}"))
+
+        def ask(subset: Path | None) -> None:
+            name = f"ind_{Path(run.id.place.path).name}.pkl"
+            ask_path(self, "Save the selected clusters' indices", name, "Pickle (*.pkl)", partial(save, subset))
+
+        subset = Path(latent.subset) if latent.subset else None
+        if subset is None or (run.id.place.kind == "local" and subset.is_absolute() and os.path.isfile(subset)):
+            ask(subset)
+        else:
+            self.messages.show_status(
+                f"This run used --ind {latent.subset}. No indices can be saved without that file."
+            )
+            ask_path(self, f"Open a copy of the run's --ind file, {subset.name}", None, "Pickle (*.pkl)", ask)
 
     def go_to_clusters(self) -> None:
         """Go to the nearest step that has clusters."""

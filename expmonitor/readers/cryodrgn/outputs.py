@@ -87,7 +87,7 @@ def _cluster_files(labels: str, count: int, files: list[str], from_zero: bool) -
     return [found.get(first + label) for label in range(count)]
 
 
-def latents_in(names: Collection[str], numbering: Numbering) -> list[Latent]:
+def latents_in(names: Collection[str], numbering: Numbering, subset: str) -> list[Latent]:
     """Return the latent space of each epoch that has vectors or an analysis."""
     vectors, analyses = numbering.by_epoch(VECTORS, names), numbering.by_epoch(_ANALYSIS, names)
     latents = []
@@ -100,5 +100,5 @@ def latents_in(names: Collection[str], numbering: Numbering) -> list[Latent]:
         if epoch in vectors or umap or labels:
             maps = [_analysed_map(file, epoch) if file else None for file in clusters]
             own = vectors[epoch][0] if epoch in vectors else None
-            latents.append(Latent(step=epoch, vectors=own, umap=umap, labels=labels, maps=maps))
+            latents.append(Latent(step=epoch, vectors=own, umap=umap, labels=labels, maps=maps, subset=subset))
     return latents

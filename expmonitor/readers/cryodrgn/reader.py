@@ -39,6 +39,13 @@ def _params(log: TrainingLog, config: Mapping[str, Any]) -> dict[str, Any]:
     return params | {key: value for key, value in stated.items() if value}
 
 
+def _subset(params: Mapping[str, Any]) -> str:
+    """Return the file that --ind names, or "". A number keeps the first particles, whose indices stay the same."""
+    given = params.get("ind")
+    given = params.get("dataset_args/ind") if given is None else given
+    return "" if given is None or str(given).isdecimal() else str(given)
+
+
 def _current_files(files: Files, log: TrainingLog, numbering: Numbering) -> set[str]:
     """Return the names of the run's files, without those that are left over from an earlier training."""
     # A new start overwrites only the epochs that it saves. Its config file tells when it began.
@@ -76,11 +83,11 @@ class CryoDrgn(Format):
         else:  # a run that is continued in a new folder, or has lost its log, tells nothing of its files
             reached = -1 if log.command and not log.options.get("load") else math.inf
         numbering = Numbering(_counts_from_zero(log, config), reached, log.epoch if log.finished else None)
-        names = _current_files(files, log, numbering)
+        names, params = _current_files(files, log, numbering), _params(log, config)
         return Result(
             curves=log.curves(),
             overview=("total_loss", "gen_loss", "kld"),
-            params=_params(log, config),
+            params=params,
             command=log.command_line,
             ending="finished" if log.finished else None,
             evidence="Its log says that it finished.",
@@ -89,5 +96,5 @@ class CryoDrgn(Format):
             pace_from=log.last_search,
             doing=log.doing,
             maps=maps_in(names, numbering),
-            latents=latents_in(names, numbering),
+            latents=latents_in(names, numbering, _subset(params)),
         )

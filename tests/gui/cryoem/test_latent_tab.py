@@ -1,12 +1,22 @@
 """The Latent tab and its export, on a cryoDRGN run of two clusters."""
 
+import pickle
+
 import numpy as np
 import pytest
+from PyQt5.QtCore import Qt
+from PyQt5.QtTest import QTest
+from PyQt5.QtWidgets import QFileDialog
 from support import cryodrgn_files as files
 from support.writers import blobs, write_map
 
 from expmonitor.charts import catalogue
+from expmonitor.export.class_files import save_indices
 from expmonitor.gui.export.figure_dialog import ExportDialog
+from expmonitor.model.cryoem import Latent
+from expmonitor.model.data import Artifact
+from expmonitor.model.errors import MonitorError
+from expmonitor.readers.decoders.values.pickles import load_pickle
 
 LABELS = np.repeat([0, 1], [30, 10])
 ALONG = np.where(LABELS, 3.0, -1.0)  # its mean is 0
@@ -125,3 +135,53 @@ def test_a_cluster_s_map_is_exported_beside_the_space_and_can_be_redrawn(run, op
     assert driver.model.figure_size == (18, 30)
     again = catalogue.build(catalogue.parse_key(driver.model.exported.charts[1]), driver.model.context)
     assert again.title == "Surface" and again.notes[1] == "Cluster 1 at epoch 2"
+
+
+def test_movement_is_relative_to_the_radius_and_downloads_only_some_epochs(run, cli, opened, sshd):
+    for epoch in range(4, 13):
+        write_epoch(run, epoch)
+    words = ("--chart", "latent_movement", "-o", "-")
+    for place, epochs in ((run, np.arange(2, 13)), (f"cluster:{run}", np.array([2, 3, 4, 8, 12]))):
+        found = cli("export", place, *words)
+        assert np.array(found.column("x"), float).tolist() == epochs.tolist()
+        # The median particle, at (-1, 0.5), goes from epoch - 1 times that to epoch times its opposite.
+        assert np.allclose(np.array(found.column("value"), float), (2 - 1 / epochs) * np.sqrt(1.25 / 3.25))
+    driver = opened(f"cluster:{run}")
+    tab = driver.tab("Latent")
+    driver.until(lambda: tab.card.chart)
+    tab.view.setCurrentIndex(2)
+    tab.view.activated.emit(2)
+    driver.until(lambda: tab.card.chart and tab.card.chart.notes == ("4 of 12 saved epochs not downloaded",))
+
+
+@pytest.mark.parametrize("subset", ["none", "local", "remote"])
+def test_saved_indices_refer_to_the_original_stack(run, opened, sshd, tmp_path, subset):
+    kept, original = tmp_path / "kept.pkl", np.arange(40) if subset == "none" else 100 - 2 * np.arange(40)
+    (run / "analyze.2/kmeans2/labels.pkl").write_bytes(files.array(np.arange(40) % 3))
+    if subset != "none":
+        kept.write_bytes(files.array(original))
+        (run / "config.yaml").write_bytes(files.config().replace(b"null", bytes(kept)))
+    driver = opened(f"cluster:{run}" if subset == "remote" else run)
+    tab = driver.tab("Latent")
+    driver.act("clusters")
+    driver.until(lambda: len(tab.table.as_shown().rows) == 3)
+    for row in (0, 2):
+        place = tab.table.visualRect(tab.table.model().index(row, 1)).center()
+        QTest.mouseClick(tab.table.viewport(), Qt.LeftButton, Qt.ControlModifier, place)
+        driver.until(lambda row=row: tab.cluster == row)
+    driver.act("save_indices")
+    if subset == "remote":
+        assert driver.dialog(QFileDialog).windowTitle().endswith("--ind file, kept.pkl")
+        driver.save_as(kept)
+    driver.save_as(tmp_path / "ind.pkl")
+    data = (tmp_path / "ind.pkl").read_bytes()
+    assert pickle.loads(data).tolist() == sorted(original[np.arange(40) % 3 != 1])
+    assert b"_core" not in data and load_pickle(tmp_path / "ind.pkl").dtype == np.int64
+
+
+def test_no_indices_are_saved_through_the_file_of_another_subset(tmp_path):
+    latent = Latent(1, labels=Artifact("labels", "labels.pkl", (), lambda: LABELS), subset="/data/kept.pkl")
+    (other := tmp_path / "other.pkl").write_bytes(files.array(np.arange(41)))
+    with pytest.raises(MonitorError, match="40 particles, so nothing was saved"):
+        save_indices(latent, [1], other, tmp_path / "ind.pkl")
+    assert not (tmp_path / "ind.pkl").exists()
