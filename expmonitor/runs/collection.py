@@ -16,7 +16,7 @@ _OVER_AFTER = 12 * 3600.0  # A job that has written nothing for this long is no 
 _LEAST_SILENCE = 600.0
 _UNKNOWN_WAIT = 1800.0  # allowed until the collection has shown its pace
 _FACTOR = 3  # times the longest usual wait
-_FEWEST = 10
+_FEWEST = 10  # A job with fewer micrographs raises no alert.
 
 
 def is_collecting(status: RunStatus) -> bool:
@@ -70,7 +70,7 @@ class Collection:
 
     def silence(self, now: float) -> Alert | None:
         """Return an alert if no micrograph has arrived for unusually long."""
-        if now - self._newest <= self._allowed:
+        if len(self.times) < _FEWEST or now - self._newest <= self._allowed:
             return None
         return Alert("idle", f"No new micrograph has arrived for over {duration_text(self._allowed)}.")
 

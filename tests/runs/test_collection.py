@@ -78,6 +78,12 @@ def test_only_a_live_collection_has_alerts(cli, runs, passes, ends, age, expecte
     assert alerts(cli, runs) == expected
 
 
+def test_a_job_that_died_after_a_few_micrographs_is_no_collection(cli, runs):
+    MotionCorr(runs, NAMES).do(NAMES[0])
+    date(runs, 7200)
+    assert alerts(cli, runs) == []
+
+
 def test_the_users_limits_replace_the_automatic_ones(cli, runs, tmp_path):
     job = MotionCorr(runs, NAMES)
     for name in NAMES:

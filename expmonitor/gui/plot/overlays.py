@@ -98,7 +98,8 @@ def paint_texts(painter: QPainter, layout: Layout, place: Callable[[float, float
         painter.setPen(QColor(theme().muted if axis == "x" else theme().text))
         if axis == "x":
             baseline = area.bottom() - 4 if chart.is_high_at(at, layout.y_span) else area.top() + metrics.ascent()
-            painter.drawText(QPointF(place(at, 0).x() - metrics.horizontalAdvance(text) - 4, baseline), text)
+            x, width = place(at, 0).x(), metrics.horizontalAdvance(text) + 4
+            painter.drawText(QPointF(x + 4 if area.left() <= x < area.left() + width else x - width, baseline), text)
         else:
             painter.drawText(QPointF(area.left() + 6, place(0, at).y() - 3), text)
     if chart.x_span and (chart.x_span[1] < layout.x_span[0] or chart.x_span[0] > layout.x_span[1]):
