@@ -13,6 +13,7 @@ from expmonitor.charts.maps.store import MapStore
 from expmonitor.workspace.workspace import Workspace
 
 CASES = sorted(path.parent.name for path in SHARED.glob("cases/runs/*/expected.json"))
+CRYOEM_CASES = ["ctf_loose", "job_copied_out", "relion_resmap", "relion_two_roots"]
 
 
 def check_run(run, wanted):
@@ -21,7 +22,22 @@ def check_run(run, wanted):
         np.testing.assert_allclose(np.column_stack([series.step, values]), points, rtol=1e-6, err_msg=name)
     assert wanted.get("params", {}).items() <= run.params.items()
     assert run.state == wanted.get("state", run.state) and wanted.get("evidence", "").lower() in run.evidence.lower()
+    assert set(wanted.get("maps", ())) <= {volume.name for volume in run.volumes}
+    assert {name: len(run.tables[name]) for name in wanted.get("tables", ())} == wanted.get("tables", {})
     assert bool(run.problems) == wanted.get("problems", False)
+
+
+@pytest.mark.parametrize("host", ["", "cluster:"])
+@pytest.mark.parametrize("case", [case for case in CRYOEM_CASES if (SHARED / "cases/cryoem" / case).exists()])
+def test_cryoem(case, host, runs, follow, sshd):
+    source = SHARED / "cases/cryoem" / case
+    wanted = json.loads((source / "expected.json").read_text())["runs"]
+    age(folder := shutil.copytree(source, runs / "case", copy_function=shutil.copyfile), 20)
+    found = follow(f"{host}{folder}")()
+    assert len(found) == len(wanted)
+    for path, own in wanted.items():
+        (run,) = [run for run in found if run.name == path or f"{run.location}/".startswith(f"{host}{folder}/{path}/")]
+        check_run(run, own)
 
 
 @pytest.mark.parametrize("host", ["", "cluster:"])

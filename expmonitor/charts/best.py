@@ -3,6 +3,8 @@
 from expmonitor.charts.compare import benchmarks
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import project
+from expmonitor.charts.maps.local_resolution import measured_by
+from expmonitor.charts.maps.slices import PLANES, SliceOptions, main_volume
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.model.states import State
 
@@ -13,6 +15,19 @@ def result_specs(context: PlotContext) -> list[ChartSpec]:
     The list is empty if the runs are neither jobs of a project nor benchmarks.
     """
     return [*project.result_specs(context), *benchmarks.result_specs(context)]
+
+
+def job_specs(context: PlotContext) -> list[ChartSpec]:
+    """Return the default figure of a selected job without curves: its micrographs, its map, or else its summary."""
+    if not (run := context.selected_run) or not run.kind:
+        return []
+    if run.micrographs and run.micrographs.measures:
+        return [ChartSpec("micrograph_histogram", measure=each.name) for each in run.micrographs.measures]
+    if volume := measured_by(run) or main_volume(run):
+        if volume.stack:
+            return [ChartSpec("gallery")]
+        return [SliceOptions().spec(run.location, volume, True, axis) for axis in PLANES]
+    return [ChartSpec("job_graph", project=str(run.project))] if run.project and run.summary else []
 
 
 def figure_specs(context: PlotContext) -> list[ChartSpec]:

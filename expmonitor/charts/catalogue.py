@@ -85,6 +85,22 @@ _KINDS = (
         partial(diagnostics.profiles_chart, "envelope", "Envelope", "amplitude"),
         offers=(Offer(Page.DIAGNOSTICS, 82, offer_topic("envelope")),),
     ),
+    ChartKind(
+        "frame_b_factors",
+        "B-factors by frame",
+        diagnostics.frame_factors_chart,
+        offers=(Offer(Page.OVERVIEW, 40, offer_topic("frame_b_factors")),),
+    ),
+    ChartKind(
+        "defocus", "Defocus", diagnostics.defocus_chart, offers=(Offer(Page.OVERVIEW, 41, offer_topic("defocus")),)
+    ),
+    ChartKind(
+        "aberrations",
+        "Aberrations",
+        diagnostics.aberrations_chart,
+        (StoredArgument("file"),),
+        offers=(Offer(Page.OVERVIEW, 42, diagnostics.offer_aberrations),),
+    ),
     *poses.KINDS,
     *classes.KINDS,
     *latent.KINDS,

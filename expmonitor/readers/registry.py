@@ -22,6 +22,7 @@ from expmonitor.readers.mlflow.database import DatabaseReader
 from expmonitor.readers.mlflow.file_store import FileStoreReader
 from expmonitor.readers.plugins import InstalledPlugins, reader_for
 from expmonitor.readers.redacting import redact_result
+from expmonitor.readers.relion.loose_ctf import LooseCtfReader
 from expmonitor.readers.relion.reader import RelionReader
 from expmonitor.readers.sacred import Sacred
 from expmonitor.readers.tensordb import TensorDbReader
@@ -43,6 +44,7 @@ _SPECIFIC_READERS: list[type[Reader]] = [
     BlocksReader,
     TensorDbReader,
     DlbsReader,
+    LooseCtfReader,
 ]
 # Tables come last, since they try any file named outright.
 _GENERAL: list[type[Reader]] = [MapReader, JobRecordReader, LogReader, TrainingReader]

@@ -22,7 +22,7 @@ def clean(follow, tmp_path):
     def read(files):
         shutil.rmtree(tmp_path / "clean", ignore_errors=True)
         (run,) = follow(lay_down(tmp_path / "clean", files))()
-        assert run.problems == () and (run.series or run.volumes)
+        assert run.problems == () and (run.series or run.volumes or run.micrographs)
         return contents(run)
 
     return read

@@ -59,6 +59,17 @@ def relion(count, seed):
     return {name: data for number in range(1, count + 1) for name, data in _iteration(number, seed).items()}
 
 
+def ctffind_summary(defocus):
+    return f"# Output from CTFFind version 4.1.14\n1.0 {defocus + 100} {defocus - 100} 30.0 0.0 0.1 4.5\n".encode()
+
+
+def ctffind(count, seed):
+    files = {}
+    for number in range(count):
+        files |= {f"m{number}.txt": ctffind_summary(10000 + 1000 * seed + number), f"m{number}_avrot.txt": b"0 1\n" * 6}
+    return files
+
+
 def recorded(count, seed):
     rows = ({"step": s, "wall_time": BEGAN + 1000 * seed + s, "train/loss": _loss(s, seed)} for s in range(count))
     return {
@@ -132,7 +143,7 @@ def cryodrgn(count, seed):
 
 
 SPECIMENS = (cryo, relion, recorded, blocks, tensordb, dlbs, lone_map, table, events, trainer_states)
-SPECIMENS += (mlflow_files, mlflow_database, wandb, cryodrgn)
+SPECIMENS += (mlflow_files, mlflow_database, wandb, cryodrgn, ctffind)
 
 
 def lay_down(folder, files):
@@ -151,6 +162,8 @@ def lay_down(folder, files):
 def contents(run):
     """All that a run shows, less where and when. Maps that wait to be asked for are only named."""
     points = {name: (s.step.tolist(), s.values.tolist()) for name, s in run.series.items() if "time" not in name}
+    for measure in run.micrographs.measures if run.micrographs else ():
+        points[measure.name] = (list(run.micrographs.names), measure.values.tolist())
     newest = {volume.name: volume for volume in run.volumes}
     maps = {name: struct.pack("f", volume.load().data.sum()) for name, volume in newest.items() if volume.version}
     steps = [(volume.name, volume.step) for volume in run.volumes if not volume.overwritten and not volume.difference]

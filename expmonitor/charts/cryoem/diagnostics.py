@@ -10,7 +10,7 @@ from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Lin
 from expmonitor.charts.colours import part_colour
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps.loaded_map import Map, NotFetched, contrast
-from expmonitor.charts.maps.slices import main_volume
+from expmonitor.charts.maps.slices import DIVERGING, main_volume
 from expmonitor.charts.spec import Arguments
 from expmonitor.model.data import Array, Image, Volume
 from expmonitor.model.errors import MonitorError
@@ -18,6 +18,7 @@ from expmonitor.model.profile import PoseFile, Profile
 from expmonitor.model.run import Run
 
 _POSE_TOPICS = ("directions", "in_plane", "shifts")
+_MOST_ABERRATIONS = 8
 
 
 class ParticlesNotFetched(NotFetched):
@@ -154,6 +155,35 @@ def profiles_chart(topic: str, title: str, y_label: str, context: PlotContext) -
     return by_frequency(title, y_label, lines, profiles[0].cutoff)
 
 
+def frame_factors_chart(context: PlotContext) -> Chart:
+    """Return the B-factor that polishing estimated for each movie frame."""
+    factors = profiles_of(context, "frame_b_factors")[0]
+    line = run_line(subject(context), factors.label, factors.x, factors.y, shape="dotted_line")
+    return plain_chart("B-factors by frame", "Movie frame", "B-factor (Å²)", [line], x_is_whole=True)
+
+
+def defocus_chart(context: PlotContext) -> Chart:
+    """Return the histogram of the particles' refined defocus."""
+    bins = profiles_of(context, "defocus")[0]
+    bars = run_line(subject(context), bins.label, bins.x, bins.y, shape="bars", width=float(bins.x[1] - bins.x[0]))
+    return plain_chart("Defocus of the particles", "Defocus (µm)", "Particles", [bars])
+
+
+def offer_aberrations(context: PlotContext) -> list[Arguments]:
+    """Offer the selected run's first few images of aberrations."""
+    images = context.selected_run.images if context.selected_run else ()
+    return [{"file": each.file} for each in images if each.name == "aberrations"][:_MOST_ABERRATIONS]
+
+
+def aberrations_chart(context: PlotContext, file: str = "") -> Chart:
+    """Return the phase error over the Fourier plane that is stored in `file`, or else the first one."""
+    run = subject(context).run
+    image = next((each for each in run.images if each.name == "aberrations" and file in ("", each.file)), None)
+    if image is None:
+        raise MonitorError(f"{run.name} has no such image of aberrations. Select a CtfRefine job that fitted them.")
+    return _image_chart(run, image, is_signed=True, quantity="Phase error (radians)")
+
+
 def _noise_image(run: Run) -> Image | None:
     return next((image for image in run.images if image.name == "noise"), None)
 
@@ -163,8 +193,13 @@ def noise_image_chart(context: PlotContext) -> Chart:
     run = subject(context).run
     if (image := _noise_image(run)) is None:
         raise MonitorError(f"{run.name} has no noise data.")
+    return _image_chart(run, image)
+
+
+def _image_chart(run: Run, image: Image, is_signed: bool = False, quantity: str = "") -> Chart:
     if image.version is None:
         raise NotFetched(run.location, image.file)
     raster = image.load()
-    picture = Picture(raster.values, raster.extent, contrast(raster.values, False), "viridis")
+    levels, colours = contrast(raster.values, is_signed), DIVERGING if is_signed else "viridis"
+    picture = Picture(raster.values, raster.extent, levels, colours, quantity=quantity)
     return Chart(image.title, image.x_label, image.y_label, picture=picture)

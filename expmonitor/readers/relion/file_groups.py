@@ -17,7 +17,7 @@ class JobData:
     """What is known of a job during one read. Each file group adds to it in turn."""
 
     id: RunId
-    kind: str  # such as Class3D; empty for a job outside the usual layout
+    kind: str  # such as Class3D; empty if neither its path nor its files tell
     has_ended: bool  # it has an exit marker
     params: dict[str, Any]  # at first, those of its job file
     verdict: Verdict | None = None  # used only if there is no exit marker
@@ -29,6 +29,11 @@ class JobData:
     volumes: list[Volume] = field(default_factory=list)
     profiles: list[Profile] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)  # further fields of the `Run`
+
+    @property
+    def log(self) -> str:
+        """Return the name of the job's log, or "" for a further output root in a folder, since it has none."""
+        return "" if self.id.part else "run.out"
 
 
 class FileGroup:

@@ -19,6 +19,7 @@ ITERATION_FILE = re.compile(
     r"(?P<kind>(?:half[12]_)?model\.star|(?:optimiser|sampling|data)\.star"
     r"|(?:half[12]_)?(?:class|body)\d{3}(?:_unfil)?\.mrc|(?<!unmasked_)classes\.mrcs)"
 )
+_NOT_A_ROOT = re.compile(r"_half2$|_it\d{3,}")
 CLEARLY_LATER = 60  # seconds; copying a job shuffles its files' times by less
 
 
@@ -48,12 +49,27 @@ class Iteration:
         return maps
 
 
+def files_by_root(entries: Mapping[str, Entry]) -> dict[str, dict[str, Entry]]:
+    """Return the files of each output root (`--o`) that has a model or an optimiser, the longest job's first."""
+    files: dict[str, dict[str, Entry]] = defaultdict(dict)
+    numbers: dict[str, set[str | None]] = defaultdict(set)
+    jobs = set()
+    for match in filter(None, map(ITERATION_FILE.fullmatch, entries)):
+        files[match["root"]][match[0]] = entries[match[0]]
+        if not match["continued"]:
+            numbers[match["root"]].add(match["number"])
+        if match["kind"].endswith(("model.star", "optimiser.star")):
+            jobs.add(match["root"])
+    roots = (root for root in jobs if not _NOT_A_ROOT.search(root))
+    return {root: files[root] for root in sorted(roots, key=lambda root: (len(numbers[root]), root), reverse=True)}
+
+
 def live_iterations(entries: Mapping[str, Entry]) -> list[Iteration]:
     """Return the iterations in order, without those that a continuation from an earlier point has replaced."""
     branches: dict[tuple[int, str], dict[int | None, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
     newest: dict[tuple[int, str], float] = defaultdict(float)
     for match in filter(None, map(ITERATION_FILE.fullmatch, entries)):
-        if not re.search(r"_half2$|_it\d{3,}", match["root"]):
+        if not _NOT_A_ROOT.search(match["root"]):
             key = int(match["continued"] or -1), match["root"]
             branches[key][int(match["number"]) if match["number"] else None][match["kind"]] = match[0]
             newest[key] = max(newest[key], entries[match[0]].mtime)

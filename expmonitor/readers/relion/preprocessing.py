@@ -19,6 +19,7 @@ from expmonitor.readers.decoders.tail import LineParser, Tail
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT
 from expmonitor.readers.relion import micrograph_files as parse
 from expmonitor.readers.relion.file_groups import FileGroup, JobData
+from expmonitor.readers.relion.job_types import kind_by_listing
 from expmonitor.readers.relion.micrograph_files import MicrographRow, numbers
 from expmonitor.readers.relion.micrograph_subset import write_subset
 
@@ -82,7 +83,7 @@ class Preprocessing(FileGroup):
 
     @classmethod
     def files(cls, folder: Folder) -> list[str]:
-        if (stage := _stage_at(folder.path)) is None:
+        if (stage := _STAGES.get(kind_by_listing(folder))) is None:
             return []
         below = (f"{path}/{name}" for path, each in folder.below() for name in each.files)
         return [
@@ -98,11 +99,13 @@ class Preprocessing(FileGroup):
         for name, entry in entries.items():
             if name.endswith("_manualpick.star"):
                 policies[name] = _BY_HAND
-            elif name.endswith((".star", ".txt") if "/" in name else _ALSO_AT_THE_TOP):
+            elif name.endswith((".star", ".txt") if "/" in name else _ALSO_AT_THE_TOP) or _has_fit(name, entries):
                 policies[name] = _DETAIL if name.endswith(_FIT) or entry.mtime < joined_at else _RESULT
         return policies
 
-    def __init__(self) -> None:
+    def __init__(self, table_file: str | None = None) -> None:
+        """`table_file` names a table of CTF estimates to read in place of a job's own."""
+        self._stages = {"CtfFind": _CTF._replace(table=table_file)} if table_file else _STAGES
         self._log: Tail[_WorkList] | None = None
         self._table: list[MicrographRow] | None = None
         self._joined: dict[str, MicrographRow] = {}
@@ -110,7 +113,7 @@ class Preprocessing(FileGroup):
     def read(self, reading: Reading, job: JobData) -> None:
         if job.kind == "Extract":  # Its micrographs are those of its ancestors, so none of its folders is listed.
             job.fields["micrograph_files"] = _extracted_files
-        if (stage := _stage_at(job.id.place.path)) is None:
+        if (stage := self._stages.get(job.kind)) is None:
             return
         table = reading.parsed(stage.table, parse.read_joined) if stage.table in reading.entries else None
         if table is not self._table:
@@ -165,7 +168,7 @@ class Preprocessing(FileGroup):
         """Yield the name, file and row of each result that the joined table lacks or has in an older version."""
         joined_at = reading.entries[stage.table].mtime if self._joined else -np.inf
         for file in sorted(reading.entries):
-            if not _is_own(stage, file) or file.endswith(_FIT):
+            if not (_is_own(stage, file) or _has_fit(file, reading.entries)) or file.endswith(_FIT):
                 continue
             name = file.removesuffix(stage.suffix)
             name = _COPY.sub("", name) if stage is _CTF and name not in given else name
@@ -179,11 +182,9 @@ class Preprocessing(FileGroup):
 
 def has_results_in(folder: Folder, subfolder: str) -> bool:
     """Return whether this subfolder of a job must be listed, because its results have not been joined yet."""
-    return _stage_at(folder.path) is not None and subfolder != "tilt_series" and not _is_joined(folder.files)
-
-
-def _stage_at(path: str) -> _Stage | None:
-    return _STAGES.get(posixpath.basename(posixpath.dirname(path)))
+    return (
+        _STAGES.get(kind_by_listing(folder)) is not None and subfolder != "tilt_series" and not _is_joined(folder.files)
+    )
 
 
 def _is_own(stage: _Stage, name: str) -> bool:
@@ -191,6 +192,11 @@ def _is_own(stage: _Stage, name: str) -> bool:
     if name.startswith("coords_suffix"):  # it names the picks' files, and is not STAR
         return False
     return name.endswith(stage.suffix) and ("/" in name or name.endswith(_ALSO_AT_THE_TOP))
+
+
+def _has_fit(name: str, files: Container[str]) -> bool:
+    """Return whether a file is CTFFIND's summary, judging by the file of curves beside it."""
+    return name.endswith(".txt") and name.removesuffix(".txt") + _FIT in files
 
 
 def _is_joined(files: Mapping[str, Entry]) -> bool:

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Index, Reader, Reading, ancestors
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, literal, log_end, whole_file
 from expmonitor.readers.relion import meaning, star
+from expmonitor.readers.relion.corrections import Corrections
 from expmonitor.readers.relion.file_groups import FileGroup, JobData
-from expmonitor.readers.relion.iterations import ITERATION_FILE
+from expmonitor.readers.relion.iterations import ITERATION_FILE, files_by_root
+from expmonitor.readers.relion.job_types import JOB, TYPES, kind_by_contents, kind_by_listing, kind_by_path
 from expmonitor.readers.relion.options import unused_options
 from expmonitor.readers.relion.pipeline import LOCK, PIPELINE, PipelineReader
 from expmonitor.readers.relion.postprocess import PostProcessing
@@ -22,17 +25,10 @@ from expmonitor.readers.relion.preprocessing import Preprocessing, has_results_i
 from expmonitor.readers.relion.refinement import Refinement
 from expmonitor.readers.relion.results import Results
 
-_FILE_GROUPS: tuple[type[FileGroup], ...] = (Refinement, PostProcessing, Preprocessing, Results)
-_TYPES = re.compile(
-    "Refine3D|Class3D|Class2D|InitialModel|PostProcess|"
-    "Import|MotionCorr|CtfFind|(Manual|Auto)Pick|Picks|Extract|Select|Sort|MaskCreate|JoinStar|Subtract|Polish"
-    "|CtfRefine|LocalRes|MultiBody|External|Reconstruct.*|Denoise|Tomograms|AlignTiltSeries|ExcludeTiltImages"
-    "|DynaMight|ModelAngelo|PseudoSubtomo|FrameAlignTomo|CtfRefineTomo"
-)
+_FILE_GROUPS: tuple[type[FileGroup], ...] = (Refinement, PostProcessing, Preprocessing, Corrections, Results)
 _ITERATING = ("", "Refine3D", "Class3D", "Class2D", "InitialModel", "MultiBody")
 _JOB_FILES = ("job.star", "run.job")
 _BULK = {"Trash", "Movies", "Micrographs", "Particles"}  # at the top of a project
-_JOB = re.compile(r"[A-Z]\w+/job\d+")
 _MARKERS = {
     "RELION_JOB_EXIT_FAILURE": Verdict(State.FAILED, "RELION reports that it failed."),
     "RELION_JOB_EXIT_ABORTED": Verdict(State.ABORTED, "It was aborted from RELION."),
@@ -53,13 +49,13 @@ class RelionReader(Reader):
     @classmethod
     def owns_subfolder(cls, folder: Folder, subfolder: str) -> bool:
         if _is_job(folder):
-            return _kind(folder.path) != "" and not has_results_in(folder, subfolder)
+            return kind_by_listing(folder) != "" and not has_results_in(folder, subfolder)
         return PIPELINE in folder.files and subfolder in _BULK
 
     @classmethod
     def is_inside_a_run(cls, folder: Folder) -> bool:
-        kind = _kind(folder.path) if folder.parent and _JOB.search(folder.path) else ""
-        if kind not in _ITERATING and _TYPES.fullmatch(kind) and not _is_job(folder):
+        kind = kind_by_path(folder.path) if folder.parent and JOB.search(folder.path) else ""
+        if kind not in _ITERATING and TYPES.fullmatch(kind) and not _is_job(folder):
             return True  # what is left of a job: its micrographs are no maps
         return any(has_results_in(above, name) and _is_job(above) for above, name in ancestors(folder))
 
@@ -78,7 +74,7 @@ class RelionReader(Reader):
 
     @classmethod
     def index_of(cls, path: str) -> Index | None:
-        if not _kind(path):
+        if not kind_by_path(path):
             return None
         project = posixpath.dirname(posixpath.dirname(path)) or "."
         return Index(join(project, PIPELINE), join(project, LOCK), PipelineReader)
@@ -89,17 +85,47 @@ class RelionReader(Reader):
         policies |= dict.fromkeys(entries.keys() & _JOB_FILES, FetchPolicy(limit=MAX_DOCUMENT))
         for group in _FILE_GROUPS:
             policies |= group.policies(entries)
+        if len(roots := files_by_root(entries)) > 1:
+            for files in roots.values():
+                policies |= Refinement.policies(files)
         return policies
 
     def __init__(self, id: RunId, file: str | None) -> None:
         super().__init__(id, file)
         self._groups = [group() for group in _FILE_GROUPS]
+        self._other_roots: set[str] = set()
+
+    def restore_from(self, runs: Sequence[Run]) -> None:
+        self._other_roots = {run.id.part for run in runs} - {""}
 
     def read_runs(self, reading: Reading) -> list[Run]:
+        roots, entries = files_by_root(reading.entries), reading.entries
+        if len(roots) < 2:
+            return [self._read_job(reading)]
+        # One root has the folder's location, and keeps it when another root overtakes it.
+        self._other_roots = roots.keys() - {min(roots, key=self._other_roots.__contains__)}
+        runs, folder = [], posixpath.basename(self.id.place.path)
+        for root, files in roots.items():
+            if root in self._other_roots:
+                reading.entries = files
+                run = self._read_job(reading, root)
+            else:
+                others = {name for other in self._other_roots for name in roots[other]}
+                reading.entries = {name: entry for name, entry in entries.items() if name not in others}
+                run = self._read_job(reading)
+            written = max(entry.mtime for entry in reading.entries.values())
+            runs.append(replace(run, name=f"{folder}/{root}", written=written))
+        reading.entries = entries
+        return runs
+
+    def _read_job(self, reading: Reading, root: str = "") -> Run:
+        """Return the folder's job, or that of a further output root, to which the folder's job file does not apply."""
         marker = next((name for name in _MARKERS if name in reading.entries), None)
-        params = dict(reading.parsed("job.star", star.read_job) or reading.parsed("run.job", _old_job) or {})
-        job = JobData(self.id, _kind(self.id.place.path), marker is not None, dict(params))
-        for group in self._groups:
+        stated = None if root else reading.parsed("job.star", star.read_job) or reading.parsed("run.job", _old_job)
+        params, path = dict(stated or {}), self.id.place.path
+        kind = kind_by_contents(path, params, reading.entries)
+        job = JobData(replace(self.id, part=root), kind, marker is not None, dict(params))
+        for group in [Refinement()] if root else self._groups:
             group.read(reading, job)
         verdict = _verdict_of_marker(reading, marker) if marker else job.verdict or Verdict(State.RUNNING, "")
         if marker and verdict.state == State.FINISHED and job.missing_output:
@@ -109,8 +135,9 @@ class RelionReader(Reader):
         unused = {name for name in unused_options(params) if job.params[name] == params[name]}
         job.fields["meaningless"] |= unused
         # RELION puts every job two folders below its project.
-        project = RunId(self.id.place.at(posixpath.join(self.id.place.path, "../.."))) if job.kind else None
+        project = RunId(self.id.place.at(posixpath.join(path, "../.."))) if kind_by_path(path) else None
         fields = {
+            "id": job.id,
             "state": verdict.state,
             "evidence": verdict.evidence,
             "detail": verdict.detail,
@@ -120,7 +147,7 @@ class RelionReader(Reader):
             "meaning": meaning.of_metric,
             "breakdowns": meaning.breakdowns(job.series),
             "params": job.params,
-            "origin": origin_of(reading.parsed("note.txt", _last_command)),
+            "origin": origin_of(None if root else reading.parsed("note.txt", _last_command)),
             "incidental": frozenset(filter(_INCIDENTAL.fullmatch, job.params)),
             "summary": job.summary,
             "acquisition": job.acquisition,
@@ -131,28 +158,21 @@ class RelionReader(Reader):
             "volumes": tuple(job.volumes),
             "profiles": tuple(job.profiles),
         }
-        return [self.run(**fields | job.fields)]
+        return self.run(**fields | job.fields)
 
     def _inputs(self, project: RunId, params: Mapping[str, Any]) -> tuple[RunId, ...]:
-        jobs = {match[0] for value in params.values() if isinstance(value, str) and (match := _JOB.match(value))}
+        jobs = {match[0] for value in params.values() if isinstance(value, str) and (match := JOB.match(value))}
         inputs = (RunId(project.place.at(join(project.place.path, job))) for job in sorted(jobs))
         return tuple(each for each in inputs if each.place != self.id.place)
-
-
-def _kind(path: str) -> str:
-    """Return the job's type, which is the name of its parent folder, or "" outside the usual layout."""
-    last = path.split("/")[-2:]
-    is_alias = len(last) == 2 and _TYPES.fullmatch(last[0])
-    return last[0] if is_alias or _JOB.fullmatch("/".join(last)) else ""
 
 
 def _is_job(folder: Folder) -> bool:
     names = folder.files.keys()
     if names & {"postprocess.star", "job_pipeline.star", "job.star", *_MARKERS}:
         return True
-    if names & {"run.job", "note.txt"} and _kind(folder.path):
+    if names >= {"run.job", "note.txt"} or (names & {"run.job", "note.txt"} and kind_by_path(folder.path)):
         return True
-    if names & set(_LOGS) and _TYPES.fullmatch(posixpath.basename(posixpath.dirname(folder.path))):
+    if names & set(_LOGS) and TYPES.fullmatch(posixpath.basename(posixpath.dirname(folder.path))):
         return True
     return any(name.endswith(("model.star", "optimiser.star")) and ITERATION_FILE.fullmatch(name) for name in names)
 

@@ -68,7 +68,7 @@ class Refinement(FileGroup):
         return policies | (_current_maps(complete[-1], entries) if complete else {})
 
     def read(self, reading: Reading, job: JobData) -> None:
-        saved = self._parse_iterations(reading, job.has_ended)
+        saved = self._parse_iterations(reading, job)
         job.fields["settings"] = settings(_stated_options(job.params, saved))
         for each in saved:
             if each.optimiser:
@@ -102,9 +102,9 @@ class Refinement(FileGroup):
             job.acquisition["voltage"] = voltage
         add_classes(reading, job, saved)
 
-    def _parse_iterations(self, reading: Reading, ended: bool) -> list[ParsedIteration]:
+    def _parse_iterations(self, reading: Reading, job: JobData) -> list[ParsedIteration]:
         """Return the complete iterations of the current branch, in order."""
-        iterations = live_iterations(reading.entries)
+        iterations, ended = live_iterations(reading.entries), job.has_ended
         has_models = any(iteration.model for iteration in iterations)
         saved: list[ParsedIteration] = []
         for iteration in iterations:
@@ -117,7 +117,7 @@ class Refinement(FileGroup):
             # With no model file at all, they were cleaned away, and an optimiser with its sampling must do.
             if not ((model and (model.closed or not newest)) or (not has_models and optimiser and sampling)):
                 continue
-            step = _final_step(reading, saved) if iteration.number is None else iteration.number
+            step = _final_step(reading, job, saved) if iteration.number is None else iteration.number
             time = reading.entries[iteration.model or names["optimiser.star"]].mtime
             this = ParsedIteration(step, iteration, model, optimiser, sampling or {}, time)
             if saved and _is_left_over(this, saved, ended):
@@ -126,10 +126,10 @@ class Refinement(FileGroup):
         return saved
 
 
-def _final_step(reading: Reading, earlier: list[ParsedIteration]) -> int:
+def _final_step(reading: Reading, job: JobData, earlier: list[ParsedIteration]) -> int:
     """Return the number of the final iteration, or 0 if neither the log nor an earlier iteration gives it."""
     last = earlier[-1].step if earlier else 0
-    logged = reading.parsed("run.out", converged_at, quiet=True) or 0
+    logged = reading.parsed(job.log, converged_at, quiet=True) or 0
     if logged > last:
         return logged
     return last + 1 if last else 0
@@ -186,7 +186,7 @@ def _add_summary(
     if has_halves:
         job.fields["objective"] = RESOLUTION
     if not job.has_ended and job.verdict and job.verdict.state == State.RUNNING:
-        job.fields["doing"] = reading.parsed("run.out", current_activity, quiet=True) or ""
+        job.fields["doing"] = reading.parsed(job.log, current_activity, quiet=True) or ""
 
 
 def _current_maps(iteration: Iteration, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:

@@ -1,17 +1,19 @@
-"""The progress in run.out, and the results of imports, extractions, selections, masks and local resolution."""
+"""The progress in run.out, and the results of imports, extractions, selections, masks and other maps."""
 
 import posixpath
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from expmonitor.model.data import Table, VolumeRole
+from expmonitor.model.data import Array, Density, OtherHalf, Table, Volume, VolumeRole
 from expmonitor.model.files import Entry, FetchPolicy, Folder
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, log_end, number
 from expmonitor.readers.relion.file_groups import FileGroup, JobData
+from expmonitor.readers.relion.job_types import TYPES, kind_by_path
 from expmonitor.readers.relion.star import read_star
 
 _ITERATION = re.compile(r"(?m)^ *(?:Expectation|[A-Z][\w -]{1,60}) iteration (\d{1,6})(?: of (\d{1,6}))?\b")
@@ -60,13 +62,18 @@ def converged_at(path: Path) -> int | None:
     return int(iterations[-1][0]) if ending and iterations and not _ITERATION.search(after) else None
 
 
+_RESMAP = "half1_resmap.mrc"
+_OUTSIDE_MASK = 100  # what ResMap writes where it computed nothing
 # By file: the map's name, its role and its title.
 _MAPS = {
     "relion_locres_filtered.mrc": ("filtered", VolumeRole.MAP, "Locally filtered map"),
     "relion_locres.mrc": ("local_resolution", VolumeRole.LOCAL_RESOLUTION, "Local resolution (Å)"),
+    _RESMAP: ("local_resolution", VolumeRole.LOCAL_RESOLUTION, "Local resolution (Å)"),
+    "merged.mrc": ("merged", VolumeRole.MAP, ""),
     "mask.mrc": ("mask", VolumeRole.MASK, ""),
 }
-_TABLES = {"Import": ("movies.star", "micrographs.star"), "Polish": ("bfactors.star",)}
+_HALVES = {"half1": "half2", "half2": "half1"}  # of a reconstruction; in a ResMap job, these are links to its inputs
+_IMPORTED = ("movies.star", "micrographs.star")
 _NUMBER = r"(\d+(?:\.\d+)?)"
 
 
@@ -75,33 +82,52 @@ class Results(FileGroup):
 
     @classmethod
     def files(cls, folder: Folder) -> list[str]:
-        kind = posixpath.basename(posixpath.dirname(folder.path))
-        return [name for name in (*_MAPS, *_TABLES.get(kind, ())) if name in folder.files]
+        kind = kind_by_path(folder.path)
+        tables = _IMPORTED if kind == "Import" or not TYPES.fullmatch(kind) else ()
+        halves = (f"{half}.mrc" for half in _HALVES if "merged.mrc" in folder.files)
+        return [name for name in (*_MAPS, *halves, *tables) if name in folder.files]
 
     @classmethod
     def policies(cls, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
-        tables = {name for names in _TABLES.values() for name in names} & entries.keys()
+        tables = entries.keys() & _IMPORTED
         maps = {name: map_policy(current=True) for name in _MAPS if name in entries}
+        maps |= {f"{half}.mrc": map_policy(current=False) for half in _HALVES if f"{half}.mrc" in entries}
         return maps | dict.fromkeys(tables, FetchPolicy(limit=MAX_DOCUMENT))
 
     def read(self, reading: Reading, job: JobData) -> None:
         for file, (name, role, title) in _MAPS.items():
             if file in reading.entries:
-                job.volumes.append(reading.volume(file, name, None, role=role, title=title))
+                volume = reading.volume(file, name, None, role=role, title=title)
+                job.volumes.append(_without_outside(volume) if file == _RESMAP else volume)
+        for half, other in _HALVES.items():
+            if f"{half}.mrc" in reading.entries:
+                job.volumes.append(reading.volume(f"{half}.mrc", half, None, other_half=OtherHalf(job.id, other)))
         if job.kind == "MaskCreate" and "mask.mrc" not in reading.entries:
             job.missing_output = "It wrote no mask.mrc."
         if not (job.has_ended or job.fields.get("doing")):
             job.fields["doing"] = reading.parsed("run.out", current_activity) or ""
         if job.kind == "Import":
             _add_import(reading, job)
-        elif job.kind == "Polish" and (factors := reading.parsed("bfactors.star", _frame_factors)):
-            job.tables["B-factors by frame"] = factors
         elif job.kind in ("Extract", "Select", "LocalRes"):
             _add_log(reading.parsed("run.out", log_end) or "", job)
 
 
+def _without_outside(volume: Volume) -> Volume:
+    """Return ResMap's map with 0 outside the mask, as other maps of local resolution have."""
+
+    def cleared(values: Array) -> Array:
+        return values * (values != _OUTSIDE_MASK)
+
+    def load() -> Density:
+        density = volume.load()
+        return replace(density, data=cleared(density.data))
+
+    section = volume.section
+    return replace(volume, load=load, section=section and (lambda position: cleared(section(position))))
+
+
 def _add_import(reading: Reading, job: JobData) -> None:
-    for name in _TABLES["Import"]:
+    for name in _IMPORTED:
         if found := reading.parsed(name, _imported, quiet=not job.has_ended):
             job.summary["micrographs"], optics = found
             job.summary |= _agreed(optics, "pixel_size", "rlnMicrographPixelSize", "rlnMicrographOriginalPixelSize")
@@ -121,10 +147,6 @@ def _agreed(optics: Mapping[str, Any], key: str, *labels: str) -> dict[str, floa
     """Return the value of the first label present under `key`, or nothing if the optics groups differ."""
     values = next((set(optics[label].tolist()) for label in labels if label in optics), set())
     return {key: values.pop()} if len(values) == 1 else {}
-
-
-def _frame_factors(path: Path) -> Table:
-    return Table({label: column.tolist() for label, column in read_star(path).columns("perframe_bfactors").items()})
 
 
 def _add_log(text: str, job: JobData) -> None:
