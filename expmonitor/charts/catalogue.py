@@ -8,7 +8,7 @@ from typing import NoReturn
 from expmonitor.charts.chart import NO_LIMITS, Chart, PlotOptions
 from expmonitor.charts.compare import benchmarks, parallel, parameter_plot
 from expmonitor.charts.context import OwnOptions, PlotContext
-from expmonitor.charts.cryoem import classes, diagnostics, fsc, latent, micrographs, poses, project
+from expmonitor.charts.cryoem import classes, diagnostics, fsc, latent, micrographs, poses, project, tomography
 from expmonitor.charts.cryoem.diagnostics import offer_topic
 from expmonitor.charts.curves import axes, progress
 from expmonitor.charts.maps import slice_kinds, surface
@@ -106,6 +106,7 @@ _KINDS = (
     *latent.KINDS,
     *surface.KINDS,
     *micrographs.KINDS,
+    tomography.KIND,
     *project.KINDS,
     *benchmarks.KINDS,
     ChartKind(_FAULT, "Not drawn", _raise_fault, follows_selection=False),

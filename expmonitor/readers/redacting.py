@@ -55,7 +55,7 @@ def _run(run: Run) -> Run:
             if not is_secret(each.name, each.value)
         ),
     }
-    if run.tables and not run.micrographs:  # a table of micrographs is long, and holds only measurements
+    if run.tables and not (run.micrographs or run.tomography):  # their tables are long, and hold only measurements
         fields["tables"] = {title: _table(table) for title, table in run.tables.items()}
     # A copy loses the run's cached properties, so a run without secrets is returned as it is.
     changed = {name: value for name, value in fields.items() if value != getattr(run, name)}

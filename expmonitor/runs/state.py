@@ -165,7 +165,7 @@ def _first_few(names: Sequence[str]) -> str:
 
 
 def _has_begun(run: Run) -> bool:
-    has_results = run.series or run.volumes or run.media or run.micrographs
+    has_results = run.series or run.volumes or run.media or run.micrographs or run.tomography
     return bool(has_results or run.doing or (run.logs and not run.iterates))
 
 

@@ -11,7 +11,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from support import cryodrgn_files, mlflow_stores, wandb_files
+from support import cryodrgn_files, mlflow_stores, tomography, wandb_files
 from support.writers import BEGAN, blobs, cryo_diag, cryo_stat, dlbs_log, scalar_record, write_map
 from support.writers import write_relion_iteration as write_iteration
 
@@ -68,6 +68,11 @@ def ctffind(count, seed):
     for number in range(count):
         files |= {f"m{number}.txt": ctffind_summary(10000 + 1000 * seed + number), f"m{number}_avrot.txt": b"0 1\n" * 6}
     return files
+
+
+def tilt_series(count, seed):
+    names = [f"TS_{number}" for number in range(count)]
+    return relion(count, seed) | tomography.job_files("CtfFind/job003", "tilt_series_ctf.star", names, 30000 + seed)
 
 
 def recorded(count, seed):
@@ -143,7 +148,7 @@ def cryodrgn(count, seed):
 
 
 SPECIMENS = (cryo, relion, recorded, blocks, tensordb, dlbs, lone_map, table, events, trainer_states)
-SPECIMENS += (mlflow_files, mlflow_database, wandb, cryodrgn, ctffind)
+SPECIMENS += (mlflow_files, mlflow_database, wandb, cryodrgn, tilt_series, ctffind)
 
 
 def lay_down(folder, files):

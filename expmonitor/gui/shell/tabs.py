@@ -14,6 +14,7 @@ from expmonitor.gui.cryoem.classes_tab import ClassesPanel
 from expmonitor.gui.cryoem.latent_tab import LatentPanel
 from expmonitor.gui.cryoem.micrographs_tab import MicrographsPanel
 from expmonitor.gui.cryoem.project_tab import ProjectPanel
+from expmonitor.gui.cryoem.tomography_tab import TomographyPanel
 from expmonitor.gui.curves.diagnostics_tab import DiagnosticsPanel
 from expmonitor.gui.curves.metrics_tab import MetricsPanel
 from expmonitor.gui.curves.overview_tab import OverviewPanel
@@ -34,6 +35,7 @@ PANELS: tuple[type[Panel], ...] = (
     SummaryPanel,
     OverviewPanel,
     MicrographsPanel,
+    TomographyPanel,
     MetricsPanel,
     ClassesPanel,
     DensityPanel,

@@ -24,8 +24,16 @@ from expmonitor.readers.relion.postprocess import PostProcessing
 from expmonitor.readers.relion.preprocessing import Preprocessing, has_results_in
 from expmonitor.readers.relion.refinement import Refinement
 from expmonitor.readers.relion.results import Results
+from expmonitor.readers.relion.tomography import SUBFOLDERS, TiltSeriesFiles
 
-_FILE_GROUPS: tuple[type[FileGroup], ...] = (Refinement, PostProcessing, Preprocessing, Corrections, Results)
+_FILE_GROUPS: tuple[type[FileGroup], ...] = (
+    Refinement,
+    PostProcessing,
+    Preprocessing,
+    TiltSeriesFiles,
+    Corrections,
+    Results,
+)
 _ITERATING = ("", "Refine3D", "Class3D", "Class2D", "InitialModel", "MultiBody")
 _JOB_FILES = ("job.star", "run.job")
 _BULK = {"Trash", "Movies", "Micrographs", "Particles"}  # at the top of a project
@@ -49,7 +57,7 @@ class RelionReader(Reader):
     @classmethod
     def owns_subfolder(cls, folder: Folder, subfolder: str) -> bool:
         if _is_job(folder):
-            return kind_by_listing(folder) != "" and not has_results_in(folder, subfolder)
+            return kind_by_listing(folder) != "" and not _is_listed(folder, subfolder)
         return PIPELINE in folder.files and subfolder in _BULK
 
     @classmethod
@@ -57,7 +65,7 @@ class RelionReader(Reader):
         kind = kind_by_path(folder.path) if folder.parent and JOB.search(folder.path) else ""
         if kind not in _ITERATING and TYPES.fullmatch(kind) and not _is_job(folder):
             return True  # what is left of a job: its micrographs are no maps
-        return any(has_results_in(above, name) and _is_job(above) for above, name in ancestors(folder))
+        return any(_is_listed(above, name) and _is_job(above) for above, name in ancestors(folder))
 
     @classmethod
     def claim_folder(cls, folder: Folder) -> list[str] | None:
@@ -164,6 +172,11 @@ class RelionReader(Reader):
         jobs = {match[0] for value in params.values() if isinstance(value, str) and (match := JOB.match(value))}
         inputs = (RunId(project.place.at(join(project.place.path, job))) for job in sorted(jobs))
         return tuple(each for each in inputs if each.place != self.id.place)
+
+
+def _is_listed(job: Folder, subfolder: str) -> bool:
+    """Return whether a job's subfolder holds files that the reader needs."""
+    return subfolder in SUBFOLDERS or has_results_in(job, subfolder)
 
 
 def _is_job(folder: Folder) -> bool:
