@@ -22,6 +22,11 @@ def symmetry_text(run: Run) -> str:
     return printable(str(run.summary.get("symmetry") or ""))
 
 
+def job_type(run: Run) -> str:
+    """Return the type of a project's job, or "" if its path already gives that."""
+    return printable(run.kind) if run.project and run.kind not in run.location else ""
+
+
 def summary_text(run: Run) -> str:
     """Return a text such as "3.32 Å, 403 particles, D7". Without particles, micrographs are counted."""
     parts = []
@@ -36,7 +41,7 @@ def summary_text(run: Run) -> str:
 
 def summary_details(run: Run) -> list[str]:
     """Return the facts that `summary_text` leaves out, and the job's progress."""
-    parts = []
+    parts = list(filter(None, [job_type(run)]))
     micrographs = known_number(run.summary, "micrographs")
     if micrographs is not None and known_number(run.summary, "particles") is not None:
         parts.append(counted(round(micrographs), "micrograph"))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from expmonitor.model.data import Array, Artifact, Volume
+from expmonitor.model.previews import Preview
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +17,7 @@ class ParticleFile:
     path: Path | None  # None until it is on this disk
     # Writes a copy with only these classes, and returns its number of particles. Thread-safe; raises FileError.
     write_subset: Callable[[Collection[int], Path], int]
+    shares_in: Callable[[Preview], Array] | None = None  # gives the classes' shares in rows that were read by range
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from expmonitor.readers.companions.job_logs import JobLogs, ending_in, in_readin
 from expmonitor.readers.companions.parameter_files import tracker_id_in
 from expmonitor.readers.cryo.reader import CryoReader
 from expmonitor.readers.cryodrgn.reader import CryoDrgn
+from expmonitor.readers.cryosparc.reader import CryoSparcReader
 from expmonitor.readers.decoders.mrc import MAP_NAME
 from expmonitor.readers.dlbs import DlbsReader
 from expmonitor.readers.logs.job_record import JobRecordReader
@@ -36,6 +37,7 @@ T = TypeVar("T")
 _SPECIFIC_READERS: list[type[Reader]] = [
     CryoReader,
     RelionReader,
+    CryoSparcReader,
     RecordedReader,
     reader_for(CryoDrgn()),
     FileStoreReader,

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from expmonitor.model.data import Artifact, Volume
 from expmonitor.model.errors import Problem, ProblemKind, problem_with, unexpected
 from expmonitor.model.location import RunId
@@ -111,6 +113,17 @@ def _preview_of(
     return Artifact(whole.name, whole.file, version, partial(_load_preview, stored, voxel_size))
 
 
+def _with_sampled_shares(run: Run, previews: Mapping[str, StoredPreview]) -> Run:
+    """Return the run with its newest classes' sizes estimated from a sample, if they are not known otherwise."""
+    classes = run.classifications[-1]
+    file = classes.particle_file
+    if not (file and file.shares_in and file.file in previews and np.isnan(classes.shares).all()):
+        return run
+    shares = file.shares_in(previews[file.file].load())
+    classes = replace(classes, shares=shares, particles=np.rint(shares * run.summary.get("particles", np.nan)))
+    return replace(run, classifications=(*run.classifications[:-1], classes))
+
+
 def _with_previews(run: Run, previews: Mapping[str, StoredPreview]) -> Run:
     def previewed(volume: Volume) -> Volume:
         preview = _preview_of(volume, previews, volume.voxel_size)
@@ -118,6 +131,8 @@ def _with_previews(run: Run, previews: Mapping[str, StoredPreview]) -> Run:
 
     if isinstance(poses := run.poses, PoseFile) and (poses.preview or poses.file in previews):
         run = replace(run, poses=replace(poses, preview=_preview_of(poses, previews)))
+    if previews and run.classifications:
+        run = _with_sampled_shares(run, previews)
     if not previews and not any(volume.preview for volume in run.volumes):
         return run
     return replace(run, volumes=tuple(map(previewed, run.volumes)))

@@ -11,7 +11,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from support import cryodrgn_files, mlflow_stores, tomography, wandb_files
+from support import cryodrgn_files, cryosparc_files, mlflow_stores, tomography, wandb_files
 from support.writers import BEGAN, blobs, cryo_diag, cryo_stat, dlbs_log, scalar_record, write_map
 from support.writers import write_relion_iteration as write_iteration
 
@@ -147,8 +147,15 @@ def cryodrgn(count, seed):
     return files | {f"z.{number}.pkl": cryodrgn_files.vectors(100 * seed + number) for number in range(1, count + 1)}
 
 
+def cryosparc(count, seed):
+    maps = {f"J7_{number:03}_volume_map.mrc": _map(100 * seed + number) for number in range(1, count + 1)}
+    progress = [{"message": f"iteration {s}", "gsfsc": _loss(s, seed) + 3} for s in range(1, count + 1)]
+    document = cryosparc_files.job(status="running", params={"seed": seed}, progress=progress)
+    return {"events.bson": b"", "job.json": document} | maps
+
+
 SPECIMENS = (cryo, relion, recorded, blocks, tensordb, dlbs, lone_map, table, events, trainer_states)
-SPECIMENS += (mlflow_files, mlflow_database, wandb, cryodrgn, tilt_series, ctffind)
+SPECIMENS += (mlflow_files, mlflow_database, wandb, cryosparc, cryodrgn, tilt_series, ctffind)
 
 
 def lay_down(folder, files):

@@ -1,6 +1,7 @@
 """Charts of one reconstruction's maps and noise, and helpers for all charts of a single run."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from expmonitor.analysis.curves.decimation import Trace
 from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, Picture, StyledRun
 from expmonitor.charts.colours import part_colour
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps.loaded_map import Map, NotFetched, contrast
+from expmonitor.charts.maps.loaded_map import Map, NotFetched, SampleNotFetched, contrast
 from expmonitor.charts.maps.slices import DIVERGING, main_volume
 from expmonitor.charts.spec import Arguments
-from expmonitor.model.data import Array, Image, Volume
+from expmonitor.model.data import Array, Artifact, Image, Volume
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.profile import PoseFile, Profile
 from expmonitor.model.run import Run
@@ -69,16 +70,24 @@ def by_frequency(
     return plain_chart(title, f"Resolution ({unit})", y_label, lines, reciprocal_x=True, guides=guides, **options)
 
 
+def _sampled_poses(location: str, poses: Artifact[tuple[Profile, ...]]) -> tuple[Profile, ...]:
+    """Return the poses in a sample of a file that has not been downloaded, or raise `NotFetched` for what is needed."""
+    if not isinstance(poses, PoseFile):
+        raise NotFetched(location, poses.file)
+    if not (poses.is_large and poses.from_preview):
+        raise ParticlesNotFetched(location, poses)
+    if not (poses.preview and (sample := poses.preview.load()).planes):
+        raise SampleNotFetched(location, poses.file)
+    return poses.from_preview(sample)
+
+
 def profiles_of(context: PlotContext, topic: str) -> list[Profile]:
     """Return the selected run's profiles on a topic, reading its particle file if necessary."""
     run = subject(context).run
     own = [profile for profile in run.profiles if profile.topic == topic]
     if not own and topic in _POSE_TOPICS and (poses := run.poses):
-        if poses.version is None:
-            if isinstance(poses, PoseFile):
-                raise ParticlesNotFetched(run.location, poses)
-            raise NotFetched(run.location, poses.file)
-        own = [each for each in context.maps.cached(("poses", poses), poses.load) if each.topic == topic]
+        load = poses.load if poses.version is not None else partial(_sampled_poses, run.location, poses)
+        own = [each for each in context.maps.cached(("poses", poses), load) if each.topic == topic]
     if not own:
         raise MonitorError(f"{run.name} has no {topic.replace('_', '-')} data.")
     return own

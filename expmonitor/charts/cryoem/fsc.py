@@ -51,7 +51,8 @@ def resolution_caveat(run: Run) -> str:
         return f"It is at Nyquist: the FSC never falls below {FSC_THRESHOLDS[0]}."
     for each in curves:
         first = spectra.resolution(each.x, each.y, FSC_THRESHOLDS[0])
-        if first and (_resolution(each, FSC_THRESHOLDS[0]) or first) < first:
+        rises_again = first and (each.y[each.x > 1.000001 / first] >= FSC_THRESHOLDS[0]).any()
+        if first and rises_again and (_resolution(each, FSC_THRESHOLDS[0]) or first) < first:
             return f"The FSC dips below {FSC_THRESHOLDS[0]} after {length_text(first)} Å, and rises again."
     return ""
 

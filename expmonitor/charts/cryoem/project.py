@@ -17,7 +17,7 @@ from expmonitor.charts.maps.slices import SliceOptions, main_volume, section_cha
 from expmonitor.charts.maps.surface import draw_spec
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.spec import ChartKind, ChartSpec, StoredArgument, summarised
-from expmonitor.charts.summary import known_number, summary_text
+from expmonitor.charts.summary import job_type, known_number, summary_text
 from expmonitor.model.data import Array, Table, Volume
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.run import Run
@@ -146,9 +146,10 @@ def job_box(run: Run, is_best: bool) -> JobBox:
     tone = "muted" if run.gone else "quiet" if run.detail == "no output" else _TONES.get(run.state, "failed")
     summary = f"Best map: {summary}" if is_best else summary
     state = f"gone · {state}" if run.gone else state
-    lines = name, run.alias, state, summary
+    alias = " · ".join(filter(None, [job_type(run), run.alias]))
+    lines = name, alias, state, summary
     has_begun, tip = run.state != State.WAITING or bool(run.logs), "\n".join(filter(None, lines))
-    return JobBox(name, run.alias, state, summary, tone, has_begun, is_best, tip=tip)
+    return JobBox(name, alias, state, summary, tone, has_begun, is_best, tip=tip)
 
 
 def graph_chart(jobs: Sequence[Run], best: Iterable[Run]) -> Chart:

@@ -13,7 +13,7 @@ from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import classes
 from expmonitor.charts.cryoem.classes import best_gallery, newest_classes
-from expmonitor.charts.maps.loaded_map import NotFetched
+from expmonitor.charts.maps.loaded_map import NotFetched, SampleNotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.export import class_files
 from expmonitor.gui.maps.tiles import Tiles
@@ -116,6 +116,8 @@ class ClassesPanel(Panel):
             box.setVisible(newest.is_2d)
         self._depth.setVisible(not newest.is_2d and options.view == "slice")
         self._level.setVisible(not newest.is_2d and options.view == "surface")
+        if (file := newest.particle_file) and file.shares_in and not (file.path or (newest.shares >= 0).any()):
+            self.services.bridge.fetch(SampleNotFetched(owner.run.location, file.file))
         # A run is read anew whenever its log grows, which is no reason to draw surfaces again.
         particles = newest.particle_file and (newest.particle_file.file, newest.particle_file.path)
         asked = subject, options, newest.step, newest.volumes, newest.particles.tobytes(), newest.is_counted, particles

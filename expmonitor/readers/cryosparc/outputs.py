@@ -129,6 +129,13 @@ def _pose_file(reading: Reading, file: str, symmetry: str) -> PoseFile:
     return PoseFile("poses", file, reading.version(file), load, size, size > SMALL, symmetry, from_preview=sampled)
 
 
+def _particle_file(reading: Reading, file: str, classes: int) -> ParticleFile | None:
+    if not file:
+        return None
+    path, sampled = reading.files.path(file), partial(tables.sampled_shares, classes)
+    return ParticleFile(file, path if reading.version(file) else None, partial(tables.write_subset, path), sampled)
+
+
 def _counts(reading: Reading, job: JobFile, file: str) -> Mapping[int, float]:
     """Return the number of particles in each class, from job.json or else from the particle table."""
     stated = {k: each.count for k, each in class_outputs(job, "particles").items() if each.count}
@@ -153,13 +160,11 @@ def _classes(reading: Reading, files: list[OutputFile], job: JobFile, step: floa
         return None
     indices = range(int(last) + 1)
     particles = np.array([counts.get(k, 0) if is_counted else sizes.get(k) for k in indices], float)
-    path, unknown = reading.files.path(file), np.full(len(indices), np.nan)
-    table = ParticleFile(file, path if reading.version(file) else None, partial(tables.write_subset, path))
+    unknown = np.full(len(indices), np.nan)
+    table = _particle_file(reading, file, len(indices))
     shares = particles / (np.nansum(particles) or np.nan)
     lengths = np.array([resolution.get(k) for k in indices], float)
-    return Classification(
-        step, is_2d, shares, particles, is_counted, lengths, unknown, unknown, unknown, (), table if file else None
-    )
+    return Classification(step, is_2d, shares, particles, is_counted, lengths, unknown, unknown, unknown, (), table)
 
 
 def _table(classes: Classification, maps: Mapping[int, Output]) -> Table:

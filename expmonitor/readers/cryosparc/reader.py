@@ -61,7 +61,7 @@ class CryoSparcReader(Reader):
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
-        own = {_JOB: FetchPolicy(check=read_job, rewriting=Rewriting.ROUTINE, limit=MAX_TEXT), _LOG: LOG_POLICY}
+        own = {_JOB: FetchPolicy(check=read_job, rewriting=Rewriting.CUMULATIVE, limit=MAX_TEXT), _LOG: LOG_POLICY}
         return {name: own[name] for name in own if name in entries} | output_policies(entries)
 
     def read_runs(self, reading: Reading) -> list[Run]:
@@ -105,10 +105,11 @@ class CryoSparcReader(Reader):
 
 def _is_job_by_names(folder: Folder) -> bool:
     """Return whether the listings alone identify a job, whose job.json may then be damaged or missing."""
-    if not re.fullmatch(r"J\d+", posixpath.basename(folder.path)):
+    has_events = "events.bson" in folder.files
+    if not (has_events or re.fullmatch(r"J\d+", posixpath.basename(folder.path))):
         return False
-    has_record = _JOB in folder.files or _LOG in folder.files
-    has_outputs = "events.bson" in folder.files or any(map(OUTPUT_FILE.fullmatch, folder.files))
+    has_record = has_events or _JOB in folder.files or _LOG in folder.files
+    has_outputs = any(map(OUTPUT_FILE.fullmatch, folder.files)) or (has_events and _JOB in folder.files)
     is_in_project = bool(folder.parent and "project.json" in folder.parent.files)
     return has_record + has_outputs + is_in_project >= 2
 

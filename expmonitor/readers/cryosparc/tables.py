@@ -23,7 +23,9 @@ from expmonitor.readers.relion.poses import SMALL, angle_columns, pose_profiles
 
 HEADER_BYTES = 128 << 10
 SAMPLE_ROWS = 20_000
-_POSE_COLUMN = re.compile(r"alignments(3D|3D_multi|_class_\d+)/(pose|shift|psize_A|class_posterior)")
+_SAMPLED_COLUMN = re.compile(
+    r"alignments(3D|3D_multi|_class_\d+)/(pose|shift|psize_A|class_posterior)|alignments2D/class"
+)
 
 
 class Header(NamedTuple):
@@ -128,10 +130,10 @@ def write_subset(source: Path, classes: Collection[int], target: Path) -> int:
 
 
 def sample_layout(head: bytes) -> MapLayout:
-    """Describe the bytes of the sampled rows' pose columns as one plane. Its note holds the type of those bytes."""
+    """Describe the sampled rows' poses and classes as one plane of bytes, whose type is in the layout's note."""
     header = _header(head)
     fields: Any = header.dtype.fields
-    if not (names := sorted(filter(_POSE_COLUMN.fullmatch, fields), key=lambda name: fields[name][1])):
+    if not (names := sorted(filter(_SAMPLED_COLUMN.fullmatch, fields), key=lambda name: fields[name][1])):
         raise Damaged("it lists no particle poses. Choose a 3-D job")
     first = fields[names[0]][1]
     formats, offsets = [fields[name][0] for name in names], [fields[name][1] - first for name in names]
@@ -141,11 +143,21 @@ def sample_layout(head: bytes) -> MapLayout:
     return MapLayout(shape, strides, header.start + first, "|u1", None, note=repr(span.descr))
 
 
+def _sampled_rows(preview: Preview) -> Array:
+    data = b"".join(plane.values.T.astype(np.uint8).tobytes() for plane in preview.planes.values())
+    return np.frombuffer(data, npy.descr_to_dtype(ast.literal_eval(preview.layout.note)))
+
+
+def sampled_shares(count: int, preview: Preview) -> Array:
+    """Return the share of each of `count` classes among the rows that were read by `sample_layout`."""
+    classes = _classes(_sampled_rows(preview))
+    return np.asarray(np.histogram(classes, count, (-0.5, count - 0.5))[0] / (len(classes) or np.nan))
+
+
 def sampled_poses(symmetry: str, preview: Preview) -> tuple[Profile, ...]:
     """Return the distributions of the poses that were read by `sample_layout`."""
-    data = b"".join(plane.values.T.astype(np.uint8).tobytes() for plane in preview.planes.values())
     with as_file_error("the sample of particles"):
-        return _profiles(np.frombuffer(data, npy.descr_to_dtype(ast.literal_eval(preview.layout.note))), symmetry, True)
+        return _profiles(_sampled_rows(preview), symmetry, True)
 
 
 def read_poses(path: Path, symmetry: str) -> tuple[Profile, ...]:

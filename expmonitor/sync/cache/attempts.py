@@ -92,7 +92,7 @@ class _Change:
             for name in self._displaced if self._now.tentative else ():
                 changes.complete_last_attempt(copy, name)
             self._now.tentative = ()
-            if not all(changes.last_attempt_has(copy, name) for name in (*self._displaced, *self._vanished)):
+            if not all(changes.last_attempt_has(copy, name) for name in (*self._not_continued(), *self._vanished)):
                 self._keep_attempt()
                 self._now.tentative = tentative
             self._forget_old_files()
@@ -103,6 +103,15 @@ class _Change:
         elif self._is_hidden():
             self._keep_attempt()
         changes.end_change(copy)
+
+    def _not_continued(self) -> list[str]:
+        """Return the displaced files. Beside a replaced map or log, a save that only gained points is left out."""
+        if all(map(self._is_data, self._displaced)):
+            return self._displaced
+        saves = [name for name in self._displaced if self._has_rewriting(name, Rewriting.CUMULATIVE)]
+        old = self._read(saves, old=True) if saves else []
+        is_continued = _logged_series(old) and _points_kept(old, self._read(saves))
+        return [name for name in self._displaced if not (is_continued and name in saves)]
 
     def _keep_attempt(self) -> None:
         logger.info("%s: kept an attempt; replaced %s, vanished %s", self._source.id, self._displaced, self._vanished)
