@@ -54,7 +54,9 @@ class Start:
 
     def checked_runs(self, fetch=True):
         runs = self.runs(fetch)
-        assert runs and whole(runs) == whole(self.expected)
+        # A pace is measured across polls, so the new loader that gave `expected` cannot have one.
+        parsed = [dataclasses.replace(run, watched_pace=None) for run in runs]
+        assert runs and whole(parsed) == whole(self.expected)
         return runs
 
     @property
