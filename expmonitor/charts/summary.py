@@ -34,6 +34,8 @@ def summary_text(run: Run) -> str:
         parts.append(f"{length_text(resolution)} Å")
     if (particles := known_number(run.summary, "particles")) is not None:
         parts.append(counted(round(particles), "particle"))
+    elif (series := known_number(run.summary, "tilt_series")) is not None:
+        parts.append(f"{series:,.0f} tilt series")
     elif (micrographs := known_number(run.summary, "micrographs")) is not None:
         parts.append(counted(round(micrographs), "micrograph"))
     return ", ".join(filter(None, [*parts, symmetry_text(run)]))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -85,6 +85,9 @@ def _basis(source: SourceSnapshot) -> ParseInputs | None:
     return ParseInputs(Slot(source.id, "read"), paths, (source.reader.format, source.file, listing, files.purged))
 
 
+_V = TypeVar("_V", bound=Volume)
+
+
 def _to_save(result: ReadResult) -> ReadResult | None:
     """Return the result as it is saved, or None if it has a problem, which may pass while the files stay the same."""
     if result.retry_soon or result.problems or any(run.faults for run in result.runs):
@@ -125,7 +128,7 @@ def _with_sampled_shares(run: Run, previews: Mapping[str, StoredPreview]) -> Run
 
 
 def _with_previews(run: Run, previews: Mapping[str, StoredPreview]) -> Run:
-    def previewed(volume: Volume) -> Volume:
+    def previewed(volume: _V) -> _V:
         preview = _preview_of(volume, previews, volume.voxel_size)
         return replace(volume, preview=preview) if preview or volume.preview else volume
 
@@ -133,6 +136,8 @@ def _with_previews(run: Run, previews: Mapping[str, StoredPreview]) -> Run:
         run = replace(run, poses=replace(poses, preview=_preview_of(poses, previews)))
     if previews and run.classifications:
         run = _with_sampled_shares(run, previews)
+    if (own := run.tomography) and (previews or any(each.preview for each in own.tomograms)):
+        run = replace(run, tomography=replace(own, tomograms=tuple(map(previewed, own.tomograms))))
     if not previews and not any(volume.preview for volume in run.volumes):
         return run
     return replace(run, volumes=tuple(map(previewed, run.volumes)))
