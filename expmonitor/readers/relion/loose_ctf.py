@@ -37,8 +37,8 @@ class LooseCtfReader(Reader):
 
     @classmethod
     def claim_folder(cls, folder: Folder) -> list[str] | None:
-        pairs = ((name.removesuffix(_FIT) + ".txt", name) for name in folder.files if name.endswith(_FIT))
-        names = [name for pair in pairs if pair[0] in folder.files for name in pair]
+        fits = [name for name in folder.files if name.endswith(_FIT)]
+        names = [name for fit in fits for name in (fit.removesuffix(_FIT) + ".txt", fit) if name in folder.files]
         if not names or any(_JOINED in each.files for each in (folder, *(above for above, _ in ancestors(folder)))):
             return None
         return names

@@ -99,7 +99,7 @@ class Preprocessing(FileGroup):
         for name, entry in entries.items():
             if name.endswith("_manualpick.star"):
                 policies[name] = _BY_HAND
-            elif name.endswith((".star", ".txt") if "/" in name else _ALSO_AT_THE_TOP) or _has_fit(name, entries):
+            elif name.endswith((".star", ".txt") if "/" in name else _ALSO_AT_THE_TOP) or _is_from_ctffind(name):
                 policies[name] = _DETAIL if name.endswith(_FIT) or entry.mtime < joined_at else _RESULT
         return policies
 
@@ -168,7 +168,7 @@ class Preprocessing(FileGroup):
         """Yield the name, file and row of each result that the joined table lacks or has in an older version."""
         joined_at = reading.entries[stage.table].mtime if self._joined else -np.inf
         for file in sorted(reading.entries):
-            if not (_is_own(stage, file) or _has_fit(file, reading.entries)) or file.endswith(_FIT):
+            if not (_is_own(stage, file) or _is_from_ctffind(file)) or file.endswith(_FIT):
                 continue
             name = file.removesuffix(stage.suffix)
             name = _COPY.sub("", name) if stage is _CTF and name not in given else name
@@ -194,9 +194,9 @@ def _is_own(stage: _Stage, name: str) -> bool:
     return name.endswith(stage.suffix) and ("/" in name or name.endswith(_ALSO_AT_THE_TOP))
 
 
-def _has_fit(name: str, files: Container[str]) -> bool:
-    """Return whether a file is CTFFIND's summary, judging by the file of curves beside it."""
-    return name.endswith(".txt") and name.removesuffix(".txt") + _FIT in files
+def _is_from_ctffind(name: str) -> bool:
+    """Return whether one of a run's own files is CTFFIND's. Outside a job, it can have any name."""
+    return name.endswith(".txt") and name != "note.txt"
 
 
 def _is_joined(files: Mapping[str, Entry]) -> bool:
