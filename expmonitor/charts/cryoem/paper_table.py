@@ -81,7 +81,7 @@ def _data_lineage(run: Run, runs: Sequence[Run]) -> list[Run]:
 def particles_to_fetch(run: Run, runs: Sequence[Run]) -> ParticlesNotFetched | None:
     """Return the particle file that the run's table needs, if it is still on its host."""
     job = _producers(run, runs)[-1]
-    if isinstance(job.poses, PoseFile) and job.poses.version is None:
+    if isinstance(job.poses, PoseFile) and job.poses.statistics and job.poses.version is None:
         return ParticlesNotFetched(job.location, job.poses)
     return None
 
@@ -95,7 +95,7 @@ def _from_particle_file(job: Run) -> tuple[dict[str, Value], str]:
     """Return the quantities that the job's particle file gives, and a sentence on why it may give none."""
     if not isinstance(file := job.poses, PoseFile):
         return {}, f"{job_name(job)} has no particle file." if job.iterates else ""
-    if file.version is None:
+    if file.statistics and file.version is None:
         return {}, f"{job_name(job)}/{file.file} has not been downloaded."
     try:
         found = _statistics(job.location, file)

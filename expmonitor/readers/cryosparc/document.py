@@ -45,7 +45,7 @@ class Output(NamedTuple):
     """One of a job's output groups, such as its particles or the volume of one class."""
 
     type: str
-    count: float | None
+    num_items: float | None
     stats: dict[str, Any]  # its summary and its latest statistics, with the FSC's keys among them
 
     def resolution(self, threshold: float = 0.143) -> float | None:
@@ -72,7 +72,7 @@ class Output(NamedTuple):
     def grid(self) -> tuple[float | None, float | None]:
         """The pixel size in Å and the box size in pixels."""
         pixels = [value for key, value in self.stats.items() if key.endswith("psize_A")]
-        edges = [edge for key, shape in self.stats.items() if key.endswith("/shape") for edge in _list(shape, int)]
+        edges = [edge for key, shape in self.stats.items() if key.endswith("/shape") for edge in _list(shape, object)]
         return positive([*pixels, self.stats.get("psize")][0]), positive([*edges, self.stats.get("N")][0])
 
     def curves(self) -> list[Profile]:

@@ -138,7 +138,7 @@ def _particle_file(reading: Reading, file: str, classes: int) -> ParticleFile | 
 
 def _counts(reading: Reading, job: JobFile, file: str) -> Mapping[int, float]:
     """Return the number of particles in each class, from job.json or else from the particle table."""
-    stated = {k: each.count for k, each in class_outputs(job, "particles").items() if each.count}
+    stated = {k: each.num_items for k, each in class_outputs(job, "particles").items() if each.num_items}
     return stated or reading.parsed(file, tables.count_classes) or {}
 
 

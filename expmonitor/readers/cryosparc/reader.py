@@ -158,7 +158,7 @@ def _summary(job: JobFile, best: Output | None, stats: Mapping[str, Any]) -> dic
     """Return the job's results under the names that RELION's jobs use."""
     pixel_size, box = best.grid if best else (None, None)
     sizes = [number(each.stats.get("effective_class_size")) or 0 for each in class_outputs(job).values()]
-    members = [each.count or 0 for each in class_outputs(job, "particles").values()]
+    members = [each.num_items or 0 for each in class_outputs(job, "particles").values()]
     symmetries = (value for name, value in job.params.items() if name.endswith("_symmetry") and isinstance(value, str))
     found = {
         "resolution": (best and best.resolution()) or (job.history and job.history[max(job.history)]),
@@ -175,7 +175,9 @@ def _summary(job: JobFile, best: Output | None, stats: Mapping[str, Any]) -> dic
 def _count(job: JobFile, kind: str) -> int:
     """Return the size of the job's main output of this type, which is not one class or the rejected items."""
     others = re.compile(r"_class_\d|excluded|rejected|unused|incomplete|remainder")
-    counts = (each.count or 0 for name, each in job.outputs.items() if each.type == kind and not others.search(name))
+    counts = (
+        each.num_items or 0 for name, each in job.outputs.items() if each.type == kind and not others.search(name)
+    )
     return round(max(counts, default=0))
 
 
