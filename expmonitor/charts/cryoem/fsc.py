@@ -39,7 +39,8 @@ def _reported(run: Run) -> list[Profile]:
 
 def _resolution(curve: Profile, threshold: float) -> float | None:
     """Return the resolution by the job's own rule if it has one, and otherwise at the first crossing."""
-    return curve.resolutions[threshold] if curve.resolutions else spectra.resolution(curve.x, curve.y, threshold)
+    reported = curve.resolutions or {}
+    return reported[threshold] if threshold in reported else spectra.resolution(curve.x, curve.y, threshold)
 
 
 def resolution_caveat(run: Run) -> str:

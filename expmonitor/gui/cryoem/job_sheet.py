@@ -92,7 +92,10 @@ class JobSheet(QWidget):
         self.inputs.show_jobs(inputs, inputs_not_open([run], runs), "No job, as far as is known")
         users = [each for each in jobs_beside(run, runs) if run.id in each.inputs]
         self.users.show_jobs(users, (), "No job that is open")
-        self.parameters.show_table(lambda: ReportTable(("topic", "parameter", "value"), run.settings))
+        if run.settings:
+            self.parameters.show_table(lambda: ReportTable(("topic", "parameter", "value"), run.settings))
+        else:
+            self.parameters.show_table(lambda: ReportTable(("parameter", "value"), tuple(run.params.items())))
         has_rows = bool(run.micrographs and run.micrographs.names)
         lacking = "" if has_rows else f"This job has no chart{'' if run.logs else ' and no log'}. "
         self.evidence.setText(lacking + run.evidence)

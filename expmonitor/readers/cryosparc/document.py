@@ -86,8 +86,8 @@ class Output(NamedTuple):
             )
             if edge and np.isfinite(y).any():
                 shells = shells if len(shells) == len(y) else np.arange(len(y)) + 0.5
-                reported = {level: self.resolution(level) for level in (0.143, 0.5)}
-                own = reported if mask == self.mask and all(reported.values()) else None
+                reported = {level: length for level in (0.143, 0.5) if (length := self.resolution(level))}
+                own = reported if mask == self.mask else None
                 curves.append(Profile("fsc", _MASKS[mask], shells / edge, y, resolutions=own))
         return curves
 

@@ -126,7 +126,10 @@ def output_fields(
 def _pose_file(reading: Reading, file: str, symmetry: str) -> PoseFile:
     size, sampled = reading.entries[file].size, partial(tables.sampled_poses, symmetry)
     load = partial(tables.read_poses, reading.files.path(file), symmetry)
-    return PoseFile("poses", file, reading.version(file), load, size, size > SMALL, symmetry, from_preview=sampled)
+    statistics = partial(tables.read_statistics, reading.files.path(file))
+    return PoseFile(
+        "poses", file, reading.version(file), load, size, size > SMALL, symmetry, statistics, from_preview=sampled
+    )
 
 
 def _particle_file(reading: Reading, file: str, classes: int) -> ParticleFile | None:

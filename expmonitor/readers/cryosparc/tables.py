@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from expmonitor.model.data import Array
 from expmonitor.model.errors import Damaged, IncompleteFile, as_file_error
 from expmonitor.model.previews import MapLayout, Preview
-from expmonitor.model.profile import Profile
+from expmonitor.model.profile import ParticleStatistics, Profile
 from expmonitor.readers.cryosparc.document import positive
 from expmonitor.readers.decoders.values.plain import first_bytes
 from expmonitor.readers.relion.poses import SMALL, angle_columns, pose_profiles
@@ -110,6 +110,23 @@ def count_classes(path: Path) -> dict[int, int]:
         return {}
     classes = np.concatenate([np.zeros(0, int), *(_classes(rows).astype(int) for rows in _pieces(path))])
     return dict(zip(*(each.tolist() for each in np.unique(classes, return_counts=True)), strict=True))
+
+
+def read_statistics(path: Path) -> ParticleStatistics:
+    """Return the count, voltages and defocus range of all of a table's particles."""
+    voltages, extremes = set[float](), list[float]()
+    with as_file_error(path.name):
+        header = read_header(path)
+        names = set(header.dtype.names or ())
+        for rows in _pieces(path):
+            if "ctf/accel_kv" in names:
+                voltages.update(filter(positive, np.unique(rows["ctf/accel_kv"]).astype(float).tolist()))
+            if names >= {"ctf/df1_A", "ctf/df2_A"}:
+                defocus = (rows["ctf/df1_A"].astype(float) + rows["ctf/df2_A"].astype(float)) / 2
+                if len(defocus := defocus[np.isfinite(defocus)]):
+                    extremes += float(defocus.min()), float(defocus.max())
+    span = (min(extremes), max(extremes)) if extremes else None
+    return ParticleStatistics(header.rows, tuple(sorted(voltages)), span)
 
 
 def class_resolutions(path: Path) -> dict[int, float | None]:
