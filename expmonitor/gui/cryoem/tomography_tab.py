@@ -1,6 +1,7 @@
 """The Tilt series tab: a row for each series, its values against angle or dose, and slices of its tomogram."""
 
 from functools import partial
+from typing import Any
 
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QSlider, QSplitter
@@ -16,11 +17,16 @@ from expmonitor.gui.plot.card import Card
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import ValueComboBox, column, container, row
 from expmonitor.gui.widgets.table import TableView
+from expmonitor.model.data import Table
 from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.run import Run
 from expmonitor.model.tomography import Tomogram
 
 _SLIDER_STEPS = 1000
+
+
+def _rounded(table: Table, column: str) -> list[Any]:
+    return [round(cell, 2) if isinstance(cell, float) else cell for cell in table.column(column)]
 
 
 class TomographyPanel(Panel):
@@ -70,7 +76,7 @@ class TomographyPanel(Panel):
             return
         names, table = [each.name for each in run.tomography.series], run.tables["tilt_series"]
         self._chosen = self._chosen if self._chosen in names else names[0]
-        self.table.show_table(lambda: ReportTable.from_columns({name: table.column(name) for name in table.names}))
+        self.table.show_table(lambda: ReportTable.from_columns({name: _rounded(table, name) for name in table.names}))
         self.measure.offer(measure_titles(run.tomography))
         self._show_series(run)
 

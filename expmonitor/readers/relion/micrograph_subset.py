@@ -44,8 +44,8 @@ def write_subset(records: Sequence[Sequence[MicrographRow]], chosen: Array, path
             rows.append(cells)
     if not rows:
         raise MonitorError(
-            "None of the accepted micrographs has its optics group and all its columns yet. Wait until the job has "
-            "written its table, or open the job that corrected their motion as well."
+            "None of the accepted micrographs has its optics group and all its columns yet. Wait until this job has "
+            "written its table. The table of the job that corrected their motion also serves, if that job is open."
         )
     tables = {"optics": [groups[key] for key in sorted(groups)], "micrographs": rows}
     text = "".join(f"\n# version 30001\n{_table(*each)}" for each in tables.items()) if groups else _table("", rows)
