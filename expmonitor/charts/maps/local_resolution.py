@@ -78,15 +78,35 @@ def _has_value(values: Array) -> Array:
     return (values > 0) & (values < np.inf)
 
 
-def particle_scale(local: Map, density: Map) -> Span:
-    """Return the range of resolution inside the particle, without the solvent's much poorer values."""
+def _values_inside(local: Map, density: Map) -> Array:
+    """Return a sample of the local resolution inside the density's default contour, or else of the whole box."""
     shape = np.array(density.data.shape)
     x, y, z = steps = -(-shape // _SAMPLES)
     inside = np.argwhere(density.data[::x, ::y, ::z] >= density.renderer.default_level)
     values = resolution_at(local, density, (inside * steps - (shape - 1) / 2) * density.voxel)
     values = values[np.isfinite(values)]
-    if not len(values):
-        return local.levels_for(False)
-    low, high = np.quantile(values, [0.01, 0.99]).tolist()
+    return values if len(values) and covers(local, density) else local.sample
+
+
+def particle_range(local: Map, density: Map) -> Span | None:
+    """Return the 1st and 99th percentiles of the resolution inside the particle, or None if it has no values."""
+    values = _values_inside(local, density)
+    return (float(np.quantile(values, 0.01)), float(np.quantile(values, 0.99))) if len(values) else None
+
+
+def particle_scale(local: Map, density: Map) -> Span:
+    """Return the ends of the colour scale: the particle's range, rounded outwards to 0.1 Å."""
+    low, high = particle_range(local, density) or (0, 1)
     low, high = np.floor(low * 10 + 1e-3) / 10, np.ceil(high * 10 - 1e-3) / 10
     return float(low), float(max(high, low + 0.1))
+
+
+class ParticleResolution(Map):
+    """A map of local resolution whose contrast and histogram leave out the solvent's much poorer values."""
+
+    def __init__(self, local: Map, density: Map) -> None:
+        super().__init__(local.density, role=local.role)
+        self.sample, self._scale = _values_inside(local, density), particle_scale(local, density)
+
+    def levels_for(self, projection: bool) -> Span:
+        return super().levels_for(projection) if projection else self._scale

@@ -7,9 +7,11 @@ from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.fsc import map_fsc_chart
 from expmonitor.charts.maps.loaded_map import Map
+from expmonitor.charts.maps.local_resolution import ParticleResolution, density_for
 from expmonitor.charts.maps.masks import saved_mask
 from expmonitor.charts.maps.slices import MapName, SliceOptions, section_chart
 from expmonitor.charts.spec import STORED_FIT, STORED_STEP, ChartKind, ChartSpec, StoredArgument
+from expmonitor.model.data import VolumeRole
 
 
 def sliced_map(spec: ChartSpec, context: PlotContext) -> Map:
@@ -24,7 +26,15 @@ def sliced_map(spec: ChartSpec, context: PlotContext) -> Map:
 def _load(context: PlotContext, shown: MapName, options: SliceOptions, fit_to: MapName | None) -> Map:
     if fit_to:
         return context.maps.fitted(fit_to.key(context), shown.key(context))
-    return (context.maps.best if options.preview else context.maps.load)(*shown.key(context))
+    maps, (owner, volume) = context.maps, shown.find(context)
+    loaded = (maps.best if options.preview else maps.load)(shown.location, volume)
+    if volume.role != VolumeRole.LOCAL_RESOLUTION or loaded.preview_of:
+        return loaded
+    run, density = density_for(owner.run, context.all_runs) or (owner.run, None)
+    if density is None or (options.preview and density.version is None):  # The surface downloads the density.
+        return loaded
+    key = "particle", (shown.location, volume), (run.location, density)
+    return maps.cached(key, lambda: ParticleResolution(loaded, maps.load(run.location, density)))
 
 
 def _with_mask(context: PlotContext, options: SliceOptions, mask: tuple[str, str] | None) -> SliceOptions:

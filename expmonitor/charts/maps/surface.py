@@ -36,7 +36,6 @@ class Scene(NamedTuple):
     local: Map | None = None  # the local resolution that colours it
     leader: Scene | None = None  # the first of the compared maps, to whose level and scale this one is matched
     lacks_leader: bool = False  # there is a leader, but it cannot be read
-    is_beside_slices: bool = False  # slices of `local` are shown too, so the two share a colour scale
 
 
 class Drawn(NamedTuple):
@@ -62,7 +61,7 @@ class Sources(NamedTuple):
     density: MapKey
     local: MapKey | None = None
     note: str = ""
-    is_beside_slices: bool = False
+    is_beside_slices: bool = False  # slices of `local` are shown too, so the two share a colour scale
 
     def scene(self, context: PlotContext, preview: bool, fit_to: MapKey | None = None) -> Scene:
         """Load the maps. A coloured density is never fitted, since its local resolution would stay behind."""
@@ -70,7 +69,7 @@ class Sources(NamedTuple):
         if fit_to and not self.local:
             return Scene(maps.fitted(fit_to, self.density))
         density = (maps.best if preview and not self.is_beside_slices else maps.load)(*self.density)
-        return Scene(density, maps.load(*self.local) if self.local else None, is_beside_slices=self.is_beside_slices)
+        return Scene(density, maps.load(*self.local) if self.local else None)
 
 
 def sources_for(context: PlotContext, owner: StyledRun, volume: Volume, local: MapKey | None = None) -> Sources:
@@ -139,8 +138,6 @@ def _picture(frame: Frame, scene: Scene, scale: Span | None, colour: str) -> tup
         rgba[hit, :3] = _shaded(np.linspace(0, 1, 256), base, 0.7)[(shade[hit] * 255).astype(np.uint8)]
         return replace(picture, has_colour_bar=False), notes
     first = scene.leader or scene  # one scale for all that are compared
-    if scale is None and first.is_beside_slices:
-        scale = (first.local or local).levels_for(False)
     low, high = scale or local_resolution.particle_scale(first.local or local, first.density)
     found = local_resolution.resolution_at(local, density, frame.points[hit])
     base = slices.colour_table(_COLOURS)[(np.nan_to_num((found - low) / (high - low)).clip(0, 1) * 255).astype(int)]
