@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from expmonitor.analysis.maps.resampling import Size
+from expmonitor.analysis.task import report_progress
 from expmonitor.model.data import Array
 
 
@@ -12,7 +13,8 @@ def transform(data: Array) -> Array:
     """Return the real Fourier transform of a map [x, y, z], indexed [z, y, x] as the map lies in memory."""
     from scipy.fft import rfftn
 
-    return rfftn(data.T, norm="ortho")
+    report_progress()
+    return rfftn(data.T, norm="ortho", workers=-1)
 
 
 def _shell_means(shape: Sequence[int], voxel: Size, axes: Array | None, *layers: Callable[[int], Array]) -> list[Array]:

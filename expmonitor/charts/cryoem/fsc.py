@@ -11,6 +11,7 @@ from expmonitor.charts.colours import part_colour
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import by_frequency, offer_topic, plain_chart, profiles_of, run_line, subject
 from expmonitor.charts.curves.missing import with_missing
+from expmonitor.charts.maps.half_maps import find_halves, halves_of
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page
@@ -70,8 +71,8 @@ def _ticked_with_curves(context: PlotContext) -> list[StyledRun]:
 
 def offer_halves(context: PlotContext) -> list[Arguments]:
     """Offer the half-map FSC if the halves are in two runs. A job with both halves has saved its own."""
-    pair = context.selected and _halves(context.selected.run, context.all_runs)
-    return [{}] if pair and pair[0][0] is not pair[1][0] else []
+    halves = context.selected and find_halves(context.selected.run, context.all_runs)
+    return [{}] if halves and halves.first[0] != halves.second[0] else []
 
 
 def offer_own_curves(context: PlotContext) -> list[Arguments]:
@@ -185,18 +186,6 @@ def guinier_chart(context: PlotContext) -> Chart:
     return plain_chart("Guinier plot", "Frequency² (1/Å²)", "log amplitude", lines, notes=tuple(notes))
 
 
-def _halves(run: Run, others: Sequence[Run]) -> list[tuple[Run, Volume]]:
-    """Return the run's newest half map, preferably unfiltered, and the other half. Without a pair it is empty."""
-    for own in sorted(run.volumes, key=lambda volume: (not volume.is_filtered, volume.step or 0))[::-1]:
-        if not own.other_half or own.difference:
-            continue
-        for other in (run, *others):
-            for theirs in reversed(other.volumes):
-                if own.is_half_of(other.location, theirs) and (other.id != run.id or theirs.step == own.step):
-                    return [(run, own), (other, theirs)]
-    return []
-
-
 def map_fsc_chart(maps: MapStore, owner: StyledRun, first: Volume, other: Run, second: Volume, fit: bool) -> Chart:
     """Compute and chart the FSC of two maps, aligning them first if `fit` is set."""
     keys = (owner.run.location, first), (other.location, second)
@@ -221,13 +210,11 @@ def map_fsc_chart(maps: MapStore, owner: StyledRun, first: Volume, other: Run, s
 def halves_fsc_chart(context: PlotContext) -> Chart:
     """Compute and chart the FSC between the selected run's half map and the other half."""
     owner = subject(context)
-    if not (halves := _halves(owner.run, context.all_runs)):
-        raise MonitorError(f"The other half of {owner.label} is not open. Add the folder that holds both.")
-    # In a fixed order, so that selecting the other half does not fit them again.
-    (run, first), (other, second) = sorted(halves, key=lambda half: half[0].location)
-    # Two runs that each refined one half may have drifted apart. Other halves share a frame, and a fit would blur one.
-    fit = run.id != other.id and (first.step is not None or bool(run.series))
-    return map_fsc_chart(context.maps, owner._replace(run=run), first, other, second, fit)
+    halves = halves_of(owner.run, context.all_runs, owner.label)
+    halves.load(context.maps)
+    runs = {run.location: run for run in (*context.all_runs, owner.run)}
+    (run, first), (other, second) = ((runs[location], volume) for location, volume in halves[:2])
+    return map_fsc_chart(context.maps, owner._replace(run=run), first, other, second, halves.fit)
 
 
 KINDS = (

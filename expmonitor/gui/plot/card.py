@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from PyQt5.QtCore import QPoint, Qt, pyqtSignal
+from PyQt5.QtCore import QPoint, Qt, QTimer, pyqtSignal
 from PyQt5.QtGui import QContextMenuEvent, QPixmap
-from PyQt5.QtWidgets import QApplication, QFrame, QMenu, QSizePolicy, QWidget
+from PyQt5.QtWidgets import QApplication, QFrame, QMenu, QProgressBar, QSizePolicy, QWidget
 
+from expmonitor.analysis.task import Task, TaskCancelled
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
@@ -65,6 +66,49 @@ class CardFrame(QFrame):
         menu.popup(at if isinstance(at, QPoint) else at.mapToGlobal(at.rect().bottomLeft()))
 
 
+class TaskBar(QWidget):
+    """Shows the progress of a card's long computation, with a button that cancels it or starts it again."""
+
+    restarted = pyqtSignal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.task, self.bar = Task(), QProgressBar()
+        self.bar.setTextVisible(False)
+        self.bar.setFixedHeight(6)
+        self.button = small_button("Cancel", "Cancel the computation, or start it again", self._toggle)
+        self.setLayout(row((self.bar, 1), self.button))
+        self._timer = QTimer(self, interval=100)  # type: ignore[call-arg]
+        self._timer.timeout.connect(self._show_progress)
+        self.hide()
+
+    def reset(self) -> None:
+        """Cancel the running computation, whose result is no longer wanted."""
+        self.task.is_cancelled = True
+        self.task = Task()
+        self._timer.stop()
+        self.hide()
+
+    def follow(self) -> Task:
+        """Return the task for the next build, and follow its progress. A cancelled task stays cancelled."""
+        self._timer.start()
+        return self.task
+
+    def _show_progress(self) -> None:
+        progress, is_cancelled = self.task.progress, self.task.is_cancelled
+        self.bar.setValue(round(100 * (progress or 0)))
+        self.button.setText("Compute" if is_cancelled else "Cancel")
+        self.setVisible(is_cancelled or progress is not None)
+
+    def _toggle(self) -> None:
+        if self.task.is_cancelled:
+            self.reset()
+            self.restarted.emit()
+        else:
+            self.task.is_cancelled = True
+            self._show_progress()
+
+
 class Card(CardFrame):
     """Shows the chart of a spec, which it builds off the GUI thread, or a chart that it is given."""
 
@@ -101,7 +145,11 @@ class Card(CardFrame):
         self.menu_button = small_button("⋯", "Enlarge, pin, set limits or export", self._menu)
         heading = row(self.title, (self.remarks, 1), self.menu_button)
         self.middle = row((self.canvas, 1), (self._placeholder, 1))
-        self.setLayout(card_layout(heading, self.subtitle, (self.middle, 1), self.legend, self._newer_row))
+        self.task_bar = TaskBar()
+        self.task_bar.restarted.connect(self._build_again)
+        self.setLayout(
+            card_layout(heading, self.subtitle, (self.middle, 1), self.legend, self._newer_row, self.task_bar)
+        )
         self.readout = Readout(self.canvas)
         self.canvas.moved.connect(self.zoom_to)
         self.canvas.failed.connect(self._drawing_failed, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
@@ -121,6 +169,7 @@ class Card(CardFrame):
         if spec != self.spec:
             self._zoom = None
         if subject != self._subject:  # do not show the previous chart while this one is built
+            self.task_bar.reset()
             self.title.setText("")
             self.show_message(kind.waiting if kind.slow else "")
         self.spec, self._subject = spec, subject
@@ -131,18 +180,26 @@ class Card(CardFrame):
             self._zoom, self._own_x = None, x
         options = spec, context.options, own, limits, [each.run.location for each in context.compared]
 
+        task = self.task_bar.follow() if kind.slow else self.task_bar.task
+
         def arrived(result: Chart | Exception) -> None:
-            if subject != self._subject:  # the card has been given to another chart since
+            if subject != self._subject or task is not self.task_bar.task:  # the card shows another chart now
                 return
             self.show_result(result, keep_y=options == self._drawn_for)
             self._drawn_for = options
 
         worker = self._workers.analysis if kind.slow else self._workers.charts
-        worker.submit(id(self), lambda: catalogue.build(spec, context), arrived)
+        worker.submit(id(self), lambda: task.run(lambda: catalogue.build(spec, context)), arrived)
+
+    def _build_again(self) -> None:
+        if self.spec:
+            self._subject = None
+            self.show_spec(self.spec)
 
     def clear(self) -> None:
         """Empty the card, and ignore any chart that is still being built."""
         self._subject = None
+        self.task_bar.reset()
         self.show_message("")
 
     def show_result(self, result: Chart | Exception, keep_y: bool = False) -> None:
@@ -196,7 +253,9 @@ class Card(CardFrame):
             return
         if kind and not self.title.text():
             self.title.setText(kind.title)
-        if not isinstance(error, NotFetched):
+        if isinstance(error, TaskCancelled):
+            self.show_message("The computation was cancelled.")
+        elif not isinstance(error, NotFetched):
             self.show_message(str(error))
         elif isinstance(error, ParticlesNotFetched):
             self._await_particles(error)
