@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from expmonitor.analysis.maps import regridding, resampling, spectra
+from expmonitor.analysis.maps import filtering, regridding, resampling, spectra
+from expmonitor.analysis.maps.filtering import Filter
 from expmonitor.analysis.maps.surface import SurfaceRenderer
 from expmonitor.charts.chart import Span
 from expmonitor.model.data import Array, Density, Volume, VolumeRole
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.previews import RIGHT_ANGLES, File, Preview, PreviewRequest, Sampled, cell_axes
+
+UNFILTERED = VolumeRole.MASK, VolumeRole.LOCAL_RESOLUTION, VolumeRole.STACK
 
 
 class NotFetched(Exception):
@@ -57,6 +61,7 @@ class Map:
     """A loaded density that caches what is computed from it. Computing is slow, so only workers use a Map."""
 
     preview_of: File | None = None  # set if this is only a preview of that file
+    filter = Filter()  # that was applied to the voxels
 
     def __init__(
         self, density: Density, signed: bool = False, note: str = "", role: VolumeRole = VolumeRole.MAP
@@ -68,10 +73,32 @@ class Map:
         self.unit = "Å" if density.voxel_size else "voxels"
         self._projections: dict[int, Array] = {}
         self._descriptions: dict[bool, tuple[Span, Array, Span]] = {}
+        self._filtering = threading.Lock()
+        self._transform: Array | None = None  # kept once the map has been filtered
+        self._filtered: Map | None = None
 
     @property
     def nbytes(self) -> int:
-        return self.data.nbytes
+        return sum(part.nbytes for part in (self.data, self._transform, self._filtered) if part is not None)
+
+    @property
+    def filter_note(self) -> str:
+        """Return the note that must be shown with a filtered map, or else an empty string."""
+        return f"Filtered: {self.filter.text(self.unit)}" if any(self.filter) else ""
+
+    def filtered(self, chosen: Filter) -> Map:
+        """Return the filtered map, or this one if it is not a density. Only the latest result is kept."""
+        if not any(chosen) or self.role in UNFILTERED:
+            return self
+        with self._filtering:
+            if self._transform is None:
+                self._transform = spectra.transform(self.finite)
+            if not self._filtered or self._filtered.filter != chosen:
+                self._filtered = None  # frees its memory first
+                data = filtering.filtered(self._transform, self.data.shape, self.voxel, self.axes, chosen)
+                self._filtered = Map(replace(self.density, data=data), self.signed, self.note, self.role)
+                self._filtered.filter = chosen
+            return self._filtered
 
     def stride(self, axis: int, position: float) -> int | None:
         """Return the spacing of a plane's known voxels: 1 if it is exact, or None if it has not been read."""
@@ -157,7 +184,7 @@ class Map:
     @cached_property
     def spectrum(self) -> tuple[Array, Array, Array]:
         """Return the frequencies, the power at each, and a sample of the Fourier amplitudes."""
-        half = spectra.transform(self.finite)
+        half = spectra.transform(self.finite) if self._transform is None else self._transform
         amplitudes = np.abs(half.ravel()[:: (half.size >> 19) | 1])
         return *spectra.power_spectrum(half, self.data.shape, self.voxel, self.axes), amplitudes
 
@@ -165,7 +192,9 @@ class Map:
         """Return a copy that is resampled in another pose."""
         source = self.rectangular()
         data = resampling.moved(source.finite, self.voxel, pose)
-        return Map(Density(data, self.density.voxel_size, source.density.origin), self.signed, note, self.role)
+        moved = Map(Density(data, self.density.voxel_size, source.density.origin), self.signed, note, self.role)
+        moved.filter = self.filter
+        return moved
 
     def shares_angles(self, other: Map) -> bool:
         return bool(np.allclose(self.density.angles, other.density.angles, rtol=0, atol=0.05))
@@ -179,13 +208,15 @@ class Map:
         return same_size and self.shares_angles(other) and self.shares_origin(other)
 
     def save(self, path: Path) -> None:
-        """Write the map as an MRC file of mode 2."""
+        """Write the map as an MRC file of mode 2, with a label that names its filter."""
         import mrcfile
 
         with mrcfile.new(path, np.ascontiguousarray(self.finite.T, np.float32)) as file:
             file.voxel_size = self.density.voxel_size or 0
             file.header.origin = self.density.origin
             file.header.cellb = self.density.angles
+            if self.filter_note:  # A label holds 80 characters of ASCII.
+                file.add_label(self.filter_note.replace("Å", "A").replace("²", "^2")[:80])
 
 
 class PreviewMap(Map):

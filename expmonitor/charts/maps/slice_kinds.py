@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from expmonitor.analysis.maps.filtering import read_filter
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.fsc import map_fsc_chart
@@ -18,9 +19,11 @@ def sliced_map(spec: ChartSpec, context: PlotContext) -> Map:
     """Load the map that a "section" or "difference" spec slices."""
     given = spec.arguments
     if spec.kind == "difference":
-        return context.maps.difference(given["first"].key(context), given["second"].key(context), given["fit"])
-    shown = MapName(given["location"], given["name"], given["step"])
-    return _load(context, shown, given["options"], given.get("fit_to"))
+        loaded = context.maps.difference(given["first"].key(context), given["second"].key(context), given["fit"])
+    else:
+        shown = MapName(given["location"], given["name"], given["step"])
+        loaded = _load(context, shown, given["options"], given.get("fit_to"))
+    return loaded.filtered(given["options"].filter)
 
 
 def _load(context: PlotContext, shown: MapName, options: SliceOptions, fit_to: MapName | None) -> Map:
@@ -52,7 +55,7 @@ def _section(
     fit_to: MapName | None = None,
 ) -> Chart:
     shown, options = MapName(location, name, step), _with_mask(context, options, mask)
-    loaded = _load(context, shown, options, fit_to)
+    loaded = _load(context, shown, options, fit_to).filtered(options.filter)
     return section_chart(loaded, axis, options, (shown.caption(context), *([loaded.note] if fit_to else [])))
 
 
@@ -65,7 +68,7 @@ def _difference(
     options: SliceOptions,
     mask: tuple[str, str] | None = None,
 ) -> Chart:
-    loaded = context.maps.difference(first.key(context), second.key(context), fit)
+    loaded = context.maps.difference(first.key(context), second.key(context), fit).filtered(options.filter)
     note = f"{first.caption(context)} minus {second.caption(context)}"
     return section_chart(loaded, axis, _with_mask(context, options, mask), (note,))
 
@@ -76,14 +79,16 @@ def _difference_fsc(context: PlotContext, first: MapName, second: MapName, fit: 
 
 
 def _write_options(options: SliceOptions) -> str:
-    return json.dumps({name: getattr(options, name) for name in ("position", "projection", "levels", "colours")})
+    names = "position", "projection", "levels", "colours", *(["filter"] if any(options.filter) else [])
+    return json.dumps({name: getattr(options, name) for name in names})
 
 
 def _read_options(text: str) -> SliceOptions:
     saved = json.loads(text)
     x, y, z = map(float, saved["position"])
     levels = (float(saved["levels"][0]), float(saved["levels"][1])) if saved["levels"] else None
-    return SliceOptions((x, y, z), bool(saved["projection"]), levels, str(saved["colours"]))
+    chosen = read_filter(saved.get("filter", ()))
+    return SliceOptions((x, y, z), bool(saved["projection"]), levels, str(saved["colours"]), filter=chosen)
 
 
 def _read_mask(text: str) -> tuple[str, str] | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from expmonitor.analysis.maps.filtering import Filter
 from expmonitor.charts.chart import Chart, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps.loaded_map import Map
@@ -47,6 +48,7 @@ class SliceOptions:
     colours: str = "grey"
     preview: bool = False  # allow a preview of a map that is not downloaded; never stored
     mask: Mask | None = None  # the mask to outline
+    filter: Filter = Filter()
 
     def spec(self, location: str, volume: Volume, newest: bool, axis: int) -> ChartSpec:
         """Return the spec of one slice. With `newest`, it follows the map's newest version."""
@@ -135,7 +137,7 @@ def caveats(loaded: Map, axis: int, position: float) -> tuple[str, ...]:
     """Return the notes that must be shown with this plane, such as that it is a preview."""
     stride = loaded.stride(axis, position) if loaded.preview_of else None
     preview = "Preview, exact" if stride == 1 else f"Preview, 1 voxel in {stride} each way"
-    return tuple(filter(None, (preview if stride else "", loaded.density.note)))
+    return tuple(filter(None, (preview if stride else "", loaded.filter_note, loaded.density.note)))
 
 
 def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[str, ...] = ()) -> Chart:
@@ -149,6 +151,8 @@ def section_chart(loaded: Map, axis: int, options: SliceOptions, notes: tuple[st
     title = f"{'XYZ'[across]}{'XYZ'[up]} projection" if options.projection else slice_title(loaded, axis, position)
     if loaded.preview_of:  # in the title, since rows of pixels carry no notes
         title += " (preview)" if loaded.stride(axis, position) == 1 else " (coarse preview)"
+    elif loaded.filter_note:
+        title += " (filtered)"
     x_label, y_label = (f"{'xyz'[each]} ({loaded.unit})" for each in (across, up))
     if loaded.role in QUANTITIES:
         title = f"{title}: {QUANTITIES[loaded.role]}"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from expmonitor.analysis.maps.filtering import Filter
 from expmonitor.analysis.maps.surface import Frame, View
 from expmonitor.charts.chart import GREY, Chart, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
@@ -63,12 +64,14 @@ class Sources(NamedTuple):
     note: str = ""
     is_beside_slices: bool = False  # slices of `local` are shown too, so the two share a colour scale
 
-    def scene(self, context: PlotContext, preview: bool, fit_to: MapKey | None = None) -> Scene:
-        """Load the maps. A coloured density is never fitted, since its local resolution would stay behind."""
+    def scene(self, context: PlotContext, preview: bool, chosen: Filter, fit_to: MapKey | None = None) -> Scene:
+        """Load and filter the maps. A coloured density is not fitted, since its local resolution would stay behind."""
         maps = context.maps
         if fit_to and not self.local:
-            return Scene(maps.fitted(fit_to, self.density))
+            return Scene(maps.fitted(fit_to, self.density).filtered(chosen))
         density = (maps.best if preview and not self.is_beside_slices else maps.load)(*self.density)
+        if not self.is_beside_slices:  # Local resolution is shown without the filter's controls.
+            density = density.filtered(chosen)
         return Scene(density, maps.load(*self.local) if self.local else None)
 
 
@@ -196,6 +199,7 @@ def draw_surface(
     notes = [
         f"level {level:.3g}" + (f" ({sigmas:.3g}σ)" if renderer.sigma else ""),
         matched,
+        loaded.filter_note,
         loaded.note,
         f"reduced to 1 voxel in {frame.reduction}" if frame.reduction > 1 else "",
         "" if fine or frame.reduction > 1 else "reduced until at rest",
@@ -252,15 +256,16 @@ def draw_spec(
     if not (volume := volume or local_resolution.measured_by(owner.run) or slices.main_volume(owner.run)):
         raise MonitorError(f"{owner.label} has no map.")
     sources = sources_for(context, owner, volume, local and local.key(context))
-    scene = sources.scene(context, bool(preview), leader.key(context) if leader and fit else None)
+    options = spec.arguments["options"] or SurfaceOptions()
+    scene = sources.scene(context, bool(preview), options.filter, leader.key(context) if leader and fit else None)
     if leader:
         try:
-            scene = scene._replace(leader=sources_for(context, *leader.find(context)).scene(context, bool(preview)))
+            first = sources_for(context, *leader.find(context))
+            scene = scene._replace(leader=first.scene(context, bool(preview), options.filter))
         except (MonitorError, NotFetched):
             if not preview:
                 raise
             scene = scene._replace(lacks_leader=True)  # the leader's own card says why
-    options = spec.arguments["options"] or SurfaceOptions()
     drawn = draw_surface(scene, options, size, colour=owner.colour, label=owner.label, fine=fine, cancelled=cancelled)
     version = slices.caption("", volume, owner.run.step_name).removeprefix(", ")
     return drawn._replace(captions=(owner.label, version, sources.note))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from expmonitor.analysis.maps.filtering import Filter, read_filter
 from expmonitor.model.data import Array
 from expmonitor.model.errors import MonitorError
 
@@ -62,6 +63,7 @@ class SurfaceOptions:
     aligned: bool = False  # to the principal axes
     framing: Framing | None = None  # None follows the map
     scale: tuple[float, float] | None = None  # the ends of the colours of local resolution; None follows the map
+    filter: Filter = Filter()
 
     @property
     def matrix(self) -> Array:
@@ -88,7 +90,7 @@ class SurfaceOptions:
 
 def write_options(options: SurfaceOptions) -> str:
     """Return the options as a workspace stores them."""
-    return json.dumps(vars(options))
+    return json.dumps({name: value for name, value in vars(options).items() if name != "filter" or any(value)})
 
 
 def _number(value: Any, least: float = -_LARGEST, most: float = _LARGEST) -> float:
@@ -113,6 +115,7 @@ def read_options(text: str) -> SurfaceOptions:
         bool(saved["aligned"]),
         Framing(tuple(_number(framing[0][axis]) for axis in range(3)), _number(framing[1], 1e-9)) if framing else None,
         (_number(scale[0]), _number(scale[1], math.nextafter(scale[0], math.inf))) if scale else None,
+        read_filter(saved.get("filter", ())),
     )
     if not np.allclose(options.matrix @ options.matrix.T, np.eye(3), atol=0.01):
         raise ValueError("not a rotation")

@@ -8,17 +8,20 @@ from pathlib import Path
 
 from PyQt5.QtWidgets import QStackedLayout, QWidget
 
+from expmonitor.analysis.maps.filtering import Filter, guinier_filter
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.classes import class_volumes, gallery_volumes
 from expmonitor.charts.maps import slices
-from expmonitor.charts.maps.loaded_map import Map, NotFetched
+from expmonitor.charts.maps.loaded_map import UNFILTERED, Map, NotFetched
 from expmonitor.charts.maps.masks import Mask, masks_for
 from expmonitor.charts.maps.store import MapKey
 from expmonitor.charts.spec import ChartSpec
+from expmonitor.charts.summary import known_number
 from expmonitor.export.files import saving
 from expmonitor.gui.maps import chimerax
+from expmonitor.gui.maps.filter_controls import FilterControls
 from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, SideBySide
 from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.grid import GAP
@@ -175,12 +178,13 @@ class DensityPanel(Panel):
         self.save = button("Save map…", self.ask_to_save)
         self.viewer = button("ChimeraX", self.open_in_chimerax)
         self.masks = MaskChooser(services)
+        self.filters = FilterControls(map_view, self._fit_b_factor)
         self.timeline = Timeline(services, self._lock_contrast)
         self._views: dict[type[MapView], MapView] = {}
         self._stack = QStackedLayout()
         ways = row(self.which, self.mode, self.kind, self.colours, self.masks, self.aligned)
         controls = row(ways, None, self.viewer, self.save)
-        self.setLayout(column(controls, self.masks.problem, (self._stack, 1), self.timeline, margin=GAP))
+        self.setLayout(column(controls, self.filters, self.masks.problem, (self._stack, 1), self.timeline, margin=GAP))
         map_view.changed.connect(self.invalidate)
 
     @property
@@ -223,7 +227,39 @@ class DensityPanel(Panel):
         has_surface = self.mode.value not in (Gallery, Difference)
         return has_surface and volume.role not in (VolumeRole.STACK, VolumeRole.LOCAL_RESOLUTION)
 
+    def _can_filter(self, volume: Volume) -> bool:
+        return self.mode.value is not Gallery and volume.role not in UNFILTERED
+
+    def _filter(self, volume: Volume) -> Filter:
+        """Return the filter with which the map is shown."""
+        return self.map_view.filter if self._can_filter(volume) else Filter()
+
+    def _fit_b_factor(self) -> None:
+        """Fit the Guinier plot of the whole map on a worker, and sharpen by the result unless the view has changed."""
+        if not (subject := self._subject()):
+            return
+        (owner, volume), before, maps = subject, self.map_view.filter, self.model.maps
+        resolution = known_number(owner.run.summary, "resolution") if self.map_view.step is None else None
+
+        def fit(key: MapKey) -> Filter:
+            frequency, power, _ = maps.load(*key).spectrum
+            return guinier_filter(frequency, power, resolution, before.low_pass)
+
+        def arrived(found: Filter) -> None:
+            now = self._subject()
+            is_same = now and (now[0].run.location, now[1].name) == (owner.run.location, volume.name)
+            if is_same and self.map_view.filter == before:
+                self.map_view.set_filter(found)
+                self.messages.show_status(f"The Guinier fit gives a B-factor of {found.b_factor:g}.")
+
+        def start(keys: Sequence[MapKey]) -> None:
+            self.messages.show_status("Fitting the Guinier plot…")
+            self.workers.analysis.submit(id(self), partial(fit, *keys), self.messages.or_report(arrived))
+
+        self._when_whole([(owner.run.location, volume)], start)
+
     def _show_controls(self, volume: Volume) -> None:
+        self.filters.setVisible(self._can_filter(volume))
         self.kind.setVisible(self.mode.value is not Gallery)
         self.aligned.setVisible(self._can_align(volume))
         is_local = volume.role == VolumeRole.LOCAL_RESOLUTION
@@ -253,13 +289,13 @@ class DensityPanel(Panel):
         self.messages.show_status(self.services.bridge.when_whole(location, volume, arrived))
 
     def _with_map(self, subject: tuple[StyledRun, Volume], use: Callable[[Map], object], done: str) -> None:
-        """Pass the whole map that is shown to `use` on a worker, aligned if it is shown aligned."""
-        shown = self.view.shown_map(*subject)
+        """Pass the whole map that is shown to `use` on a worker, filtered and aligned as it is shown."""
+        shown, chosen = self.view.shown_map(*subject), self._filter(subject[1])
         aligned = self.map_view.surface.aligned and self._can_align(subject[1])
 
         def start(keys: Sequence[MapKey]) -> None:
             def work() -> None:
-                loaded = shown.load(*keys)
+                loaded = shown.load(*keys).filtered(chosen)
                 use(loaded.moved(loaded.principal, "aligned") if aligned else loaded)
 
             self.workers.run_file_task(work, lambda _: self.messages.show_status(done))
@@ -275,7 +311,7 @@ class DensityPanel(Panel):
             suffix = ".mrcs" if subject[1].stack else ".mrc"
             if self.map_view.surface.aligned and self._can_align(subject[1]):
                 suffix = f"_aligned{suffix}"
-            name = self.view.shown_map(*subject).name
+            name = self.view.shown_map(*subject).name + self._filter(subject[1]).suffix
             ask_path(self, "Save map", name + suffix, "MRC map (*.mrc *.mrcs)", self.save_to)
 
     def save_to(self, path: Path) -> None:
@@ -293,6 +329,8 @@ class DensityPanel(Panel):
         if not (subject := self._subject()):
             return
         name, cache = self.view.shown_map(*subject).caption, self.services.bridge.monitors.settings.cache
+        if text := self._filter(subject[1]).text():
+            name += f", filtered: {text}"
 
         def start(program: str | None) -> None:
             if program:

@@ -5,6 +5,7 @@ from typing import Any
 
 from PyQt5.QtCore import QObject, pyqtSignal
 
+from expmonitor.analysis.maps.filtering import Filter
 from expmonitor.charts.maps.local_resolution import measured_by
 from expmonitor.charts.maps.slices import MapName, SliceOptions, chosen_volume
 from expmonitor.charts.maps.surface_options import Framing, SurfaceOptions
@@ -45,13 +46,25 @@ class MapViewModel(QObject):
         self.slice_options = replace(self.slice_options, **fields)
         self.changed.emit()
 
+    @property
+    def filter(self) -> Filter:
+        return self.slice_options.filter
+
+    def set_filter(self, chosen: Filter) -> None:
+        """Filter slices and surfaces. The voxel values change, so the contrast and a level not in σ are reset."""
+        level = self.surface.level
+        self.surface = replace(self.surface, filter=chosen, level=level if level and level.in_sigma else None)
+        self.set_slice_options(filter=chosen, levels=None)
+        self.surface_changed.emit()
+
     def reset(self, name: str | None = None) -> None:
         """Switch to the named map, or to a run's newest main map, and make the levels automatic again."""
         self.name, self.step = ("", None) if name is None else (name, self.step)
-        self.surface = replace(self.surface, level=None)
+        chosen = Filter() if name is None else self.filter
+        self.surface = replace(self.surface, level=None, filter=chosen)
         if name is None:  # another run may hold another particle
             self.colouring = None
-        self.set_slice_options(levels=None)
+        self.set_slice_options(levels=None, filter=chosen)
 
     def go_to(self, run: Run, step: float | None) -> None:
         """Show the version nearest this step. Going to the newest follows later versions too."""
@@ -67,7 +80,7 @@ class MapViewModel(QObject):
         self.surface_changed.emit()
 
     def reset_surface(self) -> None:
-        self.show_surface(SurfaceOptions(aligned=self.surface.aligned))
+        self.show_surface(SurfaceOptions(aligned=self.surface.aligned, filter=self.filter))
 
     def hold_framing(self, framing: Framing | None) -> None:
         """Keep this framing, so that a newer version of the map does not move the view."""

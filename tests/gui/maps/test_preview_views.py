@@ -179,3 +179,11 @@ def test_classes_show_slices_until_their_projections_can_be_made(sshd, runs, ope
 def only_data(downloader, policy, is_cached):
     """As while large maps are still on their way."""
     return not policy.is_map
+
+
+def test_a_filter_waits_for_the_whole_map(place, opened):
+    user = opened(place)
+    panel = previewed(user)
+    panel.filters.low_pass.field.setValue(20)
+    user.until(lambda: [title.endswith("(filtered)") for title in titles(panel)] == [True] * 3)
+    assert whole_maps(user) and flat(panel)[0].picture.values.std() < DATA.std() / 5
