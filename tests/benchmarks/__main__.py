@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-GROUPS = ("link", "polling", "previews", "transports", "reading", "project", "drawing", "living")
+GROUPS = ("link", "polling", "previews", "transports", "reading", "project", "drawing", "living", "filtering")
 
 
 def run(wanted):

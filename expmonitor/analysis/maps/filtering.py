@@ -64,7 +64,10 @@ def filtered(half: Array, shape: Sequence[int], voxel: Size, axes: Array | None,
             gain *= 0.5 - 0.5 * np.sin(((np.sqrt(squares) - cutoff) / edge).clip(-1, 1) * (np.pi / 2))
         np.multiply(half[plane, :, : len(x)], gain, out=weighted[plane])
     weighted = ifftn(weighted, axes=(0, 1), norm="ortho", overwrite_x=True, workers=-1)
-    return irfft(weighted, shape[0], norm="ortho", workers=-1).T
+    result = np.empty(shape[::-1], np.float32)
+    for start in range(0, len(result), 16):  # All at once, the omitted columns would need a padded copy of the map.
+        result[start : start + 16] = irfft(weighted[start : start + 16], shape[0], norm="ortho", workers=-1)
+    return result.T
 
 
 def _signal_limit(frequency: Array, power: Array) -> float:
