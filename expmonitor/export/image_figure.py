@@ -70,6 +70,9 @@ def draw_images(figure: Figure, layout: ImageLayout, room: tuple[float, float], 
         figure.text(
             *place(box.left + box.width + 0.12, box.top + box.height / 2), text, size=7.5 * scale, va="center_baseline"
         )
+    for colour, box in layout.swatches:
+        x, y, across, up = fractions(box)
+        figure.add_artist(Rectangle((x, y), across, up, facecolor=colour, linewidth=0, gid="swatch"))
     for x, y, text, style in layout.texts:
         figure.text(*place(x, y + 0.24), encodable(text), size=_TEXT_SIZES[style] * scale, **_TEXT_STYLES[style])
 

@@ -50,6 +50,7 @@ class ImageLayout:
     pictures: list[tuple[Picture, Box]] = field(default_factory=list)
     colour_bars: list[tuple[Picture, Box]] = field(default_factory=list)
     scale_bars: list[tuple[str, Box]] = field(default_factory=list)
+    swatches: list[tuple[str, Box]] = field(default_factory=list)  # of the legend, each with its colour
     texts: list[Text] = field(default_factory=list)
 
 
@@ -218,6 +219,10 @@ def _lay_out(charts: Sequence[Chart], side: float) -> ImageLayout:
             layout, cells[places[0]].picture, layout.width - _MARGIN + _GAP, layout.pictures[0][1].top, bottom
         )
     layout.height += 0.05 - _GAP
+    for entry in dict.fromkeys(entry for chart in charts for entry in chart.legend):
+        layout.swatches.append((entry.colour, Box(_MARGIN, layout.height + 0.05, 0.22, 0.22)))
+        left = _MARGIN + _LINE
+        layout.height = _write(layout, left, layout.height, layout.width - left - _MARGIN, entry.label, "note")
     for text in footnotes:
         layout.height = _write(layout, _MARGIN, layout.height, layout.width - 2 * _MARGIN, text, "note")
     layout.height += _MARGIN

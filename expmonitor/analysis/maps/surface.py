@@ -1,8 +1,11 @@
 """Renders a shaded isosurface by ray casting in numpy, so that no OpenGL is needed."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +84,7 @@ class SurfaceRenderer:
 
     def __init__(self, data: Array, voxel: Size, cell: Array | None = None) -> None:
         """Prepare a map. `cell` has a skewed cell's unit axes as columns; positions follow those axes."""
+        self._given = data, voxel
         self._cell = np.eye(3) if cell is None else cell
         self._voxel_volume = math.prod(voxel) * float(np.linalg.det(self._cell))
         self._axes = np.argsort(np.negative(data.strides), kind="stable")  # as they lie in memory, to need no copy
@@ -93,6 +97,12 @@ class SurfaceRenderer:
         centre, self.radius = self._statistics.bounding_sphere(self.default_level, self._voxel)
         self.radius *= float(np.linalg.norm(self._cell, 2))
         self.centre = centre[np.argsort(self._axes)]
+
+    @cached_property
+    def negated(self) -> SurfaceRenderer:
+        """Return the renderer of the map's negative density."""
+        data, voxel = self._given
+        return SurfaceRenderer(-data, voxel, self._cell)
 
     @property
     def mean(self) -> float:
@@ -122,8 +132,9 @@ class SurfaceRenderer:
         height: int,
         fine: bool = True,
         cancelled: Callable[[], bool] = lambda: False,
+        like: Frame | None = None,
     ) -> Frame:
-        """Render the surface at a level. Raise Cancelled soon after `cancelled` returns true."""
+        """Render the surface at a level, on the pixels of `like`. Raise Cancelled soon after `cancelled` is true."""
 
         def check() -> None:
             if cancelled():
@@ -132,7 +143,9 @@ class SurfaceRenderer:
         level = float(np.float32(np.clip(level, -3e38, 3e38)))  # as the voxels are compared with it
         shrink = 1 if fine else self._shrinkage(level, view, width, height)
         pixel = self.units_per_pixel(view, width, height) * shrink
-        shape = max(1, round(height / shrink)), max(1, round(width / shrink))
+        shape: tuple[int, ...] = max(1, round(height / shrink)), max(1, round(width / shrink))
+        if like:
+            shape, pixel = like.shade.shape, like.units_per_pixel
         # Samples along a ray are so close that outlines are smooth, or in motion as far apart as the rays are.
         apart = pixel / self._voxel.min()
         step = float(np.clip(6 * apart, 0.2, 0.5) if fine else np.clip(apart, 1, 4))

@@ -1,6 +1,7 @@
 """Finds the density that a map of local resolution belongs to, and samples it on that density's surface."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -40,6 +41,13 @@ def _middle_within(local: Map, density: Map) -> Array:
     else:
         corner = np.linalg.solve(local.axes, np.subtract(density.density.origin, local.density.origin))
     return corner + (shape - 1) / 2 * density.voxel
+
+
+def placed_on(local: Map, density: Map) -> Map:
+    """Return the local resolution with the origin at which it lies on the density, for other programs."""
+    corner = _middle_within(local, density) - (np.array(density.data.shape) - 1) / 2 * density.voxel
+    x, y, z = (density.density.origin - local.axes @ corner).tolist()
+    return Map(replace(local.density, origin=(x, y, z)), role=local.role)
 
 
 def covers(local: Map, density: Map) -> bool:

@@ -10,16 +10,19 @@ from expmonitor.charts.cryoem.fsc import map_fsc_chart
 from expmonitor.charts.maps.loaded_map import Map
 from expmonitor.charts.maps.local_resolution import ParticleResolution, density_for
 from expmonitor.charts.maps.masks import saved_mask
+from expmonitor.charts.maps.overlay import overlay_chart
 from expmonitor.charts.maps.slices import MapName, SliceOptions, section_chart
 from expmonitor.charts.spec import STORED_FIT, STORED_STEP, ChartKind, ChartSpec, StoredArgument
 from expmonitor.model.data import VolumeRole
 
 
 def sliced_map(spec: ChartSpec, context: PlotContext) -> Map:
-    """Load the map that a "section" or "difference" spec slices."""
+    """Load the map that a "section" or "difference" spec slices, or the first map of an "overlay"."""
     given = spec.arguments
     if spec.kind == "difference":
         loaded = context.maps.difference(given["first"].key(context), given["second"].key(context), given["fit"])
+    elif spec.kind == "overlay":
+        loaded, _ = context.maps.pair(given["first"].key(context), given["second"].key(context), given["fit"])
     else:
         shown = MapName(given["location"], given["name"], given["step"])
         loaded = _load(context, shown, given["options"], given.get("fit_to"))
@@ -73,6 +76,20 @@ def _difference(
     return section_chart(loaded, axis, _with_mask(context, options, mask), (note,))
 
 
+def _overlay(
+    context: PlotContext,
+    first: MapName,
+    second: MapName,
+    fit: bool,
+    axis: int,
+    options: SliceOptions,
+    mask: tuple[str, str] | None = None,
+) -> Chart:
+    a, b = (each.filtered(options.filter) for each in context.maps.pair(first.key(context), second.key(context), fit))
+    labels = first.caption(context), second.caption(context)
+    return overlay_chart(a, b, labels, axis, _with_mask(context, options, mask))
+
+
 def _difference_fsc(context: PlotContext, first: MapName, second: MapName, fit: bool) -> Chart:
     other, volume = second.find(context)
     return map_fsc_chart(context.maps, *first.find(context), other.run, volume, fit)
@@ -109,5 +126,6 @@ _PLANE = (
 KINDS = (
     ChartKind("section", "Slice", _section, (*_MAP, *_PLANE, _FIT_TO), slow=True),
     ChartKind("difference", "Difference", _difference, (*_PAIR, *_PLANE), slow=True),
+    ChartKind("overlay", "Overlay", _overlay, (*_PAIR, *_PLANE), slow=True),
     ChartKind("difference_fsc", "FSC of two maps", _difference_fsc, _PAIR, slow=True),
 )

@@ -1,4 +1,4 @@
-"""Finds ChimeraX, and opens a map in it."""
+"""Finds ChimeraX, and opens maps in it as they are shown in the window."""
 
 import glob
 import os
@@ -7,20 +7,26 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 from PyQt5.QtWidgets import QLineEdit, QWidget
 
+from expmonitor.charts.chart import Span
+from expmonitor.charts.maps import surface
 from expmonitor.charts.maps.loaded_map import Map
-from expmonitor.export.files import saving
+from expmonitor.charts.maps.local_resolution import placed_on
+from expmonitor.charts.maps.slices import COLOUR_MAPS
+from expmonitor.charts.maps.surface_options import SurfaceOptions
+from expmonitor.export.files import save_text, saving
 from expmonitor.gui.widgets.builders import button, label, row
 from expmonitor.gui.widgets.forms import Form, ask_path
+from expmonitor.model.data import VolumeRole
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.system import chimerax_patterns, is_program
-from expmonitor.sync.cache.aliases import PathChooser
 from expmonitor.sync.cache.store import Cache
 
 # The user may give a Mac's bundle, an installation's folder or its bin folder.
@@ -90,22 +96,72 @@ def ask_where(parent: QWidget, why: str, then: Callable[[str], object]) -> None:
     form.open()
 
 
-def _new_copy(cache: Cache, name: str) -> Path:
-    """Return a path in a new folder, since ChimeraX may still be reading the last copy. Delete old copies."""
+def _new_folder(cache: Cache) -> Path:
+    """Return a new folder, since ChimeraX may still be reading the last copy. Delete old copies."""
     cache.create()
     (copies := cache.root / "for-chimerax").mkdir(exist_ok=True)
     for old in copies.iterdir():
         with suppress(FileNotFoundError, PermissionError):  # Another window has removed it, or ChimeraX has it open.
             if old.is_dir() and time.time() - old.stat().st_mtime > _COPY_LIFETIME:
                 shutil.rmtree(old)
-    file = f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[-80:]}.mrc"
-    return Path(tempfile.mkdtemp(dir=copies), PathChooser("", {}).aliases_for([file]).get(file, file))
+    return Path(tempfile.mkdtemp(dir=copies))
 
 
-def start(program: str, name: str, cache: Cache, loaded: Map) -> None:
-    """Open a copy of the map under a safe name: ChimeraX runs some names as scripts, and a job may rewrite the map."""
-    with saving(path := _new_copy(cache, name)) as part:
-        loaded.save(part)
+def _colouring(model: int, local: Map, scale: Span) -> list[str]:
+    """Return the commands that colour a model by the next one, its local resolution. Where that is 0, it is grey."""
+    colours = COLOUR_MAPS[surface.LOCAL_COLOURS]
+    stops = list(zip(np.linspace(*scale, len(colours)).tolist(), colours, strict=True))
+    least = 0.99 * float(local.data.min(where=local.data > 0, initial=scale[0]))
+    below = [(0.99 * least, bytes(surface.NO_VALUE).hex()), (least, colours[0])]
+    palette = ":".join(f"{value:.6g},#{colour}" for value, colour in below + stops)
+    key = " ".join(f"#{colour}:{value:.3g}" for value, colour in stops[::2])
+    return [
+        f"volume #{model + 1} hide",
+        f"color sample #{model} map #{model + 1} palette {palette}",
+        f"key {key} pos 0.55,0.08 size 0.4,0.04",
+    ]
+
+
+def _write_script(folder: Path, scenes: Sequence[surface.Scene], options: SurfaceOptions) -> Path:
+    """Write copies of the maps and a script that shows them, and return its path. It runs in its own folder.
+
+    Names are reduced to letters and digits, and all other values are numbers, so no text can become a command.
+    """
+    opening: list[str] = []
+    styling: list[str] = []
+
+    def add(loaded: Map, name: str) -> int:
+        name = re.sub(r"[^A-Za-z0-9]+", "_", f"{name} {loaded.filter_note}".strip())[-80:]
+        with saving(folder / (file := f"map{len(opening) + 1}_{name}.mrc")) as part:
+            loaded.save(part)
+        opening.append(f"open {file}")
+        return len(opening)
+
+    for scene in scenes:
+        if scene.density.role in (VolumeRole.STACK, VolumeRole.LOCAL_RESOLUTION):  # These have no surface.
+            add(scene.density, scene.labels[0])
+            continue
+        layers = surface.layers_of(scene, options)
+        for loaded, name in zip(filter(None, (scene.density, scene.second)), scene.labels, strict=False):
+            levels = " ".join(
+                f"level {-each.level if each.is_negative else each.level:.7g} color #{int(each.colour[1:7], 16):06x}"
+                for each in (layers if loaded.signed else [layers.pop(0)])
+            )
+            caps = " capFaces false" if loaded.signed else ""  # Caps would wrap the box in the negative surface.
+            styling.append(f"volume #{add(loaded, name)} style surface step 1 {levels}{caps}")
+        if scene.local and (scale := surface.local_scale(scene, options)):
+            model = add(placed_on(scene.local, scene.density), "local resolution") - 1
+            styling += _colouring(model, scene.local, scale)
+    if styling:
+        camera = np.column_stack([surface.rotation_of(scenes[0].density, options).T, np.zeros(3)])
+        styling += ["view matrix camera " + ",".join(f"{number:.6f}" for number in camera.flat), "view"]
+    save_text(script := folder / "show.cxc", "\n".join([*opening, *styling, ""]))
+    return script
+
+
+def start(program: str, cache: Cache, scenes: Sequence[surface.Scene], options: SurfaceOptions) -> None:
+    """Open copies of the scenes' maps, since a job may rewrite the originals."""
+    path = _write_script(_new_folder(cache), scenes, options)
     quiet = subprocess.DEVNULL
     try:
         process = subprocess.Popen([program, path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

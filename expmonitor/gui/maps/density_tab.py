@@ -17,12 +17,14 @@ from expmonitor.charts.maps import slices
 from expmonitor.charts.maps.loaded_map import UNFILTERED, Map, NotFetched
 from expmonitor.charts.maps.masks import Mask, masks_for
 from expmonitor.charts.maps.store import MapKey
+from expmonitor.charts.maps.surface import Scene, load_scene
+from expmonitor.charts.maps.surface_options import SurfaceOptions
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.summary import known_number
 from expmonitor.export.files import saving
 from expmonitor.gui.maps import chimerax
 from expmonitor.gui.maps.filter_controls import FilterControls
-from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, SideBySide
+from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, Overlay, SideBySide
 from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
@@ -43,9 +45,27 @@ from expmonitor.model.errors import MonitorError
 from expmonitor.model.run import Run
 
 _FRAME_MS = 300
-_VIEWS = {OneMap: "One map", Gallery: "Classes", SideBySide: "Side by side", Difference: "Difference and FSC"}
+_VIEWS = {
+    OneMap: "One map",
+    Gallery: "Classes",
+    SideBySide: "Side by side",
+    Overlay: "Overlay",
+    Difference: "Difference and FSC",
+}
 _KINDS = {False: "Slices", True: "Projections"}
 _COLOURS = {name: name.capitalize() for name in slices.COLOUR_MAPS if name != slices.DIVERGING}
+
+
+def _with_fetched(context: PlotContext, wanted: Sequence[MapKey], fetched: Sequence[MapKey]) -> PlotContext:
+    """Return the context with the wanted maps replaced by their downloaded versions."""
+    whole = {key: volume for key, (_, volume) in zip(wanted, fetched, strict=True)}
+
+    def updated(run: Run) -> Run:
+        return replace(run, volumes=tuple(whole.get((run.location, each), each) for each in run.volumes))
+
+    selected = context.selected and context.selected._replace(run=updated(context.selected.run))
+    listed = tuple(each._replace(run=updated(each.run)) for each in context.listed)
+    return replace(context, selected=selected, listed=listed, all_runs=tuple(map(updated, context.all_runs)))
 
 
 class MaskChooser(QWidget):
@@ -213,6 +233,7 @@ class DensityPanel(Panel):
             OneMap: not volume.stack,
             Gallery: volume.stack or bool(class_volumes(run, None)),
             SideBySide: neighbours and not volume.stack,
+            Overlay: (neighbours or densities > 1) and is_density and not volume.difference,
             Difference: (neighbours or densities > 1) and is_density,
         }
         self.mode.offer({view: name for view, name in _VIEWS.items() if offered[view]})
@@ -224,8 +245,8 @@ class DensityPanel(Panel):
 
     def _can_align(self, volume: Volume) -> bool:
         """Return whether the map can be aligned. That would blend a local resolution with its zeros."""
-        has_surface = self.mode.value not in (Gallery, Difference)
-        return has_surface and volume.role not in (VolumeRole.STACK, VolumeRole.LOCAL_RESOLUTION)
+        can_turn = self.mode.value not in (Gallery, Overlay, Difference)
+        return can_turn and volume.role not in (VolumeRole.STACK, VolumeRole.LOCAL_RESOLUTION)
 
     def _can_filter(self, volume: Volume) -> bool:
         return self.mode.value is not Gallery and volume.role not in UNFILTERED
@@ -266,7 +287,7 @@ class DensityPanel(Panel):
         colours = {name: text for name, text in _COLOURS.items() if not (is_local and name == "grey")}
         self.colours.offer(colours, self.map_view.slice_options.colours, fallback="viridis")
         self.masks.show_for(None if self.mode.value is Gallery else volume)
-        self.colours.setVisible(not volume.difference and self.mode.value is not Difference)
+        self.colours.setVisible(not volume.difference and self.mode.value not in (Overlay, Difference))
 
     def _lock_contrast(self) -> None:
         if self.map_view.slice_options.levels is None and self.mode.value is not Gallery:
@@ -325,16 +346,25 @@ class DensityPanel(Panel):
             self.messages.report_error("The selected run has no map. Select one that has.")
 
     def open_in_chimerax(self) -> None:
-        """Open the map that is shown in ChimeraX, asking for the program if it is not found."""
+        """Open the maps that are shown in ChimeraX, asking for the program if it is not found."""
         if not (subject := self._subject()):
             return
-        name, cache = self.view.shown_map(*subject).caption, self.services.bridge.monitors.settings.cache
-        if text := self._filter(subject[1]).text():
-            name += f", filtered: {text}"
+        shown, chosen, context = self.view.shown_map(*subject), self._filter(subject[1]), self.model.context
+        specs = {card: spec for card in self.view.surfaces() if (spec := card.wanted_spec())}
+        options = next((spec.arguments["options"] for spec in specs.values()), SurfaceOptions())
+        needed = [key for card in specs for key in card.sources] or shown.sources
+
+        def work(program: str, keys: Sequence[MapKey]) -> None:
+            scenes = [load_scene(spec, _with_fetched(context, needed, keys))[0] for spec in specs.values()]
+            scenes = scenes or [Scene(shown.load(*keys).filtered(chosen), labels=(shown.caption, ""))]
+            chimerax.start(program, self.services.bridge.monitors.settings.cache, scenes, options)
+
+        def opened(_: object) -> None:
+            self.messages.show_status(f"Opened {shown.caption} in ChimeraX")
 
         def start(program: str | None) -> None:
             if program:
-                self._with_map(subject, partial(chimerax.start, program, name, cache), f"Opened {name} in ChimeraX")
+                self._when_whole(needed, lambda keys: self.workers.run_file_task(partial(work, program, keys), opened))
             else:
                 chimerax.ask_where(self, "ChimeraX was not found.", start)
 

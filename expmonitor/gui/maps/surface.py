@@ -14,9 +14,10 @@ from PyQt5.QtWidgets import QApplication, QWidget
 
 from expmonitor.analysis.maps.surface import Cancelled
 from expmonitor.charts import catalogue
-from expmonitor.charts.chart import Chart, Picture, Span
+from expmonitor.charts.chart import Chart, LegendEntry, Picture, Span
 from expmonitor.charts.maps.loaded_map import NotFetched, PreviewNotFetched
 from expmonitor.charts.maps.slices import MapName
+from expmonitor.charts.maps.store import MapKey
 from expmonitor.charts.maps.surface import Drawn, draw_spec, sources_for, surface_spec
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.export.figure_dialog import ExportDialog
@@ -83,6 +84,19 @@ class SurfaceCanvas(QWidget):
         taken = paint_scale_bar(painter, QRectF(self.rect()), pixels_per_unit, picture.unit, *colours)
         if picture.has_colour_bar:
             self._paint_colour_bar(painter, picture, taken)
+        self._paint_legend(painter, self.drawn.chart.legend, taken)
+
+    def _paint_legend(self, painter: QPainter, entries: Sequence[LegendEntry], taken: float) -> None:
+        """Paint a line for each entry in the bottom right corner, clear of the `taken` width of the scale bar."""
+        metrics, line = self.fontMetrics(), self.fontMetrics().height() + 2
+        room = int(self.width() - taken - line - _PAD)
+        texts = [metrics.elidedText(each.label, Qt.TextElideMode.ElideMiddle, room) for each in entries]
+        width = line + max(map(metrics.horizontalAdvance, texts), default=0) + _PAD
+        for at, (entry, text) in enumerate(zip(entries, texts, strict=True), -len(entries)):
+            area = QRectF(self.width() - width, self.height() + at * line, width, line)
+            painter.fillRect(area, colour(theme().card, 0.8))
+            painter.fillRect(area.adjusted(_PAD, _PAD, line - width - _PAD, -_PAD), QColor(entry.colour))
+            painter.drawText(area.adjusted(line, 0, 0, 0), int(Qt.AlignmentFlag.AlignVCenter), text)
 
     def _paint_notes(self, painter: QPainter) -> None:
         if self.notes:
@@ -141,6 +155,7 @@ class SurfaceCard(CardFrame):
         super().__init__()
         self._services, self._map_view, self.controls = services, services.map_view, controls
         self._spec: ChartSpec | None = None  # its options and aspect are replaced for each picture
+        self.sources: list[MapKey] = []  # the maps that the picture needs
         self._scale: Span | None = None  # the range of the local resolution's colours
         self._subject: object = None  # a new version of the same subject replaces the picture without a message
         self._version: object = None  # everything that the picture was drawn from, except the view
@@ -170,6 +185,10 @@ class SurfaceCard(CardFrame):
     def specs(self) -> list[ChartSpec]:
         """Return the spec of the surface as it is now seen, or none if nothing is drawn."""
         return [self._current_spec()] if self.canvas.drawn else []
+
+    def wanted_spec(self) -> ChartSpec | None:
+        """Return the spec of the surface even if it is not drawn yet, or None if the map has none."""
+        return self._current_spec() if self._spec else None
 
     def _current_spec(self) -> ChartSpec:
         assert self._spec
@@ -218,12 +237,14 @@ class SurfaceCard(CardFrame):
         leader: MapName | None = None,
         fit: bool = False,
         preview: bool = True,
+        second: MapName | None = None,
     ) -> bool:
-        """Show a surface, with the arguments of `surface_spec`. Return whether the map has one."""
+        """Show a surface, with the arguments of `surface_spec`, and overlay `second`. Return whether it has one."""
         context, map_view = self._services.model.context, self._map_view
         try:
             owner, volume = shown.find(context)
             sources = sources_for(context, owner, volume, local.key(context) if local else None)
+            self.sources = list(filter(None, (sources.density, sources.local, second.key(context) if second else None)))
         except MonitorError as error:
             self._subject = self._spec = None
             self.title.setText("Surface")
@@ -232,8 +253,10 @@ class SurfaceCard(CardFrame):
             return False
         self.caption.setText(sources.note + (", not fitted" if fit and leader and sources.local else ""))
         self._spec = surface_spec(shown, map_view.surface, 1.0, local, leader, fit).with_arguments(preview=preview)
+        if second:
+            self._spec = self._spec.with_arguments(second=second)
         self._scale = map_view.slice_options.levels if sources.is_beside_slices else None
-        if (subject := (shown.location, shown.name, fit)) != self._subject:
+        if (subject := (shown.location, shown.name, fit, second and second[:2])) != self._subject:
             self._subject = subject
             self._show_message("Loading…")
             if self.controls:
@@ -242,7 +265,7 @@ class SurfaceCard(CardFrame):
         first = None
         with suppress(MonitorError):  # the leader's own card says why
             first = sources_for(context, *leader.find(context)) if leader else None
-        version = subject, sources, first, owner.colour, owner.label, self._scale, map_view.surface.level
+        version = subject, self.sources, first, owner.colour, owner.label, self._scale, map_view.surface.level
         before, self._version = self._version, version
         if before == version and self.canvas.image:
             return True

@@ -1,4 +1,4 @@
-"""The views of the Density tab: one map, a gallery, several runs side by side, or a difference."""
+"""The views of the Density tab: one map, a gallery, several runs side by side, an overlay or a difference."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,8 +72,12 @@ class MapView(QWidget):
         """Return the charts that are drawn, at the screen's resolution."""
         return []
 
+    def surfaces(self) -> list[SurfaceCard]:
+        """Return the cards of the surfaces in view."""
+        return [card for card in self.findChildren(SurfaceCard) if card.isVisibleTo(self)]
+
     def shown_map(self, owner: StyledRun, volume: Volume) -> ShownMap:
-        """Return the map to save or to open in ChimeraX."""
+        """Return the map to save, which is also what ChimeraX gets from a view without surfaces."""
         maps, caption = self.model.maps, slices.caption(owner.label, volume, owner.run.step_name)
         return ShownMap(volume.name, caption, ((owner.run.location, volume),), lambda key: maps.load(*key))
 
@@ -256,25 +260,27 @@ class SideBySide(MapView):
         return [spec.with_arguments(options=options) for spec in planes] + surfaces
 
 
-class Difference(MapView):
-    """One map minus another, beside their FSC."""
+class _TwoMaps(MapView):
+    """The base of the views that compare the selected map with another that the user chooses."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, joining_word: str, beside: QWidget) -> None:
         super().__init__(services)
         redraw = self.map_view.changed.emit
         self.other = ValueComboBox(lambda key: redraw(), letters=28)
         self.fit = check("Fit it first", lambda on: redraw(), _FIT_HINT)
-        self.orthogonal, self.fsc = OrthogonalSlices(services, self.contrast), Card(services)
+        self.orthogonal = OrthogonalSlices(services, self.contrast)
         self.first, self.at = ElidedLabel("title"), ElidedLabel("muted")
-        self._pair: object = None
         self._shown: ShownMap | None = None
-        self._fsc_specs: list[ChartSpec] = []
-        square = _slice_grid(self.orthogonal, self.contrast, label("Voxel values", "title"))
-        grid = row((square, 4), (self.fsc, 3), spacing=GAP)
-        self.setLayout(column(row(self.first, "minus", self.other, self.at, self.fit, None), (grid, 1)))
+        self._slices = _slice_grid(self.orthogonal, self.contrast, label("Voxel values", "title"))
+        grid = row((self._slices, 4), (beside, 3), spacing=GAP)
+        self.setLayout(column(row(self.first, joining_word, self.other, self.at, self.fit, None), (grid, 1)))
 
-    def show_for(self, owner: StyledRun, volume: Volume) -> None:
-        context, maps, fit = self.model.context, self.model.maps, self.fit.isChecked()
+    def shown_map(self, owner: StyledRun, volume: Volume) -> ShownMap:
+        return self._shown or super().shown_map(owner, volume)
+
+    def _choose_pair(self, owner: StyledRun, volume: Volume) -> tuple[MapName, MapName]:
+        """Offer the maps that this one can be compared with, and return the names of it and the chosen one."""
+        context = self.model.context
         runs = {each.run.location: each for each in (*context.ticked, owner)}
         options = {
             (location, own.name): f"{each.label}, {own.name}"
@@ -291,13 +297,53 @@ class Difference(MapView):
         step = None if other is owner.run and name == volume.name else self.map_view.step
         second = slices.chosen_volume(other, name, step)
         assert second
-        keys = (owner.run.location, volume), (location, second)
-        first = MapName(owner.run.location, volume.name, self.map_view.step)
-        spec = ChartSpec("difference", first=first, second=MapName(location, second.name, step), fit=fit)
-        self._fsc_specs = [ChartSpec("difference_fsc", **spec.arguments)]
         self.at.setText("" if second.step is None else f"at {other.step_name} {second.step:.0f}")
-        waiting, pair = "Fitting…" if fit else "Loading…", (keys[0][0], volume.name, location, name, fit)
-        caption = f"{self.first.text()} minus {options[location, name]}"
+        return self.map_view.name_of(owner.run.location, volume), MapName(location, second.name, step)
+
+
+class Overlay(_TwoMaps):
+    """Two maps in two colours, in the same slices and the same picture of their surfaces."""
+
+    def __init__(self, services: Services) -> None:
+        controls = SurfaceControls(services.map_view, wide=False)
+        super().__init__(services, "with", surface := SurfaceCard(services, controls))
+        self.controls, self.surface = controls, surface
+        surface.layout().addWidget(controls)
+
+    def show_for(self, owner: StyledRun, volume: Volume) -> None:
+        context, maps, fit = self.model.context, self.model.maps, self.fit.isChecked()
+        first, second = self._choose_pair(owner, volume)
+        keys = first.key(context), second.key(context)
+        self._shown = ShownMap(f"{second.name}_fitted", second.caption(context), keys, maps.fitted) if fit else None
+        spec = ChartSpec("overlay", first=first, second=second, fit=fit)
+        self.orthogonal.show_spec((first[:2], second[:2], fit), spec, "Fitting…" if fit else "Loading…")
+        self._slices.setVisible(not self.map_view.is_surface_enlarged)
+        self.surface.show_map(first, fit=fit, second=second)
+
+    def charts(self) -> list[Chart]:
+        return ([] if self.map_view.is_surface_enlarged else self.orthogonal.charts()) + self.surface.as_shown()
+
+    def specs(self) -> list[ChartSpec]:
+        return ([] if self.map_view.is_surface_enlarged else self.orthogonal.specs) + self.surface.specs()
+
+
+class Difference(_TwoMaps):
+    """One map minus another, beside their FSC."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services, "minus", fsc := Card(services))
+        self.fsc = fsc
+        self._pair: object = None
+        self._fsc_specs: list[ChartSpec] = []
+
+    def show_for(self, owner: StyledRun, volume: Volume) -> None:
+        context, maps, fit = self.model.context, self.model.maps, self.fit.isChecked()
+        first, second = self._choose_pair(owner, volume)
+        keys = first.key(context), second.key(context)
+        spec = ChartSpec("difference", first=first, second=second, fit=fit)
+        self._fsc_specs = [ChartSpec("difference_fsc", **spec.arguments)]
+        waiting, pair = "Fitting…" if fit else "Loading…", (first[:2], second[:2], fit)
+        caption = f"{self.first.text()} minus {second.caption(context)}"
         self._shown = ShownMap("difference", caption, keys, partial(maps.difference, fit=fit))
         self.orthogonal.show_spec(pair, spec, waiting)
         if pair != self._pair:
@@ -309,9 +355,6 @@ class Difference(MapView):
                 self.fsc.show_result(chart)
 
         self.workers.analysis.submit(id(self), partial(catalogue.build, self._fsc_specs[0], context), arrived)
-
-    def shown_map(self, owner: StyledRun, volume: Volume) -> ShownMap:
-        return self._shown or super().shown_map(owner, volume)
 
     def charts(self) -> list[Chart]:
         return self.orthogonal.charts() + self.fsc.as_shown()

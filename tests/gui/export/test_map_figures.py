@@ -108,7 +108,7 @@ def program(tmp_path, monkeypatch):
     """One that notes the files that it is given. No ChimeraX is on the PATH."""
     folders = (each for each in os.get_exec_path() if not any(Path(each).glob("[Cc]himera[Xx]")))
     monkeypatch.setenv("PATH", os.pathsep.join(folders))
-    (path := tmp_path / "my viewer").write_text(f'#!/bin/sh\necho "$1" >> {tmp_path}/given\n')
+    (path := tmp_path / "my viewer").write_text(f'#!/bin/sh\necho "${{1%/*}}"/*.mrc >> {tmp_path}/given\n')
     path.chmod(0o755)
     return path
 

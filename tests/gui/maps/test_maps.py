@@ -6,10 +6,8 @@ from support.writers import blobs, write_cryo, write_map, write_relion_iteration
 
 from expmonitor.charts import catalogue
 from expmonitor.charts.cryoem.classes import count_text
-from expmonitor.gui.maps import chimerax
 from expmonitor.gui.maps.slices import SliceCard
 from expmonitor.gui.maps.views import Difference, Gallery, SideBySide
-from expmonitor.sync.cache.store import Cache
 
 
 def test_crosshair_value_projection_and_levels(runs, opened):
@@ -120,7 +118,7 @@ def test_classes_show_their_shares_and_particles_wait_to_be_asked_for(sshd, runs
 
 def test_a_map_is_saved_as_it_is_or_aligned_and_handed_to_chimerax(runs, opened, read, tmp_path, monkeypatch):
     (tmp_path / "chimerax").write_text(
-        f'#!/bin/sh\n/bin/cp "$1" {tmp_path}/part && /bin/mv {tmp_path}/part {tmp_path}/seen.mrc\n'
+        f'#!/bin/sh\n/bin/cp "${{1%/*}}"/*.mrc {tmp_path}/part && /bin/mv {tmp_path}/part {tmp_path}/seen.mrc\n'
     )
     (tmp_path / "chimerax").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -134,11 +132,6 @@ def test_a_map_is_saved_as_it_is_or_aligned_and_handed_to_chimerax(runs, opened,
     plain, aligned = (read(tmp_path / name).volumes[0].load().data for name in ("seen.mrc", "aligned.mrc"))
     assert np.array_equal(plain, blobs()) and not np.allclose(aligned, plain, atol=0.1)
     assert abs(aligned.sum() / plain.sum() - 1) < 0.05
-
-
-def test_a_copy_for_chimerax_never_has_the_name_of_a_windows_device():
-    assert chimerax._new_copy(Cache(), "aux").match("aux+*.mrc")
-    assert chimerax._new_copy(Cache(), "ring: model").name == "ring_model.mrc"
 
 
 def test_a_short_stack_is_drawn_after_scrolling_through_a_long_one(runs, opened):
