@@ -79,6 +79,7 @@ class PlotContext:
     group_colours: Mapping[str, str] = field(default_factory=dict)
     maps: MapStore = field(default_factory=MapStore)
     same_as: Mapping[str, str] = field(default_factory=dict)  # metric names that the user merged or separated
+    fsc_masks: Mapping[str, str] = field(default_factory=dict)  # as `fsc_mask` takes them, by the first half's run
     pinned: tuple[str, ...] = ()  # charts, by their stored keys
     own_options: Mapping[str, OwnOptions] = field(default_factory=dict)  # by chart
     objective: str = ""  # the metric that the user chose as the main result

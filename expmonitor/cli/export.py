@@ -10,6 +10,7 @@ from pathlib import Path
 from expmonitor.charts.catalogue import KINDS
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.cryoem.fsc import HALVES_FSC
 from expmonitor.charts.cryoem.paper_table import paper_table, particles_to_fetch
 from expmonitor.charts.curves.run_curve import ungrouped_notes
 from expmonitor.charts.maps.loaded_map import NotFetched
@@ -91,11 +92,13 @@ class _NamedCharts:
             views = [replace(context, selected=each, ticked=(each,)) for each in context.compared]
         # A failure is an error for a run that the window offers the chart for. If there is no such run, all are tried.
         offered = [view for view in views if any(offer.choose(view) for offer in kind.offers)]
-        refusals = []
+        refusals, spec = [], ChartSpec(kind.name)
+        if kind.name == HALVES_FSC and self._args.mask:
+            spec = spec.with_arguments(mask=self._args.mask)
         for view in offered or views:
             label = view.selected.label if kind.follows_selection and view.selected else ""
             try:
-                self.charts.append(_labelled(built_chart(self._args, ChartSpec(kind.name), view), label, len(views)))
+                self.charts.append(_labelled(built_chart(self._args, spec, view), label, len(views)))
             except NotFetched as missing:
                 self.missing.append(missing)
             except MonitorError as error:
@@ -129,6 +132,8 @@ def export(args: Namespace) -> int:
     for name in ("series", "baseline_x", "baseline_series", "bars"):
         if getattr(args, name) and not args.versus:
             say(f"--{name.replace('_', '-')} is ignored without --versus.")
+    if args.mask and HALVES_FSC not in args.chart:
+        say(f"--mask is ignored without --chart {HALVES_FSC}.")
     if is_report(args):
         return _export_report(args)
     if args.table:

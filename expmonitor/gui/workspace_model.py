@@ -441,6 +441,10 @@ class WorkspaceModel(QObject):
             self._workspace.pinned.append(key)
         self._schedule_update()
 
+    def set_fsc_mask(self, location: str, mask: str) -> None:
+        self._workspace.fsc_masks[location] = mask
+        self._schedule_update()
+
     def set_same_as(self, same_as: Mapping[str, str]) -> None:
         self._workspace.same_as = dict(same_as)
         self._schedule_update()

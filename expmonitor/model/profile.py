@@ -30,6 +30,7 @@ class Profile:
     is_sample: bool = False  # those particles are an even sample of a larger table
     spacing: float | None = None  # degrees, if the directions are all the points of a grid
     resolutions: Mapping[float, float | None] | None = None  # Å by FSC threshold, if the job has its own rule
+    is_masked: bool | None = None  # whether an FSC is of masked maps; None if the job does not say
 
 
 @dataclass(frozen=True)

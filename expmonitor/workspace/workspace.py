@@ -40,7 +40,7 @@ _DISTINGUISHABLE_COLOURS = 24
 _OPTIONAL_KEYS = {
     *("starts", "pattern", "same_as", "expressions", "own_options", "rank_by", "at_best", "exported", "chosen_colours"),
     *("span", "renamed_from", "experiment", "merged", "split", "joined", "own_text", "folder_choices"),
-    "micrograph_limits",
+    *("micrograph_limits", "fsc_masks"),
     *("metric", "points", "length", "began", "settings", "inode", "changed_at"),
 }
 
@@ -83,6 +83,7 @@ class Workspace(msgspec.Struct, dict=True):
     merged: list[tuple[str, str]] = []  # this and `split` are as in `Corrections`
     split: list[str] = []
     same_as: dict[str, str] = {}  # metric names that the user merged or split; see `Meanings`
+    fsc_masks: dict[str, str] = {}  # as in `PlotContext`
     expressions: dict[str, str] = {}  # of the derived metrics, by name
     own_options: dict[str, OwnOptions] = {}  # by `catalogue.stored_key`
     rank_by: str = ""  # each run's "best", "last" or "last:N" value; empty leaves it to the metric
@@ -254,6 +255,7 @@ class Workspace(msgspec.Struct, dict=True):
             group_colours=dict(self.group_colours),
             maps=maps,
             same_as=dict(self.same_as),
+            fsc_masks=dict(self.fsc_masks),
             pinned=tuple(self.pinned),
             own_options=dict(self.own_options),
             objective=next(iter(self.objectives), ""),

@@ -99,7 +99,10 @@ def test_a_summary_shows_its_scope_whatever_is_ticked(jobs):
     context = context_of(jobs)
     context = replace(context, ticked=context.ticked[:1], scope=Scope("all", context.listed))
     spec = next(each for each in result_specs(context) if each.kind == "best_fsc")
-    assert catalogue.build(catalogue.parse_key(catalogue.stored_key(spec)), context).title == "FSC of job2, 3.33 Å"
+    assert (
+        catalogue.build(catalogue.parse_key(catalogue.stored_key(spec)), context).title
+        == "FSC of job2, 3.33 Å (mask not stated, by the job)"
+    )
 
 
 def test_benchmarks_show_throughput_and_scaling_for_each_precision(jobs):

@@ -111,9 +111,14 @@ def test_a_remote_projects_map_is_fetched_unless_offline(runs, cli, sshd, setup,
         monitors.update()  # This caches everything but the map.
     offline = cli("export", f"cluster:{runs}", "--offline", "-o", out)
     assert offline.status == 1 and "postprocess.mrc" in offline.err and "postprocess.mrc" in Page(out).text
-    assert Page(out).figures == ["FSC of PostProcess/job001, 3.33 Å"] and "was not connected" in Page(out).text
+    assert (
+        Page(out).figures == ["FSC of PostProcess/job001, 3.33 Å (masked, by the job)"]
+        and "was not connected" in Page(out).text
+    )
     assert cli("export", f"cluster:{runs}", "-o", out).status == 0
-    assert Page(out).figures == ["Best map: PostProcess/job001, 3.33 Å; FSC of PostProcess/job001, 3.33 Å"]
+    assert Page(out).figures == [
+        "Best map: PostProcess/job001, 3.33 Å; FSC of PostProcess/job001, 3.33 Å (masked, by the job)"
+    ]
     assert "was not connected" not in Page(out).text
 
 
@@ -137,7 +142,10 @@ def test_a_projects_running_job_shows_its_curves_and_map(runs, cli, out):
 def test_a_damaged_map_costs_only_its_picture(runs, cli, out):
     (write_finished_project(runs) / "postprocess.mrc").write_bytes(b"no map" * 400)
     assert cli("export", runs, "-o", out).status == 1
-    assert Page(out).figures == ["FSC of PostProcess/job001, 3.33 Å"] and "postprocess.mrc" in Page(out).text
+    assert (
+        Page(out).figures == ["FSC of PostProcess/job001, 3.33 Å (masked, by the job)"]
+        and "postprocess.mrc" in Page(out).text
+    )
 
 
 def test_a_run_or_figure_that_raises_costs_only_itself(sweep, cli, out, monkeypatch):

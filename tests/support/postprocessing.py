@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from support.writers import _loop, _pairs
+from support.writers import _loop, _pairs, write_map
 
 INTERCEPT = -8.0
 
@@ -44,3 +44,25 @@ def halves(edge=24, shell=6):
     first = np.random.default_rng(0).normal(size=(edge,) * 3)
     radius = np.linalg.norm(np.meshgrid(*[np.fft.fftfreq(edge) * edge] * 3), axis=0)
     return first, np.fft.ifftn(np.fft.fftn(first) * np.where(radius < shell + 0.5, 1, -1)).real
+
+
+def sphere(edge, radius, softness):
+    """A central mask that is 1 up to `radius`, and falls to 0 over `softness` voxels."""
+    distance = np.linalg.norm(
+        np.broadcast_arrays(*np.ix_(*[np.arange(edge, dtype=np.float32) - edge // 2] * 3)), axis=0
+    )
+    return 0.5 + 0.5 * np.cos(np.pi * ((distance - radius) / softness).clip(0, 1))
+
+
+def particle_halves(edge=48):
+    """Two noisy maps of a blob, whose signal fades into the noise at about the eleventh shell."""
+    radius = np.linalg.norm(np.meshgrid(*[np.fft.fftfreq(edge) * edge] * 3), axis=0)
+    detail, *noise = np.random.default_rng(0).normal(size=(3, edge, edge, edge))
+    signal = np.fft.ifftn(np.fft.fftn(5 * sphere(edge, 7, 3) * (1 + 2 * detail)) * np.exp(-((radius / 6) ** 2))).real
+    return [(signal + 0.3 * each).astype(np.float32) for each in noise]
+
+
+def write_particle_halves(folder):
+    for side, density in enumerate(particle_halves(), 1):
+        write_map(folder / f"emd_1_half_map_{side}.map", density)
+    return folder

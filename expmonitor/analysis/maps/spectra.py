@@ -1,6 +1,6 @@
 """Power spectra and Fourier shell correlations of maps. Frequencies are in 1/Å."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,42 +17,60 @@ def transform(data: Array) -> Array:
     return rfftn(data.T, norm="ortho", workers=-1)
 
 
-def _shell_means(shape: Sequence[int], voxel: Size, axes: Array | None, *layers: Callable[[int], Array]) -> list[Array]:
-    """Return the shells' frequencies up to Nyquist, and each layer's mean in them, working plane by plane."""
-    width = 1 / min(edge * size for edge, size in zip(shape, voxel, strict=True))
-    count = int(1 / (2 * max(voxel)) / width + 1e-6) + 1
+def _shell_width(shape: Sequence[int], voxel: Size) -> float:
+    return 1 / min(edge * size for edge, size in zip(shape, voxel, strict=True))
+
+
+def shell_radii(shape: Sequence[int], voxel: Size, axes: Array | None) -> Iterator[Array]:
+    """Yield, for each plane of a map's transform, its voxels' distances from the origin in shells."""
     x, y, z = np.fft.rfftfreq(shape[0], voxel[0]), *(np.fft.fftfreq(shape[i], voxel[i]) for i in (1, 2))
     metric = np.eye(3) if axes is None else np.linalg.inv(axes.T @ axes)  # of the reciprocal cell
-    y = y[:, None]
+    metric, y = metric / _shell_width(shape, voxel) ** 2, y[:, None]
     in_plane = metric[0, 0] * x**2 + metric[1, 1] * y**2 + 2 * metric[0, 1] * x * y
     across = 2 * (metric[0, 2] * x + metric[1, 2] * y) if metric[:2, 2].any() else 0.0
-    # The half transform holds one of each mirrored pair, except at zero and Nyquist.
-    twins = np.broadcast_to(np.where(2 * np.arange(len(x)) % shape[0] == 0, 1.0, 2.0), in_plane.shape)
-    sums = np.zeros((len(layers) + 1, count))
-    for plane, height in enumerate(z):
-        shell = np.rint(np.sqrt(in_plane + height * (across + metric[2, 2] * height)) / width).astype(int).ravel()
-        for total, values in zip(sums, [twins, *(layer(plane) * twins for layer in layers)], strict=True):
-            total += np.bincount(shell, values.ravel(), count)[:count]
+    for height in z:
+        report_progress()
+        yield np.sqrt(in_plane + height * (across + metric[2, 2] * height))
+
+
+def _shell_means(
+    shape: Sequence[int], voxel: Size, axes: Array | None, layers: Callable[[int], Sequence[Array]], twins: int
+) -> list[Array]:
+    """Return the shells' frequencies up to Nyquist, and the mean in them of each array that `layers` gives by plane."""
+    width = _shell_width(shape, voxel)
+    count = int(1 / (2 * max(voxel)) / width + 1e-6) + 1
+    # The half transform holds one of each mirrored pair, which counts `twins` times, except at zero and Nyquist.
+    is_single = 2 * np.arange(shape[0] // 2 + 1) % shape[0] == 0
+    sums = np.zeros((1 + len(layers(0)), 2 * count))
+    for plane, radii in enumerate(shell_radii(shape, voxel, axes)):
+        bins = (2 * np.rint(radii) + is_single).astype(np.intp).ravel()
+        for total, values in zip(sums, [None, *(each.ravel() for each in layers(plane))], strict=True):
+            total += np.bincount(bins, values, 2 * count)[: 2 * count]
+    sums = twins * sums[:, ::2] + sums[:, 1::2]
     with np.errstate(invalid="ignore"):
         return [np.arange(count) * width, *(sums[1:] / sums[0])]
 
 
-def _power(half: Array) -> Callable[[int], Array]:
-    return lambda plane: np.abs(half[plane]).astype(float) ** 2
-
-
 def power_spectrum(half: Array, shape: Sequence[int], voxel: Size, axes: Array | None = None) -> tuple[Array, Array]:
     """Return the frequencies and mean power of the shells. White noise gives its variance in every shell."""
-    frequency, power = _shell_means(shape, voxel, axes, _power(half))
+    frequency, power = _shell_means(shape, voxel, axes, lambda plane: [np.abs(half[plane]).astype(float) ** 2], 2)
     return frequency, power
 
 
 def fsc(first: Array, second: Array, voxel: Size, axes: Array | None = None) -> tuple[Array, Array]:
     """Return the frequencies and correlations of the shells. `axes` has a skewed cell's unit axes as columns."""
-    a, b = transform(first), transform(second)
-    frequency, cross, power_a, power_b = _shell_means(
-        first.shape, voxel, axes, lambda plane: (a[plane].astype(complex) * b[plane].conj()).real, _power(a), _power(b)
-    )
+    return correlate(transform(first), transform(second), first.shape, voxel, axes)
+
+
+def correlate(a: Array, b: Array, shape: Sequence[int], voxel: Size, axes: Array | None) -> tuple[Array, Array]:
+    """Return the frequencies and correlations of the shells, from the transforms of two maps of this shape."""
+
+    def products(plane: int) -> list[Array]:
+        p, q, r, s = (part.astype(float) for part in (a[plane].real, a[plane].imag, b[plane].real, b[plane].imag))
+        return [p * r + q * s, p * p + q * q, r * r + s * s]
+
+    # RELION counts each stored voxel once, and the curves must be comparable with its own.
+    frequency, cross, power_a, power_b = _shell_means(shape, voxel, axes, products, 1)
     with np.errstate(invalid="ignore", divide="ignore"):
         return frequency, cross / np.sqrt(power_a * power_b)
 

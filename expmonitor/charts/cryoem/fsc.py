@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from expmonitor.analysis.maps import spectra
+from expmonitor.analysis.maps import masking, spectra
+from expmonitor.analysis.task import report_progress
 from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, StyledRun
 from expmonitor.charts.colours import part_colour
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import by_frequency, offer_topic, plain_chart, profiles_of, run_line, subject
 from expmonitor.charts.curves.missing import with_missing
-from expmonitor.charts.maps.half_maps import find_halves, halves_of
+from expmonitor.charts.maps.half_maps import HalfMaps, find_halves, halves_of
+from expmonitor.charts.maps.masks import FscMask, fsc_mask
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page
@@ -20,10 +22,12 @@ from expmonitor.model.errors import MonitorError
 from expmonitor.model.profile import Profile
 from expmonitor.model.run import Run
 
+HALVES_FSC = "halves_fsc"
 FSC_THRESHOLDS = (0.143, 0.5)
 FSC_RESOLUTION = "resolution_0.143"  # Only a job that has measured a half-map FSC has this metric.
 
 _MOST_FSC_CURVES = 6
+_FILTERED_NOTE = "not the job's own FSC or resolution: use the unfiltered halves"
 
 
 def _curves(run: Run) -> list[Profile]:
@@ -70,9 +74,8 @@ def _ticked_with_curves(context: PlotContext) -> list[StyledRun]:
 
 
 def offer_halves(context: PlotContext) -> list[Arguments]:
-    """Offer the half-map FSC if the halves are in two runs. A job with both halves has saved its own."""
-    halves = context.selected and find_halves(context.selected.run, context.all_runs)
-    return [{}] if halves and halves.first[0] != halves.second[0] else []
+    """Offer the computed FSC if the selected run has half maps."""
+    return [{}] if context.selected and find_halves(context.selected.run, context.all_runs) else []
 
 
 def offer_own_curves(context: PlotContext) -> list[Arguments]:
@@ -115,6 +118,13 @@ def _fsc_chart(
     return replace(chart, lines=tuple(sorted(lines, key=lambda line: line is top)), notes=tuple(notes))
 
 
+def _jobs_title(title: str, runs: Sequence[Run]) -> str:
+    """Add to a title that the jobs computed the curves, and whether those that they report are masked."""
+    words = {True: "masked", False: "unmasked", None: "mask not stated"}
+    states = sorted({words[each.is_masked] for run in runs for each in _reported(run)})
+    return f"{title} ({' and '.join(states)}, by the {'jobs' if len(runs) > 1 else 'job'})"
+
+
 def _compared_chart(title: str, owners: list[StyledRun], selected: Run | None) -> Chart:
     """Return the reported curves of these jobs, each over its own frequencies."""
     lines, legend = [], list[LegendEntry]()
@@ -129,25 +139,28 @@ def _compared_chart(title: str, owners: list[StyledRun], selected: Run | None) -
             lines.append((owner.run is selected, line))
             legend.append(LegendEntry(_titled(label, crossing), line.colour, line.style))
     in_order = [line for _, line in sorted(lines, key=lambda pair: pair[0])]
-    chart = _fsc_chart(title, in_order, None, [f"as reported, at {FSC_THRESHOLDS[0]}"])
+    notes = [f"as reported, at {FSC_THRESHOLDS[0]}"]
+    if 0 < len(masked := [each.label for each in owners if _reported(each.run)[0].is_masked]) < len(owners):
+        notes.append(f"masked: {', '.join(masked)}")
+    chart = _fsc_chart(_jobs_title(title, [each.run for each in owners]), in_order, None, notes)
     return replace(chart, legend=tuple(legend), legend_has_results=True)
 
 
-def own_fsc_chart(context: PlotContext) -> Chart:
+def own_fsc_chart(context: PlotContext, title: str = "Half-map FSC") -> Chart:
     """Return the FSC curves that the selected job wrote: by iteration, or those of post-processing."""
     owner, profiles = subject(context), profiles_of(context, "fsc")
     if all(each.step is None for each in profiles):
         lines = [run_line(owner, each.label, each.x, each.y, colour=part_colour(i)) for i, each in enumerate(profiles)]
-        return _fsc_chart("Half-map FSC", lines, (lines[0], profiles[0]))
+        return _fsc_chart(_jobs_title(title, [owner.run]), lines, (lines[0], profiles[0]))
     if len(_reported(owner.run)) > 1:
-        return _compared_chart("Half-map FSC", [owner], None)
+        return _compared_chart(title, [owner], None)
     rows = np.unique(np.linspace(len(profiles) - 1, 0, _MOST_FSC_CURVES).round().astype(int))
     alphas = [*np.linspace(45, 150, len(rows) - 1).astype(int), 255]
     lines = [
         run_line(owner, _name(owner.run, each), each.x, each.y, colour=f"{owner.colour}{alpha:02x}")
         for each, alpha in zip((profiles[row] for row in rows), alphas, strict=True)
     ]
-    chart = _fsc_chart("Half-map FSC by iteration", lines, (lines[-1], profiles[-1]))
+    chart = _fsc_chart(_jobs_title(title, [owner.run]), lines, (lines[-1], profiles[-1]))
     return replace(chart, legend=chart.legend[::-1])  # a narrow legend drops its last entries
 
 
@@ -191,7 +204,9 @@ def map_fsc_chart(maps: MapStore, owner: StyledRun, first: Volume, other: Run, s
     keys = (owner.run.location, first), (other.location, second)
 
     def measure() -> tuple[Array, Array, str, str]:
+        report_progress(0)
         a, b = maps.pair(*keys, fit=fit)
+        report_progress(0.5)
         return *spectra.fsc(a.finite, b.finite, a.voxel, a.axes), b.note, a.unit
 
     frequency, correlation, note, unit = maps.cached(("fsc", *keys, fit), measure)
@@ -201,17 +216,49 @@ def map_fsc_chart(maps: MapStore, owner: StyledRun, first: Volume, other: Run, s
         notes.append("not independent halves: agreement, not resolution")
         title = "FSC of the two maps"
     elif first.is_filtered or second.is_filtered:
-        notes.append("not the job's own FSC or resolution: use the unfiltered halves")
+        notes.append(_FILTERED_NOTE)
         title = "FSC of filtered halves"
     curve = Profile("fsc", "FSC", frequency, correlation, cutoff=first.cutoff)
-    return _fsc_chart(title, [line], (line, curve), notes, unit)
+    return _fsc_chart(f"{title} (unmasked, by expmonitor)", [line], (line, curve), notes, unit)
 
 
-def halves_fsc_chart(context: PlotContext) -> Chart:
-    """Compute and chart the FSC between the selected run's half map and the other half."""
+def _masked_chart(maps: MapStore, owner: StyledRun, halves: HalfMaps, mask: FscMask) -> Chart:
+    """Compute and chart the half maps' FSC without the mask, with it, with random phases, and corrected."""
+
+    def measure() -> tuple[masking.MaskedFsc, str, str]:
+        a, b = halves.load(maps)
+        return masking.masked_fsc(a.finite, b.finite, mask.values(a, b), a.voxel, a.axes), b.note, a.unit
+
+    found, fit_note, unit = maps.cached(("masked_fsc", *halves, mask.version), measure)
+    curves = {"corrected": found.corrected, "FSC": found.unmasked, "masked": found.masked}
+    curves["phase-randomised"] = found.randomised
+    lines = [
+        run_line(owner, name, found.frequency, y, colour=part_colour(i)) for i, (name, y) in enumerate(curves.items())
+    ]
+    is_filtered = halves.first[1].is_filtered or halves.second[1].is_filtered
+    notes = {
+        "the mask is too tight: use a wider, softer one": found.is_too_tight(FSC_THRESHOLDS[0]),
+        f"not corrected: the unmasked FSC stays near or above {masking.RANDOMISE_BELOW}": not found.is_corrected,
+        _FILTERED_NOTE: is_filtered,
+        f"mask: {mask.label}": True,
+        fit_note: bool(fit_note),
+    }
+    title = f"{'FSC of filtered halves' if is_filtered else 'Half-map FSC'} (masked, by expmonitor)"
+    curve = Profile("fsc", "corrected", found.frequency, found.corrected, cutoff=halves.first[1].cutoff)
+    chart = _fsc_chart(title, lines, (lines[0], curve), [note for note, applies in notes.items() if applies], unit)
+    # Data files name the unmasked curve "FSC", with or without a mask.
+    return replace(
+        chart, legend=tuple(key._replace(label=key.label.replace("FSC", "unmasked")) for key in chart.legend)
+    )
+
+
+def halves_fsc_chart(context: PlotContext, mask: str = "") -> Chart:
+    """Compute and chart the FSC of the selected run's half maps, under `mask` or else the one that the user chose."""
     owner = subject(context)
     halves = halves_of(owner.run, context.all_runs, owner.label)
-    halves.load(context.maps)
+    if mask := mask or context.fsc_masks.get(halves.first[0], ""):
+        return _masked_chart(context.maps, owner, halves, fsc_mask(context, mask))
+    context.maps.cached(("checked", *halves), lambda: bool(halves.load(context.maps)))
     runs = {run.location: run for run in (*context.all_runs, owner.run)}
     (run, first), (other, second) = ((runs[location], volume) for location, volume in halves[:2])
     return map_fsc_chart(context.maps, owner._replace(run=run), first, other, second, halves.fit)
@@ -219,7 +266,7 @@ def halves_fsc_chart(context: PlotContext) -> Chart:
 
 KINDS = (
     ChartKind(
-        "halves_fsc",
+        HALVES_FSC,
         "Half-map FSC",
         halves_fsc_chart,
         offers=(Offer(Page.DIAGNOSTICS, 10, offer_halves),),

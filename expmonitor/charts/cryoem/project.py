@@ -91,7 +91,7 @@ def best_map_chart(context: PlotContext, project: str = "") -> Chart:
 def best_fsc_chart(context: PlotContext, project: str = "") -> Chart:
     """Return the FSC curves of the job with the best map."""
     owner = _best(context, project)
-    chart = replace(own_fsc_chart(replace(context, selected=owner)), title=f"FSC of {_result_text(owner.run)}")
+    chart = own_fsc_chart(replace(context, selected=owner), title=f"FSC of {_result_text(owner.run)}")
     return chart.with_notes(*filter(None, [resolution_caveat(owner.run)]))
 
 

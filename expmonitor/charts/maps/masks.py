@@ -1,20 +1,27 @@
-"""Finds the masks that belong with a run, and outlines a mask on a slice."""
+"""Finds the masks that belong with a run, loads the mask of an FSC, and outlines a mask on a slice."""
 
 import posixpath
 import re
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from expmonitor.analysis.maps.masking import soft_mask
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.lineage import job_name, jobs_beside
+from expmonitor.charts.maps.half_maps import grid_text
 from expmonitor.charts.maps.loaded_map import Map, NotFetched
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.model.data import Array, Volume, VolumeRole
-from expmonitor.model.errors import MonitorError
+from expmonitor.model.errors import MonitorError, as_file_error
 from expmonitor.model.run import Run
+from expmonitor.readers.decoders.mrc import read_map
 
+_AUTOMATIC = "auto"
 _LEVEL = 0.5
 _MASK_NAME = re.compile("mask(?!ed)|msk", re.IGNORECASE)
 _MOST_PIECES = 20_000  # of an outline; only noise has more
@@ -35,11 +42,7 @@ class Mask:
 
     def load(self) -> Map:
         """Load the mask. Raise MonitorError if its values are not between about 0 and 1."""
-        mask = self.maps.load(self.location, self.volume)
-        low, high = mask.histogram(False)[1]
-        if low < -0.25 or high > 1.25:  # a mask that was rescaled rings a little
-            raise MonitorError(f"{self.label} is not a mask: its values run from {low:.3g} to {high:.3g}, not 0 to 1")
-        return mask
+        return _checked(self.maps.load(self.location, self.volume), self.label)
 
     def check(self, loaded: Map) -> None:
         """Raise MonitorError if the mask cannot be drawn on that map."""
@@ -54,6 +57,13 @@ class Mask:
             return chart.with_notes(f"No outline: {error}")
         picture = replace(chart.picture, outline=pieces)
         return replace(chart, picture=picture).with_notes(f"outline: {self.label} at {_LEVEL}")
+
+
+def _checked(mask: Map, label: str) -> Map:
+    low, high = mask.histogram(False)[1]
+    if low < -0.25 or high > 1.25:  # a mask that was rescaled rings a little
+        raise MonitorError(f"{label} is not a mask: its values run from {low:.3g} to {high:.3g}, not 0 to 1")
+    return mask
 
 
 def _is_mask(volume: Volume) -> bool:
@@ -88,6 +98,53 @@ def saved_mask(context: PlotContext, location: str, name: str) -> Mask:
         raise MonitorError(f"{location} has no mask {name!r} any more. Save the view again.")
     mask.load()
     return mask
+
+
+class FscMask(NamedTuple):
+    """The mask of a half-map FSC."""
+
+    label: str
+    version: Hashable  # It changes when the mask does.
+    values: Callable[[Map, Map], Array]  # It takes the half maps, and raises MonitorError if the mask does not fit.
+
+
+def fsc_mask_choices(context: PlotContext, run: Run) -> dict[str, str]:
+    """Return the choices for `fsc_mask` other than a file, by their labels."""
+    known = {mask.label: "\t".join(key) for key, mask in masks_for(context, run).items()}
+    return {"No mask": "", "Automatic soft mask": _AUTOMATIC} | known
+
+
+def fsc_mask(context: PlotContext, choice: str) -> FscMask:
+    """Return the mask for "auto", for a local file's path, or for a run's location and map name joined by a tab."""
+    if choice == _AUTOMATIC:
+        return FscMask("automatic", choice, lambda a, b: soft_mask(a.finite, b.finite, a.voxel))
+    if "\t" in choice:
+        mask = saved_mask(context, *choice.rsplit("\t", 1))
+        return FscMask(mask.label, (mask.location, mask.volume), lambda a, _: _fitting(mask.load(), mask.label, a))
+    path = Path(choice).expanduser()
+
+    def read(half: Map, _: Map) -> Array:
+        with as_file_error(choice):
+            loaded = Map(read_map(path), role=VolumeRole.MASK)
+        return _fitting(_checked(loaded, choice), choice, half)
+
+    with as_file_error(choice):
+        status = path.stat()
+    return FscMask(path.name, f"{path} {status.st_mtime_ns} {status.st_size}", read)
+
+
+def _fitting(mask: Map, label: str, half: Map) -> Array:
+    """Return the mask's values if it has the half map's grid. Its header may omit the pixel size and the origin."""
+    is_scaled = mask.unit == half.unit and not np.allclose(mask.voxel, half.voxel, rtol=0.01)
+    is_moved = any(mask.density.origin) and not mask.shares_origin(half)
+    if mask.data.shape != half.data.shape or is_scaled or is_moved or not mask.shares_angles(half):
+        raise MonitorError(
+            f"The mask {label} does not fit: it is {grid_text(mask)}, and the half maps are {grid_text(half)}. "
+            "Resample it onto their grid, or choose another mask."
+        )
+    if not mask.finite.any():
+        raise MonitorError(f"The mask {label} is empty. Choose another mask.")
+    return mask.finite
 
 
 def _mask_voxel(mask: Map, loaded: Map) -> Array:

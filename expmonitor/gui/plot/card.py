@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from PyQt5.QtCore import QPoint, Qt, QTimer, pyqtSignal
@@ -12,9 +13,12 @@ from expmonitor.analysis.task import Task, TaskCancelled
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
+from expmonitor.charts.cryoem.fsc import HALVES_FSC
 from expmonitor.charts.curves.run_curve import step_near
 from expmonitor.charts.graph import JobDiagram
+from expmonitor.charts.maps.half_maps import find_halves
 from expmonitor.charts.maps.loaded_map import NotFetched, PreviewNotFetched
+from expmonitor.charts.maps.masks import fsc_mask_choices
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.cryoem.job_graph import JobGraph
 from expmonitor.gui.curves.options_dialog import OwnOptionsDialog
@@ -35,7 +39,7 @@ from expmonitor.gui.widgets.builders import (
     small_font,
     tip,
 )
-from expmonitor.gui.widgets.forms import edit_limits
+from expmonitor.gui.widgets.forms import ask_path, edit_limits
 from expmonitor.model.errors import is_being_written
 from expmonitor.model.files import size_text
 
@@ -143,7 +147,9 @@ class Card(CardFrame):
         self.fetch_newer = small_button("Fetch", "Fetch the newest particle file", self._fetch)
         self._newer_row = container(row((self.newer, 1), self.fetch_newer))
         self.menu_button = small_button("⋯", "Enlarge, pin, set limits or export", self._menu)
-        heading = row(self.title, (self.remarks, 1), self.menu_button)
+        self.mask_button = small_button("Mask", "Choose the mask of this FSC", self._offer_masks)
+        self.mask_button.hide()
+        heading = row(self.title, (self.remarks, 1), self.mask_button, self.menu_button)
         self.middle = row((self.canvas, 1), (self._placeholder, 1))
         self.task_bar = TaskBar()
         self.task_bar.restarted.connect(self._build_again)
@@ -173,6 +179,7 @@ class Card(CardFrame):
             self.title.setText("")
             self.show_message(kind.waiting if kind.slow else "")
         self.spec, self._subject = spec, subject
+        self.mask_button.setVisible(spec.kind == HALVES_FSC)
         key = catalogue.stored_key(spec)
         limits, own = context.limits.get(key), context.own_options.get(key)
         x = own and (own.x or context.options.x, own.log_x)
@@ -300,6 +307,7 @@ class Card(CardFrame):
     def _show_remarks(self) -> None:
         text = " · ".join(self.chart.remarks) if self.chart and not self.canvas.is_slice else ""
         room = self.width() - self.title.sizeHint().width() - self.menu_button.sizeHint().width() - 32
+        room -= 0 if self.mask_button.isHidden() else self.mask_button.sizeHint().width()
         below = bool(text) and self.height() > 190 and self.remarks.fontMetrics().horizontalAdvance(text) > room
         self.remarks.setText("" if below else text)
         first_line = self.subtitle.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width() - 20)
@@ -411,6 +419,25 @@ class Card(CardFrame):
                 self, self._model, self._workers, self._messages, self.as_shown()
             ).open()
         return actions
+
+    def _offer_masks(self) -> None:
+        """Open the menu of masks for the FSC of the selected run's half maps."""
+        context = self._model.context
+        if not ((run := context.selected_run) and (halves := find_halves(run, context.all_runs))):
+            return
+
+        def choose(mask: object) -> None:
+            self._subject = None  # so that the next build cancels the one with the previous mask
+            self._model.set_fsc_mask(halves.first[0], str(mask))
+
+        choices = fsc_mask_choices(context, run).items()
+        actions: dict[str, Callable[[], None]] = {
+            text.replace("&", "&&"): partial(choose, mask) for text, mask in choices
+        }
+        actions["File…"] = lambda: ask_path(
+            self, "Choose a mask", None, "Maps (*.mrc *.map *.gz);;All files (*)", choose
+        )
+        self._show_menu(actions, self.mask_button)
 
     def _menu(self) -> None:
         self._show_menu(self.menu_actions(), self.menu_button)

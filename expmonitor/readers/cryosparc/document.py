@@ -88,7 +88,9 @@ class Output(NamedTuple):
                 shells = shells if len(shells) == len(y) else np.arange(len(y)) + 0.5
                 reported = {level: length for level in (0.143, 0.5) if (length := self.resolution(level))}
                 own = reported if mask == self.mask else None
-                curves.append(Profile("fsc", _MASKS[mask], shells / edge, y, resolutions=own))
+                curves.append(
+                    Profile("fsc", _MASKS[mask], shells / edge, y, resolutions=own, is_masked=mask != "nomask")
+                )
         return curves
 
 

@@ -81,7 +81,10 @@ def read_postprocess(path: Path) -> PostProcessFile:
         raise IncompleteFile("its FSC table is empty")
     params = star.options() | star.pairs("general")
     curves = ((label, shells[key]) for key, label in _POSTPROCESS_CURVES.items() if key in shells)
-    profiles = [Profile("fsc", label, shells["rlnResolution"], curve) for label, curve in curves]
+    profiles = [
+        Profile("fsc", label, shells["rlnResolution"], curve, is_masked=label not in ("FSC", "Unmasked"))
+        for label, curve in curves
+    ]
     summary: dict[str, Any] = {}
     if 0 < (resolution := number(params.get("rlnFinalResolution")) or 0) < 999:  # 999 stands for none
         summary["resolution"] = resolution

@@ -206,14 +206,17 @@ def _verdict_of_iterations(saved: list[ParsedIteration], planned: float | None) 
 
 def _fsc_curves(saved: list[ParsedIteration]) -> list[Profile]:
     """Return one FSC curve for each iteration. Of several bodies, it is the one with the best resolution."""
-    profiles = []
+    profiles, is_masked = [], None
     for each in saved:
+        if each.optimiser:  # The final iteration may have none.
+            is_masked = bool(number(each.optimiser.general.get("rlnDoSolventFscCorrection")))
         if each.model and (curves := each.model.curves):
             lengths = {at: refined_resolution(*curve, 0.143) or math.inf for at, curve in curves.items()}
             best = min(lengths, key=lengths.__getitem__)
             label = "Half-map FSC" + (f", body {best}" if each.model.bodies else "")
             found = {level: refined_resolution(*curves[best], level) for level in CRITERIA.values()}
-            profiles.append(Profile("fsc", label, *curves[best], step=each.known_step, resolutions=found))
+            x, y = curves[best]
+            profiles.append(Profile("fsc", label, x, y, step=each.known_step, resolutions=found, is_masked=is_masked))
     return profiles
 
 

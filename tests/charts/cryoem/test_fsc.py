@@ -147,4 +147,8 @@ def test_a_jobs_own_halves_are_compared_unfiltered_and_unmoved(runs, read):
     for side, density in enumerate(halves(), 1):
         write_map(runs / f"run_it001_half{side}_class001_unfil.mrc", density)
     chart = chart_of("halves_fsc", [read(runs)])
-    assert (chart.title, chart.notes, chart.guides[0].label) == ("Half-map FSC", (), "0.143: 8.00 Å")
+    assert (chart.title, chart.notes, chart.guides[0].label) == (
+        "Half-map FSC (unmasked, by expmonitor)",
+        (),
+        "0.143: 8.00 Å",
+    )

@@ -138,7 +138,7 @@ def test_a_figure_of_the_ticked_jobs_fsc(runs, opened, tmp_path):
     driver = opened(runs)
     driver.until(lambda: len(driver.model.runs) == 2)
     panel = driver.tab("Diagnostics")
-    driver.until(lambda: "FSC of 2 jobs" in [chart.title for chart in panel.charts()])
+    driver.until(lambda: "FSC of 2 jobs" in [chart.title[:13] for chart in panel.charts()])
     driver.act("export")
     driver.dialog(ExportDialog).accept()
     driver.save_as(tmp_path / "figure.svg")

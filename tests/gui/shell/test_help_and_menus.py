@@ -176,5 +176,7 @@ def test_there_is_no_smoothing_above_an_fsc(runs, opened):
     job = write_postprocess(runs / "PostProcess/job002")
     user = opened(job)
     panel = user.tab("Overview")
-    user.until(lambda: any(card.chart and card.chart.title == "Half-map FSC" for card in panel.cards()))
+    user.until(
+        lambda: any(card.chart and card.chart.title == "Half-map FSC (masked, by the job)" for card in panel.cards())
+    )
     assert "Smooth more" not in in_menus(user) and not user.window.toolbar.span.isVisible()
