@@ -127,13 +127,17 @@ def _export_report(args: Namespace) -> int:
     return int(found.failed or bool(report.problems))
 
 
-def export(args: Namespace) -> int:
-    """Write the table, data or figure that the options ask for, and return the exit status."""
+def _warn_of_ignored_options(args: Namespace) -> None:
     for name in ("series", "baseline_x", "baseline_series", "bars"):
         if getattr(args, name) and not args.versus:
             say(f"--{name.replace('_', '-')} is ignored without --versus.")
     if args.mask and HALVES_FSC not in args.chart:
         say(f"--mask is ignored without --chart {HALVES_FSC}.")
+
+
+def export(args: Namespace) -> int:
+    """Write the table, data or figure that the options ask for, and return the exit status."""
+    _warn_of_ignored_options(args)
     if is_report(args):
         return _export_report(args)
     if args.table:
