@@ -86,19 +86,20 @@ class _NamedCharts:
         for name in dict.fromkeys(args.chart):
             self._add(KINDS[name], context)
 
+    def _spec(self, kind: ChartKind) -> ChartSpec:
+        return ChartSpec(kind.name, mask=self._args.mask or "") if kind.name == HALVES_FSC else ChartSpec(kind.name)
+
     def _add(self, kind: ChartKind, context: PlotContext) -> None:
         views = [replace(context, selected=each) for each in context.compared] if kind.follows_selection else [context]
         if kind.follows_selection and not kind.offers:  # otherwise a run could get another run's chart
             views = [replace(context, selected=each, ticked=(each,)) for each in context.compared]
         # A failure is an error for a run that the window offers the chart for. If there is no such run, all are tried.
         offered = [view for view in views if any(offer.choose(view) for offer in kind.offers)]
-        refusals, spec = [], ChartSpec(kind.name)
-        if kind.name == HALVES_FSC and self._args.mask:
-            spec = spec.with_arguments(mask=self._args.mask)
+        refusals = []
         for view in offered or views:
             label = view.selected.label if kind.follows_selection and view.selected else ""
             try:
-                self.charts.append(_labelled(built_chart(self._args, spec, view), label, len(views)))
+                self.charts.append(_labelled(built_chart(self._args, self._spec(kind), view), label, len(views)))
             except NotFetched as missing:
                 self.missing.append(missing)
             except MonitorError as error:

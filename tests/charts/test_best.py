@@ -101,7 +101,7 @@ def test_a_summary_shows_its_scope_whatever_is_ticked(jobs):
     spec = next(each for each in result_specs(context) if each.kind == "best_fsc")
     assert (
         catalogue.build(catalogue.parse_key(catalogue.stored_key(spec)), context).title
-        == "FSC of job2, 3.33 Å (mask not stated, by the job)"
+        == "FSC of job2, 3.33 Å (masked, by the job)"
     )
 
 
