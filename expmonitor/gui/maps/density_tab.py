@@ -14,7 +14,7 @@ from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.classes import class_volumes, gallery_volumes
 from expmonitor.charts.maps import slices
-from expmonitor.charts.maps.loaded_map import UNFILTERED, Map, NotFetched
+from expmonitor.charts.maps.loaded_map import UNFILTERED, NotFetched
 from expmonitor.charts.maps.masks import Mask, masks_for
 from expmonitor.charts.maps.store import MapKey
 from expmonitor.charts.maps.surface import Scene, load_scene
@@ -309,20 +309,6 @@ class DensityPanel(Panel):
 
         self.messages.show_status(self.services.bridge.when_whole(location, volume, arrived))
 
-    def _with_map(self, subject: tuple[StyledRun, Volume], use: Callable[[Map], object], done: str) -> None:
-        """Pass the whole map that is shown to `use` on a worker, filtered and aligned as it is shown."""
-        shown, chosen = self.view.shown_map(*subject), self._filter(subject[1])
-        aligned = self.map_view.surface.aligned and self._can_align(subject[1])
-
-        def start(keys: Sequence[MapKey]) -> None:
-            def work() -> None:
-                loaded = shown.load(*keys).filtered(chosen)
-                use(loaded.moved(loaded.principal, "aligned") if aligned else loaded)
-
-            self.workers.run_file_task(work, lambda _: self.messages.show_status(done))
-
-        self._when_whole(shown.sources, start)
-
     def toggle_surface(self) -> None:
         self.map_view.enlarge_surface(not self.map_view.is_surface_enlarged)
 
@@ -336,14 +322,22 @@ class DensityPanel(Panel):
             ask_path(self, "Save map", name + suffix, "MRC map (*.mrc *.mrcs)", self.save_to)
 
     def save_to(self, path: Path) -> None:
-        def save(loaded: Map) -> None:
-            with saving(path) as part:
-                loaded.save(part)
-
-        if subject := self._subject():
-            self._with_map(subject, save, f"Saved {path}")
-        else:
+        """Save the whole map that is shown, filtered and aligned as it is shown."""
+        if not (subject := self._subject()):
             self.messages.report_error("The selected run has no map. Select one that has.")
+            return
+        shown, chosen = self.view.shown_map(*subject), self._filter(subject[1])
+        aligned = self.map_view.surface.aligned and self._can_align(subject[1])
+
+        def save(keys: Sequence[MapKey]) -> None:
+            loaded = shown.load(*keys).filtered(chosen)
+            with saving(path) as part:
+                (loaded.moved(loaded.principal, "aligned") if aligned else loaded).save(part)
+
+        def start(keys: Sequence[MapKey]) -> None:
+            self.workers.run_file_task(partial(save, keys), lambda _: self.messages.show_status(f"Saved {path}"))
+
+        self._when_whole(shown.sources, start)
 
     def open_in_chimerax(self) -> None:
         """Open the maps that are shown in ChimeraX, asking for the program if it is not found."""

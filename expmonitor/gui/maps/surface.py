@@ -84,16 +84,16 @@ class SurfaceCanvas(QWidget):
         taken = paint_scale_bar(painter, QRectF(self.rect()), pixels_per_unit, picture.unit, *colours)
         if picture.has_colour_bar:
             self._paint_colour_bar(painter, picture, taken)
-        self._paint_legend(painter, self.drawn.chart.legend, taken)
+        self._paint_legend(painter, self.drawn.chart.legend)
 
-    def _paint_legend(self, painter: QPainter, entries: Sequence[LegendEntry], taken: float) -> None:
-        """Paint a line for each entry in the bottom right corner, clear of the `taken` width of the scale bar."""
+    def _paint_legend(self, painter: QPainter, entries: Sequence[LegendEntry]) -> None:
+        """Paint a line for each entry in the bottom right corner, above the scale bar."""
         metrics, line = self.fontMetrics(), self.fontMetrics().height() + 2
-        room = int(self.width() - taken - line - _PAD)
+        room = self.width() - line - _PAD
         texts = [metrics.elidedText(each.label, Qt.TextElideMode.ElideMiddle, room) for each in entries]
         width = line + max(map(metrics.horizontalAdvance, texts), default=0) + _PAD
-        for at, (entry, text) in enumerate(zip(entries, texts, strict=True), -len(entries)):
-            area = QRectF(self.width() - width, self.height() + at * line, width, line)
+        for at, (entry, text) in enumerate(zip(entries, texts, strict=True), -len(entries) - 1):
+            area = QRectF(self.width() - width, self.height() + at * line - _PAD, width, line)
             painter.fillRect(area, colour(theme().card, 0.8))
             painter.fillRect(area.adjusted(_PAD, _PAD, line - width - _PAD, -_PAD), QColor(entry.colour))
             painter.drawText(area.adjusted(line, 0, 0, 0), int(Qt.AlignmentFlag.AlignVCenter), text)

@@ -17,7 +17,7 @@ from expmonitor.charts.maps.surface import Scene, draw_surface
 from expmonitor.charts.maps.surface_options import Framing, Level, SurfaceOptions
 from expmonitor.export import image_layout
 from expmonitor.gui.maps import chimerax
-from expmonitor.gui.maps.views import Difference, Overlay
+from expmonitor.gui.maps.views import Difference, Overlay, SideBySide
 from expmonitor.model.data import Density, VolumeRole
 
 DOWN_Z = SurfaceOptions(Level(0.5), (1, 0, 0, 0, 1, 0, 0, 0, 1), framing=Framing((0, 0, 0), 32))
@@ -72,6 +72,12 @@ def test_overlaid_slices_are_white_where_both_maps_are_whatever_their_grey_scale
     assert rgba[::7, ::7, :3].tolist() == [[[0, 0, 0], [255, 127, 0]], [[0, 128, 255], [255, 255, 255]]]
 
 
+def test_the_solvent_has_no_tint_when_only_one_map_has_negative_density():
+    ringed = cone() - 0.5 * (cone(at=(0, 30, 0)) > 0.7)
+    rgba = overlay_chart(loaded(cone()), loaded(ringed), ("a", "b"), 2, SliceOptions(levels=(-1, 1))).picture.rgba
+    assert rgba[0, 0, :3].tolist() == [128, 128, 128]
+
+
 @pytest.fixture
 def script(tmp_path, monkeypatch):
     """Put a stand-in for ChimeraX on the PATH, and return a function that gives it the view and reads its script."""
@@ -111,6 +117,9 @@ def test_the_fitted_map_is_overlaid_saved_redrawn_and_handed_over(runs, opened, 
     assert np.array_equal(first, blobs(32)) and np.allclose(second, 2 * first, atol=0.05)
     assert lines[2] == "volume #1 style surface step 1 level 0.4 color #0080ff"
     assert float(lines[3].split()[7]) == pytest.approx(0.8, abs=0.02) and lines[3].endswith("#ff7f00")
+    choose(panel.mode, SideBySide)
+    user.until(lambda: len(panel.charts()) == 4)
+    assert np.array_equal(script(user)[1], [blobs(32), 2 * np.rot90(blobs(32))])
     choose(panel.mode, Difference)
     user.until(lambda: len(panel.charts()) == 4)
     assert re.search(r"level (\S+) color #c43c3c level -\1 color #2f79b5 capFaces false", script(user)[0][1])
