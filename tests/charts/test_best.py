@@ -41,7 +41,7 @@ def jobs(runs, read):
     made = [
         replace(coarse, volumes=()),
         replace(fine, volumes=(ball((16, 16, 16), 8),)),
-        replace(estimate, profiles=(), summary={"resolution": 2.0}, kind="Class3D", volumes=()),
+        replace(estimate, profiles=(), summary={"resolution": 2.0}, kind="Class3D", objective="", volumes=()),
         replace(aborted, summary={"resolution": 2.5}, volumes=()),
     ]
     return [

@@ -48,7 +48,7 @@ def masked_fsc(first: Array, second: Array, mask: Array, voxel: Size, axes: Arra
 
     def randomised_transform(half: Array) -> Array:
         report_progress(next(steps))
-        phases = random.integers(len(_PHASES), size=half.shape, dtype=np.uint8)
+        phases: Array = random.integers(len(_PHASES), size=half.shape, dtype=np.uint8)
         for x in (0,) if shape[0] % 2 else (0, -1):  # These planes hold both of each conjugate pair.
             phases[..., x] -= np.roll(phases[::-1, ::-1, x], 1, (0, 1))
         for plane, turns, radii in zip(half, phases, spectra.shell_radii(shape, voxel, axes), strict=True):
@@ -59,9 +59,8 @@ def masked_fsc(first: Array, second: Array, mask: Array, voxel: Size, axes: Arra
         return spectra.transform(data)
 
     report_progress(next(steps))
-    frequency, masked = spectra.correlate(
-        *(spectra.transform(each * mask) for each in (first, second)), shape, voxel, axes
-    )
+    halves = [spectra.transform(each * mask) for each in (first, second)]
+    frequency, masked = spectra.correlate(halves.pop(), halves.pop(), shape, voxel, axes)
     report_progress(next(steps))
     halves = [spectra.transform(first), spectra.transform(second)]
     _, unmasked = spectra.correlate(halves[0], halves[1], shape, voxel, axes)
