@@ -8,7 +8,7 @@ from typing import NoReturn
 from expmonitor.charts.chart import NO_LIMITS, Chart, PlotOptions
 from expmonitor.charts.compare import benchmarks, parallel, parameter_plot
 from expmonitor.charts.context import OwnOptions, PlotContext
-from expmonitor.charts.cryoem import classes, diagnostics, fsc, latent, micrographs, poses, project, tomography
+from expmonitor.charts.cryoem import classes, diagnostics, directional_fsc, fsc, latent, micrographs, poses, project, tomography
 from expmonitor.charts.cryoem.diagnostics import offer_topic
 from expmonitor.charts.curves import axes, progress
 from expmonitor.charts.maps import slice_kinds, surface
@@ -64,6 +64,7 @@ _KINDS = (
     *slice_kinds.KINDS,
     parallel.KIND,
     *fsc.KINDS,
+    *directional_fsc.KINDS,
     _map_kind("histogram", "Voxel values", diagnostics.histogram_chart),
     _map_kind("spectrum", "Power spectrum", diagnostics.spectrum_chart),
     _map_kind("amplitudes", "Fourier amplitudes", diagnostics.amplitude_chart),

@@ -73,6 +73,7 @@ class Drift(NamedTuple):
     x: Array
     y: Array
     unit: str
+    dose: float | None = None  # of the whole movie, in e/Å²
 
 
 class CtfFit(NamedTuple):
@@ -112,6 +113,7 @@ class Micrographs:
     # Takes each micrograph's records from this job and related ones, and a mask. Returns how many it has written.
     write_subset: Callable[[Sequence[Sequence[Any]], Array, Path], int] | None = None
     subset_suffix: str = ""  # of the file that it writes
+    dose_record: Callable[[], Detail | None] | None = None  # gives a drift that states the dose; accesses the disk
 
     def measure(self, name: str) -> Measure | None:
         """Return the measure with this name, if there is one."""

@@ -60,6 +60,7 @@ class MotionCorr(Job):
     def do(self, name, step=1.0):
         """Three moves of 5 `step` movie pixels, of which the first is early, and a frame that is left out."""
         general = "_rlnMicrographBinning 2\n_rlnMicrographOriginalPixelSize 0.5\n_rlnMicrographDoseRate 2\n"
+        general += "_rlnImageSizeZ 5\n"
         shifts = {
             "rlnMicrographFrameNumber": [1, 2, 3, 4, 5],
             "rlnMicrographShiftX": [0, 3 * step, 6 * step, 3 * step, -9999],

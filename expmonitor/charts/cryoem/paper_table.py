@@ -3,12 +3,19 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from expmonitor.analysis.task import TaskCancelled
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.cryoem import directional_fsc
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
-from expmonitor.charts.cryoem.fsc import resolution_caveat
-from expmonitor.charts.cryoem.lineage import ancestry, inputs_not_open, job_name
+from expmonitor.charts.cryoem.fsc import FSC_RESOLUTION, FSC_THRESHOLDS, resolution_caveat
+from expmonitor.charts.cryoem.lineage import ancestry, inputs_not_open, job_name, job_order
+from expmonitor.charts.maps import local_resolution
+from expmonitor.charts.maps.half_maps import find_halves
+from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.scales import length_text
 from expmonitor.charts.summary import known_number, symmetry_text
 from expmonitor.charts.tables import ReportTable, cell_text
+from expmonitor.model.cryoem import Drift
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.profile import ParticleStatistics, PoseFile
 from expmonitor.model.run import Run
@@ -16,8 +23,9 @@ from expmonitor.model.states import State
 
 Value = float | str | None  # rounded as it is printed, so that jobs disagree only where a reader would see it
 _MOST_NAMED = 3
-_VOLTAGE, _PIXEL_SIZE, _DEFOCUS, _PARTICLES = "Voltage (kV)", "Pixel size (Å)", "Defocus range (µm)", "Particles"
-_RESOLUTION = "Resolution (Å)"
+_VOLTAGE, _PIXEL_SIZE, _DEFOCUS = "Voltage (kV)", "Pixel size (Å)", "Defocus range (µm)"
+_PARTICLES, _RESOLUTION = "Final particles", "Resolution (Å)"
+_Found = tuple[Value, Run | None, str]  # a value, the job that gives it, and a note
 
 
 def _rounded(value: float | None, digits: int) -> Value:
@@ -36,6 +44,12 @@ def _resolution(run: Run) -> Value:
     return length_text(resolution) if resolution else None
 
 
+def _fsc_threshold(run: Run) -> Value:
+    """Return the threshold of the job's resolution, unless that is only an estimate."""
+    has_fsc = FSC_RESOLUTION in run.series or any(each.topic == "fsc" for each in run.profiles)
+    return FSC_THRESHOLDS[0] if has_fsc and _resolution(run) else None
+
+
 _QUANTITIES: dict[str, Callable[[Run], Value]] = {
     _VOLTAGE: lambda run: _rounded(known_number(run.acquisition, "voltage"), 1),
     _PIXEL_SIZE: lambda run: _rounded(known_number(run.summary, "pixel_size"), 4),
@@ -45,6 +59,7 @@ _QUANTITIES: dict[str, Callable[[Run], Value]] = {
     _PARTICLES: lambda run: _rounded(known_number(run.summary, "particles"), 0),
     "Symmetry": lambda run: symmetry_text(run) or None,
     _RESOLUTION: _resolution,
+    "FSC threshold": _fsc_threshold,
     "B-factor (Å²)": lambda run: _rounded(known_number(run.summary, "b_factor"), 1),
 }
 
@@ -78,9 +93,8 @@ def _data_lineage(run: Run, runs: Sequence[Run]) -> list[Run]:
     return ancestry(run, found)
 
 
-def particles_to_fetch(run: Run, runs: Sequence[Run]) -> ParticlesNotFetched | None:
-    """Return the particle file that the run's table needs, if it is still on its host."""
-    job = _producers(run, runs)[-1]
+def _particles_to_fetch(job: Run) -> ParticlesNotFetched | None:
+    """Return the particle file that a job's table needs, if it is still on its host."""
     if isinstance(job.poses, PoseFile) and job.poses.statistics and job.poses.version is None:
         return ParticlesNotFetched(job.location, job.poses)
     return None
@@ -139,8 +153,89 @@ def _row(quantity: str, sources: dict[Value, Run]) -> tuple[Value, ...]:
     return quantity, value, job_name(source), " ".join(notes) or None
 
 
-def paper_table(run: Run, runs: Sequence[Run]) -> ReportTable:
-    """Return the values that describe the run's result. It may read a large particle file, so it is for workers.
+def _dose(producers: Sequence[Run], context: PlotContext) -> _Found:
+    """Return the total dose that was given at import, or else that of each motion correction's first movie."""
+    doses: dict[Value, Run] = {}
+    for job in _data_lineage(producers[-1], context.all_runs):
+        dose = known_number(job.acquisition, "dose")
+        if movie := job.micrographs and job.micrographs.dose_record and job.micrographs.dose_record():
+            if movie.version is None:
+                raise NotFetched(job.location, movie.file)
+            dose = drift.dose if isinstance(drift := movie.load(), Drift) else None
+        if dose:
+            doses.setdefault(_rounded(dose, 1), job)
+    return _only(list(doses.items()), "No open job that the images came through gives it.")
+
+
+def _only(found: Sequence[tuple[Value, Run]], if_none: str) -> _Found:
+    """Return the one value that was found with its job, or else a note on why there is not exactly one."""
+    if len(found) == 1:
+        return *found[0], ""
+    several = _listed([f"{cell_text(value)} in {job_name(job)}" for value, job in found])
+    return None, None, f"The data has several sources: {several}." if found else if_none
+
+
+def _initial_particles(producers: Sequence[Run], context: PlotContext) -> _Found:
+    """Return the count of the job in which the particles began, which is usually their first extraction."""
+    runs = context.all_runs
+    steps = [job for job in _data_lineage(producers[-1], runs) if not (job.iterates or job.micrographs)]
+    if missing := inputs_not_open([job for job in steps if "particles" in job.summary], runs):
+        return None, None, f"Not open: {_listed(missing)}."
+    holders = {job.id for job in runs if job.iterates or ("particles" in job.summary and not job.micrographs)}
+    first = [job for job in steps if job.id in holders and holders.isdisjoint(job.inputs) and not _has_result(job)]
+    return _only([(_QUANTITIES[_PARTICLES](job), job) for job in first], "The particles' first job is not known.")
+
+
+def _local_range(producers: Sequence[Run], context: PlotContext) -> _Found:
+    """Return the range of the job's own local resolution, or else of the latest job's that used the same half maps."""
+    runs, maps = context.all_runs, context.maps
+    measuring = [job for job in runs if local_resolution.measured_by(job) and _producers(job, runs)[-1] is producers[-1]]
+    for job in (producers[0], *sorted(measuring, key=job_order, reverse=True)):
+        if (local := local_resolution.measured_by(job)) and (density := local_resolution.density_for(job, runs)):
+            keys = (job.location, local), (density[0].location, density[1])
+            break
+    else:
+        return None, None, "No open job has its local resolution."
+    span = maps.cached(("range", *keys), lambda: local_resolution.particle_range(*(maps.load(*key) for key in keys)))
+    return span and " to ".join(map(length_text, span)), job, "It is the 1st to the 99th percentile in the particle."
+
+
+def _directional_range(producers: Sequence[Run], context: PlotContext) -> _Found:
+    """Return the best and the worst resolution by direction, which is computed from the unfiltered half maps."""
+    for job in producers:
+        halves = find_halves(job, context.all_runs)
+        if halves and not halves.first[1].is_filtered and (found := directional_fsc.measure(context, job)).unit == "Å":
+            return found.span, job, f"Computed by expmonitor, {found.masking}; {'; '.join(found.notes)}."
+    return None, None, "It needs unfiltered half maps with a pixel size."
+
+
+def paper_table(run: Run, runs: Sequence[Run], context: PlotContext | None = None, on_missing: Callable[[NotFetched], object] = lambda missing: None) -> ReportTable:
+    """Return the values that describe the run's result. It may read particle files and maps, so it is for workers.
+
+    `context` gives the chosen mask and the cache of maps. `on_missing` gets each needed file that is still on its host.
+    """
+    context, producers = context or PlotContext(all_runs=tuple(runs)), _producers(run, runs)
+    if particles := _particles_to_fetch(producers[-1]):
+        on_missing(particles)
+
+    def row(quantity: str, find: Callable[[Sequence[Run], PlotContext], _Found]) -> tuple[Value, ...]:
+        try:
+            value, job, note = find(producers, context)
+        except NotFetched as error:
+            on_missing(error)
+            return quantity, None, None, f"{error.file} has not been downloaded."
+        except (MonitorError, TaskCancelled) as error:
+            return quantity, None, None, str(error) or "The computation was cancelled."
+        return quantity, value, job and job_name(job), note or None
+
+    voltage, pixel_size, defocus, *results = _reported_rows(run, runs)
+    data = voltage, row("Dose (e/Å²)", _dose), pixel_size, defocus, row("Initial particles", _initial_particles)
+    ranges = row("Local resolution range (Å)", _local_range), row("Directional resolution range (Å)", _directional_range)
+    return ReportTable(("Quantity", "Value", "From", "Note"), (*data, *results, *ranges))
+
+
+def _reported_rows(run: Run, runs: Sequence[Run]) -> list[tuple[Value, ...]]:
+    """Return the rows of the quantities that jobs report.
 
     Only the voltage can come from an earlier job, since any job in between may have dropped or rescaled particles.
     """
@@ -159,4 +254,4 @@ def paper_table(run: Run, runs: Sequence[Run]) -> ReportTable:
         reason = why_not if quantity in (_VOLTAGE, _DEFOCUS, _PARTICLES) else ""
         empty = quantity, None, None, reason or f"This job does not give it.{not_open}"
         rows.append(_row(quantity, sources) if sources else empty)
-    return ReportTable(("Quantity", "Value", "From", "Note"), tuple(rows))
+    return rows

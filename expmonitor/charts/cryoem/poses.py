@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from expmonitor.analysis.particles.directions import CELLS, density, radius_for, unit_vectors
-from expmonitor.charts.chart import Chart, Picture
+from expmonitor.charts.chart import Chart, Picture, Span
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import offer_topic, plain_chart, profiles_of, run_line, subject
 from expmonitor.charts.maps.slices import main_volume
@@ -53,14 +53,13 @@ def _cells(points: Array, weights: Array, pixels: Array) -> Array:
     return np.where(distance <= 0.51 * spacing, weights[nearest], np.nan)
 
 
-def _world_map(values: Array) -> Picture:
+def _world_map(values: Array, levels: Span, quantity: str) -> Picture:
     """Return a picture of the cells' values in Hammer's equal-area projection."""
     x, y = np.meshgrid(np.linspace(-1.995, 1.995, 400), np.linspace(-0.995, 0.995, 200), indexing="ij")
     z = np.sqrt(1 - x**2 / 8 - y**2 / 2)
     pixels = unit_vectors(2 * np.arctan2(z * x / 2**0.5, 2 * z**2 - 1), np.arcsin((2**0.5 * z * y).clip(-1, 1)))
     painted = np.where(x**2 / 4 + y**2 > 1, np.nan, values[CELLS.index_of(pixels)])
-    # Up to 2 at least, or the noise of an even coverage would look like clusters.
-    return Picture(painted, (-2, 2, -1, 1), (0, max(2.0, float(values.max()))), "viridis", quantity="× uniform")
+    return Picture(painted, (-2, 2, -1, 1), levels, "viridis", quantity=quantity)
 
 
 def _graticule() -> tuple[tuple[Array, Array], ...]:
@@ -81,6 +80,20 @@ def _angle_labels() -> tuple[tuple[float, float, str], ...]:
         is_first = tilt == 30
         labels.append((float(x) - (0.25 if is_first else 0), float(y), f"tilt {tilt}°" if is_first else f"{tilt}°"))
     return tuple(labels)
+
+
+def sphere_chart(title: str, run: str, metric: str, values: Array, levels: Span, quantity: str) -> Chart:
+    """Return a chart of one value for each direction of `CELLS`, with a grid of rot and tilt."""
+    rows = {
+        "run": [run] * CELLS.count,
+        "metric": [metric] * CELLS.count,
+        "x": list(range(CELLS.count)),
+        "value": values.tolist(),
+        "rot": np.degrees(CELLS.azimuth).round(3).tolist(),
+        "tilt": (90 - np.degrees(CELLS.elevation)).round(3).tolist(),
+    }
+    picture = _world_map(values, levels, quantity)
+    return Chart(title, picture=picture, bare=True, outlines=_graticule(), captions=_angle_labels(), data=Table(rows))
 
 
 def _symmetry_note(profile: Profile) -> str:
@@ -118,23 +131,9 @@ def directions_chart(context: PlotContext, group: int | None = None) -> Chart:
         *_origin(context),
         f"averaged within {radius_for(profile.spacing):.0f}°",
     )
-    rows = {
-        "run": [owner.label] * CELLS.count,
-        "metric": ["directions" if group is None else f"directions/class{group:03}"] * CELLS.count,
-        "x": list(range(CELLS.count)),
-        "value": values.tolist(),
-        "rot": np.degrees(CELLS.azimuth).round(3).tolist(),
-        "tilt": (90 - np.degrees(CELLS.elevation)).round(3).tolist(),
-    }
-    return Chart(
-        title,
-        picture=_world_map(values),
-        notes=notes,
-        bare=True,
-        outlines=_graticule(),
-        captions=_angle_labels(),
-        data=Table(rows),
-    )
+    metric = "directions" if group is None else f"directions/class{group:03}"
+    levels = 0, max(2.0, float(values.max()))  # With less, the noise of an even coverage would look like clusters.
+    return sphere_chart(title, owner.label, metric, values, levels, "× uniform").with_notes(*notes)
 
 
 def in_plane_chart(context: PlotContext) -> Chart:

@@ -1,6 +1,5 @@
 """The Project tab: the graph of a project's jobs, and the selected job's table for a paper."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from PyQt5.QtCore import Qt
@@ -10,15 +9,17 @@ from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import lineage
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
-from expmonitor.charts.cryoem.paper_table import paper_table, particles_to_fetch
+from expmonitor.charts.cryoem.paper_table import paper_table
 from expmonitor.charts.cryoem.project import best_jobs, graph_chart, job_box
 from expmonitor.charts.graph import JobBox, JobDiagram
+from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.summary import summary_details
 from expmonitor.charts.tables import ReportTable, cell_text
 from expmonitor.gui.cryoem.job_graph import JobGraph
 from expmonitor.gui.export.figure_dialog import ExportDialog
 from expmonitor.gui.export.table_saving import TableSaver
 from expmonitor.gui.panel import Command, Panel
+from expmonitor.gui.plot.card import TaskBar
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.services import Services
@@ -88,8 +89,11 @@ class ProjectPanel(Panel):
         self._chart: Chart | None = None  # the graph with its thumbnails
         self._anchor = ""  # the job whose lineage is shown alone
         self._reported = ""  # the job whose table is shown
-        self._missing: ParticlesNotFetched | None = None
-        self.fetch = button("Fetch the particle file", self._fetch_particles)
+        self._missing: list[NotFetched] = []
+        self._fetching = ""  # the job whose missing files the user has asked for
+        self.task_bar = TaskBar()
+        self.task_bar.restarted.connect(self.refresh)
+        self.fetch = button("Fetch the missing files", self._fetch_missing)
         self.fetch.hide()
         self.graph, self.paper = JobGraph(), _PaperView()
         self.tally, self.paper_title = ElidedLabel("muted"), ElidedLabel("title")
@@ -103,7 +107,7 @@ class ProjectPanel(Panel):
         self.export = button("Export…", self._export)
         heading = row((self.tally, 1), self.alone, zoom_out, self.zoom_in, self.export)
         splitter.addWidget(container(column(heading, (self.graph, 1))))
-        splitter.addWidget(container(column(self.paper_title, (self.paper, 1), self.fetch, row(None, self.saver))))
+        splitter.addWidget(container(column(self.paper_title, (self.paper, 1), self.task_bar, self.fetch, row(None, self.saver))))
         self.paper_title.setMinimumHeight(self.export.sizeHint().height())
         splitter.setStretchFactor(0, 1)
         splitter.setSizes([720, 280])
@@ -143,27 +147,35 @@ class ProjectPanel(Panel):
         boxes = {job.location: self._box(job) for job in shown}
         made_from = {job.location for job in lineage.ancestry(run, jobs)}
         self.graph.show_jobs(JobDiagram(boxes, lineage.parents_by_location(shown)), run.location, made_from)
-        self._show_paper(run, context.all_runs)
+        self._show_paper(run, context)
 
-    def _show_paper(self, run: Run, runs: Sequence[Run]) -> None:
-        """Build the table on a worker, since that may read a large particle file."""
+    def _show_paper(self, run: Run, context: PlotContext) -> None:
+        """Build the table on a worker, since that may read a large particle file and compare the half maps."""
         if run.location != self._reported:
             self.paper.show_table(ReportTable((), ()))
-        self._reported, self._missing = run.location, particles_to_fetch(run, runs)
+            self.task_bar.reset()
+            self.fetch.hide()
+        self._reported, task, missing = run.location, self.task_bar.follow(), list[NotFetched]()
         self.paper_title.setText(f"For the paper: {lineage.job_name(run)}")
-        self.fetch.setVisible(bool(self._missing and self._missing.is_large))
 
         def arrived(table: ReportTable | Exception) -> None:
             if isinstance(table, Exception):
                 self.messages.report_error(str(table))
-            elif run.location == self._reported:
+            elif task is self.task_bar.task:
                 self.paper.show_table(table)
+                # A small particle file is downloaded without being asked for.
+                self._missing = [each for each in missing if not isinstance(each, ParticlesNotFetched) or each.is_large]
+                self.fetch.setVisible(bool(self._missing))
+                if self._fetching == run.location:  # One file's arrival can show that another is needed.
+                    self._fetch_missing()
 
-        self.workers.analysis.submit(id(self), partial(paper_table, run, runs), arrived)
+        build = partial(paper_table, run, context.all_runs, context, missing.append)
+        self.workers.analysis.submit(id(self), partial(task.run, build), arrived)
 
-    def _fetch_particles(self) -> None:
-        if self._missing:
-            self.messages.show_status(self.services.bridge.fetch(self._missing))
+    def _fetch_missing(self) -> None:
+        self._fetching = self._reported if self._missing else ""
+        for each in self._missing:
+            self.messages.show_status(self.services.bridge.fetch(each))
 
     def _show_states(self) -> None:
         if self.isVisible():

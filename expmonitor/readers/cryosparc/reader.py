@@ -89,6 +89,7 @@ class CryoSparcReader(Reader):
             inputs=tuple(RunId(project.at(join(project.path, parent))) for parent in job.parents),
             params=job.params,
             summary=summary,
+            acquisition={"dose": dose} if (dose := positive(job.params.get("total_dose_e_per_A2"))) else {},
             series=series,
             meaning=meaning.of_metric,
             objective=meaning.RESOLUTION if meaning.RESOLUTION in series and not classes else None,

@@ -114,7 +114,9 @@ def read_drift(path: Path) -> Drift:
     """Return the path along which a movie's frames drifted."""
     general, _, x, y = _movie(path)
     size = general.get("rlnMicrographOriginalPixelSize", 0)
-    return Drift(x * size, y * size, "Å") if size > 0 else Drift(x, y, "movie pixels")
+    total = general.get("rlnMicrographDoseRate", 0) * general.get("rlnImageSizeZ", 0)
+    dose = total if 0 < total < np.inf else None
+    return Drift(x * size, y * size, "Å", dose) if size > 0 else Drift(x, y, "movie pixels", dose)
 
 
 def _ctffind_rows(text: str) -> list[list[float]]:

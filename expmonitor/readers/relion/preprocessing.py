@@ -127,6 +127,8 @@ class Preprocessing(FileGroup):
                 rows[name], results[name] = MicrographRow({_NAME: path} | row.cells, row.optics), file
         names, found = tuple(rows), list(rows.values())
         paths = RunFiles(reading.files.root, {}, moved=reading.files.moved)
+        # Without dose weighting, the movies' files hold a default dose.
+        has_dose = stage is _MOTION and names and job.params.get("do_dose_weighting") not in (False, "No")
         micrographs = Micrographs(
             names,
             tuple(_measures(found)),
@@ -138,6 +140,7 @@ class Preprocessing(FileGroup):
             records=found,
             write_subset=write_subset,
             subset_suffix=".star",
+            dose_record=partial(_detail, stage, paths, names, found, results, 0) if has_dose else None,
         )
         if not job.has_ended and not _is_joined(reading.entries) and (names or given):
             job.fields["doing"] = micrographs.progress

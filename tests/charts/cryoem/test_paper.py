@@ -1,7 +1,10 @@
 """A job's summary, its lineage, and the table for a paper."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from support.preprocessing import MotionCorr
 from support.projects import job
 
 from expmonitor.charts.cryoem.lineage import job_to_show_first, lineage
@@ -71,9 +74,14 @@ def test_post_processing_reports_its_refinement_and_only_the_voltage_of_earlier_
         "Voltage": (200, "Import/job001", None),
         "Pixel size": (1.244, "Refine3D/job004", "Other jobs differ: 0.885 in Import/job001."),
         "Defocus range": (None, None, "Refine3D/job004 has no particle file."),
-        "Particles": (403, "Refine3D/job004", None),
+        "Initial particles": (9000, "Extract/job003", None),
+        "Final particles": (403, "Refine3D/job004", None),
         "Symmetry": ("D7", "Refine3D/job004", None),
         "Resolution": ("3.30", "PostProcess/job006", "Other jobs differ: 3.90 in Refine3D/job004."),
+        "Dose": (None, None, "No open job that the images came through gives it."),
+        "FSC threshold": (None, None, "This job does not give it."),
+        "Local resolution range": (None, None, "No open job has its local resolution."),
+        "Directional resolution range": (None, None, "It needs unfiltered half maps with a pixel size."),
         "B-factor": (-71.3, "PostProcess/job006", None),
     }
     table = paper_table(JOBS[5], JOBS)
@@ -93,8 +101,8 @@ def test_nothing_comes_from_a_reference_map(reference):
 def test_the_voltage_follows_selected_particles_but_not_picking_templates():
     selected = step("Select/job009", "Class3D/job005", summary={"particles": 5})
     picked = step("AutoPick/job010", "Select/job009", summary={"particles": 8, "micrographs": 2})
-    assert known(job("Refine3D/job011", "Select/job009"), [*JOBS, selected]) == {"Voltage": 200}
-    assert known(picked, [*JOBS, selected]) == {"Particles": 8}
+    assert known(job("Refine3D/job011", "Select/job009"), [*JOBS, selected]) == {"Voltage": 200, "Initial particles": 9000}
+    assert known(picked, [*JOBS, selected]) == {"Final particles": 8}
 
 
 def test_an_unfinished_job_says_so_and_has_no_b_factor_of_an_earlier_map():
@@ -103,13 +111,34 @@ def test_an_unfinished_job_says_so_and_has_no_b_factor_of_an_earlier_map():
 
 
 def test_a_refinement_that_is_not_open_is_named():
-    assert rows(JOBS[5], JOBS[5:])["Particles"] == (None, None, "This job does not give it. Not open: Refine3D/job004.")
+    assert rows(JOBS[5], JOBS[5:])["Final particles"] == (None, None, "This job does not give it. Not open: Refine3D/job004.")
+
+
+def test_initial_particles_are_not_guessed():
+    selected = step("Select/job009", "Class3D/job005", summary={"particles": 5})
+    assert rows(selected, [selected])["Initial particles"] == (None, None, "Not open: Class3D/job005.")
+    other = step("Extract/job010", "CtfFind/job002", summary={"particles": 70})
+    joined = step("JoinStar/job011", "Extract/job003", "Extract/job010", summary={"particles": 9070})
+    value, _, note = rows(joined, [*JOBS, other, joined])["Initial particles"]
+    assert value is None and "9000 in Extract/job003" in note and "70 in Extract/job010" in note
+
+
+@pytest.mark.parametrize(("weighting", "dose"), [("Yes", 10), ("No", None)])
+def test_the_dose_is_that_of_all_frames_of_a_movie(runs, read, weighting, dose):
+    motion = MotionCorr(runs, ["m0"])
+    labels = "_rlnJobOptionVariable\n_rlnJobOptionValue"
+    motion.write("job.star", f"data_joboptions_values\nloop_\n{labels}\ndo_dose_weighting {weighting}\n")
+    motion.do("m0")
+    motion.end()
+    corrected = read(motion.folder)
+    extracted = replace(JOBS[2], inputs=(corrected.id,))
+    assert rows(JOBS[3], [corrected, extracted, JOBS[3]])["Dose"][0] == dose
 
 
 def test_a_cycle_ends():
     fields = {"summary": {"particles": 5}, "acquisition": {"voltage": 300}}
     ring = [step("A/job001", "A/job002", "A/job001", summary={"particles": 4}), step("A/job002", "A/job001", **fields)]
-    assert known(ring[0], ring) == {"Voltage": 300, "Particles": 4}
+    assert known(ring[0], ring) == {"Voltage": 300, "Final particles": 4}
     assert lineage("/p/A/job001", ring) == {"/p/A/job001", "/p/A/job002"}
 
 

@@ -29,4 +29,4 @@ def test_the_paper_table_has_the_particles_voltage_and_defocus(runs, read):
     files = {"J7_001_particles.cs": table(columns), "J7_001_volume_map.mrc": lone_map(1, 0)["volume.mrc"]}
     run = read(lay_down(runs / "J7", files | {"job.json": job()}))
     values = {row[0]: row[1] for row in paper_table(run, [run]).rows}
-    assert (values["Voltage (kV)"], values["Defocus range (µm)"], values["Particles"]) == (300, "0.80 to 2.00", 3)
+    assert (values["Voltage (kV)"], values["Defocus range (µm)"], values["Final particles"]) == (300, "0.80 to 2.00", 3)

@@ -137,10 +137,10 @@ def test_the_graph_selects_shows_a_lineage_and_saves_the_table(project, opened, 
     click(user, graph, project / "Select/job001")
     assert len(graph.boxes) == 4
     click(user, graph, project / "Novel/job003")
-    user.until(lambda: panel.paper.table.rows and panel.paper.table.rows[3][:2] == ("Particles", None))
+    user.until(lambda: panel.paper.table.rows and panel.paper.table.rows[5][:2] == ("Final particles", None))
     click(user, graph, project / "Extract/job002")
-    user.until(lambda: panel.paper.table.rows and panel.paper.table.rows[3][1])
-    for suffix, text in {"csv": "Particles,1234,", "md": "| Particles | 1234 |", "tex": "Particles & 1234 &"}.items():
+    user.until(lambda: panel.paper.table.rows and panel.paper.table.rows[5][1])
+    for suffix, text in {"csv": "particles,1234,", "md": "particles | 1234 |", "tex": "particles & 1234 &"}.items():
         panel.saver.ask_to_save()
         user.save_as(path := tmp_path / f"paper.{suffix}")
         panel.saver.copy(path.suffix)
@@ -156,9 +156,9 @@ def test_a_large_particle_file_is_fetched_for_the_paper_on_request(sshd, runs, o
     user = opened(f"cluster:{runs}")
     panel = user.tab("Project")
     user.until(lambda: panel.paper.table.rows and panel.fetch.isVisible())
-    assert panel.paper.table.rows[2][1:] == (None, None, "Class3D/job001/run_it001_data.star has not been downloaded.")
+    assert panel.paper.table.rows[3][1:] == (None, None, "Class3D/job001/run_it001_data.star has not been downloaded.")
     panel.fetch.click()
-    user.until(lambda: panel.paper.table.rows[2][1] == "1.00 to 2.00")
+    user.until(lambda: panel.paper.table.rows[3][1] == "1.00 to 2.00")
     assert not panel.fetch.isVisible()
 
 

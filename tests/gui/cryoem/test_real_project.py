@@ -36,7 +36,7 @@ def test_the_final_map_is_shown_first_and_not_a_later_initial_model(user):
 
 def test_the_paper_is_told_what_a_resolution_is_worth(user):
     def resolution(job):
-        return go(user, job, "Project").paper.table.rows[5][1:]
+        return go(user, job, "Project").paper.table.rows[7][1:]
 
     value, _, note = resolution("PostProcess/job010")
     assert value == "11.2" and note.startswith("It is at Nyquist: the FSC never falls below 0.143.")

@@ -57,7 +57,7 @@ def paper(cli, runs, particles, host=""):
     lay_down(runs / "Refine3D/job001", model | {"run_data.star": others.encode()})
     lay_down(runs / "Refine3D/job002", model | {"run_data.star": particles.encode()})
     outcome = cli("export", f"{host}{runs}", "--where", "job002", "--table", "paper", "-o", "-")
-    return [outcome.rows[at] for at in (0, 2, 3)]
+    return [outcome.rows[at] for at in (0, 3, 5)]
 
 
 @pytest.mark.parametrize("host", ["", "cluster:"])
