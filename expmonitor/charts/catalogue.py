@@ -8,7 +8,17 @@ from typing import NoReturn
 from expmonitor.charts.chart import NO_LIMITS, Chart, PlotOptions
 from expmonitor.charts.compare import benchmarks, parallel, parameter_plot
 from expmonitor.charts.context import OwnOptions, PlotContext
-from expmonitor.charts.cryoem import classes, diagnostics, directional_fsc, fsc, latent, micrographs, poses, project, tomography
+from expmonitor.charts.cryoem import (
+    classes,
+    diagnostics,
+    directional_fsc,
+    fsc,
+    latent,
+    micrographs,
+    poses,
+    project,
+    tomography,
+)
 from expmonitor.charts.cryoem.diagnostics import offer_topic
 from expmonitor.charts.curves import axes, progress
 from expmonitor.charts.maps import slice_kinds, surface

@@ -150,7 +150,11 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     charts = ", ".join(names := names_without_arguments())
     chart = _checked(str, names.__contains__, f"a chart. Choose from: {charts}")
     repeatable("--chart", metavar="NAME", type=chart, help=f"export a named chart; repeatable. One of: {charts}")
-    add("--mask", metavar="FILE", help="with --chart halves_fsc, a mask file, or auto for a soft automatic mask")
+    add(
+        "--mask",
+        metavar="FILE",
+        help="for the half-map and directional FSC, a mask file, or auto for a soft automatic mask",
+    )
     add("--table", metavar="NAME", help="export a table, such as micrographs or classes; FILE may also be .md or .tex")
     repeatable("--metric", metavar="GLOB", help="export these metrics (default: all, or the Overview's for a figure)")
     axes = "step (default), epoch, samples, time or active (both in hours), clock-time (Unix seconds), or a metric"

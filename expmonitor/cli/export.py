@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,10 @@ from pathlib import Path
 from expmonitor.charts.catalogue import KINDS
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.fsc import HALVES_FSC
-from expmonitor.charts.cryoem.paper_table import paper_table, particles_to_fetch
+from expmonitor.charts.cryoem.directional_fsc import MASKED_KINDS, resolution_table
+from expmonitor.charts.cryoem.paper_table import paper_table
 from expmonitor.charts.curves.run_curve import ungrouped_notes
+from expmonitor.charts.maps.half_maps import find_halves
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.charts.spec import ChartKind, ChartSpec
@@ -27,13 +28,21 @@ from expmonitor.model.run import Run
 from expmonitor.monitor.set_monitor import ExpSetMonitor
 from expmonitor.workspace.workspace import Workspace
 
-_PAPER = "paper"  # the one table that is computed rather than read from a run
+_PAPER, _DIRECTIONAL = "paper", "directional_resolution"  # the tables that are computed rather than read from a run
 
 
-def _table_of(run: Run, name: str, runs: Sequence[Run]) -> ReportTable | None:
+def _with_mask(args: Namespace, context: PlotContext) -> PlotContext:
+    """Return the context with the mask of --mask, if there is one, chosen for every run's half maps."""
+    return replace(context, fsc_masks={run.location: args.mask for run in context.all_runs}) if args.mask else context
+
+
+def _table_of(
+    run: Run, name: str, context: PlotContext, on_missing: Callable[[NotFetched], object] = lambda missing: None
+) -> ReportTable | None:
     if name.lower() == _PAPER:  # only a job with a resolution has a map to report
-        made = paper_table(run, runs) if "resolution" in run.summary else None
-        return made if made and made.rows else None
+        return paper_table(run, context.all_runs, context, on_missing) if "resolution" in run.summary else None
+    if name.lower() == _DIRECTIONAL:
+        return resolution_table(context, run)
     title = name if name in run.tables else next((each for each in run.tables if each.lower() == name.lower()), None)
     if title is None:
         return None
@@ -51,25 +60,36 @@ def _stacked(tables: list[tuple[str, ReportTable]]) -> ReportTable:
     return ReportTable((first, *names), rows)
 
 
-def fetch_for_table(args: Namespace, workspace: Workspace, monitors: ExpSetMonitor) -> None:
-    """Download the particle files that the table for a paper needs, however large they are."""
+def fetch_for_table(args: Namespace, maps: MapStore, workspace: Workspace, monitors: ExpSetMonitor) -> None:
+    """Download the particle files and maps that a computed table needs, however large they are."""
 
     def lacking(context: PlotContext) -> list[NotFetched]:
-        reported = (each.run for each in context.compared if "resolution" in each.run.summary)
-        return [missing for run in reported if (missing := particles_to_fetch(run, context.all_runs))]
+        missing: list[NotFetched] = []
+        for each in context.compared:
+            try:
+                _table_of(each.run, args.table, _with_mask(args, context), missing.append)
+            except NotFetched as error:
+                missing.append(error)
+        return missing
 
-    if args.table.lower() == _PAPER:
-        fetch_missing(args, workspace, monitors, MapStore(), lacking)
+    if args.table.lower() in (_PAPER, _DIRECTIONAL):
+        fetch_missing(args, workspace, monitors, maps, lacking)
 
 
-def table_for(args: Namespace, found: LoadedRuns) -> ReportTable:
+def table_for(args: Namespace, found: LoadedRuns, maps: MapStore) -> ReportTable:
     """Return the table that --table names, or raise MonitorError with the names of those that the runs have."""
-    context = context_for(args, found, MapStore())
-    each_runs = ((each.label, _table_of(each.run, args.table, context.all_runs)) for each in context.compared)
-    tables = [(label, table) for label, table in each_runs if table is not None]
+    context = _with_mask(args, context_for(args, found, maps))
+    compared = context.compared
+    if args.table.lower() == _DIRECTIONAL:  # Two half maps that are runs of their own share one table.
+        compared = tuple({find_halves(each.run, context.all_runs): each for each in compared}.values())
+    try:
+        tables = [(each.label, table) for each in compared if (table := _table_of(each.run, args.table, context))]
+    except NotFetched as missing:
+        raise MonitorError(not_fetched(args, missing)) from None
     if not tables:
         runs = [each.run for each in context.compared]
-        made = [_PAPER] if any(_table_of(run, _PAPER, context.all_runs) for run in runs) else []
+        made = [_PAPER for run in runs if "resolution" in run.summary]
+        made += [_DIRECTIONAL for run in runs if find_halves(run, context.all_runs)]
         known = sorted({*made, *(title for run in runs for title in run.tables)})
         raise MonitorError(f"no run has a table {args.table!r}. They have: {', '.join(known) or 'none'}.")
     return tables[0][1] if len(tables) == 1 else _stacked(tables)
@@ -84,10 +104,7 @@ class _NamedCharts:
         self.errors: list[str] = []
         self.missing: list[NotFetched] = []
         for name in dict.fromkeys(args.chart):
-            self._add(KINDS[name], context)
-
-    def _spec(self, kind: ChartKind) -> ChartSpec:
-        return ChartSpec(kind.name, mask=self._args.mask or "") if kind.name == HALVES_FSC else ChartSpec(kind.name)
+            self._add(KINDS[name], _with_mask(args, context))
 
     def _add(self, kind: ChartKind, context: PlotContext) -> None:
         views = [replace(context, selected=each) for each in context.compared] if kind.follows_selection else [context]
@@ -99,7 +116,7 @@ class _NamedCharts:
         for view in offered or views:
             label = view.selected.label if kind.follows_selection and view.selected else ""
             try:
-                self.charts.append(_labelled(built_chart(self._args, self._spec(kind), view), label, len(views)))
+                self.charts.append(_labelled(built_chart(self._args, ChartSpec(kind.name), view), label, len(views)))
             except NotFetched as missing:
                 self.missing.append(missing)
             except MonitorError as error:
@@ -132,8 +149,8 @@ def _warn_of_ignored_options(args: Namespace) -> None:
     for name in ("series", "baseline_x", "baseline_series", "bars"):
         if getattr(args, name) and not args.versus:
             say(f"--{name.replace('_', '-')} is ignored without --versus.")
-    if args.mask and HALVES_FSC not in args.chart:
-        say(f"--mask is ignored without --chart {HALVES_FSC}.")
+    if args.mask and MASKED_KINDS.isdisjoint(args.chart) and (args.table or "").lower() not in (_PAPER, _DIRECTIONAL):
+        say("--mask is ignored without --chart halves_fsc, or another chart or table that compares half maps.")
 
 
 def export(args: Namespace) -> int:
@@ -141,11 +158,11 @@ def export(args: Namespace) -> int:
     _warn_of_ignored_options(args)
     if is_report(args):
         return _export_report(args)
-    if args.table:
-        found = load_runs(args, fetch_more=partial(fetch_for_table, args))
-        write_table(table_for(args, found), args.output)
-        return int(found.failed)
     maps = MapStore()
+    if args.table:
+        found = load_runs(args, fetch_more=partial(fetch_for_table, args, maps))
+        write_table(table_for(args, found, maps), args.output)
+        return int(found.failed)
     if args.chart:
         fetch = partial(fetch_missing, args, maps=maps, lacking=lambda context: _NamedCharts(args, context).missing)
         found = load_runs(args, fetch_more=fetch)

@@ -6,7 +6,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-GROUPS = ("link", "polling", "previews", "transports", "reading", "project", "drawing", "living", "filtering", "directional")
+GROUPS = (
+    "link",
+    "polling",
+    "previews",
+    "transports",
+    "reading",
+    "project",
+    "drawing",
+    "living",
+    "filtering",
+    "directional",
+)
 
 
 def run(wanted):

@@ -29,9 +29,7 @@ class DirectionalFsc(NamedTuple):
     is_anisotropic: bool
 
 
-def _cell_sums(
-    first: Array, second: Array, voxel: Size, axes: Array
-) -> tuple[Array, Array]:
+def _cell_sums(first: Array, second: Array, voxel: Size, axes: Array) -> tuple[Array, Array]:
     """Return the shells' frequencies, and sums indexed [cell, shell] of the cross term, both powers and the voxels."""
     shape = first.shape
     width = 1 / min(edge * size for edge, size in zip(shape, voxel, strict=True))
@@ -81,11 +79,7 @@ def _differ(curves: Array, voxels: Array, shells: slice, width: float) -> bool:
 
 
 def directional_fsc(
-    first: Array,
-    second: Array,
-    voxel: Size,
-    threshold: float,
-    axes: Array | None = None
+    first: Array, second: Array, voxel: Size, threshold: float, axes: Array | None = None
 ) -> DirectionalFsc:
     """Return the FSC by direction of two maps indexed [x, y, z]. `axes` has a skewed cell's unit axes as columns."""
     from scipy.sparse import csr_array

@@ -13,11 +13,12 @@ from expmonitor.charts.chart import GREY, Chart, Guide, LegendEntry
 from expmonitor.charts.colours import part_colour
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import by_frequency, run_line, subject
-from expmonitor.charts.cryoem.fsc import FSC_THRESHOLDS
+from expmonitor.charts.cryoem.fsc import FSC_THRESHOLDS, HALVES_FSC, offer_halves
 from expmonitor.charts.cryoem.poses import sphere_chart
 from expmonitor.charts.maps.half_maps import find_halves, halves_of
+from expmonitor.charts.maps.masks import fsc_mask
 from expmonitor.charts.scales import length_text
-from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page
+from expmonitor.charts.spec import ChartKind, Offer, Page
 from expmonitor.charts.tables import ReportTable
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.run import Run
@@ -53,20 +54,25 @@ class Directional(NamedTuple):
 def measure(context: PlotContext, run: Run) -> Directional:
     """Return the directional FSC of the run's half maps, under the mask that the user has chosen, if any."""
     halves = halves_of(run, context.all_runs, run.name)
+    mask = fsc_mask(context, choice) if (choice := context.fsc_masks.get(halves.first[0])) else None
 
     def compute() -> Directional:
         a, b = halves.load(context.maps)
-        fsc = directional_fsc(a.finite, b.finite, a.voxel, _THRESHOLD, a.axes)
+        first, second = a.finite, b.finite
+        if mask:
+            weights = mask.values(a, b)
+            first, second = first * weights, second * weights
+        fsc = directional_fsc(first, second, a.voxel, _THRESHOLD, a.axes)
         if np.isnan(fsc.resolution).all():
             raise MonitorError(f"The half maps of {run.name} agree in no direction. Check that they are a pair.")
-        caveats = [b.note]
+        caveats = [b.note, f"mask: {mask.label}, without correction" if mask else ""]
         if halves.first[1].is_filtered or halves.second[1].is_filtered:
             caveats.append("filtered halves: not the job's own resolution")
         if (fsc.correlation[fsc.best, 1:] >= _THRESHOLD).all():
             caveats.append("the best is at Nyquist")
-        return Directional(fsc, a.unit, "unmasked", tuple(filter(None, caveats)))
+        return Directional(fsc, a.unit, "masked" if mask else "unmasked", tuple(filter(None, caveats)))
 
-    return context.maps.cached(("directional", *halves), compute)
+    return context.maps.cached(("directional", *halves, mask and mask.version), compute)
 
 
 def curves_chart(context: PlotContext) -> Chart:
@@ -81,7 +87,7 @@ def curves_chart(context: PlotContext) -> Chart:
         unit = "" if np.isnan(fsc.resolution[direction]) else f" {found.unit}"
         legend.append(LegendEntry(f"{name}: {found.length(direction)}{unit}", part_colour(at)))
     legend += [LegendEntry("overall", GREY), LegendEntry("all directions", f"{GREY}55", filled=True)]
-    title, guides = f"Directional FSC, {found.masking}, by expmonitor", (Guide("y", _THRESHOLD, str(_THRESHOLD)),)
+    title, guides = f"Directional FSC ({found.masking}, by expmonitor)", (Guide("y", _THRESHOLD, str(_THRESHOLD)),)
     chart = by_frequency(title, "correlation", lines, None, found.unit, guides=guides, notes=found.notes)
     return replace(chart, legend=tuple(legend), legend_has_results=True)
 
@@ -93,7 +99,7 @@ def resolution_chart(context: PlotContext) -> Chart:
     lengths = found.fsc.resolution
     # The scale has a least width, or the noise of an isotropic map would look like anisotropy.
     levels = float(np.nanmin(lengths)), float(max(np.nanmax(lengths), 1.5 * np.nanmin(lengths)))
-    title, quantity = f"Resolution by direction, {found.masking}, by expmonitor", f"{found.unit} at FSC {_THRESHOLD}"
+    title, quantity = f"Resolution by direction ({found.masking}, by expmonitor)", f"{found.unit} at FSC {_THRESHOLD}"
     chart = sphere_chart(title, owner.label, "directional_resolution", lengths, levels, quantity)
     return chart.with_notes(*found.notes)
 
@@ -109,17 +115,14 @@ def resolution_table(context: PlotContext, run: Run) -> ReportTable | None:
     return ReportTable.from_columns(dict(zip("xyz", CELLS.centres.T.tolist(), strict=True), resolution=lengths))
 
 
-def _offer(context: PlotContext) -> list[Arguments]:
-    return [{}] if context.selected and find_halves(context.selected.run, context.all_runs) else []
-
-
 _kind = partial(ChartKind, slow=True, waiting="Comparing the halves in each direction…")
 KINDS = (
-    _kind("directional_fsc", "Directional FSC", curves_chart, offers=(Offer(Page.DIAGNOSTICS, 33, _offer),)),
+    _kind("directional_fsc", "Directional FSC", curves_chart, offers=(Offer(Page.DIAGNOSTICS, 33, offer_halves),)),
     _kind(
         "directional_resolution",
         "Resolution by direction",
         resolution_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 34, _offer),),
+        offers=(Offer(Page.DIAGNOSTICS, 34, offer_halves),),
     ),
 )
+MASKED_KINDS = frozenset({HALVES_FSC, *(kind.name for kind in KINDS)})  # the charts that use the chosen mask

@@ -189,7 +189,9 @@ def _initial_particles(producers: Sequence[Run], context: PlotContext) -> _Found
 def _local_range(producers: Sequence[Run], context: PlotContext) -> _Found:
     """Return the range of the job's own local resolution, or else of the latest job's that used the same half maps."""
     runs, maps = context.all_runs, context.maps
-    measuring = [job for job in runs if local_resolution.measured_by(job) and _producers(job, runs)[-1] is producers[-1]]
+    measuring = [
+        job for job in runs if local_resolution.measured_by(job) and _producers(job, runs)[-1] is producers[-1]
+    ]
     for job in (producers[0], *sorted(measuring, key=job_order, reverse=True)):
         if (local := local_resolution.measured_by(job)) and (density := local_resolution.density_for(job, runs)):
             keys = (job.location, local), (density[0].location, density[1])
@@ -209,7 +211,12 @@ def _directional_range(producers: Sequence[Run], context: PlotContext) -> _Found
     return None, None, "It needs unfiltered half maps with a pixel size."
 
 
-def paper_table(run: Run, runs: Sequence[Run], context: PlotContext | None = None, on_missing: Callable[[NotFetched], object] = lambda missing: None) -> ReportTable:
+def paper_table(
+    run: Run,
+    runs: Sequence[Run],
+    context: PlotContext | None = None,
+    on_missing: Callable[[NotFetched], object] = lambda missing: None,
+) -> ReportTable:
     """Return the values that describe the run's result. It may read particle files and maps, so it is for workers.
 
     `context` gives the chosen mask and the cache of maps. `on_missing` gets each needed file that is still on its host.
@@ -226,11 +233,14 @@ def paper_table(run: Run, runs: Sequence[Run], context: PlotContext | None = Non
             return quantity, None, None, f"{error.file} has not been downloaded."
         except (MonitorError, TaskCancelled) as error:
             return quantity, None, None, str(error) or "The computation was cancelled."
-        return quantity, value, job and job_name(job), note or None
+        return quantity, value, job_name(job) if job else None, note or None
 
     voltage, pixel_size, defocus, *results = _reported_rows(run, runs)
     data = voltage, row("Dose (e/Å²)", _dose), pixel_size, defocus, row("Initial particles", _initial_particles)
-    ranges = row("Local resolution range (Å)", _local_range), row("Directional resolution range (Å)", _directional_range)
+    ranges = (
+        row("Local resolution range (Å)", _local_range),
+        row("Directional resolution range (Å)", _directional_range),
+    )
     return ReportTable(("Quantity", "Value", "From", "Note"), (*data, *results, *ranges))
 
 

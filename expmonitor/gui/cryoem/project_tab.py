@@ -107,7 +107,9 @@ class ProjectPanel(Panel):
         self.export = button("Export…", self._export)
         heading = row((self.tally, 1), self.alone, zoom_out, self.zoom_in, self.export)
         splitter.addWidget(container(column(heading, (self.graph, 1))))
-        splitter.addWidget(container(column(self.paper_title, (self.paper, 1), self.task_bar, self.fetch, row(None, self.saver))))
+        splitter.addWidget(
+            container(column(self.paper_title, (self.paper, 1), self.task_bar, self.fetch, row(None, self.saver)))
+        )
         self.paper_title.setMinimumHeight(self.export.sizeHint().height())
         splitter.setStretchFactor(0, 1)
         splitter.setSizes([720, 280])

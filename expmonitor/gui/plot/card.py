@@ -13,7 +13,7 @@ from expmonitor.analysis.task import Task, TaskCancelled
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
-from expmonitor.charts.cryoem.fsc import HALVES_FSC
+from expmonitor.charts.cryoem.directional_fsc import MASKED_KINDS
 from expmonitor.charts.curves.run_curve import step_near
 from expmonitor.charts.graph import JobDiagram
 from expmonitor.charts.maps.half_maps import find_halves
@@ -179,7 +179,7 @@ class Card(CardFrame):
             self.title.setText("")
             self.show_message(kind.waiting if kind.slow else "")
         self.spec, self._subject = spec, subject
-        self.mask_button.setVisible(spec.kind == HALVES_FSC)
+        self.mask_button.setVisible(spec.kind in MASKED_KINDS)
         key = catalogue.stored_key(spec)
         limits, own = context.limits.get(key), context.own_options.get(key)
         x = own and (own.x or context.options.x, own.log_x)

@@ -127,20 +127,19 @@ class Preprocessing(FileGroup):
                 rows[name], results[name] = MicrographRow({_NAME: path} | row.cells, row.optics), file
         names, found = tuple(rows), list(rows.values())
         paths = RunFiles(reading.files.root, {}, moved=reading.files.moved)
-        # Without dose weighting, the movies' files hold a default dose.
-        has_dose = stage is _MOTION and names and job.params.get("do_dose_weighting") not in (False, "No")
+        detail = partial(_detail, stage, paths, names, found, results)
         micrographs = Micrographs(
             names,
             tuple(_measures(found)),
             len(given.keys() | names) if given else None,
             stage.detail_title,
-            partial(_detail, stage, paths, names, found, results) if stage.read_detail else None,
+            detail if stage.read_detail else None,
             times=_times(reading, names, results),
             is_looping=self._is_looping,
             records=found,
             write_subset=write_subset,
             subset_suffix=".star",
-            dose_record=partial(_detail, stage, paths, names, found, results, 0) if has_dose else None,
+            dose_record=_dose_record(stage, job, detail, names),
         )
         if not job.has_ended and not _is_joined(reading.entries) and (names or given):
             job.fields["doing"] = micrographs.progress
@@ -181,6 +180,14 @@ class Preprocessing(FileGroup):
                 reading.policies[file] = _RESULT
             if row := reading.parsed(file, stage.read, quiet=True):
                 yield name, file, row
+
+
+def _dose_record(
+    stage: _Stage, job: JobData, detail: Callable[[int], Detail | None], names: tuple[str, ...]
+) -> Callable[[], Detail | None] | None:
+    """Return what gives the first movie's record, unless that holds a default dose, as without dose weighting."""
+    is_weighted = job.params.get("do_dose_weighting") not in (False, "No")
+    return partial(detail, 0) if stage is _MOTION and names and is_weighted else None
 
 
 def has_results_in(folder: Folder, subfolder: str) -> bool:

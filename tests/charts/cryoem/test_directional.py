@@ -3,8 +3,9 @@
 import mrcfile
 import numpy as np
 import pytest
-from support.projects import write_project
 from support.postprocessing import write_postprocess
+from support.projects import write_project
+from support.writers import write_relion_iteration
 
 from expmonitor.analysis.maps.directional import directional_fsc
 from expmonitor.analysis.particles.directions import CELLS
@@ -65,7 +66,8 @@ def context_of(runs):
 @pytest.mark.parametrize(("order", "host"), [((1, 2, 3), ""), ((3, 1, 2), ""), ((1, 2, 3), "cluster:")])
 def test_the_table_follows_a_tilted_ellipsoid(cli, runs, sshd, order, host):
     write_halves(runs, ellipsoid_halves(), order)
-    table = exported(cli, f"{host}{runs}")[:CELLS.count]
+    table = exported(cli, f"{host}{runs}")
+    assert len(table) == CELLS.count
     directions, found = table[:, :3], table[:, 3]
     assert np.linalg.norm(directions, axis=1) == pytest.approx(1)
     # A cone reaches at least as far as its axis does, and no further than its best direction.
@@ -107,7 +109,7 @@ def test_the_charts_say_in_one_line_when_a_map_is_anisotropic(runs, follow, alon
     assert set(specs) <= set(pages.diagnostic_specs(context))
     curves, sphere = charts = [catalogue.build(spec, context) for spec in specs]
     for chart in charts:
-        assert "unmasked, by expmonitor" in chart.title
+        assert "(unmasked, by expmonitor)" in chart.title
         assert sum("anisotropic" in note for note in chart.notes) == (along > 4)
     best, worst = (float(key.label.split()[1]) for key in curves.legend[:2])
     assert (best, worst) == pytest.approx((4, along), rel=0.12)
@@ -141,6 +143,7 @@ def test_it_can_be_cancelled():
 def test_the_paper_table_has_both_ranges(cli, runs, sshd, host):
     refinement = "Refine3D/job001"
     write_project(runs, {refinement: [], "PostProcess/job002": [refinement], "LocalRes/job003": [refinement]})
+    write_relion_iteration(runs / refinement, None, resolution=8, shares=(1.0,))
     write_halves(runs / refinement, ellipsoid_halves())
     write_postprocess(runs / "PostProcess/job002")
     x, y, z = np.indices((32, 32, 32)) - 16

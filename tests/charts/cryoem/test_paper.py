@@ -101,7 +101,10 @@ def test_nothing_comes_from_a_reference_map(reference):
 def test_the_voltage_follows_selected_particles_but_not_picking_templates():
     selected = step("Select/job009", "Class3D/job005", summary={"particles": 5})
     picked = step("AutoPick/job010", "Select/job009", summary={"particles": 8, "micrographs": 2})
-    assert known(job("Refine3D/job011", "Select/job009"), [*JOBS, selected]) == {"Voltage": 200, "Initial particles": 9000}
+    assert known(job("Refine3D/job011", "Select/job009"), [*JOBS, selected]) == {
+        "Voltage": 200,
+        "Initial particles": 9000,
+    }
     assert known(picked, [*JOBS, selected]) == {"Final particles": 8}
 
 
@@ -111,7 +114,11 @@ def test_an_unfinished_job_says_so_and_has_no_b_factor_of_an_earlier_map():
 
 
 def test_a_refinement_that_is_not_open_is_named():
-    assert rows(JOBS[5], JOBS[5:])["Final particles"] == (None, None, "This job does not give it. Not open: Refine3D/job004.")
+    assert rows(JOBS[5], JOBS[5:])["Final particles"] == (
+        None,
+        None,
+        "This job does not give it. Not open: Refine3D/job004.",
+    )
 
 
 def test_initial_particles_are_not_guessed():
