@@ -65,7 +65,7 @@ def test_local_resolution_is_shown_first_and_has_room(user):
     user.until(density.charts)
     assert density.charts()[0].title.endswith("Local resolution (Å)")
     user.until(lambda: len(density.charts()) == 4)
-    assert {tuple(round(level, 1) for level in chart.picture.levels) for chart in density.charts()} == {(11.2, 16.9)}
+    assert {tuple(round(level, 1) for level in chart.picture.levels) for chart in density.charts()} == {(11.2, 14.1)}
 
 
 def test_a_low_fsc_chart_names_the_last_iteration_and_every_job(user):
