@@ -15,6 +15,7 @@ GROUPS = (
     "project",
     "drawing",
     "living",
+    "masked_fsc",
     "filtering",
     "directional",
 )

@@ -48,7 +48,7 @@ def masked_fsc(first: Array, second: Array, mask: Array, voxel: Size, axes: Arra
 
     def randomised_transform(half: Array) -> Array:
         report_progress(next(steps))
-        phases: Array = random.integers(len(_PHASES), size=half.shape, dtype=np.uint8)
+        phases = np.asarray(random.integers(len(_PHASES), size=half.shape, dtype=np.uint8))
         for x in (0,) if shape[0] % 2 else (0, -1):  # These planes hold both of each conjugate pair.
             phases[..., x] -= np.roll(phases[::-1, ::-1, x], 1, (0, 1))
         for plane, turns, radii in zip(half, phases, spectra.shell_radii(shape, voxel, axes), strict=True):

@@ -91,7 +91,7 @@ class ProjectPanel(Panel):
         self._reported = ""  # the job whose table is shown
         self._missing: list[NotFetched] = []
         self._fetching = ""  # the job whose missing files the user has asked for
-        self.task_bar = TaskBar()
+        self.task_bar = TaskBar(self.workers.analysis)
         self.task_bar.restarted.connect(self.refresh)
         self.fetch = button("Fetch the missing files", self._fetch_missing)
         self.fetch.hide()

@@ -1,5 +1,6 @@
 """The card that frames a chart, with its title, legend, read-out and menu."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
@@ -40,6 +41,7 @@ from expmonitor.gui.widgets.builders import (
     tip,
 )
 from expmonitor.gui.widgets.forms import ask_path, edit_limits
+from expmonitor.gui.widgets.workers import LatestTaskWorker
 from expmonitor.model.errors import is_being_written
 from expmonitor.model.files import size_text
 
@@ -75,9 +77,9 @@ class TaskBar(QWidget):
 
     restarted = pyqtSignal()
 
-    def __init__(self) -> None:
+    def __init__(self, worker: LatestTaskWorker) -> None:
         super().__init__()
-        self.task, self.bar = Task(), QProgressBar()
+        self._worker, self.task, self.bar = worker, Task(), QProgressBar()
         self.bar.setTextVisible(False)
         self.bar.setFixedHeight(6)
         self.button = small_button("Cancel", "Cancel the computation, or start it again", self._toggle)
@@ -103,6 +105,8 @@ class TaskBar(QWidget):
         self.bar.setValue(round(100 * (progress or 0)))
         self.button.setText("Compute" if is_cancelled else "Cancel")
         self.setVisible(is_cancelled or progress is not None)
+        if self._worker.idle:
+            self._timer.stop()
 
     def _toggle(self) -> None:
         if self.task.is_cancelled:
@@ -151,7 +155,7 @@ class Card(CardFrame):
         self.mask_button.hide()
         heading = row(self.title, (self.remarks, 1), self.mask_button, self.menu_button)
         self.middle = row((self.canvas, 1), (self._placeholder, 1))
-        self.task_bar = TaskBar()
+        self.task_bar = TaskBar(self._workers.analysis)
         self.task_bar.restarted.connect(self._build_again)
         self.setLayout(
             card_layout(heading, self.subtitle, (self.middle, 1), self.legend, self._newer_row, self.task_bar)
@@ -305,9 +309,15 @@ class Card(CardFrame):
         self.chart_changed.emit()
 
     def _show_remarks(self) -> None:
-        text = " · ".join(self.chart.remarks) if self.chart and not self.canvas.is_slice else ""
-        room = self.width() - self.title.sizeHint().width() - self.menu_button.sizeHint().width() - 32
+        remarks = self.chart.remarks if self.chart and not self.canvas.is_slice else ()
+        room = self.width() - self.menu_button.sizeHint().width() - 32
         room -= 0 if self.mask_button.isHidden() else self.mask_button.sizeHint().width()
+        if self.chart and (parts := re.fullmatch(r"(.+) \((.+, by .+)\)", self.chart.title)):
+            # Who computed a chart, and how, moves to the remarks if the title would cut it off.
+            fits = self.title.fontMetrics().horizontalAdvance(parts[0]) <= room
+            self.title.setText(parts[0] if fits else parts[1])
+            remarks = remarks if fits else (parts[2], *remarks)
+        text, room = " · ".join(remarks), room - self.title.sizeHint().width()
         below = bool(text) and self.height() > 190 and self.remarks.fontMetrics().horizontalAdvance(text) > room
         self.remarks.setText("" if below else text)
         first_line = self.subtitle.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width() - 20)

@@ -45,3 +45,9 @@ def test_the_computation_is_cancelled_and_started_again(runs, opened, monkeypatc
     assert card.task_bar.button.text() == "Compute"
     card.task_bar.button.click()
     user.until(lambda: card.chart and len(card.chart.lines) == 4 and not card.task_bar.isVisible())
+
+
+def test_a_narrow_card_still_says_who_computed_the_fsc(runs, opened):
+    _, card = fsc_card(runs, opened)
+    card.resize(320, 250)
+    assert (card.title.text(), card.subtitle.text()) == ("Half-map FSC", "unmasked, by expmonitor")
