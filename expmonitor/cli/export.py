@@ -112,6 +112,8 @@ class _NamedCharts:
             views = [replace(context, selected=each, ticked=(each,)) for each in context.compared]
         # A failure is an error for a run that the window offers the chart for. If there is no such run, all are tried.
         offered = [view for view in views if any(offer.choose(view) for offer in kind.offers)]
+        if kind.name in MASKED_KINDS:  # Two half maps that are runs of their own share one chart.
+            offered = _one_per_pair(offered)
         refusals = []
         for view in offered or views:
             label = view.selected.label if kind.follows_selection and view.selected else ""
@@ -126,6 +128,11 @@ class _NamedCharts:
                     refusals.append(str(error))
         if refusals and len(refusals) == len(views):
             self.errors.append(f"no run has the chart {kind.name!r}. {refusals[0]}")
+
+
+def _one_per_pair(views: list[PlotContext]) -> list[PlotContext]:
+    """Return one view for each pair of half maps that the views' selected runs belong to."""
+    return list({find_halves(view.selected.run, view.all_runs): view for view in views if view.selected}.values())
 
 
 def _labelled(chart: Chart, label: str, runs: int) -> Chart:

@@ -128,6 +128,15 @@ def test_the_chosen_mask_is_applied(cli, runs, tmp_path):
     assert np.median([float(row["resolution"] or "inf") for row in plain] or np.inf) > 10
 
 
+@pytest.mark.parametrize("chart", ["halves_fsc", "directional_fsc"])
+def test_each_pair_of_loose_half_maps_is_exported_once(cli, runs, tmp_path, chart):
+    for pair in "ab":
+        for number, half in enumerate(ellipsoid_halves(), 1):
+            write(runs / f"{pair}_half{number}.mrc", half)
+    cli("export", runs, "--chart", chart, "-o", figure := tmp_path / "fsc.svg")
+    assert figure.read_text(encoding="utf-8").count("Resolution (Å)") == 2
+
+
 def test_halves_on_different_grids_are_refused(cli, runs):
     write_halves(runs, [np.ones((8, 8, 8)), np.ones((10, 10, 10))])
     assert "different grids" in cli("export", runs, "--table", "directional_resolution", "-o", "-").err
