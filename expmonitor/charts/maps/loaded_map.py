@@ -74,7 +74,7 @@ class Map:
         self._projections: dict[int, Array] = {}
         self._descriptions: dict[bool, tuple[Span, Array, Span]] = {}
         self._filtering = threading.Lock()
-        self._transform: Array | None = None  # kept once the map has been filtered
+        self._transform: Array | None = None  # kept for the filters
         self._filtered: Map | None = None
 
     @property
@@ -86,16 +86,22 @@ class Map:
         """Return the note that must be shown with a filtered map, or else an empty string."""
         return f"Filtered: {self.filter.text(self.unit)}" if any(self.filter) else ""
 
+    def prepare_filter(self) -> Array:
+        """Return the Fourier transform from which every filter starts, computing it only once."""
+        with self._filtering:
+            if self._transform is None:
+                self._transform = spectra.transform(self.finite)
+            return self._transform
+
     def filtered(self, chosen: Filter) -> Map:
         """Return the filtered map, or this one if it is not a density. Only the latest result is kept."""
         if not any(chosen) or self.role in UNFILTERED:
             return self
+        half = self.prepare_filter()
         with self._filtering:
-            if self._transform is None:
-                self._transform = spectra.transform(self.finite)
             if not self._filtered or self._filtered.filter != chosen:
                 self._filtered = None  # frees its memory first
-                data = filtering.filtered(self._transform, self.data.shape, self.voxel, self.axes, chosen)
+                data = filtering.filtered(half, self.data.shape, self.voxel, self.axes, chosen)
                 self._filtered = Map(replace(self.density, data=data), self.signed, self.note, self.role)
                 self._filtered.filter = chosen
             return self._filtered

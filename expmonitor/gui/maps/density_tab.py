@@ -198,7 +198,7 @@ class DensityPanel(Panel):
         self.save = button("Save map…", self.ask_to_save)
         self.viewer = button("ChimeraX", self.open_in_chimerax)
         self.masks = MaskChooser(services)
-        self.filters = FilterControls(map_view, self._fit_b_factor)
+        self.filters = FilterControls(map_view, self._fit_b_factor, self._prepare_filter)
         self.timeline = Timeline(services, self._lock_contrast)
         self._views: dict[type[MapView], MapView] = {}
         self._stack = QStackedLayout()
@@ -254,6 +254,17 @@ class DensityPanel(Panel):
     def _filter(self, volume: Volume) -> Filter:
         """Return the filter with which the map is shown."""
         return self.map_view.filter if self._can_filter(volume) else Filter()
+
+    def _prepare_filter(self) -> None:
+        """Transform the shown map on a worker if it is downloaded, so that its first filter is as quick as the rest."""
+        if not (subject := self._subject()) or not self._can_filter(subject[1]):
+            return
+        shown = self.view.shown_map(*subject)
+        if all(volume.version is not None for _, volume in shown.sources):
+            # A failure recurs when the map is drawn or filtered, and is reported there.
+            self.workers.analysis.submit(
+                id(self.filters), lambda: shown.load(*shown.sources).prepare_filter(), lambda _: None
+            )
 
     def _fit_b_factor(self) -> None:
         """Fit the Guinier plot of the whole map on a worker, and sharpen by the result unless the view has changed."""

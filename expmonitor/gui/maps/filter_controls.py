@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from PyQt5.QtCore import QSignalBlocker
+from PyQt5.QtCore import QEvent, QObject, QSignalBlocker
 from PyQt5.QtWidgets import QDoubleSpinBox, QWidget
 
 from expmonitor.analysis.maps.filtering import Filter
@@ -38,11 +38,14 @@ class _Setting(QWidget):
 
 
 class FilterControls(QWidget):
-    """Sets the filter of the slices and surfaces. `fit` is called to find the automatic B-factor."""
+    """Sets the filter of the slices and surfaces.
 
-    def __init__(self, map_view: MapViewModel, fit: Callable[[], object]) -> None:
+    `fit` is called to find the automatic B-factor, and `prepare` when the pointer or the focus reaches a control.
+    """
+
+    def __init__(self, map_view: MapViewModel, fit: Callable[[], object], prepare: Callable[[], object]) -> None:
         super().__init__()
-        self._map_view = map_view
+        self._map_view, self._prepare = map_view, prepare
         self.low_pass = _Setting("Low-pass", "Å", _LOW_PASSES, lambda value: self._set(low_pass=value))
         self.low_pass.field.setSpecialValueText("off")
         self.b_factor = _Setting("B-factor", "Å²", _B_FACTORS, lambda value: self._set(b_factor=value))
@@ -52,6 +55,13 @@ class FilterControls(QWidget):
         self.setLayout(row((self.low_pass, 1), (self.b_factor, 1), self.auto, self.off))
         map_view.changed.connect(self._place)
         self._place()
+        for control in self.findChildren(QWidget):
+            control.installEventFilter(self)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.Enter, QEvent.Type.FocusIn):
+            self._prepare()
+        return False
 
     def _set(self, **fields: float) -> None:
         self._map_view.set_filter(self._map_view.filter._replace(**fields))

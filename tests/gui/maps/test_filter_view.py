@@ -1,9 +1,13 @@
 import mrcfile
 import numpy as np
 import pytest
+from PyQt5.QtCore import QEvent
+from PyQt5.QtGui import QFocusEvent
+from PyQt5.QtWidgets import QApplication
 from support.balls import width_of
 from support.writers import write_map
 
+from expmonitor.analysis.maps import spectra
 from expmonitor.analysis.maps.filtering import Filter
 from expmonitor.charts import catalogue
 from expmonitor.charts.maps.surface_options import Level
@@ -59,6 +63,19 @@ def test_a_saved_map_is_filtered_and_says_so(shown, tmp_path, monkeypatch, align
     with mrcfile.open(next(tmp_path.glob("*_lowpass3*.mrc"))) as file:
         assert "Filtered: low-pass 3 A, B-factor 552.7 A^2" in file.get_labels()
         assert file.data.max() == pytest.approx((3 / 4) ** 3, rel=0.03)
+
+
+@pytest.mark.parametrize("by_pointer", [False, True])
+def test_reaching_a_control_transforms_the_map_for_the_first_filter(shown, monkeypatch, by_pointer):
+    user, tab = shown
+    shapes, transform = [], spectra.transform
+    monkeypatch.setattr(spectra, "transform", lambda data: shapes.append(data.shape) or transform(data))
+    event = QEvent(QEvent.Enter) if by_pointer else QFocusEvent(QEvent.FocusIn)
+    QApplication.sendEvent(tab.filters.b_factor.slider, event)
+    user.until(lambda: shapes)
+    tab.filters.b_factor.field.setValue(552.7)
+    assert at_rest(user, tab)[0].picture.values.max() == pytest.approx((3 / 4) ** 3, abs=1e-3)
+    assert shapes == [(48, 48, 48)]
 
 
 def test_auto_b_undoes_the_fall_of_the_amplitudes(shown):
