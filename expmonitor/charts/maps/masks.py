@@ -66,14 +66,14 @@ def _checked(mask: Map, label: str) -> Map:
     return mask
 
 
-def _is_mask(volume: Volume) -> bool:
+def is_mask(volume: Volume) -> bool:
     """Return whether a volume is a mask by its role or, for a lone map, by its file name."""
     is_named_so = volume.role == VolumeRole.MAP and _MASK_NAME.search(posixpath.basename(volume.file))
     return volume.role == VolumeRole.MASK or bool(is_named_so)
 
 
 def _masks_of(context: PlotContext, run: Run) -> dict[tuple[str, str], Mask]:
-    volumes = {volume.name: volume for volume in run.volumes if _is_mask(volume)}
+    volumes = {volume.name: volume for volume in run.volumes if is_mask(volume)}
     masks = {}
     for name, volume in volumes.items():
         label = next((each.label for each in context.listed if each.run is run), job_name(run))

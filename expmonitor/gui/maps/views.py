@@ -14,6 +14,7 @@ from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.cryoem.classes import gallery_volumes, volume_gallery
 from expmonitor.charts.maps import local_resolution, slices
 from expmonitor.charts.maps.loaded_map import Map
+from expmonitor.charts.maps.masks import is_mask
 from expmonitor.charts.maps.slice_kinds import sliced_map
 from expmonitor.charts.maps.slices import MapName
 from expmonitor.charts.maps.store import MapKey
@@ -282,10 +283,11 @@ class _TwoMaps(MapView):
         """Offer the maps that this one can be compared with, and return the names of it and the chosen one."""
         context = self.model.context
         runs = {each.run.location: each for each in (*context.ticked, owner)}
+        maps = [(location, each, own) for location, each in runs.items() for own in each.run.volumes]
+        maps.sort(key=lambda entry: is_mask(entry[2]) != is_mask(volume))  # The first is the default.
         options = {
             (location, own.name): f"{each.label}, {own.name}"
-            for location, each in runs.items()
-            for own in each.run.volumes
+            for location, each, own in maps
             if _are_alike(own, volume) and not (own.difference or (each.run is owner.run and own.name == volume.name))
         }
         if volume != owner.run.volume(volume.name) or not options:

@@ -78,6 +78,19 @@ def test_reaching_a_control_transforms_the_map_for_the_first_filter(shown, monke
     assert shapes == [(48, 48, 48)]
 
 
+def test_a_map_is_overlaid_with_another_map_rather_than_a_loose_mask(runs, opened):
+    for name in ("a.mrc", "b_mask.mrc", "c.mrc"):
+        write_map(runs / name, gaussian(3), 1.0)
+    user = opened(runs)
+    user.until(lambda: len(user.model.context.ticked) == 3)
+    user.model.reveal_requested.emit(next(e.run.location for e in user.model.runs if e.run.location.endswith("a.mrc")))
+    tab = user.tab("Density")
+    user.until(lambda: tab.mode.findText("Overlay") >= 0)
+    tab.mode.setCurrentIndex(tab.mode.findText("Overlay"))
+    tab.refresh()
+    assert tab.view.other.currentText() == "c.mrc, map"
+
+
 def test_auto_b_undoes_the_fall_of_the_amplitudes(shown):
     user, tab = shown
     tab.filters.low_pass.field.setValue(6)
