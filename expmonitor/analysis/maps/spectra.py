@@ -41,12 +41,12 @@ def _shell_means(
     count = int(1 / (2 * max(voxel)) / width + 1e-6) + 1
     # The half transform holds one of each mirrored pair, which counts `twins` times, except at zero and Nyquist.
     is_single = 2 * np.arange(shape[0] // 2 + 1) % shape[0] == 0
-    sums = np.zeros((1 + len(layers(0)), 2 * count))
+    weights = np.tile(np.where(is_single, 1.0, twins), shape[1])
+    sums = np.zeros((1 + len(layers(0)), count))
     for plane, radii in enumerate(shell_radii(shape, voxel, axes)):
-        bins = (2 * np.rint(radii) + is_single).astype(np.intp).ravel()
-        for total, values in zip(sums, [None, *(each.ravel() for each in layers(plane))], strict=True):
-            total += np.bincount(bins, values, 2 * count)[: 2 * count]
-    sums = twins * sums[:, ::2] + sums[:, 1::2]
+        shells = np.rint(radii).astype(np.intp).ravel()
+        for total, values in zip(sums, [weights, *(each.ravel() * weights for each in layers(plane))], strict=True):
+            total += np.bincount(shells, values, count)[:count]
     with np.errstate(invalid="ignore"):
         return [np.arange(count) * width, *(sums[1:] / sums[0])]
 
