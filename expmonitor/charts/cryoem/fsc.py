@@ -252,11 +252,11 @@ def _masked_chart(maps: MapStore, owner: StyledRun, halves: HalfMaps, mask: FscM
     )
 
 
-def halves_fsc_chart(context: PlotContext, mask: str = "") -> Chart:
-    """Compute and chart the FSC of the selected run's half maps, under `mask` or else the one that the user chose."""
+def halves_fsc_chart(context: PlotContext) -> Chart:
+    """Compute and chart the FSC of the selected run's half maps, under the mask that the user chose, if any."""
     owner = subject(context)
     halves = halves_of(owner.run, context.all_runs, owner.label)
-    if mask := mask or context.fsc_masks.get(halves.first[0], ""):
+    if mask := context.fsc_masks.get(halves.first[0]):
         return _masked_chart(context.maps, owner, halves, fsc_mask(context, mask))
     context.maps.cached(("checked", *halves), lambda: bool(halves.load(context.maps)))
     runs = {run.location: run for run in (*context.all_runs, owner.run)}

@@ -15,10 +15,11 @@ from expmonitor.charts.spec import ChartSpec
 VOXEL = (2.0, 2.0, 2.0)
 
 
-def chart_of(runs, kind="halves_fsc", **arguments):
+def chart_of(runs, kind="halves_fsc", mask=""):
     styled = tuple(StyledRun(run, run.name, "#000000") for run in runs)
-    context = PlotContext(styled, styled[0], listed=styled, all_runs=tuple(runs))
-    return catalogue.build(ChartSpec(kind, **arguments), context)
+    masks = {run.location: mask for run in runs}
+    context = PlotContext(styled, styled[0], listed=styled, all_runs=tuple(runs), fsc_masks=masks)
+    return catalogue.build(ChartSpec(kind), context)
 
 
 def test_a_mask_raises_the_fsc_by_the_noise_that_it_removes():
