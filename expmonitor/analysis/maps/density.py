@@ -6,8 +6,8 @@ import numpy as np
 
 from expmonitor.model.data import Array
 
-_SAMPLE = 1 << 20
-_SHARE_OF_TYPICAL = 0.45
+_SAMPLE = 1 << 20  # voxels; enough to estimate a volume of over 1% of the box to about 1%
+_SHARE_OF_TYPICAL = 0.45  # the default level, as a share of the particle's typical density above the solvent
 _NOISE_SHARE = 0.04  # the share of what the default level encloses that may be noise
 _CONNECTED_SHARE = 0.9  # the share of it that should be in one piece
 _BINS = 24  # along the longest edge, in the search for the particle

@@ -10,8 +10,8 @@ from expmonitor.readers.logs.lines import ParsedLine
 EXAMPLE = r"round (?P<step>\d+): score (?P<score>\S+)"
 _MAX_LENGTH = 2000
 _MAX_REPEATS = 100_000  # counted repeats are written out when it is compiled
-_BUDGET_SECONDS = 1.0
-_SECONDS_PER_LINE = 0.0005
+_BUDGET_SECONDS = 1.0  # the longest search of one line, so that a pattern that backtracks cannot stall the reading
+_SECONDS_PER_LINE = 0.0005  # the average allowed; each line adds this much to the budget
 _COUNTERS = ("step", "epoch")
 
 
