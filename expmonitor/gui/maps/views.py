@@ -93,7 +93,20 @@ def _slice_grid(orthogonal: OrthogonalSlices, contrast: ContrastControls, headin
     return container(column((row(*cells[:2], spacing=GAP), 1), (row(*cells[2:], spacing=GAP), 1), spacing=GAP))
 
 
-class OneMap(MapView):
+class _SlicesAndSurface(MapView):
+    """The base of the views whose slices are hidden while their surface is enlarged."""
+
+    orthogonal: OrthogonalSlices
+    surface: SurfaceCard
+
+    def charts(self) -> list[Chart]:
+        return ([] if self.map_view.is_surface_enlarged else self.orthogonal.charts()) + self.surface.as_shown()
+
+    def specs(self) -> list[ChartSpec]:
+        return ([] if self.map_view.is_surface_enlarged else self.orthogonal.specs) + self.surface.specs()
+
+
+class OneMap(_SlicesAndSurface):
     """Three slices beside the surface."""
 
     def __init__(self, services: Services) -> None:
@@ -124,12 +137,6 @@ class OneMap(MapView):
         self.controls.colouring.offer({None: "One colour"} | found, chosen)
         self.controls.colouring.setVisible(bool(found))
         return chosen
-
-    def charts(self) -> list[Chart]:
-        return ([] if self.map_view.is_surface_enlarged else self.orthogonal.charts()) + self.surface.as_shown()
-
-    def specs(self) -> list[ChartSpec]:
-        return ([] if self.map_view.is_surface_enlarged else self.orthogonal.specs) + self.surface.specs()
 
 
 class Gallery(MapView):
@@ -303,7 +310,7 @@ class _TwoMaps(MapView):
         return self.map_view.name_of(owner.run.location, volume), MapName(location, second.name, step)
 
 
-class Overlay(_TwoMaps):
+class Overlay(_TwoMaps, _SlicesAndSurface):
     """Two maps in two colours, in the same slices and the same picture of their surfaces."""
 
     def __init__(self, services: Services) -> None:
@@ -321,12 +328,6 @@ class Overlay(_TwoMaps):
         self.orthogonal.show_spec((first[:2], second[:2], fit), spec, "Fitting…" if fit else "Loading…")
         self._slices.setVisible(not self.map_view.is_surface_enlarged)
         self.surface.show_map(first, fit=fit, second=second)
-
-    def charts(self) -> list[Chart]:
-        return ([] if self.map_view.is_surface_enlarged else self.orthogonal.charts()) + self.surface.as_shown()
-
-    def specs(self) -> list[ChartSpec]:
-        return ([] if self.map_view.is_surface_enlarged else self.orthogonal.specs) + self.surface.specs()
 
 
 class Difference(_TwoMaps):
