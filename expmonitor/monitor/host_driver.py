@@ -34,12 +34,12 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 INTERVAL = 5.0  # seconds between two polls of a running job
-DEEP_SEARCH_SECONDS = 900.0
+DEEP_SEARCH_SECONDS = 900.0  # between searches that also list unchanged folders and data sets
 FIRST_RETRY, LAST_RETRY = 2.0, 300.0  # The wait before a new login doubles from the first to the last.
 _MOST_RESUMES = 9  # logins in a row that continue an interrupted download
 _INCOMPLETE_FILE_PAUSES = (0.2, 0.5)  # seconds before each further try at a file that was being written
 _INTERVAL_FACTORS = {State.RUNNING: 1, State.WAITING: 1, State.QUIET: 4}
-_ENDED_FACTOR = 12
+_ENDED_FACTOR = 12  # An ended run rarely changes, so it is polled this many times less often.
 _PREVIEW_SECONDS = 0.005  # A poll runs this long between two rounds of preview reads.
 _REPORT_SECONDS = 0.1  # between two reports during a download
 

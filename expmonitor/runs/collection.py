@@ -13,7 +13,7 @@ from expmonitor.model.states import Alert, State
 from expmonitor.runs.run_loader import RunStatus
 
 _OVER_AFTER = 12 * 3600.0  # A job that has written nothing for this long is no longer collecting.
-_LEAST_SILENCE = 600.0
+_LEAST_SILENCE = 600.0  # seconds; a shorter pause between micrographs is never reported
 _UNKNOWN_WAIT = 1800.0  # allowed until the collection has shown its pace
 _FACTOR = 3  # times the longest usual wait
 _FEWEST = 10  # A job with fewer micrographs raises no alert.

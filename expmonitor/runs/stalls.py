@@ -13,7 +13,7 @@ from expmonitor.model.states import Job, Phase, State
 from expmonitor.readers.companions.log_counters import last_counters
 
 _FACTOR = 3  # times the longest wait that the run has had
-_AT_LEAST = 120.0
+_AT_LEAST = 120.0  # seconds; a shorter pause is never a stall, however quick the run's steps are
 _FIRST_EVALUATION = 600.0  # the most that is allowed for an evaluation or a checkpoint before one has been seen
 _UNKNOWN_WAIT = 1800.0  # for a start-up, and for the work that follows the last step
 _CLOCK_SLACK = 60.0

@@ -16,11 +16,11 @@ from expmonitor.model.states import Log, State, Verdict
 from expmonitor.readers.companions.job_logs import SHUTDOWN_SECONDS
 from expmonitor.sync.snapshot import SourceSnapshot
 
-QUIET_FACTOR = 4
-QUIET_AT_LEAST = 60.0
-QUIET_WITHOUT_INTERVAL = 1800.0
+QUIET_FACTOR = 4  # times the usual gap between writes, so that one late write does not make a run quiet
+QUIET_AT_LEAST = 60.0  # seconds; a run that writes very often may still pause this long
+QUIET_WITHOUT_INTERVAL = 1800.0  # seconds allowed for a run whose usual gap is unknown
 BUFFER_FACTOR = 1.5  # times the longest that a writer may buffer data, if the run's write interval is known
-FRESH_FACTOR = 2
+FRESH_FACTOR = 2  # A write within this many usual gaps confirms that a run is running.
 _PACE_WRITES = 50  # the recent writes from which the pace of a run without time stamps is measured
 FRESH_AT_LEAST = 60.0
 FRESH_AT_MOST = 300.0  # however rarely a run writes, it may have died after this long

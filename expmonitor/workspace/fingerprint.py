@@ -15,7 +15,7 @@ from expmonitor.model.meaning import SeriesRole, is_system_metric
 from expmonitor.model.run import Run
 from expmonitor.runs.clues import MAY_CHANGE
 
-_POINTS = 8
+_POINTS = 8  # points of one curve that identify an experiment, few enough to keep a workspace small
 _MOST_SETTINGS = 200
 
 Point = tuple[float, float]  # a step and a value

@@ -18,9 +18,9 @@ from expmonitor.sync.search.claims import Claim
 from expmonitor.sync.search.tree import Root
 from expmonitor.sync.source import RunSource
 
-LEVELS = 3
+LEVELS = 3  # folders above a location that are searched, since a log is written where its job was submitted
 MAX_PER_FOLDER = 100  # logs followed in each parent folder, newest first
-MAX_RECENT_JOBS = 300
+MAX_RECENT_JOBS = 300  # The logs of older jobs are followed only when they are needed.
 MOST_FOUND = 1000  # logs followed inside the locations of one host
 _RELIST_SECONDS = 60.0
 _MAX_OPENINGS = 5000

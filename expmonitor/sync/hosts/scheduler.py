@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 INTERVAL = 60.0  # a scheduler serves all users of a cluster, and frequent queries slow it down
 WAIT = 5.0  # seconds that a command waits for the scheduler
-_REFUSED_SECONDS = 1800.0
+_REFUSED_SECONDS = 1800.0  # before a server that refused the command channel is asked again
 _ABSENT_SECONDS = 86400.0  # between checks for a missing scheduler, since each starts a login shell
 _UNSAVED_SECONDS = 900.0  # how far the saved time of an unchanged answer may lag
 

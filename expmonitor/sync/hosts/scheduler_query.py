@@ -14,7 +14,7 @@ from expmonitor.remote.ssh.shell import Command, NoAnswer, Shell
 from expmonitor.sync.hosts.job_cache import JobCache
 
 MAX_HISTORY = 2000  # ids in one question to accounting
-_YOUNG_SECONDS = 50
+_YOUNG_SECONDS = 50  # A job this young may have no step yet, so accounting is asked about it again.
 _ACCOUNTING_LAG = 3600  # seconds for which a job is asked about again if accounting has not yet recorded its end
 
 

@@ -13,10 +13,10 @@ from expmonitor.readers.registry import Discovery
 from expmonitor.sync.search.name_patterns import name_pattern, shuffled
 from expmonitor.sync.search.tree import Listing, Node, SkipReason
 
-MAX_DEPTH = 10
+MAX_DEPTH = 10  # folders below a location; this bounds the round trips of a search
 MAX_FOLDERS = 20_000
 MAX_SIMILAR_FOLDERS = 2000  # a larger group at one depth is sampled
-_FIRST_BATCH = 64
+_FIRST_BATCH = 64  # folders in the first sample of such a group
 _NEVER_RUNS = re.compile(r"\.(?!(hydra|submitit)$).*|__pycache__|node_modules|site-packages")
 _ENVIRONMENT_FOLDER = re.compile(r"(?i)bin|lib(32|64|exec)?|include|share|etc|man|scripts|conda-meta|pkgs|envs")
 
