@@ -2,15 +2,20 @@
 
 import json
 import re
+import shlex
+import zipfile
 
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 from support import ROOT
 from support.writers import write_training
 
 from expmonitor.charts.catalogue import names_without_arguments
+from expmonitor.cli import arguments
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+every_command = pytest.mark.parametrize("command", ["", "demo", "list", "sync", "export", "compare"])
 
 
 def prose(page):
@@ -40,12 +45,33 @@ def test_links_and_anchors_resolve(page):
     assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
-@pytest.mark.parametrize("command", ["", "demo", "list", "sync", "export", "compare"])
+@every_command
+def test_every_option_has_help_text(command):
+    assert [action.dest for action in arguments._parser(command, ())._actions if not action.help] == []
+
+
+@every_command
+def test_help_gives_examples_that_parse(cli, command):
+    examples = cli(*command.split(), "--help")[1].partition("\nexamples:\n")[2].splitlines()
+    assert {arguments.parse(shlex.split(example)[1:]).command for example in examples} == {command}
+
+
+@every_command
 def test_every_option_is_documented(cli, command):
     status, text, _ = cli(*command.split(), "--help")
     options = re.findall(r"(?<=\s)--?[a-z][a-z-]*\b", text)
     assert status == 0 and "--offline" in options
     assert undocumented(options) == set()
+
+
+def test_the_readme_links_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in prose(PAGES[0])] == []
+
+
+def test_the_wheel_has_the_manual_beside_its_resources(tmp_path):
+    with zipfile.ZipFile(next(WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"]))) as wheel:
+        files = [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("docs/images/*"), ROOT / "resources/style.qss"]
+        assert {f"expmonitor/{file.relative_to(ROOT).as_posix()}" for file in files} <= set(wheel.namelist())
 
 
 def test_every_named_chart_is_documented():

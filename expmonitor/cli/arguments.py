@@ -34,6 +34,14 @@ _SUMMARIES = {
     "export": "write data or a figure, in the format that the suffix of FILE names",
     "compare": "rank runs by their results, with the parameters that differ",
 }
+_EXAMPLES = {
+    "": ["cluster:relion/barrel", "results/ --offline"],
+    "demo": ["demo"],
+    "list": ["list cluster:sweep --where state=failed", "list --jobs cluster:sweep --json"],
+    "sync": ["sync cluster:exp --all-maps", "sync --watch cluster:sweep --alert 'val_acc>0.9'"],
+    "export": ["export cluster:sweep --metric val_loss -o loss.pdf", "export cluster:sweep -o report.html"],
+    "compare": ["compare cluster:sweep --metric val_loss --group-by auto"],
+}
 _LOCATIONS = (
     "a folder, file or glob; [user@]host:path; ssh://user@host:port/path; or mongodb://host/database. "
     "Folders are searched for runs"
@@ -235,6 +243,7 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
     parser = _Parser(
         prog=f"expmonitor {command}".strip(),
         description=_SUMMARIES.get(command, f"Open the window on these runs.\n\n{others}"),
+        epilog="examples:" + "".join(f"\n  expmonitor {example}" for example in _EXAMPLES[command]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.words = words

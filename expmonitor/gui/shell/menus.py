@@ -22,6 +22,7 @@ from expmonitor.gui.services import Services
 from expmonitor.gui.shell.add_dialog import AddDialog
 from expmonitor.gui.shell.help_dialogs import AboutDialog, ActionsDialog, KeysDialog
 from expmonitor.gui.shell.launcher import add_launcher
+from expmonitor.gui.shell.manual import ManualDialog
 from expmonitor.gui.shell.storage_dialog import OfflineDialog, StorageDialog
 from expmonitor.gui.shell.tabs import PANELS, Tabs
 from expmonitor.gui.shell.watch_list import WatchList
@@ -323,6 +324,7 @@ class Menus:
         add_switch("dark", "&Dark theme", "Ctrl+D", lambda on: model.set_theme("dark" if on else "light"))
 
     def _help(self, menu: QMenu) -> None:
+        self._add(menu, "manual", "&Manual", "", lambda: ManualDialog(self._bar).show())
         self._add(menu, "keys", "&Keys and mouse", "F1", lambda: KeysDialog(self._bar, self.actions.values()).open())
         self._add(menu, "about", "&Version and log file", "", lambda: AboutDialog(self._bar).open())
         add_in_background = partial(self._workers.run_file_task, add_launcher, self._messages.show_status)

@@ -67,6 +67,7 @@ def apply_theme(name: str) -> None:
         chosen.card: (role.Base, role.Button, role.ToolTipBase),
         chosen.window: (role.Window, role.AlternateBase),
         chosen.highlight: (role.Highlight,),
+        chosen.accent: (role.Link,),
         chosen.muted: (role.PlaceholderText,),
     }.items():
         for each in roles:
