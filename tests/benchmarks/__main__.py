@@ -12,6 +12,7 @@ GROUPS = (
     "previews",
     "transports",
     "reading",
+    "trackers",
     "project",
     "drawing",
     "living",

@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 from support import eventually, sample
-from support.wandb_files import BLOCK, framed, items, record, row, run_wandb, sample_of_machine, write_run
+from support.wandb_files import BLOCK, framed, items, logged_rows, record, row, run_wandb, sample_of_machine, write_run
 from support.writers import scalar_record
 
 from expmonitor import MonitorError
@@ -17,6 +17,7 @@ from expmonitor.charts.compare.filters import Query
 from expmonitor.charts.compare.results import default_objective
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.pages import overview_specs
+from expmonitor.readers.wandb import batches
 from expmonitor.readers.wandb.framing import Framing
 from expmonitor.readers.wandb.run_file import RunFile
 
@@ -332,3 +333,31 @@ def test_the_real_sample(follow):
         for name, pairs in right["metrics"].items():
             np.testing.assert_array_equal(points(run.series[name]), np.array(pairs, dtype=float))
         assert [each.load()[:4] for each in run.media["sample"]] == [b"\x89PNG"] * 2
+
+
+def test_rows_of_numbers_are_decoded_together():
+    batch = batches.Batch(list(logged_rows({"loss": step / 2, "grad.norm": -step} for step in range(50))))
+    assert batch.is_row.tolist() == [True, False, False] * 50 and batch.is_superseded.sum() == 96
+    assert [each.tolist() for each in batch.columns["grad/norm"]] == [list(range(50)), list(range(0, -50, -1))]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_records_read_the_same_together_as_one_by_one(seed, monkeypatch):
+    chance = random.Random(seed)
+    names = ["a", "a.b", "a/b", "c.d", "c._type", "_wandb.x", "_step.x", "_timestamp", "é" * 70, ""]
+    texts = ["-0", "1e999", "NaN", "-Infinity", "9" * 30, '"7"', "[1]", "null", "nan", "1,2", '"a" ', "", " 1", "+1"]
+    names, texts = chance.sample(names, 3), [*chance.sample(texts, 2), *["0.1", "3", "-2e-7"] * 10]
+    records = []
+    for plain in logged_rows({"loss": chance.random()} for _ in range(150)):
+        keys = [*chance.choices(names, k=chance.randrange(3)), *["_step"] * (chance.random() < 0.9)]
+        odd = [{"nested_key": key.split("."), "value_json": chance.choice(texts)} for key in keys]
+        changed = bytearray(plain)
+        changed[chance.randrange(len(plain))] = chance.randrange(256)
+        others = [record(history={"item": odd}, uuid="u"), record(summary={"update": odd}), plain + row(3, {"a": 1})]
+        others += [sample_of_machine(5, {"cpu": 1}), bytes(changed) if seed % 4 == 0 else plain]
+        records += [plain, chance.choice(others)]
+    together = parsed(framed(records))
+    monkeypatch.setattr(batches, "MIN_RECORDS", len(records) + 1)
+    alone = parsed(framed(records))
+    assert shown(together) == shown(alone) and together.problems == alone.problems
+    assert repr(together.summary) == repr(alone.summary)

@@ -44,6 +44,16 @@ def row(step, values, time=None):
     return record(history={"item": items(values | own)})
 
 
+def logged_rows(rows):
+    """Yield what wandb writes for each call of `log`: the history record and two updates of the summary."""
+    for step, values in enumerate(rows):
+        values = values | {"_timestamp": 1.7e9 + step / 7, "_runtime": step / 7, "_step": step}
+        nested = [{"nested_key": key.split("."), "value_json": json.dumps(value)} for key, value in values.items()]
+        yield record(num=3 * step + 1, history={"item": nested, "step": {"num": step}})
+        yield record(num=3 * step + 2, summary={"update": nested})
+        yield record(num=3 * step + 3, summary={"update": items({"_runtime": step // 7})})
+
+
 def sample_of_machine(time, values):
     return record(stats={"timestamp": {"seconds": int(time)}, "item": items(values)})
 

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from expmonitor.model.errors import Damaged, IncompleteFile
@@ -82,7 +83,8 @@ def opened(path: Path, wal: Path | None) -> Iterator[sqlite3.Connection]:
         deadline = time.monotonic() + MAX_SECONDS
         try:
             with closing(sqlite3.connect(copy)) as database:
-                database.text_factory = lambda text: text.decode(errors="replace")
+                # Every point repeats its run's id and its key, so the decoded texts are cached.
+                database.text_factory = lru_cache(4096)(lambda text: text.decode(errors="replace"))
                 database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_CELL)
                 database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
                 database.set_authorizer(_authorize)

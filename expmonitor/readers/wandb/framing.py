@@ -40,6 +40,8 @@ class Framing:
         if not base and len(data) > len(_MAGIC):
             self._begin(data)
         while self.offset:
+            if self._start is None and self.offset >= self._resume:
+                yield from self._whole_records(data, base)
             at = max(self.offset, self._resume)
             if (room := BLOCK - at % BLOCK) < _HEADER.size:  # padding
                 at, room = at + room, BLOCK
@@ -55,10 +57,23 @@ class Framing:
                 self._skip_block(at, data[at - base : at - base + room])
                 continue
             self.offset, self._in_zeros = at + _HEADER.size + length, False
-            if kind == _WHOLE and self._start is None:
-                yield at, fragment
-            else:
-                yield from self._gather(at, kind, fragment)
+            yield from self._gather(at, kind, fragment)
+
+    def _whole_records(self, data: bytes, base: int) -> list[tuple[int, bytes]]:
+        """Consume the valid, unfragmented records that follow in the current block. This is the fast path."""
+        at, found = self.offset - base, []
+        limit = min(len(data), at + BLOCK - self.offset % BLOCK)
+        unpack, size, seed = _HEADER.unpack_from, _HEADER.size, _SEEDS[_WHOLE]
+        while (start := at + size) <= limit:
+            checksum, length, kind = unpack(data, at)
+            record = data[start : (end := start + length)]
+            if kind != _WHOLE or end > limit or zlib.crc32(record, seed) != checksum:
+                break
+            found.append((base + at, record))
+            at = end
+        if found:
+            self.offset, self._in_zeros = base + at, False
+        return found
 
     def _begin(self, data: bytes) -> None:
         if not data.startswith(_MAGIC):

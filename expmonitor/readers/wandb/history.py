@@ -34,7 +34,7 @@ _TITLES = {
     "proc.memory.availableMB": ("Memory available", "MiB"),
 }
 
-_OWN_KEYS = ("_step", "_timestamp", "_runtime", "_wandb", "_client_id")
+OWN_KEYS = ("_step", "_timestamp", "_runtime", "_wandb", "_client_id")
 _COUNTS_STEPS = re.compile(r"(?i)(.*[\W_])?(global|time)?(step|iter|iteration)s?")
 _EPOCHS = ("epoch", "train/epoch", "Epoch")
 _SYNCED_STEP = "global_step"  # where wandb copies TensorBoard's points, its own step only counts them
@@ -66,6 +66,15 @@ class _Column:
             self.rows.extend(rows)
             self.values.extend(values)
             self.new = []
+
+    def merge(self, rows: Array, values: Array) -> None:
+        """Store these values together with the unsettled ones, in the order of their rows."""
+        if self.new:
+            points = np.concatenate([np.array(self.new, float), np.column_stack([rows, values])])
+            rows, values = points[points[:, 0].argsort(kind="stable")].T
+            self.new = []
+        self.rows.extend(rows)
+        self.values.extend(values)
 
     def at(self, rows: Array, before: float) -> Array:
         """Return the last finite value at or before each of these rows, or `before` if there is none."""
@@ -100,7 +109,7 @@ class RowHistory:
     def add(self, row: dict[str, Any], offset: int) -> None:
         """Add one history row, whose record starts at byte `offset`."""
         at, self._count = self._count, self._count + 1
-        step, time, *_ = [row.pop(key, None) for key in _OWN_KEYS]
+        step, time, *_ = [row.pop(key, None) for key in OWN_KEYS]
         if step is None and self._is_shared:
             step = at
         else:
@@ -120,6 +129,18 @@ class RowHistory:
             else:
                 for tag, logged in logged_media(name, value, offset):
                     self.media[tag].append((at, logged))
+
+    def reserve_row(self) -> int:
+        """Return the number of a new row with a step of its own, whose values `fill_rows` will give."""
+        self._count, self._is_shared = self._count + 1, False
+        return self._count - 1
+
+    def fill_rows(self, rows: Array, columns: Mapping[str, tuple[Array, Array]]) -> None:
+        """Add the values of reserved rows. Each column has indices into `rows`, and a value for each."""
+        axes = {"_step": self._step, "_timestamp": self._time}
+        for name, (indices, values) in columns.items():
+            if column := axes.get(name) if name in OWN_KEYS else self._numbers[name]:
+                column.merge(rows[indices], values)
 
     def add_system(self, values: Mapping[str, Any], time: float) -> None:
         """Add one sample of the system metrics."""

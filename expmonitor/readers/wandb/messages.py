@@ -27,7 +27,8 @@ LOGGED_LINE = 27
 
 NO_PROGRAM = "<python with no main file>"  # what W&B records as the program of an interactive session
 MALFORMED = (ValueError, IndexError, KeyError, TypeError, OverflowError, RecursionError, struct.error)
-_VALUE_JSON = b"\x82\x01"  # the tag of an item's field 16
+VALUE_JSON = b"\x82\x01"  # the tag of an item's field 16
+NOT_NUMBER_ENDINGS = b'"]}el'  # the last bytes of non-numeric JSON
 
 Key = tuple[str, ...]
 
@@ -86,11 +87,11 @@ def _item(data: bytes) -> tuple[Key, Any]:
 
 
 @lru_cache(maxsize=50_000)
-def _key_alone(data: bytes) -> Key | None:
+def key_alone(data: bytes) -> Key | None:
     """Return the key that these bytes encode, or None if they hold anything else."""
     try:
         item = Message(data)
-        return _key(item) if item.fields.keys() <= {1, 2} else None
+        return _key(item) if item.fields.keys() <= {1, 2, 3} else None  # 3 is a flag that we ignore
     except MALFORMED:
         return None
 
@@ -102,9 +103,9 @@ def history_row(data: bytes) -> dict[str, Any]:
     while at < end and data[at] == 0x0A:
         length, at = (data[at + 1], at + 2) if data[at + 1] < 0x80 else read_varint(data, at + 1)
         item, at = data[at : at + length], at + length
-        start, _, rest = item.partition(_VALUE_JSON)  # the rest is a byte of length, and then the JSON
-        key = _key_alone(start) if rest and length < 0x80 else None
-        if key and rest[0] == len(rest) - 1 and rest[-1] not in b'"]}el':  # the last byte of non-numeric JSON
+        start, _, rest = item.partition(VALUE_JSON)  # the rest is a byte of length, and then the JSON
+        key = key_alone(start) if rest and length < 0x80 else None
+        if key and rest[0] == len(rest) - 1 and rest[-1] not in NOT_NUMBER_ENDINGS:
             value: Any = float(rest[1:])
         else:
             key, value = _item(item)

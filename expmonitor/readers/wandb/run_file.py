@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from expmonitor.model.errors import Damaged
 from expmonitor.model.run import origin_of
 from expmonitor.model.states import Job, Log
 from expmonitor.readers.wandb import messages
+from expmonitor.readers.wandb.batches import Batch
 from expmonitor.readers.wandb.framing import Framing
 from expmonitor.readers.wandb.history import RowHistory
 from expmonitor.readers.wandb.messages import MALFORMED, NO_PROGRAM, Message, history_row, leaves, put, remove
@@ -73,11 +76,19 @@ class RunFile:
         self.origin: dict[str, str] = {}
 
     def feed(self, data: bytes, offset: int) -> int:
-        for start, record in self._framing.records(data):
+        records = list(self._framing.records(data))
+        batch, rows = Batch([record for _, record in records]), []
+        is_row = batch.is_row.tolist()
+        for index in np.flatnonzero(~batch.is_superseded).tolist():
+            if is_row[index]:
+                rows.append(self.history.reserve_row())
+                continue
+            start, record = records[index]
             try:
                 self._take(Message(record), start)
             except (*MALFORMED, Damaged):
                 self._framing.report(f"the record at byte {start:,} is malformed. It is skipped, and the rest is read")
+        self.history.fill_rows(np.array(rows), batch.columns)
         self.history.settle()
         try:
             self.console.flush()
