@@ -1,5 +1,7 @@
 """The command line. It exits with 0 on success, 1 if something could not be read, and 2 on wrong usage."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -34,6 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parse(sys.argv[1:] if argv is None else argv)
         if argv is None:  # exit normally, so that ssh processes are stopped
             signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+        if argv is None and args.command in ("list", "compare"):
+            # These keep nearly all that they allocate until they exit, so frequent collections only cost time.
+            gc.set_threshold(200_000)
+            atexit.register(gc.freeze)  # The interpreter would otherwise collect once more as it exits.
         with logging_to_file(args.verbose), retaining_inputs():
             return _run(args)
 

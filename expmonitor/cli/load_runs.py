@@ -1,5 +1,6 @@
 """Gets the runs that a command names, and reports what could not be read."""
 
+import math
 import time
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -30,7 +31,9 @@ from expmonitor.sync.hosts.host import Settings
 from expmonitor.workspace.later_runs import runs_to_redraw
 from expmonitor.workspace.workspace import Workspace, load_workspace
 
-_LEAST_FILES_TO_SAVE = 20  # A command waits for the saving, which pays only for a run of many files.
+# A command waits for its parses to be saved, which pays only for a run of many files or for many runs.
+_LEAST_FILES_TO_SAVE = 20
+_MANY_SOURCES = 500
 
 # This downloads further files after the first update, while the connections are still open.
 FetchMore = Callable[[Workspace, ExpSetMonitor], None]
@@ -90,7 +93,8 @@ def load_runs(
     settings, problems = replace(settings_of(args, workspace), names_logs=bool(locations), no_maps=no_maps), list[str]()
     schedule = Schedule(offline=args.offline or not locations)
     locations = locations or _cached_locations(settings.cache, problems)
-    saved = SavedReads(settings.cache, _LEAST_FILES_TO_SAVE)
+    many_sources = math.inf if args.command == "sync" else _MANY_SOURCES  # A sync should end with its transfer.
+    saved = SavedReads(settings.cache, _LEAST_FILES_TO_SAVE, many_sources)
     with ExpSetMonitor.at(locations, settings, schedule=schedule, saved=saved) as monitors:
         for driver in monitors.drivers.values() if for_jobs else ():
             driver.host.scheduler.request_query()  # Ask even a host that had no scheduler before.

@@ -68,6 +68,7 @@ class HostLoader:
         if self.loaders.keys() != known.keys():
             self._named_params = params_in_names(source.id.place.path for source in host.sources)
             if self._saved:
+                self._saved.expect_sources(len(self.loaders))
                 for run in known.keys() - self.loaders.keys():
                     self._saved.forget(run)
         for source in host.sources:

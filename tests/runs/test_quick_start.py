@@ -291,6 +291,21 @@ def test_a_command_saves_a_run_of_many_files_and_sees_its_next_change(runs, cli,
     assert "6.00 Å" in cli("list", job).out
 
 
+@pytest.mark.parametrize("command", ["list", "compare"])
+def test_a_command_saves_small_runs_only_when_there_are_many(command, runs, cli, monkeypatch):
+    monkeypatch.setattr("expmonitor.cli.load_runs._MANY_SOURCES", 3)
+    for name in "abc":
+        assert saved_files() == []
+        written(runs / name, {"metrics.csv": b"step,loss\n0,2\n1,0.625\n"})
+        first = cli(command, runs).out
+    assert len(saved_files()) == 3
+    with monkeypatch.context() as patch:
+        patch.setattr("expmonitor.readers.registry.read", None)
+        assert cli(command, runs).out == first
+    written(runs / "a", {"metrics.csv": b"step,loss\n0,2\n777,0.125\n"}, days=8)
+    assert ("777" if command == "list" else "0.125") in cli(command, runs).out
+
+
 def test_an_object_that_is_used_twice_is_saved_once():
     first, second, place = Entry(1, 2.0), Entry(3, 4.0), Location("/runs")
     found = unpack(*pack([Verdict(State.FAILED, ""), first, second, first, State.FAILED], place), place)

@@ -5,6 +5,7 @@ followed a run remembers more than the files now hold, such as the last good ver
 """
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -42,9 +43,9 @@ class InputVersion(NamedTuple):
 class SavedReads:
     """Loads saved parses for the parsing thread, and saves them on its own thread so that no update waits."""
 
-    def __init__(self, cache: Cache, least_files: int = 0) -> None:
-        """Parses of fewer than `least_files` files are neither saved nor loaded."""
-        self._store, self._least_files = ParsedStore(cache), least_files
+    def __init__(self, cache: Cache, least_files: int = 0, many_sources: float = math.inf) -> None:
+        """Parses of fewer than `least_files` files are neither saved nor loaded, unless a host has `many_sources`."""
+        self._store, self._least_files, self._many_sources = ParsedStore(cache), least_files, many_sources
         self._tasks: dict[Hashable, tuple[float, Callable[[], None]]] = {}  # each with when it is due
         self._parsed_again: set[Slot] = set()
         self._condition = threading.Condition()
@@ -58,6 +59,11 @@ class SavedReads:
         """Whether all queued work has finished."""
         with self._condition:
             return not (self._tasks or self._is_working)
+
+    def expect_sources(self, count: int) -> None:
+        """Take note of a host's number of sources. If there are many, even the smallest parses are worth saving."""
+        if count >= self._many_sources:
+            self._least_files = 0
 
     def version(self, basis: ParseInputs) -> InputVersion | None:
         """Return the current state of the inputs, or None if there are too few files or one cannot be reached."""
