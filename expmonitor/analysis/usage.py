@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from expmonitor.model.data import Series
+from expmonitor.model.meaning import is_system_metric
 from expmonitor.model.run import Run
 
 # Each pattern covers the names of W&B, MLflow and nvidia-smi, where they have the metric.
@@ -21,22 +22,27 @@ _MACHINE_CPU = re.compile(r"system/(cpu|cpu_utilization_percentage)")
 _IDLE_PERCENT, _IDLE_SAMPLES = 5, 3
 
 
-def _matching(run: Run, pattern: re.Pattern[str]) -> list[Series]:
-    return [each for name, each in run.series.items() if pattern.fullmatch(name) and np.isfinite(each.values).any()]
+def _system_series(run: Run) -> dict[str, Series]:
+    return {name: each for name, each in run.series.items() if is_system_metric(name)}
 
 
-def _gpus(run: Run) -> list[Series]:
-    return _matching(run, _OWN_GPU_USE) or _matching(run, _GPU_USE)
+def _matching(series: Mapping[str, Series], pattern: re.Pattern[str]) -> list[Series]:
+    return [each for name, each in series.items() if pattern.fullmatch(name) and np.isfinite(each.values).any()]
+
+
+def _gpus(series: Mapping[str, Series]) -> list[Series]:
+    return _matching(series, _OWN_GPU_USE) or _matching(series, _GPU_USE)
 
 
 def usage_of(run: Run) -> dict[str, float]:
     """Return what is known of the run's use and request, under the keys in docs/jobs.md."""
     usage = dict(run.job.usage) if run.job else {}
-    for key, found in ("gpu_percent", _gpus(run)), ("machine_cpu_percent", _matching(run, _MACHINE_CPU)):
+    series = _system_series(run)
+    for key, found in ("gpu_percent", _gpus(series)), ("machine_cpu_percent", _matching(series, _MACHINE_CPU)):
         if found:
             usage[key] = float(np.mean([each.values[np.isfinite(each.values)].mean() for each in found]))
     for key, pattern, unit in _PEAKS:
-        for each in _matching(run, pattern):
+        for each in _matching(series, pattern):
             usage[key] = max(usage.get(key, 0), float(each.values[np.isfinite(each.values)].max()) * unit)
     return usage
 
@@ -45,7 +51,7 @@ def is_gpu_idle(run: Run) -> bool:
     """Return whether the newest measurements show all of the run's GPUs idle."""
     if run.job and "gpu_percent_now" in run.job.usage:
         return run.job.usage["gpu_percent_now"] < _IDLE_PERCENT
-    gpus = _gpus(run)
+    gpus = _gpus(_system_series(run))
     return bool(gpus) and all((each.values[-_IDLE_SAMPLES:] < _IDLE_PERCENT).all() for each in gpus)
 
 

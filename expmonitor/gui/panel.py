@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 from PyQt5.QtGui import QShowEvent
 from PyQt5.QtWidgets import QWidget
@@ -19,6 +19,9 @@ from expmonitor.gui.plot.grid import CardGrid
 from expmonitor.gui.services import Services
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
+
+T = TypeVar("T")
+MANY_METRICS = 300  # Choosing charts among this many metrics would stall the window.
 
 
 class Control(Enum):
@@ -148,6 +151,23 @@ class ChartPage(GridPanel):
     def __init__(self, services: Services, least: tuple[int, int]) -> None:
         super().__init__(services, least)
         self.figures = ValueTiles(self.model)
+        self._choices_begun = self._choice_shown = 0
+
+    def _choose_then(self, choose: Callable[[PlotContext], T], show: Callable[[T], object]) -> None:
+        """Pass what `choose` returns for the current context to `show`. With many metrics it runs on a worker."""
+        self._choices_begun += 1
+        context, number = self.model.context, self._choices_begun
+
+        def show_unless_outdated(chosen: T) -> None:
+            if number > self._choice_shown:
+                self._choice_shown = number
+                show(chosen)
+
+        if len(context.metrics) < MANY_METRICS:
+            show_unless_outdated(choose(context))
+        else:
+            done = self.messages.or_report(show_unless_outdated)
+            self.workers.charts.submit(id(self), lambda: choose(context), done)
 
     def _specs_to_export(self) -> list[ChartSpec]:
         """Return the grid's specs, or charts of the single values if the page has nothing else."""

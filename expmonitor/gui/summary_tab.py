@@ -12,7 +12,7 @@ from expmonitor.charts.best import result_specs
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.compare.ranking import RankingChoices
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.curves.single_values import without_single_values
+from expmonitor.charts.curves.single_values import SingleValue, without_single_values
 from expmonitor.charts.scope_summary import Item, Summary, condition, is_read, summarise
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import printable
@@ -149,7 +149,14 @@ class SummaryPanel(ChartsAndMap):
         context = self.model.context
         self._results = result_specs(context)
         self._show_map()
-        charts, singles = without_single_values(context, pages.overview_specs(context) if self._is_live() else [])
+        is_live = self._is_live()
+        self._choose_then(
+            lambda context: without_single_values(context, pages.overview_specs(context) if is_live else []),
+            lambda chosen: self._show_chosen(*chosen),
+        )
+
+    def _show_chosen(self, charts: list[ChartSpec], singles: list[SingleValue]) -> None:
+        context = self.model.context
         specs = [*map(catalogue.parse_key, self.model.pinned), *self._results, *charts]
         self.figures.show_values([] if specs else singles, is_alone=True)
         if context.listed:

@@ -206,6 +206,8 @@ def _are_alike(one: Run, other: Run) -> bool:
         # A run of a sweep can have another format than the rest until all its loggers have written.
         is_training = not (one.kind or other.kind or one.project or other.project)
         return is_training and len(_settings(one)) > 2 and _settings(one) == _settings(other)
+    if one.series.keys() == other.series.keys():  # This is the usual case, and is quick even with thousands of names.
+        return True
     # A run that has just begun has only some of its metrics.
     ours, theirs = ({guess_meaning(name).measure for name in run.series} for run in (one, other))
     return 2 * len(ours & theirs) >= min(len(ours), len(theirs))

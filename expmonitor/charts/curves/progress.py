@@ -33,8 +33,8 @@ def offer_diagnostic_metrics(context: PlotContext) -> list[Arguments]:
     if not (run := context.selected_run):
         return []
     roles = SeriesRole.DIAGNOSTIC, SeriesRole.PACE
-    names = (name for name in run.series if name not in run.meaningless and not is_stepless(run, name))
-    return [{"names": (name,)} for name in names if run.meaning(name).role in roles]
+    names = (name for name in run.series if run.meaning(name).role in roles)
+    return [{"names": (name,)} for name in names if name not in run.meaningless and not is_stepless(run, name)]
 
 
 def offer_distributions(context: PlotContext) -> list[Arguments]:

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import partial
+from typing import NamedTuple
 
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.curves.single_values import without_single_values
+from expmonitor.charts.curves.single_values import SingleValue, without_single_values
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.panel import ONLY_FIGURES, ChartPage, Command
 from expmonitor.gui.plot.grid import GAP, Section
@@ -33,6 +35,26 @@ def _by_prefix(specs: Sequence[ChartSpec]) -> dict[str, list[ChartSpec]]:
     for title, spec in zip(titles, specs, strict=True):
         sections.setdefault(_NO_PREFIX if title in lone and len(lone) > _MOST_LONE_SECTIONS else title, []).append(spec)
     return sections
+
+
+class _Matches(NamedTuple):
+    """The metrics that match the filter."""
+
+    sections: dict[str, list[ChartSpec]]
+    singles: list[SingleValue]
+    count_text: str
+
+
+def _matching(words: list[str], is_together: bool, context: PlotContext) -> _Matches:
+    specs = pages.metric_specs(context)
+    every = [name for spec in specs for name in spec.arguments.get("names", ())]
+    names = [name for name in every if _matches(name.lower(), words)]
+    items, singles = without_single_values(context, list(map(catalogue.metrics, names)))
+    if is_together and items:
+        items = [catalogue.metrics(*(spec.arguments["names"][0] for spec in items[:MOST_TOGETHER]))]
+    shown = len(singles) + sum(len(spec.arguments["names"]) for spec in items)
+    items += [spec for spec in specs if "names" not in spec.arguments]  # these say what is left out
+    return _Matches(_by_prefix(items), singles, f"{shown:,} of {len(every):,} metrics")
 
 
 class MetricsPanel(ChartPage):
@@ -82,18 +104,14 @@ class MetricsPanel(ChartPage):
         self.refresh()
 
     def refresh(self) -> None:
-        specs, words = pages.metric_specs(self.model.context), self.search.text().lower().split()
-        every = [name for spec in specs for name in spec.arguments.get("names", ())]
-        names = [name for name in every if _matches(name.lower(), words)]
-        items, singles = without_single_values(self.model.context, list(map(catalogue.metrics, names)))
-        if self.together.isChecked() and items:
-            items = [catalogue.metrics(*(spec.arguments["names"][0] for spec in items[:MOST_TOGETHER]))]
-        shown = len(singles) + sum(len(spec.arguments["names"]) for spec in items)
-        items += [spec for spec in specs if "names" not in spec.arguments]  # these say what is left out
-        self.count.setText(f"{shown:,} of {len(every):,} metrics")
-        self.figures.show_values(singles, is_alone=not items)
-        if len(sections := _by_prefix(items)) > 1:
+        self._choose_then(partial(_matching, self.search.text().lower().split(), self.together.isChecked()), self._show)
+
+    def _show(self, found: _Matches) -> None:
+        self.count.setText(found.count_text)
+        self.figures.show_values(found.singles, is_alone=not found.sections)
+        if len(found.sections) > 1:
             folded = self._folded
-            self.grid.show_sections([Section(title, own, title in folded) for title, own in sections.items()])
+            self.grid.show_sections([Section(title, own, title in folded) for title, own in found.sections.items()])
         else:
-            self.grid.show_items(items, ONLY_FIGURES if singles else "No metric matches the filter.")
+            items = next(iter(found.sections.values()), [])
+            self.grid.show_items(items, ONLY_FIGURES if found.singles else "No metric matches the filter.")

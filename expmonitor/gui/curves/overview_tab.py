@@ -5,7 +5,7 @@ from dataclasses import replace
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.curves.single_values import single_value, without_single_values
+from expmonitor.charts.curves.single_values import SingleValue, single_value, without_single_values
 from expmonitor.charts.maps import slices
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.summary import summary_text
@@ -67,6 +67,19 @@ class ChartsAndMap(ChartPage):
         self.orthogonal.show_volume(owner.run.location, volume)
 
 
+def _charts_and_values(context: PlotContext) -> tuple[list[ChartSpec], list[SingleValue]]:
+    """Return the Overview's charts, and the single values that are shown above them."""
+    charts, singles = without_single_values(context, pages.overview_specs(context))
+    # A job of a known type lists its own headline values. For other runs, any single value may be the result.
+    untyped = {name for each in context.compared if each.run.headlines is None for name in each.run.series}
+    untyped = set(context.meanings.distinct(untyped))
+    untyped -= {name for name in untyped if context.meanings.of(name).role == SeriesRole.COUNTER}
+    others = (single_value(context, name) for name in untyped.difference(each.name for each in singles))
+    by_name = {each.name: each for each in others if each}
+    singles += [by_name[name] for name in context.meanings.in_order(by_name)]
+    return charts, singles
+
+
 class OverviewPanel(ChartsAndMap):
     """Shows the pinned charts, followed by those that suit the runs."""
 
@@ -89,17 +102,12 @@ class OverviewPanel(ChartsAndMap):
     def refresh(self) -> None:
         self._show_map()
         self.failure.refresh()
+        self._choose_then(_charts_and_values, lambda chosen: self._show_chosen(*chosen))
+
+    def _show_chosen(self, charts: list[ChartSpec], singles: list[SingleValue]) -> None:
         context = self.model.context
         pinned = map(catalogue.parse_key, self.model.pinned)
-        charts, singles = without_single_values(context, pages.overview_specs(context))
         specs = dict.fromkeys([*pinned, *charts])
-        # A job of a known type lists its own headline values. For other runs, any single value may be the result.
-        untyped = {name for each in context.compared if each.run.headlines is None for name in each.run.series}
-        untyped = set(context.meanings.distinct(untyped))
-        untyped -= {name for name in untyped if context.meanings.of(name).role == SeriesRole.COUNTER}
-        others = (single_value(context, name) for name in untyped.difference(each.name for each in singles))
-        by_name = {each.name: each for each in others if each}
-        singles += [by_name[name] for name in context.meanings.in_order(by_name)]
         self.figures.show_values(singles, is_alone=not specs)
         if singles:
             nothing = ONLY_FIGURES
