@@ -17,8 +17,11 @@ from support.writers import BEGAN, scalar_record
 
 from benchmarks.drawing import wait, window, write_large_map
 from benchmarks.link import many_runs
-from benchmarks.measuring import report, session, time_text
-from benchmarks.reading import write_stat
+from benchmarks.measuring import cost, report, session, time_text
+from benchmarks.reading import LIST, write_stat
+from expmonitor.gui.compare.compare_tab import ComparePanel
+from expmonitor.gui.curves.metrics_tab import MetricsPanel
+from expmonitor.gui.curves.overview_tab import OverviewPanel
 from expmonitor.model.location import Location
 from expmonitor.monitor.host_driver import INTERVAL
 from expmonitor.sync.cache.store import Cache
@@ -60,6 +63,32 @@ def stalls(folder):
             longest.append(np.diff(ticks).max())
     work = "longest stall while a 20 MB `stat`, a 512³ map and 200 runs load"
     report(work, time_text(np.median(longest)), target="< 100 ms", met=np.median(longest) < 0.1)
+
+
+def many_tags(folder):
+    """Three runs of 10,000 tags load, and then the tabs that list their metrics are opened."""
+    tags = [f"layer{index // 20}/w{index % 20}" for index in range(10_000)]
+    events = b"".join(scalar_record(tag, step, 1 / (step + 1), BEGAN + step) for step in range(5) for tag in tags)
+    for index in range(3):
+        (run := folder / f"runs/run{index}").mkdir(parents=True)
+        (run / "events.out.tfevents.1.host").write_bytes(events)
+    age(folder, 86400)
+    with window() as shown:
+        wait(lambda: shown.idle, every=300)
+        ticks = [(time.perf_counter(), time.thread_time())]
+
+        def is_loaded():
+            ticks.append((time.perf_counter(), time.thread_time()))
+            return sum(bool(each.run.step) for each in shown.model.runs) == 3 and shown.idle
+
+        shown.watch_list.add([Location(str(folder / "runs"))])
+        wait(is_loaded)
+        for kind in (OverviewPanel, MetricsPanel, ComparePanel):
+            shown.tabs.show_panel(kind)
+            wait(is_loaded)
+    wall, cpu = np.diff(ticks, axis=0).max(axis=0)
+    ours = f"{time_text(wall)}; {time_text(cpu)} of the GUI thread's CPU"
+    report("longest stall with 3 runs of 10,000 tags", ours, target="< 100 ms", met=wall < 0.1)
 
 
 def updates(folder):
@@ -148,31 +177,46 @@ def until_usable(counts, *words):
     return float(subprocess.check_output(command, timeout=300)) - began
 
 
-def report_restart(work, counts, place, *options):
+def report_restart(work, counts, target, place, *options):
     """The first start names the place, and the next ones take up its workspace, as a user's would."""
     first = until_usable(counts, place, *options)
     again = np.median([until_usable(counts, *options) for _ in range(5)])
     beside = f"the first start, which parses all: {time_text(first)}"
-    report(f"window usable again, {work}", time_text(again), beside, first / again, "≤ 2 s", again <= 2)
+    report(f"window usable again, {work}", time_text(again), beside, first / again, f"≤ {target} s", again <= target)
 
 
-def restart_many(folder):
-    """A sweep of tables and event files, each run with its parameters and 1,000 points. 24 of them are ticked."""
+def write_sweep(folder, count):
+    """Write a sweep of tables and event files, each run with its parameters and 1,000 points."""
     table = f"step,{','.join(METRICS)}\n" + "".join(f"{s},{1 / (s + 1)},{s / 250},0.1,{s % 7}\n" for s in range(250))
     events = b"".join(scalar_record(tag, s, 1 / (s + 1), BEGAN + s) for s in range(250) for tag in METRICS)
-    for index in range(2000):
+    for index in range(count):
         (run := folder / f"sweep/run{index}").mkdir(parents=True)
         (run / "hparams.yaml").write_text(f"seed: {index % 10}\nlr: {(1 + index // 10) / 1e4}\nmodel: resnet\n")
         name, data = ("metrics.csv", table.encode()) if index % 2 else ("events.out.tfevents.1.host", events)
         (run / name).write_bytes(data)
     age(folder, 86400)
+
+
+def unchanged_runs(folder):
+    """The whole of each command, for 5,000 runs on this disk."""
+    write_sweep(folder, 5000)
+    first = cost(LIST, folder / "sweep", repeats=1)
+    for command in ("list", "compare"):
+        cpu, megabytes = cost(LIST.replace('"list"', f'"{command}"'), folder / "sweep")
+        ours, beside = f"{time_text(cpu)} of CPU, {megabytes:.0f} MB", f"the first `list`: {time_text(first.cpu)}"
+        report(f"`{command}` of 5,000 unchanged runs", ours, beside, first.cpu / cpu, "≤ 3 s", cpu <= 3)
+
+
+def restart_many(folder):
+    """24 of the runs are ticked."""
+    write_sweep(folder, 2000)
     place, server = f"cluster:{folder}/sweep", Sshd(folder / "sshd")
     try:
         sync = [sys.executable, "-m", "expmonitor", "sync", place, "--ssh-config", server.config]
         subprocess.run(sync, stdout=subprocess.DEVNULL, check=True)
     finally:
         server.stop()
-    report_restart("2,000 cached runs, offline", (2000, 2 * 10**6, 24), place, "--offline")
+    report_restart("2,000 cached runs, offline", (2000, 2 * 10**6, 24), 1.5, place, "--offline")
     report_summary()
 
 
@@ -206,8 +250,8 @@ def restart_long(folder):
         curves = {name: (np.exp(-steps / len(steps)) + random.normal(0, 0.03, len(steps))).round(5) for name in METRICS}
         pyarrow.csv.write_csv(pyarrow.table({"step": steps} | curves), run / "metrics.csv")
     age(folder, 86400)
-    report_restart("100M points", (20, 10**8, 20), str(folder / "runs"))
+    report_restart("100M points", (20, 10**8, 20), 2, str(folder / "runs"))
 
 
 # Memory that the others free would hide growth in the first.
-CASES = (updates, stalls, appends, restart_many, restart_long)
+CASES = (updates, stalls, many_tags, appends, unchanged_runs, restart_many, restart_long)
