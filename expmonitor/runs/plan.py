@@ -121,7 +121,7 @@ def _printed_epochs(log: Log) -> set[float]:
 
 def _in_steps(run: Run, series: dict[str, Series], counts: set[float], printed: Counters) -> Plan:
     step = run.step or 0
-    if run.step_name in ("epoch", "row"):
+    if run.step_name in ("epoch", "row") or not (counts or printed.step):
         return Plan()
     due, gap = _next_point(series, step)
     if printed.step and step <= printed.step.value < due + printed.step.interval:
