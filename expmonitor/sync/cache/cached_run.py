@@ -326,7 +326,7 @@ class CachedRun:
                     if name not in purged:
                         manifest.entries = {**manifest.entries, own: part.manifest.entries[name]}
 
-    def move_to(self, location: Location, file: str | None) -> CachedRun:
+    def move_to(self, location: Location, file: str | None, real: str) -> CachedRun:
         """Follow a rename on the host, and return the copy in its new folder."""
         with self.editing() as manifest:
             if not manifest.files:
@@ -334,7 +334,7 @@ class CachedRun:
             if manifest.file and file and file != manifest.file:
                 self._rename_file(manifest.file, file)
             manifest.former = tuple(path for path in (*manifest.former, self.location.path) if path != location.path)
-            manifest.gone, self.location = False, location
+            manifest.gone, manifest.real, self.location = False, real, location
         return self.settled()
 
     def settled(self) -> CachedRun:

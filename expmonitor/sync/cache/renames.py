@@ -1,8 +1,9 @@
 """Recognises a known run at a new path, so that it is neither fetched nor counted twice."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from expmonitor.model.files import Entry, FetchPolicy, Rewriting
 from expmonitor.model.location import RunId, join
@@ -17,6 +18,14 @@ _MIN_IDENTIFYING_BYTES = 256  # A file that has grown identifies its run only if
 
 Sample = tuple[str, int, bytes]  # a remote path, an offset, and the bytes expected there
 ReadPieces = Callable[[Sequence[tuple[str, int, int]]], list[bytes | OSError]]
+
+
+class _Mark(NamedTuple):
+    """Bytes that one of a known run's files would also have under a new path."""
+
+    file: tuple[object, ...]  # the reader and the name, and the size and time unless the file may have grown
+    offset: int
+    data: bytes
 
 
 def local_renames(new: Mapping[RunId, Claim], lost: Collection[RunSource]) -> dict[RunId, RunSource]:
@@ -42,9 +51,11 @@ def remote_renames(
     new: Mapping[RunId, Claim], known: Collection[RunSource], claims: Mapping[RunId, Claim], read: ReadPieces
 ) -> dict[RunId, RunSource]:
     """Return the known source for each new run whose cached bytes are at the new path and not at the old one."""
+    if not new:
+        return {}
     candidates = {
         (run, source): samples
-        for run, source in _possible_pairs(new, known)
+        for run, source in _possible_pairs(new, _without_surplus_twins(known, claims), read)
         if (samples := _expected_samples(source, new[run], must_identify=True))
     }
     at_old_path = {
@@ -62,35 +73,68 @@ def remote_renames(
     )
 
 
-def _possible_pairs(new: Mapping[RunId, Claim], known: Collection[RunSource]) -> set[tuple[RunId, RunSource]]:
-    index = defaultdict(list)
-    for source in known if new else ():
-        for key in _index_keys(source):
-            index[source.reader, key].append(source)
-    return {
-        (run, source)
+def _without_surplus_twins(known: Collection[RunSource], claims: Mapping[RunId, Claim]) -> Iterator[RunSource]:
+    """Yield the sources, but only two of each set of identical lost ones. Two suffice to make a match ambiguous."""
+    counts = Counter[object]()
+    for source in known:
+        files = source.copy.manifest.files
+        if source.id not in claims and all(cached.checksum is not None for cached in files.values()):
+            contents = source.reader, frozenset((name, *cached[:3], cached.checksum) for name, cached in files.items())
+            counts[contents] += 1
+            if counts[contents] > 2:
+                continue
+        yield source
+
+
+def _possible_pairs(
+    new: Mapping[RunId, Claim], known: Iterator[RunSource], read: ReadPieces
+) -> set[tuple[RunId, RunSource]]:
+    """Return the pairs that share a mark, so that no known run has to be compared with every new one."""
+    marks = {source: _marks(source) for source in known}
+    counts = Counter(mark for own, _ in marks.values() for mark in own)
+    sources, ranges = defaultdict(list), defaultdict(set)
+    for source, (own, all_required) in marks.items():
+        for mark in [min(own, key=lambda mark: (counts[mark], -len(mark.file)))] if all_required else own:
+            sources[mark].append(source)
+            ranges[mark.file].add((mark.offset, len(mark.data)))
+    probes = [
+        (run, file, (join(claim.folder, name), offset, length))
         for run, claim in new.items()
         for name, entry in claim.entries.items()
-        for key in ("" if name == claim.file else name, entry[:2])
-        for source in index.get((claim.reader, key), ())
+        for grown in [(claim.reader, "" if name == claim.file else name)]
+        for file in (grown, (*grown, entry.size, entry.mtime))
+        for offset, length in ranges.get(file, ())
+        if offset + length <= entry.size
+    ]
+    return {
+        (run, source)
+        for (run, file, (_, offset, _)), data in zip(probes, read([piece for *_, piece in probes]), strict=True)
+        if isinstance(data, bytes)
+        for source in sources.get(_Mark(file, offset, data), ())
     }
 
 
-def _index_keys(source: RunSource) -> list[object]:
-    """Return the keys under which a run is indexed, so that it need not be compared with every new run.
-
-    The key is the size and time of the newest file that must be unchanged. If all may change, the keys are their names.
-    """
+def _marks(source: RunSource) -> tuple[list[_Mark], bool]:
+    """Return a run's marks, and whether it must still have all of them. If not, it must have at least one."""
     manifest = source.copy.manifest
     policies = source.policies(manifest.entries)
-    fixed = [
-        (cached.size, cached.mtime)
-        for name, cached in manifest.files.items()
-        if name in policies and policies[name].rewriting == Rewriting.UNUSUAL and not cached.appended
-    ]
-    if fixed:
-        return [max(fixed, key=lambda key: key[1])]
-    return ["" if name == source.file else name for name in manifest.files]
+    names = [name for name in manifest.files if name in policies]
+    required = [name for name in names if policies[name].rewriting == Rewriting.UNUSUAL]
+    marks = []
+    for name in _telling_files(source, required) or names:
+        cached, file = manifest.files[name], (source.reader, "" if name == source.file else name)
+        end = cached.local_size if cached.length is None else 0
+        if cached.appended and end and not (cached.skipped or cached.holes):
+            end = 1 << (end.bit_length() - 1)  # Files of different lengths then share a few ranges to read.
+        stamp = () if cached.appended else (cached.size, cached.mtime)
+        marks.append(_Mark((*file, *stamp), *_bytes_before(source, name, end)))
+    return marks, bool(required)
+
+
+def _telling_files(source: RunSource, names: Collection[str]) -> list[str]:
+    """Return the smallest of these files, which probably holds the parameters, and the largest, which hold results."""
+    by_size = sorted(names, key=lambda name: (source.copy.manifest.files[name].local_size, name), reverse=True)
+    return list(dict.fromkeys([*by_size[: _MAX_SAMPLES - 1], *by_size[-1:]]))
 
 
 def _name_in(claim: Claim, source: RunSource, name: str) -> str:
@@ -110,15 +154,19 @@ def _expected_samples(source: RunSource, claim: Claim, must_identify: bool = Fal
         entry = claim.entries.get(_name_in(claim, source, name))
         if entry and (cached.is_of(entry) or manifest.has_grown(name, entry)):
             if cached.length is None:  # A merged or rebuilt database does not have the remote file's bytes.
-                comparable.append((cached.local_size, name))
+                comparable.append(name)
             identifies |= cached.local_size >= (1 if cached.is_of(entry) else _MIN_IDENTIFYING_BYTES)
         elif not _may_be_superseded(policy, cached, entry):
             return None
     if must_identify and not identifies:
         return None
-    # The smallest file probably holds the parameters, and the largest hold the results.
-    chosen = sorted(comparable, reverse=True)
-    return [_last_bytes(source, claim, name) for _, name in {*chosen[: _MAX_SAMPLES - 1], *chosen[-1:]}]
+    return [
+        (
+            join(claim.folder, _name_in(claim, source, name)),
+            *_bytes_before(source, name, manifest.files[name].local_size),
+        )
+        for name in _telling_files(source, comparable)
+    ]
 
 
 def _may_be_superseded(policy: FetchPolicy, cached: CachedFile, entry: Entry | None) -> bool:
@@ -127,12 +175,13 @@ def _may_be_superseded(policy: FetchPolicy, cached: CachedFile, entry: Entry | N
     return policy.rewriting == Rewriting.ROUTINE
 
 
-def _last_bytes(source: RunSource, claim: Claim, name: str) -> Sample:
+def _bytes_before(source: RunSource, name: str, end: int) -> tuple[int, bytes]:
+    """Return the remote offset and the bytes of a sample that ends at an offset in a cached file."""
     cached, ours = source.copy.manifest.files[name], b""
-    start = max(cached.last_gap, cached.local_size - _SAMPLE_BYTES)
+    start = min(max(cached.last_gap, end - _SAMPLE_BYTES), end)
     with suppress(OSError):  # A damaged copy is no evidence either way.
-        [(_, ours)] = read_samples(source.copy.path(name), [(start, _SAMPLE_BYTES)])
-    return join(claim.folder, _name_in(claim, source, name)), cached.skipped + start, ours
+        [(_, ours)] = read_samples(source.copy.path(name), [(start, end - start)])
+    return cached.skipped + start, ours
 
 
 def _unique(pairs: list[tuple[RunId, RunSource]]) -> dict[RunId, RunSource]:

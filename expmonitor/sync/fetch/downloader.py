@@ -138,9 +138,12 @@ class Downloader:
         self._extended |= {self._sources[copy].id for copy in extended}
         ready = {source for source in self._changed if not self._queue.is_fetching_data(source.copy)}
         for source in ready | {self._sources[copy] for copy in extended}:
-            self._changed.discard(source)
-            self._resolve(source)
-            source.publish_copy()
+            self._publish(source)
+
+    def _publish(self, source: RunSource) -> None:
+        self._changed.discard(source)
+        self._resolve(source)
+        source.publish_copy()
 
     def take_extended(self) -> set[RunId]:
         """Return the runs that have received an instalment since the last call, and can be read already."""
@@ -205,7 +208,8 @@ class Downloader:
             self._queue_if_due(source, name, policy, entries[name])
         if is_new or source.copy.is_changing:
             self._changed.add(source)
-            self._publish_changes()
+            if not self._queue.is_fetching_data(source.copy):
+                self._publish(source)
 
     def is_up_to_date(self, source: RunSource) -> bool:
         """Return whether `request` can be skipped while the listing stays the same. This queues nothing."""

@@ -165,20 +165,26 @@ class SshHost(FileHost):
             if run.attempt is None and (run not in claims or claims[run].entries != source.copy.manifest.entries)
         ]
         known += self._moved_from_other_locations(new.values())
-        for run, old in remote_renames(new, known, claims, self.connection.sftp.read_ranges).items():
-            self.downloader.suspend()
+        renames = remote_renames(new, known, claims, self.connection.sftp.read_ranges)
+        if not renames:
+            return
+        self.downloader.suspend()
+        attempts = [run for run in self.sources if run.attempt]
+        for run, old in renames.items():
             try:
-                moved = RunSource.from_cache(old.copy.move_to(run.place, new[run].file), run)
+                moved = RunSource.from_cache(old.copy.move_to(run.place, new[run].file, new[run].real), run)
             except MonitorError as error:  # then it is fetched under its new name
                 logger.warning("%s", error)
                 continue
-            opened = [each.attempt for each in self.sources if each.place == old.id.place and each.attempt]
-            self.sources = {each: source for each, source in self.sources.items() if each.place != old.id.place}
-            self._unwatched = [copy for copy in self._unwatched if copy is not old.copy]
+            opened = [each for each in attempts if each.place == old.id.place]
+            for each in (old.id, *opened):
+                self.sources.pop(each, None)
+            with suppress(ValueError):
+                self._unwatched.remove(old.copy)
             if moved:
                 self.sources[run] = moved
-                for number in opened:
-                    self.open_attempt(run, number)
+                for each in opened:
+                    self.open_attempt(run, each.attempt or 0)
 
     def _absorb(self, whole: RunSource, part: RunSource) -> None:
         self.downloader.suspend()
