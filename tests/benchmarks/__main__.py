@@ -8,6 +8,7 @@ from pathlib import Path
 
 GROUPS = (
     "link",
+    "first_syncs",
     "polling",
     "previews",
     "transports",
