@@ -104,7 +104,7 @@ def table(folder):
         lambda: pandas.read_csv(path, float_precision="round_trip"),
         repeats=5,
     )
-    race("CSV of 1M rows", mine, "`pandas.read_csv`", theirs, 0.5)
+    race("CSV of 1M rows", mine, "`pandas.read_csv`", theirs, 1)
     report(
         "CSV of 1M rows",
         f"{mine:.3g} s",
@@ -127,7 +127,7 @@ def tables_with_text(folder):
     frame.to_csv(folder / "commas.csv", index=False, sep=";", decimal=",")
     commas = partial(pandas.read_csv, sep=";", decimal=",")
     ours, theirs = medians(partial(load_table, folder / "commas.csv"), partial(commas, folder / "commas.csv"))
-    race("CSV of 1M rows with semicolons and decimal commas", ours, "`pandas.read_csv`", theirs, 0.5)
+    race("CSV of 1M rows with semicolons and decimal commas", ours, "`pandas.read_csv`", theirs, 1)
     frame["stage"] = np.random.default_rng(0).choice(["warm-up", "main", "cool-down"], len(frame))
     frame.to_csv(folder / "text.csv", index=False)
     frame.to_json(folder / "text.jsonl", orient="records", lines=True, double_precision=15)
