@@ -8,11 +8,11 @@ from pathlib import Path
 from camera import keep, opened
 from scipy.spatial.transform import Rotation
 from support import eventually
-from support.examples import relion
 from support.examples.cluster import FAILS, RUN_ON, cluster, submit_sweep, write_study
 from support.sweep import two_clusters
 
 from expmonitor.cli import main
+from expmonitor.demo import relion
 from expmonitor.export.files import export
 from expmonitor.gui.app import application
 from expmonitor.gui.export.figure_dialog import ExportDialog

@@ -27,7 +27,7 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     where = "from expmonitor.model.files import resource; print(resource('style.qss'))"
     assert subprocess.check_output([sys.executable, "-c", where], **places).startswith(str(site))
     with subprocess.Popen([site / "bin/expmonitor", "demo"], stderr=subprocess.PIPE, **places) as demo:
-        eventually(lambda: list(scratch.glob("*/v1/*/*/versions/*.mrc")) or demo.poll() is not None)
+        eventually(lambda: list(scratch.glob("*/cache/v1/*/*/versions/*.mrc")) or demo.poll() is not None)
         demo.terminate()
         assert demo.wait(15) == 0 and "Traceback" not in demo.stderr.read()
     assert not list(scratch.glob("expmonitor*"))

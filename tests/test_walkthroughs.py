@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, eventually
 from support.examples.cluster import RUN_ON, TIMES_OUT, cluster, submit_sweep, write_study
-from support.examples.relion import write_example_project
 from support.sshd import Sshd
 
+from expmonitor.demo.relion import write_example_project
 from expmonitor.workspace.workspace import Workspace
 
 COMMAND = re.compile(r"(?m)^expmonitor (.*)|^\$ expmonitor (.*)\n((?s:.*?))```")

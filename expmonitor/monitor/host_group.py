@@ -129,6 +129,7 @@ class HostGroup:
         self.drivers: dict[str, HostDriver] = {}  # by host; replaced as a whole
         self.saved = SavedReads(settings.cache) if for_window else saved
         self._versions_cache = settings.cache if for_window else None
+        self.temporary_hosts: dict[str, Settings] = {}  # hosts with their own ssh config and cache, such as the demo's
         self._resolves_locations = resolves_locations
         self._by_location: dict[str, RunStatus] = {}
         self._loader: LoaderThread | None = None
@@ -251,8 +252,10 @@ class HostGroup:
     def driver_for(self, location: Location) -> HostDriver:
         """Return the driver of a location's host, which is created when it is first needed."""
         if location.machine not in self.drivers:
-            host = _HOST_CLASSES[location.kind](location, self.settings)
-            driver = HostDriver(host, HostLoader(self._versions_cache, self.saved), self._ask, self.schedule)
+            own = self.temporary_hosts.get(location.machine)
+            host = _HOST_CLASSES[location.kind](location, own or self.settings)
+            loader = HostLoader(own.cache, None) if own else HostLoader(self._versions_cache, self.saved)
+            driver = HostDriver(host, loader, self._ask, self.schedule)
             driver.pattern = Pattern(self.settings.pattern) if self.settings.pattern else None
             driver.loader.corrections = self.settings.corrections
             driver.resolves_locations = self._resolves_locations

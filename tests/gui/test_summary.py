@@ -77,9 +77,9 @@ def test_the_summary_of_a_folder_draws_only_the_runs_in_it(opened, runs):
 
 def test_the_demo_keeps_its_charts_and_slices_on_the_first_screen(opened):
     driver = opened(demo=True)
-    driver.until(lambda: len(driver.steps()) == 3 and all(step and step > 3 for step in driver.steps()))
+    driver.qtbot.waitUntil(lambda: sum(bool(each.run.format) for each in driver.model.runs) == 31, timeout=120_000)
     panel = driver.window.tabs.panel
-    driver.until(lambda: len(rows(panel.active)) == 3 and all(each.chart for each in panel.orthogonal.slices))
+    driver.until(lambda: len(rows(panel.active)) >= 4 and all(each.chart for each in panel.orthogonal.slices))
     driver.until(lambda: len(panel.cards()) == len(panel.grid.items) and all(card.chart for card in panel.cards()))
     assert {"Objective", "Throughput", "Likelihood timing"} <= {card.chart.title for card in panel.cards()}
     assert panel.maps.isVisible() and driver.window.height() == 720

@@ -1,9 +1,9 @@
 """Projects of any shape, as runs or on disk."""
 
+from expmonitor.demo.relion_files import write_project as write_project
 from expmonitor.model.location import Location, RunId
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
-from support.specimens import lay_down
 
 
 def job(name, *inputs, state=State.FINISHED, **fields):
@@ -24,30 +24,3 @@ def hundred_jobs():
         parents[name] = [last, "MotionCorr/job002"] if kind == "Subtract" else [last]
         last = last if kind == "External" else name
     return parents
-
-
-def _table(block, labels, rows):
-    head = "".join(f"_rlnPipeLine{label}\n" for label in labels.split())
-    return f"\ndata_pipeline_{block}\n\nloop_\n{head}" + "".join(f"{' '.join(row)}\n" for row in rows)
-
-
-def write_project(root, parents, statuses=(), aliases=()):
-    """Jobs succeed, unless `statuses` has RELION's word for what they do."""
-    statuses, aliases, processes = dict(statuses), dict(aliases), []
-    for name in parents:
-        status = statuses.get(name, "Succeeded")
-        files = {"job.star": b"data_joboptions_values\nloop_\n_rlnJobOptionVariable\n_rlnJobOptionValue\nnr_mpi 3\n"}
-        if status != "Scheduled":
-            files |= {"note.txt": b"ran\n", "run.out": b"working\n"}
-        if marker := {"Succeeded": "SUCCESS", "Failed": "FAILURE"}.get(status):
-            files[f"RELION_JOB_EXIT_{marker}"] = b""
-        lay_down(root / name, files)
-        alias = f"{name.split('/')[0]}/{aliases[name]}/" if name in aliases else "None"
-        processes.append((f"{name}/", alias, "relion.any", status))
-    inputs = [(f"{parent}/out.star", f"{name}/") for name, own in parents.items() for parent in own]
-    text = "data_pipeline_general\n_rlnPipeLineJobCounter 999\n"
-    text += _table("processes", "ProcessName ProcessAlias ProcessTypeLabel ProcessStatusLabel", processes)
-    text += _table("input_edges", "EdgeFromNode EdgeProcess", inputs)
-    text += _table("output_edges", "EdgeProcess EdgeToNode", [(f"{name}/", f"{name}/out.star") for name in parents])
-    lay_down(root, {"default_pipeline.star": text.encode()})
-    return root

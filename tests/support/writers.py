@@ -4,8 +4,11 @@ import json
 import pickle
 import struct
 
-import mrcfile
 import numpy as np
+
+from expmonitor.demo.relion_files import loop as _loop
+from expmonitor.demo.relion_files import pairs as _pairs
+from expmonitor.demo.relion_files import write_map
 
 BEGAN = 1_700_000_000.0
 
@@ -18,10 +21,6 @@ def blobs(edge=24, seed=0, count=7):
     return sum(np.exp(-((grid - c) ** 2).sum(-1) / (2 * s**2)) for c, s in zip(centres, sizes, strict=True)).astype(
         "f4"
     )
-
-
-def write_map(path, density, voxel=2.0):
-    mrcfile.write(path, np.ascontiguousarray(density.T, np.float32), overwrite=True, voxel_size=voxel)
 
 
 def cryo_stat(count, rate=1.0, began=BEGAN):
@@ -72,16 +71,6 @@ def write_cryo(folder, count=20, rate=1.0, began=BEGAN, density=None, **params):
     write_map(folder / "model.mrc", blobs() * count if density is None else density)
     write_map(folder / "dmodel.mrc", -blobs())
     return folder
-
-
-def _pairs(block, **values):
-    return f"\n# version 30001\n\ndata_{block}\n\n" + "".join(f"_rln{k} {v}\n" for k, v in values.items()) + " \n"
-
-
-def _loop(block, **columns):
-    labels = "".join(f"_rln{name} #{index} \n" for index, name in enumerate(columns, 1))
-    rows = "".join(" ".join(map(str, row)) + " \n" for row in zip(*columns.values(), strict=True))
-    return f"\n# version 30001\n\ndata_{block}\n\nloop_ \n{labels}{rows} \n"
 
 
 def relion_model(resolution, shares):

@@ -1,7 +1,6 @@
 """Defines the main window, which shows the run list beside the tabs."""
 
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +12,13 @@ from PyQt5.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QWidget
 from expmonitor.analysis.micrograph_limits import limits_key
 from expmonitor.charts.catalogue import stored_key
 from expmonitor.charts.context import ALL_HOSTS
-from expmonitor.demo import Demo
 from expmonitor.gui.curves.derived_runs import DerivedRuns
 from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs.run_list import RunList
 from expmonitor.gui.services import Services
 from expmonitor.gui.shell.alerts_dialog import AlertsDialog
+from expmonitor.gui.shell.demo_strip import DemoStrip
 from expmonitor.gui.shell.menus import Menus, WindowCommands
 from expmonitor.gui.shell.status_widgets import Banner, DesktopNotifier, OfflineStrip, RunHeading, StatusBar
 from expmonitor.gui.shell.tabs import PANELS, Tabs
@@ -43,7 +42,7 @@ from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import resource
-from expmonitor.model.location import Corrections, covers, local_location, parse_location
+from expmonitor.model.location import Corrections, covers, parse_location
 from expmonitor.model.run import Run
 from expmonitor.monitor.alert_delivery import AlertSettings, load_settings
 from expmonitor.monitor.host_driver import INTERVAL, Schedule
@@ -91,7 +90,6 @@ class Window(QMainWindow):
     def __init__(self, start: StartOptions) -> None:
         super().__init__()
         self._store, self._file = WorkspaceStore(start.settings.cache), start.workspace
-        self._demo: tuple[Demo, tempfile.TemporaryDirectory[str]] | None = None
         self._closed = False
         self._last_sent: Workspace | None = None  # the last copy that was sent to the store
         workspace, problem = _first_workspace(self._store, start)
@@ -107,6 +105,7 @@ class Window(QMainWindow):
         self.model.theme_changed.connect(apply_theme)  # before any widget's own slot, which reads the theme
         apply_theme(self.model.preference("theme"))
         self.banner = Banner(self.model, self.bridge, self.messages)
+        self.demo = DemoStrip(self.bridge, self.watch_list, self.messages)
         self._start_alerts(start)
         self._obey_scheduler_preference(workspace)
         self.watch_list.open(workspace, start.locations)  # now, so that the runs load while the widgets are built
@@ -120,7 +119,7 @@ class Window(QMainWindow):
         if problem:
             self.messages.report_error(problem)
         if start.demo:
-            self.start_demo()
+            self.demo.start()
 
     @property
     def idle(self) -> bool:
@@ -152,7 +151,7 @@ class Window(QMainWindow):
         self.pages.addWidget(self._welcome())
         self.pages.addWidget(self.splitter)
         self.offline_strip = OfflineStrip(self.bridge, self.menus.actions["live"])
-        self.setCentralWidget(container(column(self.offline_strip, self.banner, (self.pages, 1), spacing=0)))
+        self.setCentralWidget(container(column(self.offline_strip, self.demo, self.banner, (self.pages, 1), spacing=0)))
         self.toolbar = Toolbar(model, self.workers.tables, self.messages, self.menus.actions)
         self.addToolBar(self.toolbar)
         self.status = StatusBar(model, self.bridge, self.messages)
@@ -160,7 +159,7 @@ class Window(QMainWindow):
 
     def _commands(self) -> WindowCommands:
         return WindowCommands(
-            start_demo=self.start_demo,
+            start_demo=self.demo.start,
             open_workspace=lambda: ask_path(self, "Open workspace", None, _WORKSPACES, self.open_workspace),
             save_workspace=self._save,
             save_workspace_as=self._save_as,
@@ -316,17 +315,6 @@ class Window(QMainWindow):
 
         self.workers.run_file_task(lambda: self._store.save(workspace), saved)
 
-    def start_demo(self) -> None:
-        if self._demo is None:
-            folder = tempfile.TemporaryDirectory(prefix="expmonitor-demo-", ignore_cleanup_errors=True)
-            demo, monitors = Demo(Path(folder.name), self.messages.report_error), self.bridge.monitors
-            self._demo = demo, folder
-            if self.bridge.alerts.demo_folder is None:
-                self.bridge.alerts.demo_folder = Path(folder.name).name
-            demo.start()
-            monitors.configure(min(1.0, monitors.schedule.interval), monitors.schedule.offline)
-        self.watch_list.add([local_location(self._demo[1].name)], remembered=False)
-
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
             event.setDropAction(Qt.DropAction.CopyAction)  # never a move, which would let the source delete it
@@ -349,10 +337,7 @@ class Window(QMainWindow):
         self.bridge.alerts.close(timeout=1)
         self.workers.stop()
         self.workers.files.join(1)  # a save that is under way must not land after this one
-        if self._demo:
-            demo, folder = self._demo
-            demo.stop()
-            folder.cleanup()
+        self.demo.stop()
         try:
             self._store.save(self._snapshot())
         except MonitorError as error:

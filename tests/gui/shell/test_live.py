@@ -12,7 +12,7 @@ from support.saved_settings import table, write_files
 from support.two_factor import CODE, PASSWORD
 from support.writers import BEGAN, blobs, write_cryo, write_map
 
-from expmonitor import demo
+from expmonitor.demo import reconstruction as demo
 from expmonitor.gui.plot.canvas import Canvas
 from expmonitor.gui.shell import status_widgets
 from expmonitor.gui.widgets.forms import Form
@@ -208,16 +208,19 @@ def test_a_signal_ends_the_program_and_its_ssh_even_on_a_stalled_link(proxy, run
             os.kill(pid, 0)
 
 
-def test_the_demo_shows_three_live_runs_and_is_not_remembered(opened):
+def test_the_demo_shows_its_remote_runs_and_leaves_nothing_behind(opened):
     user = opened()
     user.act("demo")
 
     def is_shown():
-        return bool(len(user.steps()) == 3 and all(user.steps()) and user.window.tabs.panel.orthogonal.slices[0].chart)
+        return bool(len(user.model.runs) == 31 and user.window.tabs.panel.orthogonal.slices[0].chart)
 
-    user.qtbot.waitUntil(is_shown, timeout=40_000)  # not until it is idle: on a busy machine the demo writes meanwhile
+    user.qtbot.waitUntil(is_shown, timeout=120_000)  # not until it is idle, since the demo keeps writing
     user.window.grab()
-    assert user.model.locations == ()
+    assert user.model.locations == () and {each.run.id.place.kind for each in user.model.runs} == {"ssh"}
+    folder = user.window.demo.host.home.parent
+    user.window.close()
+    assert not folder.exists() and not Cache().copies([])
 
 
 def test_the_demo_really_reconstructs(runs, read):

@@ -5,8 +5,8 @@ import shutil
 import sys
 from contextlib import ExitStack, closing, contextmanager
 
+from expmonitor.demo import train
 from support import age, eventually
-from support.examples import train
 from support.slurm import Slurm
 from support.sshd import Sshd
 

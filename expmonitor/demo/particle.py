@@ -1,10 +1,11 @@
 """A made-up protein with D7 symmetry: two rings of seven subunits, each of three domains of helices."""
 
 import numpy as np
+from numpy.random import Generator
 from scipy import fft, ndimage
 from scipy.spatial.transform import Rotation
 
-from support.atoms import RISE, density, helix
+from expmonitor.model.data import Array
 
 WIDTH = 216.0  # of the box, in Å
 # A domain's centre, its half-axes and its turn, in Å and degrees. Its helices run along the last half-axis.
@@ -16,15 +17,56 @@ _DOMAINS = [
 _PACKING = 10.8  # Å between the axes of neighbouring helices
 
 
-def _helix(residues, random):
-    """As a map shows it: the backbone is strong, and long side chains fade."""
-    found = helix(residues, random.integers(1 << 30))
+RISE, TWIST = 1.5, np.radians(100)  # of a residue
+# Radius, angle and height of N, CA, C, O and CB about the helix's axis.
+_BACKBONE = [(1.56, -27, -0.92), (2.28, 0, 0), (1.68, 27, 1.07), (1.95, 21, 2.26), (3.3, -18, -0.8)]
+# Beyond CB, in Å outwards and sideways: alanine, serine, leucine, lysine, phenylalanine.
+_SIDE_CHAINS: list[list[tuple[float, float]]] = [
+    [],
+    [(1.3, 0.5)],
+    [(1.4, 0.4), (2.4, -0.7), (1.9, 1.8)],
+    [(1.3, 0.7), (2.6, 0), (3.9, 0.7), (5.1, 0)],
+    [(1.5, 0), (2.2, 1.2), (2.2, -1.2), (3.6, 1.2), (3.6, -1.2), (4.3, 0)],
+]
+
+
+def helix(residues: int = 24, seed: int = 0) -> Array:
+    """Return the atoms of an ideal alpha helix along z, in Å from its middle."""
+    random, atoms = np.random.default_rng(seed), []
+    for residue in range(residues):
+        turn, height = residue * TWIST, (residue - (residues - 1) / 2) * RISE
+        for radius, degrees, up in _BACKBONE:
+            angle = turn + np.radians(degrees)
+            atoms.append(np.array([radius * np.cos(angle), radius * np.sin(angle), height + up]))
+        beta, outwards = atoms[-1], np.array([np.cos(angle), np.sin(angle), -0.35]) / 1.06
+        sideways = np.cross(outwards, random.normal(size=3))
+        sideways /= np.linalg.norm(sideways)
+        atoms += [beta + out * outwards + side * sideways for out, side in _SIDE_CHAINS[random.integers(5)]]
+    return np.array(atoms)
+
+
+def density(atoms: Array, edge: int, voxel: float = 1.0, resolution: float = 3.0) -> Array:
+    """Return a map with a Gaussian on each atom. It is indexed [x, y, z], and its highest value is 1."""
+    data = np.zeros((edge,) * 3, np.float32)
+    places = atoms / voxel + (edge - 1) / 2
+    places = places[((places >= 0) & (places < edge - 1)).all(axis=1)]
+    for corner in np.ndindex(2, 2, 2):
+        nodes = places.astype(int) + corner
+        np.add.at(data, tuple(nodes.T), (1 - np.abs(places - nodes)).prod(axis=1))
+    spread = (0.225 * resolution / voxel) ** 2 - 1 / 6  # sharing an atom among voxels has blurred it already
+    data = ndimage.gaussian_filter(data, np.sqrt(max(spread, 0)))
+    return data / data.max()
+
+
+def _helix(residues: int, random: Generator) -> Array:
+    """Return a helix as a map shows it: the backbone is strong, and long side chains fade."""
+    found = helix(residues, int(random.integers(1 << 30)))
     radius = np.hypot(*found.T[:2])
     return np.concatenate([found[radius < 5.6], found[radius < 2.5]])
 
 
-def _loop(start, end, outwards, random):
-    """A chain that bulges on its way from one helix to the next."""
+def _loop(start: Array, end: Array, outwards: Array, random: Generator) -> Array:
+    """Return the atoms of a chain that bulges on its way from one helix to the next."""
     along = np.linspace(0, 1, int(np.linalg.norm(end - start) * 1.2) + 7)[:, None]
     bulge = 4 * outwards + random.normal(0, 1.5, 3)
     chain = start + along * (end - start) + np.sin(np.pi * along) * bulge
@@ -33,7 +75,8 @@ def _loop(start, end, outwards, random):
     )
 
 
-def _domain(half_axes, random):
+def _domain(half_axes: Array, random: Generator) -> Array:
+    """Return the atoms of a bundle of helices that fills an ellipsoid."""
     parts, last, way = [], None, 1
     for row in range(-2, 3):
         for place in range(-2, 3)[:: 1 if row % 2 else -1]:
@@ -51,7 +94,8 @@ def _domain(half_axes, random):
     return np.concatenate(parts)
 
 
-def atoms():
+def atoms() -> Array:
+    """Return the positions of all the protein's atoms, in Å."""
     random = np.random.default_rng(3)
     subunit = np.concatenate(
         [
@@ -62,8 +106,8 @@ def atoms():
     return np.concatenate([turn.apply(subunit) for turn in Rotation.create_group("D7")])
 
 
-def maps(edge):
-    """The sharpened map, a mask, and the local resolution, which is worst at the barrel's two ends."""
+def maps(edge: int) -> tuple[Array, Array, Array]:
+    """Return the sharpened map, a mask, and the local resolution, which is worst at the barrel's two ends."""
     voxel = WIDTH / edge
     sharp = np.tanh(1.8 * density(atoms(), edge, voxel, resolution=4.4))  # levels the places where atoms clash
     x, y, z = np.meshgrid(*[(np.arange(edge, dtype="f4") - edge / 2) * voxel] * 3, indexing="ij", sparse=True)
@@ -77,8 +121,8 @@ def maps(edge):
     return 0.06 * (blended - 0.1 * envelope + 0.02 * noise / noise.std()), mask, np.where(mask > 0, local, 0)
 
 
-def average(points, tilt, resolution, noise, random, edge=72):
-    """A projection as a class average shows it: with a dark halo from the CTF, noise and a round mask."""
+def average(points: Array, tilt: float, resolution: float, noise: float, random: Generator, edge: int = 72) -> Array:
+    """Return a projection as a class average shows it: with a dark halo from the CTF, noise and a round mask."""
     turn = Rotation.from_euler("zyz", [random.uniform(0, 360), tilt, random.uniform(0, 360)], degrees=True)
     width = WIDTH * 1.1
     image = np.histogram2d(*turn.apply(points).T[:2], edge, [[-width / 2, width / 2]] * 2)[0]

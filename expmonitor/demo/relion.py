@@ -2,16 +2,16 @@
 
 import os
 import time
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 from scipy.ndimage import gaussian_filter
 
-from support import age
-from support.examples import particle
-from support.particles import particle_file
-from support.preprocessing import loop
-from support.projects import write_project
-from support.writers import _loop, _pairs, write_map
+from expmonitor.demo import particle
+from expmonitor.demo.relion_files import loop, pairs, write_map, write_project
+from expmonitor.model.data import Array
 
 BOX, PIXEL, MICROGRAPHS, PICKED, KEPT = 180, 1.2, 360, 41_236, 33_870
 GOOD_CLASSES = 22
@@ -39,8 +39,8 @@ _SHELLS = np.arange(BOX // 2 + 1) / (BOX * PIXEL)
 _LENGTHS = np.r_[999, 1 / _SHELLS[1:]]
 
 
-def write_example_project(root, edge=BOX):
-    """With a smaller `edge` the maps are coarser and quicker to make, and the STAR files stay the same."""
+def write_example_project(root: Path, edge: int = 144) -> Path:
+    """Write the project. A smaller `edge` makes coarser maps sooner, and leaves the STAR files the same."""
     write_project(root, PARENTS, _STATUSES, _ALIASES)
     _preprocess(root, np.random.default_rng(1))
     _classify(root / "Class2D/job006", np.random.default_rng(2))
@@ -53,7 +53,7 @@ def write_example_project(root, edge=BOX):
         f"{RUNNING}/run.out": ' Expectation iteration 10\n\r4.10/9.85 min ........................~~(,_,">',
     }
     for name, text in texts.items():
-        (root / name).write_text(text)
+        (root / name).write_text(text, encoding="utf-8", newline="")
     sharp, mask, local = particle.maps(edge)
     soft = gaussian_filter(sharp, edge / BOX)
     maps = {
@@ -66,15 +66,16 @@ def write_example_project(root, edge=BOX):
     }
     for name, values in maps.items():
         write_map(root / name, values, particle.WIDTH / edge)
-    age(root, 86_400)
+    for path in root.rglob("*"):
+        os.utime(path, (time.time() - 86_400,) * 2)
     (root / RUNNING / "run.out").touch()
     _refine(root / "Refine3D/job009", [17, 11, 8.6, 7.4, 7.2, 5.6, 4.7, 4.5, 4.1, 3.9, 3.85, 3.8, 3.8], 3.55, random)
     _refine(root / RUNNING, [15, 9.5, 7.6, 6.9, 5.2, 4.3, 4.1, 3.7, 3.45], None, random)
     return root
 
 
-def _preprocess(root, random):
-    """Three defocus settings in turn, and a stretch of thick ice."""
+def _preprocess(root: Path, random: Generator) -> None:
+    """Write the results for the micrographs, which have three defocus settings and a stretch of thick ice."""
     order = np.arange(MICROGRAPHS)
     names = [f"Movies/grid1_{each + 1:04}" for each in order]
     ice = np.exp(-(((order - 235) / 16) ** 2)) + (random.random(MICROGRAPHS) < 0.03) * random.random(MICROGRAPHS)
@@ -85,8 +86,8 @@ def _preprocess(root, random):
     )
     early, late = np.round(random.gamma(7, (0.7, 1.6), (MICROGRAPHS, 2)) * (1 + ice[:, None]), 2).T
     picks = random.multinomial(PICKED, np.exp(-ice) / np.exp(-ice).sum())
-    optics = {"OpticsGroup": [1], "MicrographOriginalPixelSize": [PIXEL], "Voltage": [300.0]}
-    head = _loop("optics", **optics, MicrographPixelSize=[PIXEL])
+    optics: dict[str, list[float]] = {"OpticsGroup": [1], "MicrographOriginalPixelSize": [PIXEL], "Voltage": [300.0]}
+    head = loop("optics", **optics, MicrographPixelSize=[PIXEL])
     common = {"MicrographName": [f"MotionCorr/job002/{name}.mrc" for name in names], "OpticsGroup": [1] * MICROGRAPHS}
     motion = {"AccumMotionTotal": np.round(early + late, 2), "AccumMotionEarly": early, "AccumMotionLate": late}
     ctf = {
@@ -96,22 +97,22 @@ def _preprocess(root, random):
         "CtfFigureOfMerit": np.round(0.55 / fit + random.normal(0, 0.01, MICROGRAPHS), 3),
         "CtfMaxResolution": fit,
     }
-    movies = _loop("movies", MicrographMovieName=[f"{name}.tiff" for name in names])
+    movies = loop("movies", MicrographMovieName=[f"{name}.tiff" for name in names])
     tables = {
-        "Import/job001/movies.star": _loop("optics", **optics) + movies,
-        "MotionCorr/job002/corrected_micrographs.star": head + _loop("micrographs", **common, **motion),
-        "CtfFind/job003/micrographs_ctf.star": head + _loop("micrographs", **common, **ctf),
-        "AutoPick/job004/summary.star": _loop("", **common, GroupNrParticles=picks),
+        "Import/job001/movies.star": loop("optics", **optics) + movies,
+        "MotionCorr/job002/corrected_micrographs.star": head + loop("micrographs", **common, **motion),
+        "CtfFind/job003/micrographs_ctf.star": head + loop("micrographs", **common, **ctf),
+        "AutoPick/job004/summary.star": loop("", **common, GroupNrParticles=picks),
     }
     (root / "CtfFind/job003/Movies").mkdir()
     for name, own_defocus, own_fit in zip(names, defocus, fit, strict=True):
         tables[f"CtfFind/job003/{name}_PS_avrot.txt"] = _thon_rings(own_defocus, own_fit, random)
     for name, text in tables.items():
-        (root / name).write_text(text)
+        (root / name).write_text(text, encoding="utf-8", newline="")
 
 
-def _thon_rings(defocus, limit, random):
-    """CTFFIND's six rows, at 300 kV and a Cs of 2.7 mm."""
+def _thon_rings(defocus: float, limit: float, random: Generator) -> str:
+    """Return the six rows of CTFFIND's radial profile, at 300 kV and a Cs of 2.7 mm."""
     frequency, wavelength = np.linspace(0, 0.5 / PIXEL, 363), 0.0197
     phase = np.pi * wavelength * frequency**2 * (defocus - 0.5 * 2.7e7 * wavelength**2 * frequency**2)
     model, signal = np.abs(np.sin(phase + 0.1)), 1 / (1 + (frequency * limit * 1.1) ** 8)
@@ -120,7 +121,8 @@ def _thon_rings(defocus, limit, random):
     return "# Output from CTFFind version 4.1.14\n" + "".join(" ".join(map(str, row.round(5))) + "\n" for row in rows)
 
 
-def _classify(folder, random, good=GOOD_CLASSES, junk=10):
+def _classify(folder: Path, random: Generator, good: int = GOOD_CLASSES, junk: int = 10) -> None:
+    """Write the last iteration of a 2-D classification."""
     counts = np.r_[
         random.multinomial(KEPT, random.dirichlet([9] * good)),
         random.multinomial(PICKED - KEPT, random.dirichlet([14] * junk)),
@@ -136,51 +138,53 @@ def _classify(folder, random, good=GOOD_CLASSES, junk=10):
             images.append(particle.average(piece + random.normal(0, 7, piece.shape), tilt, length, 0.3, random))
     order, numbers = random.permutation(good + junk), np.arange(1, good + junk + 1)
     write_map(folder / "run_it025_classes.mrcs", np.stack(images, axis=-1)[..., order], 3.3)
-    general = _pairs("model_general", ReferenceDimensionality=2, PixelSize=3.3, NrClasses=len(order), NrGroups=1)
-    classes = _loop(
+    general = pairs("model_general", ReferenceDimensionality=2, PixelSize=3.3, NrClasses=len(order), NrGroups=1)
+    classes = loop(
         "model_classes",
         ReferenceImage=[f"{each:06}@Class2D/job006/run_it025_classes.mrcs" for each in numbers],
         ClassDistribution=(counts[order] / PICKED).round(6),
         EstimatedResolution=np.maximum(resolution[order] + 2, 6.6).round(2),
     )
-    groups = _loop("model_groups", GroupNumber=[1], GroupNrParticles=[PICKED])
-    (folder / "run_it025_model.star").write_text(general + classes + groups)
-    members = {"rlnClassNumber": np.repeat(numbers, counts[order])}
-    (folder / "run_it025_data.star").write_text(loop("particles", members))
+    groups = loop("model_groups", GroupNumber=[1], GroupNrParticles=[PICKED])
+    (folder / "run_it025_model.star").write_text(general + classes + groups, encoding="utf-8", newline="")
+    (folder / "run_it025_data.star").write_text(
+        loop("particles", ClassNumber=np.repeat(numbers, counts[order])), encoding="utf-8", newline=""
+    )
 
 
-def _fsc(resolution, random):
-    """It falls through 0.143 at about this resolution, with a dip where a protein's amplitudes have one."""
+def _fsc(resolution: float, random: Generator) -> Array:
+    """Return an FSC curve that falls through 0.143 at about this resolution, with the dip that proteins show."""
     dip = 1 - 0.75 * np.exp(-(((_SHELLS - 0.17) / 0.03) ** 2)) * (resolution < 5)
     ratio = dip / 6 * np.exp(8.5 * (1 - (_SHELLS * resolution) ** 1.7))
     curve = ratio / (1 + ratio)
     return (curve + (1 - curve**2) * random.normal(0, 0.6 / (np.arange(len(curve)) + 12))).round(6)
 
 
-def _model(resolution, random):
+def _model(resolution: float, random: Generator) -> str:
+    """Return the text of a refinement's model file."""
     general = {"ReferenceDimensionality": 3, "OriginalImageSize": BOX, "PixelSize": PIXEL, "NrClasses": 1}
     return (
-        _pairs("model_general", **general, NrGroups=1)
-        + _loop("model_classes", ClassDistribution=[1])
-        + _loop("model_class_1", Resolution=_SHELLS, GoldStandardFsc=_fsc(resolution, random))
-        + _loop("model_groups", GroupNrParticles=[KEPT // 2])
-        + _loop("model_pdf_orient_class_1", OrientationDistribution=[1])
+        pairs("model_general", **general, NrGroups=1)
+        + loop("model_classes", ClassDistribution=[1])
+        + loop("model_class_1", Resolution=_SHELLS, GoldStandardFsc=_fsc(resolution, random))
+        + loop("model_groups", GroupNrParticles=[KEPT // 2])
+        + loop("model_pdf_orient_class_1", OrientationDistribution=[1])
     )
 
 
-def _refine(folder, resolutions, final, random):
-    """An iteration takes ten minutes. A job with a `final` resolution ended yesterday."""
+def _refine(folder: Path, resolutions: Sequence[float], final: float | None, random: Generator) -> None:
+    """Write a refinement whose iterations took ten minutes each. With a `final` resolution, it ended yesterday."""
     files = []
     for number, resolution in enumerate(resolutions, 1):
         order = 2 + sum(resolution < each for each in (7, 4.4, 3.87))
         accuracy = round(resolution / 4.5, 3)
-        general = _pairs(
+        general = pairs(
             "optimiser_general", DoAutoRefine=1, AdaptiveOversampleOrder=1, OverallAccuracyRotations=accuracy
         )
         model = _model(resolution, random)
         texts = {
             "optimiser": f"# RELION optimiser; version 4.0.1\n# --o run --auto_refine --sym D7\n{general}",
-            "sampling": _pairs("sampling_general", HealpixOrder=order, SymmetryGroup="D7"),
+            "sampling": pairs("sampling_general", HealpixOrder=order, SymmetryGroup="D7"),
             "half1_model": model,
             "half2_model": model,
         }
@@ -188,17 +192,19 @@ def _refine(folder, resolutions, final, random):
     if final:
         tilt = np.where(random.random(KEPT) < 0.3, random.rayleigh(12, KEPT), random.normal(90, 16, KEPT))
         defocus = np.linspace(5800, 20_400, KEPT).round()  # the range of the micrographs
-        imaging = {"DefocusU": defocus, "DefocusV": defocus, "Voltage": 300}
-        views = particle_file(random.uniform(-180, 180, KEPT).round(1), tilt.round(1), **imaging)
+        imaging = {"DefocusU": defocus, "DefocusV": defocus, "Voltage": [300] * KEPT}
+        rot = random.uniform(-180, 180, KEPT).round(1)
+        views = loop("particles", AngleRot=rot, AngleTilt=tilt.round(1), AnglePsi=[5] * KEPT, **imaging)
         files.append({"run_model.star": _model(final, random), "run_data.star": views})
     ended = time.time() - (86_400 if final else 250)
     for before, texts in enumerate(reversed(files)):
         for name, text in texts.items():
-            (folder / name).write_text(text)
+            (folder / name).write_text(text, encoding="utf-8", newline="")
             os.utime(folder / name, (ended - 600 * before,) * 2)
 
 
-def _postprocess(random, b_factor=-92.0):
+def _postprocess(random: Generator, b_factor: float = -92.0) -> str:
+    """Return the text of postprocess.star."""
     masked, beyond = _fsc(3.15, random), _SHELLS - 1 / 7.5
     of_the_mask = 0.3 * np.exp(-np.abs(beyond) * 25) + random.normal(0, 0.006, len(masked))
     corrected = np.where(beyond < 0.01, masked, (masked - of_the_mask) / (1 - of_the_mask))
@@ -212,7 +218,7 @@ def _postprocess(random, b_factor=-92.0):
         "CorrectedFourierShellCorrelationPhaseRandomizedMaskedMaps": np.where(beyond < 0, masked, of_the_mask),
     }
     return (
-        _pairs("general", FinalResolution=round(resolution, 6), BfactorUsedForSharpening=b_factor, **fit)
-        + _loop("fsc", Resolution=_SHELLS, AngstromResolution=_LENGTHS, **curves)
-        + _loop("guinier", ResolutionSquared=_SHELLS**2, LogAmplitudesOriginal=amplitudes)
+        pairs("general", FinalResolution=round(resolution, 6), BfactorUsedForSharpening=b_factor, **fit)
+        + loop("fsc", Resolution=_SHELLS, AngstromResolution=_LENGTHS, **curves)
+        + loop("guinier", ResolutionSquared=_SHELLS**2, LogAmplitudesOriginal=amplitudes)
     )

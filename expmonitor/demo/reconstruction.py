@@ -1,13 +1,11 @@
-"""Runs the demo: small real reconstructions by gradient descent on noisy projections of a phantom.
+"""Runs small real reconstructions, by gradient descent on noisy projections of a phantom.
 
 Each image's pose is known, which keeps them fast. They are written in the cryo-EM format.
 """
 
 import pickle
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +71,9 @@ class Reconstruction:
         self.stat: dict[str, list[Any]] = defaultdict(list)
         self._losses = np.full(IMAGES, np.nan)
         folder.mkdir(parents=True)
-        (folder / "stdout").write_text(f"expmonitor demo\nExperiment: Ring, learning rate {rate}\n", encoding="utf-8")
+        (folder / "stdout").write_text(
+            f"expmonitor demo, on synthetic images\nExperiment: Ring, learning rate {rate}\n", encoding="utf-8"
+        )
 
     def _evaluate(self, images: Array, subset: str, counters: dict[str, float]) -> tuple[Array, Array]:
         """Log the statistics of a batch, and return each image's loss and the gradient of their mean."""
@@ -141,27 +141,3 @@ def reconstructions(folder: Path) -> list[Reconstruction]:
     camera = Camera()
     truth = phantom(camera.points)
     return [Reconstruction(folder / f"ring_lr{rate:g}", rate, camera, truth) for rate in RATES]
-
-
-class Demo(threading.Thread):
-    """Advances the reconstructions on its own thread, from which it also calls `report_error`."""
-
-    def __init__(self, folder: Path, report_error: Callable[[str], None]) -> None:
-        super().__init__(name="expmonitor demo", daemon=True)
-        self._folder, self._report_error, self._stopping = folder, report_error, threading.Event()
-
-    def run(self) -> None:
-        try:
-            runs = reconstructions(self._folder)
-            for _ in range(ITERATIONS):
-                began = time.monotonic()
-                for each in runs:
-                    each.advance()
-                if self._stopping.wait(max(0.02, SECONDS_PER_ITERATION - (time.monotonic() - began))):
-                    return
-        except OSError as error:
-            self._report_error(f"{self._folder}: the demo cannot write there ({error.strerror}). Free some space.")
-
-    def stop(self) -> None:
-        self._stopping.set()
-        self.join(1)
