@@ -11,6 +11,7 @@ from PIL import Image  # comes with matplotlib
 from PyQt5.QtTest import QTest
 from PyQt5.QtWidgets import QFileDialog, QLabel, QPlainTextEdit, QStatusBar
 
+from expmonitor.demo.host import HOST
 from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.shell.tabs import PANELS
 from expmonitor.gui.shell.window import Window
@@ -104,7 +105,9 @@ class Camera:
 def opened(*places, config=None, runs=1, **options):
     """Once the window lists that many runs."""
     with tempfile.TemporaryDirectory() as folder:
-        settings = Settings(Cache(Path(folder, "cache")), config and str(config))
+        settings = Settings(
+            Cache(Path(folder, "cache")), config and str(config), scheduler=not places[0].startswith(HOST)
+        )
         window = Window(StartOptions(settings, tuple(map(parse_location, places)), notices=False, **options))
         window.model.set_theme("light")
         window.resize(1360, 820)

@@ -8,11 +8,12 @@ from pathlib import Path
 from camera import keep, opened
 from scipy.spatial.transform import Rotation
 from support import eventually
-from support.examples.cluster import FAILS, RUN_ON, cluster, submit_sweep, write_study
+from support.examples.cluster import FAILS, RUN_ON, cluster, demo_host, submit_sweep
 from support.sweep import two_clusters
 
 from expmonitor.cli import main
 from expmonitor.demo import relion
+from expmonitor.demo.sweep import write_sweep
 from expmonitor.export.files import export
 from expmonitor.gui.app import application
 from expmonitor.gui.export.figure_dialog import ExportDialog
@@ -35,21 +36,19 @@ def comparing(folder):
 
 
 def project(folder):
-    root = relion.write_example_project(folder / "home/barrel")
-    with cluster(folder) as (slurm, config):
-        log = f"--output={relion.RUNNING}/run.out", "--open-mode=append"
-        slurm.wait_for(slurm.submit(root, "sleep 3600", "--job-name=refine", "--time=12:00:00", *log), "RUNNING")
-        with opened("cluster:barrel", config=config, runs=len(relion.PARENTS)) as camera:
-            camera.tab("Overview")
-            camera.window.map_view.set_slice_options(position=(0.5, 0.5, 0.58))  # through a ring, not between the two
+    relion.write_example_project(folder / "home/barrel")
+    with demo_host(folder) as config:
+        with opened("demo-host:barrel", config=config, runs=len(relion.PARENTS)) as camera:
+            camera.take("relion-summary")
+            camera.tab("Overview", relion.RUNNING)
             camera.take("relion-refinement")
             camera.tab("Project", "PostProcess/job011")
             camera.take("relion-project")
             _map(camera)
             _classes(camera)
             _micrographs(camera)
-        command("export cluster:barrel/PostProcess/job011 --chart job_fsc --size 11.4x8", config, folder, "paper-fsc")
-        command("export cluster:barrel/LocalRes/job012 --chart surface", config, folder, "paper-surface")
+        command("export demo-host:barrel/PostProcess/job011 --chart job_fsc --size 11.4x8", config, folder, "paper-fsc")
+        command("export demo-host:barrel/LocalRes/job012 --chart surface", config, folder, "paper-surface")
 
 
 def _map(camera):
@@ -86,30 +85,35 @@ def _micrographs(camera):
 
 
 def sweep(folder):
+    write_sweep(folder / "home/spirals")
+    with demo_host(folder) as config, opened("demo-host:spirals", config=config, runs=13) as camera:
+        camera.type(camera.window.toolbar.span, "200")
+        camera.take("sweep-curves")
+        compare = camera.tab("Compare")
+        camera.choose(camera.window.toolbar.group, "over seeds")
+        camera.choose(compare.across, "lr")
+        camera.take("sweep-compare")
+
+
+def jobs(folder):
     with cluster(folder) as (slurm, config):
         array = submit_sweep(slurm, folder / "home/spirals")
         last = folder / f"home/spirals/logs/spirals-{array}_{RUN_ON[-1]}.out"
         eventually(lambda: last.exists() and "step 150:" in last.read_text(), 300)
         with opened("cluster:spirals", config=config, runs=RUN_ON[-1] + 1) as camera:
-            camera.tab("Overview", "lr1.0_w16_s1")
-            camera.type(camera.window.toolbar.span, "200")
-            camera.take("sweep-curves")
-            jobs = camera.tab("Jobs", "lr0.1_w128_s1")
-            jobs.tree.expandAll()
-            jobs.tree.setCurrentItem(jobs.tree.row_of("cluster", f"{array}_{FAILS}"))
-            jobs.tree.parent().setSizes([422, 258])
+            tab = camera.tab("Jobs", "lr0.1_w128_s1")
+            tab.tree.expandAll()
+            tab.tree.setCurrentItem(tab.tree.row_of("cluster", f"{array}_{FAILS}"))
+            tab.tree.parent().setSizes([422, 258])
             camera.take("sweep-jobs")
-            camera.type(camera.window.filter, "state=finished")
-            compare = camera.tab("Compare", "lr1.0_w128_s1")
-            camera.choose(compare.across, "lr")
-            camera.choose(compare.series, "width")
-            camera.take("sweep-compare")
 
 
 def paper(folder):
-    write_study(folder / "home/study")
-    with cluster(folder) as (_, config):
-        with opened("cluster:study", config=config, runs=12) as camera:
+    write_sweep(folder / "home/spirals")
+    with demo_host(folder) as config:
+        with opened("demo-host:spirals", config=config, runs=13) as camera:
+            camera.type(camera.window.filter, "lr<10 state=finished")
+            camera.tab("Overview")
             camera.choose(camera.window.toolbar.group, "over seeds")
             camera.type(camera.window.toolbar.span, "100")
             camera.act("export")
@@ -135,7 +139,7 @@ def command(words, config, folder, name):
     keep(figure, name)
 
 
-SETS = {each.__name__: each for each in (comparing, project, sweep, paper)}
+SETS = {each.__name__: each for each in (comparing, project, sweep, jobs, paper)}
 
 if __name__ == "__main__":
     app = application()

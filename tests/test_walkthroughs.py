@@ -5,11 +5,11 @@ import shlex
 from pathlib import Path
 
 import pytest
-from support import ROOT, eventually
-from support.examples.cluster import RUN_ON, TIMES_OUT, cluster, submit_sweep, write_study
-from support.sshd import Sshd
+from support import ROOT
+from support.examples.cluster import demo_host
 
 from expmonitor.demo.relion import write_example_project
+from expmonitor.demo.sweep import write_sweep
 from expmonitor.workspace.workspace import Workspace
 
 COMMAND = re.compile(r"(?m)^expmonitor (.*)|^\$ expmonitor (.*)\n((?s:.*?))```")
@@ -37,10 +37,11 @@ def follow_page(tmp_path, monkeypatch, cli):
 
 
 @pytest.fixture
-def home(tmp_path, closing):
+def home(tmp_path):
     """An ssh config for a host with the RELION project."""
     write_example_project(tmp_path / "home/barrel", edge=36)
-    return closing(Sshd(tmp_path / "sshd", sftp=f"internal-sftp -d {tmp_path}/home")).config
+    with demo_host(tmp_path) as config:
+        yield config
 
 
 def test_the_relion_project(follow_page, home, tmp_path):
@@ -51,22 +52,18 @@ def test_the_relion_project(follow_page, home, tmp_path):
 
 
 def test_the_figure(follow_page, home, tmp_path):
-    write_study(tmp_path / "home/study")
-    Workspace(["cluster:study"]).save(tmp_path / "paper.json")
+    write_sweep(tmp_path / "home/spirals")
+    Workspace(["demo-host:spirals"]).save(tmp_path / "paper.json")
     follow_page("figure", home)
     assert (tmp_path / "results.tex").read_text().count(" & 3 & ") == 4
     assert "0.58 to 2.04" in (tmp_path / "table1.tex").read_text()
 
 
-def test_the_sweep(follow_page, tmp_path):
+def test_the_sweep(follow_page, home, tmp_path):
     def groups(table):
-        """Without the accuracies, whose last digits depend on the processor."""
-        return sorted(re.sub(r"  +0(\.\d+)?", "", table).splitlines())
+        """Return the rows without the accuracies, whose last digits depend on the processor."""
+        return sorted(line.split() for line in re.sub(r"  +0(\.\d+)?", "", table).splitlines())
 
-    with cluster(tmp_path) as (slurm, config):
-        array = submit_sweep(slurm, tmp_path / "home/spirals")
-        slurm.run("scancel", f"{array}_{TIMES_OUT}")  # its time limit would take over a minute
-        eventually((tmp_path / "home/spirals/runs/lr0.3_w128_s2/metrics.csv").exists, 120)
-        slurm.wait_for(f"{array}_{RUN_ON[-1]}", "RUNNING")
-        ((shown, printed),) = follow_page("sweep", config)
+    write_sweep(tmp_path / "home/spirals")
+    ((shown, printed),) = follow_page("sweep", home)
     assert groups(shown) == groups(printed)

@@ -54,7 +54,8 @@ def write_example_project(root: Path, edge: int = 144) -> Path:
     }
     for name, text in texts.items():
         (root / name).write_text(text, encoding="utf-8", newline="")
-    sharp, mask, local = particle.maps(edge)
+    # The shift puts a ring in the central slice, which would otherwise pass between the two.
+    sharp, mask, local = (np.roll(each, -round(0.08 * edge), axis=2) for each in particle.maps(edge))
     soft = gaussian_filter(sharp, edge / BOX)
     maps = {
         "Refine3D/job009/run_class001.mrc": soft,

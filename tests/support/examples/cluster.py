@@ -1,4 +1,4 @@
-"""The host `cluster` of the walk-throughs: a real sshd and a real Slurm, and the sweeps that run there."""
+"""The hosts of the walk-throughs: the demo's, and a real sshd and Slurm that run the demo's training script."""
 
 import itertools
 import shutil
@@ -6,7 +6,9 @@ import sys
 from contextlib import ExitStack, closing, contextmanager
 
 from expmonitor.demo import train
-from support import age, eventually
+from expmonitor.demo.host import HOST
+from expmonitor.demo.server import Server
+from support import eventually
 from support.slurm import Slurm
 from support.sshd import Sshd
 
@@ -24,6 +26,14 @@ class _UsedSlurm(Slurm):
 
     def _write(self, name, settings):
         super()._write(name, settings | {"FirstJobId": 48150, "MinJobAge": 3600})
+
+
+@contextmanager
+def demo_host(folder):
+    """Serve `folder`/home as the demo does, and yield an ssh config for it."""
+    with closing(Server(folder / "home")) as server:
+        server.write_config(folder / "ssh_config", HOST)
+        yield folder / "ssh_config"
 
 
 @contextmanager
@@ -53,11 +63,3 @@ def submit_sweep(slurm, folder):
     eventually((folder / f"logs/spirals-{array}_{TIMES_OUT}.out").exists, 120)
     slurm.run("scontrol", "update", f"JobId={array}_{TIMES_OUT}", "TimeLimit=1")
     return array
-
-
-def write_study(folder):
-    """Four learning rates with three seeds each, all run to their end."""
-    for lr, seed in itertools.product(RATES, (1, 2, 3)):
-        list(train.train(folder / f"lr{lr}_s{seed}", lr, 128, seed))
-    age(folder, 86_400)
-    return folder
