@@ -125,7 +125,8 @@ def average(points: Array, tilt: float, resolution: float, noise: float, random:
     """Return a projection as a class average shows it: with a dark halo from the CTF, noise and a round mask."""
     turn = Rotation.from_euler("zyz", [random.uniform(0, 360), tilt, random.uniform(0, 360)], degrees=True)
     width = WIDTH * 1.1
-    image = np.histogram2d(*turn.apply(points).T[:2], edge, [[-width / 2, width / 2]] * 2)[0]
+    x, y, _ = turn.apply(points).T
+    image = np.histogram2d(x, y, edge, [[-width / 2, width / 2]] * 2)[0]
     frequency = np.hypot(fft.fftfreq(edge, width / edge)[:, None], fft.rfftfreq(edge, width / edge))
     passed = np.exp(-((frequency * resolution) ** 2)) * (1 - 0.7 * np.exp(-((frequency * 70) ** 2)))
     image = fft.irfft2(fft.rfft2(image / 40 + random.normal(0, noise, image.shape)) * passed)

@@ -20,7 +20,7 @@ def pairs(block: str, **values: object) -> str:
     return f"\n# version 30001\n\ndata_{block}\n\n" + "".join(f"_rln{k} {v}\n" for k, v in values.items()) + " \n"
 
 
-def loop(block: str, **columns: Iterable[Any]) -> str:
+def loop(block: str, **columns: Any) -> str:
     """Return a STAR block with a column for each label."""
     labels = "".join(f"_rln{name} #{index} \n" for index, name in enumerate(columns, 1))
     rows = "".join(" ".join(map(str, row)) + " \n" for row in zip(*columns.values(), strict=True))
