@@ -79,8 +79,8 @@ def test_the_demo_keeps_its_charts_and_slices_on_the_first_screen(opened):
     driver = opened(demo=True)
     driver.qtbot.waitUntil(lambda: sum(bool(each.run.format) for each in driver.model.runs) == 31, timeout=120_000)
     panel = driver.window.tabs.panel
-    driver.until(lambda: len(rows(panel.active)) >= 4 and all(each.chart for each in panel.orthogonal.slices))
-    driver.until(lambda: len(panel.grid.items) == 8 and all(card.chart for card in panel.cards()))
+    driver.until(lambda: len(rows(panel.active)) == 3 and all(each.chart for each in panel.orthogonal.slices))
+    driver.until(lambda: len(panel.cards()) == len(panel.grid.items) and all(card.chart for card in panel.cards()))
     in_view = [card for card in panel.cards() if card.visibleRegion().boundingRect() == card.rect()]
     assert {"Objective", "Throughput", "Likelihood timing"} <= {card.chart.title for card in in_view}
     assert panel.maps.isVisible() and driver.window.height() == 720

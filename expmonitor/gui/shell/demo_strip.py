@@ -16,6 +16,8 @@ from expmonitor.model.location import Location
 from expmonitor.model.system import WINDOWS
 from expmonitor.sync.cache.store import Cache
 
+_HEIGHT_FOR_ALL = 920  # In a lower window, the summary of the whole host would push the live charts out of view.
+
 
 class DemoStrip(QFrame):
     """Owns the demo, and watches each of its locations once it is ready. It is hidden until the demo starts."""
@@ -64,6 +66,8 @@ class DemoStrip(QFrame):
 
     def _add(self, location: Location) -> None:
         """Watch a location. Only the live runs are ticked, so that their charts stay on the first screen."""
+        if location == LIVE and self.window().height() < _HEIGHT_FOR_ALL:
+            self._watch_list.select_when_listed([LIVE])
         ticked, others = ([location], []) if location == LIVE else ([], [location])
         self._watch_list.add(ticked, also=others, remembered=False)
 

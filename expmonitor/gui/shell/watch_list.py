@@ -31,7 +31,7 @@ class WatchList:
             if location.saved not in workspace.locations:
                 self._bridge.monitors.remove(location)
         self._asked_for.clear()
-        self._named, self._model.awaits_subject = named, bool(named)
+        self.select_when_listed(named)
         self._model.set_workspace(workspace)
         try:
             self._bridge.monitors.use_pattern(workspace.pattern)
@@ -39,6 +39,10 @@ class WatchList:
             self._bridge.monitors.use_pattern("")
             self._messages.report_error(str(error))
         self.add(named, also=[location for location in self.parsed(workspace.locations) if location not in named])
+
+    def select_when_listed(self, locations: Sequence[Location]) -> None:
+        """Show the summary of these locations, or their only run, once they are listed."""
+        self._named, self._model.awaits_subject = locations, bool(locations)
 
     def parsed(self, texts: Iterable[str]) -> list[Location]:
         """Return the locations that were stored as these texts, and report any that is invalid."""
