@@ -30,6 +30,7 @@ from expmonitor.workspace.recent import last_seen, remember_seen
 _MOST_ITEMS = 200
 _MOST_IN_TIP = 12
 _BAR_WIDTH = 40
+_TALL = 750  # pixels
 
 
 class _Lines(QTreeWidget):
@@ -127,6 +128,7 @@ class SummaryPanel(ChartsAndMap):
         self._seen = last_seen(self._cache)  # each run's condition, from which changes are counted
         self._saved = dict(self._seen)
         self._summarised: object = None
+        self._has_room_for_slices = True
         self._results: list[ChartSpec] = []
         self.attention = _Section("Needs attention", self._show_log, "Click for the log.", 0.3)
         self.active = _Section("Running and queued", self._show_item, "Click to show it.", 0.55)
@@ -170,7 +172,7 @@ class SummaryPanel(ChartsAndMap):
         return not self._results or any(each.run.state == State.RUNNING for each in self.model.context.compared)
 
     def _map_owner(self) -> StyledRun | None:
-        return super()._map_owner() if self._is_live() else None
+        return super()._map_owner() if self._is_live() and self._has_room_for_slices else None
 
     def _jobs(self, context: PlotContext) -> list[Job]:
         """Return the current jobs of the scope's hosts. For part of a host, they are those started in its folder."""
@@ -224,12 +226,16 @@ class SummaryPanel(ChartsAndMap):
         self._show_summary()
 
     def _show_summary(self) -> None:
-        summary, rows = self.summary, 3 if self.height() < 750 else 5
+        summary, rows = self.summary, 3 if self.height() < _TALL else 5
         sections = {self.attention: summary.attention, self.active: summary.active, self.leaders: summary.leaders}
         shown = [section for section, items in sections.items() if items]
         # A cause is a long sentence, so it gets a row of its own unless there is room beside the others.
         above = shown[:1] if len(shown) > 1 and summary.attention and self.width() < 750 * len(shown) else []
         beside = shown[len(above) :]
+        # In a low window, two rows of sections leave room for either the charts or the slices.
+        if (has_room := not above or self.height() >= _TALL) != self._has_room_for_slices:
+            self._has_room_for_slices = has_room
+            self._show_map()
         for section in above:
             self._sections.addWidget(section, 0, 0, 1, len(beside))
         for at in range(len(sections)):

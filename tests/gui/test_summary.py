@@ -1,6 +1,7 @@
 from PyQt5.QtCore import Qt
 from support import age
 
+from expmonitor.charts.context import ALL_HOSTS
 from expmonitor.gui.runs.run_tree import key_around
 from expmonitor.model.location import parse_location
 
@@ -84,3 +85,6 @@ def test_the_demo_keeps_its_charts_and_slices_on_the_first_screen(opened):
     in_view = [card for card in panel.cards() if card.visibleRegion().boundingRect() == card.rect()]
     assert {"Objective", "Throughput", "Likelihood timing"} <= {card.chart.title for card in in_view}
     assert panel.maps.isVisible() and driver.window.height() == 720
+    driver.model.select_scope(ALL_HOSTS)  # This summary has all three sections, and must not enlarge the window.
+    driver.until(lambda: rows(panel.attention) and rows(panel.leaders))
+    assert driver.window.minimumSizeHint().height() <= 720 and not panel.maps.isVisible()
