@@ -4,7 +4,7 @@ import logging
 import random
 
 import pytest
-from PyQt5.QtCore import QPoint, Qt
+from PyQt5.QtCore import QPoint, Qt, QTimer
 from PyQt5.QtTest import QTest
 from PyQt5.QtWidgets import QAbstractButton, QAbstractSlider, QApplication, QComboBox, QDialog, QFileDialog, QLineEdit
 from support import sample
@@ -19,13 +19,21 @@ def visible(top, kind):
     return [each for each in top.findChildren(kind) if each.isVisible() and each.isEnabled() and each.window() is top]
 
 
+def close_popups():
+    while popup := QApplication.activePopupWidget():
+        popup.close()
+
+
 def click(top, dice):
     at = QPoint(dice.randrange(top.width()), dice.randrange(top.height()))
     target = top.childAt(at)
     if target is None or (isinstance(target, QAbstractButton) and "ChimeraX" in target.text()):
         return
     press = dice.choice([QTest.mouseClick, QTest.mouseClick, QTest.mouseDClick])
+    closer = QTimer(timeout=close_popups)  # A press on a button with a menu returns only once the menu has closed.
+    closer.start(50)
     press(target, Qt.LeftButton, dice.choice([Qt.NoModifier, Qt.ShiftModifier]), target.mapFrom(top, at))
+    closer.stop()
 
 
 def choose(top, dice):
@@ -66,8 +74,7 @@ def pick_runs(user, dice):
 
 def leave_dialogs(user, dice):
     """After trying what is in them. No file is chosen, and no host."""
-    while popup := QApplication.activePopupWidget():
-        popup.close()
+    close_popups()
     for dialog in [each for each in user.window.findChildren(QDialog) if each.isVisible()]:
         if not isinstance(dialog, QFileDialog) and type(dialog).__name__ != "AddDialog":
             for gesture in (choose, slide, type_text):
