@@ -142,7 +142,8 @@ def _measures(rows: list[dict[str, Any]]) -> Iterator[Measure]:
     yield Measure("figure_of_merit", "Figure of merit", "", column("rlnCtfFigureOfMerit"))
     yield Measure("ice", "Ice ring density", "", column("rlnCtfIceRingDensity"))
     yield Measure("motion", "Motion", "movie pixels", column("rlnAccumMotionTotal"))  # RELION labels it Å
-    yield Measure("shift", "Shift", "Å", np.hypot(column("rlnTomoXShiftAngst"), column("rlnTomoYShiftAngst")))
+    shifts = np.array([column("rlnTomoXShiftAngst"), column("rlnTomoYShiftAngst")])
+    yield Measure("shift", "Shift", "Å", np.sqrt(np.einsum("ij,ij->j", shifts, shifts)))  # hypot differs by system
     yield Measure("tilt_axis", "Tilt axis", "°", column("rlnTomoZRot"))
     yield Measure("refined_angle", "Refined tilt angle", "°", column("rlnTomoYTilt"))
     yield Measure("ctf_scale", "CTF scale factor", "", column("rlnCtfScalefactor"))
