@@ -5,7 +5,7 @@ import shutil
 from support import ROOT
 
 from expmonitor.sync.cache.store import Cache
-from expmonitor.workspace.recent import recent_locations
+from expmonitor.workspace.recent import last_seen, recent_locations
 from expmonitor.workspace.workspace import load_workspace
 
 FIRST = ROOT / "tests/stored/1"
@@ -27,3 +27,5 @@ def test_the_first_recorded_run(read):
 
 def test_the_first_recent_locations():
     assert recent_locations(Cache(ROOT / "tests/stored/recent-1")) == ["cluster:exp/net", "mongodb://db/runs?via=gate"]
+    seen = last_seen(Cache(ROOT / "tests/stored/recent-1"))
+    assert seen == {"cluster:exp/net": "running", "cluster:exp/old": "failed"}
