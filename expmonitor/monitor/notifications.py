@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
-from filelock import FileLock
 
 from expmonitor.model.files import duration_text, replacing
 from expmonitor.model.run import Run
 from expmonitor.model.states import AlertKind, Phase, State
 from expmonitor.monitor.host_driver import HostStatus, Link
+from expmonitor.sync.cache.layout import file_lock
 
 UNREACHABLE_SECONDS = 600.0
 _REARM_SECONDS = 3600.0  # A condition that can flicker must be absent for this long before it is a new event.
@@ -122,7 +122,7 @@ class NotificationTracker:
     def editing(self) -> Iterator[_Stored]:
         """Yield the file's contents under a lock, and save them with the changed records. This may raise OSError."""
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with FileLock(self._path.with_suffix(".lock"), timeout=5):
+        with file_lock(self._path.with_suffix(".lock"), 5):
             stored, changed, self._changed = self._read(), self._changed, {}
             yield stored
             others = [each for each in stored.records.items() if each[0] not in changed]
