@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from expmonitor.analysis.curves.decimation import Trace
-from expmonitor.charts.colours import GREY as GREY
-from expmonitor.charts.colours import PALETTE as PALETTE
-from expmonitor.charts.colours import distinct_colours
 from expmonitor.charts.compare.parallel_axes import ParallelPlot
-from expmonitor.charts.graph import JobDiagram
-from expmonitor.charts.time_axis import TimeAxis
+from expmonitor.charts.drawing.colours import GREY as GREY
+from expmonitor.charts.drawing.colours import PALETTE as PALETTE
+from expmonitor.charts.drawing.colours import distinct_colours
+from expmonitor.charts.drawing.graph import JobDiagram
+from expmonitor.charts.drawing.time_axis import TimeAxis
 from expmonitor.model.data import Array, Table
 from expmonitor.model.files import counted
 from expmonitor.model.run import Run

@@ -1,4 +1,4 @@
-"""Chooses the charts of each page for the runs in view. An error affects only its own run's charts."""
+"""Chooses the charts of each page and of the default figure. An error affects only its own run's charts."""
 
 import re
 from collections.abc import Callable
@@ -13,12 +13,16 @@ from expmonitor.charts.chart import NO_LIMITS
 from expmonitor.charts.compare import benchmarks
 from expmonitor.charts.compare.results import default_objective
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.cryoem import project
 from expmonitor.charts.curves.metric_names import Family
 from expmonitor.charts.curves.progress import is_result
+from expmonitor.charts.maps.local_resolution import measured_by
+from expmonitor.charts.maps.slices import PLANES, SliceOptions, main_volume
 from expmonitor.charts.spec import ChartKind, ChartSpec, Offer, Page
 from expmonitor.model.errors import unexpected
 from expmonitor.model.meaning import LOSS_RANK, PARTIAL_LOSS_RANK, SeriesRole
 from expmonitor.model.run import Run
+from expmonitor.model.states import State
 
 _Chooser = Callable[[PlotContext], list[ChartSpec]]
 
@@ -175,3 +179,36 @@ def _most_informative(candidates: list[str], extras: list[ChartSpec], context: P
     has_map = run is not None and any(not volume.stack for volume in run.volumes)
     most = _OVERVIEW_CHARTS_OVER_A_MAP if has_map else _OVERVIEW_CHARTS
     return [metrics(*family.names) for family in [*families[: max(2, most - len(extras))], *health]]
+
+
+def result_specs(context: PlotContext) -> list[ChartSpec]:
+    """Return the result's charts for the context's scope, or else for its compared runs. No file is read.
+
+    The list is empty if the runs are neither jobs of a project nor benchmarks.
+    """
+    return [*project.result_specs(context), *benchmarks.result_specs(context)]
+
+
+def job_specs(context: PlotContext) -> list[ChartSpec]:
+    """Return the default figure of a selected job without curves: its micrographs, its map, or else its summary."""
+    if not (run := context.selected_run) or not run.kind:
+        return []
+    if run.micrographs and run.micrographs.measures:
+        return [ChartSpec("micrograph_histogram", measure=each.name) for each in run.micrographs.measures]
+    if volume := measured_by(run) or main_volume(run):
+        if volume.stack:
+            return [ChartSpec("gallery")]
+        return [SliceOptions().spec(run.location, volume, True, axis) for axis in PLANES]
+    return [ChartSpec("job_graph", project=str(run.project))] if run.project and run.summary else []
+
+
+def figure_specs(context: PlotContext) -> list[ChartSpec]:
+    """Return the charts of the default figure if the compared runs are all benchmarks, or jobs of several types."""
+    runs = [each.run for each in context.compared]
+    if all(run.project for run in runs) and len({run.kind for run in runs}) > 1:
+        specs = project.result_specs(context)
+        best = [spec for spec in specs if spec.kind in ("best_map", "best_fsc")]
+        # Before there is a best map, the jobs' curves are drawn, unless a job that did not succeed would lead them.
+        has_failed = context.selected and context.selected.run.state in (State.FAILED, State.ABORTED)
+        return best or (specs[:1] if has_failed else [])
+    return benchmarks.result_specs(context) if all(run.scaling or not run.series for run in runs) else []

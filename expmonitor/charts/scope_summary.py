@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from expmonitor.analysis.curves.progress import has_clock_time, rhythm, seconds_left
 from expmonitor.analysis.parameters import AUTO
-from expmonitor.charts.best import result_specs
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.compare import ranking
 from expmonitor.charts.compare.grouping import Members, grouped, largest_similar_set, without_retried
 from expmonitor.charts.compare.ranking import GroupResult, Measures, RankingChoices
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
+from expmonitor.charts.pages import result_specs
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import result_text
 from expmonitor.model.errors import MonitorError

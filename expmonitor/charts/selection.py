@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from expmonitor.analysis.curves.metrics import DERIVED, metric_names
 from expmonitor.analysis.curves.progress import AXES
 from expmonitor.charts import catalogue, pages
-from expmonitor.charts.best import figure_specs, job_specs
 from expmonitor.charts.chart import Chart, Line
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
@@ -59,7 +58,7 @@ def metric_specs(context: PlotContext, names: Sequence[str] | None) -> list[Char
     For None, return the result of a project or of benchmarks, or else the overview's charts or a job's own.
     """
     if names is None:
-        return figure_specs(context) or pages.overview_specs(context) or job_specs(context)
+        return pages.figure_specs(context) or pages.overview_specs(context) or pages.job_specs(context)
     related = [family.names for family in context.meanings.families(names)]
     alone = [(name,) for name in names if all(name not in members for members in related)]
     return [catalogue.metrics(*members) for members in dict.fromkeys([*related, *alone])]

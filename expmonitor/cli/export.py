@@ -22,7 +22,7 @@ from expmonitor.cli.export_charts import built_chart, charts_for, context_for, f
 from expmonitor.cli.load_runs import LoadedRuns, fetch_missing, is_report, load_runs
 from expmonitor.cli.printing import say, write_table
 from expmonitor.export import files
-from expmonitor.export.figure_style import FigureStyle
+from expmonitor.export.figures.style import FigureStyle
 from expmonitor.model.errors import FileError, MonitorError
 from expmonitor.model.run import Run
 from expmonitor.monitor.set_monitor import ExpSetMonitor

@@ -11,8 +11,8 @@ from expmonitor.analysis.curves.progress import overrun
 from expmonitor.analysis.usage import usage_of
 from expmonitor.charts.compare import results
 from expmonitor.charts.compare.ranking import step_word
+from expmonitor.charts.cryoem.job_text import summary_text
 from expmonitor.charts.curves.metric_names import Meanings
-from expmonitor.charts.summary import summary_text
 from expmonitor.charts.tables import ReportTable
 from expmonitor.cli.load_runs import LoadedRuns, load_runs
 from expmonitor.cli.printing import print_json, say

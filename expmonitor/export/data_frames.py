@@ -16,8 +16,8 @@ from expmonitor.charts.compare.ranking import Measures, group_remark, group_resu
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.maps.loaded_map import NotFetched
-from expmonitor.export.figure_size import default_size
-from expmonitor.export.figure_style import FigureStyle
+from expmonitor.export.figures.size import default_size
+from expmonitor.export.figures.style import FigureStyle
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.run import Run
 
@@ -106,7 +106,7 @@ def curve_table(context: PlotContext, metrics: Sequence[str]) -> DataFrame:
 
 def metric_figure(context: PlotContext, metrics: Sequence[str], size: tuple[float, float] | None = None) -> Figure:
     """Return the figure that `export` draws for these metrics, or for the overview if none is named. Size is in cm."""
-    from expmonitor.export.figure import composed
+    from expmonitor.export.figures.compose import composed
 
     names = _checked_names(context, metrics)
     specs = selection.metric_specs(context, names if metrics else None)

@@ -12,8 +12,8 @@ import numpy as np
 
 from expmonitor.charts.chart import Chart, Line
 from expmonitor.charts.tables import csv_row, inert, plain
-from expmonitor.export.figure_size import default_size
-from expmonitor.export.figure_style import FigureStyle
+from expmonitor.export.figures.size import default_size
+from expmonitor.export.figures.style import FigureStyle
 from expmonitor.model.data import Array, Table
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import replacing
@@ -155,7 +155,7 @@ def export(
         raise MonitorError(f"{path}: the suffix must be one of {', '.join((*DATA, *FIGURES))}.")
     with saving(path) as part:
         if suffix in FIGURES:
-            from expmonitor.export.figure import draw
+            from expmonitor.export.figures.compose import draw
 
             style = style or FigureStyle()
             draw(charts, part, size or default_size(charts, style), dpi, style)

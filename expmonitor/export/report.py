@@ -12,24 +12,23 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from expmonitor.analysis.parameters import AUTO, differing_settings, value_in_force
-from expmonitor.charts.best import result_specs
 from expmonitor.charts.catalogue import KINDS
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.compare.ranking import RankingChoices, chosen_measures
 from expmonitor.charts.context import PlotContext, Scope
+from expmonitor.charts.cryoem.job_text import summary_text
 from expmonitor.charts.cryoem.lineage import job_order
 from expmonitor.charts.curves.missing import listed
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.slices import PLANES, SliceOptions, main_volume
-from expmonitor.charts.pages import overview_specs
+from expmonitor.charts.pages import overview_specs, result_specs
 from expmonitor.charts.scope_summary import summarise
 from expmonitor.charts.selection import build_for_export
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.charts.summary import summary_text
 from expmonitor.charts.tables import cell_text
-from expmonitor.export.figure import preview
-from expmonitor.export.figure_size import default_size
-from expmonitor.export.figure_style import FigureStyle
+from expmonitor.export.figures.compose import preview
+from expmonitor.export.figures.size import default_size
+from expmonitor.export.figures.style import FigureStyle
 from expmonitor.export.files import save_text
 from expmonitor.model.errors import MonitorError, unexpected
 from expmonitor.model.files import resource

@@ -14,8 +14,8 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.figures import ValueTiles
 from expmonitor.gui.plot.grid import CardGrid
+from expmonitor.gui.plot.value_tiles import ValueTiles
 from expmonitor.gui.services import Services
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted

@@ -8,11 +8,11 @@ from PyQt5.QtGui import QColor, QPainter, QResizeEvent
 from PyQt5.QtWidgets import QFrame, QGridLayout, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from expmonitor.charts import catalogue, pages
-from expmonitor.charts.best import result_specs
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.compare.ranking import RankingChoices
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.single_values import SingleValue, without_single_values
+from expmonitor.charts.pages import result_specs
 from expmonitor.charts.scope_summary import Item, Summary, condition, is_read, summarise
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import printable

@@ -11,7 +11,7 @@ from PyQt5.QtCore import QObject, pyqtSignal
 from expmonitor.charts.chart import NO_LIMITS, Limits, PlotOptions, Span, StyledRun
 from expmonitor.charts.context import ALL_HOSTS, Group, OwnOptions, PlotContext, scope_of
 from expmonitor.charts.maps.store import MapStore
-from expmonitor.export.figure_style import Exported
+from expmonitor.export.figures.style import Exported
 from expmonitor.gui.curves.derived_runs import DerivedRuns
 from expmonitor.gui.runs.arrivals import Arrivals
 from expmonitor.gui.widgets.builders import single_shot_timer

@@ -10,7 +10,7 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import replace
 
-from expmonitor.charts.colours import is_automatic_colour
+from expmonitor.charts.drawing.colours import is_automatic_colour
 from expmonitor.workspace.fingerprint import Fingerprint, checksum
 
 _ATTEMPT = re.compile(r"#attempt-\d+(?=#|$)")

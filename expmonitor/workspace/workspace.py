@@ -18,13 +18,13 @@ from msgspec.structs import replace
 
 from expmonitor.analysis.curves.groups import BANDS, CENTRES
 from expmonitor.charts.chart import Limits, PlotOptions, StyledRun
-from expmonitor.charts.colours import FIRST_COLOURS, GREY, distinct_colours, is_automatic_colour
 from expmonitor.charts.compare.brushes import before_brushes
 from expmonitor.charts.compare.filters import Query
 from expmonitor.charts.context import OwnOptions, PlotContext, scope_of
 from expmonitor.charts.curves.derived import Formulas
+from expmonitor.charts.drawing.colours import FIRST_COLOURS, GREY, distinct_colours, is_automatic_colour
 from expmonitor.charts.maps.store import MapStore
-from expmonitor.export.figure_style import Exported
+from expmonitor.export.figures.style import Exported
 from expmonitor.export.files import save_text
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import Corrections, has_password

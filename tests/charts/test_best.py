@@ -9,11 +9,11 @@ from support.postprocessing import write_postprocess
 from support.remote_maps import noise, write_laid_out
 
 from expmonitor.charts import catalogue, pages, selection
-from expmonitor.charts.best import result_specs
 from expmonitor.charts.chart import GREY, StyledRun, colour_of
 from expmonitor.charts.context import PlotContext, Scope
 from expmonitor.charts.cryoem.project import best_jobs, graph_chart
 from expmonitor.charts.maps.loaded_map import PreviewNotFetched
+from expmonitor.charts.pages import result_specs
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.export.files import export
 from expmonitor.model.data import Density, ScalingPoint, Volume

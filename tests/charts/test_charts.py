@@ -11,10 +11,10 @@ from expmonitor.analysis.parameters import labels
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import PlotOptions
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.drawing.scales import linear_ticks, log_ticks, x_range, y_range
 from expmonitor.charts.maps.loaded_map import Map
 from expmonitor.charts.maps.slices import SliceOptions, section_chart
 from expmonitor.charts.maps.store import MapStore
-from expmonitor.charts.scales import linear_ticks, log_ticks, x_range, y_range
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.export.files import export
 from expmonitor.model.data import Density

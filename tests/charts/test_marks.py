@@ -6,9 +6,9 @@ from matplotlib.colors import to_hex
 
 from expmonitor.analysis.curves.decimation import Trace
 from expmonitor.charts.chart import Chart, Line
-from expmonitor.charts.marks import line_marks, scale_bar
-from expmonitor.export.figure import composed
-from expmonitor.export.figure_style import FigureStyle
+from expmonitor.charts.drawing.marks import line_marks, scale_bar
+from expmonitor.export.figures.compose import composed
+from expmonitor.export.figures.style import FigureStyle
 
 
 def smoothed(lines, points):

@@ -6,9 +6,16 @@ import numpy as np
 import pytest
 
 from expmonitor.charts.chart import Chart
-from expmonitor.charts.scatter import Centre, Scatter, density_image, extent_of, number_positions, pixel_positions
-from expmonitor.export.figure import composed
-from expmonitor.export.figure_style import FigureStyle
+from expmonitor.charts.drawing.scatter import (
+    Centre,
+    Scatter,
+    density_image,
+    extent_of,
+    number_positions,
+    pixel_positions,
+)
+from expmonitor.export.figures.compose import composed
+from expmonitor.export.figures.style import FigureStyle
 
 
 def scatter_of(points, **fields):

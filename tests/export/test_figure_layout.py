@@ -8,10 +8,10 @@ from matplotlib.text import Text
 
 from expmonitor.analysis.curves.decimation import Trace
 from expmonitor.charts.chart import GREY, Chart, Guide, LegendEntry, Line, Picture, colour_of
-from expmonitor.charts.time_axis import TimeAxis
-from expmonitor.export.figure import composed
-from expmonitor.export.figure_size import default_size
-from expmonitor.export.figure_style import Exported, FigureStyle, Labels, caption
+from expmonitor.charts.drawing.time_axis import TimeAxis
+from expmonitor.export.figures.compose import composed
+from expmonitor.export.figures.size import default_size
+from expmonitor.export.figures.style import Exported, FigureStyle, Labels, caption
 from expmonitor.export.files import export
 from expmonitor.model.errors import MonitorError
 from expmonitor.workspace.workspace import Workspace, load_workspace

@@ -10,7 +10,7 @@ from support.writers import blobs, write_cryo, write_map
 from expmonitor.charts.chart import Chart, Picture
 from expmonitor.charts.cryoem.classes import GalleryOptions, gallery, gallery_chart
 from expmonitor.charts.maps.store import MapStore
-from expmonitor.export import image_layout
+from expmonitor.export.figures import image_layout
 from expmonitor.export.files import export
 
 

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from expmonitor.charts.colours import FIRST_COLOURS, GREY, distinct_colours
+from expmonitor.charts.drawing.colours import FIRST_COLOURS, GREY, distinct_colours
 from expmonitor.workspace.workspace import Workspace, load_workspace
 
 RUNS = [SimpleNamespace(location=f"/{at}") for at in range(500)]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from expmonitor.export.figure_style import Exported, FigureStyle, Labels
+from expmonitor.export.figures.style import Exported, FigureStyle, Labels
 from expmonitor.model.errors import MonitorError
 from expmonitor.workspace.annotations import RunAnnotations
 from expmonitor.workspace.fingerprint import Fingerprint

@@ -14,8 +14,8 @@ from expmonitor.charts.compare.grouping import without_retried
 from expmonitor.charts.compare.parallel_axes import Axis, ParallelPlot, RunLine, Scale, finite_number
 from expmonitor.charts.compare.parameter_plot import drawn_colours
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.maps.slices import colour_table
-from expmonitor.charts.scales import linear_ticks, log_ticks
+from expmonitor.charts.drawing.colours import colour_table
+from expmonitor.charts.drawing.scales import linear_ticks, log_ticks
 from expmonitor.charts.spec import ChartKind, StoredArgument
 from expmonitor.charts.tables import cell_text, printable
 from expmonitor.model.data import Table

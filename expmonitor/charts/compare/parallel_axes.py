@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from expmonitor.charts.colours import faded
+from expmonitor.charts.drawing.colours import faded
 from expmonitor.model.data import Array
 
 Stretch = tuple[float, float]  # a lower and an upper place

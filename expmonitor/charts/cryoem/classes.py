@@ -12,11 +12,11 @@ from expmonitor.analysis.maps.surface import View
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import subject
+from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.maps.loaded_map import Map, NotFetched, PreviewMap, contrast
 from expmonitor.charts.maps.montage import montage, thinned, thinning
 from expmonitor.charts.maps.slices import PLANES, chosen_volume
 from expmonitor.charts.maps.store import MapStore
-from expmonitor.charts.scales import length_text
 from expmonitor.charts.spec import STORED_STEP, ChartKind, StoredArgument
 from expmonitor.charts.tables import ReportTable
 from expmonitor.model.cryoem import Classification

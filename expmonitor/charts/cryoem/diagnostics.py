@@ -8,10 +8,10 @@ import numpy as np
 
 from expmonitor.analysis.curves.decimation import Trace
 from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, Picture, StyledRun
-from expmonitor.charts.colours import part_colour
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.drawing.colours import DIVERGING, part_colour
 from expmonitor.charts.maps.loaded_map import Map, NotFetched, SampleNotFetched, contrast
-from expmonitor.charts.maps.slices import DIVERGING, main_volume
+from expmonitor.charts.maps.slices import main_volume
 from expmonitor.charts.spec import Arguments
 from expmonitor.model.data import Array, Artifact, Image, Volume
 from expmonitor.model.errors import MonitorError

@@ -10,14 +10,14 @@ from expmonitor.analysis.curves.decimation import Trace
 from expmonitor.analysis.maps.directional import HALF_ANGLE, DirectionalFsc, directional_fsc
 from expmonitor.analysis.particles.directions import CELLS
 from expmonitor.charts.chart import GREY, Chart, Guide, LegendEntry
-from expmonitor.charts.colours import part_colour
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import by_frequency, run_line, subject
 from expmonitor.charts.cryoem.fsc import FSC_THRESHOLDS, HALVES_FSC, offer_halves
 from expmonitor.charts.cryoem.poses import sphere_chart
+from expmonitor.charts.drawing.colours import part_colour
+from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.maps.half_maps import find_halves, halves_of
 from expmonitor.charts.maps.masks import fsc_mask
-from expmonitor.charts.scales import length_text
 from expmonitor.charts.spec import ChartKind, Offer, Page
 from expmonitor.charts.tables import ReportTable
 from expmonitor.model.errors import MonitorError

@@ -8,14 +8,14 @@ import numpy as np
 from expmonitor.analysis.maps import masking, spectra
 from expmonitor.analysis.task import report_progress
 from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, StyledRun
-from expmonitor.charts.colours import part_colour
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import by_frequency, offer_topic, plain_chart, profiles_of, run_line, subject
 from expmonitor.charts.curves.missing import with_missing
+from expmonitor.charts.drawing.colours import part_colour
+from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.maps.half_maps import HalfMaps, find_halves, halves_of
 from expmonitor.charts.maps.masks import FscMask, fsc_mask
 from expmonitor.charts.maps.store import MapStore
-from expmonitor.charts.scales import length_text
 from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page
 from expmonitor.model.data import Array, Volume
 from expmonitor.model.errors import MonitorError

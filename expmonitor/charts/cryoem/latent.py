@@ -12,9 +12,9 @@ from expmonitor.analysis.particles.latent import Projection, anchors, finite_row
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import plain_chart, run_line, subject
+from expmonitor.charts.drawing.scatter import Centre, Scatter, extent_of
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.store import MapStore
-from expmonitor.charts.scatter import Centre, Scatter, extent_of
 from expmonitor.charts.spec import STORED_STEP, ChartKind
 from expmonitor.charts.tables import ReportTable
 from expmonitor.model.cryoem import Latent

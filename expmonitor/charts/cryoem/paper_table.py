@@ -8,12 +8,12 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import directional_fsc
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
 from expmonitor.charts.cryoem.fsc import FSC_RESOLUTION, FSC_THRESHOLDS, resolution_caveat
+from expmonitor.charts.cryoem.job_text import known_number, symmetry_text
 from expmonitor.charts.cryoem.lineage import ancestry, inputs_not_open, job_name, job_order
+from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.maps import local_resolution
 from expmonitor.charts.maps.half_maps import find_halves
 from expmonitor.charts.maps.loaded_map import NotFetched
-from expmonitor.charts.scales import length_text
-from expmonitor.charts.summary import known_number, symmetry_text
 from expmonitor.charts.tables import ReportTable, cell_text
 from expmonitor.model.cryoem import Drift
 from expmonitor.model.errors import MonitorError

@@ -11,13 +11,13 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import lineage
 from expmonitor.charts.cryoem.diagnostics import run_line
 from expmonitor.charts.cryoem.fsc import FSC_RESOLUTION, own_fsc_chart, resolution_caveat
-from expmonitor.charts.graph import JobBox, JobDiagram
+from expmonitor.charts.cryoem.job_text import job_type, known_number, summary_text
+from expmonitor.charts.drawing.graph import JobBox, JobDiagram
+from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.maps.loaded_map import NotFetched, PreviewMap, contrast
 from expmonitor.charts.maps.slices import SliceOptions, main_volume, section_chart
 from expmonitor.charts.maps.surface import draw_spec
-from expmonitor.charts.scales import length_text
 from expmonitor.charts.spec import ChartKind, ChartSpec, StoredArgument, summarised
-from expmonitor.charts.summary import job_type, known_number, summary_text
 from expmonitor.model.data import Array, Table, Volume
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.run import Run

@@ -8,9 +8,9 @@ from expmonitor.analysis.curves.progress import CLOCK_TIME, has_clock_time
 from expmonitor.analysis.parameters import natural
 from expmonitor.charts.chart import Chart, PlotOptions
 from expmonitor.charts.context import OwnOptions, PlotContext
-from expmonitor.charts.curves.marks import mark_notes
 from expmonitor.charts.curves.span_units import converted, span_text
-from expmonitor.charts.time_axis import CLOCK, clock_label, elapsed_axis
+from expmonitor.charts.drawing.marks import mark_notes
+from expmonitor.charts.drawing.time_axis import CLOCK, clock_label, elapsed_axis
 from expmonitor.model.run import Run
 
 AXIS_NAMES = {

@@ -8,12 +8,12 @@ import numpy as np
 from expmonitor.analysis.curves.decimation import Trace
 from expmonitor.analysis.curves.metrics import DERIVED, derived_metrics, is_stepless, resolve_all
 from expmonitor.charts.chart import DASHES, GREY, Chart, LegendEntry, Line, StyledRun
-from expmonitor.charts.colours import part_colour
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.axes import frame
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.curves.missing import listed, with_absent, with_missing
 from expmonitor.charts.curves.run_curve import group_notes, marked_once, metric_lines, run_lines
+from expmonitor.charts.drawing.colours import part_colour
 from expmonitor.charts.spec import Arguments
 from expmonitor.model.meaning import SeriesRole
 

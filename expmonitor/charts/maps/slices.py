@@ -6,36 +6,20 @@ import json
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from expmonitor.analysis.maps.filtering import Filter
 from expmonitor.charts.chart import Chart, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.drawing.colours import DIVERGING
 from expmonitor.charts.maps.loaded_map import Map
 from expmonitor.charts.maps.masks import Mask
 from expmonitor.charts.maps.store import MapKey
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.model.data import Array, Volume, VolumeRole
+from expmonitor.model.data import Volume, VolumeRole
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.run import Run
 
 PLANES = {2: (0, 1), 1: (0, 2), 0: (1, 2)}  # by the axis that is cut: the axes across and up
 QUANTITIES = {VolumeRole.LOCAL_RESOLUTION: "Local resolution (Å)", VolumeRole.MASK: "Mask (0 to 1)"}  # not densities
-DIVERGING = "diverging"
-COLOUR_MAPS = {
-    "grey": ("000000", "ffffff"),
-    "inverted": ("ffffff", "000000"),
-    "viridis": ("440154", "472d7b", "3b528b", "2c728e", "21918c", "28ae80", "5ec962", "addc30", "fde725"),
-    "magma": ("000004", "1d1147", "51127c", "832681", "b73779", "e75263", "fc8961", "fec488", "fcfdbf"),
-    DIVERGING: ("053061", "2f79b5", "87beda", "f7f7f7", "f09c7b", "c43c3c", "67001f"),
-}
-
-
-def colour_table(name: str) -> Array:
-    """Return a colour map as 256 rows of red, green and blue bytes."""
-    stops = np.array([list(bytes.fromhex(stop)) for stop in COLOUR_MAPS.get(name, COLOUR_MAPS["grey"])])
-    positions = np.linspace(0, len(stops) - 1, 256)
-    return np.column_stack([np.interp(positions, range(len(stops)), band) for band in stops.T]).round().astype(np.uint8)
 
 
 @dataclass(frozen=True)

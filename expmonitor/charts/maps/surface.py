@@ -14,6 +14,7 @@ from expmonitor.analysis.maps.surface import Frame, SurfaceRenderer, View
 from expmonitor.charts.chart import GREY, Chart, LegendEntry, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.diagnostics import subject
+from expmonitor.charts.drawing.colours import COLOUR_MAPS, DIVERGING, colour_table
 from expmonitor.charts.maps import local_resolution, overlay, slices
 from expmonitor.charts.maps.loaded_map import Map, NotFetched
 from expmonitor.charts.maps.slices import MapName
@@ -27,7 +28,7 @@ from expmonitor.model.previews import File
 FIGURE_PIXELS = 1200  # along the longer side
 LOCAL_COLOURS = "viridis"  # as the slices of local resolution have
 NO_VALUE = (150, 150, 150)
-_NEGATIVE, *_, _POSITIVE = (f"#{stop}" for stop in slices.COLOUR_MAPS[slices.DIVERGING][1:-1])
+_NEGATIVE, *_, _POSITIVE = (f"#{stop}" for stop in COLOUR_MAPS[DIVERGING][1:-1])
 _LEVELS = 21  # in the table
 
 
@@ -205,9 +206,7 @@ def _picture(
         return replace(picture, has_colour_bar=False), notes
     low, high = scale
     found = local_resolution.resolution_at(local, density, frame.points[hit])
-    base = slices.colour_table(LOCAL_COLOURS)[
-        (np.nan_to_num((found - low) / (high - low)).clip(0, 1) * 255).astype(int)
-    ]
+    base = colour_table(LOCAL_COLOURS)[(np.nan_to_num((found - low) / (high - low)).clip(0, 1) * 255).astype(int)]
     if (missing := np.isnan(found)).any():
         base[missing] = NO_VALUE
         notes.append("grey has no value")

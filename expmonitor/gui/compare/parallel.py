@@ -5,9 +5,9 @@ from PyQt5.QtCore import QEvent, QLineF, QPoint, QPointF, QRectF, Qt, pyqtSignal
 from PyQt5.QtGui import QColor, QFontMetrics, QImage, QMouseEvent, QPainter, QPaintEvent, QPen, QResizeEvent
 from PyQt5.QtWidgets import QToolTip, QWidget
 
-from expmonitor.charts.colours import faded
 from expmonitor.charts.compare.parallel import value_label
 from expmonitor.charts.compare.parallel_axes import Axis, ParallelPlot, Stretch
+from expmonitor.charts.drawing.colours import faded
 from expmonitor.gui.plot.painting import colour
 from expmonitor.gui.widgets.builders import small_font, tip
 from expmonitor.gui.widgets.theme import theme

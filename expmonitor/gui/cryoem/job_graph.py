@@ -7,7 +7,7 @@ from PyQt5.QtCore import QEvent, QPoint, QPointF, QRectF, Qt, pyqtSignal
 from PyQt5.QtGui import QColor, QFontMetrics, QImage, QPainter, QPainterPath, QPen
 from PyQt5.QtWidgets import QAbstractScrollArea, QToolTip
 
-from expmonitor.charts.graph import GraphLayout, JobBox, JobDiagram, Point, curves, lay_out
+from expmonitor.charts.drawing.graph import GraphLayout, JobBox, JobDiagram, Point, curves, lay_out
 from expmonitor.gui.widgets.builders import small_font, tip
 from expmonitor.gui.widgets.theme import theme
 

@@ -6,8 +6,8 @@ from functools import partial
 from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QListWidget, QWidget
 
+from expmonitor.charts.cryoem.job_text import summary_details, summary_text
 from expmonitor.charts.cryoem.lineage import inputs_not_open, job_name, jobs_beside
-from expmonitor.charts.summary import summary_details, summary_text
 from expmonitor.charts.tables import ReportTable
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services

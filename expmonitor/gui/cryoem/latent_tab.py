@@ -11,9 +11,9 @@ from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.latent import cluster_table, map_of, nearest
+from expmonitor.charts.drawing.scatter import Scatter
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.slices import MapName
-from expmonitor.charts.scatter import Scatter
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import ReportTable
 from expmonitor.export.class_files import check_outside, save_indices

@@ -9,11 +9,11 @@ from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import lineage
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
+from expmonitor.charts.cryoem.job_text import summary_details
 from expmonitor.charts.cryoem.paper_table import paper_table
 from expmonitor.charts.cryoem.project import best_jobs, graph_chart, job_box
-from expmonitor.charts.graph import JobBox, JobDiagram
+from expmonitor.charts.drawing.graph import JobBox, JobDiagram
 from expmonitor.charts.maps.loaded_map import NotFetched
-from expmonitor.charts.summary import summary_details
 from expmonitor.charts.tables import ReportTable, cell_text
 from expmonitor.gui.cryoem.job_graph import JobGraph
 from expmonitor.gui.export.figure_dialog import ExportDialog

@@ -5,10 +5,10 @@ from dataclasses import replace
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.cryoem.job_text import summary_text
 from expmonitor.charts.curves.single_values import SingleValue, single_value, without_single_values
 from expmonitor.charts.maps import slices
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.charts.summary import summary_text
 from expmonitor.gui.cryoem.job_sheet import JobSheet, SummaryLine
 from expmonitor.gui.curves.failure import FailureView
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices

@@ -13,8 +13,9 @@ from PyQt5.QtGui import QImage, QPainter, QPaintEvent
 from PyQt5.QtWidgets import QDoubleSpinBox, QFormLayout, QLineEdit, QSizePolicy, QWidget
 
 from expmonitor.charts.chart import Chart
-from expmonitor.export.figure_size import JOURNAL_WIDTHS, check_count, default_size
-from expmonitor.export.figure_style import (
+from expmonitor.export.figures.image_layout import is_map_image
+from expmonitor.export.figures.size import JOURNAL_WIDTHS, check_count, default_size
+from expmonitor.export.figures.style import (
     FONT_SIZES,
     LEGEND_PLACES,
     Exported,
@@ -25,7 +26,6 @@ from expmonitor.export.figure_style import (
     usual_labels,
 )
 from expmonitor.export.files import DATA, FIGURES, export, is_only_pixels
-from expmonitor.export.image_layout import is_map_image
 from expmonitor.gui.widgets.builders import Checklist, ValueComboBox, button, check, column, container, label, row
 from expmonitor.gui.widgets.forms import Form, ask_path
 from expmonitor.gui.widgets.messages import Messages
@@ -85,7 +85,7 @@ class FigurePreview(QWidget):
         request = self._request = self._request + 1
 
         def draw() -> QImage:
-            from expmonitor.export.figure import preview
+            from expmonitor.export.figures.compose import preview
 
             return QImage.fromData(preview(charts, size, style, _PIXELS))
 

@@ -16,10 +16,10 @@ import platformdirs
 from PyQt5.QtWidgets import QLineEdit, QWidget
 
 from expmonitor.charts.chart import Span
+from expmonitor.charts.drawing.colours import COLOUR_MAPS
 from expmonitor.charts.maps import surface
 from expmonitor.charts.maps.loaded_map import Map
 from expmonitor.charts.maps.local_resolution import placed_on
-from expmonitor.charts.maps.slices import COLOUR_MAPS
 from expmonitor.charts.maps.surface_options import SurfaceOptions
 from expmonitor.export.files import save_text, saving
 from expmonitor.gui.widgets.builders import button, label, row

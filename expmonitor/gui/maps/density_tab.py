@@ -13,6 +13,8 @@ from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.classes import class_volumes, gallery_volumes
+from expmonitor.charts.cryoem.job_text import known_number
+from expmonitor.charts.drawing.colours import COLOUR_MAPS, DIVERGING
 from expmonitor.charts.maps import slices
 from expmonitor.charts.maps.loaded_map import UNFILTERED, NotFetched
 from expmonitor.charts.maps.masks import Mask, masks_for
@@ -20,7 +22,6 @@ from expmonitor.charts.maps.store import MapKey
 from expmonitor.charts.maps.surface import Scene, load_scene
 from expmonitor.charts.maps.surface_options import SurfaceOptions
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.charts.summary import known_number
 from expmonitor.export.files import saving
 from expmonitor.gui.maps import chimerax
 from expmonitor.gui.maps.filter_controls import FilterControls
@@ -53,7 +54,7 @@ _VIEWS = {
     Difference: "Difference and FSC",
 }
 _KINDS = {False: "Slices", True: "Projections"}
-_COLOURS = {name: name.capitalize() for name in slices.COLOUR_MAPS if name != slices.DIVERGING}
+_COLOURS = {name: name.capitalize() for name in COLOUR_MAPS if name != DIVERGING}
 
 
 def _with_fetched(context: PlotContext, wanted: Sequence[MapKey], fetched: Sequence[MapKey]) -> PlotContext:

@@ -18,8 +18,8 @@ from expmonitor.charts.cryoem.classes import (
     has_shares,
     resolution_text,
 )
+from expmonitor.charts.drawing.colours import colour_table
 from expmonitor.charts.maps.loaded_map import NotFetched, PreviewNotFetched
-from expmonitor.charts.maps.slices import colour_table
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import ElidedLabel, Slider, button, small_font, tip
 from expmonitor.gui.widgets.theme import theme

@@ -9,8 +9,8 @@ from PyQt5.QtGui import QColor, QFontMetrics, QPainter
 from PyQt5.QtWidgets import QGraphicsSimpleTextItem
 
 from expmonitor.charts.chart import Chart, Picture, Span
-from expmonitor.charts.scales import Ticks, x_ticks, y_ticks
-from expmonitor.charts.scatter import Scatter
+from expmonitor.charts.drawing.scales import Ticks, x_ticks, y_ticks
+from expmonitor.charts.drawing.scatter import Scatter
 from expmonitor.gui.widgets.builders import small_font
 from expmonitor.gui.widgets.theme import theme
 

@@ -11,8 +11,8 @@ from PyQt5.QtGui import QColor, QImage, QMouseEvent, QPainter, QPixmap, QRegion,
 from PyQt5.QtWidgets import QGraphicsItem, QGraphicsPixmapItem, QGraphicsView, QGraphicsWidget
 
 from expmonitor.charts.chart import Chart, Picture, Span
-from expmonitor.charts.scales import x_range, y_range
-from expmonitor.charts.scatter import Scatter
+from expmonitor.charts.drawing.scales import x_range, y_range
+from expmonitor.charts.drawing.scatter import Scatter
 from expmonitor.gui.plot.axes import Axis, Layout
 from expmonitor.gui.plot.images import ScatterPainter, picture_image
 from expmonitor.gui.plot.lines_image import LinesImage

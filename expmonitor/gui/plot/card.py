@@ -16,7 +16,7 @@ from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
 from expmonitor.charts.cryoem.directional_fsc import MASKED_KINDS
 from expmonitor.charts.curves.run_curve import step_near
-from expmonitor.charts.graph import JobDiagram
+from expmonitor.charts.drawing.graph import JobDiagram
 from expmonitor.charts.maps.half_maps import find_halves
 from expmonitor.charts.maps.loaded_map import NotFetched, PreviewNotFetched
 from expmonitor.charts.maps.masks import fsc_mask_choices

@@ -9,8 +9,8 @@ from PyQt5.QtGui import QColor, QFontMetricsF, QImage, QPainter, QPainterPath, Q
 from pyqtgraph.functions import ndarray_to_qimage
 
 from expmonitor.charts.chart import Picture, Span
-from expmonitor.charts.maps.slices import colour_table
-from expmonitor.charts.scatter import Centre, Dots, Scatter, number_positions, pixel_positions, point_marks
+from expmonitor.charts.drawing.colours import colour_table
+from expmonitor.charts.drawing.scatter import Centre, Dots, Scatter, number_positions, pixel_positions, point_marks
 from expmonitor.gui.plot.painting import colour
 from expmonitor.gui.plot.shapes import polygon
 from expmonitor.gui.widgets.builders import small_font

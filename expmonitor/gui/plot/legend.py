@@ -8,7 +8,7 @@ from PyQt5.QtGui import QColor, QLinearGradient, QMouseEvent, QPainter, QPaintEv
 from PyQt5.QtWidgets import QWidget
 
 from expmonitor.charts.chart import Chart, LegendEntry
-from expmonitor.charts.maps.slices import colour_table
+from expmonitor.charts.drawing.colours import colour_table
 from expmonitor.gui.plot.painting import WIDTH, colour, pen
 from expmonitor.gui.plot.pointing import key_of, pointed_styles
 from expmonitor.gui.widgets.builders import small_font, tip

@@ -9,7 +9,7 @@ from PyQt5.QtGui import QColor, QPainter, QPainterPath, QPen
 from PyQt5.QtWidgets import QGraphicsItem, QGraphicsPathItem
 
 from expmonitor.charts.chart import OUTLINE, Chart
-from expmonitor.charts.marks import scale_bar
+from expmonitor.charts.drawing.marks import scale_bar
 from expmonitor.gui.plot.axes import Layout
 from expmonitor.gui.plot.painting import colour, pen
 from expmonitor.gui.widgets.theme import theme

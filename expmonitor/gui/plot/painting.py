@@ -13,8 +13,7 @@ from PyQt5.QtGui import QColor, QPainter, QPen, QPolygonF
 
 from expmonitor.analysis.curves.decimation import Trace, dotted
 from expmonitor.charts.chart import DASHES, Chart, Span
-from expmonitor.charts.curves.marks import nan_spans
-from expmonitor.charts.marks import MOST_TRANSLUCENT, NAN_OPACITY, Bars, Curve, line_marks
+from expmonitor.charts.drawing.marks import MOST_TRANSLUCENT, NAN_OPACITY, Bars, Curve, line_marks, nan_spans
 from expmonitor.gui.plot.shapes import Shape, outline, polygon, shapes, to_pixels
 from expmonitor.gui.widgets.builders import small_font
 from expmonitor.gui.widgets.theme import theme

@@ -14,10 +14,10 @@ from PyQt5.QtGui import QImage, QPainter
 from PyQt5.QtWidgets import QLabel
 
 from expmonitor.charts.chart import Chart, Line, StyledRun
-from expmonitor.charts.scales import length_text
-from expmonitor.charts.scatter import Scatter
+from expmonitor.charts.drawing.scales import length_text
+from expmonitor.charts.drawing.scatter import Scatter
+from expmonitor.charts.drawing.time_axis import CLOCK
 from expmonitor.charts.tables import cell_text
-from expmonitor.charts.time_axis import CLOCK
 from expmonitor.gui.plot.canvas import Canvas
 from expmonitor.gui.plot.painting import ChartPainter, colour
 from expmonitor.gui.widgets.builders import small_font

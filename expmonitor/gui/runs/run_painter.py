@@ -7,8 +7,8 @@ from PyQt5.QtGui import QColor, QFont, QFontMetrics, QPainter, QPen
 from PyQt5.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from expmonitor.charts.context import ALL_HOSTS
+from expmonitor.charts.cryoem.job_text import summary_text
 from expmonitor.charts.cryoem.project import best_jobs
-from expmonitor.charts.summary import summary_text
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.runs.run_text import ago

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from expmonitor.analysis.curves.progress import overrun, seconds_left
 from expmonitor.charts.chart import StyledRun
-from expmonitor.charts.summary import summary_details, summary_text
+from expmonitor.charts.cryoem.job_text import summary_details, summary_text
 from expmonitor.gui.jobs import wording
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs.run_tree import Branch, Row

@@ -25,7 +25,7 @@ from PyQt5.QtWidgets import (
 from expmonitor.analysis.curves.groups import CENTRES
 from expmonitor.analysis.parameters import AUTO
 from expmonitor.charts.chart import Limits, StyledRun, are_rising
-from expmonitor.charts.time_axis import CLOCK, TimeAxis
+from expmonitor.charts.drawing.time_axis import CLOCK, TimeAxis
 from expmonitor.gui.widgets.builders import Checklist, ValueComboBox, column, container, label, row, show_text
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError

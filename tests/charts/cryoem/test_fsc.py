@@ -12,7 +12,7 @@ from support.writers import write_map, write_relion_iteration
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import StyledRun, colour_of
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.scales import length_text, reciprocal_ticks
+from expmonitor.charts.drawing.scales import length_text, reciprocal_ticks
 from expmonitor.charts.spec import ChartSpec
 
 

@@ -7,9 +7,9 @@ import pytest
 from support.preprocessing import MotionCorr
 from support.projects import job
 
+from expmonitor.charts.cryoem.job_text import summary_details, summary_text
 from expmonitor.charts.cryoem.lineage import job_to_show_first, lineage
 from expmonitor.charts.cryoem.paper_table import paper_table
-from expmonitor.charts.summary import summary_details, summary_text
 from expmonitor.model.data import Series
 from expmonitor.model.states import State
 

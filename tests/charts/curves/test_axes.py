@@ -11,11 +11,11 @@ from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Line, PlotOptions
 from expmonitor.charts.context import OwnOptions
 from expmonitor.charts.curves.axes import x_choices
-from expmonitor.charts.curves.marks import mark_notes, nan_spans
 from expmonitor.charts.curves.span_units import read_span, span_text
+from expmonitor.charts.drawing.marks import mark_notes, nan_spans
+from expmonitor.charts.drawing.scales import progress_ticks, x_range
+from expmonitor.charts.drawing.time_axis import CLOCK, clock_ticks
 from expmonitor.charts.maps.store import MapStore
-from expmonitor.charts.scales import progress_ticks, x_range
-from expmonitor.charts.time_axis import CLOCK, clock_ticks
 from expmonitor.workspace.workspace import Workspace, load_workspace
 
 LOSS, KEY = catalogue.metrics("loss"), "metrics\tloss"

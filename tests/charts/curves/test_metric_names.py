@@ -6,7 +6,7 @@ from support.named_metrics import write_curves
 
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import PALETTE, PlotOptions
-from expmonitor.charts.colours import PART_COLOURS
+from expmonitor.charts.drawing.colours import PART_COLOURS
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.workspace.workspace import Workspace
 

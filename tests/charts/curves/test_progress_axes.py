@@ -9,7 +9,7 @@ from expmonitor.analysis.curves.progress import throughput
 from expmonitor.charts.chart import PlotOptions, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.progress import metrics_chart
-from expmonitor.charts.scales import linear_ticks
+from expmonitor.charts.drawing.scales import linear_ticks
 from expmonitor.model.data import Series
 from expmonitor.model.location import RunId
 from expmonitor.model.run import Run

@@ -4,8 +4,8 @@ from support.named_metrics import write_curves
 from expmonitor.analysis.parameters import labels
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import PALETTE, PlotOptions
-from expmonitor.charts.colours import PART_COLOURS
 from expmonitor.charts.curves.single_values import single_value
+from expmonitor.charts.drawing.colours import PART_COLOURS
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.workspace.workspace import Workspace
 

@@ -13,7 +13,7 @@ from support.projects import hundred_jobs, write_project
 from support.remote_maps import noise, write_laid_out
 from support.writers import write_map, write_training
 
-from expmonitor.charts.graph import lay_out
+from expmonitor.charts.drawing.graph import lay_out
 from expmonitor.charts.maps.loaded_map import PreviewNotFetched
 from expmonitor.gui.export.figure_dialog import ExportDialog
 from expmonitor.gui.runs.run_painter import RowPainter, text_left

@@ -3,7 +3,7 @@
 import pytest
 from support import sample
 
-from expmonitor.charts.scales import linear_ticks, x_range
+from expmonitor.charts.drawing.scales import linear_ticks, x_range
 
 
 @pytest.fixture

@@ -10,12 +10,13 @@ from support.clicks import choose
 from support.writers import blobs, write_map
 
 from expmonitor.charts import catalogue
+from expmonitor.charts.drawing.colours import colour_table
 from expmonitor.charts.maps.loaded_map import Map
 from expmonitor.charts.maps.overlay import overlay_chart
-from expmonitor.charts.maps.slices import SliceOptions, colour_table
+from expmonitor.charts.maps.slices import SliceOptions
 from expmonitor.charts.maps.surface import Scene, draw_surface
 from expmonitor.charts.maps.surface_options import Framing, Level, SurfaceOptions
-from expmonitor.export import image_layout
+from expmonitor.export.figures import image_layout
 from expmonitor.gui.maps import chimerax
 from expmonitor.gui.maps.views import Difference, Overlay, SideBySide
 from expmonitor.model.data import Density, VolumeRole

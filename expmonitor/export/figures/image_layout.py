@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from expmonitor.charts.chart import Chart, Picture, Span
-from expmonitor.charts.marks import scale_bar
+from expmonitor.charts.drawing.marks import scale_bar
 
 Style = Literal["title", "note"]
 

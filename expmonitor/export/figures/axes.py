@@ -13,14 +13,13 @@ from matplotlib.collections import LineCollection
 from expmonitor.analysis.curves.decimation import Trace, dotted
 from expmonitor.charts.chart import GREY, Chart, Picture
 from expmonitor.charts.compare.parallel_axes import Axis, ParallelPlot
-from expmonitor.charts.curves.marks import nan_spans
-from expmonitor.charts.marks import NAN_OPACITY, line_marks
-from expmonitor.charts.scales import Ticks, drawable, x_range, x_ticks, y_range, y_ticks
-from expmonitor.charts.scatter import Scatter
-from expmonitor.export.figure_graph import draw_graph
-from expmonitor.export.figure_text import dashes, encodable, shortened, small, width_of, wrapped
-from expmonitor.export.image_figure import draw_colour_bar, draw_picture, draw_scatter, number_clusters
-from expmonitor.export.mathematics import mathtext
+from expmonitor.charts.drawing.marks import NAN_OPACITY, line_marks, nan_spans
+from expmonitor.charts.drawing.scales import Ticks, drawable, x_range, x_ticks, y_range, y_ticks
+from expmonitor.charts.drawing.scatter import Scatter
+from expmonitor.export.figures.graph import draw_graph
+from expmonitor.export.figures.mathematics import mathtext
+from expmonitor.export.figures.pictures import draw_colour_bar, draw_picture, draw_scatter, number_clusters
+from expmonitor.export.figures.text import dashes, encodable, shortened, small, width_of, wrapped
 
 _INK, _FAINT = "#333333", "#e2e2e2"
 _COLUMNS = 3000  # a curve with more points than twice this is drawn by its least and greatest in each

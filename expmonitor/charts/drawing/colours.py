@@ -1,4 +1,4 @@
-"""The automatic colours of runs, and a separate set for the parts of one run, such as its phases or FSC curves."""
+"""The automatic colours of runs, a separate set for the parts of one run, and the colour maps of pictures."""
 
 from functools import cache, lru_cache
 
@@ -90,3 +90,20 @@ def blended(colour: str, background: str, opacity: float) -> str:
     """Return the opaque colour that results from drawing `colour` on the background with that opacity."""
     pairs = zip(bytes.fromhex(colour[1:7]), bytes.fromhex(background[1:7]), strict=True)
     return "#" + bytes(round(opacity * above + (1 - opacity) * below) for above, below in pairs).hex()
+
+
+DIVERGING = "diverging"
+COLOUR_MAPS = {
+    "grey": ("000000", "ffffff"),
+    "inverted": ("ffffff", "000000"),
+    "viridis": ("440154", "472d7b", "3b528b", "2c728e", "21918c", "28ae80", "5ec962", "addc30", "fde725"),
+    "magma": ("000004", "1d1147", "51127c", "832681", "b73779", "e75263", "fc8961", "fec488", "fcfdbf"),
+    DIVERGING: ("053061", "2f79b5", "87beda", "f7f7f7", "f09c7b", "c43c3c", "67001f"),
+}
+
+
+def colour_table(name: str) -> Array:
+    """Return a colour map as 256 rows of red, green and blue bytes."""
+    stops = np.array([list(bytes.fromhex(stop)) for stop in COLOUR_MAPS.get(name, COLOUR_MAPS["grey"])])
+    positions = np.linspace(0, len(stops) - 1, 256)
+    return np.column_stack([np.interp(positions, range(len(stops)), band) for band in stops.T]).round().astype(np.uint8)

@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from expmonitor.charts.chart import Chart, LegendEntry
-from expmonitor.export import image_layout
-from expmonitor.export.figure_axes import draw_chart, label_axes, label_guides
-from expmonitor.export.figure_size import check_count, grid_shape, images_room, split
-from expmonitor.export.figure_style import USUAL_FONT_SIZE, FigureStyle, caption, letter, shared_entries
-from expmonitor.export.figure_text import add_legend, size_of, small, width_of, wrapped
-from expmonitor.export.image_figure import POINTS_PER_CM, draw_images
-from expmonitor.export.mathematics import typeset, with_placeholders
+from expmonitor.export.figures import image_layout
+from expmonitor.export.figures.axes import draw_chart, label_axes, label_guides
+from expmonitor.export.figures.mathematics import typeset, with_placeholders
+from expmonitor.export.figures.pictures import POINTS_PER_CM, draw_images
+from expmonitor.export.figures.size import check_count, grid_shape, images_room, split
+from expmonitor.export.figures.style import USUAL_FONT_SIZE, FigureStyle, caption, letter, shared_entries
+from expmonitor.export.figures.text import add_legend, size_of, small, width_of, wrapped
 from expmonitor.model.errors import MonitorError
 
 MOST_PIXELS = 200_000_000

@@ -11,10 +11,10 @@ from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
 from expmonitor.charts.chart import OUTLINE, Picture
-from expmonitor.charts.maps.slices import colour_table
-from expmonitor.charts.scatter import Dots, Scatter, number_positions, point_marks
-from expmonitor.export.figure_text import encodable, small, width_of
-from expmonitor.export.image_layout import Box, ImageLayout
+from expmonitor.charts.drawing.colours import colour_table
+from expmonitor.charts.drawing.scatter import Dots, Scatter, number_positions, point_marks
+from expmonitor.export.figures.image_layout import Box, ImageLayout
+from expmonitor.export.figures.text import encodable, small, width_of
 
 POINTS_PER_CM = 72 / 2.54
 _INK = "#14181f"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from expmonitor.charts.chart import Chart
-from expmonitor.export import image_layout
-from expmonitor.export.figure_style import (
+from expmonitor.export.figures import image_layout
+from expmonitor.export.figures.style import (
     USUAL_FONT_SIZE,
     FigureStyle,
     caption,

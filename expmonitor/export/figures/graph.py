@@ -5,9 +5,9 @@ from typing import Any
 from matplotlib.patches import FancyBboxPatch, PathPatch
 from matplotlib.path import Path
 
-from expmonitor.charts.colours import blended
-from expmonitor.charts.graph import PRINTED_BOX, JobDiagram, curves
-from expmonitor.export.figure_text import encodable, shortened
+from expmonitor.charts.drawing.colours import blended
+from expmonitor.charts.drawing.graph import PRINTED_BOX, JobDiagram, curves
+from expmonitor.export.figures.text import encodable, shortened
 
 _TONES = {"accent": "#0b7fc2", "running": "#00805d", "quiet": "#a86500", "failed": "#c62828", "muted": "#616e7c"}
 

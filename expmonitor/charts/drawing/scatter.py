@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from expmonitor.charts.chart import GREY, OUTLINE, Picture, Span
-from expmonitor.charts.colours import faded
+from expmonitor.charts.drawing.colours import faded
 from expmonitor.model.data import Array
 
 _MOST_DOTS = 10_000  # more points are drawn as a density image

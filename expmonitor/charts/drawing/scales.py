@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from expmonitor.charts.chart import Chart, Limits, Span, union
-from expmonitor.charts.time_axis import clock_ticks
+from expmonitor.charts.drawing.time_axis import clock_ticks
 from expmonitor.model.data import Array
 
 Ticks = Sequence[tuple[float, str]]

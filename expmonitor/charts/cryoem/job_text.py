@@ -1,11 +1,11 @@
-"""Short texts that sum up a run's result."""
+"""Short texts that sum up a job's result."""
 
 import math
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from expmonitor.charts.scales import length_text
+from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.tables import printable
 from expmonitor.model.files import counted
 from expmonitor.model.run import Run

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.textpath import text_to_path
 
 from expmonitor.charts.chart import DASHES, LegendEntry
-from expmonitor.export.mathematics import mathtext, typeset
+from expmonitor.export.figures.mathematics import mathtext, typeset
 
 _HANDLE, _HANDLE_GAP, _COLUMN_GAP, _ROW = 1.6, 0.5, 1.0, 1.3  # of a legend, in its font's size
 

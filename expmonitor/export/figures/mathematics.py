@@ -11,7 +11,7 @@ from typing import Any
 from matplotlib.mathtext import MathTextParser
 from matplotlib.text import Text
 
-from expmonitor.export.figure_style import FigureStyle, Labels
+from expmonitor.export.figures.style import FigureStyle, Labels
 from expmonitor.model.errors import MonitorError
 
 _FORMULA = re.compile(r"\\\$|\$(?!\s)(?:\\.|[^$\\])+(?<!\s)\$(?!\d)")  # "$5 to $10" is not one

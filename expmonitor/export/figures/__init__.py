@@ -1,0 +1,1 @@
+"""Lays out charts as a figure for publication, and draws it with matplotlib."""
