@@ -23,7 +23,7 @@ from expmonitor.readers.mlflow.database import DatabaseReader
 from expmonitor.readers.mlflow.file_store import FileStoreReader
 from expmonitor.readers.plugins import InstalledPlugins, reader_for
 from expmonitor.readers.redacting import redact_result
-from expmonitor.readers.relion.loose_ctf import LooseCtfReader
+from expmonitor.readers.relion.micrographs.loose_ctf import LooseCtfReader
 from expmonitor.readers.relion.reader import RelionReader
 from expmonitor.readers.sacred import Sacred
 from expmonitor.readers.tensordb import TensorDbReader

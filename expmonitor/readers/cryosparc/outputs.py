@@ -19,7 +19,7 @@ from expmonitor.readers.cryosparc import tables
 from expmonitor.readers.cryosparc.document import JobFile, Output
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values.plain import number
-from expmonitor.readers.relion.poses import SMALL
+from expmonitor.readers.relion.particles import SMALL
 
 OUTPUT_FILE = re.compile(
     r"(?:cryosparc_P\d+_)?J\d+_(?:class_(?P<group>\d{1,3})_)?(?:(?P<step>\d{3,9}|final)_)?"

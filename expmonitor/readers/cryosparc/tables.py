@@ -19,7 +19,7 @@ from expmonitor.model.previews import MapLayout, Preview
 from expmonitor.model.profile import ParticleStatistics, Profile
 from expmonitor.readers.cryosparc.document import positive
 from expmonitor.readers.decoders.values.plain import first_bytes
-from expmonitor.readers.relion.poses import SMALL, angle_columns, pose_profiles
+from expmonitor.readers.relion.particles import SMALL, angle_columns, pose_profiles
 
 HEADER_BYTES = 128 << 10
 SAMPLE_ROWS = 20_000

@@ -1,10 +1,13 @@
-"""A job's options arranged for reading: grouped by topic, without those that have no effect."""
+"""Reads a job's options, and arranges them for display: grouped by topic, without those that have no effect."""
 
 import re
+import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from expmonitor.model.run import Setting
+from expmonitor.readers.decoders.values.plain import literal, whole_file
 
 # The topics are shown in this order. An option belongs to the last topic that matches it.
 _TOPICS = {
@@ -114,6 +117,25 @@ _ALTERNATIVES = {
     "do_aniso_mag": r"do_(ctf|tilt|4thorder)",
 }
 _BOOKKEEPING = re.compile(r"rlnJob\w+|o|pipeline_control")
+
+
+def read_job(path: Path) -> dict[str, Any]:
+    """Return the options in job.star. Their values are free text, often badly quoted, so no table is enforced."""
+    options = {}
+    for line in whole_file(path).decode(errors="replace").splitlines():
+        try:
+            words = shlex.split(line)
+        except ValueError:  # a lone quote in a free-text option
+            words = line.split(None, 1)
+        if len(words) > 1 and not words[0].startswith("#") and not re.match(r"_rlnJobOption", words[0]):
+            options[words[0].removeprefix("_")] = literal(" ".join(words[1:]))
+    return options
+
+
+def read_old_job(path: Path) -> dict[str, Any]:
+    """Return the parameters in RELION 3.0's run.job."""
+    lines = (line.partition(" == ") for line in whole_file(path).decode(errors="replace").splitlines())
+    return {label.strip().rstrip(":"): literal(value.strip()) for label, found, value in lines if found}
 
 
 def _is_off(value: Any) -> bool:

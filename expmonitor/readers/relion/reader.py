@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from expmonitor.model.files import LOG_POLICY, Entry, FetchPolicy, Folder
@@ -12,19 +11,27 @@ from expmonitor.model.location import RunId, join
 from expmonitor.model.run import Run, origin_of
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Index, Reader, Reading, ancestors
-from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, literal, log_end, whole_file
-from expmonitor.readers.relion import meaning, star
-from expmonitor.readers.relion.corrections import Corrections
-from expmonitor.readers.relion.file_groups import FileGroup, JobData
-from expmonitor.readers.relion.iterations import ITERATION_FILE, files_by_root
-from expmonitor.readers.relion.job_types import JOB, TYPES, kind_by_contents, kind_by_listing, kind_by_path
-from expmonitor.readers.relion.options import unused_options
+from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT
+from expmonitor.readers.relion import meaning
+from expmonitor.readers.relion.job import (
+    JOB,
+    TYPES,
+    FileGroup,
+    JobData,
+    kind_by_contents,
+    kind_by_listing,
+    kind_by_path,
+)
+from expmonitor.readers.relion.logs import last_command, last_error
+from expmonitor.readers.relion.micrographs.preprocessing import Preprocessing, has_results_in
+from expmonitor.readers.relion.micrographs.tomography import SUBFOLDERS, TiltSeriesFiles
+from expmonitor.readers.relion.options import read_job, read_old_job, unused_options
 from expmonitor.readers.relion.pipeline import LOCK, PIPELINE, PipelineReader
-from expmonitor.readers.relion.postprocess import PostProcessing
-from expmonitor.readers.relion.preprocessing import Preprocessing, has_results_in
-from expmonitor.readers.relion.refinement import Refinement
-from expmonitor.readers.relion.results import Results
-from expmonitor.readers.relion.tomography import SUBFOLDERS, TiltSeriesFiles
+from expmonitor.readers.relion.refinement.group import Refinement
+from expmonitor.readers.relion.refinement.iterations import ITERATION_FILE, files_by_root
+from expmonitor.readers.relion.results.corrections import Corrections
+from expmonitor.readers.relion.results.other_jobs import Results
+from expmonitor.readers.relion.results.postprocess import PostProcessing
 
 _FILE_GROUPS: tuple[type[FileGroup], ...] = (
     Refinement,
@@ -129,7 +136,7 @@ class RelionReader(Reader):
     def _read_job(self, reading: Reading, root: str = "") -> Run:
         """Return the folder's job, or that of a further output root, to which the folder's job file does not apply."""
         marker = next((name for name in _MARKERS if name in reading.entries), None)
-        stated = None if root else reading.parsed("job.star", star.read_job) or reading.parsed("run.job", _old_job)
+        stated = None if root else reading.parsed("job.star", read_job) or reading.parsed("run.job", read_old_job)
         params, path = dict(stated or {}), self.id.place.path
         kind = kind_by_contents(path, params, reading.entries)
         job = JobData(replace(self.id, part=root), kind, marker is not None, dict(params))
@@ -155,7 +162,7 @@ class RelionReader(Reader):
             "meaning": meaning.of_metric,
             "breakdowns": meaning.breakdowns(job.series),
             "params": job.params,
-            "origin": origin_of(None if root else reading.parsed("note.txt", _last_command)),
+            "origin": origin_of(None if root else reading.parsed("note.txt", last_command)),
             "incidental": frozenset(filter(_INCIDENTAL.fullmatch, job.params)),
             "summary": job.summary,
             "acquisition": job.acquisition,
@@ -190,27 +197,7 @@ def _is_job(folder: Folder) -> bool:
     return any(name.endswith(("model.star", "optimiser.star")) and ITERATION_FILE.fullmatch(name) for name in names)
 
 
-def _old_job(path: Path) -> dict[str, Any]:
-    """Return the parameters in RELION 3.0's run.job."""
-    lines = (line.partition(" == ") for line in whole_file(path).decode(errors="replace").splitlines())
-    return {label.strip().rstrip(":"): literal(value.strip()) for label, found, value in lines if found}
-
-
-def _last_command(path: Path) -> str:
-    """Return the command lines of the job's last start in note.txt."""
-    starts = re.findall(r"with the following command\(s\): *\n((?:(?! \+{4}).+\n)+)", log_end(path))
-    return starts[-1] if starts else ""
-
-
 def _verdict_of_marker(reading: Reading, marker: str) -> Verdict:
-    if _MARKERS[marker].state == State.FAILED and (reason := reading.parsed("run.err", _reason)):
+    if _MARKERS[marker].state == State.FAILED and (reason := reading.parsed("run.err", last_error)):
         return Verdict(State.FAILED, f"run.err: {reason}")
     return _MARKERS[marker]
-
-
-def _reason(path: Path) -> str:
-    """Return the last error message in run.err."""
-    text = log_end(path)
-    # Under MPI, the launcher's own complaint follows RELION's.
-    said = re.findall(r"(?m)^ERROR: *\n(.+)", text) or [line for line in text.splitlines() if line.strip("=- ")]
-    return said[-1].strip() if said else ""

@@ -1,8 +1,7 @@
-"""The STAR scanner, and readers for RELION's model, optimiser, sampling and job files."""
+"""The parser of STAR files."""
 
 import io
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ import numpy as np
 
 from expmonitor.model.data import Array
 from expmonitor.model.errors import Damaged, IncompleteFile
-from expmonitor.readers.decoders.values.plain import literal, number, whole_file
+from expmonitor.readers.decoders.values.plain import literal, whole_file
 
 _CHUNK_BYTES = 1 << 18
 _LONGEST_LINE = 1 << 20
@@ -157,93 +156,3 @@ def read_star(path: Path) -> Star:
     if not (data := whole_file(path)):
         raise IncompleteFile("it is empty")
     return Star(data)
-
-
-@dataclass(frozen=True)
-class ModelFile:
-    """The parts of an iteration's model file that are shown."""
-
-    general: dict[str, Any]
-    classes: dict[str, Array]
-    closed: bool  # the tables after the ones that we use are there too
-    bodies: dict[str, Array] = field(default_factory=dict)  # of a multi-body job, whose particles are all one class
-    curves: dict[int, tuple[Array, Array]] = field(default_factory=dict)  # the FSC of each body from 1, or of the map
-    particles: int | None = None  # of one half, where there are halves: in the final model too
-
-
-def read_model(path: Path) -> ModelFile:
-    """Return the general values, classes and FSC curves of a model file."""
-    star = read_star(path)
-    general = star.pairs("model_general")
-    bodies = int(number(general.get("rlnNrBodies")) or 1)
-    word, count = ("body", bodies) if bodies > 1 else ("class", int(number(general.get("rlnNrClasses")) or 1))
-    rows = star.columns("model_bodies" if bodies > 1 else "model_classes")
-    if len(rows.get("rlnClassDistribution", ())) < count:
-        raise IncompleteFile("it lists only some of its classes")
-    curves = {at: curve for at in range(1, max(bodies, 1) + 1) if (curve := _fsc(star, f"model_{word}_{at}"))}
-    # RELION ends each table with a blank line, and a 3-D model with each class's orientations.
-    last = f"model_pdf_orient_{word}_{count}" if general.get("rlnReferenceDimensionality") == 3 else "model_groups"
-    closed = last in star.blocks and bool(re.search(rb"\n\s*\n\Z", star.data[-80:]))
-    closed = closed or "rlnNrGroups" not in general
-    counts = star.columns("model_groups").get("rlnGroupNrParticles") if "model_groups" in star.blocks else None
-    particles = int(counts.sum()) if counts is not None and 0 < counts.sum() < np.inf else None
-    if bodies > 1:
-        return ModelFile(general, {"rlnClassDistribution": np.ones(1)}, closed, rows, curves, particles)
-    return ModelFile(general, rows, closed, {}, curves, particles)
-
-
-def _fsc(star: Star, block: str) -> tuple[Array, Array] | None:
-    shells = star.columns(block) if block in star.blocks else {}
-    frequency, fsc = shells.get("rlnResolution"), shells.get("rlnGoldStandardFsc")
-    if frequency is None or fsc is None or not fsc[1:].any():
-        return None
-    # Both are written with six decimals, which leaves a low frequency only four digits.
-    lengths = shells.get("rlnAngstromResolution")
-    if lengths is not None and (lengths > 0).all():
-        frequency = np.where(np.isclose(1 / lengths, frequency, rtol=0, atol=1e-6), 1 / lengths, frequency)
-    return frequency, fsc
-
-
-def read_voltage(path: Path) -> float | None:
-    """Return the voltage in kV from the start of a particle file, or None unless it gives exactly one."""
-    with path.open("rb") as file:
-        head = file.read(65536)
-    for block in Star(head[: head.rfind(b"\n") + 1]).blocks.values():
-        if "rlnVoltage" in block.labels:
-            found = {number(literal(cell)) for cell in set(block.texts()["rlnVoltage"])}
-            return found.pop() if len(found) == 1 else None
-    return None
-
-
-@dataclass(frozen=True)
-class OptimiserFile:
-    """An iteration's settings and progress."""
-
-    general: dict[str, Any]
-    options: dict[str, Any]  # of the command line
-    version: str
-
-
-def read_optimiser(path: Path) -> OptimiserFile:
-    """Return the values, command line and RELION version of an optimiser file."""
-    star = read_star(path)
-    version = re.search(r"version (\S+)", star.data[:200].decode(errors="replace").partition("\n")[0])
-    return OptimiserFile(star.pairs("optimiser_general"), star.options(), version[1] if version else "")
-
-
-def read_sampling(path: Path) -> dict[str, Any]:
-    """Return the general values of a sampling file."""
-    return read_star(path).pairs("sampling_general")
-
-
-def read_job(path: Path) -> dict[str, Any]:
-    """Return the options in job.star. Their values are free text, often badly quoted, so no table is enforced."""
-    options = {}
-    for line in whole_file(path).decode(errors="replace").splitlines():
-        try:
-            words = shlex.split(line)
-        except ValueError:  # a lone quote in a free-text option
-            words = line.split(None, 1)
-        if len(words) > 1 and not words[0].startswith("#") and not re.match(r"_rlnJobOption", words[0]):
-            options[words[0].removeprefix("_")] = literal(" ".join(words[1:]))
-    return options

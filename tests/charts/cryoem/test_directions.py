@@ -13,7 +13,7 @@ from expmonitor.charts.maps.store import MapStore
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.export.files import export
 from expmonitor.model.errors import FileError, is_being_written
-from expmonitor.readers.relion import poses
+from expmonitor.readers.relion import particles as relion_particles
 from expmonitor.workspace.workspace import Workspace
 
 CAP = 2 / (1 - np.cos(np.radians(20)))  # 33.2: the sphere's area over that of a cap of 20 degrees
@@ -97,7 +97,7 @@ def test_the_two_fold_axis_of_d7_is_x(job, context):
     ],
 )
 def test_groups_have_relions_axes(name, order, fold, axis):
-    rotations = poses.rotations_of(name)
+    rotations = relion_particles.rotations_of(name)
     assert len(rotations) == order and (np.abs(rotations @ axis - axis).max(axis=1) < 1e-4).sum() == fold
 
 
@@ -153,7 +153,7 @@ def test_a_particle_file_of_3_0_has_its_shifts_in_pixels(tmp_path):
     old = {"OriginalParticleName": "1@a.mrcs", "DetectorPixelSize": 5, "Magnification": 25_000}
     text = particle_file([10, 10], [-80, 80], "images", OriginX=[-3, 3], OriginY=[0, 1], **old)
     (path := tmp_path / "run_data.star").write_text(text)
-    views, _, shifts = poses.read_poses(path)
+    views, _, shifts = relion_particles.read_poses(path)
     assert (views.x.tolist(), views.y.tolist()) == ([-170, 10], [10, 10])
     assert shifts.x == pytest.approx([-6, 6], abs=0.3)
 
@@ -162,7 +162,7 @@ def test_a_particle_file_of_3_0_has_its_shifts_in_pixels(tmp_path):
 def test_a_cut_file_is_being_written(tmp_path, cut):
     (path := tmp_path / "run_data.star").write_text(particle_file([10, 20], [30, 40], AnglePsi=123)[:cut])
     with pytest.raises(FileError) as raised:
-        poses.read_poses(path)
+        relion_particles.read_poses(path)
     assert is_being_written(raised.value)
 
 
@@ -174,7 +174,7 @@ def test_only_the_newest_small_file_comes_unasked(sshd, job, context, setup):
 
 @pytest.mark.parametrize("written", [0, 600])
 def test_a_large_file_that_has_just_been_begun_does_not_come_unasked(sshd, job, follow, setup, monkeypatch, written):
-    monkeypatch.setattr(poses, "SMALL", 1000)
+    monkeypatch.setattr(relion_particles, "SMALL", 1000)
     write_views(job, 1, *cap(count=50)), write_views(job, 2, *cap(count=50))
     newest = job / "run_it002_data.star"
     whole, update = newest.read_bytes(), follow(f"cluster:{job}")
@@ -185,7 +185,7 @@ def test_a_large_file_that_has_just_been_begun_does_not_come_unasked(sshd, job, 
 
 
 def test_all_maps_brings_the_newest_large_file(sshd, job, cli, setup, monkeypatch):
-    monkeypatch.setattr(poses, "SMALL", 100)
+    monkeypatch.setattr(relion_particles, "SMALL", 100)
     write_views(job, 1, *cap(count=50)), write_views(job, 2, *cap(count=50))
     for options, expected in (([], []), (["--all-maps"], ["run_it002_data.star"])):
         assert cli("sync", f"cluster:{job}", *options).status == 0

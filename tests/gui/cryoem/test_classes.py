@@ -52,7 +52,7 @@ def test_a_hundred_classes_are_on_one_screen_with_their_first_row_on_top(runs, o
 def test_particles_are_fetched_to_be_saved_and_the_choice_outlasts_an_iteration(
     sshd, runs, opened, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("expmonitor.readers.relion.poses.SMALL", 0)  # as for a file too large to come unasked
+    monkeypatch.setattr("expmonitor.readers.relion.particles.SMALL", 0)  # as for a file too large to come unasked
     job = write_classes(runs / "Class3D/job001", (2, 8), (1, 1), shares=(0.3, 0.7))
     user = opened(f"cluster:{job}")
     panel = shown(user)

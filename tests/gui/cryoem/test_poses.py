@@ -5,7 +5,7 @@ from support.particles import cap, write_views
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.widgets.forms import Form
 from expmonitor.model.files import size_text
-from expmonitor.readers.relion import poses
+from expmonitor.readers.relion import particles as relion_particles
 from expmonitor.sync.cache.store import Cache
 
 
@@ -21,7 +21,7 @@ def cached(pattern):
 
 
 def test_a_large_file_shows_its_size_and_the_last_picture_stays(sshd, runs, opened, monkeypatch):
-    monkeypatch.setattr(poses, "SMALL", 1000)
+    monkeypatch.setattr(relion_particles, "SMALL", 1000)
     job = write_views(runs / "Class3D/job002", 1, *cap(20), shares=(1,))
     card = directions_card(user := opened(f"cluster:{job}"))
     user.until(card.fetch.isVisible)
@@ -40,7 +40,7 @@ def test_a_large_file_shows_its_size_and_the_last_picture_stays(sshd, runs, open
 
 
 def test_the_latest_iteration_alone_is_made_available_offline(sshd, runs, opened, monkeypatch):
-    monkeypatch.setattr(poses, "SMALL", 100)
+    monkeypatch.setattr(relion_particles, "SMALL", 100)
     for number in (1, 2, 3):
         job = write_views(runs / "Class3D/job002", number, *cap(count=50))
     user = opened(f"cluster:{job}")

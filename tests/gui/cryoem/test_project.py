@@ -150,7 +150,7 @@ def test_the_graph_selects_shows_a_lineage_and_saves_the_table(project, opened, 
 
 
 def test_a_large_particle_file_is_fetched_for_the_paper_on_request(sshd, runs, opened, monkeypatch):
-    monkeypatch.setattr("expmonitor.readers.relion.poses.SMALL", 0)
+    monkeypatch.setattr("expmonitor.readers.relion.particles.SMALL", 0)
     write_project(runs, {"Class3D/job001": []})
     write_views(runs / "Class3D/job001", 1, [0, 1], [5, 6], DefocusU=[9000, 21000], DefocusV=[11000, 19000])
     user = opened(f"cluster:{runs}")

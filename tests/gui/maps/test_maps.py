@@ -97,7 +97,7 @@ def test_the_difference_view_shows_the_factor_and_saves_the_difference(sshd, run
 
 
 def test_classes_show_their_shares_and_particles_wait_to_be_asked_for(sshd, runs, opened, monkeypatch):
-    monkeypatch.setattr("expmonitor.readers.relion.poses.SMALL", 0)
+    monkeypatch.setattr("expmonitor.readers.relion.particles.SMALL", 0)
     user = opened(f"cluster:{write_relion_iteration(runs, 1, shares=(0.25, 0.75))}")
     panel = user.tab("Density")
     choose(panel.mode, Gallery)

@@ -8,9 +8,9 @@ from support.preprocessing import AutoPick, CtfFind, ManualPick, MotionCorr, loo
 
 from expmonitor.model.files import Entry, RunFiles
 from expmonitor.readers.base import Reading
-from expmonitor.readers.relion import micrograph_files
-from expmonitor.readers.relion.file_groups import JobData
-from expmonitor.readers.relion.preprocessing import Preprocessing
+from expmonitor.readers.relion.job import JobData
+from expmonitor.readers.relion.micrographs import files as micrograph_files
+from expmonitor.readers.relion.micrographs.preprocessing import Preprocessing
 from expmonitor.remote.file_system import LocalFileSystem
 
 NAMES = ["raw/day1/a", "raw/day1/b", "other/c"]

@@ -1,92 +1,18 @@
-"""The iterations of a RELION job: which files belong to each, and the curves that they give."""
+"""The curves of a job's metrics over its iterations, and the FSC of each iteration."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from expmonitor.model.data import Array, Series
-from expmonitor.model.files import Entry
+from expmonitor.model.profile import Profile
 from expmonitor.readers.decoders.values.plain import number
-from expmonitor.readers.relion import star
 from expmonitor.readers.relion.meaning import CRITERIA, FINAL_POINT_NOTES, RESOLUTION
-
-ITERATION_FILE = re.compile(
-    r"(?P<root>.+?)(?:_ct(?P<continued>\d+))?(?:_it(?P<number>\d{3,}))?_"
-    r"(?P<kind>(?:half[12]_)?model\.star|(?:optimiser|sampling|data)\.star"
-    r"|(?:half[12]_)?(?:class|body)\d{3}(?:_unfil)?\.mrc|(?<!unmasked_)classes\.mrcs)"
-)
-_NOT_A_ROOT = re.compile(r"_half2$|_it\d{3,}")
-CLEARLY_LATER = 60  # seconds; copying a job shuffles its files' times by less
-
-
-@dataclass(frozen=True)
-class Iteration:
-    """The files of one iteration."""
-
-    number: int | None  # None for auto-refine's final iteration
-    files: dict[str, str]  # file names by their ending, such as "model.star"
-
-    @property
-    def model(self) -> str | None:
-        """Return the name of the model file, which is the first half's in a job with halves."""
-        return self.files.get("half1_model.star") or self.files.get("model.star")
-
-    @property
-    def maps(self) -> dict[str, str]:
-        """Return the map files, each by the name that its map keeps through all iterations.
-
-        An unfiltered half goes by the plain name, unless the regularised one was written beside it.
-        """
-        maps = {}
-        for kind in sorted(kind for kind in self.files if ".mrc" in kind):
-            name = kind.partition(".")[0]
-            plain = name.removesuffix("_unfil")
-            maps[name if f"{plain}.mrc" in self.files else plain] = self.files[kind]
-        return maps
-
-
-def files_by_root(entries: Mapping[str, Entry]) -> dict[str, dict[str, Entry]]:
-    """Return the files of each output root (`--o`) that has a model or an optimiser, the longest job's first."""
-    files: dict[str, dict[str, Entry]] = defaultdict(dict)
-    numbers: dict[str, set[str | None]] = defaultdict(set)
-    jobs = set()
-    for match in filter(None, map(ITERATION_FILE.fullmatch, entries)):
-        files[match["root"]][match[0]] = entries[match[0]]
-        if not match["continued"]:
-            numbers[match["root"]].add(match["number"])
-        if match["kind"].endswith(("model.star", "optimiser.star")):
-            jobs.add(match["root"])
-    roots = (root for root in jobs if not _NOT_A_ROOT.search(root))
-    return {root: files[root] for root in sorted(roots, key=lambda root: (len(numbers[root]), root), reverse=True)}
-
-
-def live_iterations(entries: Mapping[str, Entry]) -> list[Iteration]:
-    """Return the iterations in order, without those that a continuation from an earlier point has replaced."""
-    branches: dict[tuple[int, str], dict[int | None, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
-    newest: dict[tuple[int, str], float] = defaultdict(float)
-    for match in filter(None, map(ITERATION_FILE.fullmatch, entries)):
-        if not _NOT_A_ROOT.search(match["root"]):
-            key = int(match["continued"] or -1), match["root"]
-            branches[key][int(match["number"]) if match["number"] else None][match["kind"]] = match[0]
-            newest[key] = max(newest[key], entries[match[0]].mtime)
-    if not branches:
-        return []
-    root = max({root for _, root in branches}, key=lambda root: (len(branches.get((-1, root), ())), root))
-    keys = sorted(key for key in branches if key[1] == root)
-    # A later continuation from an earlier point abandons the ones in between.
-    while any(key[0] >= 0 and newest[key] > newest[keys[-1]] + CLEARLY_LATER for key in keys):
-        keys.pop()
-    live: dict[int | None, dict[str, str]] = {}
-    for key in keys:
-        kept = {number: files for number, files in live.items() if number is not None and number <= key[0]}
-        live = branches[key] | kept
-    numbers = sorted(live, key=lambda number: (number is None, number))
-    return [Iteration(number, live[number]) for number in numbers]
-
+from expmonitor.readers.relion.refinement.iterations import ModelFile, ParsedIteration
 
 _METRICS = re.compile(
     r"rln(CurrentResolution|LogLikelihood|AveragePmax|SigmaOffsets(Angst)?|OverallAccuracy.*|ChangesOptimal.*"
@@ -94,39 +20,6 @@ _METRICS = re.compile(
 )
 _OF_ALIGNMENT = re.compile(r"rln((Overall)?Accuracy.*|ChangesOptimal(Orientations|Offsets)|SigmaOffsets.*)")
 _SHARES, _CLASS_CHANGES = "rlnClassDistribution", "rlnChangesOptimalClasses"
-
-
-@dataclass(frozen=True)
-class ParsedIteration:
-    """An iteration whose files have been parsed."""
-
-    step: int  # 0 for the start, and for a final iteration whose number is not known
-    names: Iteration
-    model: star.ModelFile | None
-    optimiser: star.OptimiserFile | None
-    sampling: dict[str, Any]
-    time: float
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.optimiser.options if self.optimiser else {}
-
-    @property
-    def is_final(self) -> bool:
-        return self.names.number is None
-
-    @property
-    def is_start(self) -> bool:
-        return self.names.number == 0
-
-    @property
-    def known_step(self) -> int | None:
-        return None if self.is_final and not self.step else self.step
-
-    @property
-    def has_halves(self) -> bool:
-        """Return whether the particles are split. Only auto-refine, which splits them, writes a final model."""
-        return self.is_final or "half1_model.star" in self.names.files
 
 
 def refined_resolution(frequency: Array, fsc: Array, threshold: float) -> float | None:
@@ -142,7 +35,7 @@ def refined_resolution(frequency: Array, fsc: Array, threshold: float) -> float 
     return float(1 / shell) if shell > 0 else None
 
 
-def _resolutions(model: star.ModelFile) -> dict[str, float]:
+def _resolutions(model: ModelFile) -> dict[str, float]:
     """Return the resolution at each FSC threshold. As in RELION, the best of several bodies counts for the job."""
     found = {}
     for name, threshold in CRITERIA.items():
@@ -234,3 +127,19 @@ def headlines(series: Mapping[str, Series], left_out: frozenset[str]) -> tuple[t
         charts = [("rlnCurrentResolution",), ("rlnLogLikelihood",), ("rlnAveragePmax",)]
     kept = (tuple(name for name in names if name in series and name not in left_out) for names in charts + helix)
     return tuple(filter(None, kept))
+
+
+def fsc_curves(saved: list[ParsedIteration]) -> list[Profile]:
+    """Return one FSC curve for each iteration. Of several bodies, it is the one with the best resolution."""
+    profiles, is_masked = [], None
+    for each in saved:
+        if each.optimiser:  # The final iteration may have none.
+            is_masked = bool(number(each.optimiser.general.get("rlnDoSolventFscCorrection")))
+        if each.model and (curves := each.model.curves):
+            lengths = {at: refined_resolution(*curve, 0.143) or math.inf for at, curve in curves.items()}
+            best = min(lengths, key=lengths.__getitem__)
+            label = "Half-map FSC" + (f", body {best}" if each.model.bodies else "")
+            found = {level: refined_resolution(*curves[best], level) for level in CRITERIA.values()}
+            x, y = curves[best]
+            profiles.append(Profile("fsc", label, x, y, step=each.known_step, resolutions=found, is_masked=is_masked))
+    return profiles

@@ -1,7 +1,7 @@
 import pytest
 from support.writers import write_relion_iteration
 
-from expmonitor.readers.relion import star
+from expmonitor.readers.relion.refinement import group
 
 
 def job(folder, last=3, **options):
@@ -71,8 +71,8 @@ def test_a_project_gives_its_refinements_and_options(runs, follow):
 
 
 def test_each_iteration_is_parsed_once(runs, follow, monkeypatch):
-    parsed, real = [], star.read_model
-    monkeypatch.setattr(star, "read_model", lambda path: parsed.append(path.name) or real(path))
+    parsed, real = [], group.read_model
+    monkeypatch.setattr(group, "read_model", lambda path: parsed.append(path.name) or real(path))
     update = follow(job(runs))
     update()
     write_relion_iteration(runs, 4)

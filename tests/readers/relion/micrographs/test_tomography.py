@@ -9,7 +9,7 @@ from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.scope_summary import summarise
 from expmonitor.readers.decoders.mrc import read_plane
-from expmonitor.readers.relion.poses import read_poses
+from expmonitor.readers.relion.particles import read_poses
 
 both_ways = pytest.mark.parametrize("host", ["", "cluster:"])
 CTF, ALIGN = ("CtfFind/job003", "tilt_series_ctf.star"), ("AlignTiltSeries/job005", "aligned_tilt_series.star")

@@ -1,6 +1,5 @@
-"""The iterations of a refinement, a classification or an initial model."""
+"""The file group that combines a job's iterations into its curves, maps, summary and state."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -8,36 +7,34 @@ from typing import Any
 from expmonitor.model.data import OtherHalf, Volume, VolumeRole
 from expmonitor.model.files import Entry, FetchPolicy, Folder
 from expmonitor.model.location import RunId
-from expmonitor.model.profile import PoseFile, Profile
+from expmonitor.model.profile import PoseFile
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, number
-from expmonitor.readers.relion import star
-from expmonitor.readers.relion.classes import add_classes
-from expmonitor.readers.relion.file_groups import FileGroup, JobData
-from expmonitor.readers.relion.iterations import (
+from expmonitor.readers.relion.job import FileGroup, JobData
+from expmonitor.readers.relion.logs import converged_at, current_activity
+from expmonitor.readers.relion.meaning import RESOLUTION
+from expmonitor.readers.relion.options import settings
+from expmonitor.readers.relion.particles import particle_policies, pose_file, read_statistics, read_voltage
+from expmonitor.readers.relion.refinement.classes import add_classes
+from expmonitor.readers.relion.refinement.curves import fsc_curves, headlines, meaningless_series, series_of
+from expmonitor.readers.relion.refinement.iterations import (
     CLEARLY_LATER,
     ITERATION_FILE,
     Iteration,
     ParsedIteration,
-    headlines,
     live_iterations,
-    meaningless_series,
-    refined_resolution,
-    series_of,
+    read_model,
+    read_optimiser,
+    read_sampling,
 )
-from expmonitor.readers.relion.meaning import CRITERIA, RESOLUTION
-from expmonitor.readers.relion.options import settings
-from expmonitor.readers.relion.particles import read_statistics
-from expmonitor.readers.relion.poses import particle_policies, pose_file
-from expmonitor.readers.relion.results import converged_at, current_activity
 
 _INITIAL_MODEL = "initial_model.mrc"  # from 4.0: the best class, aligned and with the symmetry applied
 _SECOND_HALF = "half2_model.star"
 _AUTO_FETCH_BYTES = 256 << 20  # above this total, a poll fetches only an iteration's first map
 _STAR_POLICY = FetchPolicy(once=True, limit=MAX_DOCUMENT)
-_MODEL_POLICY = FetchPolicy(once=True, check=star.read_model, limit=MAX_DOCUMENT)
+_MODEL_POLICY = FetchPolicy(once=True, check=read_model, limit=MAX_DOCUMENT)
 
 
 class Refinement(FileGroup):
@@ -75,7 +72,7 @@ class Refinement(FileGroup):
                 job.params |= each.options | each.optimiser.general | {"version": each.optimiser.version}
         done = [each for each in saved if not each.is_start]
         job.series |= series_of(done, job.params)
-        job.profiles += _fsc_curves(done)
+        job.profiles += fsc_curves(done)
         if _INITIAL_MODEL in reading.entries:
             job.volumes.append(reading.volume(_INITIAL_MODEL, "initial_model", saved[-1].known_step if saved else None))
         job.volumes += _volumes(reading, saved, job.id)
@@ -98,7 +95,7 @@ class Refinement(FileGroup):
         }
         if saved:
             _add_summary(reading, job, saved, symmetry, count or _listed_particles(reading, poses))
-        if particles and (voltage := reading.parsed(particles[-1], star.read_voltage, quiet=True)):
+        if particles and (voltage := reading.parsed(particles[-1], read_voltage, quiet=True)):
             job.acquisition["voltage"] = voltage
         add_classes(reading, job, saved)
 
@@ -111,9 +108,9 @@ class Refinement(FileGroup):
             # Only the newest can be in the middle of being written.
             newest = iteration is iterations[-1] and not ended
             names = iteration.files
-            model = reading.parsed(iteration.model or "", star.read_model, quiet=newest)
-            optimiser = reading.parsed(names.get("optimiser.star", ""), star.read_optimiser, quiet=newest)
-            sampling = reading.parsed(names.get("sampling.star", ""), star.read_sampling, quiet=newest)
+            model = reading.parsed(iteration.model or "", read_model, quiet=newest)
+            optimiser = reading.parsed(names.get("optimiser.star", ""), read_optimiser, quiet=newest)
+            sampling = reading.parsed(names.get("sampling.star", ""), read_sampling, quiet=newest)
             # With no model file at all, they were cleaned away, and an optimiser with its sampling must do.
             if not ((model and (model.closed or not newest)) or (not has_models and optimiser and sampling)):
                 continue
@@ -157,7 +154,7 @@ def _particle_count(reading: Reading, saved: list[ParsedIteration]) -> int | Non
         return next((each.model.particles for each in reversed(saved) if each.model), None)
     pairs = [each for each in saved if _SECOND_HALF in each.names.files and not each.is_start]
     for each in reversed(pairs[-2:]):
-        second = reading.parsed(each.names.files[_SECOND_HALF], star.read_model, quiet=True)
+        second = reading.parsed(each.names.files[_SECOND_HALF], read_model, quiet=True)
         if each.model and each.model.particles and second and second.closed and second.particles:
             return each.model.particles + second.particles
     return None
@@ -202,22 +199,6 @@ def _verdict_of_iterations(saved: list[ParsedIteration], planned: float | None) 
     if saved and planned and saved[-1].step >= planned:
         return Verdict(State.FINISHED, f"It wrote iteration {planned:g}, its last.")
     return Verdict(State.RUNNING, "")
-
-
-def _fsc_curves(saved: list[ParsedIteration]) -> list[Profile]:
-    """Return one FSC curve for each iteration. Of several bodies, it is the one with the best resolution."""
-    profiles, is_masked = [], None
-    for each in saved:
-        if each.optimiser:  # The final iteration may have none.
-            is_masked = bool(number(each.optimiser.general.get("rlnDoSolventFscCorrection")))
-        if each.model and (curves := each.model.curves):
-            lengths = {at: refined_resolution(*curve, 0.143) or math.inf for at, curve in curves.items()}
-            best = min(lengths, key=lengths.__getitem__)
-            label = "Half-map FSC" + (f", body {best}" if each.model.bodies else "")
-            found = {level: refined_resolution(*curves[best], level) for level in CRITERIA.values()}
-            x, y = curves[best]
-            profiles.append(Profile("fsc", label, x, y, step=each.known_step, resolutions=found, is_masked=is_masked))
-    return profiles
 
 
 def _is_left_over(this: ParsedIteration, earlier: list[ParsedIteration], ended: bool) -> bool:

@@ -1,4 +1,4 @@
-"""The progress in run.out, and the results of imports, extractions, selections, masks and other maps."""
+"""The results of imports, extractions, selections, masks, reconstructions and local resolution."""
 
 import posixpath
 import re
@@ -12,55 +12,9 @@ from expmonitor.model.files import Entry, FetchPolicy, Folder
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, log_end, number
-from expmonitor.readers.relion.file_groups import FileGroup, JobData
-from expmonitor.readers.relion.job_types import TYPES, kind_by_path
+from expmonitor.readers.relion.job import TYPES, FileGroup, JobData, kind_by_path
+from expmonitor.readers.relion.logs import current_activity
 from expmonitor.readers.relion.star import read_star
-
-_ITERATION = re.compile(r"(?m)^ *(?:Expectation|[A-Z][\w -]{1,60}) iteration (\d{1,6})(?: of (\d{1,6}))?\b")
-_BAR = re.compile(r" *(?P<spent>\d[\d.]*)/ *(?P<total>\d[\d.]*|\?+) (?P<unit>sec|min|hrs)\b")
-_UNITS = {"sec": "s", "min": "min", "hrs": "h"}
-
-
-def current_activity(path: Path) -> str:
-    """Return a text such as "iteration 2 of 10, expectation: 1.55 of about 2.87 min", or else "".
-
-    A job draws several bars in turn, so the time is that of one stage, and the total is RELION's estimate.
-    """
-    text = log_end(path)
-    parts = []
-    if iterations := _ITERATION.findall(text):
-        number, planned = iterations[-1]
-        parts.append(f"iteration {number}" + (f" of {planned}" if planned else ""))
-    *earlier, last = text.split("\n")  # a bar that is full has ended its line
-    bars = [bar for drawn in last.split("\r") if (bar := _BAR.match(drawn))]
-    if not bars:
-        return "".join(parts)
-    if earlier and (stage := _stage(earlier[-1])):
-        parts.append(stage)
-    bar, where = bars[-1], ", ".join(parts)
-    if "?" in bar["total"]:
-        return where
-    time = f"{bar['spent']} of about {bar['total']} {_UNITS[bar['unit']]}"
-    return f"{where}: {time}" if where else time
-
-
-def _stage(line: str) -> str:
-    """Return the name of the stage that the line above a progress bar announces."""
-    if _ITERATION.match(line):
-        return "expectation"
-    words = line.strip(" .+*=:\r")
-    if _BAR.match(line) or not words[:1].isalpha() or not words.isprintable():
-        return ""
-    words = words if len(words) <= 40 else words[:40].rpartition(" ")[0] + "…"
-    return words[0].lower() + words[1:] if words[1:2].islower() else words
-
-
-def converged_at(path: Path) -> int | None:
-    """Return the number of auto-refine's final iteration, which its file names do not give."""
-    before, ending, after = log_end(path).rpartition("Refinement has converged, stopping now")
-    iterations = _ITERATION.findall(before)
-    return int(iterations[-1][0]) if ending and iterations and not _ITERATION.search(after) else None
-
 
 _RESMAP = "half1_resmap.mrc"
 _OUTSIDE_MASK = 100  # what ResMap writes where it computed nothing

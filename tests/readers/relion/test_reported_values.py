@@ -78,7 +78,7 @@ def test_the_paper_table_describes_the_jobs_own_particles(cli, runs, read, sshd,
 
 @pytest.mark.parametrize("host", ["", "cluster:"])
 def test_a_large_particle_file_is_counted_for_the_paper(cli, runs, sshd, monkeypatch, host):
-    monkeypatch.setattr("expmonitor.readers.relion.poses.SMALL", 0)
+    monkeypatch.setattr("expmonitor.readers.relion.particles.SMALL", 0)
     assert [row["Value"] for row in paper(cli, runs, particle_file([0, 0, 0], 1, **DEFOCUS), host)] == [
         "",
         "1.00 to 2.50",

@@ -9,8 +9,8 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading, ancestors
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT
-from expmonitor.readers.relion.file_groups import JobData
-from expmonitor.readers.relion.preprocessing import Preprocessing
+from expmonitor.readers.relion.job import JobData
+from expmonitor.readers.relion.micrographs.preprocessing import Preprocessing
 
 _FIT, _JOINED = "_avrot.txt", "micrographs_ctf.star"
 _TABLE_NAME = re.compile(r"(?i).*(ctf|mic).*\.star")

@@ -7,7 +7,7 @@ from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import PlotOptions, StyledRun
 from expmonitor.charts.compare import results
 from expmonitor.charts.context import PlotContext
-from expmonitor.readers.relion.results import current_activity
+from expmonitor.readers.relion.logs import current_activity
 
 START = '000/??? sec ~~(,_,">      [oo]'
 

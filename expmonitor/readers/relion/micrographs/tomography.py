@@ -17,8 +17,8 @@ from expmonitor.model.tomography import TiltSeries, Tomogram, Tomography
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import load_volume, read_plane, tomogram_layout
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, log_end
-from expmonitor.readers.relion.file_groups import FileGroup, JobData
-from expmonitor.readers.relion.micrograph_files import NO_FIT, block_rows, numbers
+from expmonitor.readers.relion.job import FileGroup, JobData
+from expmonitor.readers.relion.micrographs.files import NO_FIT, block_rows, numbers
 from expmonitor.readers.relion.star import read_star
 
 SUBFOLDERS = ("tilt_series", "tomograms")

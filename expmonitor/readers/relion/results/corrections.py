@@ -13,8 +13,8 @@ from expmonitor.model.profile import Profile
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import read_section
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, literal
-from expmonitor.readers.relion.file_groups import FileGroup, JobData
-from expmonitor.readers.relion.poses import SMALL, particle_policies
+from expmonitor.readers.relion.job import FileGroup, JobData
+from expmonitor.readers.relion.particles import SMALL, particle_policies
 from expmonitor.readers.relion.star import Star, read_star
 
 _FACTORS, _PARTICLES = "bfactors.star", "particles_ctf_refine.star"

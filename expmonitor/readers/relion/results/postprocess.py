@@ -14,7 +14,7 @@ from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, number
-from expmonitor.readers.relion.file_groups import FileGroup, JobData
+from expmonitor.readers.relion.job import FileGroup, JobData
 from expmonitor.readers.relion.meaning import RESOLUTION
 from expmonitor.readers.relion.star import read_star
 

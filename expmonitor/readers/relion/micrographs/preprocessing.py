@@ -17,11 +17,9 @@ from expmonitor.model.files import Entry, FetchPolicy, FetchPriority, Folder, Re
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.tail import LineParser, Tail
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT
-from expmonitor.readers.relion import micrograph_files as parse
-from expmonitor.readers.relion.file_groups import FileGroup, JobData
-from expmonitor.readers.relion.job_types import kind_by_listing
-from expmonitor.readers.relion.micrograph_files import MicrographRow, numbers
-from expmonitor.readers.relion.micrograph_subset import write_subset
+from expmonitor.readers.relion.job import FileGroup, JobData, kind_by_listing
+from expmonitor.readers.relion.micrographs import files as parse
+from expmonitor.readers.relion.micrographs.files import MicrographRow, numbers, write_subset
 
 
 class _Stage(NamedTuple):

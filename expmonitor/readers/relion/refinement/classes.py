@@ -13,8 +13,8 @@ from expmonitor.model.data import Array, Table, Volume
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.values.plain import number
 from expmonitor.readers.relion import particles, star
-from expmonitor.readers.relion.file_groups import JobData
-from expmonitor.readers.relion.iterations import Iteration, ParsedIteration
+from expmonitor.readers.relion.job import JobData
+from expmonitor.readers.relion.refinement.iterations import Iteration, ModelFile, ParsedIteration
 
 _NOT_ESTIMATED = 999
 
@@ -41,7 +41,7 @@ def add_classes(reading: Reading, job: JobData, saved: Sequence[ParsedIteration]
     job.tables["classes"] = _table(found[-1], model, references)
 
 
-def _has_classes(model: star.ModelFile, kind: str) -> bool:
+def _has_classes(model: ModelFile, kind: str) -> bool:
     """Return whether the model is a classification's. A refinement's one class and bodies do not count."""
     if (number(model.general.get("rlnNrBodies")) or 1) > 1:
         return False
@@ -50,12 +50,7 @@ def _has_classes(model: star.ModelFile, kind: str) -> bool:
 
 
 def _classification(
-    reading: Reading,
-    step: int,
-    names: Iteration,
-    model: star.ModelFile,
-    volumes: Mapping[str, Volume],
-    total: float | None,
+    reading: Reading, step: int, names: Iteration, model: ModelFile, volumes: Mapping[str, Volume], total: float | None
 ) -> Classification:
     shares = model.classes["rlnClassDistribution"]
 
@@ -103,7 +98,7 @@ def _counted(reading: Reading, classes: Classification, total: float | None, has
     )
 
 
-def _table(classes: Classification, model: star.ModelFile, references: list[str]) -> Table:
+def _table(classes: Classification, model: ModelFile, references: list[str]) -> Table:
     count = len(classes.numbers)
     columns: dict[str, Sequence[Any]] = {"rlnClassNumber": list(classes.numbers)}
     if len(references) == count and any(references):

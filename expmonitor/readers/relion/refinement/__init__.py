@@ -1,0 +1,1 @@
+"""The jobs that iterate: refinements, classifications and initial models."""
