@@ -37,7 +37,10 @@ else:
             return import_module(f"expmonitor.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'expmonitor' has no attribute {name!r}")
-        return getattr(import_module(f"expmonitor.{_MODULES[name]}"), name)
+        from expmonitor.model.runtime import fewer_collections, short_blas_spin
+
+        with short_blas_spin(), fewer_collections():
+            return getattr(import_module(f"expmonitor.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from expmonitor.model.errors import MonitorError, unexpected
+from expmonitor.model.runtime import ALLOCATIONS_PER_COLLECTION, fewer_collections, short_blas_spin
 
 # The module that implements each command, in a function of the same name. Only the one that runs is imported.
 _COMMANDS = {
@@ -22,12 +23,11 @@ _COMMANDS = {
 }
 
 
+@short_blas_spin()
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command in `argv`, or in the process's arguments, and return its exit status."""
-    if argv is None:
-        # When numpy loads, OpenBLAS starts a thread for each core, which spins for 0.1 s before it sleeps.
-        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2**20 cycles
-    from expmonitor.cli.arguments import parse  # loads numpy
+    with fewer_collections():
+        from expmonitor.cli.arguments import parse  # loads numpy
     from expmonitor.cli.printing import filtered_output
     from expmonitor.monitor.log_file import logging_to_file
     from expmonitor.runs.input_files import retaining_inputs
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
         if argv is None and args.command in ("list", "compare"):
             # These keep nearly all that they allocate until they exit, so frequent collections only cost time.
-            gc.set_threshold(200_000)
+            gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
             atexit.register(gc.freeze)  # The interpreter would otherwise collect once more as it exits.
         with logging_to_file(args.verbose), retaining_inputs():
             return _run(args)

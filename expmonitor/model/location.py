@@ -12,19 +12,20 @@ from typing import Literal
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 from expmonitor.model.errors import MonitorError
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.system import is_windows_path, portable_path, system_path
 
-_SCP = re.compile(r"((?:[^/:\s]+@)?(?:\[[^\]/]+\]|[^/:@\s]+)):(.*)", re.DOTALL)
-_SSH_URL = re.compile(r"ssh://((?:[^/]*@)?(?:\[[^\]/]+\]|[^/:@]+))(?::([^/]*))?(/.*)?", re.DOTALL)
-_SAFE_HOST = re.compile(r"(?:\w[\w.@+\\-]*@)?(?:\w[\w.+-]*|\[[\w:.%]+\])")
+_SCP = lazy_regex(r"((?:[^/:\s]+@)?(?:\[[^\]/]+\]|[^/:@\s]+)):(.*)", re.DOTALL)
+_SSH_URL = lazy_regex(r"ssh://((?:[^/]*@)?(?:\[[^\]/]+\]|[^/:@]+))(?::([^/]*))?(/.*)?", re.DOTALL)
+_SAFE_HOST = lazy_regex(r"(?:\w[\w.@+\\-]*@)?(?:\w[\w.+-]*|\[[\w:.%]+\])")
 # user:password@host:path. A relative path such as runs/a@b:c reads the same, and is written ./runs/a@b:c.
-_SCP_PASSWORD = re.compile(
+_SCP_PASSWORD = lazy_regex(
     r"\s*(?:[^/:@\[]+:(?!/|~/|\./|\.\./).*|[^/:@]+@[^/:@]+\.[^/:@]+:[^/]*)"
     r"@(?:[^\W\d][\w.+-]*|\d+(?:\.\d+){3}|\d+[^\W\d][\w.-]*|\[[\w:.%]+\]):.*",
     re.DOTALL,
 )
-_HOST_PASSWORD = re.compile(r"(?:ssh://|(?!ssh://))[^/\[]*?:[^/]*@.*", re.DOTALL)
-_SECRET = re.compile(r"(?i)password|passphrase|secret|token$")  # in the name of a MongoDB option or property
+_HOST_PASSWORD = lazy_regex(r"(?:ssh://|(?!ssh://))[^/\[]*?:[^/]*@.*", re.DOTALL)
+_SECRET = lazy_regex(r"(?i)password|passphrase|secret|token$")  # in the name of a MongoDB option or property
 _NO_PASSWORD = "Write user@host without a password: you are asked for it when it is needed."
 LOCAL_NAME = "this computer"
 
@@ -213,7 +214,7 @@ def path_and_parents(path: str) -> Iterator[str]:
         path = posixpath.dirname(path)
 
 
-_LOGGER_FOLDERS = re.compile(
+_LOGGER_FOLDERS = lazy_regex(
     r"(?i)(?:/(?:version_\d+|lightning_logs|(?:tb|csv|tensorboard)(?:_logs?)?|wandb|dvclive|vis_data"
     r"|(?:offline-)?run-\d{8}_\d{6}-\w+|(?:runs/)?[a-z]{3}\d\d_\d\d-\d\d-\d\d_[^/]+))+$"
 )

@@ -6,6 +6,8 @@ from enum import Enum, StrEnum, auto
 from functools import lru_cache
 from typing import Any
 
+from expmonitor.model.runtime import lazy_regex
+
 
 class Goal(StrEnum):
     """The direction in which a metric improves."""
@@ -42,11 +44,11 @@ _SPLITS = {
 }
 _ANY_SPLIT = "|".join(sorted(_SPLITS, key=len, reverse=True))
 # A word ends at a change of case, a digit or punctuation. Joined words such as "valloss" are also separated.
-_WORD = re.compile(
+_WORD = lazy_regex(
     rf"(?i:h[eo]ld[_ -]out|(std|standard)[_ -]?dev|({_ANY_SPLIT})(?=loss|acc|err|auc|ppl|[rm]m?[sa]e|f1))"
     r"|[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+"
 )
-_PERIOD = re.compile(r"(?<!per)_(step|epoch)$")  # one measure, logged at each step or averaged over an epoch
+_PERIOD = lazy_regex(r"(?<!per)_(step|epoch)$")  # one measure, logged at each step or averaged over an epoch
 _LOSS = r"[a-z]*(?<!g)loss(es)?"
 _RETURN = r"(ep)?(rew(ards?)?|ret(urns?)?)(mean)?"
 _ACCURACY = r"[abm]?acc(s|uracy|uracies)?"
@@ -109,12 +111,12 @@ _TABLE: list[tuple[SeriesRole, Goal, int, str]] = [
 # A model may predict a speed or a temperature, so "speed_loss" and "temperature_mae" are not matched by these roles.
 _UNLESS = dict.fromkeys([SeriesRole.SPEED, SeriesRole.SETTING], r"(?!.* (loss|acc|accuracy|r?m[sa]e)$)")
 _ROWS = [
-    (role, goal, rank, re.compile(rf"\b(?:{words})\b{_UNLESS.get(role, '')}")) for role, goal, rank, words in _TABLE
+    (role, goal, rank, lazy_regex(rf"\b(?:{words})\b{_UNLESS.get(role, '')}")) for role, goal, rank, words in _TABLE
 ]
 
 # Few texts but a training's have these words, so they tell a log from other files, and a metric from other numbers.
 # The table above ranks each of them, and also words such as "error", "score" and "cost", which any file may have.
-METRIC_WORD = re.compile(
+METRIC_WORD = lazy_regex(
     r"(?i)loss|reward|perplexity|accuracy|ep_?ret|(?<![a-z])(?:acc|rew|ppl|auc|auroc|f1|r?mse|mae|nll|elbo|bleu|psnr"
     r"|ssim|m?iou|dice|[wc]er|fid|(?-i:mAP)|episodic_return|top-?[15]|prec@\d)(?![a-z])"
 )
@@ -216,7 +218,7 @@ def stated_meaning(name: str, families: dict[str, dict[str, Any]]) -> Meaning:
     return replace(guess, **families.get(guess.family, {}))
 
 
-_OWN = re.compile(
+_OWN = lazy_regex(
     r"(?i)(.*[./_])?((run|job|trial|exp(eriment)?|wandb|slurm_job)_?(id|name|tag)|uuid|pid|hostname|timestamp|date"
     r"|(start|end)_time|(out(put)?|log(ging)?|save|work|run|checkpoint|ckpt|results?|exp)_?(dir|path|folder|file|to))"
 )

@@ -10,6 +10,8 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any
 
+from expmonitor.model.runtime import lazy_regex
+
 MASK = "***"
 _SAMPLE = 200  # characters of a value that decide whether it is a secret
 _LONGEST_CACHED = 500  # characters
@@ -28,9 +30,9 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_WORD = re.compile(r"[A-Z]++(?![a-z])|[A-Z]?[a-z]++|[A-Z]")
-_ACRONYM_END = re.compile(r"(?<=[A-Z])(?=[A-Z][a-z])")
-_SECRET_WORD = re.compile(
+_WORD = lazy_regex(r"[A-Z]++(?![a-z])|[A-Z]?[a-z]++|[A-Z]")
+_ACRONYM_END = lazy_regex(r"(?<=[A-Z])(?=[A-Z][a-z])")
+_SECRET_WORD = lazy_regex(
     r"(?:pass(?:word|wd|phrase|code)|secret|credential|authorization|(?:api|access|secret|private|auth|wandb)key)s?$"
     r"|^creds$"
 )
@@ -57,12 +59,12 @@ _OF_A_LOOKUP = _words(
     "sort cache metric monitor label target input output image text data group primary foreign partition index id "
     "run job hash commit public pub column feature state model config dataset object rng prng"
 )
-_VOCABULARY_ITEM = re.compile(r"<.*>|\[[A-Za-z_]+\]")
-_NUMBER = re.compile(r"[-+]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?(?:[mun]?s|%)?")
+_VOCABULARY_ITEM = lazy_regex(r"<.*>|\[[A-Za-z_]+\]")
+_NUMBER = lazy_regex(r"[-+]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?(?:[mun]?s|%)?")
 _NO_VALUE = _words("true false none null nan")
-_RANDOM = re.compile(r"[A-Za-z0-9+]{16,}")
+_RANDOM = lazy_regex(r"[A-Za-z0-9+]{16,}")
 
-_SHAPES = re.compile(
+_SHAPES = lazy_regex(
     r"(?<![A-Za-z0-9])(?:"
     r"(?:hf_|api_org_|gh[pousr]_|npm_|gsk_|r8_|xai-|pplx-|sk-|[sr]k_live_|[sr]k_test_)[A-Za-z0-9]{20}[\w-]*+"
     r"|(?:sk-(?:proj|ant|svcacct|admin|or|lf|None)-|github_pat_|glpat-|wandb_v1_|nvapi-|pypi-Ag|dckr_pat_|lsv2_"
@@ -73,7 +75,7 @@ _SHAPES = re.compile(
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?s:.*?)(?:-----END [A-Z ]{1,40}-----|\Z)"
 )
 # Each match is some context, which stays, and then a secret.
-_AFTER_CONTEXT = re.compile(
+_AFTER_CONTEXT = lazy_regex(
     r"(://)(?:[^\s/:\[]{0,128}+:(?:[^\s/\"']{1,256}(?=@)|(?![/\d])[^\s@\"',]{1,256}+(?=@))|[\w.%~+-]{20,256}+(?=@))"
     r"|(hooks\.slack\.com/(?:services|workflows|triggers)/|discord(?:app)?\.com/api/webhooks/|\.telegram\.org/bot)"
     r"[\w/:-]++"
@@ -84,20 +86,20 @@ _AFTER_CONTEXT = re.compile(
     r"|(\b(?:sshpass|mysql|mysqldump|login) (?:[^\s|;&]{1,100}+ ){0,6}?-p ?)[^\s-]\S*+"
     r"|(\b(?i:password|passphrase) (?:is )?)(?:'[^'\n]{1,200}+'|\"[^\"\n]{1,200}+\"|(?=[A-Za-z]{1,40}+\d)\S++)"
 )
-_ASSIGNMENT = re.compile(
+_ASSIGNMENT = lazy_regex(
     r"(?<![\w.-])(?:(--[\w.-]++)(?:[ \t]++(?![-=])|[\"'], ?(?=[\"'][^-]))"
     r"|([\w.-]++)(?:\\?[\"']\]?)?[ \t]*+(?:=(?!=)|:(?!:))(?:[ \t](?![\w.-]{1,100}+=)[ \t]*+)?)"
 )
 # An unquoted value ends at a space, or where the next of several assignments begins.
-_VALUE = re.compile(
+_VALUE = lazy_regex(
     r"""[bru]?(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|.))*+)"""
     r"""|(?:(?:Bearer|Basic|Token|token) )?(?:(?![,;&](?:[\w.-]{1,100}+=|\s|$)|["')\]}]{1,8}+(?:[\s,;]|$))\S)++"""
 )
-_BRACKET = re.compile(r"[\[\]{}\n]")
-_OPTION = re.compile(r"--?[\w.-]++")
+_BRACKET = lazy_regex(r"[\[\]{}\n]")
+_OPTION = lazy_regex(r"--?[\w.-]++")
 # Text can hold a secret under a name only if it has one of these. Looking for them is much faster than parsing.
-_NAME_HINT = re.compile(r"pass|pw|secret|token|key|cred|auth|cookie|jwt|_pat")
-_CONTEXT_HINT = re.compile(r"://|\.com/|\.org/|[?&;]|bearer|login|-u|-p|pass")
+_NAME_HINT = lazy_regex(r"pass|pw|secret|token|key|cred|auth|cookie|jwt|_pat")
+_CONTEXT_HINT = lazy_regex(r"://|\.com/|\.org/|[?&;]|bearer|login|-u|-p|pass")
 
 
 def _risk_of_words(words: Sequence[str], is_upper: bool) -> _Risk:

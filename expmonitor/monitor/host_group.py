@@ -15,6 +15,7 @@ from typing import Self
 
 from expmonitor.model.errors import MonitorError, unexpected
 from expmonitor.model.location import Corrections, Location, RunId
+from expmonitor.model.runtime import fewer_collections
 from expmonitor.monitor.display import progress_bars
 from expmonitor.monitor.host_driver import HostDriver, HostStatus, Schedule
 from expmonitor.readers.logs.pattern import Pattern
@@ -139,6 +140,7 @@ class HostGroup:
         """Return the newest status of the run at this location, or None if it is not listed."""
         return self._by_location.get(location)
 
+    @fewer_collections()
     def update(self, force: bool = False) -> list[MonitorError]:
         """Update all hosts side by side, and return the failures. With `force`, download every file again."""
         drivers = list(self.drivers.values())

@@ -16,6 +16,7 @@ from expmonitor.model.errors import IncompleteFile
 from expmonitor.model.files import Entry, FetchPolicy, FetchPriority, Folder, Rewriting
 from expmonitor.model.meaning import ACCURACY_RANK, PARTIAL_LOSS_RANK, Meaning, stated_meaning
 from expmonitor.model.run import Run
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.decoders.history import resolve
@@ -23,12 +24,12 @@ from expmonitor.readers.decoders.tail import LineParser
 from expmonitor.readers.decoders.values.pickles import MAX_PICKLE, load_pickle
 from expmonitor.readers.decoders.values.plain import flatten, literal, number, require_dict
 
-_TEXT = re.compile(r".+\.(txt|log|out|err)|std(out|err)")
-_CHECKPOINT = re.compile(r"trained_params.*\.npz")
-_HEADING = re.compile(r"(?:# PARAMETERS #|== PARAMETERS ==)\s*")
-_PARAMETER = re.compile(r" (?:p\.(\w+)\s*=|(\w+)\s*:) (.*)")
-_EPOCH = re.compile(r"e (\d+), i (\d+):(.*)")
-_LOG_PREFIX = re.compile(r"^INFO:[\w.]+:")
+_TEXT = lazy_regex(r".+\.(txt|log|out|err)|std(out|err)")
+_CHECKPOINT = lazy_regex(r"trained_params.*\.npz")
+_HEADING = lazy_regex(r"(?:# PARAMETERS #|== PARAMETERS ==)\s*")
+_PARAMETER = lazy_regex(r" (?:p\.(\w+)\s*=|(\w+)\s*:) (.*)")
+_EPOCH = lazy_regex(r"e (\d+), i (\d+):(.*)")
+_LOG_PREFIX = lazy_regex(r"^INFO:[\w.]+:")
 _MAX_PREFETCHED_BYTES = 64 << 20
 _TIMING = Breakdown("Time reading and training", "seconds", ("rd", "tr"))
 _FAMILIES: dict[str, dict[str, Any]] = {

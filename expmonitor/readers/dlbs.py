@@ -21,6 +21,7 @@ from expmonitor.model.errors import Damaged, IncompleteFile, problem_with
 from expmonitor.model.files import HEAD_BYTES, Entry, FetchPolicy, Folder
 from expmonitor.model.meaning import Meaning, stated_meaning
 from expmonitor.model.run import Run
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.decoders.tables.cells import MISSING, NumberParser
@@ -28,9 +29,9 @@ from expmonitor.readers.decoders.tail import LineParser
 from expmonitor.readers.decoders.values.documents import MAX_TEXT, check_totals, count_records, parse_json, too_many
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, flatten, literal, number, too_large, whole_file
 
-_KEY = re.compile(r"[ \t]*__(.{1,200}?)__[ \t]*=(.+)")
+_KEY = lazy_regex(r"[ \t]*__(.{1,200}?)__[ \t]*=(.+)")
 _ERRORS = ("error", "exception", "out of memory", "killed", "segmentation", "abort")
-_ERROR = re.compile("|".join(_ERRORS), re.IGNORECASE)
+_ERROR = lazy_regex("|".join(_ERRORS), re.IGNORECASE)
 
 MAX_BENCHMARKS = 20_000
 MAX_MEMBERS = 50_000  # of a tar file
@@ -38,19 +39,19 @@ MAX_LINES = 2_000_000  # in all of its logs
 MAX_LINE = 16 << 20
 MAX_CSV_LINES = 200_000
 _CHUNK_BYTES = 1 << 20
-_HEADER_COLUMNS = re.compile(
+_HEADER_COLUMNS = lazy_regex(
     rb'(?im)(?:^|[,;\t])[ "]*(?:exp\.model|results\.(?:time|throughput))\w*[ "]*(?:[,;\t]|\r?$)'
 )
 
-_ARCHIVE = re.compile(r".+\.(json|json\.gz|tgz|tar\.gz|csv|csv\.gz)", re.IGNORECASE)
-_SIGNATURE = re.compile(
+_ARCHIVE = lazy_regex(r".+\.(json|json\.gz|tgz|tar\.gz|csv|csv\.gz)", re.IGNORECASE)
+_SIGNATURE = lazy_regex(
     rb"(?m)^[ \t]*__(?:exp|results)\.[\w.]+__[ \t]*=|Running subprocess \(\[.*--exp_"
     rb'|\A\W*data"\s*:\s*\[\s*\{(?s:.*?)"\w+\.\w+"\s*:'
 )
-_INCIDENTAL = re.compile(r"(?!exp\.).*|exp\.(id|log_file|status.*|model_title|gpus|docker_args|.*_pid)")
+_INCIDENTAL = lazy_regex(r"(?!exp\.).*|exp\.(id|log_file|status.*|model_title|gpus|docker_args|.*_pid)")
 _MAIN_SETTINGS = ("exp.dtype", "exp.framework", "exp.phase", "exp.device_title")
 # The scale itself, what DLBS computes from it or from a benchmark's id, and what has no bearing on speed.
-_NO_CONDITION = re.compile(
+_NO_CONDITION = lazy_regex(
     r"exp\.(num_\w*(gpus|replicas|nodes|batches)|\w+_batch|proj|rerun|sys_info|ignore_past_errors|node_nic)"
     r"|\w+\.(\w*(args|env|launcher|path|file|rank|rendezvous|port|addr|cache|queue_size|batch_size)"
     r"|solver|scheduler|run_id|model_dir|log_dir|num_decoders|num_prefetchers)"

@@ -9,6 +9,7 @@ from expmonitor.model.data import OtherHalf, VolumeRole
 from expmonitor.model.files import Entry, FetchPolicy, Folder
 from expmonitor.model.location import RunId
 from expmonitor.model.run import Run
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import State
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.decoders.mrc import MAP_NAME, begins_like_a_map, check_map, map_policy
@@ -17,10 +18,10 @@ MOST_IN_A_FOLDER = 12  # of one suffix; more are micrographs or particles, unles
 FETCHED_UNASKED = 300 << 20
 
 # EMDB's emd_N_half_map_1.map, RELION's run_half1_class001_unfil.mrc, cryoSPARC's volume_map_half_A.mrc
-_HALF = re.compile(r"(?<![a-z])half[_-]?(?:map[_-]?)?([12ab])(?![a-z0-9])", re.IGNORECASE)
+_HALF = lazy_regex(r"(?<![a-z])half[_-]?(?:map[_-]?)?([12ab])(?![a-z0-9])", re.IGNORECASE)
 _OTHER_SIDE = str.maketrans("12abAB", "21baBA")
 # RELION regularises each half unless its name ends in _unfil.
-_FILTERED = re.compile(r"half[12]_(class|body)\d+\.|(?<![a-z])(filt|sharp|lowpass|denoised)", re.IGNORECASE)
+_FILTERED = lazy_regex(r"half[12]_(class|body)\d+\.|(?<![a-z])(filt|sharp|lowpass|denoised)", re.IGNORECASE)
 _STACK = "mrcs"
 _SHARED_SUFFIXES = ("map", "rec")  # also source maps, linker maps and record files
 

@@ -13,20 +13,21 @@ from expmonitor.analysis.parameters import is_seed, value_text
 from expmonitor.model.data import EARLIEST_DATE, Array, Series
 from expmonitor.model.meaning import SeriesRole, is_metric_word, is_run_specific, is_split_word, is_system_metric
 from expmonitor.model.run import Run
+from expmonitor.model.runtime import lazy_regex
 
-MAY_CHANGE = re.compile(r"(?i)epochs|steps|iters|resume|ckpt|checkpoint|(^|[/._])(global_|local_)rank$")
-_LOGGER_FOLDER = re.compile(
+MAY_CHANGE = lazy_regex(r"(?i)epochs|steps|iters|resume|ckpt|checkpoint|(^|[/._])(global_|local_)rank$")
+_LOGGER_FOLDER = lazy_regex(
     r"(?i)version_\d+|(offline-)?run-\d{8}_\d{6}-\w+|[a-z]{3}\d\d_\d\d-\d\d-\d\d_.*|wandb|files|runs|dvclive|plots"
     r"|((tb|tf|tensorboard|csv|lightning)[_-]?)?(logs?|events|summar(y|ies)|metrics)|tb|tensorboard|csv"
 )
-_RESULTS_FOLDER = re.compile(r"(?i)(\w+[_-])?(logs?|results?|outs?|outputs?)|checkpoints?|ckpts?|models?|slurm|history")
-_MLFLOW_RUN = re.compile(r"/mlruns/[^/]+/[0-9a-f]{32}$")
-_RANK = re.compile(r"(?i)(?<![a-z])(?:(?:global|local)[_-]?)?(?:rank|worker|proc)[_-]?(\d+)")
-_GENERIC_WORD = re.compile(r"logs?|history|hist|metrics?|results?|progress|stats?|scalars|out|output|trainer|curves?")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[\d.]+")
-_RESTART_WORD = re.compile(r"resum\w*|restart\w*|re(try|run|queued?)|cont(inued?)?|again|try|attempt|part|first|second")
-_CHECKPOINT_KEY = re.compile(r"(?i)resum|ckpt|checkpoint")
-_HASH = re.compile(r"(?=.*\d.*[a-z].*\d).*|(?=.*\d)[\da-f]{5,}")
+_RESULTS_FOLDER = lazy_regex(r"(?i)(\w+[_-])?(logs?|results?|outs?|outputs?)|checkpoints?|ckpts?|models?|slurm|history")
+_MLFLOW_RUN = lazy_regex(r"/mlruns/[^/]+/[0-9a-f]{32}$")
+_RANK = lazy_regex(r"(?i)(?<![a-z])(?:(?:global|local)[_-]?)?(?:rank|worker|proc)[_-]?(\d+)")
+_GENERIC_WORD = lazy_regex(r"logs?|history|hist|metrics?|results?|progress|stats?|scalars|out|output|trainer|curves?")
+_WORD = lazy_regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[\d.]+")
+_RESTART_WORD = lazy_regex(r"resum\w*|restart\w*|re(try|run|queued?)|cont(inued?)?|again|try|attempt|part|first|second")
+_CHECKPOINT_KEY = lazy_regex(r"(?i)resum|ckpt|checkpoint")
+_HASH = lazy_regex(r"(?=.*\d.*[a-z].*\d).*|(?=.*\d)[\da-f]{5,}")
 _FEWEST_VALUES = 3  # Fewer distinct values could agree by chance.
 _DECIMAL_SCALES = 10.0 ** np.arange(2, 7)  # A logger may round to between two and six decimals.
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from expmonitor.model.location import RunId, path_and_parents
 from expmonitor.model.run import Run
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import Job, Phase
 from expmonitor.model.system import is_absolute
 from expmonitor.readers.companions.job_logs import SHUTDOWN_SECONDS, paths_in
@@ -21,17 +22,17 @@ _EARLY = 30.0  # seconds by which a file server's clock may be behind the schedu
 _LATE = 6 * 3600.0  # seconds for which a job may have written only to its log
 _START_UP = 600.0  # seconds that a job may take to log its first point
 _TOGETHER = 120.0  # seconds between a job's last writes to its run and to its log
-_HOLDS_LOGS = re.compile(r"(?i)(\w+[-_]|slurm|job|sbatch)?(logs?|outs?|outputs?)|\.?submitit|slurm|jobs")
+_HOLDS_LOGS = lazy_regex(r"(?i)(\w+[-_]|slurm|job|sbatch)?(logs?|outs?|outputs?)|\.?submitit|slurm|jobs")
 _MAX_PARTS = 20  # More runs than this in a folder are not one training.
 _BY_VALUES = "Its log prints the values that the run logged."
 BY_SETTINGS = "Its log prints settings that match only this run."
 BY_START = "The run is the only one that began with it."
 BY_FOLDER = "Its log is near no other run, and does not contradict this one."
 _MIN_ID_DIGITS = 5  # digits; a shorter number in a name is as likely a count
-_NUMBER = re.compile(r"(?<![0-9])(?<![0-9]\.)(?=([1-9][0-9]*)(?:[_-]([0-9]+))?(?![0-9]|\.[0-9]))")
-_TIME_OF_DAY = re.compile(r"(?<![0-9])[0-2][0-9](?:[-_][0-5][0-9]){2}(?![0-9])")
-_JOB_WORD = re.compile(r"(?i)(version_|job[_-]|jobid[_=-]?|slurm[_-]?)$")
-_COUNT_WORD = re.compile(
+_NUMBER = lazy_regex(r"(?<![0-9])(?<![0-9]\.)(?=([1-9][0-9]*)(?:[_-]([0-9]+))?(?![0-9]|\.[0-9]))")
+_TIME_OF_DAY = lazy_regex(r"(?<![0-9])[0-2][0-9](?:[-_][0-5][0-9]){2}(?![0-9])")
+_JOB_WORD = lazy_regex(r"(?i)(version_|job[_-]|jobid[_=-]?|slurm[_-]?)$")
+_COUNT_WORD = lazy_regex(
     r"(?i)(?<![a-z])(seed|fold|epoch|step|iter|it|lr|bs|batch|size|trial|rank|layer|split|class|checkpoint|ckpt|dim"
     r"|depth|width|rep|part|partition|stage|[a-z])s?[_=-]?$"
 )

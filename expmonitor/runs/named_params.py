@@ -8,27 +8,28 @@ from typing import Any, NamedTuple
 
 from expmonitor.model.meaning import is_run_specific
 from expmonitor.model.redaction import is_secret, without_secrets
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.readers.decoders.values.plain import literal
 
 _NUMBER = r"(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,2})?"
-_EXTENSION = re.compile(r"(?i)(\.monitor)?\.(csv|tsv|jsonl?|ndjson|log|txt|out)$")
-_DATE_OR_ID = re.compile(
+_EXTENSION = lazy_regex(r"(?i)(\.monitor)?\.(csv|tsv|jsonl?|ndjson|log|txt|out)$")
+_DATE_OR_ID = lazy_regex(
     r"(?<![\d.])((19|20)\d\d([-_.]?)[01]\d\3[0-3]\d|[A-Z][a-z]{2}[0-3]\d(?=_\d\d-))([-_T]?\d\d([-_:]?\d\d){1,2})?(?!\d)"
     r"|(?<![A-Za-z\d.])(?=\d*[a-f])(?=[a-f]*\d)[\da-f]{7,}(?![A-Za-z\d.])"
 )
 _FIRST_WORD = r"(?:n|num|max|min|batch|learning|weight|hidden|embed|top|label|lora|warmup)[_-]"
 _KEY = rf"(?:{_FIRST_WORD})?[A-Za-z]+"
 # A number ends its word, or the next pair follows at once.
-_PAIR = re.compile(rf"(?<![A-Za-z])({_KEY})[_-]?({_NUMBER})(?=$|[-_, ]|(?![eE]-?\d)[A-Za-z]{{2,}}\d)")
-_ASSIGNMENT = re.compile(
+_PAIR = lazy_regex(rf"(?<![A-Za-z])({_KEY})[_-]?({_NUMBER})(?=$|[-_, ]|(?![eE]-?\d)[A-Za-z]{{2,}}\d)")
+_ASSIGNMENT = lazy_regex(
     rf"((?<=,)[A-Za-z][\w.]*|^[A-Za-z][\w.]*(?==[^=]*,)|(?<![A-Za-z\d])(?:\w+\.)*{_KEY}\d*)="
     rf"(-?{_NUMBER}(?=$|[-_, ])|[^=, ]+?(?=$|[, ]|[-_]{_KEY}\d*=))"
 )
-_SETTING = re.compile(
+_SETTING = lazy_regex(
     rf"(?i){_FIRST_WORD}\w+|lr|seed|bs|bsz|batch(size)?|wd|decay|dropout|drop|momentum|mom|alpha|beta|gamma|lambda|lam"
     r"|eps|epsilon|tau|sigma|eta|temp(erature)?|hidden|dim|depth|width|layers?|heads?|rank|epochs|fold|warmup|clip|noise"
 )
-_NO_SETTING = re.compile(
+_NO_SETTING = lazy_regex(
     r"(?i)v|ver|version|rev|run|job|task|trial|exp|experiment|attempt|try|id|slurm|array|node|gpu|host|port|time|ts"
     r"|checkpoint|ckpt|step|epoch|iter|train|test|val|log|logs|out|output|results?|metrics|part|copy"
 )

@@ -11,6 +11,7 @@ import numpy as np
 from expmonitor.model.data import Array, Series
 from expmonitor.model.meaning import is_system_metric
 from expmonitor.model.run import Run
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import Log, State, Verdict
 from expmonitor.readers.companions.log_counters import Counters, last_counters
 from expmonitor.readers.decoders.values.plain import first_bytes, literal, number
@@ -19,16 +20,16 @@ from expmonitor.readers.training.ending import counts_from_zero
 
 _AMOUNT = r"(?:(?:n|nb|num|number_?of|max|maximum|total|train|training|end|stop)_?){0,3}"
 _NAMES = {
-    "epoch": re.compile(_AMOUNT + r"epochs?(?:_?(?:num|count|max|total))?|number_of_epochs"),
+    "epoch": lazy_regex(_AMOUNT + r"epochs?(?:_?(?:num|count|max|total))?|number_of_epochs"),
     # These limit a whole training even in reinforcement learning, where other names may limit an episode or a rollout.
-    "total": re.compile(r"total_?(?:env_|train_|training_)?(?:time_?)?steps|(?:max|total)_(?:iterations|iters?)"),
-    "step": re.compile(rf"(?!step$|iter$|iteration$|update$){_AMOUNT}(?:step|iter|iteration|update)s?"),
+    "total": lazy_regex(r"total_?(?:env_|train_|training_)?(?:time_?)?steps|(?:max|total)_(?:iterations|iters?)"),
+    "step": lazy_regex(rf"(?!step$|iter$|iteration$|update$){_AMOUNT}(?:step|iter|iteration|update)s?"),
 }
-_OTHER_PART = re.compile(
+_OTHER_PART = lazy_regex(
     r"warm|pretrain|sched|eval|test|(?<![a-z])(?:val|env)|early|decay|swa|callback|diffusion|sampl|noise|infer|profil"
     r"|teacher|attack|checkpoint|logg"
 )
-_EPISODIC = re.compile(r"(?i)episod|reward|(?<![a-z])(env|ep)(?![a-z])")
+_EPISODIC = lazy_regex(r"(?i)episod|reward|(?<![a-z])(env|ep)(?![a-z])")
 _SETTINGS_BYTES = 64 << 10
 _NEAR_THE_END = 0.9  # Points at uneven distances must have come this far to count as the end.
 

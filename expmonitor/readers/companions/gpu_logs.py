@@ -13,16 +13,17 @@ import numpy as np
 from expmonitor.model.data import Series
 from expmonitor.model.files import Folder
 from expmonitor.model.run import Run
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.readers.base import Reading
 from expmonitor.readers.companions.job_logs import job_id_in
 from expmonitor.readers.decoders.tail import LineParser
 
-_NAME = re.compile(
+_NAME = lazy_regex(
     r"(?i)([^/]*[^a-z\d/])?(gpu|nvidia|nvsmi|smi(?!l)|usage|util)[^/]*\.csv|(gpu|nvidia)[^/]*\.(log|txt)"
 )
-_MEASURED = re.compile(r"(utilization|memory|power|temperature|clocks)\.[\w.]+")
-_HEADER = re.compile(rf"([\w.]+( \[.{{1,5}}\])?, )*{_MEASURED.pattern}( \[.{{1,5}}\])?(, |\r?\n)".encode())
-_VALUE = re.compile(r"(\d{1,12}(?:\.\d+)?)(?: \S+)?")  # Anything else is a placeholder, such as [N/A].
+_MEASURED = lazy_regex(r"(utilization|memory|power|temperature|clocks)\.[\w.]+")
+_HEADER = lazy_regex(rf"([\w.]+( \[.{{1,5}}\])?, )*{_MEASURED.pattern}( \[.{{1,5}}\])?(, |\r?\n)".encode())
+_VALUE = lazy_regex(r"(\d{1,12}(?:\.\d+)?)(?: \S+)?")  # Anything else is a placeholder, such as [N/A].
 _IDENTIFIERS = ("uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id")
 _SAME_SAMPLE = 0.09  # seconds between the rows of two GPUs in one sample
 _ZONE_STEP = 900  # Time zones differ by multiples of this many seconds.

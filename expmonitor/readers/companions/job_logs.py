@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from expmonitor.model.files import LOG_POLICY, Entry, FetchPolicy, Folder
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import Log, State, Verdict
 from expmonitor.model.system import with_portable_paths
 from expmonitor.readers.base import Companion, JobLog, Reading
@@ -16,17 +17,17 @@ SHUTDOWN_SECONDS = 60  # seconds for which a job may still write after it has fa
 _SUFFIXES = (".out", ".err", ".stdout", ".stderr")
 _ID = r"([1-9][0-9]{0,9}(?:_[0-9]{1,7})?)"
 _NAMES = [
-    re.compile(rf"{_ID}_[0-9]+_log\.(?:out|err)"),  # submitit's, in which the last number is the rank
-    re.compile(rf"(?s)(?:.*?[-_.])??{_ID}\.(?:std)?(?:out|err)"),  # Slurm's own, and %x-%j.out
-    re.compile(rf"slurm[-_.]{_ID}(?:[-_.].*)?\.(?:out|err|log)"),
-    re.compile(r"([1-9][0-9]{2,9}(?:_[0-9]{1,7})?)[-_.].*\.(?:out|err)"),  # %j-%x.out
-    re.compile(r"(?s).+\.[oe]([1-9][0-9]{0,9}(?:[-.][0-9]{1,7})?)"),  # PBS, Grid Engine and LSF
-    re.compile(r"([1-9][0-9]{0,9}(?:-[0-9]{1,7}|\[[0-9]{1,7}\])?)\..+\.(?:OU|ER)"),  # PBS, if given only a folder
+    lazy_regex(rf"{_ID}_[0-9]+_log\.(?:out|err)"),  # submitit's, in which the last number is the rank
+    lazy_regex(rf"(?s)(?:.*?[-_.])??{_ID}\.(?:std)?(?:out|err)"),  # Slurm's own, and %x-%j.out
+    lazy_regex(rf"slurm[-_.]{_ID}(?:[-_.].*)?\.(?:out|err|log)"),
+    lazy_regex(r"([1-9][0-9]{2,9}(?:_[0-9]{1,7})?)[-_.].*\.(?:out|err)"),  # %j-%x.out
+    lazy_regex(r"(?s).+\.[oe]([1-9][0-9]{0,9}(?:[-.][0-9]{1,7})?)"),  # PBS, Grid Engine and LSF
+    lazy_regex(r"([1-9][0-9]{0,9}(?:-[0-9]{1,7}|\[[0-9]{1,7}\])?)\..+\.(?:OU|ER)"),  # PBS, if given only a folder
 ]
-_PBS_ERRORS = re.compile(r"\.e(?=[0-9][-.0-9]*$)")
+_PBS_ERRORS = lazy_regex(r"\.e(?=[0-9][-.0-9]*$)")
 MAX_CONSOLE_LOGS = 6  # a folder with more such files holds data, not logs
-_PATH = re.compile(r"(?:[A-Z]:(?=/))?[\w.+@%/-]+(?:(?<=\w)[=,](?!/|[A-Z]:/)[\w.+@%/-]+)*")
-_INPUT = re.compile(r"(?i)load|resum|restor|pretrain|teacher|init[_-]|baseline")
+_PATH = lazy_regex(r"(?:[A-Z]:(?=/))?[\w.+@%/-]+(?:(?<=\w)[=,](?!/|[A-Z]:/)[\w.+@%/-]+)*")
+_INPUT = lazy_regex(r"(?i)load|resum|restor|pretrain|teacher|init[_-]|baseline")
 _SEARCHED_BYTES = 64 << 10
 _MAX_PATHS = 200
 

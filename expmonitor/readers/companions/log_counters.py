@@ -5,21 +5,22 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from expmonitor.analysis.log_text import strip_ansi
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import Log
 from expmonitor.readers.decoders.values.plain import log_end
 
 _READ_BYTES = 64 << 10
 _MAX_LINES = 200
 _COUNT = r"[ :=#\[(]{0,12}(\d{1,12})(?:\]? {0,9}(?:/|of) {0,9}\[?(\d{1,12}))?"
-_EPOCH = re.compile(r"(?<![\w/-])epoch" + _COUNT)
-_STEP = re.compile(r"(?<![\w/-])(?:global_step|step|iteration|iter|itr|update|episode|round)" + _COUNT)
-_FRACTION = re.compile(r"(?<![\w/.])(\d{1,12}) {0,9}/ {0,9}(\d{1,12})(?![\w/.])")
-_HELD_OUT = re.compile(r"(?<![a-z])(?:val|eval|test)")
-_CLOSING = re.compile(
+_EPOCH = lazy_regex(r"(?<![\w/-])epoch" + _COUNT)
+_STEP = lazy_regex(r"(?<![\w/-])(?:global_step|step|iteration|iter|itr|update|episode|round)" + _COUNT)
+_FRACTION = lazy_regex(r"(?<![\w/.])(\d{1,12}) {0,9}/ {0,9}(\d{1,12})(?![\w/.])")
+_HELD_OUT = lazy_regex(r"(?<![a-z])(?:val|eval|test)")
+_CLOSING = lazy_regex(
     r"(?<![\w-])(early stop(ping|ped)|stopp(ing|ed) early|training (is )?(completed?|finished)|finished training)"
     r"(?= triggered| at (epoch|step|iter)| after | in \d|[.!]| *$)"
 )
-_VALUE = re.compile(r"[a-z)\]'\"][ :=]{1,9}-?\d+\.\d")
+_VALUE = lazy_regex(r"[a-z)\]'\"][ :=]{1,9}-?\d+\.\d")
 
 
 class Counter(NamedTuple):

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from expmonitor.analysis.log_text import strip_ansi
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import State
 
 
@@ -41,11 +42,11 @@ class LogLine(NamedTuple):
 def _rule(
     pattern: str, kind: LineKind, state: State = State.FAILED, detail: str = ""
 ) -> tuple[re.Pattern[str], LogLine]:
-    return re.compile(pattern), LogLine("", "", kind, state, detail)
+    return lazy_regex(pattern), LogLine("", "", kind, state, detail)
 
 
 # A time stamp, then the labels of srun -l, torchrun, Open MPI, MPICH and Ray.
-_PREFIX = re.compile(
+_PREFIX = lazy_regex(
     r"(?:\[?\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\]? )?"
     r"((?: *\d+:(?: |$)|\[[A-Za-z_]+\d+\]: ?|\[\d+,\d+\]<std\w+>: ?|\[\d+\] |\([^()]*pid=\d+[^()]*\) )*)"
 )
@@ -55,7 +56,7 @@ _SIGNALS = (
 )
 _SLURM = r"\*\*\* (?:JOB|STEP) .*CANCELLED .*(?i:DUE TO )"
 _PBS = r"PBS: job killed: "
-_HANG = re.compile(r"[Ww]atchdog (?:caught collective operation timeout|got stuck)|Heartbeat monitor timed out")
+_HANG = lazy_regex(r"[Ww]atchdog (?:caught collective operation timeout|got stuck)|Heartbeat monitor timed out")
 _RULES = (
     _rule(_SLURM + "JOB REQUEUE", LineKind.STOP, State.WAITING, "requeued"),
     _rule(_SLURM + "PREEMPTION|^TERM_PREEMPT", LineKind.STOP, State.ABORTED, "preempted"),
@@ -115,30 +116,30 @@ _RULES = (
     ),
 )
 # Every rule above and every traceback contains one of these words, in lower case. They are far quicker to search for.
-ENDING_WORDS = re.compile(
+ENDING_WORDS = lazy_regex(
     r"error|traceback|kill|term|signal|exit|abort|fault|cancelled|exceeded|illegal|exception|trap|bad system|fatal"
     r"|what\(\)|forrtl|assertion|can't open|watchdog|heartbeat|mpi|terun|failed|not found|no such|process down"
 )
-_PROGRESS = re.compile(
+_PROGRESS = lazy_regex(
     r"(?<![a-z])(?:iteration|iter|itr?|epoch|episode|step|timesteps|update|round|batch|loss|acc|accuracy|reward)\b"
     r"\W{1,4}(?:\d|nan\b)|\[ *\d+/\d+\]|\depoch\b|^ *\d+/\d+ [\[━-]|\d%\||(?<![^\s\[|])e[ :=]{1,3}\d"
 )
-_PATH = re.compile(r"(?<!\S)(?:[.~]{0,2}/[^\s/]+/\S*|\S+\.[a-z][a-z0-9]{1,4}(?!\S)|\S+/(?!\S))")
+_PATH = lazy_regex(r"(?<!\S)(?:[.~]{0,2}/[^\s/]+/\S*|\S+\.[a-z][a-z0-9]{1,4}(?!\S)|\S+/(?!\S))")
 # A line about stopping, starting, settings or files may name a step, but it does not show that a step was made.
-_NO_STEP = re.compile(
+_NO_STEP = lazy_regex(
     r"\b(?:sav|cop[iy]|(?:up|down)?load|resum|restor|restart|retry|remov|delet|archiv|stopp|kill|clean|exit)"
     r"(?:e|e?d|ing)?\b(?![:=] ?\d)|\b(?:shut|epilog|signal\b|sig(?:term|int|kill|usr)|failed\b|namespace\(|job ?step)"
     r"|\d ?[kmg]i?b/s|\d\.(?:batch|extern)\b| --[a-z]|\d\w*\.(?:pth?|ckpt|safetensors|h5|npy|png|tar)\b"
 )
 
 _TRACEBACK = "Traceback (most recent call last)"
-_EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
+_EXCEPTION = lazy_regex(r"[A-Za-z_][\w.<>]*(?::|$)")
 _CHAIN = ("During handling of the above exception", "The above exception was the direct cause")
-_SURVIVED = re.compile(
+_SURVIVED = lazy_regex(
     r"^Exception ignored|^Exception in (?:thread|callback)|^Error in atexit|^--- Logging error|was never retrieved"
     r"|^(?:\S+ ){0,4}\W*WARN(?:ING)?\b.*(?i:exception|error|fail|could not)|(?i:\b(?:retrying|ignoring|skipping)\b)"
 )
-_ECHO = re.compile(
+_ECHO = lazy_regex(
     r"ChildFailedError|CalledProcessError|Process(?:Exited|Raised)Exception|SignalException|BrokenPipeError|^EOFError"
     r"|Connection (?:closed|reset) by|remote process exited|NCCL communicator was aborted"
     r"|SIGTERM|signal: Terminated|exited unexpectedly|^SystemExit|^terminate called|^Fatal Python error: Aborted"

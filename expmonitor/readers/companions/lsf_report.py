@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expmonitor.model.lsf import lsf_ending
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import JOB_ENDINGS, Job, Phase, State, Verdict
 
 _SENDER = b"Sender: LSF System"
 _BLOCK = 128 << 10  # more than the length of a report
-_SUBJECT = re.compile(rb"(?m)^Subject: Job (\d{1,10})(?:\[(\d{1,10})\])?: <(.*?)>(?: in cluster <.*>)? \w+\r?$")
-_OUTCOME = re.compile(
+_SUBJECT = lazy_regex(rb"(?m)^Subject: Job (\d{1,10})(?:\[(\d{1,10})\])?: <(.*?)>(?: in cluster <.*>)? \w+\r?$")
+_OUTCOME = lazy_regex(
     rb"(?m)^(?:(?P<reason>TERM_[A-Z_]+: .*?)\s+)?"
     rb"(?P<exit>Successfully completed|Exited(?: with exit code (?P<code>\d{1,3})| with signal .*?| by .*?)?)\.?\r?$"
 )
-_LAST_LINE = re.compile(rb"(?m)^The output \(if any\) (?:(follows)|is above).*")
-_WORK_DIR = re.compile(rb"(?m)^<(.*)> was used as the working directory")
-_HOST = re.compile(rb"executed on host\(s\) <(?:\d+\*)?([^>]*)>")
+_LAST_LINE = lazy_regex(rb"(?m)^The output \(if any\) (?:(follows)|is above).*")
+_WORK_DIR = lazy_regex(rb"(?m)^<(.*)> was used as the working directory")
+_HOST = lazy_regex(rb"executed on host\(s\) <(?:\d+\*)?([^>]*)>")
 
 
 class LsfReport(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 from expmonitor.model.errors import Damaged
 from expmonitor.model.files import FetchPolicy, Folder, Rewriting
 from expmonitor.model.meaning import is_run_specific
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.readers.base import Companion, Reading
 from expmonitor.readers.companions.job_logs import is_job_log
 from expmonitor.readers.decoders.values.documents import MAX_PARAMETER_FILE, read_params, read_yaml
@@ -29,19 +30,19 @@ _SAVED_ARGUMENTS = (
     "params.json",
 )
 # Files with these names give parameters only if they hold a usual setting. Other JSON files may be logs.
-_CANDIDATE = re.compile(rf"(?i)[^/]+\.ya?ml|[^/]*(?<![a-z])({_WORDS}|conf|settings|flags|setup)[\d_-]*\.json")
-_NO_SETTINGS = re.compile(r"(?i)\.|conda|environment|dvc|docker|generation_|tokenizer|preprocessor|.*(result|metric)")
-_SETTING = re.compile(r"(?i)(?<![a-z])(lr|learning.?rate|batch.?size|epochs|seed|optimi[sz]er|weight.?decay)(?![a-z])")
+_CANDIDATE = lazy_regex(rf"(?i)[^/]+\.ya?ml|[^/]*(?<![a-z])({_WORDS}|conf|settings|flags|setup)[\d_-]*\.json")
+_NO_SETTINGS = lazy_regex(r"(?i)\.|conda|environment|dvc|docker|generation_|tokenizer|preprocessor|.*(result|metric)")
+_SETTING = lazy_regex(r"(?i)(?<![a-z])(lr|learning.?rate|batch.?size|epochs|seed|optimi[sz]er|weight.?decay)(?![a-z])")
 _HYDRA_CONFIG, _OVERRIDES = ".hydra/config.yaml", ".hydra/overrides.yaml"
 _ARGUMENTS = "training_args.bin"
-_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
+_CHECKPOINT = lazy_regex(r"checkpoint-(\d+)")
 _MODEL_CONFIG_KEYS = {"transformers_version", "_diffusers_version", "architectures"}
-_INCIDENTAL = re.compile(
+_INCIDENTAL = lazy_regex(
     r"best_.*|epoch|global_step|total_flos|num_input_tokens_seen|stateful_callbacks/.*|is_\w+_zero|env_info|config"
     r"|(distributed_state|hydra)/.*|hub_model_id|resume(_from(_checkpoint)?)?|local_rank|report_to"
     r"|(master|main_process)_(addr|port)|dist_url|.* at 0x[0-9a-f]+>.*"
 )
-_TRACKER_KEY = re.compile(r"(?i)(.*[\W_])?(wandb|mlflow)([\W_](logger|init|kwargs|args|run|resume))*[\W_]?id")
+_TRACKER_KEY = lazy_regex(r"(?i)(.*[\W_])?(wandb|mlflow)([\W_](logger|init|kwargs|args|run|resume))*[\W_]?id")
 
 
 def tracker_id_in(params: Mapping[str, Any]) -> str:

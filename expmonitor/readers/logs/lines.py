@@ -12,16 +12,17 @@ from typing import NamedTuple
 
 from expmonitor.analysis.log_text import strip_ansi
 from expmonitor.model.meaning import METRIC_WORD
+from expmonitor.model.runtime import lazy_regex
 
 MAX_LINE_CHARS = 4096
-BAR = re.compile(r"%\|[^|]{0,400}+\||\d(?:it|[a-zA-Z]{0,12}/s|s/[a-z]{1,12}) \[\d\d:|\[\d[\d:]{3,9}<[\d?]")
+BAR = lazy_regex(r"%\|[^|]{0,400}+\||\d(?:it|[a-zA-Z]{0,12}/s|s/[a-z]{1,12}) \[\d\d:|\[\d[\d:]{3,9}<[\d?]")
 
 _MAX_TEMPLATES = 4096
 _ZEROS = str.maketrans("123456789", "000000000")
-_WORD = re.compile(r"[^\W\d](?<!\d[eE](?=[-+]?\d))[\w/.@'\"-]*+")  # the e of 1e-5 does not start a word
-_DRAWN_BAR = re.compile(r"[━█]{3}|\[[=>.#\- ]{8,200}+\]")
-_KERAS = re.compile(r" *+(\d{1,9})/(\d{1,9}|Unknown) (?:\[[=>.]++\]|━++|- \d++m?s)")
-_STAMP = re.compile(
+_WORD = lazy_regex(r"[^\W\d](?<!\d[eE](?=[-+]?\d))[\w/.@'\"-]*+")  # the e of 1e-5 does not start a word
+_DRAWN_BAR = lazy_regex(r"[━█]{3}|\[[=>.#\- ]{8,200}+\]")
+_KERAS = lazy_regex(r" *+(\d{1,9})/(\d{1,9}|Unknown) (?:\[[=>.]++\]|━++|- \d++m?s)")
+_STAMP = lazy_regex(
     r"(?<![\w.])(?:\d{4}[-/]\d\d[-/]\d\d[T_ ]?|\d\d/\d\d(?:/\d{2,4})? (?=\d\d:))?"
     r"\d{1,3}:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?![\d.]|[eE][-+]?\d)"
     r"|(?<![\d.])\d{4}[-/]\d\d[-/]\d\d(?![eE][-+]?\d)"
@@ -30,7 +31,7 @@ _STAMP = re.compile(
 )
 _COUNT = r"(?:\d{1,3}(?:,\d{3}){1,4}(?!\d)|\d{1,15}+(?:\.\d{1,20}+)?+)"
 _OF = r"(?: *+(?:/|of) *+(?P<total>\d{1,15}+))?"
-_COUNTER = re.compile(
+_COUNTER = lazy_regex(
     r"(?i)(?<![\w/.-])(?<!per )(?<!best )(?<!max )(?:(?P<epoch>epoch|ep(?= *+[:=]| \d))|(?P<episode>episode)"
     r"|(?P<step>(?:global|train|total)[_ ]?step|step|iteration|iter|itr|update|total_timesteps"
     r"|(?:(?:train|valid|test|dev)\w{0,20}?_)?num_updates|(?<=, )iters)|(?P<batch>batch(?:_idx)?))"
@@ -39,27 +40,27 @@ _COUNTER = re.compile(
 # Counters that have no name before them. A group is named after the kind of its counter.
 # Each comes with a text that every line with it has, which is quicker to find.
 _UNNAMED_COUNTERS = [
-    ("] ", re.compile(r"\[(?P<epoch>\d{1,9}+), *+(?P<step>\d{1,15}+)\] (?=(?i:loss))")),
-    ("]", re.compile(r"^\[(?P<step>\d{1,9}+)\](?=\t|  )")),  # XGBoost and LightGBM
-    ("Train: ", re.compile(r"(?<=Train: )(?P<epoch>\d{1,9}+)(?= \[)")),  # timm
-    ("epoch", re.compile(r"(?<![\w.])(?P<epoch>\d{1,9}+)(?:/(?P<total>\d{1,9}+))?epoch\b")),  # ESPnet
-    ("batch", re.compile(r"(?<=:)\d{1,9}+-(?P<batch>\d{1,9}+)batch\b")),
-    ("][", re.compile(r"(?<=\d\]\[) *+(?P<batch>\d{1,9}+)\]")),  # as in "Epoch: [3][50]"
+    ("] ", lazy_regex(r"\[(?P<epoch>\d{1,9}+), *+(?P<step>\d{1,15}+)\] (?=(?i:loss))")),
+    ("]", lazy_regex(r"^\[(?P<step>\d{1,9}+)\](?=\t|  )")),  # XGBoost and LightGBM
+    ("Train: ", lazy_regex(r"(?<=Train: )(?P<epoch>\d{1,9}+)(?= \[)")),  # timm
+    ("epoch", lazy_regex(r"(?<![\w.])(?P<epoch>\d{1,9}+)(?:/(?P<total>\d{1,9}+))?epoch\b")),  # ESPnet
+    ("batch", lazy_regex(r"(?<=:)\d{1,9}+-(?P<batch>\d{1,9}+)batch\b")),
+    ("][", lazy_regex(r"(?<=\d\]\[) *+(?P<batch>\d{1,9}+)\]")),  # as in "Epoch: [3][50]"
 ]
-_LOOKS_BACK = re.compile(r"(?i)\b(?:best|restor\w++|load(?:ed|ing))\b")
-_FRACTION = re.compile(
+_LOOKS_BACK = lazy_regex(r"(?i)\b(?:best|restor\w++|load(?:ed|ing))\b")
+_FRACTION = lazy_regex(
     r"(?:[\[(]|(?<=[a-z] \|)(?= [\d/]++ \]))"
     r" *+(?P<count>\d{1,15}+) *+/ *+(?P<total>\d{1,15}+)(?: \( *+\d++%\))? *+[\])]"
 )
-_RANK = re.compile(r"(?i)(?:(?<![\w-])(?:global_|local_)?rank|(?<=\[)(?:default|gpu))[ :=_]{0,2}(\d{1,6}+)(?![\w.])")
-_TASK_LABEL = re.compile(r" *+(\d{1,5}+): (?=.*\|\|)")  # written by srun --label before a line that has a counter
-_PHASE = re.compile(
+_RANK = lazy_regex(r"(?i)(?:(?<![\w-])(?:global_|local_)?rank|(?<=\[)(?:default|gpu))[ :=_]{0,2}(\d{1,6}+)(?![\w.])")
+_TASK_LABEL = lazy_regex(r" *+(\d{1,5}+): (?=.*\|\|)")  # written by srun --label before a line that has a counter
+_PHASE = lazy_regex(
     r"(?i)(?<![\w/.-])(train(?:ing)?|val(?:id(?:ation|ating|ate)?)?|eval(?:uation|uating|uate)?|test(?:ing)?|dev)"
     r"\b(?![/.-]\w)"
 )
 _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3}){1,4}(?![\d.])|(?:\d++\.?+\d*+|\.\d++)(?:e[-+]?\d++)?+|nan|inf(?:inity)?)"
 _NAME_WORD = r"[^\W\d][\w/.@-]{0,79}+"
-_PAIR = re.compile(
+_PAIR = lazy_regex(
     rf"(?i)(?<![\w/.@-])(?P<name>{_NAME_WORD}(?: {_NAME_WORD}){{0,5}}?)"
     r"(?:(?: of the \w++)? on(?: the)? \d++ \w++ (?:images|samples))?"
     r"(?:(?: ?\([\w%/]{1,16}\))?[ \t]*+(?P<sign>[:=])[ \t]*+|(?<! of)[ \t]++(?:- )?)"
@@ -67,22 +68,22 @@ _PAIR = re.compile(
     rf"(?P<value>{_NUMBER})(?:ms|s)?(?![\w/]|[.:-]\d|,\d)(?: \( *+(?P<mean>{_NUMBER})\))?"
 )
 # Words before a name that are not part of it: log levels, the previous value's unit, and connectives.
-_FILLER = re.compile(
+_FILLER = lazy_regex(
     r"(?i)info|debug|m?s|secs?|seconds|[mg]i?b|\w++/s|with|and|the|on|at|set|done|finished|completed?|ended|.*\."
 )
-_ENDING = re.compile(r"(?i)value|is|on|for|the|set|data(?:set)?")
-_KNOWN_BARE = re.compile(r"(?i)lr|learning_rate|grad_norm")
-_NO_METRIC = re.compile(r"(?i)eta|pid|rank|line|seed|port|cuda|info|debug|warning|error|.*\.py")
-_NO_COUNTER = re.compile(r"(?i)time|mem|elapsed|size|fold|class|layer|trial|run|gpu|seed|rank")
-_SETTING_NAME = re.compile(
+_ENDING = lazy_regex(r"(?i)value|is|on|for|the|set|data(?:set)?")
+_KNOWN_BARE = lazy_regex(r"(?i)lr|learning_rate|grad_norm")
+_NO_METRIC = lazy_regex(r"(?i)eta|pid|rank|line|seed|port|cuda|info|debug|warning|error|.*\.py")
+_NO_COUNTER = lazy_regex(r"(?i)time|mem|elapsed|size|fold|class|layer|trial|run|gpu|seed|rank")
+_SETTING_NAME = lazy_regex(
     r"(?i)(.*_)?(epochs|batch_?size|weight_decay|momentum|(max|num|warmup)_(?!acc)\w+)"
     r"|.*loss_(weight|scale|coef|factor)\w*"
 )
-_SETTINGS = re.compile(r"(?i)Namespace\(|(?<![\w-])--[a-z]|\.(?:ckpt|pth?|h5|keras|safetensors)\b")
-_BOX_ROW = re.compile(rf"(?i)\| ++([^\W\d][\w/. -]{{0,79}}+)\| ++({_NUMBER})? *+\|")
-_BARE_ROW = re.compile(rf"(?i) *+(\d{{1,15}}+)[ \t]++({_NAME_WORD})[ \t]++(?!\d++ *+$)({_NUMBER}) *+")
-_FULL_BAR = re.compile(r"100%\|[^|]{0,400}+\| *+(\d++)/\1 \[[^\]]*+\]")
-_BOX_STEP = re.compile(r"(?i)(.*/)?(total[_ ]?timesteps|TotalEnvInteracts|steps?)")
+_SETTINGS = lazy_regex(r"(?i)Namespace\(|(?<![\w-])--[a-z]|\.(?:ckpt|pth?|h5|keras|safetensors)\b")
+_BOX_ROW = lazy_regex(rf"(?i)\| ++([^\W\d][\w/. -]{{0,79}}+)\| ++({_NUMBER})? *+\|")
+_BARE_ROW = lazy_regex(rf"(?i) *+(\d{{1,15}}+)[ \t]++({_NAME_WORD})[ \t]++(?!\d++ *+$)({_NUMBER}) *+")
+_FULL_BAR = lazy_regex(r"100%\|[^|]{0,400}+\| *+(\d++)/\1 \[[^\]]*+\]")
+_BOX_STEP = lazy_regex(r"(?i)(.*/)?(total[_ ]?timesteps|TotalEnvInteracts|steps?)")
 
 
 @dataclass(slots=True)

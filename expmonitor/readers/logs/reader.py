@@ -11,6 +11,7 @@ from functools import lru_cache
 from expmonitor.model.files import HEAD_BYTES, LOG_POLICY, Entry, FetchPolicy, Folder
 from expmonitor.model.meaning import METRIC_WORD
 from expmonitor.model.run import Run
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.readers.base import Reader, Reading
 from expmonitor.readers.companions.job_logs import errors_beside, is_console_log, is_job_log, output_beside
 from expmonitor.readers.companions.lsf_report import has_lsf_report
@@ -22,23 +23,23 @@ from expmonitor.readers.training.claims import run_files
 from expmonitor.readers.training.heads import is_binary
 from expmonitor.readers.training.heads import is_log as is_table
 
-_OUTPUT = re.compile(
+_OUTPUT = lazy_regex(
     r"(?is).+\.(log(\.\d+)?|out|stdout)|(.*[^a-z])?(logs?|out|output|stdout|console)([^a-z].*)?\.txt"
     r"|([^.]*[_-])?(log|stdout)|log[_-][^.]*|(.*[^a-z])?(out|output|stdout|lsf|o)[._-]\d{3,}([._-]\d+)?"
 )
-_OTHER_TEXT = re.compile(r"(?is)(?!readme|notes).+\.(txt|err|stderr)")
-_TRAINING_WORD = re.compile(rb"(?i)\bloss\b|epoch|batch.?size|learning.rate|torch|cuda")
-_LEARNING_RATE = re.compile(r"(?i)\blr ?[:=]")  # It shows training even if the other names are unknown.
-_LETTERS = re.compile(rb"[A-Za-z]{4}")
+_OTHER_TEXT = lazy_regex(r"(?is)(?!readme|notes).+\.(txt|err|stderr)")
+_TRAINING_WORD = lazy_regex(rb"(?i)\bloss\b|epoch|batch.?size|learning.rate|torch|cuda")
+_LEARNING_RATE = lazy_regex(r"(?i)\blr ?[:=]")  # It shows training even if the other names are unknown.
+_LETTERS = lazy_regex(rb"[A-Za-z]{4}")
 _COMMON_METRICS = (b"loss", b"acc", b"reward", b"ppl", b"auc", b"mse", b"psnr", b"dice", b"iou")
 _MIN_POINTS = 3  # of a known metric, for a file whose name does not suggest a log
-_USUAL = re.compile(r"(?i)train(ing)?\.(log|out)|train(ing)?_log\.txt|nohup\.out")
-_MAIN_LOG = re.compile(r"(?i)(train(ing)?|run|main|console|out(put)?|stdout|stderr|err(or)?)(\.log|_log\.txt)|log\.txt")
-_SENTENCE = re.compile(rb"[A-Za-z]:? [A-Za-z]")
-_WORD = re.compile(r"(?<![\w.])[^\W\d]{2}")
-_JSON = re.compile(rb'(\xef\xbb\xbf)?[\s\[]*+\{\s*+"')
-_DIGIT = re.compile(rb"\d")
-_DECIMAL = re.compile(r"\d\.\d")
+_USUAL = lazy_regex(r"(?i)train(ing)?\.(log|out)|train(ing)?_log\.txt|nohup\.out")
+_MAIN_LOG = lazy_regex(r"(?i)(train(ing)?|run|main|console|out(put)?|stdout|stderr|err(or)?)(\.log|_log\.txt)|log\.txt")
+_SENTENCE = lazy_regex(rb"[A-Za-z]:? [A-Za-z]")
+_WORD = lazy_regex(r"(?<![\w.])[^\W\d]{2}")
+_JSON = lazy_regex(rb'(\xef\xbb\xbf)?[\s\[]*+\{\s*+"')
+_DIGIT = lazy_regex(rb"\d")
+_DECIMAL = lazy_regex(r"\d\.\d")
 
 
 def is_named_like_output(name: str) -> bool:

@@ -1,26 +1,27 @@
 """Collect the settings that a job prints."""
 
 import json
-import re
 from collections.abc import Iterable
 from typing import Any
+
+from expmonitor.model.runtime import lazy_regex
 
 _MAX_SETTINGS = 2000
 _MAX_LINES = 5000  # Settings are looked for only in this many lines from the start.
 _MAX_CHARS = 64 << 10
 _MIN_BLOCK = 4
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
-_USUAL = re.compile(r"(?i)(.*[._])?(batch_?size|seed|epochs|weight_decay|optimizer)")
-_LOGGER = re.compile(r".{0,120}?\bINFO\b[\]:| -]{0,3} |\[[\d:., /-]{8,30}\] ")
-_SETTING = re.compile(
+_USUAL = lazy_regex(r"(?i)(.*[._])?(batch_?size|seed|epochs|weight_decay|optimizer)")
+_LOGGER = lazy_regex(r".{0,120}?\bINFO\b[\]:| -]{0,3} |\[[\d:., /-]{8,30}\] ")
+_SETTING = lazy_regex(
     r"( *+)([A-Za-z_][\w.-]{0,79}+)(?: \.{3,}+ (.*)| *+[:=] *+([^\s,]*+|[\[('\"][^=:]*[\])'\"]),? *+)"
 )
-_DICT_CALL = re.compile(r"(\w{1,80}+) = dict\(([^()]*+)\)")  # as in a config that is Python code
-_ITEM = re.compile(
+_DICT_CALL = lazy_regex(r"(\w{1,80}+) = dict\(([^()]*+)\)")  # as in a config that is Python code
+_ITEM = lazy_regex(
     r"""(?<![\w.])['"]?([A-Za-z_]\w{0,79}+)(?:=|['"]: )(?!Namespace\(|\{)"""
     r"""('[^']{0,999}+'|"[^"]{0,999}+"|\[[^\]]{0,999}+\]|\([^)]{0,999}+\)|[^,)}]{0,999}+)"""
 )
-_MENTION = re.compile(
+_MENTION = lazy_regex(
     r"(?<![\w./-])(?:--([\w./-]{1,80})[ =]|([A-Za-z][\w./-]{0,80})['\"]? {0,40}(?:[=:]|\.{3,80})) {0,40}['\"]?"
     r"(-?[\w.][\w.+-]*+)(?![/:=(])"
 )

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from expmonitor.model.files import HEAD_BYTES, Folder
 from expmonitor.model.meaning import METRIC_WORD, is_split_word
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.readers.decoders.events.event_file import MALFORMED
 from expmonitor.readers.decoders.events.records import Event, decode, frame
 from expmonitor.readers.decoders.tables.column_roles import (
@@ -31,28 +32,28 @@ from expmonitor.readers.decoders.values.documents import parse_start
 from expmonitor.readers.training.layouts import is_events
 
 # Zip (and so PyTorch, numpy and Excel), pickle, HDF5, numpy, PNG, gzip, Parquet, SQLite, PDF, old Excel.
-_BINARY = re.compile(
+_BINARY = lazy_regex(
     rb"PK\x03\x04|\x80[\x02-\x05]|\x89HDF|\x93NUMPY|\x89PNG|\x1f\x8b|PAR1\x15|SQLite format|%PDF|\xd0\xcf\x11\xe0"
 )
-_CONTROL = re.compile(
+_CONTROL = lazy_regex(
     rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]"
 )  # excludes NUL, left by crashes, and the codes that terminals use
-_TRAINING_COUNTER = re.compile(r"(trainer)?(global)?step|(training)?iteration|iters?|epochs?")
-_EPISODE_RESULT = re.compile(r"(ep|episode|episodic|total|avg|average|mean)?(returns?|score)")
-_DATASET_COLUMN = re.compile(r"(?i)label|target|class|is_?fraud|text|title|season|id|\w+_id")
-_SETTING_WORD = re.compile(r"(?i)weight|coef|scale|lambda|thresh")
-_COMPARISON_HEADER = re.compile(r"(?:run,state|group,n),.* (?:last|mean)(?:,|$)")
-_SETTING_COLUMN = re.compile(
+_TRAINING_COUNTER = lazy_regex(r"(trainer)?(global)?step|(training)?iteration|iters?|epochs?")
+_EPISODE_RESULT = lazy_regex(r"(ep|episode|episodic|total|avg|average|mean)?(returns?|score)")
+_DATASET_COLUMN = lazy_regex(r"(?i)label|target|class|is_?fraud|text|title|season|id|\w+_id")
+_SETTING_WORD = lazy_regex(r"(?i)weight|coef|scale|lambda|thresh")
+_COMPARISON_HEADER = lazy_regex(r"(?:run,state|group,n),.* (?:last|mean)(?:,|$)")
+_SETTING_COLUMN = lazy_regex(
     r"\w*(batchsize|hiddensize|modelsize|dim|layers|heads|units|params|dropout)|hidden|(cv|k)?fold"
 )
-_SUMMARY_COLUMN = re.compile(r"(?i)(?<![a-z])(final|best)(?![a-z])")
-_NO_LABEL = re.compile(r"(?i)nan|inf|n/?a|none|null|true|false|yes|no|[^a-z].*|")
+_SUMMARY_COLUMN = lazy_regex(r"(?i)(?<![a-z])(final|best)(?![a-z])")
+_NO_LABEL = lazy_regex(r"(?i)nan|inf|n/?a|none|null|true|false|yes|no|[^a-z].*|")
 _SHORT_LIST = 5
 
 _MAX_RECORDS = 40
 # A trainer's arguments that may differ at any start of one job, and those that may be changed to resume it.
-_VARIES_BY_START = re.compile(r"resume_from_checkpoint|\w+_dir|local_rank")
-_VARIES_ON_RESUME = re.compile(
+_VARIES_BY_START = lazy_regex(r"resume_from_checkpoint|\w+_dir|local_rank")
+_VARIES_ON_RESUME = lazy_regex(
     r"ignore_data_skip|run_name|max_steps|num_train_epochs|report_to|(logging|save|eval|dataloader|hub)_\w+"
 )
 

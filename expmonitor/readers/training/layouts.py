@@ -4,30 +4,31 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable
 
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.readers.decoders.tables.series_builder import SUBSETS
 
-TRAINER_STATE = re.compile(r"(?:checkpoint-(\d+)/)?trainer_state\.json")
-TABLE = re.compile(r".+\.(csv|tsv|jsonl|ndjson|json|log|txt)|(.+/)?log", re.IGNORECASE)
-STANDARD = re.compile(rf"(?i)(metrics|progress|results?|log|history|scalars|{'|'.join(SUBSETS)})\.\w+")
+TRAINER_STATE = lazy_regex(r"(?:checkpoint-(\d+)/)?trainer_state\.json")
+TABLE = lazy_regex(r".+\.(csv|tsv|jsonl|ndjson|json|log|txt)|(.+/)?log", re.IGNORECASE)
+STANDARD = lazy_regex(rf"(?i)(metrics|progress|results?|log|history|scalars|{'|'.join(SUBSETS)})\.\w+")
 # These names also make the folder the run: Chainer's log, and Stable-Baselines3's monitors.
-CUSTOMARY = re.compile(r"log|(\d+\.)?monitor\.csv")
+CUSTOMARY = lazy_regex(r"log|(\d+\.)?monitor\.csv")
 SUMMARY = "summary.csv"  # timm's log where a config lies beside it; elsewhere as likely a sweep's results
 
 JOB_MARK = ".hydra"  # a folder that has it was made for one job
 HYDRAS_SETTINGS = f"{JOB_MARK}/hydra.yaml"
 PRIVATE_FOLDER = "vis_data"  # mmengine's, which is never a run's top
-LOGGER_FOLDER = re.compile(
+LOGGER_FOLDER = lazy_regex(
     rf"(?i)(tb|tf|tensorboard)([_-]?(logs?|events|dir))?|logs?|log_?dir|events|summar(y|ies)|csv|runs|{PRIVATE_FOLDER}"
 )
 ONLY_VERSION = "version_0"  # Lightning's level below a logger's folder
 TRACKER_FOLDERS = ("wandb", "mlruns")
 # Hugging Face makes one at each start. So does a bare SummaryWriter, whose folders are runs of their own.
-SESSION_FOLDER = re.compile(r"runs/[^\W\d]+\.?\d\d_\d\d-\d\d-\d\d_[^/]*")
+SESSION_FOLDER = lazy_regex(r"runs/[^\W\d]+\.?\d\d_\d\d-\d\d-\d\d_[^/]*")
 
-_LOGGER_PREFIX = re.compile(rf"(?i)(?:{SESSION_FOLDER.pattern}|(?:{LOGGER_FOLDER.pattern[4:]})(?:/{ONLY_VERSION})?)/")
+_LOGGER_PREFIX = lazy_regex(rf"(?i)(?:{SESSION_FOLDER.pattern}|(?:{LOGGER_FOLDER.pattern[4:]})(?:/{ONLY_VERSION})?)/")
 # The time and the host, which most writers follow with a process id and a counter.
-_EVENTS_NAME = re.compile(r"tfevents\.(\d{9,12})\.((?:\d+\.){3}\d+|[^/]+?)(?:\.\d+\.\d+[^/]*|\.v2)?$")
-_DUPLICATES = {"scalars.json": re.compile(r"\d{8}_\d{6}\.json")}  # mmengine writes each row to both
+_EVENTS_NAME = lazy_regex(r"tfevents\.(\d{9,12})\.((?:\d+\.){3}\d+|[^/]+?)(?:\.\d+\.\d+[^/]*|\.v2)?$")
+_DUPLICATES = {"scalars.json": lazy_regex(r"\d{8}_\d{6}\.json")}  # mmengine writes each row to both
 
 
 def is_events(name: str) -> bool:

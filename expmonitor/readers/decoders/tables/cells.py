@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.system import unix_time
 
 MISSING = {"", "na", "n/a", "#n/a", "none", "null", "-", "--", "–", "—"}
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \xa0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
-_PLAIN = {mark: re.compile(rf"-?[0-9]+([{mark}][0-9]*)?([eE][-+]?[0-9]+)?|(?i:nan|-?inf)|NA|") for mark in ".,"}
-_MAY_BE_NUMBER = re.compile(r"\n(?:[^A-Za-z/\n]|(?i:nan|inf))")
-_SLASHED = re.compile(r"(\d\d?)[/-](\d\d?)[/-](\d{4}|\d\d)\b")
+_GROUPED = lazy_regex(r"[+-]?[1-9]\d{0,2}([.,' \xa0\u202f’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_PLAIN = {mark: lazy_regex(rf"-?[0-9]+([{mark}][0-9]*)?([eE][-+]?[0-9]+)?|(?i:nan|-?inf)|NA|") for mark in ".,"}
+_MAY_BE_NUMBER = lazy_regex(r"\n(?:[^A-Za-z/\n]|(?i:nan|inf))")
+_SLASHED = lazy_regex(r"(\d\d?)[/-](\d\d?)[/-](\d{4}|\d\d)\b")
 _DAYS = ("%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "", " %H:%M:%S.%f", " %H:%M:%S%z")
 _DATE_FORMATS = (*(day + clock for day in _DAYS for clock in _CLOCKS), "%a %b %d %H:%M:%S %Y")  # the last is ctime's

@@ -11,6 +11,7 @@ import numpy as np
 
 from expmonitor.model.data import Array
 from expmonitor.model.meaning import METRIC_WORD
+from expmonitor.model.runtime import lazy_regex
 
 # Each in order of preference, without case or punctuation.
 _STEPS = (
@@ -30,16 +31,16 @@ _TIMES = (
 )
 _MAYBE_LENGTHS = ("step", "steps", "totalsteps", *_TIME_STEPS)  # beside an episode, these may count only its own steps
 
-_RATE_WORD = re.compile(r"(?i)(?<![a-z])lr(?![a-z])")
-STEP_WORD = re.compile(r"(?i)step|iter|update|batch|(?<![a-z])(it|itr)(?![a-z])")
-_AMOUNT_WORD = re.compile(r"(?i)epoch|episode|round|generation|frame|sample|token|example")
-_NO_COUNT = re.compile(
+_RATE_WORD = lazy_regex(r"(?i)(?<![a-z])lr(?![a-z])")
+STEP_WORD = lazy_regex(r"(?i)step|iter|update|batch|(?<![a-z])(it|itr)(?![a-z])")
+_AMOUNT_WORD = lazy_regex(r"(?i)epoch|episode|round|generation|frame|sample|token|example")
+_NO_COUNT = lazy_regex(
     r"(?i)time(?!_?step)|sec|elapsed|date(?<!update)|mem|size|seed|score|return|correct|best|unnamed"
 )
 _METRIC_COLUMNS = ("metric", "metricname", "tag", "key", "variable", "measure", "name")
 _VALUE_COLUMNS = ("value", "metricvalue", "scalarvalue")
-_REPEATS = re.compile(r"(random)?seed|(cv|k)?fold|rep|repeat|repetition|replicate|(run|trial|exp|experiment)(id|name)?")
-_VARIANTS = re.compile(r"(model|method|algo|algorithm|agent|optimi[sz]er|variant|config|env|dataset)(id|name)?|name")
+_REPEATS = lazy_regex(r"(random)?seed|(cv|k)?fold|rep|repeat|repetition|replicate|(run|trial|exp|experiment)(id|name)?")
+_VARIANTS = lazy_regex(r"(model|method|algo|algorithm|agent|optimi[sz]er|variant|config|env|dataset)(id|name)?|name")
 
 
 def name_key(name: str | None) -> str:

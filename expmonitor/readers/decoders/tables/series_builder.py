@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from expmonitor.model.data import EARLIEST_DATE, Array, Series
 from expmonitor.model.errors import MAX_NESTING, Damaged
+from expmonitor.model.runtime import lazy_regex
 from expmonitor.readers.decoders.history import (
     GrowingArray,
     RestartResolver,
@@ -35,16 +35,16 @@ BLOCK_CELLS = 2_000_000  # bounds the dense block made of sparse rows
 SUBSETS = ("train", "training", "val", "valid", "validation", "test", "eval")
 MODE_KEYS = ("mode", "phase", "split")
 
-_QUOTED_NUMBER = re.compile(r"(?i)-?(nan|inf(inity)?|(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?)")
-_NAMING = re.compile(r"(?i)(^|_)(id|name|tag|version|hash)$")
+_QUOTED_NUMBER = lazy_regex(r"(?i)-?(nan|inf(inity)?|(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+]?[0-9]+)?)")
+_NAMING = lazy_regex(r"(?i)(^|_)(id|name|tag|version|hash)$")
 
 Block = dict[str, Array]
 
 _MILLISECONDS = 1e11  # as seconds, a later time would be past the year 5000
 _DAY_OF_1970, _DAY_OF_2000, _DAY_OF_2100 = 25569, 36526, 73051  # spreadsheet serial dates
 
-_COMMON_COLUMN = re.compile(r"(?i)time|memory|elapsed|date|(?<![a-z])lr(?![a-z])|learning.?rate")
-_TRAINING_COLUMN = re.compile(r"(?i)(?!.*(val|test)).*(loss|train)")
+_COMMON_COLUMN = lazy_regex(r"(?i)time|memory|elapsed|date|(?<![a-z])lr(?![a-z])|learning.?rate")
+_TRAINING_COLUMN = lazy_regex(r"(?i)(?!.*(val|test)).*(loss|train)")
 
 
 def phase_of(record: Mapping[str, Any]) -> str:
