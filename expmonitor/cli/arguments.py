@@ -28,7 +28,7 @@ from expmonitor.workspace.workspace import is_interval
 T = TypeVar("T")
 
 _SUMMARIES = {
-    "demo": "start a few small live reconstructions and open the window on them",
+    "demo": "open the window on synthetic data: live reconstructions, a RELION project and a sweep",
     "list": "print a row for each run; with no location, list the cached runs",
     "sync": "download runs into the cache",
     "export": "write data or a figure, in the format that the suffix of FILE names",

@@ -7,7 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from expmonitor.model.data import Array
 
-WIDTH = 216.0  # of the box, in Å
+WIDTH, IMAGE_WIDTH = 216.0, 237.6  # of a map's box and of a projection, in Å
+TILTS = (0, 12, 35, 60, 80, 90, 90, 90)  # the views that the particles take in the ice, in degrees
 # A domain's centre, its half-axes and its turn, in Å and degrees. Its helices run along the last half-axis.
 _DOMAINS = [
     ((49, 0, 16), (16, 14, 21), (72, 0, 20)),
@@ -106,10 +107,10 @@ def atoms() -> Array:
     return np.concatenate([turn.apply(subunit) for turn in Rotation.create_group("D7")])
 
 
-def maps(edge: int) -> tuple[Array, Array, Array]:
+def maps(points: Array, edge: int) -> tuple[Array, Array, Array]:
     """Return the sharpened map, a mask, and the local resolution, which is worst at the barrel's two ends."""
     voxel = WIDTH / edge
-    sharp = np.tanh(1.8 * density(atoms(), edge, voxel, resolution=4.4))  # levels the places where atoms clash
+    sharp = np.tanh(1.8 * density(points, edge, voxel, resolution=4.4))  # levels the places where atoms clash
     x, y, z = np.meshgrid(*[(np.arange(edge, dtype="f4") - edge / 2) * voxel] * 3, indexing="ij", sparse=True)
     envelope = ndimage.gaussian_filter(sharp, 3 / voxel)
     envelope /= envelope.max()
@@ -124,10 +125,9 @@ def maps(edge: int) -> tuple[Array, Array, Array]:
 def average(points: Array, tilt: float, resolution: float, noise: float, random: Generator, edge: int = 72) -> Array:
     """Return a projection as a class average shows it: with a dark halo from the CTF, noise and a round mask."""
     turn = Rotation.from_euler("zyz", [random.uniform(0, 360), tilt, random.uniform(0, 360)], degrees=True)
-    width = WIDTH * 1.1
     x, y, _ = turn.apply(points).T
-    image = np.histogram2d(x, y, edge, [[-width / 2, width / 2]] * 2)[0]
-    frequency = np.hypot(fft.fftfreq(edge, width / edge)[:, None], fft.rfftfreq(edge, width / edge))
+    image = np.histogram2d(x, y, edge, [[-IMAGE_WIDTH / 2, IMAGE_WIDTH / 2]] * 2)[0]
+    frequency = np.hypot(fft.fftfreq(edge, IMAGE_WIDTH / edge)[:, None], fft.rfftfreq(edge, IMAGE_WIDTH / edge))
     passed = np.exp(-((frequency * resolution) ** 2)) * (1 - 0.7 * np.exp(-((frequency * 70) ** 2)))
     image = fft.irfft2(fft.rfft2(image / 40 + random.normal(0, noise, image.shape)) * passed)
     radius = np.hypot(*(np.indices(image.shape) - edge / 2)) / edge

@@ -6,6 +6,7 @@ Each image's pose is known, which keeps them fast. They are written in the cryo-
 import pickle
 import time
 from collections import defaultdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,14 @@ class Camera:
         grid = np.indices((EDGE,) * 3).reshape(3, -1).T - (EDGE - 1) / 2
         self.inside = np.linalg.norm(grid, axis=1) < EDGE / 2 - 2
         self.points = grid[self.inside].astype(np.float32)
+        self._coordinates = self.points.T.copy()
+        self.footprint = lru_cache(BATCH + TEST_IMAGES)(self._footprint)  # The runs take the same batches.
 
-    def footprint(self, image: int) -> tuple[Array, Array]:
+    def _footprint(self, image: int) -> tuple[Array, Array]:
         """Return the four pixels that each voxel falls on, with their weights."""
         axes = np.linalg.qr(np.random.default_rng([1, image]).normal(size=(3, 2)))[0].astype(np.float32)
-        (across, up), (u, v) = np.modf(axes.T @ self.points.T + (EDGE - 1) / 2)
+        # einsum avoids BLAS, whose threads would cost more than these small products.
+        (across, up), (u, v) = np.modf(np.einsum("ia,in->an", axes, self._coordinates) + (EDGE - 1) / 2)
         first = (u * EDGE + v).astype(np.intp)
         weights = [(1 - across) * (1 - up), (1 - across) * up, across * (1 - up), across * up]
         return first + np.array([[0], [1], [EDGE], [EDGE + 1]]), np.array(weights)
@@ -112,7 +116,7 @@ class Reconstruction:
         means = {
             name: float(np.mean(self.stat[f"train_{name}"][-IMAGES // BATCH :])) for name in ("logp", "like", "sigma")
         }
-        for name, value in (counters | means | {"step_size": float(np.linalg.norm(step))}).items():
+        for name, value in (counters | means | {"step_size": float(np.sqrt(np.sum(step**2)))}).items():
             self.stat[name].append(value)
         with (self.folder / "stdout").open("a", encoding="utf-8") as log:
             log.write(f"Iteration {iteration}: objective {self.stat['train_logp'][-1]:.2f}\n")

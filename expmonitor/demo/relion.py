@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,12 @@ from numpy.random import Generator
 from scipy.ndimage import gaussian_filter
 
 from expmonitor.demo import particle
-from expmonitor.demo.relion_files import loop, pairs, write_map, write_project
+from expmonitor.demo.micrographs import PICKED, PIXEL, write_preprocessing
+from expmonitor.demo.relion_files import loop, pairs, write_map, write_project, write_texts
 from expmonitor.model.data import Array
 
-BOX, PIXEL, MICROGRAPHS, PICKED, KEPT = 180, 1.2, 360, 41_236, 33_870
-GOOD_CLASSES = 22
+BOX, KEPT = 180, 33_870
+GOOD_CLASSES, _JUNK_CLASSES = 22, 10
 RUNNING = "Refine3D/job014"
 PARENTS = {
     "Import/job001": [],
@@ -35,6 +36,7 @@ PARENTS = {
 }
 _STATUSES = {"Class3D/job008": "Failed", RUNNING: "Running", "PostProcess/job015": "Scheduled"}
 _ALIASES = {"Select/job007": "good", "Refine3D/job009": "first", RUNNING: "ctf_refined"}
+_DAY = 86_400
 _SHELLS = np.arange(BOX // 2 + 1) / (BOX * PIXEL)
 _LENGTHS = np.r_[999, 1 / _SHELLS[1:]]
 
@@ -42,8 +44,9 @@ _LENGTHS = np.r_[999, 1 / _SHELLS[1:]]
 def write_example_project(root: Path, edge: int = 144) -> Path:
     """Write the project. A smaller `edge` makes coarser maps sooner, and leaves the STAR files the same."""
     write_project(root, PARENTS, _STATUSES, _ALIASES)
-    _preprocess(root, np.random.default_rng(1))
-    _classify(root / "Class2D/job006", np.random.default_rng(2))
+    atoms = particle.atoms()
+    write_preprocessing(root, atoms, np.random.default_rng(1))
+    _classify(root / "Class2D/job006", atoms, np.random.default_rng(2))
     random = np.random.default_rng(3)
     texts = {
         "Extract/job005/run.out": f" Written out STAR file with {PICKED} particles in Extract/job005/particles.star\n",
@@ -52,10 +55,9 @@ def write_example_project(root: Path, edge: int = 144) -> Path:
         "PostProcess/job011/postprocess.star": _postprocess(random),
         f"{RUNNING}/run.out": ' Expectation iteration 10\n\r4.10/9.85 min ........................~~(,_,">',
     }
-    for name, text in texts.items():
-        (root / name).write_text(text, encoding="utf-8", newline="")
+    write_texts(root, texts)
     # The shift puts a ring in the central slice, which would otherwise pass between the two.
-    sharp, mask, local = (np.roll(each, -round(0.08 * edge), axis=2) for each in particle.maps(edge))
+    sharp, mask, local = (np.roll(each, -round(0.08 * edge), axis=2) for each in particle.maps(atoms, edge))
     soft = gaussian_filter(sharp, edge / BOX)
     maps = {
         "Refine3D/job009/run_class001.mrc": soft,
@@ -66,72 +68,31 @@ def write_example_project(root: Path, edge: int = 144) -> Path:
         f"{RUNNING}/run_it009_half1_class001.mrc": soft,
     }
     for name, values in maps.items():
-        write_map(root / name, values, particle.WIDTH / edge)
-    for path in root.rglob("*"):
-        os.utime(path, (time.time() - 86_400,) * 2)
+        write_map(root / name, values.astype(np.float16), particle.WIDTH / edge)  # half the bytes to serve
+    _backdate(root.rglob("*"), _DAY)
     (root / RUNNING / "run.out").touch()
     _refine(root / "Refine3D/job009", [17, 11, 8.6, 7.4, 7.2, 5.6, 4.7, 4.5, 4.1, 3.9, 3.85, 3.8, 3.8], 3.55, random)
     _refine(root / RUNNING, [15, 9.5, 7.6, 6.9, 5.2, 4.3, 4.1, 3.7, 3.45], None, random)
     return root
 
 
-def _preprocess(root: Path, random: Generator) -> None:
-    """Write the results for the micrographs, which have three defocus settings and a stretch of thick ice."""
-    order = np.arange(MICROGRAPHS)
-    names = [f"Movies/grid1_{each + 1:04}" for each in order]
-    ice = np.exp(-(((order - 235) / 16) ** 2)) + (random.random(MICROGRAPHS) < 0.03) * random.random(MICROGRAPHS)
-    defocus = np.round(9000 + 4500 * (order % 3) + random.normal(0, 1100, MICROGRAPHS))
-    astigmatism = np.round(random.gamma(4, 25, MICROGRAPHS))
-    fit = np.round(
-        2.6 + defocus / 30_000 + random.gamma(2, 0.13, MICROGRAPHS) + ice * random.gamma(9, 0.4, MICROGRAPHS), 2
-    )
-    early, late = np.round(random.gamma(7, (0.7, 1.6), (MICROGRAPHS, 2)) * (1 + ice[:, None]), 2).T
-    picks = random.multinomial(PICKED, np.exp(-ice) / np.exp(-ice).sum())
-    optics: dict[str, list[float]] = {"OpticsGroup": [1], "MicrographOriginalPixelSize": [PIXEL], "Voltage": [300.0]}
-    head = loop("optics", **optics, MicrographPixelSize=[PIXEL])
-    common = {"MicrographName": [f"MotionCorr/job002/{name}.mrc" for name in names], "OpticsGroup": [1] * MICROGRAPHS}
-    motion = {"AccumMotionTotal": np.round(early + late, 2), "AccumMotionEarly": early, "AccumMotionLate": late}
-    ctf = {
-        "CtfImage": [f"CtfFind/job003/{name}_PS.ctf:mrc" for name in names],
-        "DefocusU": defocus + astigmatism,
-        "DefocusV": defocus - astigmatism,
-        "CtfFigureOfMerit": np.round(0.55 / fit + random.normal(0, 0.01, MICROGRAPHS), 3),
-        "CtfMaxResolution": fit,
-    }
-    movies = loop("movies", MicrographMovieName=[f"{name}.tiff" for name in names])
-    tables = {
-        "Import/job001/movies.star": loop("optics", **optics) + movies,
-        "MotionCorr/job002/corrected_micrographs.star": head + loop("micrographs", **common, **motion),
-        "CtfFind/job003/micrographs_ctf.star": head + loop("micrographs", **common, **ctf),
-        "AutoPick/job004/summary.star": loop("", **common, GroupNrParticles=picks),
-    }
-    (root / "CtfFind/job003/Movies").mkdir()
-    for name, own_defocus, own_fit in zip(names, defocus, fit, strict=True):
-        tables[f"CtfFind/job003/{name}_PS_avrot.txt"] = _thon_rings(own_defocus, own_fit, random)
-    for name, text in tables.items():
-        (root / name).write_text(text, encoding="utf-8", newline="")
+def _backdate(paths: Iterable[Path], seconds: float) -> None:
+    then = time.time() - seconds
+    for path in paths:
+        os.utime(path, (then, then))
 
 
-def _thon_rings(defocus: float, limit: float, random: Generator) -> str:
-    """Return the six rows of CTFFIND's radial profile, at 300 kV and a Cs of 2.7 mm."""
-    frequency, wavelength = np.linspace(0, 0.5 / PIXEL, 363), 0.0197
-    phase = np.pi * wavelength * frequency**2 * (defocus - 0.5 * 2.7e7 * wavelength**2 * frequency**2)
-    model, signal = np.abs(np.sin(phase + 0.1)), 1 / (1 + (frequency * limit * 1.1) ** 8)
-    spectrum = 0.5 + (model - 0.5) * signal + random.normal(0, 0.06, len(frequency))
-    rows = frequency, spectrum, spectrum, model, signal, np.full(len(frequency), 0.2)
-    return "# Output from CTFFind version 4.1.14\n" + "".join(" ".join(map(str, row.round(5))) + "\n" for row in rows)
-
-
-def _classify(folder: Path, random: Generator, good: int = GOOD_CLASSES, junk: int = 10) -> None:
+def _classify(folder: Path, atoms: Array, random: Generator) -> None:
     """Write the last iteration of a 2-D classification."""
+    good, junk = GOOD_CLASSES, _JUNK_CLASSES
     counts = np.r_[
         random.multinomial(KEPT, random.dirichlet([9] * good)),
         random.multinomial(PICKED - KEPT, random.dirichlet([14] * junk)),
     ]
     resolution = np.r_[4.2 + 2200 / counts[:good], random.uniform(16, 30, junk)].round(2)
-    points, images = particle.atoms()[::2], []
+    points, images = atoms[::2], []
     for index, length in enumerate(resolution):
-        tilt = random.choice([0, 12, 35, 60, 80, 90, 90, 90])
+        tilt = random.choice(particle.TILTS)
         if index < good:
             images.append(particle.average(points, tilt, length, 0.07, random))
         else:  # broken particles, badly aligned
@@ -147,10 +108,8 @@ def _classify(folder: Path, random: Generator, good: int = GOOD_CLASSES, junk: i
         EstimatedResolution=np.maximum(resolution[order] + 2, 6.6).round(2),
     )
     groups = loop("model_groups", GroupNumber=[1], GroupNrParticles=[PICKED])
-    (folder / "run_it025_model.star").write_text(general + classes + groups, encoding="utf-8", newline="")
-    (folder / "run_it025_data.star").write_text(
-        loop("particles", ClassNumber=np.repeat(numbers, counts[order])), encoding="utf-8", newline=""
-    )
+    particles = loop("particles", ClassNumber=np.repeat(numbers, counts[order]))
+    write_texts(folder, {"run_it025_model.star": general + classes + groups, "run_it025_data.star": particles})
 
 
 def _fsc(resolution: float, random: Generator) -> Array:
@@ -197,11 +156,9 @@ def _refine(folder: Path, resolutions: Sequence[float], final: float | None, ran
         rot = random.uniform(-180, 180, KEPT).round(1)
         views = loop("particles", AngleRot=rot, AngleTilt=tilt.round(1), AnglePsi=[5] * KEPT, **imaging)
         files.append({"run_model.star": _model(final, random), "run_data.star": views})
-    ended = time.time() - (86_400 if final else 250)
-    for before, texts in enumerate(reversed(files)):
-        for name, text in texts.items():
-            (folder / name).write_text(text, encoding="utf-8", newline="")
-            os.utime(folder / name, (ended - 600 * before,) * 2)
+    for later, texts in enumerate(reversed(files)):
+        write_texts(folder, texts)
+        _backdate(map(folder.joinpath, texts), (_DAY if final else 250) + 600 * later)
 
 
 def _postprocess(random: Generator, b_factor: float = -92.0) -> str:

@@ -11,8 +11,15 @@ from expmonitor.model.data import Array
 
 
 def write_map(path: Path, density: Array, voxel: float = 2.0) -> None:
-    """Write an MRC file of an array that is indexed [x, y, z]."""
-    mrcfile.write(path, np.ascontiguousarray(density.T, np.float32), overwrite=True, voxel_size=voxel)
+    """Write an MRC file of an array that is indexed [x, y, z] or [x, y]. Only int8 and float16 keep their type."""
+    kind = density.dtype if density.dtype in (np.int8, np.float16) else np.float32
+    mrcfile.write(path, np.ascontiguousarray(density.T, kind), overwrite=True, voxel_size=voxel)
+
+
+def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
+    """Write each text under its name, with the line endings of a cluster."""
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8", newline="")
 
 
 def pairs(block: str, **values: object) -> str:
@@ -23,7 +30,8 @@ def pairs(block: str, **values: object) -> str:
 def loop(block: str, **columns: Any) -> str:
     """Return a STAR block with a column for each label."""
     labels = "".join(f"_rln{name} #{index} \n" for index, name in enumerate(columns, 1))
-    rows = "".join(" ".join(map(str, row)) + " \n" for row in zip(*columns.values(), strict=True))
+    cells = (map(str, each.tolist() if isinstance(each, np.ndarray) else each) for each in columns.values())
+    rows = "".join(" ".join(row) + " \n" for row in zip(*cells, strict=True))
     return f"\n# version 30001\n\ndata_{block}\n\nloop_ \n{labels}{rows} \n"
 
 

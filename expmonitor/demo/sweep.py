@@ -11,8 +11,8 @@ RATES, SEEDS, WIDTH = (0.1, 0.3, 1.0, 3.0), (1, 2, 3), 32
 CRASHES, RESTARTS, DIVERGES = (0.3, 2), (1.0, 3), (30.0, 1)  # each is a learning rate and a seed
 _ROWS_BEFORE_STOP = 70
 _TRACEBACK = """Traceback (most recent call last):
-  File "train.py", line 44, in train
-    points, truth = spirals(BATCH, random)
+  File "train.py", line 54, in train
+    log.write(row)
 OSError: [Errno 116] Stale file handle"""
 
 

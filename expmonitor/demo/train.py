@@ -34,11 +34,11 @@ def train(folder: Path, lr: float, width: int, seed: int, pause: float = 0.0) ->
     (folder / "hparams.yaml").write_text(parameters, encoding="utf-8")
     random, held_out = np.random.default_rng(seed), spirals(600, np.random.default_rng(0))
     weights = [random.normal(0, 0.6, (3, width)), random.normal(0, 0.3 / width**0.5, (width, 3))]
+    batches = [each.reshape(STEPS, BATCH, 3) for each in spirals(STEPS * BATCH, random)]
     with (folder / "metrics.csv").open("w", buffering=1, encoding="utf-8") as log:
         log.write("step,train_loss,val_loss,val_accuracy\n")
         losses = []
-        for step in range(1, STEPS + 1):
-            points, truth = spirals(BATCH, random)
+        for step, (points, truth) in enumerate(zip(*batches, strict=True), 1):
             hidden, chances, loss = forward(weights, points, truth)
             error, rate = (chances - truth) / BATCH, lr * min(1, 2.2 - 2 * step / STEPS)
             weights[0] -= rate * points.T @ (error @ weights[1].T * (hidden > 0))
@@ -50,7 +50,8 @@ def train(folder: Path, lr: float, width: int, seed: int, pause: float = 0.0) ->
             if step % LOG_STEPS == 0:
                 _, chances, loss = forward(weights, *held_out)
                 accuracy = np.mean(chances.argmax(axis=1) == held_out[1].argmax(axis=1))
-                log.write(f"{step},{np.mean(losses[-LOG_STEPS:]):.4f},{loss:.4f},{accuracy:.4f}\n")
+                row = f"{step},{np.mean(losses[-LOG_STEPS:]):.4f},{loss:.4f},{accuracy:.4f}\n"
+                log.write(row)
                 yield f"step {step}: train_loss {np.mean(losses[-LOG_STEPS:]):.4f}, val_loss {loss:.4f}"
                 time.sleep(pause)
 

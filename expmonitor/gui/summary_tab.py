@@ -159,7 +159,9 @@ class SummaryPanel(ChartsAndMap):
 
     def _show_chosen(self, charts: list[ChartSpec], singles: list[SingleValue]) -> None:
         context = self.model.context
-        specs = [*map(catalogue.parse_key, self.model.pinned), *self._results, *charts]
+        # A project's results fill a low window, and must not push all the charts of other runs out of view.
+        first = [] if any(each.run.project for each in context.compared) else charts[:1]
+        specs = [*map(catalogue.parse_key, self.model.pinned), *first, *self._results, *charts]
         self.figures.show_values([] if specs else singles, is_alone=True)
         if context.listed:
             nothing = ONLY_FIGURES if singles else "These runs have no curves yet."

@@ -82,13 +82,13 @@ class Alerts:
         annotations: Callable[[str], RunAnnotations],
     ) -> None:
         self.where = Query("")  # Only runs that pass it are announced.
-        self.demo_folder: str | None = None  # Events of locations that contain it are shown, but never sent.
+        self.is_demo = False  # The demo's events are shown, but never sent.
         self._cache, self._show, self._report, self._annotations = cache, show, report, annotations
         self._tracker = NotificationTracker(cache / "announced.json")
         self._filters: dict[str, Query] = {}
         self._muted: tuple[str, ...] = ()
         self._outboxes: dict[str, Outbox] = {}
-        self._batches: dict[tuple[tuple[str, str] | None, str, bool], _Batch] = defaultdict(_Batch)
+        self._batches: dict[tuple[tuple[str, str] | None, str], _Batch] = defaultdict(_Batch)
         self._runs: list[Run] = []
         self._polled: set[str] = set()  # the hosts that have been seen up to date
         self._slow_jobs: set[tuple[str, str]] = set()
@@ -108,7 +108,7 @@ class Alerts:
             self._outboxes = {each.key: old.pop(each.key, Outbox(each, self._report)) for each in wanted}
             for outbox in old.values():
                 outbox.closing.set()
-            if self._outboxes and self.demo_folder != "":
+            if self._outboxes and not self.is_demo:
                 self._exchange_unsent(is_closing=False)
 
     def _exchange_unsent(self, is_closing: bool) -> None:
@@ -156,8 +156,7 @@ class Alerts:
 
     def _collect(self, events: Sequence[Event]) -> None:
         for event in (each for each in events if each.kind not in self._muted):
-            is_demo = self.demo_folder is not None and self.demo_folder in event.subject
-            batch = self._batches[_array(event.run), EVENTS.get(event.kind, event.words), is_demo]
+            batch = self._batches[_array(event.run), EVENTS.get(event.kind, event.words)]
             batch.last_at = time.monotonic()
             batch.first_at = batch.first_at if batch.events else batch.last_at
             batch.events.append(event)
@@ -166,10 +165,10 @@ class Alerts:
         """Announce the collected events, except those of large arrays among `current` that may soon have more."""
         sizes, active = Counter(map(_array, current)), {_array(run) for run in current if not run.state.ended}
         due = []
-        for (array, words, is_demo), batch in self._batches.items():
+        for (array, words), batch in self._batches.items():
             may_grow = array and array in active and sizes[array] > _FEW
             if batch.events and (not may_grow or batch.is_due(time.monotonic())):
-                due.append((batch.events, words, {} if is_demo else self._outboxes))
+                due.append((batch.events, words, {} if self.is_demo else self._outboxes))
                 batch.events, batch.releases = [], batch.releases + 1
         self._announce(due)
 

@@ -1,7 +1,6 @@
 from PyQt5.QtCore import Qt
 from support import age
 
-from expmonitor.charts.context import ALL_HOSTS
 from expmonitor.gui.runs.run_tree import key_around
 from expmonitor.model.location import parse_location
 
@@ -76,15 +75,20 @@ def test_the_summary_of_a_folder_draws_only_the_runs_in_it(opened, runs):
     assert [line.label[-1] for card in panel.cards() for line in card.chart.lines] == ["c", "d"]
 
 
-def test_the_demo_keeps_its_charts_and_slices_on_the_first_screen(opened):
+def test_the_demo_shows_its_three_experiments_on_a_small_screen(opened):
     driver = opened(demo=True)
-    driver.qtbot.waitUntil(lambda: sum(bool(each.run.format) for each in driver.model.runs) == 31, timeout=120_000)
-    panel = driver.window.tabs.panel
-    driver.until(lambda: len(rows(panel.active)) == 3 and all(each.chart for each in panel.orthogonal.slices))
-    driver.until(lambda: len(panel.cards()) == len(panel.grid.items) and all(card.chart for card in panel.cards()))
-    in_view = [card for card in panel.cards() if card.visibleRegion().boundingRect() == card.rect()]
-    assert {"Objective", "Throughput", "Likelihood timing"} <= {card.chart.title for card in in_view}
-    assert panel.maps.isVisible() and driver.window.height() == 720
-    driver.model.select_scope(ALL_HOSTS)  # This summary has all three sections, and must not enlarge the window.
-    driver.until(lambda: rows(panel.attention) and rows(panel.leaders))
-    assert driver.window.minimumSizeHint().height() <= 720 and not panel.maps.isVisible()
+    panel, run_list = driver.window.tabs.panel, driver.window.run_list
+
+    def titles_in_view():
+        whole = (card for card in panel.cards() if card.chart and card.visibleRegion().boundingRect() == card.rect())
+        return [card.chart.title.split(":")[0] for card in whole]
+
+    def is_shown():
+        return len(rows(panel.attention)) == 3 and titles_in_view()[:2] == ["Objective", "Best map"]
+
+    driver.qtbot.waitUntil(is_shown, timeout=120_000)  # not until it is idle, since the demo keeps writing
+    assert sum(bool(each.run.format) for each in driver.model.runs) == 31 and rows(panel.active) and rows(panel.leaders)
+    assert {each.run.id.place.kind for each in driver.model.runs} == {"ssh"}
+    assert [row.title for row in run_list.rows if len(row.runs) > 1] == ["demo-host", "barrel", "ring", "spirals"]
+    assert run_list.rows[2].title == "ring" and run_list.verticalScrollBar().value() == 0
+    assert driver.window.minimumSizeHint().height() <= driver.window.height() == 720

@@ -192,11 +192,11 @@ def test_a_failing_service_is_shown_and_retried_after_a_restart_and_a_slow_one_d
 
 def test_the_demo_sends_nothing(hook):
     watcher = Announcer(addresses=(hook.address,))
-    watcher.demo_folder = "cluster:/runs/demo"
-    watcher.new_for([run(), run("demo1")])
-    assert len(watcher.new_for([run(state="failed"), run("demo1", "failed")])) == 2
+    watcher.is_demo = True
+    watcher.new_for([run()])
+    assert watcher.titles([run(state="failed")]) == ["a has failed"]
     watcher.close(30)
-    assert [each["title"] for each in hook.received] == ["a has failed"]
+    assert hook.received == []
 
 
 @pytest.mark.parametrize(

@@ -61,21 +61,22 @@ class _Folder:
         return chain
 
 
-def _key(host: str, path: tuple[str, ...]) -> str:
+def branch_key(host: str, path: tuple[str, ...]) -> str:
+    """Return the key of the branch for a folder, given as the parts of its path."""
     return "\0".join([host, *path])  # no location holds a NUL
 
 
 def keys_above(host: str, run: Run) -> set[str]:
     """Return the keys of all branches that could hide a run."""
     path = folders_above(run)[1:]
-    return {_key(host, path[:length]) for length in range(len(path) + 1)}
+    return {branch_key(host, path[:length]) for length in range(len(path) + 1)}
 
 
 def key_around(locations: Sequence[Location], runs: Sequence[Run]) -> str:
     """Return the key of the innermost branch that holds these locations, given the runs that were found in them."""
     depth = min(len(each.path.rstrip("/").split("/")) for each in locations)
     common = commonprefix([folders_above(run)[: 1 + depth] for run in runs])
-    return _key(common[0], tuple(common[1:])) if common else ALL_HOSTS
+    return branch_key(common[0], tuple(common[1:])) if common else ALL_HOSTS
 
 
 def row_of_scope(key: str, rows: Sequence[Row]) -> str:
@@ -156,7 +157,7 @@ class HostTree:
 
     def _branch(self, folder: _Folder, depth: int) -> tuple[Branch, list[Row]]:
         chain = folder.chain()
-        path, keys = chain[-1].path, tuple(_key(self._host, each.path) for each in chain)
+        path, keys = chain[-1].path, tuple(branch_key(self._host, each.path) for each in chain)
         rows, below = self._inside(chain[-1], path[-1], depth + 1)
         title = "/".join(each.path[-1] for each in chain) or "/"
         location = str(below[0].run.id.place.at("/".join(path) or "/")) if below else ""

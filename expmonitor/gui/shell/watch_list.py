@@ -31,7 +31,7 @@ class WatchList:
             if location.saved not in workspace.locations:
                 self._bridge.monitors.remove(location)
         self._asked_for.clear()
-        self.select_when_listed(named)
+        self._named, self._model.awaits_subject = named, bool(named)
         self._model.set_workspace(workspace)
         try:
             self._bridge.monitors.use_pattern(workspace.pattern)
@@ -39,10 +39,6 @@ class WatchList:
             self._bridge.monitors.use_pattern("")
             self._messages.report_error(str(error))
         self.add(named, also=[location for location in self.parsed(workspace.locations) if location not in named])
-
-    def select_when_listed(self, locations: Sequence[Location]) -> None:
-        """Show the summary of these locations, or their only run, once they are listed."""
-        self._named, self._model.awaits_subject = locations, bool(locations)
 
     def parsed(self, texts: Iterable[str]) -> list[Location]:
         """Return the locations that were stored as these texts, and report any that is invalid."""
@@ -54,9 +50,9 @@ class WatchList:
                 self._messages.report_error(str(error))
         return locations
 
-    def add(self, locations: Sequence[Location], also: Sequence[Location] = (), remembered: bool = True) -> None:
+    def add(self, locations: Sequence[Location], also: Sequence[Location] = ()) -> None:
         """Watch `locations` and tick their runs. The locations in `also` are watched without being ticked."""
-        if remembered and locations:
+        if locations:
             self._workers.run_file_task(lambda: remember_locations(self._bridge.monitors.settings.cache, locations))
             self._model.set_locations([*self._model.locations, *(each.saved for each in locations)])
         self._asked_for |= {location: [] for location in locations}

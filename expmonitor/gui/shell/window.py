@@ -12,13 +12,15 @@ from PyQt5.QtWidgets import QMainWindow, QSplitter, QStackedWidget, QWidget
 from expmonitor.analysis.micrograph_limits import limits_key
 from expmonitor.charts.catalogue import stored_key
 from expmonitor.charts.context import ALL_HOSTS
+from expmonitor.demo.host import LIVE, PROJECT
 from expmonitor.gui.curves.derived_runs import DerivedRuns
 from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.monitor_bridge import MonitorBridge
 from expmonitor.gui.runs.run_list import RunList
+from expmonitor.gui.runs.run_tree import branch_key
 from expmonitor.gui.services import Services
 from expmonitor.gui.shell.alerts_dialog import AlertsDialog
-from expmonitor.gui.shell.demo_strip import DemoStrip
+from expmonitor.gui.shell.demo_strip import DemoStrip, open_demo_window
 from expmonitor.gui.shell.menus import Menus, WindowCommands
 from expmonitor.gui.shell.status_widgets import Banner, DesktopNotifier, OfflineStrip, RunHeading, StatusBar
 from expmonitor.gui.shell.tabs import PANELS, Tabs
@@ -42,7 +44,7 @@ from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import resource
-from expmonitor.model.location import Corrections, covers, parse_location
+from expmonitor.model.location import Corrections, Location, covers, parse_location
 from expmonitor.model.run import Run
 from expmonitor.monitor.alert_delivery import AlertSettings, load_settings
 from expmonitor.monitor.host_driver import INTERVAL, Schedule
@@ -105,7 +107,7 @@ class Window(QMainWindow):
         self.model.theme_changed.connect(apply_theme)  # before any widget's own slot, which reads the theme
         apply_theme(self.model.preference("theme"))
         self.banner = Banner(self.model, self.bridge, self.messages)
-        self.demo = DemoStrip(self.bridge, self.watch_list, self.messages)
+        self.demo = DemoStrip(self.bridge, self.messages)
         self._start_alerts(start)
         self._obey_scheduler_preference(workspace)
         self.watch_list.open(workspace, start.locations)  # now, so that the runs load while the widgets are built
@@ -119,6 +121,7 @@ class Window(QMainWindow):
         if problem:
             self.messages.report_error(problem)
         if start.demo:
+            self.demo.became_ready.connect(self._watch_demo)
             self.demo.start()
 
     @property
@@ -159,7 +162,7 @@ class Window(QMainWindow):
 
     def _commands(self) -> WindowCommands:
         return WindowCommands(
-            start_demo=self.demo.start,
+            start_demo=partial(open_demo_window, self.messages),
             open_workspace=lambda: ask_path(self, "Open workspace", None, _WORKSPACES, self.open_workspace),
             save_workspace=self._save,
             save_workspace_as=self._save_as,
@@ -237,11 +240,20 @@ class Window(QMainWindow):
         self.model.tick([location], True)
         self.model.tab_requested.emit("")
 
+    def _watch_demo(self, location: Location) -> None:
+        """Watch one of the demo's locations. Only the live runs are ticked, and the long project starts collapsed."""
+        if self._closed:
+            return
+        if location == PROJECT:
+            self.run_list.folded.add(branch_key(location.machine, (location.path,)))
+        self.model.set_locations([*self.model.locations, location.saved])
+        self.watch_list.add([location] if location == LIVE else [], also=[location])
+
     def _start_alerts(self, start: StartOptions) -> None:
         """Set up the alerts. Call this before locations are added, since their first poll may have news."""
         self.bridge.notification_received.connect(self._announce)
         self._use_alerts = partial(self.bridge.alerts.configure, start.alerts)
-        self.bridge.alerts.demo_folder = "" if start.demo else None
+        self.bridge.alerts.is_demo = start.demo
         try:
             self._use_alerts(load_settings() if start.notices else AlertSettings())
         except MonitorError as error:

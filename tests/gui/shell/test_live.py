@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from PyQt5.QtCore import Qt
+from PyQt5.QtCore import QProcess, Qt
 from PyQt5.QtWidgets import QLabel, QLineEdit
 from support import ROOT, descendants, eventually, found_in
 from support.saved_settings import table, write_files
@@ -208,19 +208,21 @@ def test_a_signal_ends_the_program_and_its_ssh_even_on_a_stalled_link(proxy, run
             os.kill(pid, 0)
 
 
-def test_the_demo_shows_its_remote_runs_and_leaves_nothing_behind(opened):
+def test_trying_the_demo_leaves_the_users_own_window_and_cache_alone(opened, tmp_path, monkeypatch):
+    started, start = [], QProcess.startDetached
+    monkeypatch.setattr(QProcess, "startDetached", lambda *words: started.append(start(*words)) or started[-1])
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
     user = opened()
     user.act("demo")
-
-    def is_shown():
-        return bool(len(user.model.runs) == 31 and user.window.tabs.panel.orthogonal.slices[0].chart)
-
-    user.qtbot.waitUntil(is_shown, timeout=120_000)  # not until it is idle, since the demo keeps writing
-    user.window.grab()
-    assert user.model.locations == () and {each.run.id.place.kind for each in user.model.runs} == {"ssh"}
-    folder = user.window.demo.host.home.parent
+    try:
+        eventually(lambda: list(scratch.glob("*/last-seen.json")), 120)  # The demo's summary has been shown.
+    finally:
+        os.kill(started[0][1], signal.SIGTERM)
+    eventually(lambda: not list(scratch.glob("expmonitor*")))
+    assert not user.model.runs
     user.window.close()
-    assert not folder.exists() and not Cache().copies([])
+    assert not [path for path in Cache().root.rglob("*") if path.is_file() and b"demo-host" in path.read_bytes()]
 
 
 def test_the_demo_really_reconstructs(runs, read):
