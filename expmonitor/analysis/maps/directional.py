@@ -31,14 +31,11 @@ class DirectionalFsc(NamedTuple):
 
 def _cell_sums(first: Array, second: Array, voxel: Size, axes: Array) -> tuple[Array, Array]:
     """Return the shells' frequencies, and sums indexed [cell, shell] of the cross term, both powers and the voxels."""
-    shape = first.shape
-    width = 1 / min(edge * size for edge, size in zip(shape, voxel, strict=True))
-    count = int(1 / (2 * max(voxel)) / width + 1e-6) + 1
-    x, y, z = np.fft.rfftfreq(shape[0], voxel[0]), *(np.fft.fftfreq(shape[i], voxel[i]) for i in (1, 2))
+    width, count = spectra.shell_spacing(first.shape, voxel)
+    x, y, z = spectra.grid_frequencies(first.shape, voxel)
     reciprocal = np.linalg.inv(axes) / width  # Its rows are the reciprocal axes, in shells.
     in_plane = (x[:, None] * reciprocal[0] + y[:, None, None] * reciprocal[1]).reshape(-1, 3).T.copy()
-    # The half transform holds one of each mirrored pair, except at zero and Nyquist, where it holds both.
-    shares = np.tile(np.where(2 * np.arange(len(x)) % shape[0] == 0, 0.5, 1.0), len(y))
+    shares = spectra.twin_counts(first.shape) / 2  # A mirrored pair counts as one independent voxel.
     transforms = spectra.transform(first), spectra.transform(second)
     sums = np.zeros((4, _FINE.count * count))
     for plane, height in enumerate(z):

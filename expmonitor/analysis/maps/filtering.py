@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from expmonitor.analysis.maps import spectra
 from expmonitor.analysis.maps.resampling import Size
 from expmonitor.model.data import Array
 from expmonitor.model.errors import MonitorError
 
 _MOST_GAIN = 1e6  # Beyond this, the rounding errors of float32 would be shown as density.
-_GUINIER_START = 1 / 10  # in 1/Å; at lower frequencies the particle's shape sets the amplitudes
+_GUINIER_START = 10.0  # Å; at lower resolutions the particle's shape sets the amplitudes
+_COARSEST_FITTED = 8.0  # Å; a fit that ends sooner is too short to give a slope
 
 
 class Filter(NamedTuple):
@@ -51,14 +53,11 @@ def filtered(half: Array, shape: Sequence[int], voxel: Size, axes: Array | None,
     highest = min(cutoff + edge, 0.5 / min(voxel)) ** 2 if chosen.b_factor < 0 else np.inf
     if chosen.b_factor < 0 and -chosen.b_factor / 4 * highest > np.log(_MOST_GAIN):
         raise MonitorError(f"A B-factor of {chosen.b_factor:g} leaves only noise. Sharpen less, or add a low-pass.")
-    x, y, z = np.fft.rfftfreq(shape[0], voxel[0]), *(np.fft.fftfreq(shape[i], voxel[i]) for i in (1, 2))
-    x, y = x[x <= cutoff + edge], y[:, None]  # The other columns become zero, so they are not transformed.
-    metric = np.eye(3) if axes is None else np.linalg.inv(axes.T @ axes)  # of the reciprocal cell
-    in_plane = (metric[0, 0] * x**2 + metric[1, 1] * y**2 + 2 * metric[0, 1] * x * y).astype(np.float32)
-    across = (2 * (metric[0, 2] * x + metric[1, 2] * y)).astype(np.float32)
+    x, y, z = (each.astype(np.float32) for each in spectra.grid_frequencies(shape, voxel))
+    # The other columns and planes become zero, so they are not computed.
+    x, planes = x[x <= cutoff + edge], np.flatnonzero(np.abs(z) <= cutoff + edge)
     weighted = np.zeros((*half.shape[:2], len(x)), np.complex64)
-    for plane in np.flatnonzero(np.abs(z) <= cutoff + edge):
-        squares = in_plane + float(z[plane]) * across + float(metric[2, 2] * z[plane] ** 2)
+    for plane, squares in zip(planes, spectra.squared_frequencies(x, y, z[planes], axes), strict=True):
         gain = np.exp(np.minimum(squares, highest) * (-chosen.b_factor / 4))
         if chosen.low_pass:
             gain *= 0.5 - 0.5 * np.sin(((np.sqrt(squares) - cutoff) / edge).clip(-1, 1) * (np.pi / 2))
@@ -82,16 +81,26 @@ def _signal_limit(frequency: Array, power: Array) -> float:
 
 
 def guinier_filter(frequency: Array, power: Array, resolution: float | None, low_pass: float) -> Filter:
-    """Return the B-factor that levels the Guinier plot, with a low-pass where the fit ends.
+    """Return the B-factor that levels the Guinier plot, with `low_pass` or else a low-pass where the fit ends.
 
-    The fit ends at the map's resolution, which is estimated if it is None, or at `low_pass` if that is coarser.
+    The fit ends at the map's resolution. If that is None, it ends at the noise floor or at a coarser `low_pass`.
     """
     if len(power) > 4 and (power > 0).any():
         power = np.maximum(power, power.max() * 1e-20)
-        limit = min(1 / resolution, frequency[-1]) if resolution else _signal_limit(frequency, power)
-        limit = min(limit, 1 / low_pass) if low_pass else limit
-        fitted = (frequency >= min(_GUINIER_START, 0.4 * limit)) & (frequency <= limit * 1.0001)
+        end = max(resolution or max(1 / _signal_limit(frequency, power), low_pass), 1 / float(frequency[-1]))
+        if end > _COARSEST_FITTED:
+            raise MonitorError(
+                f"A Guinier fit needs a resolution of {_COARSEST_FITTED:g} Å or better, but the map or its low-pass "
+                f"reaches only {end:.1f} Å. Type a B-factor instead."
+            )
+        fitted = (frequency * _GUINIER_START >= 0.9999) & (frequency * end <= 1.0001)
         if fitted.sum() >= 3:
             slope = np.polyfit(frequency[fitted] ** 2, np.log(power[fitted]) / 2, 1)[0]
-            return Filter(low_pass or round(1 / float(limit), 1), float(round(4 * slope)))
+            return Filter(low_pass or round(end, 1), float(round(4 * slope)))
     raise MonitorError("The map has too few shells with signal for a Guinier fit. Type a B-factor instead.")
+
+
+def signal_power(power: Array, fsc: Array) -> Array:
+    """Return the power of the sum of two half maps without its noise, as Rosenthal and Henderson (2003) weight it."""
+    fsc = np.nan_to_num(fsc).clip(0, 1)
+    return power * 2 * fsc / (1 + fsc)

@@ -17,31 +17,49 @@ def transform(data: Array) -> Array:
     return rfftn(data.T, norm="ortho", workers=-1)
 
 
-def _shell_width(shape: Sequence[int], voxel: Size) -> float:
-    return 1 / min(edge * size for edge, size in zip(shape, voxel, strict=True))
+def grid_frequencies(shape: Sequence[int], voxel: Size) -> tuple[Array, Array, Array]:
+    """Return the frequencies of a map's transform along x, y and z."""
+    return np.fft.rfftfreq(shape[0], voxel[0]), np.fft.fftfreq(shape[1], voxel[1]), np.fft.fftfreq(shape[2], voxel[2])
+
+
+def squared_frequencies(x: Array, y: Array, z: Array, axes: Array | None) -> Iterator[Array]:
+    """Yield the squared frequency of each voxel, indexed [y, x], for each plane of a grid, in the grid's dtype."""
+    metric = np.eye(3) if axes is None else np.linalg.inv(axes.T @ axes)  # of the reciprocal cell
+    metric, y = metric.astype(x.dtype), y[:, None]
+    in_plane = metric[0, 0] * x**2 + metric[1, 1] * y**2 + 2 * metric[0, 1] * x * y
+    across = 2 * (metric[0, 2] * x + metric[1, 2] * y) if metric[:2, 2].any() else 0.0
+    for height in z:
+        yield in_plane + height * (across + metric[2, 2] * height)
+
+
+def shell_spacing(shape: Sequence[int], voxel: Size) -> tuple[float, int]:
+    """Return the width of a shell, and the number of shells from the origin to Nyquist."""
+    width = 1 / min(edge * size for edge, size in zip(shape, voxel, strict=True))
+    return width, int(1 / (2 * max(voxel)) / width + 1e-6) + 1
+
+
+def twin_counts(shape: Sequence[int], twins: int = 2) -> Array:
+    """Return a weight for each voxel of a flattened plane: `twins` if it also stands for its mirror image, or else 1.
+
+    The real transform holds one voxel of each mirrored pair, except where x is zero or Nyquist.
+    """
+    return np.tile(np.where(2 * np.arange(shape[0] // 2 + 1) % shape[0] == 0, 1.0, twins), shape[1])
 
 
 def shell_radii(shape: Sequence[int], voxel: Size, axes: Array | None) -> Iterator[Array]:
     """Yield, for each plane of a map's transform, its voxels' distances from the origin in shells."""
-    x, y, z = np.fft.rfftfreq(shape[0], voxel[0]), *(np.fft.fftfreq(shape[i], voxel[i]) for i in (1, 2))
-    metric = np.eye(3) if axes is None else np.linalg.inv(axes.T @ axes)  # of the reciprocal cell
-    metric, y = metric / _shell_width(shape, voxel) ** 2, y[:, None]
-    in_plane = metric[0, 0] * x**2 + metric[1, 1] * y**2 + 2 * metric[0, 1] * x * y
-    across = 2 * (metric[0, 2] * x + metric[1, 2] * y) if metric[:2, 2].any() else 0.0
-    for height in z:
+    width, _ = shell_spacing(shape, voxel)
+    x, y, z = (each / width for each in grid_frequencies(shape, voxel))
+    for squares in squared_frequencies(x, y, z, axes):
         report_progress()
-        yield np.sqrt(in_plane + height * (across + metric[2, 2] * height))
+        yield np.sqrt(squares)
 
 
 def _shell_means(
     shape: Sequence[int], voxel: Size, axes: Array | None, layers: Callable[[int], Sequence[Array]], twins: int
 ) -> list[Array]:
     """Return the shells' frequencies up to Nyquist, and the mean in them of each array that `layers` gives by plane."""
-    width = _shell_width(shape, voxel)
-    count = int(1 / (2 * max(voxel)) / width + 1e-6) + 1
-    # The half transform holds one of each mirrored pair, which counts `twins` times, except at zero and Nyquist.
-    is_single = 2 * np.arange(shape[0] // 2 + 1) % shape[0] == 0
-    weights = np.tile(np.where(is_single, 1.0, twins), shape[1])
+    (width, count), weights = shell_spacing(shape, voxel), twin_counts(shape, twins)
     sums = np.zeros((1 + len(layers(0)), count))
     for plane, radii in enumerate(shell_radii(shape, voxel, axes)):
         shells = np.rint(radii).astype(np.intp).ravel()

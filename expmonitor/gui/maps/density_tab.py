@@ -8,16 +8,16 @@ from pathlib import Path
 
 from PyQt5.QtWidgets import QStackedLayout, QWidget
 
-from expmonitor.analysis.maps.filtering import Filter, guinier_filter
+from expmonitor.analysis.maps.filtering import Filter
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.classes import class_volumes, gallery_volumes
-from expmonitor.charts.cryoem.job_text import known_number
 from expmonitor.charts.drawing.colours import COLOUR_MAPS, DIVERGING
 from expmonitor.charts.maps import slices
 from expmonitor.charts.maps.loaded_map import UNFILTERED, NotFetched
 from expmonitor.charts.maps.masks import Mask, masks_for
+from expmonitor.charts.maps.sharpening import sharpening_of
 from expmonitor.charts.maps.store import MapKey
 from expmonitor.charts.maps.surface import Scene, load_scene
 from expmonitor.charts.maps.surface_options import SurfaceOptions
@@ -268,28 +268,25 @@ class DensityPanel(Panel):
             )
 
     def _fit_b_factor(self) -> None:
-        """Fit the Guinier plot of the whole map on a worker, and sharpen by the result unless the view has changed."""
+        """Find the map's B-factor on a worker, and sharpen by it unless the view has changed."""
         if not (subject := self._subject()):
             return
-        (owner, volume), before, maps = subject, self.map_view.filter, self.model.maps
-        resolution = known_number(owner.run.summary, "resolution") if self.map_view.step is None else None
-
-        def fit(key: MapKey) -> Filter:
-            frequency, power, _ = maps.load(*key).spectrum
-            return guinier_filter(frequency, power, resolution, before.low_pass)
+        (owner, volume), before = subject, self.map_view.filter
+        sharpening = sharpening_of(self.model.context, owner.run, volume)
 
         def arrived(found: Filter) -> None:
             now = self._subject()
             is_same = now and (now[0].run.location, now[1].name) == (owner.run.location, volume.name)
             if is_same and self.map_view.filter == before:
                 self.map_view.set_filter(found)
-                self.messages.show_status(f"The Guinier fit gives a B-factor of {found.b_factor:g}.")
+                self.messages.show_status(f"The B-factor is {found.b_factor:g} Å², {sharpening.method}.")
 
         def start(keys: Sequence[MapKey]) -> None:
-            self.messages.show_status("Fitting the Guinier plot…")
-            self.workers.analysis.submit(id(self), partial(fit, *keys), self.messages.or_report(arrived))
+            self.messages.show_status("Finding the B-factor…")
+            find = partial(sharpening.find, self.model.maps, keys, before.low_pass)
+            self.workers.analysis.submit(id(self), find, self.messages.or_report(arrived))
 
-        self._when_whole([(owner.run.location, volume)], start)
+        self._when_whole(sharpening.sources, start)
 
     def _show_controls(self, volume: Volume) -> None:
         self.filters.setVisible(self._can_filter(volume))

@@ -51,7 +51,7 @@ class FilterControls(QWidget):
         self.b_factor = _Setting("B-factor", "Å²", _B_FACTORS, lambda value: self._set(b_factor=value))
         self.b_factor.setToolTip("A negative B-factor sharpens the map, and a positive one blurs it")
         self.auto, self.off = button("Auto B", fit), button("No filter", lambda: map_view.set_filter(Filter()))
-        self.auto.setToolTip("Sharpens by the B-factor of the Guinier fit, up to the map's resolution")
+        self.auto.setToolTip("Sharpens by the B-factor of the map's post-processing, or of a Guinier fit")
         self.setLayout(row((self.low_pass, 1), (self.b_factor, 1), self.auto, self.off))
         map_view.changed.connect(self._place)
         self._place()

@@ -69,6 +69,8 @@ def test_the_guinier_fit_finds_a_known_b_factor(low_pass, floor, resolution):
 def test_impossible_requests_are_explained():
     with pytest.raises(MonitorError, match="add a low-pass"):
         Map(Density(noise(), VOXEL)).filtered(Filter(0, -2000))
+    with pytest.raises(MonitorError, match=r"only 9\.0 Å.* Type a B-factor"):
+        guinier_filter(*Map(Density(noise(), VOXEL)).spectrum[:2], 9.0, 0)
     with pytest.raises(MonitorError, match="too few shells"):
         guinier_filter(*Map(Density(np.zeros(SHAPE, "f4"), VOXEL)).spectrum[:2], None, 0)
     for damaged in ([-1, 0], [0, float("nan")]):

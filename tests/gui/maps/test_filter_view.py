@@ -93,8 +93,8 @@ def test_a_map_is_overlaid_with_another_map_rather_than_a_loose_mask(runs, opene
 
 def test_auto_b_undoes_the_fall_of_the_amplitudes(shown):
     user, tab = shown
-    tab.filters.low_pass.field.setValue(6)
+    tab.filters.low_pass.field.setValue(4.5)
     tab.filters.auto.click()
     user.until(lambda: tab.map_view.filter.b_factor)
     assert tab.filters.b_factor.field.value() == pytest.approx(-8 * np.pi**2 * 9, rel=0.03)
-    assert tab.map_view.filter.low_pass == 6
+    assert tab.map_view.filter.low_pass == 4.5

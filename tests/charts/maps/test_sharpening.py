@@ -1,0 +1,87 @@
+"""The automatic B-factor, for maps whose true B-factor is known."""
+
+import numpy as np
+import pytest
+from support import sample
+from support.refinements import write_iteration
+from support.specimens import lay_down
+from support.writers import write_map
+
+from expmonitor.analysis.maps import filtering
+from expmonitor.analysis.maps.filtering import Filter
+from expmonitor.charts.context import PlotContext
+from expmonitor.charts.maps.sharpening import sharpening_of
+from expmonitor.model.errors import MonitorError
+
+EDGE, PIXEL, B_FACTOR = 64, 1.5, 200
+SQUARES = sum(np.meshgrid(*[np.fft.fftfreq(EDGE, PIXEL) ** 2] * 3))
+NOISE = 2e-3  # The power of each half's noise. That of the signal is 1 at the origin, so the FSC falls at about 4 Å.
+
+
+def halves(is_regularised=False, noise=NOISE):
+    """Return two noisy maps of a ball of random atoms, whose amplitudes fall by `B_FACTOR`."""
+    random = np.random.default_rng(0)
+    inside = ((np.indices((EDGE,) * 3) - EDGE // 2) ** 2).sum(axis=0) < 20**2
+    atoms = inside * random.exponential(size=inside.shape) / np.sqrt(inside.mean())
+    signal = np.exp(-B_FACTOR * SQUARES / 2)
+    gain = signal / (signal + noise) if is_regularised else 1
+    transforms = (
+        np.fft.fftn(atoms) * np.sqrt(signal) + np.fft.fftn(random.normal(0, np.sqrt(noise), inside.shape)) for _ in "ab"
+    )
+    return [np.fft.ifftn(each * gain).real for each in transforms]
+
+
+def reconstruction(folder, pixel=PIXEL):
+    first, second = halves()
+    lay_down(folder, {"RELION_JOB_EXIT_SUCCESS": b""})
+    for name, data in {"half1": first, "half2": second, "merged": (first + second) / 2}.items():
+        write_map(folder / f"{name}.mrc", data, pixel)
+    return folder
+
+
+def automatic(run, name, *others, low_pass=0):
+    context = PlotContext(all_runs=(run, *others))
+    sharpening = sharpening_of(context, run, run.volume(name))
+    return sharpening.find(context.maps, sharpening.sources, low_pass)
+
+
+@pytest.mark.parametrize("name", ["merged", "half2"])
+def test_the_noise_of_the_halves_does_not_flatten_the_fit(runs, read, name):
+    found = automatic(read(reconstruction(runs / "Reconstruct/job001")), name)
+    assert found.b_factor == pytest.approx(-B_FACTOR, rel=0.1) and 3 <= found.low_pass < 4
+
+
+def test_the_regularisation_of_an_iterations_halves_is_undone(runs, read):
+    write_iteration(runs, 1, (5, 6))
+    for number, data in enumerate(halves(is_regularised=True), 1):
+        write_map(runs / f"run_it001_half{number}_class001.mrc", data, PIXEL)
+    assert automatic(read(runs), "half1_class001").b_factor == pytest.approx(-B_FACTOR, rel=0.1)
+
+
+@pytest.mark.parametrize(("pixel", "reason"), [(4.5, "8 Å or better"), (0, "needs the map's pixel size")])
+def test_nothing_is_guessed_where_no_fit_is_possible(runs, read, pixel, reason):
+    with pytest.raises(MonitorError, match=reason):
+        automatic(read(reconstruction(runs / "Reconstruct/job001", pixel)), "merged")
+
+
+def test_only_a_post_processing_of_the_same_halves_gives_its_b_factor(runs, read):
+    run, jobs = read(reconstruction(runs / "Reconstruct/job001")), []
+    for number, (source, b_factor) in enumerate([("job001", -123.4), ("job009", -50), ("job001", 0)], 2):
+        star = (
+            f"data_general\n_rlnFinalResolution 3.52\n_rlnBfactorUsedForSharpening {b_factor}\n"
+            f"_rlnUnfilteredMapHalf1 Reconstruct/{source}/half1.mrc\n\ndata_fsc\nloop_\n_rlnResolution\n0.1\n"
+        )
+        jobs.append(read(lay_down(runs / f"PostProcess/job00{number}", {"postprocess.star": star.encode()})))
+    assert automatic(run, "merged", *jobs) == Filter(3.5, -123)
+    assert automatic(run, "merged", *jobs, low_pass=6) == Filter(6, -123)
+
+
+def test_the_fit_agrees_with_relion_postprocess(read, monkeypatch):
+    project = sample("projects/groel")
+    run = read(project / "Refine3D/job009")
+    assert automatic(run, "class001", read(project / "PostProcess/job010")) == Filter(11.2, -1509)
+    with pytest.raises(MonitorError, match=r"only 11\.2 Å"):
+        automatic(run, "class001")
+    monkeypatch.setattr(filtering, "_GUINIER_START", 30)  # as that job's --autob_lowres
+    monkeypatch.setattr(filtering, "_COARSEST_FITTED", 30)
+    assert automatic(run, "class001").b_factor == pytest.approx(-1509, rel=0.05)
