@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -310,3 +311,21 @@ def test_an_object_that_is_used_twice_is_saved_once():
     first, second, place = Entry(1, 2.0), Entry(3, 4.0), Location("/runs")
     found = unpack(*pack([Verdict(State.FAILED, ""), first, second, first, State.FAILED], place), place)
     assert found[1:] == [first, second, first, State.FAILED] and found[1] is found[3]
+
+
+def test_saving_waits_until_the_other_threads_rest(monkeypatch):
+    looks, done = [], []
+
+    def process_time():
+        """Each look at the clock finds a second of CPU used, until there have been six."""
+        looks.append(None)
+        return min(len(looks), 6)
+
+    monkeypatch.setattr(reads, "time", SimpleNamespace(monotonic=time.monotonic, process_time=process_time))
+    monkeypatch.setattr(reads, "_LONGEST_WAIT", DAY)
+    monkeypatch.setattr(ParsedStore, "tidy", lambda self: done.append(len(looks)))
+    saved = reads.SavedReads(Cache())
+    saved.tidy()
+    eventually(lambda: done)
+    saved.stop()
+    assert done[0] >= 8

@@ -21,6 +21,9 @@ logger = logging.getLogger(__name__)
 
 SETTLING_SECONDS = 2.0  # On some file systems, a second write within this time leaves the mtime unchanged.
 _FIRST_TIDY_SECONDS = 10.0  # The first clean-up waits until start-up is over.
+_PROBE_SECONDS = 0.03  # for which the saving thread sleeps to see whether other threads are working
+_TURN_SECONDS = 0.3  # for which it then saves, before it looks again
+_LONGEST_WAIT = 5.0  # It takes a turn after this many seconds, however busy the others are.
 
 
 class ParseInputs(NamedTuple):
@@ -50,6 +53,7 @@ class SavedReads:
         self._parsed_again: set[Slot] = set()
         self._condition = threading.Condition()
         self._is_working = self._stopped = False
+        self._turn_ends = 0.0
         self._tidy_at: float | None = time.monotonic() + _FIRST_TIDY_SECONDS
         self.thread = threading.Thread(target=self._work, name="expmonitor saver", daemon=True)
         self.thread.start()
@@ -139,9 +143,10 @@ class SavedReads:
     def _queue(self, name: Hashable, delay: float, task: Callable[[], None]) -> None:
         """Queue a task, replacing any that is waiting under the same name. Tasks run in order."""
         with self._condition:
+            if next(iter(self._tasks), name) == name:  # The thread only ever waits for the first task.
+                self._condition.notify()
             self._tasks.pop(name, None)
             self._tasks[name] = time.monotonic() + delay, task
-            self._condition.notify()
 
     def _next_task(self) -> Callable[[], None] | None:
         with self._condition:
@@ -152,12 +157,25 @@ class SavedReads:
                 if due is None or due > time.monotonic():
                     self._condition.wait(due and due - time.monotonic())
                     continue
+                if time.monotonic() > self._turn_ends:
+                    self._wait_for_turn()
+                    continue
                 self._is_working = True
                 if name is None:
                     self._tidy_at = None
                     return self._store.tidy
                 return self._tasks.pop(name)[1]
             return None
+
+    def _wait_for_turn(self) -> None:
+        """Wait until the other threads rest. Sharing the interpreter's lock would slow down parsing and the window."""
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while time.monotonic() < deadline:
+            used = time.process_time()
+            self._condition.wait_for(lambda: self._stopped, _PROBE_SECONDS)
+            if self._stopped or time.process_time() - used < _PROBE_SECONDS / 4:
+                break
+        self._turn_ends = time.monotonic() + _TURN_SECONDS
 
     def _work(self) -> None:
         while task := self._next_task():

@@ -16,7 +16,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from uuid import uuid4
@@ -151,8 +151,9 @@ class ParsedStore:
         try:
             text, arrays = pack(value, slot.source.place)
             metadata = json.dumps({"origin": origin, "arrays": [(array.dtype.str, array.shape) for array in arrays]})
-            self._cache.create()
-            self.folder.mkdir(0o700, exist_ok=True)
+            if not self.folder.is_dir():
+                self._cache.create()
+                self.folder.mkdir(0o700, exist_ok=True)
             self.forget(slot)
             size = _HEADER.size + len(metadata) + len(text) + sum(_padded(array.nbytes) for array in arrays)
             if self._make_room(size):
@@ -162,8 +163,8 @@ class ParsedStore:
 
     def _write(self, path: str, key: bytes, metadata: bytes, text: bytes, arrays: list[Array]) -> None:
         """Write a saved parse. It needs no fsync, since the checksum shows whether a crash has damaged it."""
-        (part := self.folder / f"{_PART}{uuid4().hex}").touch(0o600)
-        with replacing(Path(path), part, fsync=False), part.open("wb") as file:
+        part = self.folder / f"{_PART}{uuid4().hex}"
+        with replacing(Path(path), part, fsync=False), open(part, "xb", opener=partial(os.open, mode=0o600)) as file:
             file.write(bytes(_HEADER.size) + metadata + text)
             checksum = _checksum([key, metadata, text])
             for array in arrays:
@@ -213,7 +214,9 @@ class ParsedStore:
 
 def _remove(path: str | Path) -> None:
     try:
-        Path(path).unlink(missing_ok=True)
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
     except OSError as error:
         logger.info("%s: cannot be removed (%s)", path, error.strerror)
 
