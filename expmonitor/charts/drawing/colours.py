@@ -44,12 +44,12 @@ def _sequence(count: int) -> tuple[str, ...]:
     names, places = _candidates()
     taken = _oklab(np.array([list(bytes.fromhex(each[1:])) for each in PALETTE]))
     distances = ((places[:, None] - taken) ** 2).sum(axis=2).min(axis=1)
-    colours = list(FIRST_COLOURS)
+    colours, axes = list(FIRST_COLOURS), places.T.copy()  # numpy is much quicker along contiguous rows
     for _ in range(min(count, len(names))):
         farthest = int(distances.argmax())
         colours.append(names[farthest])
-        offsets = places - places[farthest]
-        distances = np.minimum(distances, np.einsum("ij,ij->i", offsets, offsets))
+        offsets = axes - axes[:, farthest, None]
+        np.minimum(distances, np.einsum("ij,ij->j", offsets, offsets), out=distances)
     return tuple(colours)
 
 
