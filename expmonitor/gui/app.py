@@ -6,11 +6,13 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from PyQt5.QtCore import QSocketNotifier, Qt, QTimer, QtMsgType, qInstallMessageHandler
+from PyQt5.QtGui import QCursor
 from PyQt5.QtWidgets import QApplication
 
 from expmonitor.gui.shell.window import Window
@@ -18,6 +20,34 @@ from expmonitor.gui.start import QT_REMEDY, StartOptions
 from expmonitor.model.errors import unexpected
 from expmonitor.model.system import STOP_SIGNALS, WINDOWS
 from expmonitor.sync.cache.store import Cache
+
+_COLLECTION_MS = 250
+_MOST_MIDDLE_AGED = 20_000  # objects; collecting this many takes about 10 ms
+_MIDDLE_SECONDS, _FULL_SECONDS = 10.0, 600.0  # between two collections of the older generations
+
+
+class GarbageCollector:
+    """Collects garbage in short steps, since no thread runs during a collection."""
+
+    def __init__(self) -> None:
+        self._middle_aged = 0  # about how many objects have survived only their first collection
+        self._middle_at = self._full_at = time.monotonic()
+        self._pointer = QCursor.pos()
+
+    def step(self) -> None:
+        """Collect the new objects, and the older ones before there are too many of them."""
+        now, generation = time.monotonic(), 0
+        self._middle_aged += gc.get_count()[0]
+        if now - self._middle_at > _MIDDLE_SECONDS:
+            # A full collection cannot be divided, so it waits until the pointer rests.
+            before, self._pointer = self._pointer, QCursor.pos()
+            generation = 2 if now - self._full_at > _FULL_SECONDS and self._pointer == before else 1
+            self._middle_at, self._full_at = now, now if generation == 2 else self._full_at
+        elif self._middle_aged > _MOST_MIDDLE_AGED:
+            generation = 1
+        if generation:
+            self._middle_aged = 0
+        gc.collect(generation)
 
 
 def _qt_message(kind: QtMsgType, context: Any, message: str | None) -> None:
@@ -45,10 +75,9 @@ def application() -> QApplication:
     # The collector runs on the GUI thread only, since it could otherwise finalise a widget on a worker.
     gc.freeze()
     gc.disable()
-    for generation, seconds in enumerate((0.25, 10, 600)):
-        collector = QTimer(app)
-        collector.timeout.connect(lambda generation=generation: gc.collect(generation))
-        collector.start(int(seconds * 1000))
+    collector, timer = GarbageCollector(), QTimer(app)
+    timer.timeout.connect(lambda: collector.step())  # Unlike a bound method, the lambda keeps the collector alive.
+    timer.start(_COLLECTION_MS)
     return app
 
 

@@ -180,6 +180,13 @@ def is_program(path: str) -> bool:
     return os.path.isfile(path) and (path.lower().endswith(".exe") if WINDOWS else os.access(path, os.X_OK))
 
 
+def config_folder() -> Path:
+    """Return the folder of the user's private settings."""
+    import platformdirs
+
+    return platformdirs.user_config_path("expmonitor", appauthor=False)  # On Windows, the default is the cache.
+
+
 def chimerax_patterns() -> list[str]:
     """Return glob patterns for the places where ChimeraX's installers put the program, the most usual first."""
     if WINDOWS:

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
-import platformdirs
 
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import replacing
+from expmonitor.model.system import config_folder
 from expmonitor.monitor.notifications import Notification
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class AlertSettings(msgspec.Struct, frozen=True):
 
 def settings_path() -> Path:
     """Return the path of the user's private alert settings."""
-    return platformdirs.user_config_path("expmonitor", appauthor=False) / "alerts.json"
+    return config_folder() / "alerts.json"
 
 
 def load_settings() -> AlertSettings:

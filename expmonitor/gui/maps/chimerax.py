@@ -12,7 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from PyQt5.QtWidgets import QLineEdit, QWidget
 
 from expmonitor.charts.chart import Span
@@ -26,7 +25,7 @@ from expmonitor.gui.widgets.builders import button, label, row
 from expmonitor.gui.widgets.forms import Form, ask_path
 from expmonitor.model.data import VolumeRole
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.system import chimerax_patterns, is_program
+from expmonitor.model.system import chimerax_patterns, config_folder, is_program
 from expmonitor.sync.cache.store import Cache
 
 # The user may give a Mac's bundle, an installation's folder or its bin folder.
@@ -38,7 +37,7 @@ _REMEDY = "Choose File ▸ Locate ChimeraX… to give its path."
 
 def _setting() -> Path:
     """Return the file that names the program. It is not in a workspace or cache, which others may have written."""
-    return platformdirs.user_config_path("expmonitor") / "chimerax-path"
+    return config_folder() / "chimerax-path"
 
 
 def find() -> str | None:

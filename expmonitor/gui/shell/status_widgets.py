@@ -23,6 +23,7 @@ from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import ProblemKind
 from expmonitor.model.files import counted, size_text
+from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.model.system import notify
 from expmonitor.monitor.host_driver import Link
@@ -167,6 +168,7 @@ class RunHeading(QWidget):
         first = row(self.name, self.state, (self.evidence, 1), self.job, self.aside, self.parts, spacing=10)
         self.earlier = EarlierNote(model)
         self.usage = ElidedLabel("muted")
+        self._usage_of: Run | None = None
         self.subject, self.counts, self._tab = ElidedLabel("title"), ElidedLabel("muted"), ""
         self.several = container(row(self.subject, (self.counts, 1), spacing=10))
         self.one = container(column(first, self.usage, self.warning, self.question, self.earlier, spacing=2))
@@ -200,7 +202,9 @@ class RunHeading(QWidget):
         else:
             for part in (self.state, self.evidence, self.job, self.warning):
                 part.setText("")
-        self.usage.setText(usage_text(usage_of(selected.run)) if selected else "")
+        if context.selected_run is not self._usage_of:  # It looks at every metric, so not once a second.
+            self._usage_of = context.selected_run
+            self.usage.setText(usage_text(usage_of(selected.run)) if selected else "")
         self.usage.setVisible(bool(self.usage.text()))
         self.warning.setVisible(bool(self.warning.text()))
 

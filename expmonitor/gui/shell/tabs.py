@@ -84,6 +84,8 @@ class Tabs(QStackedWidget):
         self._services, self._model = services, services.model
         self._panels: dict[type[Panel], Panel] = {}
         self._enlarged: EnlargedPanel | None = None
+        self._offered: list[type[Panel]] = []
+        self._offered_for: tuple[object, bool] = None, False
         self.pages = QTabWidget()
         for kind in PANELS:
             self.pages.addTab(container(column()), kind.title)
@@ -110,7 +112,12 @@ class Tabs(QStackedWidget):
         return self._panel_of(PANELS[self.pages.currentIndex()])
 
     def offers(self, kind: type[Panel]) -> bool:
-        return kind.is_offered(self._services)
+        """Return whether a tab applies now. The answers are kept, since some look at every metric or run."""
+        context, has_jobs = self._model.context, self._services.bridge.has_jobs
+        if context is not self._offered_for[0] or has_jobs != self._offered_for[1]:
+            self._offered = [each for each in PANELS if each.is_offered(self._services)]
+            self._offered_for = context, has_jobs
+        return kind in self._offered
 
     def _update(self) -> None:
         offered = [kind for kind in PANELS if self.offers(kind)]

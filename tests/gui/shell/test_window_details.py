@@ -1,15 +1,23 @@
 """Shortcuts, headings and keys, and the work that an update leaves undone."""
 
 import threading
+from types import SimpleNamespace
 
+import platformdirs
 import pytest
+from PyQt5.QtCore import QPoint
 from support import age
 from support.saved_settings import table, write_files
 
+from expmonitor.charts import pages
+from expmonitor.gui import app
+from expmonitor.gui.maps import chimerax
 from expmonitor.gui.runs.run_text import evidence_text
+from expmonitor.gui.shell import status_widgets
 from expmonitor.model.location import RunId, parse_location
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
+from expmonitor.monitor.alert_delivery import settings_path
 
 
 def write_run(folder, lr=0.1, seed=0):
@@ -106,3 +114,41 @@ def test_parameters_from_names_say_so(opened, runs):
     assert panel.summary.text() == "Parameters are read from folder or file names."
     compare = driver.tab("Compare")
     driver.until(lambda: "read from folder or file names" in compare.tally.text())
+
+
+def test_an_unchanged_run_is_not_searched_again_for_its_tabs_and_usage(runs, opened, monkeypatch):
+    age(write_run(runs / "a"), 86400)
+    user = opened(runs)
+    user.until(lambda: user.steps() == [2] and user.window.bridge.hosts[0].caught_up)
+    calls = []
+    monkeypatch.setattr(pages, "diagnostic_specs", calls.append)
+    monkeypatch.setattr(status_widgets, "usage_of", lambda run: calls.append(run) or {})
+    user.window.menus.runs.aboutToShow.emit()
+    user.window.bridge.aged.emit()
+    assert calls == []
+    append(runs / "a")
+    user.act("refresh")
+    user.until(lambda: user.steps() == [3] and len(calls) >= 2)
+
+
+def test_garbage_is_collected_in_small_steps_and_in_full_only_while_the_pointer_rests(qapp, monkeypatch):
+    now, pointer, generations = [0.0], [QPoint(0, 0)], []
+    monkeypatch.setattr(app, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(app, "QCursor", SimpleNamespace(pos=lambda: pointer[0]))
+    monkeypatch.setattr(app, "gc", SimpleNamespace(get_count=lambda: (8000, 0, 0), collect=generations.append))
+    collector = app.GarbageCollector()
+    for _ in range(6):
+        collector.step()
+    assert generations == [0, 0, 1, 0, 0, 1]
+    pointer[0] = QPoint(5, 5)
+    for now[0] in (700, 711, 722):
+        collector.step()
+    assert generations[6:] == [1, 2, 1]
+
+
+def test_the_private_settings_share_a_folder_that_is_not_the_cache_on_windows(monkeypatch):
+    from platformdirs import windows
+
+    monkeypatch.setattr(windows, "get_win_folder", lambda name: "Local")
+    monkeypatch.setattr(platformdirs, "PlatformDirs", windows.Windows)
+    assert chimerax._setting().parent == settings_path().parent != platformdirs.user_data_path("expmonitor")
