@@ -21,7 +21,7 @@ from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
 
 T = TypeVar("T")
-MANY_METRICS = 300  # Choosing charts among this many metrics would stall the window.
+MANY_METRICS, MANY_RUNS = 300, 200  # Choosing charts for this many would stall the window.
 
 
 class Control(Enum):
@@ -154,7 +154,7 @@ class ChartPage(GridPanel):
         self._choices_begun = self._choice_shown = 0
 
     def _choose_then(self, choose: Callable[[PlotContext], T], show: Callable[[T], object]) -> None:
-        """Pass what `choose` returns for the current context to `show`. With many metrics it runs on a worker."""
+        """Pass `choose`'s result for the current context to `show`. With much to choose from, a worker calls it."""
         self._choices_begun += 1
         context, number = self.model.context, self._choices_begun
 
@@ -163,7 +163,7 @@ class ChartPage(GridPanel):
                 self._choice_shown = number
                 show(chosen)
 
-        if len(context.metrics) < MANY_METRICS:
+        if len(context.metrics) < MANY_METRICS and len(context.compared) < MANY_RUNS:
             show_unless_outdated(choose(context))
         else:
             done = self.messages.or_report(show_unless_outdated)

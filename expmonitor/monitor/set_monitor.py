@@ -7,8 +7,9 @@ import os
 import posixpath
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -38,6 +39,29 @@ if TYPE_CHECKING:
     from expmonitor.workspace.workspace import Workspace
 
 
+@dataclass
+class _Listing:
+    """The runs that pass a filter. It is kept until they change, so that a loop over lookups takes linear time."""
+
+    runs: list[StyledRun]
+    monitors: list[ExpMonitor] | None = None
+
+    @cached_property
+    def _by_name(self) -> dict[tuple[str, str], list[StyledRun]]:
+        found = defaultdict(list)
+        for each in self.runs:
+            folders = each.run.location.split("/")
+            ends = [("end", "/".join(folders[start:])) for start in range(len(folders))]
+            for key in {("exact", each.label), ("exact", each.run.location), *ends, ("own", each.run.name)}:
+                found[key].append(each)
+        return found
+
+    def named_like(self, name: str) -> list[StyledRun]:
+        """Return the runs with this label or location, or else this end of a location, or else this name."""
+        keys = ("exact", name), ("exact", portable_path(name)), ("end", name), ("own", name)
+        return next(filter(None, map(self._by_name.get, keys)), [])
+
+
 class ExpSetMonitor(HostGroup):
     """The runs at some locations, on any number of hosts, with one `ExpMonitor` for each run.
 
@@ -47,7 +71,7 @@ class ExpSetMonitor(HostGroup):
 
     where = ""  # the filter that `monitors`, `table`, `curves` and `figure` apply
     _named: list[ExpMonitor] | None = None  # one for each location that the constructor was given
-    _listing: tuple[object, list[StyledRun]] = None, []
+    _last_listing: tuple[object, _Listing] = None, _Listing([])  # with what it was made from
 
     def __init__(
         self,
@@ -79,10 +103,15 @@ class ExpSetMonitor(HostGroup):
     @property
     def monitors(self) -> list[ExpMonitor]:
         """A monitor for each run that passes the filter, or for each name that the constructor was given."""
+        return list(self._listed_monitors())
+
+    def _listed_monitors(self) -> list[ExpMonitor]:
         if self._named is not None:
             return self._named
-        statuses = (self.status_of(each.run.location) for each in self._listed())
-        return [self.monitor(status) for status in statuses if status]
+        if (listing := self._listing()).monitors is None:
+            statuses = (self.status_of(each.run.location) for each in listing.runs)
+            listing.monitors = [self.monitor(status) for status in statuses if status]
+        return listing.monitors
 
     def monitor(self, status: RunStatus) -> ExpMonitor:
         """Return the monitor of a listed run."""
@@ -91,47 +120,46 @@ class ExpSetMonitor(HostGroup):
         return self._monitors[location]
 
     def __len__(self) -> int:
-        return len(self.monitors)
+        return len(self._listed_monitors())
 
     def __iter__(self) -> Iterator[ExpMonitor]:
         return iter(self.monitors)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.monitors or (isinstance(key, str) and bool(self._named_like(key)))
-
-    def _named_like(self, key: str) -> list[StyledRun]:
-        listed = self._listed()
-        found = [each for each in listed if key == each.label or each.run.location in (key, portable_path(key))]
-        found = found or [each for each in listed if f"/{each.run.location}".endswith(f"/{key}")]
-        return found or [each for each in listed if each.run.name == key]
+        return bool(self._listing().named_like(key)) if isinstance(key, str) else key in self._listed_monitors()
 
     def __getitem__(self, key: str | int) -> ExpMonitor:
         """Return a run's monitor by its position, its name in `table`, its own name or its location."""
+        monitors = self._listed_monitors()
         if not isinstance(key, str):
-            return self.monitors[key]
-        found = self._named_like(key)
+            return monitors[key]
+        found = self._listing().named_like(key)
         if len(found) != 1:
-            names = ", ".join(repr(each.label) for each in (found or self._listed())[:20]) or "none"
+            names = ", ".join(repr(each.label) for each in (found or self._listing().runs)[:20]) or "none"
             raise NoSuchName(f"{counted(len(found), 'run')} of this set have the name {key!r}. Use one of: {names}.")
         location = found[0].run.location
-        return next(monitor for monitor in self.monitors if monitor.run.location == location)
+        if self._named is None and location in self._monitors:
+            return self._monitors[location]
+        return next(monitor for monitor in monitors if monitor.run.location == location)
 
-    def _listed(self) -> list[StyledRun]:
+    def _listing(self) -> _Listing:
         """Return the runs that pass the filter, with the labels and colours that the commands give them."""
         from expmonitor.analysis.parameters import labels
         from expmonitor.workspace.workspace import Workspace
 
-        if self._listing[0] != (key := (self.statuses, self.where)):
+        made_from, listing = self._last_listing
+        if made_from != (key := (self.statuses, self.where)):
             statuses = self.statuses if self._named is None else [monitor.status for monitor in self._named]
             runs, workspace = [each.run for each in statuses if each.run.format], Workspace(where=self.where)
-            self._listing = key, workspace.admitted(workspace.assign_styles(runs, labels(runs)))
-        return self._listing[1]
+            listing = _Listing(workspace.admitted(workspace.assign_styles(runs, labels(runs))))
+        self._last_listing = key, listing
+        return listing
 
     def _context(self, group_by: str | Sequence[str] = (), smoothing: int = 1, **options: Any) -> PlotContext:
         from expmonitor.charts.chart import PlotOptions
         from expmonitor.charts.context import PlotContext
 
-        listed = tuple(self._listed())
+        listed = tuple(self._listing().runs)
         if not listed and "x" in options:
             raise MonitorError(f"There is no run to draw. Check the {'filter' if self.where else 'location'}.")
         chosen = PlotOptions(group_by=_names(group_by), smoothing=whole_number(smoothing, "smooth"), **options)
@@ -239,7 +267,7 @@ class ExpSetMonitor(HostGroup):
         return f"<ExpSetMonitor {runs_text(self._locations(), [monitor.run for monitor in self], self.problems)}>"
 
     def _repr_html_(self) -> str:
-        return runs_html(self._locations(), self._listed(), self.problems)
+        return runs_html(self._locations(), self._listing().runs, self.problems)
 
     def _locations(self) -> list[Location]:
         return [location for host in self.hosts for location in host.locations]

@@ -165,9 +165,14 @@ class Assembler:
         by_time = is_one_id or all(run.job and run.job.restarts and run.job == runs[0].job for run in runs)
         runs = sorted(runs, key=lambda run: self._order(run, by_time))
         chains: list[Run] = []
+        # A run is compared only with the chains that have its values of the settings that all runs record.
+        recorded = set.intersection(*(set(clues_of(run).settings) for run in runs))
+        positions: dict[Hashable, list[int]] = defaultdict(list)
         for run in runs:
+            alike = positions[tuple(map(clues_of(run).bare_settings.get, recorded))]
             may_continue = by_time or clues_of(run).first_step > clues_of(runs[0]).first_step
-            starts = chains[-1:] if is_one_id else _likeliest_starts(run, chains if may_continue else (), by_time)
+            earlier = (chains[position] for position in alike if may_continue)
+            starts = chains[-1:] if is_one_id else _likeliest_starts(run, earlier, by_time)
             # A setting that is not recorded, such as the dataset, may show only in the folders' names.
             is_vouched = len(starts) == 1 and (
                 by_time or not names_differ(starts[0], run) or loads_checkpoint_of(run, starts[0])
@@ -180,6 +185,7 @@ class Assembler:
                 self._ask(
                     run, f"It starts at {run.step_name} {clues_of(run).first_step:.0f}. Does it resume a run?", starts
                 )
+            alike.append(len(chains))
             chains.append(run)
         return chains
 

@@ -28,6 +28,7 @@ _WORD = lazy_regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[\d.]+")
 _RESTART_WORD = lazy_regex(r"resum\w*|restart\w*|re(try|run|queued?)|cont(inued?)?|again|try|attempt|part|first|second")
 _CHECKPOINT_KEY = lazy_regex(r"(?i)resum|ckpt|checkpoint")
 _HASH = lazy_regex(r"(?=.*\d.*[a-z].*\d).*|(?=.*\d)[\da-f]{5,}")
+_PUNCTUATION = lazy_regex(r"[^\w.-]")
 _FEWEST_VALUES = 3  # Fewer distinct values could agree by chance.
 _DECIMAL_SCALES = 10.0 ** np.arange(2, 7)  # A logger may round to between two and six decimals.
 
@@ -132,6 +133,11 @@ class Clues:
         }
 
     @cached_property
+    def bare_settings(self) -> dict[str, str]:
+        """The settings without the brackets, quotes and spaces in which loggers differ."""
+        return {key: _PUNCTUATION.sub("", value) for key, value in self.settings.items()}
+
+    @cached_property
     def settings_key(self) -> tuple[str, ...]:
         """The settings in a hashable form. Their keys are always in sorted order."""
         return (*self.settings, *self.settings.values())
@@ -205,9 +211,8 @@ def loads_checkpoint_of(run: Run, start: Run) -> bool:
 
 def settings_differ(first: Run, second: Run) -> bool:
     """Return whether two parts have different values of a parameter that both record."""
-    ours, theirs = clues_of(first).settings, clues_of(second).settings
-    pairs = ((ours[key], theirs[key]) for key in ours.keys() & theirs.keys())
-    return any(a != b and re.sub(r"[^\w.-]", "", a) != re.sub(r"[^\w.-]", "", b) for a, b in pairs)
+    ours, theirs = clues_of(first).bare_settings, clues_of(second).bare_settings
+    return any(theirs.get(key, value) != value for key, value in ours.items())
 
 
 def value_keys(series: Series) -> list[str]:

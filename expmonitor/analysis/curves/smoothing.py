@@ -136,10 +136,11 @@ def places(x: Array, span: float, breaks: Sequence[int] = ()) -> Array:
 
 def _recurrence(kept: Array, values: Array) -> Array:
     """Solve result[i] = values[i] + kept[i - 1] * result[i - 1] as a banded system, in linear time."""
-    from scipy.linalg import solve_banded
+    from scipy.linalg.blas import dtbsv
 
-    bands = np.array([np.ones(len(values)), np.append(-kept, 0)])
-    return solve_banded((1, 0), bands, values, check_finite=False)
+    bands = np.zeros((2, len(values)), order="F")  # the diagonal, which is taken to be 1, and the band below it
+    bands[1, :-1] = -kept
+    return dtbsv(1, bands, values, lower=True, diag=True)
 
 
 def sums(at: Array, values: Array) -> Array:

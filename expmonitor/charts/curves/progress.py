@@ -24,7 +24,8 @@ def offer_derived(context: PlotContext) -> list[Arguments]:
     """Return the arguments of a chart for each computed or user-defined metric that the overview shows."""
     runs = (each.run for each in context.compared if each.run.headlines is None)
     names = {each.name: None for run in runs for each in derived_metrics(run) if each.in_overview(run)}
-    names |= {name: None for each in context.compared for name in each.run.derived if not is_result(context, name)}
+    defined = dict.fromkeys(name for each in context.compared for name in each.run.derived)
+    names |= {name: None for name in defined if not is_result(context, name)}
     return [{"names": (name,)} for name in names]
 
 
@@ -131,7 +132,8 @@ def _without_stepless(context: PlotContext, name: str) -> tuple[PlotContext, lis
     results = [each for each in context.compared if is_stepless(each.run, context.meanings.name_in(each.run, name))]
     if not results or is_result(context, name):
         return context, []
-    return replace(context, ticked=tuple(each for each in context.compared if each not in results)), results
+    without_curve = set(results)
+    return replace(context, ticked=tuple(each for each in context.compared if each not in without_curve)), results
 
 
 def _break_notes(context: PlotContext, names: Sequence[str]) -> list[str]:
@@ -161,7 +163,8 @@ def _coloured_by_run(meanings: Meanings, lines: list[Line], shown: list[str]) ->
     legend = []
     if len(metrics) > 1:
         legend += [LegendEntry(word, GREY, at % len(DASHES)) for at, word in enumerate(_words(meanings, metrics))]
-    legend += [LegendEntry(_with_count(label, lines), colour, names_run=True) for label, colour in colours.items()]
+    firsts = {line.label: line for line in reversed(lines)}
+    legend += [LegendEntry(_with_count(firsts[label]), colour, names_run=True) for label, colour in colours.items()]
     styles = (metrics.index(name) % len(DASHES) for name in shown)
     return [replace(line, style=style) for line, style in zip(lines, styles, strict=True)], legend
 
@@ -184,8 +187,8 @@ def _coloured_by_metric(meanings: Meanings, by_name: dict[str, list[Line]]) -> t
 def is_result(context: PlotContext, name: str) -> bool:
     """Return whether the metric is a single number in each run, logged at no particular step."""
     logged = (each.run.series.get(context.meanings.name_in(each.run, name)) for each in context.compared)
-    steps = [series.step for series in logged if series is not None]
-    return bool(steps) and all(len(step) == 1 and step[0] == 0 for step in steps)
+    are_single = (len(series) == 1 and series.step[0] == 0 for series in logged if series is not None)
+    return bool(next(are_single, False)) and all(are_single)
 
 
 def _results_as_bars(chart: Chart, lines: list[Line]) -> Chart:
@@ -194,7 +197,7 @@ def _results_as_bars(chart: Chart, lines: list[Line]) -> Chart:
         x = np.array([float(at)])
         band = line.band and (Trace(x, line.band[0].y), Trace(x, line.band[1].y))
         bars.append(replace(line, trace=Trace(x, line.trace.y[:1]), raw=None, band=band, shape="bars", width=0.7))
-    legend = (LegendEntry(_with_count(line.label, [line]), line.colour, filled=True, names_run=True) for line in lines)
+    legend = (LegendEntry(_with_count(line), line.colour, filled=True, names_run=True) for line in lines)
     return replace(
         chart,
         x_label="",
@@ -208,8 +211,9 @@ def _results_as_bars(chart: Chart, lines: list[Line]) -> Chart:
     )
 
 
-def _with_count(label: str, lines: Sequence[Line]) -> str:
-    counts = next((line.counts for line in lines if line.label == label and line.counts is not None), None)
+def _with_count(line: Line) -> str:
+    """Return the line's label, with the number of runs that it averages."""
+    label, counts = line.label, line.counts
     if counts is None or not len(counts):
         return label
     return f"{label} (n={counts.max()}" + (f"→{counts[-1]})" if counts[-1] < counts.max() else ")")

@@ -79,8 +79,9 @@ class ChartPainter:
     def paint_lines(self) -> None:
         """Paint everything but the raw data."""
         self._nan_spans()
-        for band in self._marks.bands:
-            self._band(band.edges, colour(band.colour))
+        bands = self._marks.bands
+        for band, edges in zip(bands, self._band_edges([band.edges for band in bands]), strict=True):
+            self._band(*edges, colour(band.colour))
         for bars in self._marks.bars:
             self._bars(bars)
         self._curves(self._marks.curves, faint=False)
@@ -100,15 +101,16 @@ class ChartPainter:
     def _y_pixels(self, y: Array) -> Array:
         return to_pixels(y, (self._y[1], self._y[0]), self._height)
 
-    def _band_edges(self, band: tuple[Trace, Trace]) -> tuple[Array, Array, Array]:
-        """Return a band's x, bottom and top. A lower edge that a log axis cannot show is the chart's bottom."""
-        (x, bottom, _), (_, _, top) = (shape.columns() for shape in self._shapes(band))
-        return x, np.nan_to_num(bottom, nan=self._height), top
+    def _band_edges(self, bands: list[tuple[Trace, Trace]]) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield each band's x, bottom and top. A lower edge that a log axis cannot show is the chart's bottom."""
+        lows, highs = (self._shapes(band[side] for band in bands) for side in (0, 1))
+        for low, high in zip(lows, highs, strict=True):
+            (x, bottom, _), (_, _, top) = low.columns(), high.columns()
+            yield x, np.where(np.isnan(bottom), self._height, bottom), top
 
-    def _band(self, band: tuple[Trace, Trace], ink: QColor) -> None:
-        x, bottom, top = self._band_edges(band)
-        is_calm = np.nansum(np.abs(np.diff(top))) <= 3 * self._width
-        self._fill(outline(x, bottom, top), ink, smooth=bool(is_calm) and len(self._chart.lines) <= _FEW_LINES)
+    def _band(self, x: Array, bottom: Array, top: Array, ink: QColor) -> None:
+        is_smooth = len(self._chart.lines) <= _FEW_LINES and np.nansum(np.abs(np.diff(top))) <= 3 * self._width
+        self._fill(outline(x, bottom, top), ink, bool(is_smooth))
 
     def _fill(self, area: QPolygonF, ink: QColor, smooth: bool) -> None:
         self._painter.setRenderHint(_ANTIALIASING, smooth)
@@ -172,7 +174,7 @@ class ChartPainter:
                 )
         if bars.whiskers:
             self._painter.setPen(pen(QColor(theme().text), self._scale))
-            for at, bottom, top in np.column_stack(self._band_edges(bars.whiskers)).tolist():
+            for at, bottom, top in np.column_stack(next(self._band_edges([bars.whiskers]))).tolist():
                 if math.isfinite(top):
                     self._painter.drawLine(QLineF(at, bottom, at, top))
 

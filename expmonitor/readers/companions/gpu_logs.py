@@ -6,6 +6,7 @@ from array import array
 from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +35,15 @@ def may_be_gpu_log(name: str, file: str | None) -> bool:
     return name != file and _NAME.fullmatch(name) is not None
 
 
+@lru_cache(maxsize=4)  # Each of the many runs that one folder may hold asks about the same names.
+def _named_like_gpu_logs(names: tuple[str, ...]) -> list[str]:
+    return list(filter(_NAME.fullmatch, names))
+
+
 def gpu_logs_beside(folder: Folder, file: str | None) -> list[str]:
     """Return the GPU logs of the folder's run, or of the run `file` if no other of its type could own them."""
-    logs = [name for name, head in folder.heads.items() if may_be_gpu_log(name, file) and _HEADER.match(head)]
+    named = _named_like_gpu_logs(tuple(folder.heads))
+    logs = [name for name in named if name != file and _HEADER.match(folder.heads[name])]
     if not (file and logs):
         return logs
     stem, suffix = posixpath.splitext(file)

@@ -1,0 +1,82 @@
+"""The work for many runs grows no faster than their number. It is counted in function calls, never timed."""
+
+import cProfile
+
+import pytest
+
+import expmonitor
+from expmonitor.charts import catalogue, pages
+from expmonitor.charts.context import PlotContext
+from expmonitor.workspace.workspace import Workspace
+
+FEW, MANY = 100, 400
+
+
+def write_rows(path, steps, seed):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("step,loss\n" + "".join(f"{step},{seed + 1 / (step + 1)}\n" for step in steps))
+
+
+def write_flat_sweep(folder, count):
+    for seed in range(count):
+        write_rows(folder / f"seed{seed}.csv", range(4), seed)
+
+
+def calls(work):
+    with cProfile.Profile() as profile:
+        work()
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def assert_linear(work_for):
+    """`work_for` returns the work for a number of runs. The first round fills the caches that all rounds share."""
+    _, few, many = (calls(work_for(count)) for count in (FEW - 1, FEW, MANY))
+    assert many < 1.15 * few * MANY / FEW
+
+
+def test_finding_the_runs_of_one_folder(runs):
+    def work_for(count):
+        write_flat_sweep(runs / str(count), count)
+        return lambda: expmonitor.open(runs / str(count)).close()
+
+    assert_linear(work_for)
+
+
+def test_assembling_versions_that_start_at_different_steps(runs):
+    def work_for(count):
+        for seed in range(count):
+            version = runs / f"{count}/lightning_logs/version_{seed}"
+            write_rows(version / "metrics.csv", range(seed % 3 * 5, 20), seed)
+            (version / "hparams.yaml").write_text(f"seed: {seed}\n")
+        return lambda: expmonitor.open(runs / str(count)).close()
+
+    assert_linear(work_for)
+
+
+@pytest.fixture
+def sweep(runs):
+    def opened(count):
+        write_flat_sweep(runs / str(count), count)
+        monitors = expmonitor.open(runs / str(count))
+        assert len(monitors) == count
+        return monitors
+
+    return opened
+
+
+def test_looking_up_every_run(sweep):
+    def work_for(count):
+        monitors = sweep(count)
+        return lambda: [(monitors[f"seed{seed}.csv"], monitors[seed], len(monitors)) for seed in range(count)]
+
+    assert_linear(work_for)
+
+
+def test_choosing_and_building_the_charts_of_a_derived_metric(sweep):
+    def work_for(count):
+        runs, workspace = [each.run for each in sweep(count)], Workspace(expressions={"twice": "2 * loss"})
+        styled = workspace.assign_styles(runs, [run.location for run in runs])
+        context = PlotContext(tuple(styled), styled[0])
+        return lambda: [catalogue.build(spec, context) for spec in pages.overview_specs(context)]
+
+    assert_linear(work_for)
