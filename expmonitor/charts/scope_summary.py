@@ -18,9 +18,9 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.pages import result_specs
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.charts.tables import result_text
+from expmonitor.charts.tables import ENDED_IN_NAN, result_text
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.files import counted, duration_text
+from expmonitor.model.files import counted, duration_text, first_few
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job, Phase, State
 
@@ -60,6 +60,7 @@ class Summary:
     active: tuple[Item, ...] = ()  # the running ones, and then the queued ones
     changes: tuple[Item, ...] = ()
     leaders: tuple[Item, ...] = ()  # best first
+    left_out: tuple[Item, ...] = ()  # the settings and runs that are not among the leaders, and why
     ranked_by: str = ""  # such as "highest val/accuracy, mean ± SD over seeds"
     charts: tuple[ChartSpec, ...] = ()  # the result of a project or of benchmarks
     end: str = ""  # when the last running run is expected to end, if that is known of them all
@@ -84,7 +85,7 @@ def summarise(
     active = _active([each for each in current if not (each.run.state.ended or each.run.gone)], unreached, now)
     jobs = [job for job in jobs if not job.runs]
     ends = [each.end for each in active if each.word == State.RUNNING]
-    leaders, ranked_by = _leaders(context, _sweep(styled), choices or RankingChoices())
+    leaders, left_out, ranked_by = _leaders(context, styled, choices or RankingChoices())
     return Summary(
         context.scope.title if context.scope else "All runs",
         ranking.state_summary(styled)[0],
@@ -92,6 +93,7 @@ def summarise(
         active + _queued(jobs),
         _changes(current, seen or {}),
         leaders,
+        left_out,
         ranked_by,
         tuple(result_specs(context)),
         time_of_day(max(filter(None, ends)), now) if ends and all(ends) else "",
@@ -101,10 +103,6 @@ def summarise(
 def is_read(run: Run) -> bool:
     """Return whether the run's state is known, which it is not while it downloads or its location is searched."""
     return bool(run.format or run.state.ended or run.job) and not run.is_loading
-
-
-def _names(labels: Sequence[str]) -> str:
-    return ", ".join(labels[:3]) + (", …" if len(labels) > 3 else "")
 
 
 def _folded(keyed: Iterable[tuple[Hashable, Item]]) -> tuple[Item, ...]:
@@ -118,7 +116,7 @@ def _folded(keyed: Iterable[tuple[Hashable, Item]]) -> tuple[Item, ...]:
             found += items
             continue
         runs, jobs = tuple(run for each in items for run in each.runs), tuple(j for each in items for j in each.jobs)
-        label = f"{counted(len(items), 'run' if runs else 'job')}: {_names([each.label for each in items])}"
+        label = f"{counted(len(items), 'run' if runs else 'job')}: {first_few([each.label for each in items])}"
         found.append(Item(items[0].word, label, items[0].text, runs, jobs))
     return tuple(found)
 
@@ -239,54 +237,77 @@ def _changes(styled: Sequence[StyledRun], seen: Mapping[str, str]) -> tuple[Item
             changed[word].append(each)
     order = sorted(changed, key=lambda word: (*_WORST_FIRST, word).index(word))
     return tuple(
-        Item(word, counted(len(runs), "run"), _names([each.label for each in runs]), tuple(runs))
+        Item(word, counted(len(runs), "run"), first_few([each.label for each in runs]), tuple(runs))
         for word, runs in ((word, changed[word]) for word in order)
     )
 
 
 def _leader(group: GroupResult, measures: Measures, styled: Mapping[Run, StyledRun]) -> Item:
+    """Return a setting's line, with the mean and the remark that it has in the comparison table."""
     result, runs = group.metrics[measures.objective], group.members.runs
     assert result is not None
-    value = result_text(result.mean, result.sd)
-    unfinished = sum(run.state == State.RUNNING for run in runs)
-    remarks = [
-        f"n = {len(runs)}" if len(runs) > 1 else "",
-        (f"{unfinished} still running" if len(runs) > 1 else "still running") if unfinished else "",
-        ranking.group_remark(group._replace(members=group.members._replace(apart="")), measures),
-    ]
+    remarks = [ranking.group_remark(group._replace(members=group.members._replace(apart="")), measures)]
+    if unfinished := sum(run.state == State.RUNNING for run in runs):
+        remarks.insert(0, f"{unfinished} still running" if len(runs) > 1 else "still running")
+    if len(runs) > 1:
+        remarks.insert(0, f"n = {len(runs)}")
     text = "; ".join(filter(None, remarks)).removeprefix("1 of 1 ")
-    return Item(value, group.members.label, text, tuple(styled[run] for run in runs))
+    return Item(result_text(result.mean, result.sd), group.members.label, text, tuple(styled[run] for run in runs))
 
 
-def _sweep(styled: Sequence[StyledRun]) -> tuple[StyledRun, ...]:
-    """Return the largest set of similar runs, leaving out the jobs of projects and benchmarks."""
-    by_run = {each.run: each for each in without_retried(styled)}
-    runs = [run for run in by_run if run.series and not (run.project or run.kind or run.scaling)]
-    return tuple(by_run[run] for run in largest_similar_set(runs))
+def _ranking_lines(
+    groups: Sequence[GroupResult], measures: Measures, styled: Mapping[Run, StyledRun]
+) -> tuple[tuple[Item, ...], tuple[Item, ...]]:
+    """Return a line for each of the best groups, and one for each reason why other groups or runs are not listed."""
+    ranked = {run for each in groups for run in each.members.runs}
+    noun, leaders = "setting" if len(groups) < len(ranked) else "run", list[Item]()
+    others: defaultdict[tuple[str, str, str], list[Members]] = defaultdict(list)
+    for each in groups:
+        if each.diverged:
+            others["NaN", f"a run {ENDED_IN_NAN}", noun].append(each.members)
+        elif not each.metrics[measures.objective]:
+            others["–", f"no {measures.objective}", noun].append(each.members)
+        elif len(leaders) == _LEADERS:
+            others["–", "ranked lower", noun].append(each.members)
+        else:
+            leaders.append(_leader(each, measures, styled))
+    for run, label, _ in styled.values():
+        if run not in ranked:
+            others["–", "not comparable" if run.series else "no curves", "run"].append(Members(label, (run,)))
+    left_out = []
+    for (word, why, noun), members in others.items():
+        names = first_few([each.label for each in members])
+        runs = tuple(styled[run] for each in members for run in each.runs)
+        left_out.append(Item(word, f"{counted(len(members), noun)}: {names}" if members[1:] else names, why, runs))
+    return tuple(leaders), tuple(left_out)
+
+
+def _is_training(run: Run) -> bool:
+    return not (run.project or run.kind or run.scaling) and bool(run.series or not run.volumes)
 
 
 def _leaders(
-    context: PlotContext, sweep: tuple[StyledRun, ...], choices: RankingChoices
-) -> tuple[tuple[Item, ...], str]:
-    """Return the best settings of the sweep, and how they were ranked."""
-    by_run = {each.run: each for each in sweep}
+    context: PlotContext, styled: Sequence[StyledRun], choices: RankingChoices
+) -> tuple[tuple[Item, ...], tuple[Item, ...], str]:
+    """Return the best settings of the largest sweep, lines that account for all others, and how they were ranked."""
+    by_run = {each.run: each for each in without_retried(styled) if _is_training(each.run)}
+    sweep = {run: by_run[run] for run in largest_similar_set([run for run in by_run if run.series])}
     if len(sweep) < 2:
-        return (), ""
+        return (), (), ""
+    listed = tuple(sweep.values())
     try:
-        groups = list(grouped(sweep, context.options.group_by or (AUTO,)).values())
+        groups = list(grouped(listed, context.options.group_by or (AUTO,)).values())
     except MonitorError:  # The user's grouping is meant for other runs.
-        groups = list(grouped(sweep, (AUTO,)).values())
+        groups = list(grouped(listed, (AUTO,)).values())
     has_repeats = len(groups) < len(sweep)
     options = replace(context.options, group_by=(AUTO,) if has_repeats else ())
-    measures, _ = ranking.chosen_measures(replace(context, listed=sweep, ticked=(), options=options), choices)
+    measures, _ = ranking.chosen_measures(replace(context, listed=listed, ticked=(), options=options), choices)
     objective = measures.objective
-    is_stated = any(run.objective == objective for run in by_run) or (choices.goal and objective in choices.objectives)
-    if not objective or not (is_stated or Meanings(by_run).of(objective).can_rank):
-        return (), ""
+    is_stated = any(run.objective == objective for run in sweep) or (choices.goal and objective in choices.objectives)
+    if not objective or not (is_stated or Meanings(sweep).of(objective).can_rank):
+        return (), (), ""
     measures = replace(measures, metrics={objective: measures.metrics[objective]}, at_best=())
-    named = (Members(context.group_names.get(each.label, each.label), *each[1:]) for each in groups)
-    scored = [each for each in ranking.group_results(named, measures) if each.metrics[objective] and not each.diverged]
+    named = (each._replace(label=context.group_names.get(each.label, each.label)) for each in groups)
     best = "highest" if measures.metrics[objective] else "lowest"
     how = f"{best} {objective}" + {"best": "", "last": " at the last step"}.get(measures.by, f" ({measures.by})")
-    leaders = tuple(_leader(each, measures, by_run) for each in scored[:_LEADERS])
-    return leaders, how + (", mean ± SD" if has_repeats else "")
+    return *_ranking_lines(ranking.group_results(named, measures), measures, by_run), how + ", mean ± SD" * has_repeats

@@ -3,11 +3,11 @@
 import posixpath
 from collections.abc import Callable, Sequence
 
-from PyQt5.QtCore import QModelIndex, QRect, Qt
+from PyQt5.QtCore import QModelIndex, QRect, QSize, Qt
 from PyQt5.QtGui import QColor, QPainter, QResizeEvent
 from PyQt5.QtWidgets import QFrame, QGridLayout, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
-from expmonitor.charts import catalogue, pages
+from expmonitor.charts import pages
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.compare.ranking import RankingChoices
 from expmonitor.charts.context import PlotContext
@@ -19,10 +19,19 @@ from expmonitor.charts.tables import printable
 from expmonitor.gui.curves.overview_tab import ChartsAndMap
 from expmonitor.gui.jobs.jobs_tab import JobsPanel
 from expmonitor.gui.jobs.tree import JobTree
-from expmonitor.gui.panel import ONLY_FIGURES
 from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, card_layout, column, container, label, row, small_button, tip
+from expmonitor.gui.widgets.builders import (
+    ElidedLabel,
+    card_layout,
+    column,
+    container,
+    label,
+    row,
+    scrolling,
+    small_button,
+    tip,
+)
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.model.states import Job, State
 from expmonitor.workspace.recent import last_seen, remember_seen
@@ -36,14 +45,15 @@ _TALL = 750  # pixels
 class _Lines(QTreeWidget):
     """Lists a section's items in four columns: the state, the name, a progress bar and the text."""
 
-    def __init__(self, name_share: float) -> None:
+    def __init__(self, name_share: float, most_lines: int) -> None:
         super().__init__()
-        self._name_share = name_share
+        self._name_share, self._most_lines = name_share, most_lines
         self.shown: Sequence[Item] = ()
+        self.most_rows = 0
         self.setColumnCount(4)
         self.setHeaderHidden(True)
         self.setRootIsDecorated(False)
-        self.setUniformRowHeights(True)
+        self.setWordWrap(most_lines > 1)
         self.setSelectionMode(QTreeWidget.SelectionMode.NoSelection)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setObjectName("summary")
@@ -58,28 +68,38 @@ class _Lines(QTreeWidget):
             bar.setWidth(round(bar.width() * fraction))
             painter.fillRect(bar, QColor(theme().accent))
 
-    def fit_columns(self) -> None:
-        """Give the names the room that the texts leave, but at least their share of the width if they need it."""
-        word, name, text = (self.sizeHintForColumn(at) + GAP for at in (0, 1, 3))
+    def fit(self) -> None:
+        """Set the columns' widths and wrap the texts. The names get what the texts leave, but at least their share."""
+        metrics, texts = self.fontMetrics(), [printable(item.text) for item in self.shown]
+        word, name = (self.sizeHintForColumn(at) + GAP for at in (0, 1))
         bar = _BAR_WIDTH + 4 if any(item.fraction is not None for item in self.shown) else 0
         room = self.viewport().width() - word - bar
-        for at, width in enumerate((word, min(name, max(int(room * self._name_share), room - text)), bar)):
+        longest = max(map(metrics.horizontalAdvance, texts), default=0) + 2 * GAP
+        name = min(name, max(int(room * self._name_share), room - longest))
+        for at, width in enumerate((word, name, bar)):
             self.setColumnWidth(at, width)
+        heights, space = [], QRect(0, 0, max(1, room - name - GAP), 0)
+        for at, text in enumerate(texts):
+            lines = metrics.boundingRect(space, Qt.TextFlag.TextWordWrap, text).height() / metrics.height()
+            heights.append(min(max(round(lines), 1), self._most_lines) * metrics.height() + 3)
+            if line := self.topLevelItem(at):
+                line.setSizeHint(3, QSize(0, heights[-1]))
+        self.setFixedHeight(sum(heights[: self.most_rows]))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
-        self.fit_columns()
+        self.fit()
 
 
 class _Section(QFrame):
     """Shows a few items under a title, and scrolls to the others. It is hidden while it has none."""
 
-    def __init__(self, title: str, action: Callable[[Item], object], hint: str, name_share: float) -> None:
+    def __init__(self, title: str, action: Callable[[Item], object], hint: str, lines: _Lines) -> None:
         super().__init__()
         self._hint = hint
         self.setObjectName("card")
-        self.note, self.lines = ElidedLabel("muted"), _Lines(name_share)
-        self.setLayout(card_layout(row(label(title, "title"), (self.note, 1), spacing=10), self.lines, None))
+        self.note, self.more, self.lines = ElidedLabel("muted"), label(name="muted"), lines
+        self.setLayout(card_layout(row(label(title, "title"), (self.note, 1), self.more, spacing=10), self.lines, None))
         for signal in (self.lines.clicked, self.lines.activated):
             signal.connect(lambda index: action(self.lines.shown[index.row()]))
         self.hide()
@@ -89,18 +109,18 @@ class _Section(QFrame):
         lines = self.lines
         while lines.topLevelItemCount() > len(items):
             lines.takeTopLevelItem(len(items))
-        lines.shown = items[:_MOST_ITEMS]
+        lines.shown, lines.most_rows = items[:_MOST_ITEMS], most_rows
         for at, item in enumerate(lines.shown):
             line = lines.topLevelItem(at) or QTreeWidgetItem(lines)
             names = [each.label for each in item.runs[:_MOST_IN_TIP]] if len(item.runs) > 1 else []
             for place, text in enumerate((item.word, item.label, "", item.text)):
                 line.setText(place, printable(text))
+                line.setTextAlignment(place, Qt.AlignmentFlag.AlignTop)
                 line.setToolTip(place, tip("\n".join(filter(None, [item.label, item.text, *names, self._hint]))))
             line.setForeground(0, QColor(colour(item)))
-        more = f"{len(items) - most_rows:,} more below" if len(items) > most_rows else ""
-        self.note.setText(" · ".join(filter(None, [note, more])))
-        lines.setFixedHeight(max(0, lines.sizeHintForRow(0)) * min(len(items), most_rows))
-        lines.fit_columns()
+        self.note.setText(note)
+        self.more.setText(f"{len(items) - most_rows:,} more" if len(items) > most_rows else "")
+        lines.fit()
         self.setVisible(bool(items))
 
 
@@ -128,11 +148,10 @@ class SummaryPanel(ChartsAndMap):
         self._seen = last_seen(self._cache)  # each run's condition, from which changes are counted
         self._saved = dict(self._seen)
         self._summarised: object = None
-        self._has_room_for_slices = True
         self._results: list[ChartSpec] = []
-        self.attention = _Section("Needs attention", self._show_log, "Click for the log.", 0.3)
-        self.active = _Section("Running and queued", self._show_item, "Click to show it.", 0.55)
-        self.leaders = _Section("Best so far", self._show_item, "Click to show the run.", 0.8)
+        self.attention = _Section("Needs attention", self._show_log, "Click for the log.", _Lines(0.3, most_lines=4))
+        self.active = _Section("Running and queued", self._show_item, "Click to show it.", _Lines(0.4, most_lines=1))
+        self.leaders = _Section("Best so far", self._show_item, "Click to show the run.", _Lines(0.5, most_lines=1))
         self.changes = ElidedLabel()
         dismiss = small_button("✕", "Mark these changes as seen", self._dismiss_changes)
         self._news = container(row(label("Since you last looked", "title"), self.changes, dismiss, None, spacing=10))
@@ -143,13 +162,13 @@ class SummaryPanel(ChartsAndMap):
             self._sections.addWidget(section, 0, at)
         self.maps.setMinimumHeight(7 * self.fontMetrics().height())
         parts = self._news, self._sections, self.figures, (self.grid, 9), (self.maps, 4)
-        self.setLayout(column(*parts, margin=GAP, spacing=GAP))
+        self.page = scrolling(column(*parts, margin=GAP, spacing=GAP))  # A low window cannot show every part at once.
+        self.setLayout(column(self.page))
         self._bridge.polled.connect(self._request_summary)
 
     def refresh(self) -> None:
         self._request_summary()
-        context = self.model.context
-        self._results = result_specs(context)
+        self._results = result_specs(self.model.context)
         self._show_map()
         is_live = self._is_live()
         self._choose_then(
@@ -161,20 +180,15 @@ class SummaryPanel(ChartsAndMap):
         context = self.model.context
         # A project's results fill a low window, and must not push all the charts of other runs out of view.
         first = [] if any(each.run.project for each in context.compared) else charts[:1]
-        specs = [*map(catalogue.parse_key, self.model.pinned), *first, *self._results, *charts]
-        self.figures.show_values([] if specs else singles, is_alone=True)
-        if context.listed:
-            nothing = ONLY_FIGURES if singles else "These runs have no curves yet."
-        else:
-            nothing = "No run matches the filter." if context.all_runs else "Looking for runs…"
-        self._show_charts(list(dict.fromkeys(specs)), nothing)
+        self._show_charts([*first, *self._results, *charts], singles, "These runs have no curves yet.")
+        self.figures.show_values([] if self.grid.items else singles, is_alone=True)
 
     def _is_live(self) -> bool:
         """Return whether to show the runs' own charts. A result takes their place until one of the runs is running."""
         return not self._results or any(each.run.state == State.RUNNING for each in self.model.context.compared)
 
     def _map_owner(self) -> StyledRun | None:
-        return super()._map_owner() if self._is_live() and self._has_room_for_slices else None
+        return super()._map_owner() if self._is_live() else None
 
     def _jobs(self, context: PlotContext) -> list[Job]:
         """Return the current jobs of the scope's hosts. For part of a host, they are those started in its folder."""
@@ -229,15 +243,13 @@ class SummaryPanel(ChartsAndMap):
 
     def _show_summary(self) -> None:
         summary, rows = self.summary, 3 if self.height() < _TALL else 5
-        sections = {self.attention: summary.attention, self.active: summary.active, self.leaders: summary.leaders}
+        ranking = summary.leaders + summary.left_out
+        sections = {self.attention: summary.attention, self.active: summary.active, self.leaders: ranking}
         shown = [section for section, items in sections.items() if items]
         # A cause is a long sentence, so it gets a row of its own unless there is room beside the others.
         above = shown[:1] if len(shown) > 1 and summary.attention and self.width() < 750 * len(shown) else []
         beside = shown[len(above) :]
-        # In a low window, two rows of sections leave room for either the charts or the slices.
-        if (has_room := not above or self.height() >= _TALL) != self._has_room_for_slices:
-            self._has_room_for_slices = has_room
-            self._show_map()
+        self.grid.setMinimumHeight(210 if above else 150)  # If the page scrolls anyway, the charts need not be small.
         for section in above:
             self._sections.addWidget(section, 0, 0, 1, len(beside))
         for at in range(len(sections)):
@@ -246,7 +258,7 @@ class SummaryPanel(ChartsAndMap):
             self._sections.addWidget(section, len(above), at)
         self.attention.show_items(summary.attention, "click for the log", rows, _problem_colour)
         self.active.show_items(summary.active, summary.end and f"the last ends {summary.end}", rows, _progress_colour)
-        self.leaders.show_items(summary.leaders, summary.ranked_by, rows, lambda item: theme().text)
+        self.leaders.show_items(ranking, summary.ranked_by, rows, lambda item: theme().text)
         self.changes.setText(
             printable("  ·  ".join(f"{len(each.runs):,} {each.word}: {each.text}" for each in summary.changes))
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
@@ -167,6 +167,11 @@ def replacing(path: Path, part: Path | None = None, fsync: bool = True) -> Itera
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 run" or "1,200 runs"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """Return up to `most` names, separated by commas, with an ellipsis if there are more."""
+    return ", ".join(names[:most]) + (", …" if len(names) > most else "")
 
 
 def size_text(size: float) -> str:

@@ -1,9 +1,10 @@
 from datetime import datetime
 
 import numpy as np
+import pytest
 
 from expmonitor.charts.chart import StyledRun
-from expmonitor.charts.compare.ranking import RankingChoices
+from expmonitor.charts.compare.ranking import Measures, RankingChoices, compare_runs
 from expmonitor.charts.context import PlotContext, Scope
 from expmonitor.charts.scope_summary import summarise, time_of_day
 from expmonitor.model.data import Series
@@ -97,3 +98,27 @@ def test_a_metric_of_unknown_direction_ranks_nothing_until_the_user_gives_one():
     runs = sweep("wobble")
     assert summary(*runs).leaders == summary(*runs, choices=RankingChoices(["wobble"])).leaders == ()
     assert summary(*runs, choices=RankingChoices(["wobble"], "min")).leaders[0].label == "lr=0.1"
+
+
+def test_settings_have_the_means_of_the_comparison_and_every_other_is_accounted_for():
+    def seed(lr, number, values, state=State.FINISHED, metric="val_acc"):
+        curves = {metric: values, "train_loss": values}
+        return run(f"lr{lr}_s{number}", state, curves, params={"lr": lr, "seed": number})
+
+    runs = [seed(lr, number, [0.1, lr / 10]) for lr in range(1, 8) for number in (1, 2)]
+    runs += seed(7, 3, [0.55], State.FAILED), seed(8, 1, [0.1, 0.99]), seed(8, 2, [0.1, np.nan])
+    runs += seed(9, 1, [0.1, 0.2], metric="train_acc"), run("early", State.FAILED), run("cat", curves={"purr": [1]})
+    found = summary(*runs)
+    styled = [StyledRun(each, each.name, "#000000") for each in runs]
+    compared = compare_runs(styled, Measures({"val_acc": True}, by="last"), ["auto"]).groups
+    assert [item.label for item in found.leaders] == [each.members.label for each in compared[:5]]
+    assert compared[0].metrics["val_acc"].mean == pytest.approx(0.65)
+    assert found.leaders[0][:3] == ("0.650 ± 0.087", "lr=7", "n = 3; 1 of 3 failed")
+    assert lines(found.left_out) == [
+        ("–", "2 settings: lr=2, lr=1", "ranked lower"),
+        ("NaN", "lr=8", "a run ended in NaN"),
+        ("–", "lr=9", "no val_acc"),
+        ("–", "early", "no curves"),
+        ("–", "cat", "not comparable"),
+    ]
+    assert sum(len(item.runs) for item in (*found.leaders, *found.left_out)) == len(runs)

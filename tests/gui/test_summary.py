@@ -1,6 +1,9 @@
+import mrcfile
+import numpy as np
 from PyQt5.QtCore import Qt
 from support import age
 
+from expmonitor.charts.context import ALL_HOSTS
 from expmonitor.gui.runs.run_tree import key_around
 from expmonitor.model.location import parse_location
 
@@ -14,8 +17,8 @@ def write_run(folder, lr, seed=0, accuracy=0.5, steps=3):
     age(folder, 86400)
 
 
-def fail(folder):
-    (folder / "slurm-7.out").write_text(f'Traceback (most recent call last):\n  File "train.py", line 3\n{ERROR}\n')
+def fail(folder, error=ERROR):
+    (folder / "slurm-7.out").write_text(f'Traceback (most recent call last):\n  File "train.py", line 3\n{error}\n')
     age(folder, 80000)
 
 
@@ -47,6 +50,34 @@ def test_a_sweep_opens_on_its_failure_and_its_best_setting(opened, runs, qtbot):
     qtbot.mouseClick(lines.viewport(), Qt.LeftButton, pos=lines.visualItemRect(lines.topLevelItem(0)).center())
     driver.until(lambda: driver.window.tabs.panel.title == "Log")
     assert driver.model.context.selected.label == "broken"
+
+
+def test_a_long_cause_is_wrapped(opened, runs):
+    for name in "ab":
+        write_run(runs / name, 0.1, steps=1)
+    fail(runs / "b", f"{ERROR}. " + "Tried to allocate 2 GiB, of which 1 GiB is free. " * 3)
+    lines = loaded(opened(runs), 2).attention.lines
+    item = lines.topLevelItem(0)
+    room = lines.visualRect(lines.indexFromItem(item, 3))
+    needed = lines.fontMetrics().boundingRect(room, Qt.TextWordWrap, item.text(3))
+    assert lines.fontMetrics().height() < needed.height() <= room.height() <= lines.height()
+
+
+def test_a_full_summary_in_a_low_window_scrolls_to_its_slices(opened, runs):
+    for name in "abc":
+        write_run(runs / name, ord(name), steps=1)
+    fail(runs / "b")
+    mrcfile.write(runs / "map.mrc", np.arange(512, dtype="f4").reshape(8, 8, 8))
+    driver = opened(runs, runs / "map.mrc")
+    driver.window.resize(1280, 560)
+    driver.until(lambda: sum(bool(each.run.format) for each in driver.model.runs) == 4)
+    driver.model.select_scope(ALL_HOSTS)
+    driver.model.tick([each.run.location for each in driver.model.runs], True)
+    driver.model.select(str(runs / "map.mrc"), keep_scope=True)
+    panel = driver.tab("Summary")
+    driver.until(lambda: rows(panel.attention) and rows(panel.leaders) and panel.orthogonal.slices[0].chart)
+    panel.page.ensureWidgetVisible(panel.maps)
+    assert panel.maps.visibleRegion().boundingRect() == panel.maps.rect() and driver.window.height() == 560
 
 
 def test_changes_are_counted_from_the_last_start_and_stay_out_of_the_workspace(opened, runs, setup):

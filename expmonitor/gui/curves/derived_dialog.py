@@ -1,11 +1,11 @@
 """Defines the dialog that adds, edits and removes metrics that are computed from an expression."""
 
 from PyQt5 import sip
-from PyQt5.QtWidgets import QLineEdit, QScrollArea, QWidget
+from PyQt5.QtWidgets import QLineEdit, QWidget
 
 from expmonitor.analysis.curves.expressions import FUNCTIONS
 from expmonitor.charts.curves.derived import Availability, Formulas
-from expmonitor.gui.widgets.builders import button, column, container, label, row, show_text, single_shot_timer
+from expmonitor.gui.widgets.builders import button, column, label, row, scrolling, show_text, single_shot_timer
 from expmonitor.gui.widgets.forms import Form
 from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
@@ -52,10 +52,7 @@ class DerivedDialog(Form):
         self._model, self._workers = model, workers
         self.entries: list[_Entry] = []
         self._list = column(None, spacing=8)
-        self._scroll = QScrollArea()
-        self._scroll.setWidgetResizable(True)
-        self._scroll.setFrameShape(QScrollArea.Shape.NoFrame)
-        self._scroll.setWidget(container(self._list))
+        self._scroll = scrolling(self._list)
         self.add = button("Add another", self._add_blank)
         self.fields.addRow(label(_HELP, "muted", wrap=True))
         self.fields.addRow(self._scroll)

@@ -41,9 +41,17 @@ class ChartsAndMap(ChartPage):
         else:
             self.invalidate()
 
-    def _show_charts(self, specs: list[ChartSpec], otherwise: str) -> None:
-        """Show the charts. Curves depend only on the compared runs, so changes to other runs redraw nothing."""
-        context = self.model.context
+    def _show_charts(self, charts: list[ChartSpec], singles: list[SingleValue], otherwise: str) -> None:
+        """Show the pinned charts and then these, or else say why there are none."""
+        context, specs = (
+            self.model.context,
+            list(dict.fromkeys([*map(catalogue.parse_key, self.model.pinned), *charts])),
+        )
+        if singles:
+            otherwise = ONLY_FIGURES
+        elif not (context.listed or context.selected):
+            otherwise = "No run matches the filter." if context.all_runs else "Looking for runs…"
+        # Curves depend only on the compared runs, so changes to other runs redraw nothing.
         if all(spec.kind in catalogue.OF_PROGRESS for spec in specs):
             context = replace(context, ticked=context.compared, scope=None, listed=(), all_runs=(), unbrushed=())
         if (drawn_from := (specs, otherwise, context)) != self._drawn_from:
@@ -106,19 +114,12 @@ class OverviewPanel(ChartsAndMap):
 
     def _show_chosen(self, charts: list[ChartSpec], singles: list[SingleValue]) -> None:
         context = self.model.context
-        pinned = map(catalogue.parse_key, self.model.pinned)
-        specs = dict.fromkeys([*pinned, *charts])
-        self.figures.show_values(singles, is_alone=not specs)
-        if singles:
-            nothing = ONLY_FIGURES
-        elif context.selected:
-            nothing = context.selected.run.evidence
-        else:
-            nothing = "No run matches the filter." if context.all_runs else "Looking for runs…"
-        self._show_charts(list(specs), nothing or "These runs have no curves.")
+        evidence = context.selected.run.evidence if context.selected else ""
+        self._show_charts(charts, singles, evidence or "These runs have no curves.")
+        self.figures.show_values(singles, is_alone=not self.grid.items)
         run = context.selected_run if context.selected in context.compared else None
         self.head.show_run(run)
-        is_bare_job = bool(run and (run.kind or run.project) and not specs)
+        is_bare_job = bool(run and (run.kind or run.project) and not self.grid.items)
         self.grid.setVisible(not is_bare_job)
         self.sheet.setVisible(is_bare_job)
         if run and is_bare_job:

@@ -87,6 +87,7 @@ class CardGrid(QWidget):
         self._arrange(False)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
+        event.setAccepted(self.bar.maximum() > 0)  # Otherwise the page around the grid may scroll.
         self._wheel_angle += event.angleDelta().y()
         rows = int(self._wheel_angle / 120)
         self._wheel_angle -= rows * 120

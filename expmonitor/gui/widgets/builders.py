@@ -20,6 +20,7 @@ from PyQt5.QtWidgets import (
     QListWidgetItem,
     QPlainTextEdit,
     QPushButton,
+    QScrollArea,
     QSizePolicy,
     QSlider,
     QToolButton,
@@ -145,6 +146,15 @@ def container(layout: QLayout, name: str = "") -> QWidget:
     widget.setObjectName(name)
     widget.setLayout(layout)
     return widget
+
+
+def scrolling(layout: QLayout) -> QScrollArea:
+    """Return a frameless area that the layout fills, and that scrolls if the layout needs more room."""
+    area = QScrollArea()
+    area.setWidgetResizable(True)
+    area.setFrameShape(QScrollArea.Shape.NoFrame)
+    area.setWidget(container(layout))
+    return area
 
 
 def button(text: str, action: Callable[[], object]) -> QPushButton:
