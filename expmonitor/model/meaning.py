@@ -170,6 +170,7 @@ def is_split_word(word: str) -> bool:
     return word.lower() in _SPLITS
 
 
+@lru_cache(maxsize=4096)
 def is_held_out(name: str) -> bool:
     """Return whether any word of a name marks validation or test data."""
     return any(_SPLITS.get(_word(match)) in ("val", "test") for match in _WORD.finditer(name))

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 from statistics import median
@@ -64,23 +65,34 @@ def rust_cpu(folder):
     return usage.ru_utime + usage.ru_stime
 
 
+def beside_rust(place, total, repeats):
+    """Return the median cost of a script, and the CPU time of `list` and of the server, with nothing saved earlier."""
+    turns = []
+    for _ in range(repeats):
+        listing = cost(LIST, place, "--cache-dir", tempfile.mkdtemp(dir=place.parent), repeats=1)
+        turns.append((*cost(OURS, place, str(total), repeats=1), listing.cpu, rust_cpu(place)))
+    cpu, megabytes, listing, rust = map(median, zip(*turns, strict=True))
+    return Cost(cpu, megabytes), listing, rust
+
+
 def events(folder):
     for name, runs, tags, allowed in (("one run", 1, 10, 1), ("100 runs", 100, 10, 1), ("1,000 tags", 1, 1000, 1.5)):
         work, place = f"1M scalars, {name}", write_events(folder / name, runs, tags, 10**6)
-        turns = [
-            (*cost(OURS, place, "1000000", repeats=1), cost(LIST, place, repeats=1).cpu, rust_cpu(place))
-            for _ in range(5)
-        ]
-        cpu, megabytes, listing, rust = map(median, zip(*turns, strict=True))
-        ours = Cost(cpu, megabytes)
+        ours, listing, rust = beside_rust(place, 10**6, 5)
         race(f"{work}, CPU", ours.cpu, "EventAccumulator", cost(ACCUMULATOR, place, repeats=1).cpu, 20)
         race(f"{work}, CPU", ours.cpu, "Rust data server", rust, 1 / allowed)
         race(f"{work}, `expmonitor list`, CPU", listing, "Rust data server", rust, 1 / allowed)
         report(f"{work}, peak memory", f"{ours.megabytes:.0f} MB", target="< 150 MB", met=ours.megabytes < 150)
-        larger = write_events(
-            folder / f"larger {name}", runs * (10 if runs > 1 else 1), tags * (10 if tags > 10 else 1), 10**7
-        )
+        larger = write_events(folder / f"larger {name}", runs, tags * (10 if tags > 10 else 1), 10**7)
         growth(work, ours, cost(OURS, larger, "10000000", repeats=1))
+
+
+def ten_million_events(folder):
+    for runs in (100, 1000):
+        work = f"10M scalars, {runs:,} runs"
+        ours, listing, rust = beside_rust(write_events(folder / str(runs), runs, 10, 10**7), 10**7, 3)
+        race(f"{work}, CPU, with {ours.megabytes:.0f} MB", ours.cpu, "Rust data server", rust, 2)
+        race(f"{work}, `expmonitor list`, CPU", listing, "Rust data server", rust, 2)
 
 
 def write_table(path, rows):
@@ -197,4 +209,4 @@ def html_report(folder):
         report(f"a report of 200 {name}", ours, target="< 10 s, < 10 MB", met=is_met)
 
 
-CASES = (html_report, assembling, events, table, tables_with_text, printed, reconstructions)
+CASES = (html_report, assembling, events, ten_million_events, table, tables_with_text, printed, reconstructions)

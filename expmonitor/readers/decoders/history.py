@@ -10,6 +10,7 @@ from expmonitor.model.data import Array, Series
 
 _AXES = ("values", "step", "epoch", "samples", "time")
 _NO_VALUES = np.empty(0)
+_LARGE_BATCH = 16_384
 
 
 class GrowingArray:
@@ -29,8 +30,10 @@ class GrowingArray:
     def extend(self, values: Any) -> None:
         end = self._length + len(values)
         if end > len(self._buffer):
-            # Reserve room for more chunks of this size. It takes no memory until it is written.
-            room = max(end // 2, 8 * len(values) if self._length else 0)
+            if len(values) >= _LARGE_BATCH:  # More chunks may follow, and a large block takes no memory until written.
+                room = max(end // 2, 8 * len(values))
+            else:  # Most arrays hardly grow after their first values.
+                room = end // 2 if self._length else end // 32 + 4
             larger = np.empty((end + room, *np.shape(values)[1:]))
             if self._length:
                 larger[: self._length] = self.array
@@ -47,15 +50,13 @@ class GrowingArray:
 class Steps(GrowingArray):
     """A growing array that records whether it ever decreased, so that ordered steps need no search for restarts."""
 
-    def __init__(self, values: Any = ()) -> None:
-        self.ordered = True
-        super().__init__(values)
+    ordered = True
 
     def extend(self, values: Any) -> None:
-        joint = max(0, len(self) - 1)
+        joint = max(0, self._length - 1)
         super().extend(values)
-        new = self.array[joint:]
-        self.ordered = self.ordered and not (new[1:] < new[:-1]).any()
+        new = self._buffer[joint : self._length]
+        self.ordered = self.ordered and not np.count_nonzero(new[1:] < new[:-1])
 
 
 class RestartResolver:

@@ -8,8 +8,10 @@ import struct
 import google_crc32c
 import numpy as np
 import pytest
+from support.writers import scalar_record
 
-from expmonitor.readers.decoders.events.records import length_checksums
+from expmonitor.readers.decoders.events import records
+from expmonitor.readers.decoders.events.event_file import EventFile
 from expmonitor.readers.decoders.tables import delimited
 from expmonitor.readers.logs import lines
 from expmonitor.readers.logs.preview import try_pattern
@@ -51,9 +53,46 @@ def test_a_column_of_words_is_passed_over_only_if_it_has_no_number(last, monkeyp
     assert quick == outcome()
 
 
-def test_the_checksums_of_all_short_lengths():
-    crcs = [google_crc32c.value(struct.pack("<Q", length)) for length in range(1 << 16)]
-    assert length_checksums().tolist() == [((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32 for crc in crcs]
+def framed(payload):
+    def checksum(data):
+        crc = google_crc32c.value(data)
+        return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+    length = struct.pack("<Q", len(payload))
+    return length + checksum(length) + payload + checksum(payload)
+
+
+def test_intact_records_of_any_length_are_checked_all_at_once(monkeypatch):
+    rng = random.Random(0)
+    lengths = [*range(1, 1100), 65535, 65536, 65537, 1 << 24]
+    rng.shuffle(lengths)
+    data = b"".join(framed((bytes(rng.choices([0, 0, 0, 1, 255], k=64)) * (n // 64 + 1))[:n]) for n in lengths)
+    monkeypatch.delattr(records, "_around_damage")
+    found = records.frame(data + data[:12])
+    assert (found.lengths.tolist(), found.damaged, found.end) == (lengths, [], len(data))
+
+
+def test_every_flipped_bit_is_found_in_its_own_record():
+    parts = [framed(bytes([n]) * 20) for n in range(3)] + [framed(b"last")]
+    for bit in range(8 * 3 * 36):
+        data = bytearray(b"".join(parts))
+        data[bit // 8] ^= 1 << bit % 8
+        start = bit // 8 // 36 * 36
+        assert records.frame(bytes(data)).damaged == [(start, start + 36)]
+
+
+@pytest.mark.parametrize("chunk", [150, 5000, 10**7])
+def test_scalars_keep_their_tags_and_order_however_the_file_is_cut(chunk):
+    rng = random.Random(0)
+    tags = ["".join(rng.choices("ab/", k=rng.choice([1, 7, 8, 30]))) for _ in range(60)]
+    points = [(rng.choice(tags), step * 97, float(rng.randrange(3)), 1e9 + step) for step in range(3000)]
+    data, parser, offset = b"".join(scalar_record(*point) for point in points), EventFile(), 0
+    while offset < len(data):
+        offset += parser.feed(data[offset : offset + chunk], offset)
+    assert [tag for tag, _ in parser.tracks] == list(dict.fromkeys(point[0] for point in points))
+    for (tag, _), track in parser.tracks.items():
+        found = zip(track.step.array, track.values.array, track.time.array, strict=True)
+        assert list(found) == [point[1:] for point in points if point[0] == tag]
 
 
 PIECES = [

@@ -4,11 +4,11 @@ Nearly all records differ from another only in time, step and value. One record 
 numpy then extracts those three fields from all records that match it.
 """
 
-import random
 import struct
 import zlib
-from dataclasses import dataclass, field
+from collections import defaultdict
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,18 +20,17 @@ from expmonitor.readers.decoders.history import GrowingArray, Steps
 MAX_TAGS = 100_000
 MAX_MEDIA_TAGS = 10_000
 _LAYOUT_BYTES = 4096  # longer records are images and histograms
-_MULTIPLIERS = np.frombuffer(random.Random(0).randbytes(2 * _LAYOUT_BYTES), np.uint64)
 _PADDING = bytes(1024)
 MALFORMED = (ValueError, IndexError, KeyError, TypeError, struct.error)
 
+_Points = dict[str, list[tuple[Array, Array]]]  # for each tag, batches of record numbers in order, with their values
 
-@dataclass
+
 class Track:
     """The points of one tag in one file, in the order in which they were logged."""
 
-    step: Steps = field(default_factory=Steps)
-    time: GrowingArray = field(default_factory=GrowingArray)
-    values: GrowingArray = field(default_factory=GrowingArray)
+    def __init__(self) -> None:
+        self.step, self.time, self.values = Steps(), GrowingArray(), GrowingArray()
 
     def extend(self, step: Any, time: Any, values: Any) -> None:
         self.step.extend(step)
@@ -59,13 +58,12 @@ class EventFile:
         self.media: dict[tuple[str, str], Track] = {}  # by tag and plugin; a value is (offset, length, CRC-32)
         self.purges: list[Purge] = []
         self._zeros_end = -1  # makes zeros that span several chunks count as one hole
-        self._tags: dict[str, int] = {}
         self._layouts: dict[bytes, tuple[Scalar, ...]] = {}
 
     @property
     def chunk_size(self) -> int:
         """The number of bytes to feed at once. It grows with the tags, because each tag has a cost in every chunk."""
-        return min(max(2 << 20, 5000 * len(self._tags)), 64 << 20)
+        return min(max(2 << 20, 5000 * len(self.tracks)), 64 << 20)
 
     def feed(self, data: bytes, offset: int) -> int:
         starts, lengths, damaged, end = frame(data)
@@ -101,7 +99,7 @@ class EventFile:
         step, bodies = _steps(octets, starts + 9)
         regular = (octets[starts] == 0x09) & (octets[bodies] == 0x2A) & (bodies < ends)
         sizes = np.where(regular & (ends - bodies <= _LAYOUT_BYTES), ends - bodies, 0)
-        points: list[tuple[Array, Array, Array]] = []  # record, tag, value
+        points: _Points = defaultdict(list)
         singles = [
             self._decode_by_layout(data, bodies, rows, size, points) if size else rows for size, rows in groups(sizes)
         ]
@@ -117,7 +115,7 @@ class EventFile:
             time[row], step[row] = event.time, event.step
             self.params |= event.params
             for tag, at, dtype in event.scalars:
-                points.append((np.array([row]), np.array([self._id(tag)]), np.frombuffer(record, dtype, 1, at)))
+                points[tag].append((np.array([row]), np.frombuffer(record, dtype, 1, at)))
             for tag, quantiles in event.histograms:
                 self._track(tag, "histograms").extend([event.step], [event.time], [quantiles])
             if event.images or event.strings:
@@ -128,18 +126,13 @@ class EventFile:
                 self.purges.append(
                     Purge(event.step, event.time, {key: len(track.step) for key, track in tracks.items()})
                 )
-        if not points:
-            return
         with np.errstate(invalid="ignore"):  # a signalling NaN warns when it is widened
-            records, tags = (np.concatenate([point[i] for point in points]) for i in (0, 1))
-            values = np.concatenate([point[2] for point in points], dtype=float)
-        order = np.argsort(records, kind="stable")
-        records, values, names = records[order], values[order], list(self._tags)
-        for tag_id, rows in groups(tags[order]):
-            key, own = (names[tag_id], "scalars"), records[rows]
-            self._track(*key).extend(step[own], time[own], values[rows])
-            for row, (_, _, counts) in zip(sessions[::-1], self.purges[::-1], strict=False):
-                counts[key] = counts.get(key, 0) + int(np.searchsorted(own, row))
+            joined = {tag: _joined(batches) for tag, batches in points.items()}
+            for tag, (rows, values) in sorted(joined.items(), key=lambda item: item[1][0][0]):
+                key = tag, "scalars"
+                self._track(*key).extend(step.take(rows), time.take(rows), values)
+                for row, (_, _, counts) in zip(reversed(sessions), reversed(self.purges), strict=False):
+                    counts[key] = counts.get(key, 0) + int(np.searchsorted(rows, row))
 
     def _index_media(self, event: Event, record: bytes, offset: int) -> None:
         """Record where an event's images and texts are in the file, so that they can be loaded later."""
@@ -162,9 +155,7 @@ class EventFile:
                     "tags are left out, and the rest is read"
                 )
 
-    def _decode_by_layout(
-        self, data: bytes, bodies: Array, rows: Array, size: int, points: list[tuple[Array, Array, Array]]
-    ) -> Array:
+    def _decode_by_layout(self, data: bytes, bodies: Array, rows: Array, size: int, points: _Points) -> Array:
         """Extract the scalars of records whose summaries have `size` bytes, and return the rows left undecoded."""
         left = [rows[:0]]
         while len(rows) > 4:
@@ -176,30 +167,29 @@ class EventFile:
                 left.append(rows[:1])
                 rows = rows[1:]
                 continue
-            width = -(-size // 4) * 4
-            # With their values blanked, the summaries of one tag are the same bytes.
-            masked = unaligned(data, f"V{width}")[bodies[rows]].view(np.uint8).reshape(-1, width)
-            masked[:, size:] = 0
-            for _, at, dtype in model:
-                masked[:, at : at + np.dtype(dtype).itemsize] = 0
-            words = masked.view(np.uint32)
-            first, which = _group_by_hash(words)
-            # Tags of equal length have their values at the same offsets, so one pass handles them all.
             places = [scalar[1:] for scalar in model]
-            ids = np.full((len(first), len(model)), -1)
-            for index, row in enumerate(first.tolist()):
-                layout = self._layout(masked[row, :size].tobytes())
-                if [scalar[1:] for scalar in layout] == places:
-                    ids[index] = [self._id(scalar.tag) for scalar in layout]
-            taken = ids[which, 0] >= 0
-            if not np.array_equal(words, representatives := words.take(first[which], axis=0)):  # two hashes collide
-                taken &= (words == representatives).all(axis=1)
-            for column, (_, at, dtype) in enumerate(model):
-                values = unaligned(data, dtype)[bodies[rows[taken]] + at]
-                points.append((rows[taken], ids[which[taken], column], values))
-            if not taken[0]:
+            summaries = (
+                unaligned(data, f"V{-(-size // 8) * 8}")[bodies.take(rows)].view(np.uint8).reshape(len(rows), -1)
+            )
+            # With their values blanked, the summaries of one tag are the same bytes.
+            mask = (np.arange(summaries.shape[1]) < size) * np.uint8(0xFF)
+            for at, dtype in places:
+                mask[at : at + np.dtype(dtype).itemsize] = 0
+            order, bounds = _group_equal_rows(summaries, mask)
+            columns = [summaries[:, at : at + np.dtype(kind).itemsize].view(kind)[order, 0] for at, kind in places]
+            grouped, others = rows.take(order), []
+            blanked = summaries[order[bounds[:-1]], :size] & mask[:size]
+            for body, (start, end) in zip(blanked, pairwise(bounds), strict=True):
+                # Tags of equal length have their values at the same offsets, so one pass handles them all.
+                layout = self._layout(body.tobytes())
+                if [scalar[1:] for scalar in layout] != places:
+                    others.append(grouped[start:end])
+                    continue
+                for scalar, values in zip(layout, columns, strict=True):
+                    points[scalar.tag].append((grouped[start:end], values[start:end]))
+            first, rows = rows[0], np.sort(np.concatenate([rows[:0], *others]))
+            if first in rows[:1]:
                 break
-            rows = rows[~taken]
         return np.concatenate([*left, rows])
 
     def _layout(self, body: bytes) -> tuple[Scalar, ...]:
@@ -214,9 +204,6 @@ class EventFile:
     def _note_plugins(self, plugins: dict[str, str]) -> None:
         for tag, plugin in plugins.items():
             self.plugins.setdefault(tag, plugin)
-
-    def _id(self, tag: str) -> int:
-        return self._tags.setdefault(tag, len(self._tags))
 
     def _track(self, tag: str, plugin: str) -> Track:
         if (tag, plugin) not in self.tracks:
@@ -237,15 +224,25 @@ def _scalar_layout(body: bytes) -> tuple[tuple[Scalar, ...], dict[str, str]]:
     return () if has_more else tuple(event.scalars), event.plugins
 
 
-def _group_by_hash(words: Array) -> tuple[Array, Array]:
-    """Return the first row with each hash, and each row's index among those. This is faster than `np.unique`."""
-    keys = np.einsum("ij,j->i", words, _MULTIPLIERS[: words.shape[1]])
-    ordered = np.sort(keys)
-    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-    which = distinct.searchsorted(keys)
-    first = np.empty(len(distinct), np.intp)
-    first[which[::-1]] = np.arange(len(keys))[::-1]
-    return first, which
+def _group_equal_rows(octets: Array, mask: Array) -> tuple[Array, list[int]]:
+    """Return a stable order that brings together the rows that are equal under a mask, and the groups' bounds in it."""
+    words = np.bitwise_and(octets.view(np.uint64).T, mask.view(np.uint64)[:, None], order="C")
+    varying = np.bitwise_or.reduce(words, axis=1) ^ np.bitwise_and.reduce(words, axis=1)
+    if not varying.any():
+        return np.arange(len(octets)), [0, len(octets)]
+    word, part = np.nonzero(varying.view(np.uint16).reshape(-1, 4))
+    keys = words.view(np.uint16).reshape(len(words), -1, 4)[word, :, part]  # keys of 16 bits sort in linear time
+    keys = keys.take(order := np.lexsort(keys), axis=1)
+    return order, [0, *(np.flatnonzero((keys[:, 1:] != keys[:, :-1]).any(axis=0)) + 1).tolist(), len(octets)]
+
+
+def _joined(batches: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Return one tag's record numbers and values, in the order of the records."""
+    if len(batches) == 1:
+        return batches[0]
+    rows = np.concatenate([rows for rows, _ in batches])
+    order = np.argsort(rows, kind="stable")
+    return rows[order], np.concatenate([values for _, values in batches], dtype=float)[order]
 
 
 def _steps(octets: Array, positions: Array) -> tuple[Array, Array]:

@@ -3,11 +3,11 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import cache
 from typing import Any, NamedTuple
 
+import google_crc32c
 import numpy as np
-from google_crc32c import value as crc32c
 
 from expmonitor.model.data import Array
 
@@ -16,9 +16,8 @@ LEVELS = (0, 0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 1)  # the medi
 _LONG_GAP = 4096  # a shorter tail without a record may be a record that is still being written
 _FLOATS = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 19: "<f2"}
 _STRING = 7  # the type of a tensor of texts or image files
-
-_MAX_VECTORISED_LENGTH = 256
-_MIN_VECTORISED_COUNT = 300  # for fewer slices, one library call for each is faster
+_MASK_OFFSET = np.uint32(0xA282EAD8)
+_RESET = np.void(bytes(8) + bytes.fromhex("54641f64"))  # These bytes take a CRC register from zero to its start value.
 
 
 def groups(keys: Array) -> Iterator[tuple[int, Array]]:
@@ -40,55 +39,66 @@ class Framed(NamedTuple):
     end: int  # the number of bytes consumed
 
 
-def _lengths_at(data: bytes, width: int) -> Array:
-    """Return the offsets of possible record headers whose length field fits in `width` (2 or 4) bytes."""
-    octets, count = np.frombuffer(data, np.uint8), len(data) - HEADER + 1
-    pairs = octets[:-1] | octets[1:]  # zero where two consecutive bytes are zero
-    low = reduce(np.bitwise_or, (pairs[at : at + count] for at in range(0, width, 2)))
-    high = reduce(np.bitwise_or, (pairs[at : at + count] for at in range(width, 8, 2)))
-    return np.flatnonzero((high == 0) & (low != 0))
-
-
 def _gap(data: bytes) -> Framed:
     """Mark a buffer without records as damaged, except for its last bytes, where a record could start."""
     end = len(data) - HEADER
     return Framed(np.empty(0, int), np.empty(0, int), [(0, end)], end)
 
 
-def _records(data: bytes, width: int) -> tuple[Array, Array, Array]:
-    """Return the start, end and data validity of each record whose checksummed length fits in `width` bytes."""
-    words, candidates = unaligned(data, "<u4"), _lengths_at(data, width)
-    headers = unaligned(data, f"V{HEADER}")[candidates].view("<u4").reshape(-1, 3)
-    expected = length_checksums().take(headers[:, 0]) if width == 2 else checksums(data, candidates, 8)
-    checked = np.flatnonzero(expected == headers[:, 2])
-    heads, lengths = candidates[checked], headers[:, 0][checked].astype(np.int64)
-    ends, good = heads + HEADER + lengths + FOOTER, np.zeros(len(heads), bool)
-    for length, rows in groups(np.where(ends <= len(data), lengths, 0)):
-        if length:
-            good[rows] = checksums(data, heads[rows] + HEADER, length) == words[ends[rows] - FOOTER]
-    return heads, ends, good
+def _headers(data: bytes) -> tuple[Array, Array]:
+    """Return the offset and the length field of every header that passes its checksum, in order."""
+    is_zero = np.frombuffer(data, np.uint8) == 0
+    pairs = is_zero[:-1] & is_zero[1:]
+    # A length has eight bytes, of which the last four are zero. These are the candidates for its highest other byte.
+    highest = np.flatnonzero((pairs[1:-2] & pairs[3:]) > is_zero[:-4])
+    found = []
+    for width in range(1, 5):
+        highest = highest[slice(*highest.searchsorted([width - 1, len(data) - HEADER + width]))]
+        heads = highest - (width - 1)
+        fields = unaligned(data, f"V{HEADER}")[heads].view("<u4").reshape(-1, 3)
+        crc = np.uint32(google_crc32c.value(bytes(8)))
+        for byte in range(width):
+            crc = crc ^ _length_crcs(byte).take(fields.view(np.uint8)[:, byte])
+        is_valid = (_masked(crc) == fields[:, 2]) & (fields[:, 0] < 256**width) & (fields[:, 1] == 0)
+        found.append((heads[is_valid], fields[:, 0][is_valid]))
+        if not len(highest := highest[~is_valid]):
+            break
+    heads, lengths = (np.concatenate(arrays, dtype=np.int64) for arrays in zip(*found, strict=True))
+    order = np.argsort(heads, kind="stable") if len(found) > 1 else slice(None)
+    return heads[order], lengths[order]
+
+
+def _are_intact(data: bytes, heads: Array, footers: Array) -> bool:
+    """Return whether all records pass their checksums, given that they follow one another from the first byte on.
+
+    One CRC of the whole checks them all. Each header is replaced by bytes that start a new CRC, and each footer by the
+    register that it claims. Feeding a register its own value clears it, so it ends as zero if every claim is true.
+    """
+    joined = bytearray(memoryview(data)[: footers[-1] + FOOTER])
+    words = unaligned(joined, "<u4")
+    rotated = words[footers] - _MASK_OFFSET
+    words[footers] = ~((rotated << 15) | (rotated >> 17))
+    unaligned(joined, f"V{HEADER}")[heads] = _RESET
+    return google_crc32c.extend(0xFFFFFFFF, bytes(joined)) == 0xFFFFFFFF  # The library inverts the register.
 
 
 def frame(data: bytes) -> Framed:
     """Find all records in a buffer at once by their checksummed lengths, skipping damaged ranges."""
     if len(data) < HEADER:
         return Framed(np.empty(0, int), np.empty(0, int), [], 0)
-    if len(data) >= _LONG_GAP and not np.frombuffer(data, np.uint8).max():
-        return _gap(data)
-    # Nearly all files hold only short records, and searching for those finds fewer false candidates.
-    for width in (2, 4):
-        heads, ends, good = _records(data, width)
-        whole, lengths = ends <= len(data), ends - heads - HEADER - FOOTER
-        if (
-            len(heads)
-            and heads[0] == 0
-            and (heads[1:] == ends[:-1]).all()
-            and good[whole].all()
-            and ends[-1] + HEADER > len(data)
-        ):
-            return Framed(heads[good] + HEADER, lengths[good], [], int(ends[-1] if good[-1] else heads[-1]))
+    heads, lengths = _headers(data)
     if len(data) >= _LONG_GAP and not len(heads):
         return _gap(data)
+    footers = heads + lengths + HEADER
+    ends = footers + FOOTER
+    if len(heads) and heads[0] == 0 and (heads[1:] == ends[:-1]).all() and ends[0] <= len(data):
+        count = len(heads) - int(ends[-1] > len(data))
+        if _are_intact(data, heads[:count], footers[:count]):
+            return Framed(heads[:count] + HEADER, lengths[:count], [], int(ends[count - 1]))
+    whole, good = ends <= len(data), np.zeros(len(heads), bool)
+    spans = zip((heads[whole] + HEADER).tolist(), footers[whole].tolist(), strict=True)
+    crcs = np.array([google_crc32c.value(data[start:end]) for start, end in spans], np.uint32)
+    good[whole] = _masked(crcs) == unaligned(data, "<u4")[footers[whole]]
     return _around_damage(heads, ends, good, whole)
 
 
@@ -270,48 +280,17 @@ def _hparams(data: bytes, session: dict[int, list[Any]]) -> dict[str, Any]:
     return params
 
 
-def unaligned(data: bytes, dtype: str | np.dtype[Any]) -> Array:
+def unaligned(data: bytes | bytearray, dtype: str | np.dtype[Any]) -> Array:
     """Return a view of `data` with a value of `dtype` at every byte offset."""
     return np.ndarray(max(0, len(data) - np.dtype(dtype).itemsize + 1), dtype, data, strides=(1,))
 
 
 @cache
-def _crc_table() -> Array:
-    """Return a table of how flipping bits changes a CRC, indexed by distance from the end and flipped bits."""
-    table = np.empty((_MAX_VECTORISED_LENGTH, 256), np.uint32)
-    table[0] = [crc32c(bytes([byte])) ^ crc32c(b"\0") for byte in range(256)]
-    for distance in range(1, _MAX_VECTORISED_LENGTH):
-        table[distance] = table[0, table[distance - 1] & 255] ^ (table[distance - 1] >> 8)
-    return table
+def _length_crcs(byte: int) -> Array:
+    """Return how each value of this byte of a length changes its CRC. A CRC is linear, so the changes combine."""
+    crcs = np.array([google_crc32c.value(struct.pack("<Q", value << 8 * byte)) for value in range(256)], np.uint32)
+    return crcs ^ crcs[0]
 
 
-def checksums(data: bytes, starts: Array, length: int) -> Array:
-    """Return the masked CRC32C of many slices of one length.
-
-    A CRC is linear, so each is computed from that of the first slice and only the bytes that differ from it.
-    """
-    if 8 <= length <= _MAX_VECTORISED_LENGTH and len(starts) >= _MIN_VECTORISED_COUNT:
-        crc = np.full(len(starts), crc32c(data[starts[0] : starts[0] + length]), np.uint32)
-        pieces = unaligned(data, f"V{length}")[starts].view(np.uint8).reshape(-1, length)
-        for done in range(0, length, 8):
-            at = min(done, length - 8)
-            flips = pieces[:, at : at + 8].view("<u8")[:, 0]
-            flips = flips ^ flips[0]
-            varying = int(np.bitwise_or.reduce(flips)).to_bytes(8, "little")
-            for byte in range(done - at, 8):
-                if varying[byte]:
-                    crc ^= _crc_table()[length - 1 - at - byte].take(flips.view(np.uint8)[byte::8], mode="wrap")
-    else:
-        crc = np.array([crc32c(data[start : start + length]) for start in starts.tolist()], np.uint32)
-    return _masked(crc)
-
-
-@cache
-def length_checksums() -> Array:
-    """Return a table of the header checksum for each record length below 65,536."""
-    low, high = _crc_table()[7], _crc_table()[6]
-    return _masked((high[:, None] ^ low ^ np.uint32(crc32c(bytes(8)))).ravel())
-
-
-def _masked(crc: Array) -> Array:
-    return ((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8)
+def _masked(crc: Any) -> Array:
+    return ((crc >> 15) | (crc << 17)) + _MASK_OFFSET

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -18,9 +19,16 @@ class _JoinedTracks:
         self._parts: list[Track] = []
         self._lengths: list[int] = []
         self._purges: list[tuple[int, float]] = []
-        self._whole = Track()  # filled only where there are several
-        self._history = RestartResolver()
         self._series: Series | None = None
+
+    @cached_property
+    def _whole(self) -> Track:
+        """The joined points, which are needed only where there are several files."""
+        return Track()
+
+    @cached_property
+    def _history(self) -> RestartResolver:
+        return RestartResolver()
 
     def is_continued_by(self, parts: list[Track]) -> bool:
         """Return whether `parts` only add points after those that have already been joined."""
