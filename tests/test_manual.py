@@ -13,7 +13,7 @@ from support.writers import write_training
 from expmonitor.charts.catalogue import names_without_arguments
 from expmonitor.cli import arguments
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
 every_command = pytest.mark.parametrize("command", ["", "demo", "list", "sync", "export", "compare"])
 
@@ -34,6 +34,10 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
+def broken_links(page):
+    return [link for link in re.findall(r"\]\(([^)]+)\)", prose(page)) if not leads_somewhere(page, link)]
+
+
 def undocumented(words):
     code = " ".join(re.findall(r"`([^`\n]+)`", COMMANDS))
     return set(words) - set(re.findall(r"[\w-]+", code))
@@ -41,8 +45,7 @@ def undocumented(words):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_anchors_resolve(page):
-    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
-    assert [link for link in links if not leads_somewhere(page, link)] == []
+    assert broken_links(page) == []
 
 
 @every_command
@@ -65,13 +68,17 @@ def test_every_option_is_documented(cli, command):
 
 
 def test_the_readme_links_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in prose(PAGES[0])] == []
+    assert [page.name for page in PAGES[2:] if f"](docs/{page.name}) |" not in prose(PAGES[0])] == []
 
 
-def test_the_wheel_has_the_manual_beside_its_resources(tmp_path):
+def test_the_wheel_has_the_whole_manual_and_no_script_of_it(tmp_path):
     with zipfile.ZipFile(next(WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"]))) as wheel:
-        files = [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("docs/images/*"), ROOT / "resources/style.qss"]
-        assert {f"expmonitor/{file.relative_to(ROOT).as_posix()}" for file in files} <= set(wheel.namelist())
+        wheel.extractall(tmp_path)
+    package = tmp_path / "expmonitor"
+    assert {file.suffix for file in package.glob("docs/**/*.*")} == {".md", ".png"}
+    assert (package / "resources/style.qss").exists()
+    for page in PAGES:
+        assert broken_links(package / page.relative_to(ROOT)) == []
 
 
 def test_every_named_chart_is_documented():

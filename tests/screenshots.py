@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from camera import keep, opened
 from scipy.spatial.transform import Rotation
 from support import eventually
+from support.examples.camera import keep, opened
 from support.examples.cluster import FAILS, RUN_ON, cluster, demo_host, submit_sweep
 from support.sweep import two_clusters
 

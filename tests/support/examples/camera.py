@@ -19,8 +19,9 @@ from expmonitor.gui.start import StartOptions
 from expmonitor.model.location import parse_location
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.hosts.host import Settings
+from support import ROOT
 
-IMAGES = Path(__file__).with_name("images")
+IMAGES = ROOT / "docs/images"
 
 
 def keep(picture, name):
