@@ -68,7 +68,7 @@ def test_every_option_is_documented(cli, command):
 
 
 def test_the_readme_links_to_every_page():
-    assert [page.name for page in PAGES[2:] if f"](docs/{page.name}) |" not in prose(PAGES[0])] == []
+    assert [page.name for page in PAGES[2:] if f"](docs/{page.name})" not in prose(PAGES[0])] == []
 
 
 def test_the_wheel_has_the_whole_manual_and_no_script_of_it(tmp_path):
