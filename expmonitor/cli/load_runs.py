@@ -25,15 +25,11 @@ from expmonitor.monitor.host_driver import Schedule
 from expmonitor.monitor.set_monitor import ExpSetMonitor
 from expmonitor.readers.registry import reader_named
 from expmonitor.runs.run_loader import RunStatus
-from expmonitor.runs.saved.reads import SavedReads
+from expmonitor.runs.saved.reads import MANY_SOURCES, SavedReads
 from expmonitor.sync.cache.store import Cache
 from expmonitor.sync.hosts.host import Settings
 from expmonitor.workspace.later_runs import runs_to_redraw
 from expmonitor.workspace.workspace import Workspace, load_workspace
-
-# A command waits for its parses to be saved, which pays only for a run of many files or for many runs.
-_LEAST_FILES_TO_SAVE = 20
-_MANY_SOURCES = 500
 
 # This downloads further files after the first update, while the connections are still open.
 FetchMore = Callable[[Workspace, ExpSetMonitor], None]
@@ -93,8 +89,8 @@ def load_runs(
     settings, problems = replace(settings_of(args, workspace), names_logs=bool(locations), no_maps=no_maps), list[str]()
     schedule = Schedule(offline=args.offline or not locations)
     locations = locations or _cached_locations(settings.cache, problems)
-    many_sources = math.inf if args.command == "sync" else _MANY_SOURCES  # A sync should end with its transfer.
-    saved = SavedReads(settings.cache, _LEAST_FILES_TO_SAVE, many_sources)
+    many_sources = math.inf if args.command == "sync" else MANY_SOURCES  # A sync should end with its transfer.
+    saved = SavedReads(settings.cache, many_sources)
     with ExpSetMonitor.at(locations, settings, schedule=schedule, saved=saved) as monitors:
         for driver in monitors.drivers.values() if for_jobs else ():
             driver.host.scheduler.request_query()  # Ask even a host that had no scheduler before.

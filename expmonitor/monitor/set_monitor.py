@@ -25,6 +25,7 @@ from expmonitor.monitor.exp_monitor import ExpMonitor, NoSuchName, PathLike, loc
 from expmonitor.monitor.host_driver import HostStatus, Link, Schedule
 from expmonitor.monitor.host_group import HostGroup
 from expmonitor.runs.run_loader import RunStatus
+from expmonitor.runs.saved.reads import MANY_SOURCES, SavedReads
 from expmonitor.sync.hosts.host import Settings
 
 if TYPE_CHECKING:
@@ -333,9 +334,15 @@ def open(
         if place.kind == "local" and not (os.path.exists(place.path) or os.path.exists(path) or glob.glob(path)):
             raise MonitorError(f"{place}: no such file or folder. Check the path; a remote one is written host:path.")
     settings = replace(script_settings(cache_dir), transport=transport)
-    runs = ExpSetMonitor.at(places, settings, schedule=Schedule(offline=offline))
+    saved = SavedReads(settings.cache, MANY_SOURCES, needs_documents=True)
+    runs = ExpSetMonitor.at(places, settings, schedule=Schedule(offline=offline), saved=saved)
     runs.where = where = re.sub(r"(?<=\S)\s+(and|&&?)\s+(?=\S)", " ", where)  # Every term must hold anyway.
-    if failures := runs.update():
+    try:
+        failures = runs.update()
+    finally:
+        saved.stop()
+    saved.finish()
+    if failures:
         runs.close()
         raise MonitorError(f"{failures[0]} With offline=True, the cached runs open without a connection.") from None
     for key in Query(where).unknown_keys([each.run for each in runs.statuses]):

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from expmonitor.model.errors import Problem
 from expmonitor.model.location import RunId
 from expmonitor.model.run import Run
 from expmonitor.model.states import Log
@@ -19,7 +20,13 @@ from expmonitor.runs.saved.reads import ParseInputs, SavedReads
 from expmonitor.runs.saved.store import Slot
 from expmonitor.sync.snapshot import SourceSnapshot
 
-_Printed = tuple[dict[str, Any], list[Log]]  # the run's fields that come from its logs, and the logs wanted whole
+
+class _Printed(NamedTuple):
+    """What a run's logs hold. It is saved as a plain tuple."""
+
+    fields: dict[str, Any]  # of the run
+    wanted_whole: list[Log]
+    faults: tuple[Problem, ...]
 
 
 class PrintedMetrics:
@@ -30,7 +37,7 @@ class PrintedMetrics:
         self.wanted_whole: list[tuple[RunId, str]] = []  # logs to fetch completely, as (source, name)
         self._saved = saved
         self._has_parsed = False
-        self._recalled: tuple[bytes, _Printed | None] = b"", None  # the saved parse, with its key
+        self._recalled: tuple[bytes, Any] = b"", None  # the saved parse, with its key
         self._logs: tuple[Log, ...] = ()
         self._is_saved = True
 
@@ -44,28 +51,32 @@ class PrintedMetrics:
             self.curves, self._has_parsed, self._logs = PrintedCurves(job_context.pattern), False, ()
         if logs != self._logs:
             self._logs, self._is_saved = logs, False
-        if recalled := self._recall(source, job_context.pattern):
-            fields, wanted_whole = recalled
-            if fields["series"]:
-                run = replace(replace(run, **fields), params=run.params or fields["params"])
-            self._is_saved = True
-        else:
-            run, wanted_whole = self.curves.added_to(run, logs, source.files.verify), self.curves.wanted_whole
-            self._is_saved &= self._has_parsed
-            self._has_parsed = True
-        self.wanted_whole = [(log.source or source.id, log.name) for log in wanted_whole]
+        printed = self._printed(source, self.curves, run.format)
+        if printed.fields["series"]:
+            run = replace(run, **(printed.fields | {"params": run.params or printed.fields["params"]}))
+        if printed.faults:
+            run = replace(run, faults=(*run.faults, *printed.faults))
+        self.wanted_whole = [(log.source or source.id, log.name) for log in printed.wanted_whole]
         return [_with_summary(run, runs[0]) if runs[0].series else run]
 
-    def _recall(self, source: SourceSnapshot, pattern: Pattern | None) -> _Printed | None:
+    def _printed(self, source: SourceSnapshot, curves: PrintedCurves, format: str) -> _Printed:
+        """Return what the logs hold. Until they have been parsed once, a saved result is used if there is one."""
+        parse = partial(_parse, curves, source.id, format, self._logs, source.files.verify)
         if self._saved is None or self._has_parsed:
-            return None
-        basis = _basis(source, self._logs, pattern)
+            return parse()
+        basis = _basis(source, self._logs, curves.pattern)
         version = self._saved.version(basis)
-        if version is None:
-            self._recalled = b"", None
-        elif version.key != self._recalled[0]:
+        if version and version.key != self._recalled[0]:
             self._recalled = version.key, self._saved.recall(basis, version)
-        return self._recalled[1]
+        if version and (recalled := self._recalled[1]):
+            self._is_saved = True
+            return _Printed(*recalled)
+        printed, self._has_parsed, self._is_saved = parse(), True, False
+        self._recalled = b"", None
+        if version and version.is_settled and not printed.faults:
+            self._saved.save(basis, version, tuple(printed))
+            self._is_saved = True
+        return printed
 
     def save(self, source: SourceSnapshot, is_running: bool) -> None:
         """Schedule the curves of the latest logs to be saved, unless they already are."""
@@ -91,11 +102,16 @@ def _basis(source: SourceSnapshot, logs: Sequence[Log], pattern: Pattern | None)
     return ParseInputs(Slot(source.id, "printed"), [str(log.path) for log in logs], facts, waits=LAST_LINE_SECONDS)
 
 
-def _parse_to_save(source: RunId, format: str, logs: Sequence[Log], pattern: str) -> _Printed | None:
-    curves = PrintedCurves(Pattern(pattern) if pattern else None)  # a pattern belongs to one thread
-    run = curves.added_to(Run(source, "", format), logs)
+def _parse(curves: PrintedCurves, source: RunId, format: str, logs: Sequence[Log], verify: bool = False) -> _Printed:
+    run = curves.added_to(Run(source, "", format), logs, verify)
     fields = {"series": run.series, "step_name": run.step_name, "last_step": run.last_step, "params": run.params}
-    return None if run.faults else (fields, curves.wanted_whole)
+    return _Printed(fields, curves.wanted_whole, run.faults)
+
+
+def _parse_to_save(source: RunId, format: str, logs: Sequence[Log], pattern: str) -> tuple[Any, ...] | None:
+    curves = PrintedCurves(Pattern(pattern) if pattern else None)  # a pattern belongs to one thread
+    printed = _parse(curves, source, format, logs)
+    return None if printed.faults else tuple(printed)
 
 
 def _has_only_logs(run: Run, source: SourceSnapshot, job_context: JobContext) -> bool:

@@ -92,7 +92,7 @@ def _to_save(result: ReadResult) -> ReadResult | None:
     """Return the result as it is saved, or None if it has a problem, which may pass while the files stay the same."""
     if result.retry_soon or result.problems or any(run.faults for run in result.runs):
         return None
-    return replace(result, documents={}, versions={})  # Only the documents' parameters are free of secrets.
+    return replace(result, documents=dict.fromkeys(result.documents))  # Their contents may hold secrets.
 
 
 def _read_to_save(source: SourceSnapshot) -> ReadResult | None:
@@ -255,7 +255,8 @@ class RunLoader:
             reader.restore_from(self.result.runs)
         basis = _basis(source) if saved else None
         version = saved.version(basis) if saved and basis else None
-        if saved and basis and version and (recalled := saved.recall(basis, version)):
+        recalled = saved.recall(basis, version) if saved and basis and version else None
+        if saved and recalled and not (recalled.documents and saved.needs_documents):
             self._recalled_at, self._is_saved = time.monotonic(), True
             return recalled
         self._reader, self._recalled_at = reader, None

@@ -15,11 +15,13 @@ from support.restarts import Start, whole
 from support.specimens import SPECIMENS, contents, cryo, cryodrgn, events, lay_down, table
 from support.writers import cryo_diag
 
+import expmonitor
 from expmonitor.model.files import Entry
 from expmonitor.model.location import Location, RunId, parse_location
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers import registry
 from expmonitor.readers.cryodrgn.reader import CryoDrgn
+from expmonitor.readers.logs.curves import PrintedCurves
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.readers.plugins import reader_for
 from expmonitor.runs import run_loader
@@ -294,7 +296,7 @@ def test_a_command_saves_a_run_of_many_files_and_sees_its_next_change(runs, cli,
 
 @pytest.mark.parametrize("command", ["list", "compare"])
 def test_a_command_saves_small_runs_only_when_there_are_many(command, runs, cli, monkeypatch):
-    monkeypatch.setattr("expmonitor.cli.load_runs._MANY_SOURCES", 3)
+    monkeypatch.setattr("expmonitor.cli.load_runs.MANY_SOURCES", 3)
     for name in "abc":
         assert saved_files() == []
         written(runs / name, {"metrics.csv": b"step,loss\n0,2\n1,0.625\n"})
@@ -305,6 +307,34 @@ def test_a_command_saves_small_runs_only_when_there_are_many(command, runs, cli,
         assert cli(command, runs).out == first
     written(runs / "a", {"metrics.csv": b"step,loss\n0,2\n777,0.125\n"}, days=8)
     assert ("777" if command == "list" else "0.125") in cli(command, runs).out
+
+
+@pytest.mark.parametrize(("slow_seconds", "parses"), [(-1, 1), (1000, 2)])
+def test_a_command_saves_a_large_log_if_it_was_slow_to_parse(slow_seconds, parses, runs, cli, monkeypatch):
+    monkeypatch.setattr(reads, "_LARGE_BYTES", 10)
+    monkeypatch.setattr(reads, "_SLOW_SECONDS", slow_seconds)
+    parsers, added_to = set(), PrintedCurves.added_to
+    monkeypatch.setattr(PrintedCurves, "added_to", lambda self, *rest: parsers.add(self) or added_to(self, *rest))
+    written(runs, {"slurm-7.out": b"epoch 1 loss: 0.5\nepoch 2 loss: 0.25\nepoch 3 loss: 0.125\n"})
+    assert [cli("export", runs, "-o", "-").column("value") for _ in range(2)] == [[0.5, 0.25, 0.125]] * 2
+    assert len(parsers) == parses
+
+
+def test_a_script_starts_from_saved_parses_and_loses_nothing_by_it(runs, monkeypatch):
+    monkeypatch.setattr("expmonitor.monitor.set_monitor.MANY_SOURCES", 2)
+    written(runs / "table", table(3, 1))
+    written(runs / "ring", cryo(3, 1))
+    with expmonitor.open(runs) as first:
+        expected = whole([each.run for each in first]), whole(first["ring"].stat)
+    parsed, read = [], registry.read
+    monkeypatch.setattr(registry, "read", lambda reader, files: parsed.append(reader.format) or read(reader, files))
+    with expmonitor.open(runs) as second:
+        assert (whole([each.run for each in second]), whole(second["ring"].stat)) == expected
+        assert parsed == ["cryo"] and second["ring"].stat
+        monitor = second["table"]
+        assert monitor.status.versions == first["table"].status.versions and not monitor.fetch_update()
+        written(runs / "table", table(4, 1), days=8)
+        assert monitor.fetch_update() and len(monitor.run.series["loss"]) == 4
 
 
 def test_an_object_that_is_used_twice_is_saved_once():

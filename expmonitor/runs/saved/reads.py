@@ -5,7 +5,6 @@ followed a run remembers more than the files now hold, such as the last good ver
 """
 
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -25,6 +24,11 @@ _PROBE_SECONDS = 0.03  # for which the saving thread sleeps to see whether other
 _TURN_SECONDS = 0.3  # for which it then saves, before it looks again
 _LONGEST_WAIT = 5.0  # It takes a turn after this many seconds, however busy the others are.
 
+# A command or a script waits for its parses to be saved. That pays for a run of many files, for many runs, and for a
+# large file that is parsed far more slowly than it could be copied.
+_MANY_FILES, MANY_SOURCES = 20, 500
+_LARGE_BYTES, _SLOW_SECONDS, _SLOW_SECONDS_PER_BYTE = 1 << 20, 0.2, 1e-8
+
 
 class ParseInputs(NamedTuple):
     """All the inputs that determine the result of a parse."""
@@ -41,14 +45,17 @@ class InputVersion(NamedTuple):
     key: bytes
     origin: str  # one of the files
     is_settled: bool  # No file was written so recently that another write could go unnoticed.
+    slow_after: float  # A parse that begins now is slow if it ends after this CPU time of its thread.
 
 
 class SavedReads:
     """Loads saved parses for the parsing thread, and saves them on its own thread so that no update waits."""
 
-    def __init__(self, cache: Cache, least_files: int = 0, many_sources: float = math.inf) -> None:
-        """Parses of fewer than `least_files` files are neither saved nor loaded, unless a host has `many_sources`."""
-        self._store, self._least_files, self._many_sources = ParsedStore(cache), least_files, many_sources
+    def __init__(self, cache: Cache, many_sources: float = 0, needs_documents: bool = False) -> None:
+        """Until a host has `many_sources`, only the parses that are slow or have many files are saved."""
+        self._store, self._many_sources = ParsedStore(cache), many_sources
+        self._least_files = _MANY_FILES if many_sources else 0
+        self.needs_documents = needs_documents  # A script can ask for a run's documents, which are never saved.
         self._tasks: dict[Hashable, tuple[float, Callable[[], None]]] = {}  # each with when it is due
         self._parsed_again: set[Slot] = set()
         self._condition = threading.Condition()
@@ -70,27 +77,28 @@ class SavedReads:
             self._least_files = 0
 
     def version(self, basis: ParseInputs) -> InputVersion | None:
-        """Return the current state of the inputs, or None if there are too few files or one cannot be reached."""
-        if len(basis.paths) < self._least_files:
-            return None
+        """Return the current state of the inputs, or None if they are few and small or one cannot be reached."""
         try:
             stamps = {path: stamp for path in basis.paths if (stamp := stamp_of(path))}
         except OSError:  # Parsing reports the error.
             return None
-        if not stamps:
+        size = sum(stamp.size for stamp in stamps.values())
+        if not stamps or (len(basis.paths) < self._least_files and size < _LARGE_BYTES):
             return None
         ages = (abs(time.time() - stamp.modified / 1e9) for stamp in stamps.values())
         is_settled = min(ages) >= SETTLING_SECONDS + basis.waits
         key = self._store.key((str(basis.slot.source), basis.facts, list(stamps), list(map(tuple, stamps.values()))))
-        return InputVersion(key, next(iter(stamps)), is_settled)
+        slow_after = time.thread_time() + _SLOW_SECONDS + size * _SLOW_SECONDS_PER_BYTE
+        return InputVersion(key, next(iter(stamps)), is_settled, slow_after)
 
     def recall(self, basis: ParseInputs, version: InputVersion) -> Any:
         """Return the result that was saved for exactly this version, or None."""
         return self._store.load(basis.slot, version.key)
 
     def save(self, basis: ParseInputs, before: InputVersion, parsed: object) -> None:
-        """Queue a result for saving. `before` must be a settled version from before the files were read."""
-        self._queue(basis.slot, 0.0, partial(self._save, basis, before, parsed))
+        """Queue a result if it is worth saving. This thread must have taken `before`, settled, just before parsing."""
+        if len(basis.paths) >= self._least_files or time.thread_time() > before.slow_after:
+            self._queue(basis.slot, 0.0, partial(self._save, basis, before, parsed))
 
     def save_later(self, basis: ParseInputs, parse: Callable[[], object], is_running: bool) -> bool:
         """Call `parse` once the files stop changing, and save its result unless that is None.
@@ -99,7 +107,8 @@ class SavedReads:
         """
         if is_running and basis.slot in self._parsed_again:
             return False
-        self._queue(basis.slot, SETTLING_SECONDS, partial(self._parse_and_save, basis, parse))
+        if len(basis.paths) >= self._least_files:
+            self._queue(basis.slot, SETTLING_SECONDS, partial(self._parse_and_save, basis, parse))
         return True
 
     def forget(self, source: RunId) -> None:
@@ -143,6 +152,8 @@ class SavedReads:
     def _queue(self, name: Hashable, delay: float, task: Callable[[], None]) -> None:
         """Queue a task, replacing any that is waiting under the same name. Tasks run in order."""
         with self._condition:
+            if self._stopped:
+                return
             if next(iter(self._tasks), name) == name:  # The thread only ever waits for the first task.
                 self._condition.notify()
             self._tasks.pop(name, None)
