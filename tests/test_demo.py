@@ -51,6 +51,8 @@ def test_every_micrograph_has_pictures_that_agree_with_its_row(tmp_path, read):
         name = ctf.micrographs.names[at]
         files = picking.micrograph_files(name)
         x, y = files.parse_picks((project / "AutoPick/job004" / files.picks).read_bytes()).astype(int).T
+        extracted = project / "Extract/job005" / read(project / "Extract/job005").micrograph_files(name).picks
+        assert len(files.parse_picks(extracted.read_bytes())) == len(x)
         image = mrcfile.read(project / "AutoPick/job004" / files.image)
         assert len(x) == picking.micrographs.measure("picks").values[at]
         assert image[y, x + 3].mean() < image.mean() - 10  # The wall of each hollow particle is dark.

@@ -45,7 +45,7 @@ def write_preprocessing(root: Path, atoms: Array, random: Generator) -> None:
         "CtfFind/job003/micrographs_ctf.star": head + loop("micrographs", **common, **ctf),
         "AutoPick/job004/summary.star": loop("", **common, GroupNrParticles=picks),
     }
-    for job in ("MotionCorr/job002", "CtfFind/job003", "AutoPick/job004"):
+    for job in ("MotionCorr/job002", "CtfFind/job003", "AutoPick/job004", "Extract/job005"):
         (root / job / "Movies").mkdir()
     images = _Images(atoms, random)
     for at, name in enumerate(names):
@@ -54,7 +54,8 @@ def write_preprocessing(root: Path, atoms: Array, random: Generator) -> None:
         write_map(root / f"CtfFind/job003/{name}_PS.ctf", images.spectrum(defocus[at], fit[at]), 0.5 / _SPECTRUM_LIMIT)
         texts[f"MotionCorr/job002/{name}.star"] = _drift(early[at], late[at], random)
         texts[f"CtfFind/job003/{name}_PS_avrot.txt"] = _radial_profile(defocus[at], fit[at], random)
-        texts[f"AutoPick/job004/{name}_autopick.star"] = loop("", CoordinateX=x, CoordinateY=y)
+        coordinates = loop("", CoordinateX=x, CoordinateY=y)
+        texts[f"AutoPick/job004/{name}_autopick.star"] = texts[f"Extract/job005/{name}_extract.star"] = coordinates
     write_texts(root, texts)
 
 
