@@ -2,7 +2,6 @@
 
 import inspect
 from dataclasses import replace
-from functools import partial
 from typing import NoReturn
 
 from expmonitor.charts.chart import NO_LIMITS, Chart, PlotOptions
@@ -19,10 +18,9 @@ from expmonitor.charts.cryoem import (
     project,
     tomography,
 )
-from expmonitor.charts.cryoem.diagnostics import offer_topic
 from expmonitor.charts.curves import axes, progress
 from expmonitor.charts.maps import slice_kinds, surface
-from expmonitor.charts.spec import Arguments, ChartKind, ChartSpec, Offer, Page, StoredArgument
+from expmonitor.charts.spec import Arguments, ChartKind, ChartSpec, StoredArgument
 from expmonitor.model.errors import MonitorError
 
 _FAULT = "fault"
@@ -32,86 +30,14 @@ def _raise_fault(context: PlotContext, message: str, key: str) -> NoReturn:
     raise MonitorError(message)
 
 
-_NAMES = StoredArgument("names", repeated=True)
-_VERSUS_ARGUMENTS = "x", "metric", "series", "reduce", "statistic", "baseline_x", "baseline_series", "shape"
-_OF_EACH_MAP = Offer(Page.DIAGNOSTICS, 70, diagnostics.offer_each_map)
-_map_kind = partial(ChartKind, stored=(StoredArgument("name"),), offers=(_OF_EACH_MAP,), slow=True)
-
 _KINDS = (
-    ChartKind(
-        "metrics",
-        "Metrics",
-        progress.metrics_chart,
-        (_NAMES,),
-        offers=(
-            Offer(Page.OVERVIEW, 10, progress.offer_derived),
-            Offer(Page.DIAGNOSTICS, 40, progress.offer_diagnostic_metrics),
-            Offer(Page.DIAGNOSTICS, 60, progress.offer_distributions),
-        ),
-        follows_selection=False,
-    ),
-    ChartKind(
-        "stack",
-        "Parts of a whole",
-        progress.stack_chart,
-        (StoredArgument("title"), StoredArgument("unit"), _NAMES),
-        offers=(Offer(Page.OVERVIEW, 20, progress.offer_stacks),),
-    ),
-    ChartKind(
-        "speed_ups",
-        "Factors",
-        progress.factors_chart,
-        (_NAMES,),
-        offers=(Offer(Page.DIAGNOSTICS, 50, progress.offer_factors),),
-    ),
-    ChartKind(
-        "versus",
-        "Parameter against result",
-        parameter_plot.parameter_plot_chart,
-        tuple(map(StoredArgument, _VERSUS_ARGUMENTS)),
-        follows_selection=False,
-    ),
+    *progress.KINDS,
+    parameter_plot.KIND,
     *slice_kinds.KINDS,
     parallel.KIND,
     *fsc.KINDS,
     *directional_fsc.KINDS,
-    _map_kind("histogram", "Voxel values", diagnostics.histogram_chart),
-    _map_kind("spectrum", "Power spectrum", diagnostics.spectrum_chart),
-    _map_kind("amplitudes", "Fourier amplitudes", diagnostics.amplitude_chart),
-    ChartKind(
-        "noise",
-        "Noise by frequency",
-        partial(diagnostics.profiles_chart, "noise", "Noise by frequency", "variance"),
-        offers=(Offer(Page.DIAGNOSTICS, 80, offer_topic("noise")),),
-    ),
-    ChartKind(
-        "noise_image",
-        "Noise variance",
-        diagnostics.noise_image_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 81, diagnostics.offer_noise_image),),
-    ),
-    ChartKind(
-        "envelope",
-        "Envelope",
-        partial(diagnostics.profiles_chart, "envelope", "Envelope", "amplitude"),
-        offers=(Offer(Page.DIAGNOSTICS, 82, offer_topic("envelope")),),
-    ),
-    ChartKind(
-        "frame_b_factors",
-        "B-factors by frame",
-        diagnostics.frame_factors_chart,
-        offers=(Offer(Page.OVERVIEW, 40, offer_topic("frame_b_factors")),),
-    ),
-    ChartKind(
-        "defocus", "Defocus", diagnostics.defocus_chart, offers=(Offer(Page.OVERVIEW, 41, offer_topic("defocus")),)
-    ),
-    ChartKind(
-        "aberrations",
-        "Aberrations",
-        diagnostics.aberrations_chart,
-        (StoredArgument("file"),),
-        offers=(Offer(Page.OVERVIEW, 42, diagnostics.offer_aberrations),),
-    ),
+    *diagnostics.KINDS,
     *poses.KINDS,
     *classes.KINDS,
     *latent.KINDS,
@@ -123,7 +49,7 @@ _KINDS = (
     ChartKind(_FAULT, "Not drawn", _raise_fault, follows_selection=False),
 )
 KINDS = {kind.name: kind for kind in _KINDS}
-OF_PROGRESS = ("metrics", "stack", "speed_ups")  # the kinds whose x, smoothing and scale the user chooses
+OF_PROGRESS = {kind.name for kind in progress.KINDS}  # the kinds whose x, smoothing and scale the user chooses
 
 
 def names_without_arguments() -> list[str]:

@@ -155,6 +155,11 @@ class Chart:
     parallel: ParallelPlot | None = field(default=None, repr=False)  # drawn in place of lines on x and y
     graph: JobDiagram | None = field(default=None, repr=False)  # also drawn in place of lines
 
+    @property
+    def is_empty(self) -> bool:
+        """Return whether there is nothing to draw. The notes then say why."""
+        return not (self.lines or self.picture or self.parallel or self.graph)
+
     def with_notes(self, *notes: str) -> Chart:
         """Return a copy with these notes after its own."""
         return replace(self, notes=(*self.notes, *notes))

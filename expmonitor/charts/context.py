@@ -6,7 +6,7 @@ from functools import cached_property
 
 from expmonitor.analysis.curves.progress import AXES
 from expmonitor.charts.chart import Limits, PlotOptions, StyledRun, colour_of
-from expmonitor.charts.compare.grouping import grouped, rises, without_retried
+from expmonitor.charts.compare.grouping import Members, grouped, rises, without_retried
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.model.files import counted
@@ -24,16 +24,6 @@ class OwnOptions:
     log_y: bool | None = None
     span: float | None = None  # as in `PlotOptions`
     span_x: str = "step"  # the x along which `span` was measured
-
-
-@dataclass(frozen=True)
-class Group:
-    """Runs that are drawn together as one line with a band."""
-
-    label: str
-    colour: str
-    runs: tuple[Run, ...]
-    apart: str = ""  # as in `Members`
 
 
 @dataclass(frozen=True)
@@ -135,15 +125,13 @@ class PlotContext:
         return bool(self.options.group_by) and (x in AXES or all(rises(each.run, x) for each in self.compared))
 
     @cached_property
-    def groups(self) -> dict[str, Group]:
+    def groups(self) -> dict[str, Members]:
         """Return the groups by the label that their parameters give them, or none if ungrouped."""
         if not self.is_grouped:
             return {}
         runs = without_retried(self.compared, self.listed)
         found = grouped([each for each in runs if each.run.series], self.options.group_by)
         return {
-            key: Group(
-                self.group_names.get(key, key), self.group_colours.get(key, colour_of(index)), each.runs, each.apart
-            )
-            for index, (key, each) in enumerate(found.items())
+            key: each._replace(label=self.group_names.get(key, key), colour=self.group_colours.get(key, colour_of(at)))
+            for at, (key, each) in enumerate(found.items())
         }

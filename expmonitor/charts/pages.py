@@ -17,7 +17,7 @@ from expmonitor.charts.cryoem import project
 from expmonitor.charts.curves.metric_names import Family
 from expmonitor.charts.curves.progress import is_result
 from expmonitor.charts.maps.local_resolution import measured_by
-from expmonitor.charts.maps.slices import PLANES, SliceOptions, main_volume
+from expmonitor.charts.maps.slices import SliceOptions, main_volume
 from expmonitor.charts.spec import ChartKind, ChartSpec, Offer, Page
 from expmonitor.model.errors import unexpected
 from expmonitor.model.meaning import LOSS_RANK, PARTIAL_LOSS_RANK, SeriesRole
@@ -198,7 +198,7 @@ def job_specs(context: PlotContext) -> list[ChartSpec]:
     if volume := measured_by(run) or main_volume(run):
         if volume.stack:
             return [ChartSpec("gallery")]
-        return [SliceOptions().spec(run.location, volume, True, axis) for axis in PLANES]
+        return SliceOptions().specs(run.location, volume)
     return [ChartSpec("job_graph", project=str(run.project))] if run.project and run.summary else []
 
 

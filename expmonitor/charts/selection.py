@@ -12,15 +12,12 @@ from expmonitor.charts.curves.run_curve import metric_lines
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.model.errors import MonitorError, unexpected
+from expmonitor.model.files import first_few
 from expmonitor.model.run import Run
 
 
 def _all_names(runs: Sequence[Run]) -> list[str]:
     return list(dict.fromkeys(name for run in runs for name in metric_names(run)))
-
-
-def _listing(names: Sequence[str]) -> str:
-    return ", ".join(names[:20]) + (", …" if len(names) > 20 else "") or "none"
 
 
 def default_metrics(runs: Sequence[Run], meanings: Meanings) -> list[str]:
@@ -40,7 +37,7 @@ def select_metrics(context: PlotContext, patterns: Sequence[str]) -> tuple[list[
     names = _all_names(runs)
     matches = {pattern: context.meanings.matching(names, pattern) for pattern in patterns}
     unknown = (pattern for pattern, found in matches.items() if not found)
-    errors = [f"no run has a metric {pattern!r}. They have: {_listing(names)}." for pattern in unknown]
+    errors = [f"no run has a metric {pattern!r}. They have: {first_few(names, 20) or 'none'}." for pattern in unknown]
     return list(dict.fromkeys(name for found in matches.values() for name in found)), errors
 
 
@@ -48,7 +45,7 @@ def check_x(context: PlotContext) -> None:
     """Raise MonitorError unless the chosen x is a progress axis or a metric of some compared run."""
     runs, x = [each.run for each in context.compared], context.options.x
     if x not in AXES and not any(x in run.metrics for run in runs):
-        known = _listing([name for name in _all_names(runs) if any(name in run.metrics for run in runs)])
+        known = first_few([name for name in _all_names(runs) if any(name in run.metrics for run in runs)], 20) or "none"
         raise MonitorError(f"x must be {', '.join(AXES)} or a metric's name, not {x!r}. The metrics are: {known}.")
 
 
@@ -89,6 +86,6 @@ def build_for_export(spec: ChartSpec, context: PlotContext) -> Chart:
         raise
     except Exception as error:
         raise MonitorError(f"{catalogue.KINDS[spec.kind].title}: {unexpected(error)}") from None
-    if not (chart.lines or chart.picture or chart.parallel or chart.graph):
+    if chart.is_empty:
         raise MonitorError(f"{chart.title}: nothing to draw. {'; '.join(chart.notes) or 'No run has it'}.")
     return chart

@@ -63,10 +63,10 @@ def _specs(args: Namespace, context: PlotContext, saved: list[str], names: list[
     if args.slices:
         volumes = ((each.run, main_volume(each.run)) for each in context.compared)
         return [
-            SliceOptions(preview=args.preview).spec(run.location, volume, True, axis)
+            spec
             for run, volume in volumes
             if volume
-            for axis in PLANES
+            for spec in SliceOptions(preview=args.preview).specs(run.location, volume)
         ]
     if args.versus:
         runs = [each.run for each in context.listed]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from expmonitor.export.files import save_text, saving
+from expmonitor.export.files import save_bytes, save_text, saving
 from expmonitor.model.cryoem import Latent, ParticleFile
 from expmonitor.model.errors import MonitorError, as_file_error
 from expmonitor.model.run import Run
@@ -59,7 +59,6 @@ def save_indices(latent: Latent, clusters: Collection[int], subset: Path | None,
     chosen = np.sort(indices[np.isin(labels, list(clusters))]).astype(np.int64)
     if not len(chosen):
         raise MonitorError("The selected clusters have no particles. Select others.")
-    with saving(path) as part:
-        # NumPy 1 knows only the module's old name, which NumPy 2 also reads. Protocol 3 stores the name as a line.
-        part.write_bytes(pickle.dumps(chosen, 3).replace(b"cnumpy._core.", b"cnumpy.core.", 1))
+    # NumPy 1 knows only the module's old name, which NumPy 2 also reads. Protocol 3 stores the name as a line.
+    save_bytes(path, pickle.dumps(chosen, 3).replace(b"cnumpy._core.", b"cnumpy.core.", 1))
     return len(chosen)

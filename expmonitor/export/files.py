@@ -41,8 +41,13 @@ def saving(path: Path) -> Iterator[Path]:
 
 def save_text(path: Path, text: str) -> None:
     """Write the text to the path as UTF-8, through `saving`."""
+    save_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def save_bytes(path: Path, data: bytes) -> None:
+    """Write the bytes to the path, through `saving`."""
     with saving(path) as part:
-        part.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        part.write_bytes(data)
 
 
 def json_safe(value: Any) -> Any:
@@ -102,11 +107,8 @@ def _text(value: object) -> str:
     if value is None or isinstance(value, int | float):
         return "" if value is None else repr(value)
     text = str(value)
-    return _cell(text if text.lstrip("-")[:1].isdigit() and _is_number(text) else inert(text))
-
-
-def _is_number(text: str) -> bool:
-    return not text.strip("0123456789.e+-")
+    is_number = text.lstrip("-")[:1].isdigit() and not text.strip("0123456789.e+-")
+    return _cell(text if is_number else inert(text))
 
 
 def _cell(text: str) -> str:
@@ -161,7 +163,4 @@ def export(
             draw(charts, part, size or default_size(charts, style), dpi, style)
             return
         with part.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            if suffix == ".csv":
-                write_csv(charts, file)
-            else:
-                _write_json(charts, file)
+            (write_csv if suffix == ".csv" else _write_json)(charts, file)

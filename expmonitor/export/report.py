@@ -20,7 +20,7 @@ from expmonitor.charts.cryoem.job_text import summary_text
 from expmonitor.charts.cryoem.lineage import job_order
 from expmonitor.charts.curves.missing import listed
 from expmonitor.charts.maps.loaded_map import NotFetched
-from expmonitor.charts.maps.slices import PLANES, SliceOptions, main_volume
+from expmonitor.charts.maps.slices import SliceOptions, main_volume
 from expmonitor.charts.pages import overview_specs, result_specs
 from expmonitor.charts.scope_summary import summarise
 from expmonitor.charts.selection import build_for_export
@@ -106,8 +106,7 @@ class Report:
         view = replace(self.context, ticked=tuple(drawn), selected=drawn[0], options=options, scope=None)
         yield title, [spec for spec in overview_specs(view) if not KINDS[spec.kind].large_file][:_MOST_CHARTS], view
         for each, volume in [(each, volume) for each in drawn if (volume := main_volume(each.run))][:_MOST_MAPS]:
-            specs = [SliceOptions().spec(each.run.location, volume, True, axis) for axis in PLANES]
-            yield f"Map of {each.label}", specs, self.context
+            yield f"Map of {each.label}", SliceOptions().specs(each.run.location, volume), self.context
 
     def _built(self, specs: Sequence[ChartSpec], context: PlotContext) -> list[Chart]:
         charts = []

@@ -9,7 +9,8 @@ from msgspec import structs
 from PyQt5.QtCore import QObject, pyqtSignal
 
 from expmonitor.charts.chart import NO_LIMITS, Limits, PlotOptions, Span, StyledRun
-from expmonitor.charts.context import ALL_HOSTS, Group, OwnOptions, PlotContext, scope_of
+from expmonitor.charts.compare.grouping import Members
+from expmonitor.charts.context import ALL_HOSTS, OwnOptions, PlotContext, scope_of
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.export.figures.style import Exported
 from expmonitor.gui.curves.derived_runs import DerivedRuns
@@ -344,7 +345,7 @@ class WorkspaceModel(QObject):
 
     # Groups and the comparison
 
-    def groups(self) -> dict[str, Group]:
+    def groups(self) -> dict[str, Members]:
         """Return the groups, or none if the runs are not grouped or cannot be; the charts then say why."""
         try:
             return self.context.groups if self.context.options.group_by else {}

@@ -7,8 +7,7 @@ from itertools import count
 
 from expmonitor.analysis.parameters import differing, is_seed, labels
 from expmonitor.charts.chart import colour_of
-from expmonitor.charts.compare.grouping import without_seed
-from expmonitor.charts.context import Group
+from expmonitor.charts.compare.grouping import Members, without_seed
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import Location, covers, parse_location
@@ -103,7 +102,7 @@ def _shares_folders(run: Run, others: Sequence[Run]) -> bool:
     return bool(paths) and all(len(names) > 1 or name in names for name, names in zip(own, levels, strict=True))
 
 
-def _groups(workspace: Workspace, runs: Sequence[Run]) -> dict[str, Group]:
+def _groups(workspace: Workspace, runs: Sequence[Run]) -> dict[str, Members]:
     styled = workspace.styled(runs, labels(runs))
     return workspace.context(styled, workspace.admitted(styled), MapStore()).groups
 

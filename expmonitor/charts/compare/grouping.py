@@ -11,7 +11,7 @@ import numpy as np
 from expmonitor.analysis.parameters import AUTO, described, differing, essential, is_seed, natural, text_of
 from expmonitor.charts.chart import StyledRun
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.files import counted
+from expmonitor.model.files import counted, first_few
 from expmonitor.model.location import without_logger_folders
 from expmonitor.model.meaning import guess_meaning, is_run_specific
 from expmonitor.model.run import Run
@@ -32,6 +32,7 @@ class Members(NamedTuple):
     label: str
     runs: tuple[Run, ...]
     apart: str = ""  # why these runs are kept apart from others that they might belong with
+    colour: str = ""  # set for the groups that are drawn
 
 
 def without_retried(styled: Sequence[StyledRun], listed: Sequence[StyledRun] = ()) -> list[StyledRun]:
@@ -66,7 +67,7 @@ def apart_notes(groups: Iterable[Members]) -> list[str]:
 def also_differing(groups: Iterable[Sequence[Run]]) -> list[str]:
     """Return a note that names the settings, other than seeds, that differ within a group, if there are any."""
     keys = list(dict.fromkeys(key for runs in groups if len(runs) > 1 for key in differing(runs) if not is_seed(key)))
-    return [f"averaged runs differ in {', '.join(keys[:3])}{', …' if len(keys) > 3 else ''}"] if keys else []
+    return [f"averaged runs differ in {first_few(keys)}"] if keys else []
 
 
 def rises(run: Run, x: str) -> bool:

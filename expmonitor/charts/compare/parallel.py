@@ -103,16 +103,18 @@ def _last(run: Run, metric: str) -> str | None:
     return None if found is None else value_text(found.last)
 
 
+def _with_result(runs: Sequence[Run], metric: str) -> list[Run]:
+    return [run for run in runs if metric and results.result(run, metric, False)]
+
+
 def objective_of(runs: Sequence[Run], wanted: str) -> str:
     """Return `wanted` if any run has that metric, or else the runs' default objective."""
-    if any(_last(run, wanted) is not None for run in runs):
-        return wanted
-    return next(iter(results.default_objective(runs)), "")
+    return wanted if _with_result(runs, wanted) else next(iter(results.default_objective(runs)), "")
 
 
 def differing_keys(runs: Sequence[Run], metric: str) -> list[str]:
     """Return the parameters that differ, starting with those that vary among the most runs with a result."""
-    with_result = [run for run in runs if _last(run, metric) is not None] or runs
+    with_result = _with_result(runs, metric) or runs
 
     def order(key: str) -> tuple[bool, bool, bool, int]:
         known = [value_text(run.params[key]) for run in with_result if key in run.params and key not in run.meaningless]
@@ -124,8 +126,7 @@ def differing_keys(runs: Sequence[Run], metric: str) -> list[str]:
 
 def _usual_keys(runs: Sequence[Run], metric: str) -> list[str]:
     """Return the default parameters. Those that differ only because some runs lack them are left out."""
-    with_result = [run for run in runs if _last(run, metric) is not None] or runs
-    keys = differing_keys(runs, metric)
+    with_result, keys = _with_result(runs, metric) or runs, differing_keys(runs, metric)
     varying = (key for key in keys if len({text_of(run, key) for run in with_result if key in run.params} - {None}) > 1)
     return (list(varying) or keys)[:USUAL_AXES]
 
@@ -143,12 +144,6 @@ def _shade(axis: Axis, shades: tuple[str, ...], text: str | None) -> str:
     return shades[round(share * (len(shades) - 1))]
 
 
-def _brushed_axis(context: PlotContext, key: str, values: Sequence[str | None], runs: Sequence[Run]) -> Axis:
-    axis = make_axis(key, values)
-    stretches = brushes.stretches(axis, brushes.brush_terms(context.where), dict(zip(values, runs, strict=True)))
-    return replace(axis, brushes=stretches, can_brush=brushes.can_name(key))
-
-
 def _values(context: PlotContext, keys: Sequence[str], metric: str) -> _Values:
     """Return each run's value on every axis, for the runs that have any."""
     rows = {
@@ -159,8 +154,11 @@ def _values(context: PlotContext, keys: Sequence[str], metric: str) -> _Values:
 
 
 def _axes(context: PlotContext, rows: _Values, keys: Sequence[str], metric: str) -> list[Axis]:
-    runs, names = [each.run for each in rows], [*keys, *filter(None, [metric])]
-    axes = [_brushed_axis(context, key, [row[at] for row in rows.values()], runs) for at, key in enumerate(names)]
+    runs, terms, axes = [each.run for each in rows], brushes.brush_terms(context.where), []
+    for at, key in enumerate([*keys, *filter(None, [metric])]):
+        axis = make_axis(key, values := [row[at] for row in rows.values()])
+        stretches = brushes.stretches(axis, terms, dict(zip(values, runs, strict=True)))
+        axes.append(replace(axis, brushes=stretches, can_brush=brushes.can_name(key)))
     if metric:
         # A filter sees only logged metrics, and takes a parameter of the same name first.
         with_result = (each.run for each, values in rows.items() if values[-1] is not None)
@@ -242,10 +240,5 @@ def parallel_chart(context: PlotContext, metric: str = "", goal: str = "", names
     )
 
 
-KIND = ChartKind(
-    "parallel",
-    "Parallel coordinates",
-    parallel_chart,
-    (StoredArgument("metric"), StoredArgument("goal"), StoredArgument("names", repeated=True)),
-    follows_selection=False,
-)
+_STORED = StoredArgument("metric"), StoredArgument("goal"), StoredArgument("names", repeated=True)
+KIND = ChartKind("parallel", "Parallel coordinates", parallel_chart, _STORED, follows_selection=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from expmonitor.analysis.curves.decimation import Trace
 from expmonitor.analysis.curves.groups import spread
 from expmonitor.analysis.parameters import is_seed, natural, params_notes, text_of
 from expmonitor.charts.chart import DASHES, Chart, LegendEntry, Line
-from expmonitor.charts.compare.grouping import also_differing, without_retried
+from expmonitor.charts.compare.grouping import Members, also_differing, without_retried
 from expmonitor.charts.compare.results import ParameterPlot, Points, by_value, ended_in_nan, result, statistic_words
-from expmonitor.charts.context import Group, PlotContext
+from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
+from expmonitor.charts.spec import ChartKind, StoredArgument
 from expmonitor.model.data import Table
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
@@ -53,7 +54,7 @@ def default_axes(runs: Sequence[Run], keys: Sequence[str]) -> tuple[str, str]:
     return x, ""
 
 
-def _group_by_run(context: PlotContext) -> dict[Run, Group]:
+def _group_by_run(context: PlotContext) -> dict[Run, Members]:
     try:
         return {run: group for group in context.groups.values() for run in group.runs}
     except MonitorError:  # the charts of progress say why there are no groups
@@ -172,3 +173,7 @@ def parameter_plot_chart(context: PlotContext, x: str, metric: str, **choices: s
         x_limits=(-0.5, len(xs) - 0.5),
         data=Table.from_records(rows),
     )
+
+
+_STORED = tuple(StoredArgument(each.name) for each in fields(ParameterPlot))
+KIND = ChartKind("versus", "Parameter against result", parameter_plot_chart, _STORED, follows_selection=False)

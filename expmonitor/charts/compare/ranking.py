@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from expmonitor.analysis.curves.groups import Spread, spread
@@ -25,11 +26,15 @@ from expmonitor.model.states import State
 
 UNAVAILABLE = "unavailable"
 StateWord = Callable[[Run], str]
+_plain_state: StateWord = attrgetter("state.value")
 _Columns = dict[str, list[Any]]
 
 
-def _plain_state(run: Run) -> str:
-    return str(run.state)
+def _rank_key(value: float | None, maximise: bool, diverged: bool) -> tuple[int, float]:
+    """Return a sort key that puts the best value first, then diverged runs, and then those without a value."""
+    if value is None:
+        return 2, 0.0
+    return (1, math.inf) if math.isnan(value) else (int(diverged), -value if maximise else value)
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,14 @@ class Measures:
 
     def ranked(self, styled: Sequence[StyledRun]) -> list[StyledRun]:
         """Return the runs, best first."""
-        return results.ranked(styled, self.metrics, self.by, self.name_in)
+
+        def order(each: StyledRun) -> tuple[int, float]:
+            run, metric, maximise = each.run, self.name_in(each.run, self.objective), self.metrics[self.objective]
+            by = self.by or ("last" if run.meaning(metric).is_outcome else "best")
+            value = results.value_of(run, metric, results.statistic_for(by, maximise))
+            return _rank_key(value, maximise, results.ended_in_nan(run, metric))
+
+        return sorted(styled, key=order) if self.metrics else list(styled)
 
 
 def _best(cells: Sequence[Any], diverged: Sequence[Any], goal: str) -> float | None:
@@ -160,7 +172,7 @@ def group_results(groups: Iterable[Members], measures: Measures) -> list[GroupRe
     def order(each: GroupResult) -> tuple[int, float]:
         found = each.metrics.get(measures.objective)
         maximise = measures.metrics.get(measures.objective, False)
-        return results.rank_key(found and found.mean, maximise, bool(each.diverged))
+        return _rank_key(found and found.mean, maximise, bool(each.diverged))
 
     found = (
         GroupResult(

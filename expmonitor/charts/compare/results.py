@@ -14,7 +14,6 @@ import numpy as np
 from expmonitor.analysis.curves.groups import spread
 from expmonitor.analysis.curves.metrics import metric_names, resolve
 from expmonitor.analysis.parameters import natural, text_of, value_text
-from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.tables import ReportTable
 from expmonitor.model.data import Array
@@ -170,10 +169,8 @@ def goals(runs: Sequence[Run], metrics: Sequence[str], goal: str = "") -> dict[s
 
 def value_at(run: Run, metric: str, step: float) -> float | None:
     """Return the value logged at exactly that step, or None. A neighbouring value would be another model's."""
-    if (found := resolve(run, metric)) is None:
-        return None
-    series, values, _ = found.points()
-    rows = np.flatnonzero(series.step == step)
+    steps, values = _points(run, metric)
+    rows = np.flatnonzero(steps == step)
     return float(values[rows[-1]]) if len(rows) else None
 
 
@@ -185,32 +182,9 @@ def ended_in_nan(run: Run, metric: str) -> bool:
     return bool(run.first_nan) and any(np.isnan(each.values[-1:]).any() for each in losses)
 
 
-def rank_key(value: float | None, maximise: bool, diverged: bool) -> tuple[int, float]:
-    """Return a sort key that puts the best value first, then diverged runs, and then those without a value."""
-    if value is None:
-        return 2, 0.0
-    return (1, math.inf) if math.isnan(value) else (int(diverged), -value if maximise else value)
-
-
-def ranked(
-    styled: Sequence[StyledRun], metrics: Mapping[str, bool], by: str = "", name_in: NameIn = as_named
-) -> list[StyledRun]:
-    """Sort runs by the first metric's "best", "last" or "last:N" value. By default only an outcome uses the last."""
-    if not metrics:
-        return list(styled)
-    objective, maximise = next(iter(metrics.items()))
-
-    def order(each: StyledRun) -> tuple[int, float]:
-        metric = name_in(each.run, objective)
-        statistic = statistic_for(by or ("last" if each.run.meaning(metric).is_outcome else "best"), maximise)
-        return rank_key(value_of(each.run, metric, statistic), maximise, ended_in_nan(each.run, metric))
-
-    return sorted(styled, key=order)
-
-
 @dataclass(frozen=True)
 class ParameterPlot:
-    """A plot of a parameter against a result. Its fields are the arguments of the chart kind "versus"."""
+    """A plot of a parameter against a result. Workspaces store its fields in this order, so add new ones last."""
 
     x: str
     metric: str

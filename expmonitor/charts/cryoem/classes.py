@@ -11,7 +11,7 @@ import numpy as np
 from expmonitor.analysis.maps.surface import View
 from expmonitor.charts.chart import Chart, Span
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.diagnostics import subject
+from expmonitor.charts.cryoem.one_run import subject
 from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.maps.loaded_map import Map, NotFetched, PreviewMap, contrast
 from expmonitor.charts.maps.montage import montage, thinned, thinning

@@ -1,104 +1,38 @@
-"""Charts of one reconstruction's maps and noise, and helpers for all charts of a single run."""
+"""Charts of one reconstruction's maps, noise, defocus and aberrations."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from expmonitor.analysis.curves.decimation import Trace
-from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, Picture, StyledRun
+from expmonitor.charts.chart import DASHES, GREY, Chart, Line, Picture, StyledRun
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.cryoem.one_run import (
+    by_frequency,
+    histogram_line,
+    offer_topic,
+    plain_chart,
+    profiles_of,
+    run_line,
+    subject,
+)
 from expmonitor.charts.drawing.colours import DIVERGING, part_colour
-from expmonitor.charts.maps.loaded_map import Map, NotFetched, SampleNotFetched, contrast
+from expmonitor.charts.maps.loaded_map import Map, NotFetched, contrast
 from expmonitor.charts.maps.slices import main_volume
-from expmonitor.charts.spec import Arguments
-from expmonitor.model.data import Array, Artifact, Image, Volume
+from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page, StoredArgument
+from expmonitor.model.data import Array, Image, Volume
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.profile import PoseFile, Profile
 from expmonitor.model.run import Run
 
-_POSE_TOPICS = ("directions", "in_plane", "shifts")
 _MOST_ABERRATIONS = 8
 
 
-class ParticlesNotFetched(NotFetched):
-    """The newest particle file is needed, but has not been downloaded."""
-
-    def __init__(self, location: str, particles: PoseFile) -> None:
-        super().__init__(location, particles.file)
-        self.size, self.is_large = particles.size, particles.is_large
-
-
-def offer_topic(topic: str) -> Callable[[PlotContext], list[Arguments]]:
-    """Return a function that offers one chart if the selected run has data on this topic."""
-
-    def choose(context: PlotContext) -> list[Arguments]:
-        run = context.selected_run
-        has_topic = run and (any(each.topic == topic for each in run.profiles) or (run.poses and topic in _POSE_TOPICS))
-        return [{}] if has_topic else []
-
-    return choose
-
-
-def subject(context: PlotContext) -> StyledRun:
-    """Return the selected run, or raise `MonitorError` if there is none."""
-    if context.selected is None:
-        raise MonitorError("This chart shows one run. Select one.")
-    return context.selected
-
-
-def run_line(owner: StyledRun, name: str, x: Array, y: Array, **options: Any) -> Line:
-    """Return a line that belongs to a run, by default in the run's colour."""
-    return Line(owner.label, name, options.pop("colour", owner.colour), Trace(x, y), **options)
-
-
-def plain_chart(title: str, x_label: str, y_label: str, lines: Iterable[Line], **options: Any) -> Chart:
-    """Return a chart of these lines, with a legend if there are several."""
-    lines = tuple(lines)
-    legend = tuple(LegendEntry(line.metric, line.colour, line.style, line.shape == "bars") for line in lines)
-    return Chart(title, x_label, y_label, lines, legend if len(lines) > 1 else (), **options)
-
-
-def by_frequency(
-    title: str, y_label: str, lines: Iterable[Line], cutoff: float | None, unit: str = "Å", **options: Any
-) -> Chart:
-    """Return a chart over spatial frequency, whose x axis is labelled with resolutions."""
-    guides = options.pop("guides", ())
-    if cutoff:
-        guides = (Guide("x", cutoff, "cut-off"), *guides)
-    return plain_chart(title, f"Resolution ({unit})", y_label, lines, reciprocal_x=True, guides=guides, **options)
-
-
-def _sampled_poses(location: str, poses: Artifact[tuple[Profile, ...]]) -> tuple[Profile, ...]:
-    """Return the poses in a sample of a file that has not been downloaded, or raise `NotFetched` for what is needed."""
-    if not isinstance(poses, PoseFile):
-        raise NotFetched(location, poses.file)
-    if not (poses.is_large and poses.from_preview):
-        raise ParticlesNotFetched(location, poses)
-    if not (poses.preview and (sample := poses.preview.load()).planes):
-        raise SampleNotFetched(location, poses.file)
-    return poses.from_preview(sample)
-
-
-def profiles_of(context: PlotContext, topic: str) -> list[Profile]:
-    """Return the selected run's profiles on a topic, reading its particle file if necessary."""
-    run = subject(context).run
-    own = [profile for profile in run.profiles if profile.topic == topic]
-    if not own and topic in _POSE_TOPICS and (poses := run.poses):
-        load = poses.load if poses.version is not None else partial(_sampled_poses, run.location, poses)
-        own = [each for each in context.maps.cached(("poses", poses), load) if each.topic == topic]
-    if not own:
-        raise MonitorError(f"{run.name} has no {topic.replace('_', '-')} data.")
-    return own
-
-
-def offer_noise_image(context: PlotContext) -> list[Arguments]:
+def _offer_noise_image(context: PlotContext) -> list[Arguments]:
     """Offer the image of the noise variance if the selected run has one."""
     return [{}] if context.selected and _noise_image(context.selected.run) else []
 
 
-def offer_each_map(context: PlotContext) -> list[Arguments]:
+def _offer_each_map(context: PlotContext) -> list[Arguments]:
     """Offer a chart for the main map and for each difference map."""
     if not (run := context.selected_run):
         return []
@@ -119,9 +53,8 @@ def _map_word(volume: Volume) -> str:
 
 def _histogram(owner: StyledRun, name: str, values: Array) -> Line:
     counts, edges = np.histogram(values.astype(float), 80)
-    width = edges[1] - edges[0]
-    heights = np.where(counts > 0, counts / max(len(values), 1) / width, np.nan)
-    return run_line(owner, name, edges[:-1] + width / 2, heights, shape="bars", width=width)
+    heights = counts / max(len(values), 1) / (edges[1] - edges[0])
+    return histogram_line(owner, name, np.where(counts > 0, heights, np.nan), edges)
 
 
 def histogram_chart(context: PlotContext, name: str) -> Chart:
@@ -178,7 +111,7 @@ def defocus_chart(context: PlotContext) -> Chart:
     return plain_chart("Defocus of the particles", "Defocus (µm)", "Particles", [bars])
 
 
-def offer_aberrations(context: PlotContext) -> list[Arguments]:
+def _offer_aberrations(context: PlotContext) -> list[Arguments]:
     """Offer the selected run's first few images of aberrations."""
     images = context.selected_run.images if context.selected_run else ()
     return [{"file": each.file} for each in images if each.name == "aberrations"][:_MOST_ABERRATIONS]
@@ -212,3 +145,26 @@ def _image_chart(run: Run, image: Image, is_signed: bool = False, quantity: str 
     levels, colours = contrast(raster.values, is_signed), DIVERGING if is_signed else "viridis"
     picture = Picture(raster.values, raster.extent, levels, colours, quantity=quantity)
     return Chart(image.title, image.x_label, image.y_label, picture=picture)
+
+
+def _topic_kind(topic: str, title: str, build: Callable[[PlotContext], Chart], page: Page, position: int) -> ChartKind:
+    return ChartKind(topic, title, build, offers=(Offer(page, position, offer_topic(topic)),))
+
+
+_OF_EACH_MAP = Offer(Page.DIAGNOSTICS, 70, _offer_each_map)
+_NOISE_IMAGE = Offer(Page.DIAGNOSTICS, 81, _offer_noise_image)
+_ABERRATIONS = Offer(Page.OVERVIEW, 42, _offer_aberrations)
+_map_kind = partial(ChartKind, stored=(StoredArgument("name"),), offers=(_OF_EACH_MAP,), slow=True)
+_noise_chart = partial(profiles_chart, "noise", "Noise by frequency", "variance")
+_envelope_chart = partial(profiles_chart, "envelope", "Envelope", "amplitude")
+KINDS = (
+    _map_kind("histogram", "Voxel values", histogram_chart),
+    _map_kind("spectrum", "Power spectrum", spectrum_chart),
+    _map_kind("amplitudes", "Fourier amplitudes", amplitude_chart),
+    _topic_kind("noise", "Noise by frequency", _noise_chart, Page.DIAGNOSTICS, 80),
+    _topic_kind("envelope", "Envelope", _envelope_chart, Page.DIAGNOSTICS, 82),
+    _topic_kind("frame_b_factors", "B-factors by frame", frame_factors_chart, Page.OVERVIEW, 40),
+    _topic_kind("defocus", "Defocus", defocus_chart, Page.OVERVIEW, 41),
+    ChartKind("noise_image", "Noise variance", noise_image_chart, offers=(_NOISE_IMAGE,)),
+    ChartKind("aberrations", "Aberrations", aberrations_chart, (StoredArgument("file"),), (_ABERRATIONS,)),
+)

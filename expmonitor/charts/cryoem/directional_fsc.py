@@ -11,8 +11,8 @@ from expmonitor.analysis.maps.directional import HALF_ANGLE, DirectionalFsc, dir
 from expmonitor.analysis.particles.directions import CELLS
 from expmonitor.charts.chart import GREY, Chart, Guide, LegendEntry
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.diagnostics import by_frequency, run_line, subject
 from expmonitor.charts.cryoem.fsc import FSC_THRESHOLDS, HALVES_FSC, offer_halves
+from expmonitor.charts.cryoem.one_run import by_frequency, run_line, subject
 from expmonitor.charts.cryoem.poses import sphere_chart
 from expmonitor.charts.drawing.colours import part_colour
 from expmonitor.charts.drawing.scales import length_text
@@ -66,7 +66,7 @@ def measure(context: PlotContext, run: Run) -> Directional:
         if np.isnan(fsc.resolution).all():
             raise MonitorError(f"The half maps of {run.name} agree in no direction. Check that they are a pair.")
         caveats = [b.note, f"mask: {mask.label}, without correction" if mask else ""]
-        if halves.first[1].is_filtered or halves.second[1].is_filtered:
+        if halves.is_filtered:
             caveats.append("filtered halves: not the job's own resolution")
         if (fsc.correlation[fsc.best, 1:] >= _THRESHOLD).all():
             caveats.append("the best is at Nyquist")
@@ -115,14 +115,10 @@ def resolution_table(context: PlotContext, run: Run) -> ReportTable | None:
     return ReportTable.from_columns(dict(zip("xyz", CELLS.centres.T.tolist(), strict=True), resolution=lengths))
 
 
-_kind = partial(ChartKind, slow=True, waiting="Comparing the halves in each direction…")
+_OFFERS = (Offer(Page.DIAGNOSTICS, 33, offer_halves),)
+_kind = partial(ChartKind, offers=_OFFERS, slow=True, waiting="Comparing the halves in each direction…")
 KINDS = (
-    _kind("directional_fsc", "Directional FSC", curves_chart, offers=(Offer(Page.DIAGNOSTICS, 33, offer_halves),)),
-    _kind(
-        "directional_resolution",
-        "Resolution by direction",
-        resolution_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 34, offer_halves),),
-    ),
+    _kind("directional_fsc", "Directional FSC", curves_chart),
+    _kind("directional_resolution", "Resolution by direction", resolution_chart),
 )
 MASKED_KINDS = frozenset({HALVES_FSC, *(kind.name for kind in KINDS)})  # the charts that use the chosen mask

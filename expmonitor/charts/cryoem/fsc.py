@@ -9,7 +9,7 @@ from expmonitor.analysis.maps import masking, spectra
 from expmonitor.analysis.task import report_progress
 from expmonitor.charts.chart import DASHES, GREY, Chart, Guide, LegendEntry, Line, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.diagnostics import by_frequency, offer_topic, plain_chart, profiles_of, run_line, subject
+from expmonitor.charts.cryoem.one_run import by_frequency, offer_topic, plain_chart, profiles_of, run_line, subject
 from expmonitor.charts.curves.missing import with_missing
 from expmonitor.charts.drawing.colours import part_colour
 from expmonitor.charts.drawing.scales import length_text
@@ -30,13 +30,14 @@ _MOST_FSC_CURVES = 6
 _FILTERED_NOTE = "not the job's own FSC or resolution: use the unfiltered halves"
 
 
-def _curves(run: Run) -> list[Profile]:
+def fsc_curves(run: Run) -> list[Profile]:
+    """Return the FSC curves that the job saved."""
     return [profile for profile in run.profiles if profile.topic == "fsc"]
 
 
 def _reported(run: Run) -> list[Profile]:
     """Return the curves behind the job's resolution: the first of a single result, or the newest iteration's."""
-    curves = _curves(run)
+    curves = fsc_curves(run)
     if all(each.step is None for each in curves):
         return curves[:1]
     return [each for each in curves if each.step == curves[-1].step]
@@ -70,7 +71,7 @@ def _name(run: Run, profile: Profile) -> str:
 
 
 def _ticked_with_curves(context: PlotContext) -> list[StyledRun]:
-    return [each for each in context.compared if _curves(each.run)]
+    return [each for each in context.compared if fsc_curves(each.run)]
 
 
 def offer_halves(context: PlotContext) -> list[Arguments]:
@@ -86,7 +87,7 @@ def offer_own_curves(context: PlotContext) -> list[Arguments]:
 def offer_own_result(context: PlotContext) -> list[Arguments]:
     """Offer the job's own curves if they show the effect of a mask, and not earlier iterations."""
     run = context.selected_run
-    return offer_own_curves(context) if run and all(each.step is None for each in _curves(run)) else []
+    return offer_own_curves(context) if run and all(each.step is None for each in fsc_curves(run)) else []
 
 
 def _crossing(curve: Profile, threshold: float, unit: str) -> str:
@@ -167,12 +168,12 @@ def own_fsc_chart(context: PlotContext, title: str = "Half-map FSC") -> Chart:
 def saved_fsc_chart(context: PlotContext) -> Chart:
     """Return the reported curve of each ticked job, or all curves if there is only one job."""
     owners, selected = _ticked_with_curves(context), context.selected_run
-    missing = {"{runs} {have} no FSC": [each.label for each in context.compared if not _curves(each.run)]}
-    if len(owners) == 1 and selected and selected is not owners[0].run and _curves(selected):
+    missing = {"{runs} {have} no FSC": [each.label for each in context.compared if not fsc_curves(each.run)]}
+    if len(owners) == 1 and selected and selected is not owners[0].run and fsc_curves(selected):
         missing["select {runs} to see its FSC"] = [owners[0].label]
     if len(owners) > 1:
         chart = _compared_chart(f"FSC of {len(owners)} jobs", owners, selected)
-    elif selected and _curves(selected):
+    elif selected and fsc_curves(selected):
         chart = own_fsc_chart(context)
     elif owners:
         chart = replace(own_fsc_chart(replace(context, selected=owners[0])), notes=(owners[0].label,))
@@ -235,15 +236,14 @@ def _masked_chart(maps: MapStore, owner: StyledRun, halves: HalfMaps, mask: FscM
     lines = [
         run_line(owner, name, found.frequency, y, colour=part_colour(i)) for i, (name, y) in enumerate(curves.items())
     ]
-    is_filtered = halves.first[1].is_filtered or halves.second[1].is_filtered
     notes = {
         "the mask is too tight: use a wider, softer one": found.is_too_tight(FSC_THRESHOLDS[0]),
         f"not corrected: the unmasked FSC stays near or above {masking.RANDOMISE_BELOW}": not found.is_corrected,
-        _FILTERED_NOTE: is_filtered,
+        _FILTERED_NOTE: halves.is_filtered,
         f"mask: {mask.label}": True,
         fit_note: bool(fit_note),
     }
-    title = f"{'FSC of filtered halves' if is_filtered else 'Half-map FSC'} (masked, by expmonitor)"
+    title = f"{'FSC of filtered halves' if halves.is_filtered else 'Half-map FSC'} (masked, by expmonitor)"
     curve = Profile("fsc", "corrected", found.frequency, found.corrected, cutoff=halves.first[1].cutoff)
     chart = _fsc_chart(title, lines, (lines[0], curve), [note for note, applies in notes.items() if applies], unit)
     # Data files name the unmasked curve "FSC", with or without a mask.
@@ -264,29 +264,13 @@ def halves_fsc_chart(context: PlotContext) -> Chart:
     return map_fsc_chart(context.maps, owner._replace(run=run), first, other, second, halves.fit)
 
 
+_HALVES = (Offer(Page.DIAGNOSTICS, 10, offer_halves),)
+_SAVED = tuple(Offer(page, 30, offer_topic("fsc")) for page in Page)
+_OWN = Offer(Page.OVERVIEW, 30, offer_own_result), Offer(Page.DIAGNOSTICS, 30, offer_own_curves)
+_GUINIER = tuple(Offer(page, 31, offer_topic("guinier")) for page in Page)
 KINDS = (
-    ChartKind(
-        HALVES_FSC,
-        "Half-map FSC",
-        halves_fsc_chart,
-        offers=(Offer(Page.DIAGNOSTICS, 10, offer_halves),),
-        slow=True,
-        waiting="Comparing the halves…",
-    ),
-    ChartKind(
-        "fsc",
-        "FSC",
-        saved_fsc_chart,
-        offers=tuple(Offer(page, 30, offer_topic("fsc")) for page in Page),
-        follows_selection=False,
-    ),
-    ChartKind(
-        "job_fsc",
-        "FSC of this job",
-        own_fsc_chart,
-        offers=(Offer(Page.OVERVIEW, 30, offer_own_result), Offer(Page.DIAGNOSTICS, 30, offer_own_curves)),
-    ),
-    ChartKind(
-        "guinier", "Guinier plot", guinier_chart, offers=tuple(Offer(page, 31, offer_topic("guinier")) for page in Page)
-    ),
+    ChartKind(HALVES_FSC, "Half-map FSC", halves_fsc_chart, offers=_HALVES, slow=True, waiting="Comparing the halves…"),
+    ChartKind("fsc", "FSC", saved_fsc_chart, offers=_SAVED, follows_selection=False),
+    ChartKind("job_fsc", "FSC of this job", own_fsc_chart, offers=_OWN),
+    ChartKind("guinier", "Guinier plot", guinier_chart, offers=_GUINIER),
 )

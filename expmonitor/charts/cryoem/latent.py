@@ -11,7 +11,7 @@ import numpy as np
 from expmonitor.analysis.particles.latent import Projection, anchors, finite_rows, match_signs, movement, project
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.diagnostics import plain_chart, run_line, subject
+from expmonitor.charts.cryoem.one_run import histogram_line, plain_chart, run_line, subject
 from expmonitor.charts.drawing.scatter import Centre, Scatter, extent_of
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.store import MapStore
@@ -102,8 +102,7 @@ def _histogram(owner: StyledRun, latent: Latent, values: Array) -> Chart:
     if not kept.any():
         return Chart("Latent space", notes=notes)
     counts, edges = np.histogram(values[kept], int(np.clip(np.sqrt(kept.sum()), 10, 100)))
-    centres, width = (edges[:-1] + edges[1:]) / 2, float(edges[1] - edges[0])
-    bars = run_line(owner, "latent/particles", centres, counts.astype(float), shape="bars", width=width)
+    bars = histogram_line(owner, "latent/particles", counts, edges)
     return plain_chart("Latent space", "z", "Particles", [bars], notes=notes)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from expmonitor.analysis.parameters import natural
 from expmonitor.model.run import Run
@@ -69,6 +69,23 @@ def ancestry(run: Run, runs: Sequence[Run]) -> list[Run]:
         users.subtract(parents[key])
         ordered.append(by_location[key])
     return ordered
+
+
+def relatives(run: Run, runs: Iterable[Run]) -> Iterator[Run]:
+    """Yield the run's ancestors and then its descendants, the nearest and newest first."""
+    others = sorted((each for each in runs if each.inputs or each.micrographs), key=lambda each: natural(each.location))
+    seen = {run.id}
+    for upward in (True, False):
+        level = [run]
+        while level:
+            ids, inputs = {each.id for each in level}, {id for each in level for id in each.inputs}
+            level = [
+                each
+                for each in reversed(others)
+                if each.id not in seen and (each.id in inputs if upward else not ids.isdisjoint(each.inputs))
+            ]
+            seen |= {each.id for each in level}
+            yield from level
 
 
 def lineage(location: str, runs: Sequence[Run]) -> set[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from expmonitor.charts.chart import Chart, Picture
-from expmonitor.charts.cryoem.micrographs import relatives
+from expmonitor.charts.cryoem.lineage import relatives
 from expmonitor.model.cryoem import MicrographFiles
 from expmonitor.model.data import Array
 from expmonitor.model.errors import MonitorError

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from expmonitor.analysis.micrograph_limits import Range, Screening, arrival_times, hourly_rate, limits_key, screen
-from expmonitor.analysis.parameters import natural
 from expmonitor.charts.chart import GREY, PALETTE, Chart, Guide, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.diagnostics import by_frequency, plain_chart, run_line, subject
+from expmonitor.charts.cryoem.lineage import relatives
+from expmonitor.charts.cryoem.one_run import by_frequency, histogram_line, plain_chart, run_line, subject
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.spec import ChartKind, StoredArgument
 from expmonitor.model.cryoem import Drift, Measure, Micrographs
@@ -131,23 +131,6 @@ class MicrographTable:
         return np.array([word in name for name in self._lower_names], bool)
 
 
-def relatives(run: Run, runs: Iterable[Run]) -> Iterator[Run]:
-    """Yield the run's ancestors and then its descendants, the nearest and newest first."""
-    others = sorted((each for each in runs if each.inputs or each.micrographs), key=lambda each: natural(each.location))
-    seen = {run.id}
-    for upward in (True, False):
-        level = [run]
-        while level:
-            ids, inputs = {each.id for each in level}, {id for each in level for id in each.inputs}
-            level = [
-                each
-                for each in reversed(others)
-                if each.id not in seen and (each.id in inputs if upward else not ids.isdisjoint(each.inputs))
-            ]
-            seen |= {each.id for each in level}
-            yield from level
-
-
 def job_with_micrographs(run: Run, runs: Iterable[Run]) -> Run:
     """Return the run, or for a job that has only files of its micrographs, such as an extraction, the job it read."""
     if run.micrographs is None and run.micrograph_files:
@@ -222,8 +205,7 @@ def histogram_chart(context: PlotContext, measure: str = "") -> Chart:
         width = np.ceil((np.ptp(values) + 1) / bins)
         bins = np.arange(values.min() - 0.5, values.max() + width, width)
     counts, edges = np.histogram(values, bins)
-    centres, width = (edges[1:] + edges[:-1]) / 2, float(edges[1] - edges[0])
-    bars = run_line(subject(context), "micrographs", centres, counts.astype(float), shape="bars", width=width)
+    bars = histogram_line(subject(context), "micrographs", counts, edges)
     notes = (f"median {np.median(values):,.{shown.decimals}f} {shown.unit}".strip(), *_unknown(shown))
     limits = [end for end in table.limits(shown.name) if end is not None]
     guides = tuple(Guide("x", end, f"{end:,.{shown.decimals}f}") for end in limits)

@@ -6,10 +6,10 @@ from functools import lru_cache
 from expmonitor.analysis.task import TaskCancelled
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import directional_fsc
-from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
-from expmonitor.charts.cryoem.fsc import FSC_RESOLUTION, FSC_THRESHOLDS, resolution_caveat
+from expmonitor.charts.cryoem.fsc import FSC_RESOLUTION, FSC_THRESHOLDS, fsc_curves, resolution_caveat
 from expmonitor.charts.cryoem.job_text import known_number, symmetry_text
 from expmonitor.charts.cryoem.lineage import ancestry, inputs_not_open, job_name, job_order
+from expmonitor.charts.cryoem.one_run import ParticlesNotFetched
 from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.maps import local_resolution
 from expmonitor.charts.maps.half_maps import find_halves
@@ -46,7 +46,7 @@ def _resolution(run: Run) -> Value:
 
 def _fsc_threshold(run: Run) -> Value:
     """Return the threshold of the job's resolution, unless that is only an estimate."""
-    has_fsc = FSC_RESOLUTION in run.series or any(each.topic == "fsc" for each in run.profiles)
+    has_fsc = FSC_RESOLUTION in run.series or fsc_curves(run)
     return FSC_THRESHOLDS[0] if has_fsc and _resolution(run) else None
 
 
@@ -206,7 +206,7 @@ def _directional_range(producers: Sequence[Run], context: PlotContext) -> _Found
     """Return the best and the worst resolution by direction, which is computed from the unfiltered half maps."""
     for job in producers:
         halves = find_halves(job, context.all_runs)
-        if halves and not halves.first[1].is_filtered and (found := directional_fsc.measure(context, job)).unit == "Å":
+        if halves and not halves.is_filtered and (found := directional_fsc.measure(context, job)).unit == "Å":
             return found.span, job, f"Computed by expmonitor, {found.masking}; {'; '.join(found.notes)}."
     return None, None, "It needs unfiltered half maps with a pixel size."
 

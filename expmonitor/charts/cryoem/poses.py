@@ -7,7 +7,7 @@ import numpy as np
 from expmonitor.analysis.particles.directions import CELLS, density, radius_for, unit_vectors
 from expmonitor.charts.chart import Chart, Picture, Span
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.diagnostics import offer_topic, plain_chart, profiles_of, run_line, subject
+from expmonitor.charts.cryoem.one_run import offer_topic, plain_chart, profiles_of, run_line, subject
 from expmonitor.charts.maps.slices import main_volume
 from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page, StoredArgument
 from expmonitor.model.data import Array, Table, VolumeRole
@@ -157,14 +157,9 @@ def shifts_chart(context: PlotContext) -> Chart:
 
 _pose_kind = partial(ChartKind, slow=True, large_file=True)
 _offer = partial(Offer, Page.DIAGNOSTICS)
+_DIRECTIONS = _offer(35, offer_directions), _offer(93, offer_directions_by_class)
 KINDS = (
-    _pose_kind(
-        "directions",
-        "View directions",
-        directions_chart,
-        (StoredArgument("group", read=int),),
-        offers=(_offer(35, offer_directions), _offer(93, offer_directions_by_class)),
-    ),
+    _pose_kind("directions", "View directions", directions_chart, (StoredArgument("group", read=int),), _DIRECTIONS),
     _pose_kind("in_plane", "In-plane angles", in_plane_chart, offers=(_offer(91, offer_topic("in_plane")),)),
     _pose_kind("shifts", "Shifts", shifts_chart, offers=(_offer(92, offer_topic("shifts")),)),
 )

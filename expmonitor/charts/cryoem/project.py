@@ -9,9 +9,9 @@ import numpy as np
 from expmonitor.charts.chart import GREY, PALETTE, Chart, Guide, LegendEntry, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import lineage
-from expmonitor.charts.cryoem.diagnostics import run_line
-from expmonitor.charts.cryoem.fsc import FSC_RESOLUTION, own_fsc_chart, resolution_caveat
+from expmonitor.charts.cryoem.fsc import FSC_RESOLUTION, fsc_curves, own_fsc_chart, resolution_caveat
 from expmonitor.charts.cryoem.job_text import job_type, known_number, summary_text
+from expmonitor.charts.cryoem.one_run import run_line
 from expmonitor.charts.drawing.graph import JobBox, JobDiagram
 from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.maps.loaded_map import NotFetched, PreviewMap, contrast
@@ -35,11 +35,7 @@ def _resolution(run: Run) -> float:
 def _is_measured(run: Run) -> bool:
     """Return whether the job has finished with a resolution from an FSC, as opposed to an estimate."""
     has_result = run.state == State.FINISHED and not run.gone and _resolution(run) > 0
-    return has_result and (_has_curves(run) or run.objective == FSC_RESOLUTION)
-
-
-def _has_curves(run: Run) -> bool:
-    return any(each.topic == "fsc" for each in run.profiles)
+    return has_result and bool(fsc_curves(run) or run.objective == FSC_RESOLUTION)
 
 
 def best_jobs(runs: Iterable[Run]) -> dict[str, Run]:
@@ -179,8 +175,8 @@ def result_specs(context: PlotContext) -> list[ChartSpec]:
     jobs = [each.run for each in summarised(context) if each.run.project]
     specs = []
     for project, run in sorted(best_jobs(jobs).items()):
-        kinds = [kind for kind, has in (("best_map", run.volumes), ("best_fsc", _has_curves(run))) if has]
-        specs += [ChartSpec(kind, project=project) for kind in kinds]
+        sources = {"best_map": run.volumes, "best_fsc": fsc_curves(run)}
+        specs += [ChartSpec(kind, project=project) for kind, source in sources.items() if source]
     if len(jobs) > 1 and len({run.project for run in jobs}) == 1:
         if sum(_resolution(run) > 0 for run in jobs) > 1:
             specs.append(ChartSpec("resolutions", project=str(jobs[0].project)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from expmonitor.charts.chart import PALETTE, Chart, Picture
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.diagnostics import plain_chart, run_line, subject
+from expmonitor.charts.cryoem.one_run import plain_chart, run_line, subject
 from expmonitor.charts.maps.loaded_map import contrast
 from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page, StoredArgument
 from expmonitor.model.data import Array
@@ -32,7 +32,8 @@ def _offer_main_measures(context: PlotContext) -> list[Arguments]:
 
 def _robust_scale(values: Array, unit: str) -> dict[str, Any]:
     """Return a chart's y limits and a note on the extreme values beyond them, or nothing if there are none."""
-    values = values[np.isfinite(values)]
+    if not len(values := values[np.isfinite(values)]):
+        return {}
     low, high = np.quantile(values, 0.25, method="lower"), np.quantile(values, 0.75, method="lower")
     is_usual = (values >= low - _FENCE * (high - low)) & (values <= high + _FENCE * (high - low))
     if low == high or is_usual.all():
@@ -85,10 +86,5 @@ def slice_chart(tomogram: Tomogram, axis: int, position: float) -> Chart | None:
     return Chart(title, picture=Picture(plane.values, (0, width, 0, height), levels, unit=unit))
 
 
-KIND = ChartKind(
-    "tilts",
-    "Tilt series",
-    tilts_chart,
-    tuple(map(StoredArgument, ("measure", "x", "series"))),
-    offers=(Offer(Page.OVERVIEW, 30, _offer_main_measures),),
-)
+_STORED = tuple(map(StoredArgument, ("measure", "x", "series")))
+KIND = ChartKind("tilts", "Tilt series", tilts_chart, _STORED, (Offer(Page.OVERVIEW, 30, _offer_main_measures),))

@@ -14,14 +14,14 @@ from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.curves.missing import listed, with_absent, with_missing
 from expmonitor.charts.curves.run_curve import group_notes, marked_once, metric_lines, run_lines
 from expmonitor.charts.drawing.colours import part_colour
-from expmonitor.charts.spec import Arguments
+from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page, StoredArgument
 from expmonitor.model.meaning import SeriesRole
 
 _FAN_LEVELS = (0.0, 0.05, 0.25)  # the lower quantile of each range
 
 
-def offer_derived(context: PlotContext) -> list[Arguments]:
-    """Return the arguments of a chart for each computed or user-defined metric that the overview shows."""
+def _offer_derived(context: PlotContext) -> list[Arguments]:
+    """Offer a chart for each computed or user-defined metric that the overview shows."""
     runs = (each.run for each in context.compared if each.run.headlines is None)
     names = {each.name: None for run in runs for each in derived_metrics(run) if each.in_overview(run)}
     defined = dict.fromkeys(name for each in context.compared for name in each.run.derived)
@@ -29,8 +29,8 @@ def offer_derived(context: PlotContext) -> list[Arguments]:
     return [{"names": (name,)} for name in names]
 
 
-def offer_diagnostic_metrics(context: PlotContext) -> list[Arguments]:
-    """Return the arguments of a chart for each diagnostic or speed metric of the selected run."""
+def _offer_diagnostic_metrics(context: PlotContext) -> list[Arguments]:
+    """Offer a chart for each diagnostic or speed metric of the selected run."""
     if not (run := context.selected_run):
         return []
     roles = SeriesRole.DIAGNOSTIC, SeriesRole.PACE
@@ -38,8 +38,8 @@ def offer_diagnostic_metrics(context: PlotContext) -> list[Arguments]:
     return [{"names": (name,)} for name in names if name not in run.meaningless and not is_stepless(run, name)]
 
 
-def offer_distributions(context: PlotContext) -> list[Arguments]:
-    """Return the arguments of a chart for each distribution of the selected run, if it is a reconstruction.
+def _offer_distributions(context: PlotContext) -> list[Arguments]:
+    """Offer a chart for each distribution of the selected run, if it is a reconstruction.
 
     The histograms that a training run logs are among its metrics instead.
     """
@@ -49,14 +49,14 @@ def offer_distributions(context: PlotContext) -> list[Arguments]:
     return [{"names": (name,)} for name in names if run.meaning(name).subset != "test"]
 
 
-def offer_stacks(context: PlotContext) -> list[Arguments]:
-    """Return the arguments of a chart for each of the selected run's breakdowns into parts that add up."""
+def _offer_stacks(context: PlotContext) -> list[Arguments]:
+    """Offer a chart for each of the selected run's breakdowns into parts that add up."""
     breakdowns = context.selected.run.breakdowns if context.selected else ()
     return [{"title": each.title, "unit": each.unit, "names": each.names} for each in breakdowns if each.stacked]
 
 
-def offer_factors(context: PlotContext) -> list[Arguments]:
-    """Return the arguments of a chart for each of the selected run's breakdowns into factors."""
+def _offer_factors(context: PlotContext) -> list[Arguments]:
+    """Offer a chart for each of the selected run's breakdowns into factors."""
     breakdowns = context.selected.run.breakdowns if context.selected else ()
     return [{"names": each.names} for each in breakdowns if not each.stacked]
 
@@ -298,3 +298,17 @@ def _distribution_chart(context: PlotContext, name: str) -> Chart:
         "not logged by {runs}": [each.label for each in others if name not in each.run.series],
     }
     return with_missing(replace(chart, lines=tuple(lines), legend=tuple(legend[::-1])), missing)
+
+
+_NAMES = StoredArgument("names", repeated=True)
+_METRIC_OFFERS = (
+    Offer(Page.OVERVIEW, 10, _offer_derived),
+    Offer(Page.DIAGNOSTICS, 40, _offer_diagnostic_metrics),
+    Offer(Page.DIAGNOSTICS, 60, _offer_distributions),
+)
+_STACK = StoredArgument("title"), StoredArgument("unit"), _NAMES
+KINDS = (
+    ChartKind("metrics", "Metrics", metrics_chart, (_NAMES,), _METRIC_OFFERS, follows_selection=False),
+    ChartKind("stack", "Parts of a whole", stack_chart, _STACK, (Offer(Page.OVERVIEW, 20, _offer_stacks),)),
+    ChartKind("speed_ups", "Factors", factors_chart, (_NAMES,), (Offer(Page.DIAGNOSTICS, 50, _offer_factors),)),
+)

@@ -148,7 +148,7 @@ def run_lines(runs: Sequence[StyledRun], name: str, options: PlotOptions, lackin
 
 def _drawn_groups(context: PlotContext, lines: Sequence[Line]) -> list[Members]:
     drawn = {line.label for line in lines}
-    return [Members(each.label, each.runs, each.apart) for each in context.groups.values() if each.label in drawn]
+    return [each for each in context.groups.values() if each.label in drawn]
 
 
 def ungrouped_notes(context: PlotContext, lines: Sequence[Line]) -> list[str]:

@@ -105,16 +105,7 @@ def x_ticks(chart: Chart, left: float, right: float, most: int) -> Ticks:
     """Return up to about `most` ticks for the chart's x axis, at plain x values."""
     if chart.reciprocal_x:
         return reciprocal_ticks(left, right, most)
-    return progress_ticks(chart, left, right, min(most, 10))
-
-
-def y_ticks(chart: Chart, low: float, high: float, most: int) -> Ticks:
-    """Return the ticks of the chart's y axis. On a log axis, the range and the positions are logarithms."""
-    return (log_ticks if chart.log_y else linear_ticks)(low, high, most)
-
-
-def progress_ticks(chart: Chart, left: float, right: float, most: int) -> Ticks:
-    """Return the ticks for an x that is a number or a time. Range and positions are plain x, even if log."""
+    most = min(most, 10)
     if chart.x_time and not chart.x_time.unit:
         return clock_ticks(left, right, most * 3 // 4)
     factor = chart.x_time.factor if chart.x_time else 1.0
@@ -123,6 +114,11 @@ def progress_ticks(chart: Chart, left: float, right: float, most: int) -> Ticks:
         return [(10**at / factor, text) for at, text in ticks]
     ticks = linear_ticks(left * factor, right * factor, most, chart.x_is_whole and right - left > 1)
     return [(at / factor, text) for at, text in ticks]
+
+
+def y_ticks(chart: Chart, low: float, high: float, most: int) -> Ticks:
+    """Return the ticks of the chart's y axis. On a log axis, the range and the positions are logarithms."""
+    return (log_ticks if chart.log_y else linear_ticks)(low, high, most)
 
 
 def reciprocal_ticks(left: float, right: float, most: int) -> list[tuple[float, str]]:

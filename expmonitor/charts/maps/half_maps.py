@@ -18,6 +18,10 @@ class HalfMaps(NamedTuple):
     second: MapKey
     fit: bool  # The halves were refined in separate runs, so they may have drifted apart.
 
+    @property
+    def is_filtered(self) -> bool:
+        return self.first[1].is_filtered or self.second[1].is_filtered
+
     def load(self, maps: MapStore) -> tuple[Map, Map]:
         """Return both whole maps in one frame. Raise NotFetched, or MonitorError if their grids differ."""
         report_progress(0)
@@ -32,11 +36,7 @@ class HalfMaps(NamedTuple):
 
 def grid_text(loaded: Map) -> str:
     """Describe a map's grid, with its origin and cell angles where they are not the usual ones."""
-    density = loaded.density
-    text = "×".join(map(str, loaded.data.shape))
-    if density.voxel_size:
-        sizes = [f"{size:.4g}" for size in loaded.voxel]
-        text += f" at {sizes[0] if len(set(sizes)) == 1 else '×'.join(sizes)} Å"
+    density, text = loaded.density, loaded.grid_text
     if any(density.origin):
         text += f" from ({', '.join(f'{at:.4g}' for at in density.origin)})"
     if density.angles != RIGHT_ANGLES:

@@ -86,6 +86,13 @@ class Map:
         """Return the note that must be shown with a filtered map, or else an empty string."""
         return f"Filtered: {self.filter.text(self.unit)}" if any(self.filter) else ""
 
+    @property
+    def grid_text(self) -> str:
+        """Return the box and the pixel size as text."""
+        sizes = [f"{size:.4g}" for size in self.voxel]
+        spacing = f"at {sizes[0] if len(set(sizes)) == 1 else '×'.join(sizes)} Å"
+        return f"{'×'.join(map(str, self.data.shape))} {spacing if self.density.voxel_size else 'with no pixel size'}"
+
     def prepare_filter(self) -> Array:
         """Return the Fourier transform from which every filter starts, computing it only once."""
         with self._filtering:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 from expmonitor.analysis.maps.filtering import read_filter
 from expmonitor.charts.chart import Chart
@@ -62,7 +63,8 @@ def _section(
     return section_chart(loaded, axis, options, (shown.caption(context), *([loaded.note] if fit_to else [])))
 
 
-def _difference(
+def _two_maps(
+    subtract: bool,
     context: PlotContext,
     first: MapName,
     second: MapName,
@@ -71,22 +73,12 @@ def _difference(
     options: SliceOptions,
     mask: tuple[str, str] | None = None,
 ) -> Chart:
-    loaded = context.maps.difference(first.key(context), second.key(context), fit).filtered(options.filter)
-    note = f"{first.caption(context)} minus {second.caption(context)}"
-    return section_chart(loaded, axis, _with_mask(context, options, mask), (note,))
-
-
-def _overlay(
-    context: PlotContext,
-    first: MapName,
-    second: MapName,
-    fit: bool,
-    axis: int,
-    options: SliceOptions,
-    mask: tuple[str, str] | None = None,
-) -> Chart:
-    a, b = (each.filtered(options.filter) for each in context.maps.pair(first.key(context), second.key(context), fit))
-    labels = first.caption(context), second.caption(context)
+    """Slice the difference of two maps, or else overlay their slices."""
+    keys, labels = (first.key(context), second.key(context)), (first.caption(context), second.caption(context))
+    if subtract:
+        loaded = context.maps.difference(*keys, fit).filtered(options.filter)
+        return section_chart(loaded, axis, _with_mask(context, options, mask), (" minus ".join(labels),))
+    a, b = (each.filtered(options.filter) for each in context.maps.pair(*keys, fit))
     return overlay_chart(a, b, labels, axis, _with_mask(context, options, mask))
 
 
@@ -125,7 +117,7 @@ _PLANE = (
 )
 KINDS = (
     ChartKind("section", "Slice", _section, (*_MAP, *_PLANE, _FIT_TO), slow=True),
-    ChartKind("difference", "Difference", _difference, (*_PAIR, *_PLANE), slow=True),
-    ChartKind("overlay", "Overlay", _overlay, (*_PAIR, *_PLANE), slow=True),
+    ChartKind("difference", "Difference", partial(_two_maps, True), (*_PAIR, *_PLANE), slow=True),
+    ChartKind("overlay", "Overlay", partial(_two_maps, False), (*_PAIR, *_PLANE), slow=True),
     ChartKind("difference_fsc", "FSC of two maps", _difference_fsc, _PAIR, slow=True),
 )

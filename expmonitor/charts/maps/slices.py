@@ -34,10 +34,10 @@ class SliceOptions:
     mask: Mask | None = None  # the mask to outline
     filter: Filter = Filter()
 
-    def spec(self, location: str, volume: Volume, newest: bool, axis: int) -> ChartSpec:
-        """Return the spec of one slice. With `newest`, it follows the map's newest version."""
-        step = None if newest else volume.step
-        return self.applied_to(ChartSpec("section", location=location, name=volume.name, step=step), axis)
+    def specs(self, location: str, volume: Volume) -> list[ChartSpec]:
+        """Return the specs of the three slices of the map's newest version."""
+        section = ChartSpec("section", location=location, name=volume.name, step=None)
+        return [self.applied_to(section, axis) for axis in PLANES]
 
     def applied_to(self, spec: ChartSpec, axis: int) -> ChartSpec:
         """Complete a spec that names only a map or a difference with these options and the axis to cut."""
@@ -100,8 +100,10 @@ class MapName(NamedTuple):
 
 
 def caption(label: str, volume: Volume, step_name: str) -> str:
-    """Return a caption such as "job008, class001 at iteration 15"."""
-    return f"{label}, {volume.name}" + ("" if volume.step is None else f" at {step_name} {volume.step:.0f}")
+    """Return a caption such as "job008, class001 at iteration 15". The label may be empty."""
+    return ", ".join(filter(None, [label, volume.name])) + (
+        "" if volume.step is None else f" at {step_name} {volume.step:.0f}"
+    )
 
 
 def _colours(loaded: Map, chosen: str) -> str:

@@ -136,22 +136,14 @@ def _bytes_of(value: object) -> int:
     return _RESULT_BYTES + sum(_bytes_of(part) for part in parts if isinstance(part, Map))
 
 
-def _grid_text(loaded: Map) -> str:
-    shape = "×".join(map(str, loaded.data.shape))
-    if not loaded.density.voxel_size:
-        return f"{shape} with no pixel size"
-    sizes = [f"{size:.3g}" for size in loaded.voxel]
-    return f"{shape} at {sizes[0] if len(set(sizes)) == 1 else '×'.join(sizes)} Å"
-
-
 def _on_one_grid(a: Map, b: Map) -> tuple[Map, Map]:
     if not (a.density.voxel_size and b.density.voxel_size):
         raise MonitorError(
-            f"The maps lie on different grids ({_grid_text(a)} and {_grid_text(b)}), and cannot be resampled. "
+            f"The maps lie on different grids ({a.grid_text} and {b.grid_text}), and cannot be resampled. "
             "Write the pixel size into the header."
         )
     a, b = a.rectangular(), b.rectangular()
     common = regridding.common_grid(replace(a.density, data=a.finite), replace(b.density, data=b.finite))
     first = Map(common.first, a.signed, role=a.role)
-    note = f"resampled to {_grid_text(first)}, {'by their origins' if common.by_origin else 'centre on centre'}"
+    note = f"resampled to {first.grid_text}, {'by their origins' if common.by_origin else 'centre on centre'}"
     return first, Map(common.second, b.signed, note, b.role)

@@ -13,7 +13,7 @@ from expmonitor.analysis.maps.filtering import Filter
 from expmonitor.analysis.maps.surface import Frame, SurfaceRenderer, View
 from expmonitor.charts.chart import GREY, Chart, LegendEntry, Picture, Span, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.diagnostics import subject
+from expmonitor.charts.cryoem.one_run import subject
 from expmonitor.charts.drawing.colours import COLOUR_MAPS, DIVERGING, colour_table
 from expmonitor.charts.maps import local_resolution, overlay, slices
 from expmonitor.charts.maps.loaded_map import Map, NotFetched
@@ -340,7 +340,7 @@ def load_scene(spec: ChartSpec, context: PlotContext) -> tuple[Scene, tuple[str,
             if not preview:
                 raise
             scene = scene._replace(lacks_leader=True)  # the leader's own card says why
-    version = slices.caption("", volume, owner.run.step_name).removeprefix(", ")
+    version = slices.caption("", volume, owner.run.step_name)
     return scene._replace(labels=(caption, ""), colour=owner.colour), (owner.label, version, sources.note)
 
 

@@ -22,7 +22,7 @@ from expmonitor.export.figures.pictures import draw_colour_bar, draw_picture, dr
 from expmonitor.export.figures.text import dashes, encodable, shortened, small, width_of, wrapped
 
 _INK, _FAINT = "#333333", "#e2e2e2"
-_COLUMNS = 3000  # a curve with more points than twice this is drawn by its least and greatest in each
+_COLUMNS = 3000  # A curve with many more points is drawn by its least and greatest value in each of these columns.
 _STRIP_HEIGHT = 0.02  # of the plot's height, for a run's strip over its NaN
 
 

@@ -123,9 +123,8 @@ def _add_caption_and_legend(
         legend = add_legend(figure, keys, (0.4 * right, top - bottom - 2 * _MARGIN), True, "center right", anchor)
         right -= size_of(legend)[0] + 2 * _MARGIN
     elif style.legend == "above":
-        legend = add_legend(
-            figure, keys, (across, 0.3 * top), False, "upper center", (middle, (top - _MARGIN) / height)
-        )
+        anchor = middle, (top - _MARGIN) / height
+        legend = add_legend(figure, keys, (across, 0.3 * top), False, "upper center", anchor)
         top -= size_of(legend)[1] + 2 * _MARGIN
     else:
         anchor = middle, (bottom + _MARGIN) / height

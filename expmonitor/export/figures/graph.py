@@ -32,9 +32,8 @@ def draw_graph(axes: Any, graph: JobDiagram, room: tuple[float, float]) -> None:
             extent, indent = (x + 4, x + 4 + across, y + 4 + up, y + 4), height + 2
             axes.imshow(box.thumbnail, "gray", vmin=0, vmax=255, extent=extent, aspect="auto", zorder=2)
         state = " · ".join(filter(None, (box.state, box.alias)))
-        for row, (text, look) in enumerate(
-            [(box.title, {"weight": "bold"}), (state, {"c": colour}), (box.summary, {})]
-        ):
+        lines = (box.title, {"weight": "bold"}), (state, {"c": colour}), (box.summary, dict[str, str]())
+        for row, (text, look) in enumerate(lines):
             text = shortened(encodable(text), (width - indent - 4) * scale / (1 if row else 1.15), size)
             axes.text(x + indent, y + 17 + 15 * row, text, size=size, **look)
     spare = (room[0] / scale - layout.width) / 2

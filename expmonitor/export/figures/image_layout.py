@@ -236,12 +236,12 @@ def fitted(charts: Sequence[Chart], width: float, height: float = math.inf) -> I
         side = (low + high) / 2
         low, high = (side, high) if _lay_out(charts, side).width <= width else (low, side)
     # Narrower pictures can need more lines of text, so the height is not found by halving.
-    plates = []
+    layouts = []
     for step in range(250):
-        plates.append(_lay_out(charts, low * 0.99**step))
-        if plates[-1].height <= height:
+        layouts.append(_lay_out(charts, low * 0.99**step))
+        if layouts[-1].height <= height:
             break
-    return min(plates, key=lambda layout: layout.height)
+    return min(layouts, key=lambda layout: layout.height)
 
 
 def usual_size(charts: Sequence[Chart]) -> tuple[float, float]:

@@ -92,9 +92,7 @@ def split_count(label: str) -> tuple[str, str]:
 def usual_labels(chart: Chart) -> Labels:
     """Return the default labels. A title that only names the quantity becomes the y label instead."""
     title, y = chart.title, chart.y_label
-    if chart.picture:
-        return Labels(title, chart.x_label, y)
-    if y.casefold() == title.casefold() or (not y and len(title) <= 30):
+    if not chart.picture and (y.casefold() == title.casefold() or (not y and len(title) <= 30)):
         title, y = "", y or title
     return Labels(title, chart.x_label, y)
 

@@ -8,8 +8,8 @@ from PyQt5.QtWidgets import QGridLayout, QScrollArea, QSplitter
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem import lineage
-from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
 from expmonitor.charts.cryoem.job_text import summary_details
+from expmonitor.charts.cryoem.one_run import ParticlesNotFetched
 from expmonitor.charts.cryoem.paper_table import paper_table
 from expmonitor.charts.cryoem.project import best_jobs, graph_chart, job_box
 from expmonitor.charts.drawing.graph import JobBox, JobDiagram

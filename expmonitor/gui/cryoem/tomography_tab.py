@@ -8,7 +8,7 @@ from PyQt5.QtWidgets import QSlider, QSplitter
 
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.cryoem.micrographs import relatives
+from expmonitor.charts.cryoem.lineage import relatives
 from expmonitor.charts.cryoem.tomography import measure_titles, slice_chart
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import ReportTable

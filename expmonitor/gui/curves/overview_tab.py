@@ -70,7 +70,7 @@ class ChartsAndMap(ChartPage):
         if not (owner and volume) or volume.stack:
             return
         self.name.setText(owner.label)
-        self.version.setText(slices.caption("", volume, owner.run.step_name).lstrip(", "))
+        self.version.setText(slices.caption("", volume, owner.run.step_name))
         self.newest.setVisible(map_view.step is not None)
         self.orthogonal.show_volume(owner.run.location, volume)
 

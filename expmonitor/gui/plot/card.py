@@ -13,8 +13,8 @@ from PyQt5.QtWidgets import QApplication, QFrame, QMenu, QProgressBar, QSizePoli
 from expmonitor.analysis.task import Task, TaskCancelled
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span
-from expmonitor.charts.cryoem.diagnostics import ParticlesNotFetched
 from expmonitor.charts.cryoem.directional_fsc import MASKED_KINDS
+from expmonitor.charts.cryoem.one_run import ParticlesNotFetched
 from expmonitor.charts.curves.run_curve import step_near
 from expmonitor.charts.drawing.graph import JobDiagram
 from expmonitor.charts.maps.half_maps import find_halves

@@ -13,7 +13,7 @@ from expmonitor.charts.context import OwnOptions
 from expmonitor.charts.curves.axes import x_choices
 from expmonitor.charts.curves.span_units import read_span, span_text
 from expmonitor.charts.drawing.marks import mark_notes, nan_spans
-from expmonitor.charts.drawing.scales import progress_ticks, x_range
+from expmonitor.charts.drawing.scales import x_range, x_ticks
 from expmonitor.charts.drawing.time_axis import CLOCK, clock_ticks
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.workspace.workspace import Workspace, load_workspace
@@ -76,7 +76,7 @@ def test_time_reads_in_a_unit_that_suits_and_stays_hours(runs, context, seconds,
     write_timed(runs / "a", seconds)
     chart, hours = catalogue.build(LOSS, context(x="time")), seconds / 36
     assert chart.x_label == f"Time ({unit})" and chart.x_span == pytest.approx((0, hours))
-    assert progress_ticks(chart, *x_range(chart), 6)[-1] == (pytest.approx(hours), str(last))
+    assert x_ticks(chart, *x_range(chart), 6)[-1] == (pytest.approx(hours), str(last))
 
 
 def test_clock_time_needs_real_stamps(runs, context, central_europe):
@@ -85,7 +85,7 @@ def test_clock_time_needs_real_stamps(runs, context, central_europe):
     write_timed(runs / "real", 60)
     chart = catalogue.build(LOSS, context(x="clock-time"))
     assert chart.x_label == "Clock time (from 2023-11-14, CET)" and "relative has no clock time axis" in chart.notes
-    assert [text for _, text in progress_ticks(chart, *x_range(chart), 6)] == ["23:30", "15 Nov", "00:30"]
+    assert [text for _, text in x_ticks(chart, *x_range(chart), 6)] == ["23:30", "15 Nov", "00:30"]
     assert CLOCK.text(START) == "2023-11-14 23:13:20" and CLOCK.value("2023-11-14 23:13:20") == START
 
 
@@ -101,7 +101,7 @@ def test_log_x_has_decades_and_says_what_it_hides(runs, context):
     assert chart.remarks == ("own log x", "log x hides 1 point at x ≤ 0", "dashed rule: diverged") and chart.own_x
     assert x_range(chart) == pytest.approx((10**-0.03, 10**2.03))
     assert x_range(replace(chart, x_limits=(-5, 50))) == pytest.approx((10**-0.03, 50))
-    assert progress_ticks(chart, *x_range(chart), 3) == [(1, "1"), (10, "10"), (100, "100")]
+    assert x_ticks(chart, *x_range(chart), 3) == [(1, "1"), (10, "10"), (100, "100")]
 
 
 def test_a_span_keeps_its_share_of_the_run_on_another_x(runs, context):

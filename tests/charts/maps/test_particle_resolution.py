@@ -18,7 +18,7 @@ def test_the_solvent_sets_neither_the_colours_nor_the_histogram(runs, read):
     write_map(folder / "relion_locres.mrc", np.where(cone() > 0, inside, 25).astype("f4"))
     job = read(folder)
     context = PlotContext(selected=StyledRun(job, "job", "#000000"), all_runs=(job,))
-    spec = SliceOptions().spec(job.location, job.volume("local_resolution"), True, 2)
+    spec = SliceOptions().specs(job.location, job.volume("local_resolution"))[0]
     picture = catalogue.build(spec, context).picture
     assert picture.levels == (3, 4) and picture.values.max() == 25
     assert sliced_map(spec, context).histogram(False)[1] == pytest.approx((3, 4))

@@ -74,7 +74,7 @@ def test_a_preview_has_the_values_of_the_map_and_fetches_no_map(place, cli):
 @pytest.mark.parametrize("saved", [False, True])
 def test_slices_and_a_workspace_fetch_a_map_that_does_not_come_unasked(place, cli, monkeypatch, tmp_path, saved):
     monkeypatch.setattr("expmonitor.readers.maps.FETCHED_UNASKED", 0)
-    key = catalogue.stored_key(SliceOptions().spec(place, volume_of({}), True, 2))
+    key = catalogue.stored_key(SliceOptions().specs(place, volume_of({}))[0])
     Workspace(locations=[place], figure=[key]).save(tmp_path / "view.json")
     words = ("--workspace", tmp_path / "view.json") if saved else (place, "--slices")
     done = cli("export", *words, "-o", "-")

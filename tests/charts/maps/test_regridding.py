@@ -63,7 +63,7 @@ def test_the_fsc_of_noise_and_its_fourier_crop_is_one_up_to_the_coarser_nyquist(
     chart = map_fsc_chart(MapStore(), owner, a[1], keyed.runs["b.mrc"], b[1], False)
     trace = chart.lines[0].trace
     assert trace.x[-1] == pytest.approx(15 / 48) and trace.y.min() > 0.9999
-    assert chart.notes[0].startswith("resampled to 31×31×31 at 1.55 Å")
+    assert chart.notes[0].startswith("resampled to 31×31×31 at 1.548 Å")
 
 
 def test_a_map_with_no_pixel_size_is_not_resampled(keyed):

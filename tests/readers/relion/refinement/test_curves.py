@@ -6,6 +6,7 @@ from expmonitor.analysis.parameters import differing_settings
 from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import PlotOptions, StyledRun
 from expmonitor.charts.compare import results
+from expmonitor.charts.compare.ranking import Measures
 from expmonitor.charts.context import PlotContext
 from expmonitor.readers.relion.logs import current_activity
 
@@ -57,7 +58,7 @@ def test_ranking_is_by_the_latest_resolution_at_0143(runs, follow):
     found = follow(runs)()
     goals = results.goals(found, results.default_objective(found))
     assert goals == {"resolution_0.143": False}
-    assert [each.label[-1] for each in results.ranked(in_view(*found).listed, goals)[:3]] == ["2", "3", "1"]
+    assert [each.label[-1] for each in Measures(goals).ranked(in_view(*found).listed)[:3]] == ["2", "3", "1"]
     chart = catalogue.build(catalogue.metrics("resolution_0.143"), in_view(*found))
     assert len(chart.lines) == 2 and "PostProcess/job003: 7 Å" in chart.notes
 
