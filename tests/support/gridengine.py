@@ -1,4 +1,4 @@
-"""A real one-node Grid Engine, with its own ports and everything in one folder."""
+"""A real one-node Grid Engine, with everything in one folder and no network port."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import eventually, free_port
+from support import eventually
 
 _PROGRAMS, _SHARED = Path("/usr/lib/gridengine"), Path("/usr/share/gridengine")
 
@@ -25,19 +25,21 @@ class GridEngine:
     """The folder `bin` holds qstat and qacct for this cluster, which write each call to the file `calls`."""
 
     def __init__(self):
-        wrapper = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
-        is_installed = wrapper and all((_PROGRAMS / name).exists() for name in ("sge_qmaster", "sge_execd", "qsub"))
-        if os.name == "nt" or os.geteuid() or not is_installed:
+        wrappers = [next(Path("/usr/lib").glob(f"*/lib{name}_wrapper.so"), None) for name in ("nss", "socket")]
+        has_programs = all((_PROGRAMS / name).exists() for name in ("sge_qmaster", "sge_execd", "qsub"))
+        if os.name == "nt" or os.geteuid() or not (has_programs and all(wrappers)):
             (pytest.fail if os.environ.get("CI") else pytest.skip)("Grid Engine needs root, and scripts/setup dev")
         self.folder = Path(tempfile.mkdtemp(prefix="gridengine-"))
         self.bin, self.calls, self._daemons = self.folder / "bin", self.folder / "calls", []
         # Grid Engine needs a host name that resolves both ways and is not localhost. nss_wrapper supplies one.
+        # Its daemons cannot be told which address to listen on, so socket_wrapper turns their ports into Unix sockets.
         self._settings = {
             "SGE_ROOT": str(self.folder),
             "SGE_CELL": "default",
-            "SGE_QMASTER_PORT": str(free_port()),
-            "SGE_EXECD_PORT": str(free_port()),
-            "LD_PRELOAD": str(wrapper),
+            "SGE_QMASTER_PORT": "6444",
+            "SGE_EXECD_PORT": "6445",
+            "LD_PRELOAD": ":".join(map(str, wrappers)),
+            "SOCKET_WRAPPER_DIR": str(self.folder),
             "NSS_WRAPPER_HOSTS": str(self._write("hosts", "127.0.0.1 n1\n")),
             "NSS_WRAPPER_HOSTNAME": "n1",
         }
