@@ -11,15 +11,16 @@ from expmonitor.model.run import Run
 from expmonitor.model.runtime import lazy_regex
 
 # Each pattern covers the names of W&B, MLflow and nvidia-smi, where they have the metric.
-_GPU_USE = lazy_regex(r"system/(gpu\.\d+\.gpu|gpu_\d+_utilization_percentage|(.+/)?gpu\d+/utilization\.gpu)")
+# A part after system/ may name MLflow's node or nvidia-smi's file.
+_GPU_USE = lazy_regex(r"system/(.+/)?(gpu\.\d+\.gpu|gpu_\d+_utilization_percentage|gpu\d+/utilization\.gpu)")
 _OWN_GPU_USE = lazy_regex(r"system/gpu\.process\.\d+\.gpu")  # W&B's other GPUs may belong to other jobs
 _PEAKS = (  # the key, the metrics, and their unit in bytes
     ("gpu_memory_peak", lazy_regex(r"system/gpu\.\d+\.memoryAllocatedBytes"), 1),
-    ("gpu_memory_peak", lazy_regex(r"system/gpu_\d+_memory_usage_megabytes"), 1e6),
+    ("gpu_memory_peak", lazy_regex(r"system/(.+/)?gpu_\d+_memory_usage_megabytes"), 1e6),
     ("gpu_memory_peak", lazy_regex(r"system/.*gpu\d+/memory\.used"), 2**20),
     ("memory_peak", lazy_regex(r"system/proc\.memory\.rssMB"), 2**20),
 )
-_MACHINE_CPU = lazy_regex(r"system/(cpu|cpu_utilization_percentage)")
+_MACHINE_CPU = lazy_regex(r"system/(cpu|(.+/)?cpu_utilization_percentage)")
 _IDLE_PERCENT, _IDLE_SAMPLES = 5, 3
 
 

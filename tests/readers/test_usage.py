@@ -5,6 +5,8 @@ import time
 
 import pytest
 from support import age
+from support.mlflow_stores import run_files
+from support.specimens import lay_down
 from support.wandb_files import row, sample_of_machine, write_run
 from support.writers import scalar_record
 
@@ -71,3 +73,12 @@ def test_sstat_adds_up_steps_and_gpus():
     reply = "9.batch|1G|cpu=00:00:10,mem=1G\n9.0|2G|cpu=00:03:10,gres/gpuutil=150,mem=3G\n"
     (job,) = measured_jobs(reply, [Job("7_1", raw_id="9", time_used=100, usage={"cpus": 4, "gpus": 2})])
     assert job.usage == {"cpus": 4, "gpus": 2, "cpu_percent": 50, "memory_peak": 2**32, "gpu_percent_now": 75}
+
+
+@pytest.mark.parametrize("node", ["", "node_0/"])
+def test_mlflows_metrics_with_and_without_a_node_id(runs, read, node):
+    sample = {"gpu_0_utilization_percentage": 60, "gpu_0_memory_usage_megabytes": 2000, "cpu_utilization_percentage": 9}
+    sample |= {"gpu_0_memory_usage_percentage": 5, "gpu_0_power_usage_percentage": 7}
+    files = {f"metrics/system/{node}{name}": f"{BEGAN}000 {value} 0\n".encode() for name, value in sample.items()}
+    run = read(lay_down(runs / "1" / ("a" * 32), run_files() | files))
+    assert usage_of(run) == {"gpu_percent": 60, "gpu_memory_peak": 2e9, "machine_cpu_percent": 9}
