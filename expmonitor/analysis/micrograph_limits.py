@@ -67,7 +67,7 @@ def automatic_limits(name: str, values: Array) -> Range:
     blocks = np.array_split(values, np.clip(len(values) // _BLOCK, 1, _MOST_BLOCKS))
     low, high = _usual_range(name, blocks[0] if name == "defocus" else min(blocks, key=np.median))
     low, high = _usual_range(name, np.concatenate([each for each in blocks if low <= np.median(each) <= high]))
-    return max(low, 0.0) if name == "defocus" else None, high
+    return (max(low, 0.0) if name == "defocus" else None), high
 
 
 def screen(measures: Iterable[Measure], times: Array, chosen: Mapping[str, Range]) -> Screening:

@@ -7,7 +7,7 @@ def _table(block, labels, rows):
 
 
 def series_table(name, defocus=30000):
-    """Return 13 tilts in order of time: 0°, 3°, -3° and so on. The last one has moved very far."""
+    """Return 13 tilts in order of time: 0°, 3°, -3° and so on. The last one has moved by 3,000 movie pixels."""
     labels = "MicrographMovieName TomoNominalStageTiltAngle MicrographPreExposure DefocusU DefocusV AccumMotionTotal"
     angles = [0, *(sign * angle for angle in range(3, 19, 3) for sign in (1, -1))]
     rows = [
@@ -20,10 +20,10 @@ def series_table(name, defocus=30000):
 
 def job_files(job, list_file, names, defocus=30000):
     """Return a job's list of series and each one's table, by path within the job."""
-    labels = "rlnTomoName", "rlnTomoTiltSeriesStarFile", "rlnTomoTiltSeriesPixelSize"
+    labels = "rlnTomoName", "rlnTomoTiltSeriesStarFile", "rlnTomoTiltSeriesPixelSize", "rlnMicrographOriginalPixelSize"
     files = {f"tilt_series/{name}.star": series_table(name, defocus - 1000 * at) for at, name in enumerate(names)}
     return files | {
-        list_file: _table("global", labels, [(name, f"{job}/tilt_series/{name}.star", 1.35) for name in names])
+        list_file: _table("global", labels, [(name, f"{job}/tilt_series/{name}.star", 1.35, 0.5) for name in names])
     }
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from expmonitor.analysis.maps.density import VoxelStatistics
 from expmonitor.analysis.maps.ray_casting import Field, LevelSearch, Rays, intersect_grid
 from expmonitor.analysis.maps.resampling import Size
+from expmonitor.analysis.task import TaskCancelled
 from expmonitor.model.data import Array
 
 CAP = 0.7  # a cut is flat and evenly lit
@@ -50,10 +51,6 @@ def _ambient_occlusion(depth: Array, radius: float) -> Array:
         behind = np.maximum(depth - blurred[0] / np.maximum(blurred[1], 1e-6), 0)
         light *= 1 - 0.36 * behind / (behind + width + 0.03 * radius)
     return light
-
-
-class Cancelled(Exception):
-    """Raised when the caller no longer wants the picture."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,11 +131,11 @@ class SurfaceRenderer:
         cancelled: Callable[[], bool] = lambda: False,
         like: Frame | None = None,
     ) -> Frame:
-        """Render the surface at a level, on the pixels of `like`. Raise Cancelled soon after `cancelled` is true."""
+        """Render the surface at a level, on the pixels of `like`. Raise TaskCancelled once `cancelled` is true."""
 
         def check() -> None:
             if cancelled():
-                raise Cancelled
+                raise TaskCancelled
 
         level = float(np.float32(np.clip(level, -3e38, 3e38)))  # as the voxels are compared with it
         shrink = 1 if fine else self._shrinkage(level, view, width, height)

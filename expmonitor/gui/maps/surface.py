@@ -12,7 +12,7 @@ from PyQt5.QtCore import QEvent, QObject, QPointF, QRectF, Qt, QTimer
 from PyQt5.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
 from PyQt5.QtWidgets import QApplication, QWidget
 
-from expmonitor.analysis.maps.surface import Cancelled
+from expmonitor.analysis.task import TaskCancelled
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, LegendEntry, Picture, Span
 from expmonitor.charts.maps.loaded_map import NotFetched, PreviewNotFetched
@@ -302,7 +302,7 @@ class SurfaceCard(CardFrame):
         def render() -> tuple[Drawn, QImage] | None:
             try:
                 drawn = draw_spec(spec, context, size, fine, outdated.is_set)
-            except Cancelled:
+            except TaskCancelled:
                 return None
             assert drawn.chart.picture
             return drawn, picture_image(drawn.chart.picture)

@@ -17,7 +17,7 @@ from expmonitor.model.profile import PoseFile
 from expmonitor.readers.base import Reading
 from expmonitor.readers.cryosparc import tables
 from expmonitor.readers.cryosparc.document import JobFile, Output
-from expmonitor.readers.decoders.mrc import map_policy
+from expmonitor.readers.decoders.mrc import map_policy, maps_to_poll
 from expmonitor.readers.decoders.values.plain import number
 from expmonitor.readers.relion.particles import SMALL
 
@@ -26,7 +26,6 @@ OUTPUT_FILE = re.compile(
     r"(?:(?:volume_)?(?P<map>volume|sharp|map\w*|mask\w*|class_averages|templates\w*)\.mrc"
     r"|(?P<table>particles|class_averages)(?:_all_classes)?\.cs)"
 )
-_AUTO_FETCH_BYTES = 256 << 20  # above this total, a poll fetches only an iteration's first map
 _ROLES = {"mask": VolumeRole.MASK, "map_locres": VolumeRole.LOCAL_RESOLUTION}
 _ROLES |= {"class_averages": VolumeRole.STACK, "templates": VolumeRole.STACK}
 
@@ -75,8 +74,7 @@ def output_policies(entries: Mapping[str, Entry], polls: bool = True) -> dict[st
     files = output_files(entries)
     maps = [each for each in files if each.file.endswith(".mrc")]
     main = [each for each in maps if each.kind in ("map", "class_averages")] or maps[:1]
-    current = [each.file for each in main if each.step == main[-1].step]
-    current = current if sum(entries[file].size for file in current) <= _AUTO_FETCH_BYTES else current[:1]
+    current = maps_to_poll([each.file for each in main if each.step == main[-1].step], entries)
     policies = {each.file: map_policy(polls and each.file in current, once=True) for each in maps}
     for file in filter(None, (_newest_table(files, kind) for kind in ("particles.cs", "class_averages.cs"))):
         is_small = entries[file].size <= SMALL

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,12 +16,13 @@ import numpy as np
 
 from expmonitor.model.data import Array, Density
 from expmonitor.model.errors import Damaged, IncompleteFile, as_file_error
-from expmonitor.model.files import FetchPolicy, FetchPriority
+from expmonitor.model.files import Entry, FetchPolicy, FetchPriority
 from expmonitor.model.previews import RIGHT_ANGLES, MapLayout, Preview, Sampled, cell_axes
 from expmonitor.readers.decoders.values.plain import too_large
 
 MAP_NAME = re.compile(r"(.+)(?<!\.js)(?<!\.css)\.(mrcs?|map|ccp4|rec)(\.gz|\.bz2)?", re.IGNORECASE)
 MAP_SUFFIX = ".mrc"
+_MOST_POLLED_BYTES = 256 << 20
 MAX_MAP = 4 << 30  # in memory, as float32: 1024 voxels a side
 _HEADER_BYTES = 1024
 _MODES = {0: "i1", 1: "i2", 2: "f4", 6: "u2", 12: "f2"}
@@ -187,6 +188,11 @@ def map_policy(current: bool, once: bool = False) -> FetchPolicy:
     """Return the fetch policy of a map. A `current` map is fetched by polls, and any other on demand."""
     priority = FetchPriority.MAP if current else FetchPriority.ON_DEMAND
     return FetchPolicy(priority, is_map=True, once=once, check=check_map, layout=map_layout, limit=MAX_MAP + (1 << 20))
+
+
+def maps_to_poll(files: list[str], entries: Mapping[str, Entry]) -> list[str]:
+    """Return those of an iteration's maps that polls fetch: all of them, or only the first if they are large."""
+    return files if sum(entries[file].size for file in files) <= _MOST_POLLED_BYTES else files[:1]
 
 
 def load_volume(path: Path, voxel_size: float | None) -> Density:

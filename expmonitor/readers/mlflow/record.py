@@ -1,7 +1,5 @@
 """Convert a run from either MLflow store into the fields of a `Run`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from expmonitor.model.data import Array, Series
+from expmonitor.model.meaning import is_system_metric
 from expmonitor.model.run import origin_of
 from expmonitor.model.states import State
 from expmonitor.readers.decoders.history import confirm_restarts_by_time, resolve
 from expmonitor.readers.decoders.values.plain import literal
 
 NAME_TAG, _PROGRAM_TAG, _COMMIT_TAG = KNOWN_TAGS = "mlflow.runName", "mlflow.source.name", "mlflow.source.git.commit"
-_SYSTEM = "system/"  # sampled on a timer, so that their step counts the samples
 _STATES = {"SCHEDULED": State.WAITING, "FINISHED": State.FINISHED, "FAILED": State.FAILED, "KILLED": State.ABORTED}
 
 
@@ -96,7 +94,8 @@ def _steps_from_time(logged: Series, clock: Series | None) -> Series:
 def _on_one_axis(metrics: Mapping[str, Array]) -> tuple[dict[str, Series], str]:
     """Return the series and the name of their step. MLflow stores a value without a step at step 0."""
     logged = {name: _logged(name, rows) for name, rows in sorted(metrics.items()) if len(rows)}
-    own = {name: each for name, each in logged.items() if not name.startswith(_SYSTEM)}
+    # System metrics are sampled on a timer, so their step only counts the samples.
+    own = {name: each for name, each in logged.items() if not is_system_metric(name)}
     stepless = {name for name, each in own.items() if len(each) > 1 and not each.step.any()}
     if stepless and not any(each.step.any() for each in own.values()):
         series = {name: replace(each, step=np.arange(len(each)), all_points=each) for name, each in own.items()}

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from expmonitor.model.data import Series, Table, Volume
+import numpy as np
+
+from expmonitor.model.data import Array, Series, Table, Volume
 from expmonitor.model.files import Entry, FetchPolicy, Folder
 from expmonitor.model.location import RunId
 from expmonitor.model.profile import Profile
@@ -112,6 +114,12 @@ class JobData:
     def log(self) -> str:
         """Return the name of the job's log, or "" for a further output root in a folder, since it has none."""
         return "" if self.id.part else "run.out"
+
+    def add_optics(self, pixel_sizes: Array, voltages: Array) -> None:
+        """Record the pixel size and the voltage, each only if the optics groups that state it agree."""
+        for facts, key, values in (self.summary, "pixel_size", pixel_sizes), (self.acquisition, "voltage", voltages):
+            if len(stated := np.unique(values[values > 0])) == 1:
+                facts[key] = float(stated[0])
 
 
 class FileGroup:

@@ -17,7 +17,7 @@ from expmonitor.model.profile import ParticleStatistics, PoseFile, Profile
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.values.plain import literal, number
 from expmonitor.readers.point_groups import Axis, axial_group, generated_by
-from expmonitor.readers.relion.star import Block, Star, scan
+from expmonitor.readers.relion.star import Block, read_head, scan
 
 SMALL = 16_000_000  # bytes, or about 50,000 particles: up to this size, the newest file is fetched automatically
 _ANGLES = ("rlnAngleRot", "rlnAngleTilt", "rlnAnglePsi")
@@ -123,9 +123,7 @@ def read_statistics(path: Path) -> tuple[ParticleStatistics, bool]:
 
 def read_voltage(path: Path) -> float | None:
     """Return the voltage in kV from the start of a particle file, or None unless it gives exactly one."""
-    with path.open("rb") as file:
-        head = file.read(65536)
-    for block in Star(head[: head.rfind(b"\n") + 1]).blocks.values():
+    for block in read_head(path, 65536).blocks.values():
         if "rlnVoltage" in block.labels:
             found = {number(literal(cell)) for cell in set(block.texts()["rlnVoltage"])}
             return found.pop() if len(found) == 1 else None

@@ -22,15 +22,15 @@ from expmonitor.readers.relion.job import (
     kind_by_listing,
     kind_by_path,
 )
-from expmonitor.readers.relion.logs import last_command, last_error
+from expmonitor.readers.relion.logs import current_activity, last_command, last_error
 from expmonitor.readers.relion.micrographs.preprocessing import Preprocessing, has_results_in
 from expmonitor.readers.relion.micrographs.tomography import SUBFOLDERS, TiltSeriesFiles
 from expmonitor.readers.relion.options import read_job, read_old_job, unused_options
 from expmonitor.readers.relion.pipeline import LOCK, PIPELINE, PipelineReader
 from expmonitor.readers.relion.refinement.group import Refinement
 from expmonitor.readers.relion.refinement.iterations import ITERATION_FILE, files_by_root
-from expmonitor.readers.relion.results.corrections import Corrections
-from expmonitor.readers.relion.results.other_jobs import Results
+from expmonitor.readers.relion.results.corrections import ParticleCorrections
+from expmonitor.readers.relion.results.other_jobs import OtherJobs
 from expmonitor.readers.relion.results.postprocess import PostProcessing
 
 _FILE_GROUPS: tuple[type[FileGroup], ...] = (
@@ -38,8 +38,8 @@ _FILE_GROUPS: tuple[type[FileGroup], ...] = (
     PostProcessing,
     Preprocessing,
     TiltSeriesFiles,
-    Corrections,
-    Results,
+    ParticleCorrections,
+    OtherJobs,
 )
 _ITERATING = ("", "Refine3D", "Class3D", "Class2D", "InitialModel", "MultiBody")
 _JOB_FILES = ("job.star", "run.job")
@@ -142,6 +142,8 @@ class RelionReader(Reader):
         job = JobData(replace(self.id, part=root), kind, marker is not None, dict(params))
         for group in [Refinement()] if root else self._groups:
             group.read(reading, job)
+        if not (marker or job.fields.get("doing")):
+            job.fields["doing"] = reading.parsed(job.log, current_activity) or ""
         verdict = _verdict_of_marker(reading, marker) if marker else job.verdict or Verdict(State.RUNNING, "")
         if marker and verdict.state == State.FINISHED and job.missing_output:
             evidence = f"It reported success, but produced nothing. {job.missing_output}"

@@ -12,7 +12,7 @@ import numpy as np
 
 from expmonitor.model.data import Array
 from expmonitor.model.errors import Damaged, IncompleteFile
-from expmonitor.readers.decoders.values.plain import literal, whole_file
+from expmonitor.readers.decoders.values.plain import first_bytes, literal, whole_file
 
 _CHUNK_BYTES = 1 << 18
 _LONGEST_LINE = 1 << 20
@@ -156,3 +156,9 @@ def read_star(path: Path) -> Star:
     if not (data := whole_file(path)):
         raise IncompleteFile("it is empty")
     return Star(data)
+
+
+def read_head(path: Path, size: int) -> Star:
+    """Read the whole lines among the first `size` bytes of a STAR file."""
+    head = first_bytes(path, size)
+    return Star(head[: head.rfind(b"\n") + 1])

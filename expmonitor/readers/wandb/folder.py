@@ -17,12 +17,12 @@ from expmonitor.readers.training.layouts import is_events
 from expmonitor.readers.wandb.history import RowHistory, metric_meaning
 from expmonitor.readers.wandb.messages import MALFORMED, NO_PROGRAM, leaves
 
+METADATA = "wandb-metadata.json"
 _SUMMARY, _HISTORY, _CONFIG = "wandb-summary.json", "wandb-history.jsonl", "config.yaml"
 _FOLDER = re.compile(r"(?:offline-|dry)?run-\d{8}_\d{6}-([^/]+)")
 _REWRITTEN = FetchPolicy(rewriting=Rewriting.ROUTINE, limit=MAX_PARAMETER_FILE)
-POLICIES = {_SUMMARY: _REWRITTEN, _CONFIG: _REWRITTEN, _HISTORY: FetchPolicy(appended=True), "output.log": LOG_POLICY}
-METADATA = "wandb-metadata.json"
-POLICIES[METADATA] = _REWRITTEN
+POLICIES = dict.fromkeys((_SUMMARY, _CONFIG, METADATA), _REWRITTEN)
+POLICIES |= {_HISTORY: FetchPolicy(appended=True), "output.log": LOG_POLICY}
 
 
 def saved_files(folder: Folder) -> list[str]:

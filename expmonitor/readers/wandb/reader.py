@@ -78,8 +78,8 @@ class WandbReader(Reader):
     def claim_folder(cls, folder: Folder) -> list[str] | None:
         if not _is_run(folder):
             return None if _run_files(folder.files) or is_copy_of_latest(folder) else saved_files(folder) or None
-        held = (f"{path}/{name}" for path, part in folder.below() for name in part.files)
-        return [*_run_files(folder.files), *filter(_is_held, held)]
+        below = (f"{path}/{name}" for path, part in folder.below() for name in part.files)
+        return [*_run_files(folder.files), *filter(_is_wanted, below)]
 
     @classmethod
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
@@ -90,7 +90,7 @@ class WandbReader(Reader):
         appended = [name for name in entries if name == file] or _run_files(entries)
         if not appended:
             return {name: policy for name in entries if (policy := POLICIES.get(name.removeprefix("files/")))}
-        policies = {name: POLICIES[METADATA] if name == _METADATA else _MEDIA for name in entries if _is_held(name)}
+        policies = {name: POLICIES[METADATA] if name == _METADATA else _MEDIA for name in entries if _is_wanted(name)}
         return policies | dict.fromkeys(appended, FetchPolicy(appended=True))
 
     def read_runs(self, reading: Reading) -> list[Run]:
@@ -119,7 +119,7 @@ class WandbReader(Reader):
         return [replace(run, name=file.name + attempt) if file.name else run]
 
 
-def _is_held(name: str) -> bool:
+def _is_wanted(name: str) -> bool:
     """Return whether a file below the run's folder is its metadata or one of its media."""
     is_media = any(name.startswith(f"{folder}/") for folder in media.FOLDERS) and ".." not in name.split("/")
     return is_media or name == _METADATA

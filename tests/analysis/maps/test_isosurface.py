@@ -9,7 +9,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from support import atoms, sample
 
-from expmonitor.analysis.maps.surface import Cancelled, SurfaceRenderer, View
+from expmonitor.analysis.maps.surface import SurfaceRenderer, View
+from expmonitor.analysis.task import TaskCancelled
 
 CUBIC = (1.0, 1.0, 1.0)
 PLACE, RADIUS = np.array([6.0, -4.0, 3.0]), 14
@@ -178,7 +179,7 @@ def test_a_constant_map_is_empty_or_below_its_value_a_box(shape, fine):
 
 def test_a_picture_is_abandoned_when_asked():
     answers = iter([False, False, True])
-    with pytest.raises(Cancelled):
+    with pytest.raises(TaskCancelled):
         SurfaceRenderer(ball(), CUBIC).render(0.5, View(), 900, 600, cancelled=lambda: next(answers, True))
 
 

@@ -3,25 +3,38 @@
 import math
 import re
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from expmonitor.model.cryoem import CtfFit, Drift
+from expmonitor.model.cryoem import CtfFit, Drift, Measure
 from expmonitor.model.data import Array
 from expmonitor.model.errors import Damaged, IncompleteFile, MonitorError
-from expmonitor.readers.decoders.values.plain import whole_file
+from expmonitor.readers.decoders.values.plain import first_bytes, whole_file
 from expmonitor.readers.relion.star import Block, Star
 
-NO_FIT = 999.0  # what RELION writes for CTFFIND's "inf"
+_NO_FIT = 999.0  # what RELION writes for CTFFIND's "inf"
 _UNOBSERVED = -9999  # the shift of a frame that was left out
 _EARLY_DOSE = 4.0  # e/Å²
 _MOVIE_HEAD = 256 << 10  # the local motion and the hot pixels that follow can be long
 _TEXT = re.compile(r"Name$|Metadata$|Image$|Spectrum$")
 _GROUP = "rlnOpticsGroup"
 _NEEDS_QUOTES = re.compile(r"""\s|^(?:$|[_#'"$;]|data_|loop_)""")
+# RELION describes the accumulated motion as being in Å, but adds up shifts that are in the unbinned movie's pixels.
+_MOVIE_PIXELS = "movie pixels"
+# By column: the measure's name, title, unit and decimals.
+_MEASURES = {
+    "rlnCtfFigureOfMerit": ("figure_of_merit", "Figure of merit", "", 3),
+    "rlnPhaseShift": ("phase_shift", "Phase shift", "°", 1),
+    "rlnCtfIceRingDensity": ("ice", "Ice ring density", "", 3),
+    "rlnAccumMotionTotal": ("motion", "Motion", _MOVIE_PIXELS, 1),
+    "rlnAccumMotionEarly": ("early_motion", "Early motion", _MOVIE_PIXELS, 1),
+    "rlnAccumMotionLate": ("late_motion", "Late motion", _MOVIE_PIXELS, 1),
+    "rlnGroupNrParticles": ("picks", "Picks", "", 0),
+    "rlnAutopickFigureOfMerit": ("pick_score", "Mean pick score", "", 3),
+}
 
 
 class MicrographRow(NamedTuple):
@@ -55,9 +68,31 @@ def block_rows(block: Block | None) -> list[dict[str, Any]]:
     return [dict(zip(texts, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
-def numbers(cells: list[Any]) -> Array:
-    """Return the cells as floats, with NaN for any that is not a number."""
-    return np.array([cell if isinstance(cell, int | float) else np.nan for cell in cells], dtype=float)
+def column(rows: Iterable[Mapping[str, Any]], label: str) -> Array:
+    """Return the rows' cells under a label as floats, with NaN for any that is missing or not a number."""
+    return np.array([cell if isinstance(cell := row.get(label), int | float) else np.nan for row in rows], dtype=float)
+
+
+def measures(rows: Sequence[Mapping[str, Any]]) -> Iterator[Measure]:
+    """Yield the measures of CTF, motion and picks whose columns the micrographs or tilts have."""
+    present = set().union(*rows)
+    if "rlnDefocusU" in present:
+        u, v = column(rows, "rlnDefocusU"), column(rows, "rlnDefocusV")
+        yield Measure("defocus", "Defocus", "Å", (u + v) / 2)
+        yield Measure("astigmatism", "Astigmatism", "Å", np.abs(u - v))
+    if "rlnCtfMaxResolution" in present:
+        limit = column(rows, "rlnCtfMaxResolution")
+        yield Measure("fit_resolution", "Fit resolution", "Å", np.where(limit < _NO_FIT, limit, np.nan), 2)
+    for label, (name, title, unit, decimals) in _MEASURES.items():
+        if label in present:
+            yield Measure(name, title, unit, column(rows, label), decimals)
+
+
+def in_angstroms(measure: Measure, movie_pixel_size: Array) -> Measure:
+    """Return a motion in Å, if the movies' pixel sizes are known. Any other measure is returned as it is."""
+    if measure.unit != _MOVIE_PIXELS or not (movie_pixel_size > 0).all():
+        return measure
+    return measure._replace(unit="Å", values=measure.values * movie_pixel_size)
 
 
 def read_joined(path: Path) -> list[MicrographRow]:
@@ -84,8 +119,7 @@ def _old_optics(cells: dict[str, Any]) -> dict[str, Any]:
 
 def _movie(path: Path) -> tuple[dict[str, float], Array, Array, Array]:
     """Return a movie's settings, and the number and the x and y shift of each frame that was used."""
-    with path.open("rb") as file:
-        text = file.read(_MOVIE_HEAD)
+    text = first_bytes(path, _MOVIE_HEAD)
     # RELION ends each table with a blank line.
     if not (found := re.search(rb"(?ms)^data_global_shift\b.*?^ *\d[^\n]*\n[ \t\r]*\n", text)):
         raise IncompleteFile("its shifts are not all there")
@@ -120,7 +154,7 @@ def read_drift(path: Path) -> Drift:
     size = general.get("rlnMicrographOriginalPixelSize", 0)
     total = general.get("rlnMicrographDoseRate", 0) * general.get("rlnImageSizeZ", 0)
     dose = total if 0 < total < np.inf else None
-    return Drift(x * size, y * size, "Å", dose) if size > 0 else Drift(x, y, "movie pixels", dose)
+    return Drift(x * size, y * size, "Å", dose) if size > 0 else Drift(x, y, _MOVIE_PIXELS, dose)
 
 
 def _ctffind_rows(text: str) -> list[list[float]]:
@@ -142,7 +176,7 @@ def read_ctf(path: Path) -> MicrographRow:
         "rlnCtfAstigmatism": round(abs(u - v), 6),
         "rlnDefocusAngle": angle,
         "rlnCtfFigureOfMerit": score,
-        "rlnCtfMaxResolution": NO_FIT if math.isinf(limit) else limit,
+        "rlnCtfMaxResolution": _NO_FIT if math.isinf(limit) else limit,
     }
     if phase:
         cells["rlnPhaseShift"] = round(math.degrees(phase), 6)

@@ -19,7 +19,7 @@ from expmonitor.readers.decoders.tail import LineParser, Tail
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT
 from expmonitor.readers.relion.job import FileGroup, JobData, kind_by_listing
 from expmonitor.readers.relion.micrographs import files as parse
-from expmonitor.readers.relion.micrographs.files import MicrographRow, numbers, write_subset
+from expmonitor.readers.relion.micrographs.files import MicrographRow, column, write_subset
 
 
 class _Stage(NamedTuple):
@@ -128,7 +128,7 @@ class Preprocessing(FileGroup):
         detail = partial(_detail, stage, paths, names, found, results)
         micrographs = Micrographs(
             names,
-            tuple(_measures(found)),
+            _measures(found),
             len(given.keys() | names) if given else None,
             stage.detail_title,
             detail if stage.read_detail else None,
@@ -183,7 +183,7 @@ class Preprocessing(FileGroup):
 def _dose_record(
     stage: _Stage, job: JobData, detail: Callable[[int], Detail | None], names: tuple[str, ...]
 ) -> Callable[[], Detail | None] | None:
-    """Return what gives the first movie's record, unless that holds a default dose, as without dose weighting."""
+    """Return a function that gives the first movie's drift and dose. Without dose weighting, that dose is a default."""
     is_weighted = job.params.get("do_dose_weighting") not in (False, "No")
     return partial(detail, 0) if stage is _MOTION and names and is_weighted else None
 
@@ -230,43 +230,9 @@ def _times(reading: Reading, names: tuple[str, ...], results: Mapping[str, str])
     return np.array([reading.entries[results[name]].mtime if name in results else np.nan for name in names])
 
 
-def _column(rows: list[MicrographRow], name: str) -> Array:
-    return numbers([row.cells.get(name) for row in rows])
-
-
-def _optics(rows: list[MicrographRow], name: str) -> Array:
-    return numbers([row.optics.get(name) for row in rows])
-
-
-def _measures(rows: list[MicrographRow]) -> Iterator[Measure]:
-    present = set().union(*(row.cells for row in rows))
-    if "rlnAccumMotionTotal" in present:
-        # It is in the movie's pixels, although RELION's own label says Å.
-        size = _optics(rows, "rlnMicrographOriginalPixelSize")
-        scale, unit = (size, "Å") if (size > 0).all() else (1.0, "movie pixels")
-        for name, title, part in (
-            ("motion", "Motion", "Total"),
-            ("early_motion", "Early motion", "Early"),
-            ("late_motion", "Late motion", "Late"),
-        ):
-            if f"rlnAccumMotion{part}" in present:
-                yield Measure(name, title, unit, _column(rows, f"rlnAccumMotion{part}") * scale, 1)
-    if "rlnDefocusU" in present:
-        u, v = _column(rows, "rlnDefocusU"), _column(rows, "rlnDefocusV")
-        yield Measure("defocus", "Defocus", "Å", (u + v) / 2)
-        yield Measure("astigmatism", "Astigmatism", "Å", np.abs(u - v))
-    if "rlnCtfMaxResolution" in present:
-        limit = _column(rows, "rlnCtfMaxResolution")
-        yield Measure("fit_resolution", "Fit resolution", "Å", np.where(limit < parse.NO_FIT, limit, np.nan), 2)
-    for column, name, title, unit, decimals in (
-        ("rlnCtfFigureOfMerit", "figure_of_merit", "Figure of merit", "", 3),
-        ("rlnPhaseShift", "phase_shift", "Phase shift", "°", 1),
-        ("rlnCtfIceRingDensity", "ice", "Ice ring density", "", 3),
-        ("rlnGroupNrParticles", "picks", "Picks", "", 0),
-        ("rlnAutopickFigureOfMerit", "pick_score", "Mean pick score", "", 3),
-    ):
-        if column in present:
-            yield Measure(name, title, unit, _column(rows, column), decimals)
+def _measures(rows: list[MicrographRow]) -> tuple[Measure, ...]:
+    size = column((row.optics for row in rows), "rlnMicrographOriginalPixelSize")
+    return tuple(parse.in_angstroms(each, size) for each in parse.measures([row.cells for row in rows]))
 
 
 def _report(job: JobData, micrographs: Micrographs, rows: list[MicrographRow]) -> None:
@@ -278,19 +244,19 @@ def _report(job: JobData, micrographs: Micrographs, rows: list[MicrographRow]) -
     if (defocus := micrographs.measure("defocus")) and np.isfinite(defocus.values).any():
         job.acquisition["least_defocus"] = float(np.nanmin(defocus.values))
         job.acquisition["most_defocus"] = float(np.nanmax(defocus.values))
-    for facts, key, name in (
-        (job.summary, "pixel_size", "rlnMicrographPixelSize"),
-        (job.acquisition, "voltage", "rlnVoltage"),
-    ):
-        values = _optics(rows, name)
-        if len(values := np.unique(values[values > 0])) == 1:  # optics groups may differ
-            facts[key] = float(values[0])
+    optics = [row.optics for row in rows]
+    job.add_optics(column(optics, "rlnMicrographPixelSize"), column(optics, "rlnVoltage"))
 
 
 def _confined(path: str) -> str:
     """Return a path that a table gives, or "" if it could lead out of the folder that it is relative to."""
     parsed = PureWindowsPath(path)  # It knows the separators and drives of every system.
     return "" if parsed.anchor or ".." in parsed.parts or "\0" in path else path
+
+
+def _ctf_stem(name: str, cells: Mapping[str, Any], results: Mapping[str, str]) -> str:
+    """Return the path within the job with which the names of CTFFIND's files for a micrograph begin."""
+    return _name(results.get(name) or cells.get("rlnCtfImage", f"{name}.ctf"))
 
 
 def _extracted_files(name: str) -> MicrographFiles:
@@ -310,8 +276,7 @@ def _picture_files(
         return MicrographFiles(image and _within_job(image), spectrum=_confined(spectrum) and _within_job(spectrum))
     image = image and f"../../{image}"
     if stage is _CTF:
-        fit = _name(results.get(name) or cells.get("rlnCtfImage", f"{name}.ctf")) + ".ctf"
-        return MicrographFiles(image, fit=_confined(fit))
+        return MicrographFiles(image, fit=_confined(_ctf_stem(name, cells, results) + ".ctf"))
     return MicrographFiles(image, picks=_confined(name + stage.suffix), parse_picks=parse.parse_coordinates)
 
 
@@ -328,7 +293,7 @@ def _detail(
     if stage is _MOTION:
         file = results.get(name) or _within_job(cells.get("rlnMicrographMetadata", f"{name}.star"))
     else:
-        file = _name(results.get(name) or cells.get("rlnCtfImage", f"{name}.ctf")) + _FIT
+        file = _ctf_stem(name, cells, results) + _FIT
     if not _confined(file):
         return None
 

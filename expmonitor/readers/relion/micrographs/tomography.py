@@ -16,9 +16,9 @@ from expmonitor.model.files import Entry, FetchPolicy, FetchPriority, Folder, Re
 from expmonitor.model.tomography import TiltSeries, Tomogram, Tomography
 from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import load_volume, read_plane, tomogram_layout
-from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, log_end
+from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, log_end, number
 from expmonitor.readers.relion.job import FileGroup, JobData
-from expmonitor.readers.relion.micrographs.files import NO_FIT, block_rows, numbers
+from expmonitor.readers.relion.micrographs.files import block_rows, column, in_angstroms, measures
 from expmonitor.readers.relion.star import read_star
 
 SUBFOLDERS = ("tilt_series", "tomograms")
@@ -71,7 +71,9 @@ class TiltSeriesFiles(FileGroup):
         series, rows, tilts = [], [], []
         for name, entry in entries.items():
             own, problem = _own_table(reading, entry, job.has_ended)
-            series.append(TiltSeries(name, own.measures if own else {}, problem))
+            size = column([entry], "rlnMicrographOriginalPixelSize")
+            measured = {key: in_angstroms(each, size) for key, each in own.measures.items()} if own else {}
+            series.append(TiltSeries(name, measured, problem))
             rows.append({"name": name, "tilts": own and len(own.rows)} | _overview(series[-1], entry))
             tilts += [{"rlnTomoName": name} | row for row in (own.rows if own else ())]
         is_alignment = list_file == _ALIGNED
@@ -84,7 +86,7 @@ class TiltSeriesFiles(FileGroup):
         if tilts:
             job.tables["micrographs"] = Table.from_records(tilts, counted(len(tilts), "tilt"))
             job.summary["micrographs"] = len(tilts)
-        _add_optics(job, list(entries.values()))
+        job.add_optics(column(entries.values(), "rlnTomoTiltSeriesPixelSize"), column(entries.values(), "rlnVoltage"))
 
 
 def _policy(name: str) -> FetchPolicy | None:
@@ -128,26 +130,17 @@ def _read_tilts(path: Path) -> _Tilts:
 
 
 def _measures(rows: list[dict[str, Any]]) -> Iterator[Measure]:
-    """Yield every known measure, with NaN where the table lacks its columns."""
-
-    def column(*labels: str) -> Any:
-        label = next((each for each in labels if each in rows[0]), "")
-        return numbers([row.get(label) for row in rows])
-
-    u, v, fit = column("rlnDefocusU"), column("rlnDefocusV"), column("rlnCtfMaxResolution")
-    yield Measure("angle", "Tilt angle", "°", column("rlnTomoNominalStageTiltAngle", "rlnTomoYTilt"))
-    yield Measure("defocus", "Defocus", "µm", (u + v) / 2e4)
-    yield Measure("astigmatism", "Astigmatism", "Å", np.abs(u - v))
-    yield Measure("fit_resolution", "Fit resolution", "Å", np.where(fit < NO_FIT, fit, np.nan))
-    yield Measure("figure_of_merit", "Figure of merit", "", column("rlnCtfFigureOfMerit"))
-    yield Measure("ice", "Ice ring density", "", column("rlnCtfIceRingDensity"))
-    yield Measure("motion", "Motion", "movie pixels", column("rlnAccumMotionTotal"))  # RELION labels it Å
-    shifts = np.array([column("rlnTomoXShiftAngst"), column("rlnTomoYShiftAngst")])
+    """Yield the measures of a series' tilts. Those of its geometry are NaN where the table lacks their columns."""
+    angle = "rlnTomoNominalStageTiltAngle" if "rlnTomoNominalStageTiltAngle" in rows[0] else "rlnTomoYTilt"
+    yield Measure("angle", "Tilt angle", "°", column(rows, angle))
+    for each in measures(rows):
+        yield each._replace(unit="µm", values=each.values / 1e4) if each.name == "defocus" else each
+    shifts = np.array([column(rows, "rlnTomoXShiftAngst"), column(rows, "rlnTomoYShiftAngst")])
     yield Measure("shift", "Shift", "Å", np.sqrt(np.einsum("ij,ij->j", shifts, shifts)))  # hypot differs by system
-    yield Measure("tilt_axis", "Tilt axis", "°", column("rlnTomoZRot"))
-    yield Measure("refined_angle", "Refined tilt angle", "°", column("rlnTomoYTilt"))
-    yield Measure("ctf_scale", "CTF scale factor", "", column("rlnCtfScalefactor"))
-    yield Measure("dose", "Dose before the tilt", "e/Å²", column("rlnMicrographPreExposure"))
+    yield Measure("tilt_axis", "Tilt axis", "°", column(rows, "rlnTomoZRot"))
+    yield Measure("refined_angle", "Refined tilt angle", "°", column(rows, "rlnTomoYTilt"))
+    yield Measure("ctf_scale", "CTF scale factor", "", column(rows, "rlnCtfScalefactor"))
+    yield Measure("dose", "Dose before the tilt", "e/Å²", column(rows, "rlnMicrographPreExposure"))
 
 
 def _overview(series: TiltSeries, entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,33 +152,27 @@ def _overview(series: TiltSeries, entry: Mapping[str, Any]) -> dict[str, Any]:
         return own[np.argmin(np.where(np.isfinite(own), distance, np.inf))]
 
     summaries: tuple[tuple[str, str, Any], ...] = (
-        ("min tilt (°)", "angle", np.nanmin),
-        ("max tilt (°)", "angle", np.nanmax),
-        ("defocus at 0° (µm)", "defocus", nearest_zero_tilt),
-        ("CTF fit at 0° (Å)", "fit_resolution", nearest_zero_tilt),
-        ("max motion (pixels)", "motion", np.nanmax),
-        ("tilt axis (°)", "tilt_axis", np.nanmedian),
-        ("max shift (Å)", "shift", np.nanmax),
+        ("min tilt", "angle", np.nanmin),
+        ("max tilt", "angle", np.nanmax),
+        ("defocus at 0°", "defocus", nearest_zero_tilt),
+        ("CTF fit at 0°", "fit_resolution", nearest_zero_tilt),
+        ("max motion", "motion", np.nanmax),
+        ("tilt axis", "tilt_axis", np.nanmedian),
+        ("max shift", "shift", np.nanmax),
     )
-    cells = {heading: float(reduce(values[name])) for heading, name, reduce in summaries if name in values}
-    depth, pixel = numbers([entry.get("rlnTomoSizeZ"), entry.get("rlnTomoTiltSeriesPixelSize")]).tolist()
+    cells = {
+        f"{heading} ({series.measures[name].unit})": float(reduce(values[name]))
+        for heading, name, reduce in summaries
+        if name in values
+    }
+    depth = (number(entry.get("rlnTomoSizeZ")) or 0) * (number(entry.get("rlnTomoTiltSeriesPixelSize")) or 0)
     others = {
         "alignment error (nm)": entry.get("rlnIMODResidualErrorMean"),
         "tilt axis score": entry.get("rlnAreTomoTiltAxisScore"),
-        "tomogram depth (nm)": depth * pixel / 10 if depth * pixel > 0 else None,
+        "tomogram depth (nm)": depth / 10 if depth > 0 else None,
         "problem": series.problem or None,
     }
     return cells | {heading: cell for heading, cell in others.items() if cell is not None}
-
-
-def _add_optics(job: JobData, entries: list[dict[str, Any]]) -> None:
-    for facts, key, label in (
-        (job.summary, "pixel_size", "rlnTomoTiltSeriesPixelSize"),
-        (job.acquisition, "voltage", "rlnVoltage"),
-    ):
-        values = np.unique(numbers([entry.get(label) for entry in entries]))
-        if len(values) == 1 and values[0] > 0:
-            facts[key] = float(values[0])
 
 
 def _tomograms(reading: Reading) -> Iterator[Tomogram]:

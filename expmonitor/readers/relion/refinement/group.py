@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 from expmonitor.model.data import OtherHalf, Volume, VolumeRole
@@ -10,10 +11,10 @@ from expmonitor.model.location import RunId
 from expmonitor.model.profile import PoseFile
 from expmonitor.model.states import State, Verdict
 from expmonitor.readers.base import Reading
-from expmonitor.readers.decoders.mrc import map_policy
+from expmonitor.readers.decoders.mrc import map_policy, maps_to_poll
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, number
 from expmonitor.readers.relion.job import FileGroup, JobData
-from expmonitor.readers.relion.logs import converged_at, current_activity
+from expmonitor.readers.relion.logs import converged_at
 from expmonitor.readers.relion.meaning import RESOLUTION
 from expmonitor.readers.relion.options import settings
 from expmonitor.readers.relion.particles import particle_policies, pose_file, read_statistics, read_voltage
@@ -32,7 +33,6 @@ from expmonitor.readers.relion.refinement.iterations import (
 
 _INITIAL_MODEL = "initial_model.mrc"  # from 4.0: the best class, aligned and with the symmetry applied
 _SECOND_HALF = "half2_model.star"
-_AUTO_FETCH_BYTES = 256 << 20  # above this total, a poll fetches only an iteration's first map
 _STAR_POLICY = FetchPolicy(once=True, limit=MAX_DOCUMENT)
 _MODEL_POLICY = FetchPolicy(once=True, check=read_model, limit=MAX_DOCUMENT)
 
@@ -94,7 +94,7 @@ class Refinement(FileGroup):
             "poses": poses,
         }
         if saved:
-            _add_summary(reading, job, saved, symmetry, count or _listed_particles(reading, poses))
+            _add_summary(job, saved, symmetry, count or _listed_particles(reading, poses))
         if particles and (voltage := reading.parsed(particles[-1], read_voltage, quiet=True)):
             job.acquisition["voltage"] = voltage
         add_classes(reading, job, saved)
@@ -166,9 +166,7 @@ def _listed_particles(reading: Reading, file: PoseFile | None) -> int | None:
     return found[0].count if found and found[1] else None
 
 
-def _add_summary(
-    reading: Reading, job: JobData, saved: list[ParsedIteration], symmetry: str, count: int | None
-) -> None:
+def _add_summary(job: JobData, saved: list[ParsedIteration], symmetry: str, count: int | None) -> None:
     general = next((each.model.general for each in reversed(saved) if each.model), {})
     has_halves = any(each.has_halves for each in saved)
     resolution = job.series.get(RESOLUTION if has_halves else "rlnCurrentResolution")
@@ -182,15 +180,10 @@ def _add_summary(
     job.summary |= {key: value for key, value in found.items() if value}
     if has_halves:
         job.fields["objective"] = RESOLUTION
-    if not job.has_ended and job.verdict and job.verdict.state == State.RUNNING:
-        job.fields["doing"] = reading.parsed(job.log, current_activity, quiet=True) or ""
 
 
 def _current_maps(iteration: Iteration, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
-    maps = list(iteration.maps.values())
-    if sum(entries[name].size for name in maps) > _AUTO_FETCH_BYTES:
-        maps = maps[:1]
-    return dict.fromkeys(maps, map_policy(current=True, once=True))
+    return dict.fromkeys(maps_to_poll(list(iteration.maps.values()), entries), map_policy(current=True, once=True))
 
 
 def _verdict_of_iterations(saved: list[ParsedIteration], planned: float | None) -> Verdict:
@@ -207,8 +200,8 @@ def _is_left_over(this: ParsedIteration, earlier: list[ParsedIteration], ended: 
     if this.options and "continue" in last.options and this.options != last.options:
         start = re.search(r"_it(\d+)_optimiser", str(this.options.get("continue", "")))
         return (int(start[1]) if start else -1) < last.step
-    in_order = all(a.time <= b.time for a, b in zip(earlier, earlier[1:], strict=False))
-    return not ended and in_order and this.time < last.time - CLEARLY_LATER
+    is_older = this.time < last.time - CLEARLY_LATER
+    return not ended and is_older and all(a.time <= b.time for a, b in pairwise(earlier))
 
 
 def _volumes(reading: Reading, saved: list[ParsedIteration], run: RunId) -> list[Volume]:

@@ -15,7 +15,7 @@ from expmonitor.readers.decoders.mrc import read_section
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, literal
 from expmonitor.readers.relion.job import FileGroup, JobData
 from expmonitor.readers.relion.particles import SMALL, particle_policies
-from expmonitor.readers.relion.star import Star, read_star
+from expmonitor.readers.relion.star import read_head, read_star
 
 _FACTORS, _PARTICLES = "bfactors.star", "particles_ctf_refine.star"
 _PHASES = re.compile(r"(beamtilt|aberr)_delta-phase_(per-pixel|iter-fit)_optics-(?:group|class)_(\d+)(?:_N-\d+)?\.mrc")
@@ -23,7 +23,7 @@ _WORDS = {"beamtilt": "Odd", "aberr": "Even", "per-pixel": "measured", "iter-fit
 _HEAD_BYTES = 1 << 20
 
 
-class Corrections(FileGroup):
+class ParticleCorrections(FileGroup):
     """Reads polishing's B-factors, and CTF refinement's optics, defocus values and images of the aberrations."""
 
     @classmethod
@@ -61,9 +61,7 @@ def _frame_factors(path: Path) -> Table:
 
 def _optics(path: Path) -> Table:
     """Return the optics groups, which hold the beam tilt and other aberrations, from the start of a particle file."""
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    groups = Star(head[: head.rfind(b"\n") + 1]).records("optics")
+    groups = read_head(path, _HEAD_BYTES).records("optics")
     return Table.from_records({label: literal(text) for label, text in group.items()} for group in groups)
 
 

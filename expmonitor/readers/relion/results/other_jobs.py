@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from expmonitor.model.data import Array, Density, OtherHalf, Table, Volume, VolumeRole
 from expmonitor.model.files import Entry, FetchPolicy, Folder
@@ -13,7 +14,6 @@ from expmonitor.readers.base import Reading
 from expmonitor.readers.decoders.mrc import map_policy
 from expmonitor.readers.decoders.values.plain import MAX_DOCUMENT, log_end, number
 from expmonitor.readers.relion.job import TYPES, FileGroup, JobData, kind_by_path
-from expmonitor.readers.relion.logs import current_activity
 from expmonitor.readers.relion.star import read_star
 
 _RESMAP = "half1_resmap.mrc"
@@ -31,7 +31,7 @@ _IMPORTED = ("movies.star", "micrographs.star")
 _NUMBER = r"(\d+(?:\.\d+)?)"
 
 
-class Results(FileGroup):
+class OtherJobs(FileGroup):
     """Reads maps and small tables. Counts come from run.out, since a particle table can be gigabytes."""
 
     @classmethod
@@ -58,8 +58,6 @@ class Results(FileGroup):
                 job.volumes.append(reading.volume(f"{half}.mrc", half, None, other_half=OtherHalf(job.id, other)))
         if job.kind == "MaskCreate" and "mask.mrc" not in reading.entries:
             job.missing_output = "It wrote no mask.mrc."
-        if not (job.has_ended or job.fields.get("doing")):
-            job.fields["doing"] = reading.parsed("run.out", current_activity) or ""
         if job.kind == "Import":
             _add_import(reading, job)
         elif job.kind in ("Extract", "Select", "LocalRes"):
@@ -84,23 +82,17 @@ def _add_import(reading: Reading, job: JobData) -> None:
     for name in _IMPORTED:
         if found := reading.parsed(name, _imported, quiet=not job.has_ended):
             job.summary["micrographs"], optics = found
-            job.summary |= _agreed(optics, "pixel_size", "rlnMicrographPixelSize", "rlnMicrographOriginalPixelSize")
-            job.acquisition |= _agreed(optics, "voltage", "rlnVoltage")
+            size = optics.get("rlnMicrographPixelSize", optics.get("rlnMicrographOriginalPixelSize", np.zeros(0)))
+            job.add_optics(size, optics.get("rlnVoltage", np.zeros(0)))
             if not found[0]:
                 job.missing_output = "It imported no files."
 
 
-def _imported(path: Path) -> tuple[int, dict[str, Any]]:
+def _imported(path: Path) -> tuple[int, dict[str, Array]]:
     """Return the number of imported files, and the numeric columns of the optics groups."""
     star = read_star(path)
     count = sum(len(star.records(block)) for block in star.blocks if block != "optics")
     return count, star.columns("optics") if "optics" in star.blocks else {}
-
-
-def _agreed(optics: Mapping[str, Any], key: str, *labels: str) -> dict[str, float]:
-    """Return the value of the first label present under `key`, or nothing if the optics groups differ."""
-    values = next((set(optics[label].tolist()) for label in labels if label in optics), set())
-    return {key: values.pop()} if len(values) == 1 else {}
 
 
 def _add_log(text: str, job: JobData) -> None:

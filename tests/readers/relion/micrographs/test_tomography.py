@@ -33,7 +33,7 @@ def test_each_series_has_a_row_even_without_its_table(runs, sshd, read, host):
         "min tilt (°)": -18,
         "max tilt (°)": 18,
         "defocus at 0° (µm)": 3,
-        "max motion (pixels)": 3000,
+        "max motion (Å)": 1500,
     }
     assert missing == {"name": "02", "tilts": None, "problem": "Its table is missing."}
     assert last["defocus at 0° (µm)"] == 2.8
@@ -45,9 +45,15 @@ def test_the_default_figure_is_sorted_by_angle_and_ignores_an_extreme_tilt(runs,
     context = context_of(read(write_job(runs, "MotionCorr/job002", "corrected_tilt_series.star", ["a", "b"])))
     (chart,) = (catalogue.build(spec, context) for spec in pages.overview_specs(context))
     assert chart.lines[0].trace.x.tolist() == list(range(-18, 19, 3))
-    assert chart.lines[0].trace.y.tolist() == [3000, 15, 13, 11, 9, 7, 5, 6, 8, 10, 12, 14, 16]
-    assert chart.y_limits == pytest.approx((4.45, 16.55))
-    assert chart.notes == ("2 tilts off the scale, reaching 3,000 movie pixels",)
+    assert chart.lines[0].trace.y.tolist() == [1500, 7.5, 6.5, 5.5, 4.5, 3.5, 2.5, 3, 4, 5, 6, 7, 8]
+    assert chart.y_limits == pytest.approx((2.225, 8.275))
+    assert chart.notes == ("2 tilts off the scale, reaching 1,500 Å",)
+
+
+def test_motion_is_in_movie_pixels_until_the_list_gives_their_size(runs, read):
+    job = write_job(runs, "MotionCorr/job002", "corrected_tilt_series.star", ["a"])
+    (job / "corrected_tilt_series.star").unlink()
+    assert read(job).tables["tilt_series"].column("max motion (movie pixels)") == [3000]
 
 
 @both_ways
