@@ -1,6 +1,7 @@
 """What is saved for the next start gives just what parsing would, or else costs only time."""
 
 import json
+import math
 import os
 import pickle
 import shutil
@@ -24,6 +25,7 @@ from expmonitor.readers.cryodrgn.reader import CryoDrgn
 from expmonitor.readers.logs.curves import PrintedCurves
 from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.readers.plugins import reader_for
+from expmonitor.readers.relion.micrographs.files import MicrographRow
 from expmonitor.runs import run_loader
 from expmonitor.runs.saved import packing, reads, store
 from expmonitor.runs.saved.packing import pack, unpack
@@ -335,6 +337,17 @@ def test_a_script_starts_from_saved_parses_and_loses_nothing_by_it(runs, monkeyp
         assert monitor.status.versions == first["table"].status.versions and not monitor.fetch_update()
         written(runs / "table", table(4, 1), days=8)
         assert monitor.fetch_update() and len(monitor.run.series["loss"]) == 4
+
+
+def test_long_lists_are_saved_once_and_by_column():
+    place, optics = parse_location("/runs"), {"voltage": 300.0}
+    rows = [MicrographRow({"name": f"m{at}", "defocus": at / 7, "fit": at or None}, optics) for at in range(1000)]
+    uneven = [{"a": 1, "b": 2}, {"b": 2, "a": 1}, {}] * 100
+    value = [rows, rows, rows[3], uneven, [{}, {}] * 100, (0.5, math.nan, -0.0) * 100, [1, 1.0, True] * 100]
+    value += [[State.FAILED] * 300, [{1: 0}, {True: 0}] * 100, [Entry(1, 2), Entry(1, 2.5)] * 100, State.FAILED]
+    text, arrays = pack(value, place)
+    assert whole(unpacked := unpack(text, arrays, place)) == whole(value) and unpacked[0] is unpacked[1]
+    assert text.count("defocus") == text.count("voltage") == text.count('"m3"') == 2
 
 
 def test_an_object_that_is_used_twice_is_saved_once():

@@ -20,7 +20,8 @@ class Projection(NamedTuple):
 
 def finite_rows(values: Array) -> Array:
     """Return a mask of the rows whose values are all finite."""
-    return np.asarray(np.isfinite(values).all(axis=1))
+    is_finite = np.isfinite(values)
+    return np.ones(len(values), bool) if is_finite.all() else np.asarray(is_finite.all(axis=1))  # slow for short rows
 
 
 def project(vectors: Array) -> Projection:
@@ -28,11 +29,12 @@ def project(vectors: Array) -> Projection:
     kept, points = finite_rows(vectors), np.full((len(vectors), 2), np.nan)
     if not kept.any():
         return Projection(points, (0.0, 0.0))
-    centred = vectors[kept].astype(float, copy=False)
+    rows = slice(None) if kept.all() else kept  # A mask would cost more than the projection.
+    centred = vectors[rows].astype(float)
     centred -= centred.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred)
     variances, axes = variances[::-1].clip(0), axes[:, ::-1][:, :2]
-    points[kept] = centred @ (axes * np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]]))
+    points[rows] = centred @ (axes * np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]]))
     return Projection(points, tuple((variances[:2] / (variances.sum() or 1)).tolist()))
 
 
@@ -72,6 +74,7 @@ def movement(earlier: Array, later: Array) -> float:
     kept = finite_rows(earlier) & finite_rows(later)
     if not kept.any():
         return math.nan
-    later = later[kept].astype(float)
+    rows = slice(None) if kept.all() else kept
+    later = later[rows].astype(float)
     radius = math.sqrt(later.var(axis=0).sum())
-    return float(np.median(np.linalg.norm(later - earlier[kept], axis=1))) / radius if radius else math.nan
+    return float(np.median(np.linalg.norm(later - earlier[rows], axis=1))) / radius if radius else math.nan

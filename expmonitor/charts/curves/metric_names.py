@@ -197,6 +197,8 @@ class Meanings:
         return self._choices[key]
 
     def _choose(self, names: list[str]) -> _Choice:
+        if len(names) == 1:  # the usual case, in which no run has a choice
+            return _Choice(dict.fromkeys(self._runs_by_name[names[0]], names[0]), set(), names[0])
         logged: dict[Run, list[Series]] = {}
         names = sorted(names, key=self._preference)
         for name in names:

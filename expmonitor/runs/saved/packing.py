@@ -24,6 +24,7 @@ _PACKAGES = ("expmonitor.readers.", "expmonitor.model.")
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _COLLECTIONS: dict[str, Callable[[Any], Any]] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _NUMBER_KINDS = "biufc"
+_LONG = 200  # A list or tuple of this length, such as a job's micrographs, is stored once and by column.
 
 
 class CannotPack(Exception):
@@ -49,7 +50,7 @@ def unpack(text: str, arrays: Sequence[Array], place: Location) -> Any:
         ((tag, contents),) = tagged.items()
         if tag in decoders:
             return decoders[tag](contents)
-        instances.append(_decoder_for(tag)(contents))
+        instances.append(contents if tag == "long" else _decoder_for(tag)(contents))
         return instances[-1]
 
     return json.loads(text, object_hook=unpacked)
@@ -71,6 +72,9 @@ class _Packer:
             return value
         if known := self._instances.get(id(value)):
             return {"same": known[0]}
+        if kind in (list, tuple) and len(value) >= _LONG:
+            items = self._column(value)
+            return self._numbered(value, {"long": items if kind is list else {"tuple": items}})
         if kind is list:
             return self._each(value)
         if kind in _COLLECTIONS.values():
@@ -93,9 +97,27 @@ class _Packer:
             return {"method": self._each([value.__func__, value.__self__])}
         if _is_function(value):
             return {"function": _name_of(value)}
-        tagged = {_name_of(kind): self._contents(value)}
+        return self._numbered(value, {_name_of(kind): self._contents(value)})
+
+    def _numbered(self, value: object, tagged: dict[str, Any]) -> dict[str, Any]:
+        """Return a value's packed form, and give it the number by which later uses refer to it."""
         self._instances[id(value)] = len(self._instances), value
         return tagged
+
+    def _column(self, values: Sequence[Any]) -> Any:
+        """Return what unpacks to a list of the values. If they are alike, they are not encoded one by one."""
+        kind, *other_kinds = set(map(type, values))
+        if kind is float and not other_kinds:
+            return {"floats": self.packed(np.array(values))}
+        if other_kinds or kind in _PLAIN:
+            return self._each(values)
+        if len(set(map(id, values))) == 1:
+            return {"repeated": [self.packed(values[0]), len(values)]}
+        if kind is dict and values[0] and len(set(map(tuple, values))) == 1 and set(map(type, values[0])) == {str}:
+            return {"dicts": [list(values[0]), *map(self._column, zip(*map(dict.values, values), strict=True))]}
+        if getattr(kind, "_fields", None) and issubclass(kind, tuple):
+            return {"rows": [_name_of(kind), *map(self._column, zip(*values, strict=True))]}
+        return self._each(values)
 
     def _each(self, values: Any) -> list[Any]:
         return [each if type(each) in _PLAIN else self.packed(each) for each in values]
@@ -183,6 +205,10 @@ def _decoder_for(tag: str) -> Callable[[Any], Any]:
 _DECODERS: dict[str, Callable[[Any], Any]] = _COLLECTIONS | {
     "dict": lambda pair: dict(zip(*pair, strict=True)),
     "mappingproxy": lambda pair: MappingProxyType(dict(zip(*pair, strict=True))),
+    "floats": lambda array: array.tolist(),
+    "repeated": lambda pair: pair[:1] * pair[1],
+    "dicts": lambda parts: [dict(zip(parts[0], row, strict=True)) for row in zip(*parts[1:], strict=True)],
+    "rows": lambda parts: list(map(_decoder_for(parts[0]), zip(*parts[1:], strict=True))),
     "number": lambda array: array[()],
     "path": Path,
     "bytes": bytes.fromhex,
