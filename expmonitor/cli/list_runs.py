@@ -52,10 +52,12 @@ def _remark(run: Run, changed: float | None) -> str:
     if run.retried_as:
         remarks.append("retried")
     for kind, text, step in run.alerts:
-        if kind in ("rejects", "idle"):
-            remarks.append(text[0].lower() + text[1:].removesuffix("."))
-        elif kind != "walltime":
-            remarks.append("turned NaN" if kind == "nan" else f"{kind} at {run.step_name} {step or 0:.0f}")
+        if kind == "walltime":  # The overrun is given above.
+            continue
+        if step is None:
+            remarks.append(text[0].lower() + text[1:].partition(". ")[0].removesuffix("."))
+        else:
+            remarks.append("turned NaN" if kind == "nan" else f"{kind} at {run.step_name} {step:.0f}")
     return "; ".join(filter(None, remarks))
 
 

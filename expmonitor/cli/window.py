@@ -4,8 +4,7 @@ from argparse import Namespace
 
 from expmonitor.cli.load_runs import settings_of
 from expmonitor.cli.watch import alert_options
-from expmonitor.gui.launch import launch, qt_module
-from expmonitor.gui.start import StartOptions
+from expmonitor.gui.start import StartOptions, launch, qt_module
 
 
 def window(args: Namespace) -> int:

@@ -10,7 +10,7 @@ from expmonitor.charts.maps.loaded_map import NotFetched, PreviewNotFetched, Who
 from expmonitor.gui.maps.previews import File, PreviewRequests
 from expmonitor.gui.widgets.messages import Messages
 from expmonitor.model.data import Volume
-from expmonitor.model.location import Location, covers
+from expmonitor.model.location import Location
 from expmonitor.model.previews import PreviewRequest
 from expmonitor.model.run import Run
 from expmonitor.monitor.alerts import Alerts
@@ -22,7 +22,6 @@ from expmonitor.sync.hosts.host import Settings
 from expmonitor.workspace.annotations import RunAnnotations
 
 _ANSWER_LASTS = 300.0  # seconds; the scheduler is queried about once a minute
-
 
 _Listing = tuple[tuple[Run, ...], tuple[str, ...]]
 
@@ -91,8 +90,12 @@ class MonitorBridge(QObject):
     def locations(self) -> list[Location]:
         return [location for host in self.hosts for location in host.locations]
 
+    def host(self, name: str) -> HostStatus:
+        """Return a host's status. A host that has not reported yet is connecting."""
+        return next((each for each in self.hosts if each.name == name), None) or HostStatus(name, Link.CONNECTING)
+
     def link(self, host: str) -> Link:
-        return next((each.link for each in self.hosts if each.name == host), Link.CONNECTING)
+        return self.host(host).link
 
     def is_live(self, host: str) -> bool:
         return self.link(host) == Link.LIVE
@@ -103,18 +106,18 @@ class MonitorBridge(QObject):
 
     def jobs_are_current(self, host: str) -> bool:
         """Return whether the scheduler's last answer is recent enough to be shown as current."""
-        as_of = next((each.jobs_as_of for each in self.hosts if each.name == host), None)
+        as_of = self.host(host).jobs_as_of
         is_fresh = as_of is not None and time.time() - as_of < _ANSWER_LASTS + self.monitors.schedule.interval
         return is_fresh and self.is_live(host) and self.monitors.settings.scheduler
 
     def scheduler_note(self, host: str) -> str:
         """Return why a host's scheduler cannot be queried, with the remedy that applies in the window."""
-        note = next((each.scheduler_note for each in self.hosts if each.name == host), "")
+        note = self.host(host).scheduler_note
         return note.replace("--no-scheduler leaves it out", "Untick Jobs ▸ Ask the scheduler to leave it out")
 
     def notes(self, host: str) -> tuple[str, ...]:
         """Return the note on a host's scheduler, and then the notes on what its search skipped."""
-        skipped = next((each.notes for each in self.hosts if each.name == host), ())
+        skipped = self.host(host).notes
         return (note, *skipped) if (note := self.scheduler_note(host)) else skipped
 
     def remote_monitor(self, location: str) -> ExpMonitor | None:
@@ -128,7 +131,7 @@ class MonitorBridge(QObject):
             return False
         if status.source is None:
             return run == str(location)
-        return status.host == location.machine and covers(location, status.source.place.path)
+        return location.contains(status.source.place)
 
     def fetch(self, missing: NotFetched) -> str:
         """Request a missing file, and return the message to show until it arrives."""
@@ -144,7 +147,7 @@ class MonitorBridge(QObject):
         status = self.statuses.get(location)
         if status is None or not status.is_remote:
             return f"{name} is no longer there."
-        if self.link(status.host) == Link.LIVE:
+        if self.is_live(status.host):
             return f"Fetching {part or name}…"
         return f"{part.capitalize() or name} is not in the cache. It will come when {status.host} is live."
 

@@ -75,6 +75,10 @@ class Location:
         """Return a database's connection options as name=value, without secrets."""
         return list(filter(None, map(_to_keep, re.split("[&;]", urlsplit(self.uri).query))))
 
+    def contains(self, place: Location) -> bool:
+        """Return whether a search of this location could find the run at `place`."""
+        return self.machine == place.machine and covers(self, place.path)
+
     def at(self, path: str) -> Location:
         """Return the location of another path on the same machine."""
         return replace(self, path=posixpath.normpath(path))
@@ -87,6 +91,10 @@ class RunId:
     place: Location
     part: str = ""  # one of the runs in an archive or a database
     attempt: int | None = None  # an earlier one, kept in the cache
+
+    def __hash__(self) -> int:
+        """Hash only the fields in which a host's runs differ, since each run is looked up dozens of times."""
+        return hash((self.place.path, self.part))
 
     def __str__(self) -> str:
         text = str(self.place)

@@ -11,15 +11,13 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import Alert
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.runs.stalls import Rhythm, can_stall, rhythm_after
+from expmonitor.runs.state import nan_remark
 
 _COPYING_SECONDS = 600  # Files that were copied together may differ this much in age, in either order.
 
 
 def _nan(run: Run) -> Alert | None:
-    if run.first_nan is None:
-        return None
-    name, step = run.first_nan
-    return Alert("nan", f"Its {name} has been NaN since {run.step_name} {step:.0f}.", step)
+    return Alert("nan", nan_remark(run), run.first_nan[1]) if run.first_nan else None
 
 
 def _diverged(run: Run) -> Alert | None:

@@ -1,4 +1,4 @@
-"""Combines one host's jobs, logs and runs."""
+"""Links one host's jobs and logs to its runs."""
 
 import posixpath
 import re
@@ -28,7 +28,7 @@ from expmonitor.runs.job_matching import (
     RunPlace,
     is_within,
 )
-from expmonitor.runs.log_owners import repeated_logs
+from expmonitor.runs.log_contents import repeated_logs
 from expmonitor.sync.hosts.job_cache import JobCache
 from expmonitor.sync.snapshot import SourceSnapshot
 
@@ -79,13 +79,6 @@ class JobContext:
     shared_until: float = 0.0  # when the job last wrote, if it has several runs
 
 
-class Assembly(NamedTuple):
-    """A host's jobs, and what each source gets from them."""
-
-    jobs: tuple[Job, ...]
-    of_source: Mapping[RunId, JobContext]
-
-
 class _FoundLog(NamedTuple):
     """A log with its source and real path."""
 
@@ -132,23 +125,27 @@ class _JobLogs:
         return bool(job.id), is_alive, job.is_queued, self.match.is_manual, last, id_order(job.id)
 
 
-def assemble(reads: Sequence[Read], book: JobCache, with_scheduler: bool, pattern: Pattern | None = None) -> Assembly:
+def assemble(
+    reads: Sequence[Read], job_cache: JobCache, with_scheduler: bool, pattern: Pattern | None
+) -> tuple[list[Job], dict[RunId, JobContext]]:
     """Match a host's jobs and logs to its runs, and return the jobs with what each source gets from them."""
+    jobs = job_cache.jobs.values() if with_scheduler else ()
+    if not (jobs or any(read.logs or read.is_log for read in reads)):
+        return [], {}
     current = {read.source.id: read for read in reads if read.source.id.attempt is None}
     runs = _places(list(current.values()))
     places = RunIndex(runs.values())
-    loose = {source: read for source, read in current.items() if read.is_log and source not in runs}
+    loose = {source: read for source, read in current.items() if source not in runs}  # These are all logs.
     repeated = _repeated(loose)
-    groups = _jobs_with_logs(book.jobs.values() if with_scheduler else (), list(current.values()), {*repeated, *runs})
-    _match(groups, places, {run.location: source for source in runs for run in current[source].runs}, book, pattern)
+    groups = _jobs_with_logs(jobs, list(current.values()), {*repeated, *runs})
+    _match(groups, places, [current[source] for source in runs], job_cache, pattern)
     taken = repeated | {found.source.id for group in groups if group.match.sources for found in group.logs}
     hidden = {source for source, read in loose.items() if not _is_listed(read, places, source in taken, pattern)}
     shown = {source: current[source] for source in current.keys() - hidden}
     of_source = dict.fromkeys(hidden, JobContext(is_listed=False))
     of_source |= {run: _of_job(shown[run].source, matched) for run, matched in _group_by_source(groups, shown).items()}
     of_source |= {log: replace(of_source.get(log, JobContext()), prints=False) for log in taken & loose.keys()}
-    jobs = (group.job for group in groups if group.job.id)
-    return Assembly(tuple(sorted(jobs, key=lambda job: id_order(job.id))), of_source)
+    return sorted((group.job for group in groups if group.job.id), key=lambda job: id_order(job.id)), of_source
 
 
 def _repeated(logs: Mapping[RunId, Read]) -> set[RunId]:
@@ -171,13 +168,14 @@ def _places(reads: Sequence[Read]) -> dict[RunId, RunPlace]:
 
 
 def _match(
-    groups: list[_JobLogs], places: RunIndex, sources: Mapping[str, RunId], book: JobCache, pattern: Pattern | None
+    groups: list[_JobLogs], places: RunIndex, reads: Sequence[Read], job_cache: JobCache, pattern: Pattern | None
 ) -> None:
     """Match each job, but not by weak evidence to a run that another job or log fits at least as well."""
+    sources = {run.location: read.source.id for read in reads for run in read.runs}
     by_run: dict[RunId, list[_JobLogs]] = defaultdict(list)
     for group in groups:
-        manual = _manual_match(book.ties.get(group.job.id), sources)
-        group.match = manual or places.match(group.job, _clues(group, book, pattern))
+        manual = _manual_match(job_cache.ties.get(group.job.id), sources)
+        group.match = manual or places.match(group.job, _clues(group, job_cache, pattern))
         for run in group.match.sources:
             by_run[run].append(group)
     tied = [one for linked in by_run.values() for one in linked if any(_is_rival(one, other) for other in linked)]
@@ -304,9 +302,9 @@ def _is_log_of(job: Job, found: _FoundLog) -> bool:
     return fits and (is_named_for_it or is_within(found.folder, job.work_dir) or len(job.id.partition("_")[0]) >= 5)
 
 
-def _clues(group: _JobLogs, book: JobCache, pattern: Pattern | None) -> LogClues:
+def _clues(group: _JobLogs, job_cache: JobCache, pattern: Pattern | None) -> LogClues:
     owners = (found.source.id for found in group.logs if not found.read.is_log)
-    mentions = (path for found in group.logs for path in (*book.openings.get(found.path, ()), *found.log.mentions))
+    mentions = (path for found in group.logs for path in (*job_cache.openings.get(found.path, ()), *found.log.mentions))
     folder = group.logs[0].folder if group.logs else ""
     printed = cache(partial(_printed, [found.log for found in group.logs], pattern))
     return LogClues(folder, next(owners, None), group.written, tuple(mentions), printed)

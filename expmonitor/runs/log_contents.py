@@ -1,7 +1,9 @@
-"""Compares the values and settings that a log prints with those of runs."""
+"""Compares the values and settings that a log prints with those of runs and of other logs."""
 
+import posixpath
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import combinations, islice
 from weakref import WeakKeyDictionary
@@ -9,15 +11,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from expmonitor.model.data import EARLIEST_DATE, Array
+from expmonitor.model.location import RunId
 from expmonitor.model.meaning import is_system_metric
 from expmonitor.model.run import Run
-from expmonitor.readers.logs.clues import Points, Printed, comparable_settings
+from expmonitor.readers.base import JobLog
+from expmonitor.readers.companions.job_logs import is_job_log
+from expmonitor.readers.logs.clues import Points, Printed, comparable_settings, printed_in
 
 _MAX_SERIES = 60
 _MIN_POINTS = 3
 _MIN_DIGITS = 9  # significant digits, over all equal points
 _MIN_SETTINGS = 3  # needed if none of them tells the run from another
 _SIMILAR = 0.1  # the relative difference that averaging over batches may cause
+_TOGETHER = 600.0  # seconds between the last writes to two logs of one job
+_MAX_COMPARED = 20  # of one folder's logs
+_MIN_EQUAL = 5  # distinct values that show two curves to be the same
 
 
 def has_curves(run: Run) -> bool:
@@ -129,3 +137,31 @@ class ContentIndex:
         if not agreeing or not all(agreeing.values()) or not (telling or len(agreeing) >= _MIN_SETTINGS):
             return []
         return sorted(set.intersection(*sorted(telling or agreeing.values(), key=len)))
+
+
+def repeated_logs(logs: Iterable[tuple[RunId, JobLog]]) -> set[RunId]:
+    """Return the logs that duplicate a console log, as when a script writes train.log and also prints its lines."""
+    by_folder: dict[str, list[tuple[RunId, JobLog]]] = defaultdict(list)
+    for source, log in logs:
+        by_folder[posixpath.dirname(source.place.path)].append((source, log))
+    return {
+        source
+        for beside in by_folder.values()
+        if len(beside) <= _MAX_COMPARED
+        for source, log in beside
+        if not _is_console(log) and any(_is_console(other) and _repeats(log, other) for _, other in beside)
+    }
+
+
+def _is_console(log: JobLog) -> bool:
+    return is_job_log(log.log.name) or log.log.name == "nohup.out"
+
+
+def _repeats(log: JobLog, console: JobLog) -> bool:
+    if abs(log.written - console.written) > _TOGETHER:
+        return False
+    own, other = (printed_in(each.log, each.written, None).points for each in (log, console))
+    if any(len(set(one.values)) >= _MIN_EQUAL and one[1:] == each[1:] for one in own for each in other):
+        return True  # The two logs may name the metric differently.
+    starts = [[(name, steps[:1], values[:1]) for name, steps, values in points] for points in (own, other)]
+    return bool(own) and starts[0] == starts[1]

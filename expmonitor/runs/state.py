@@ -200,12 +200,13 @@ def state_of(observed: Observed) -> Verdict:
     evidence = verdict.evidence
     # A reader that is not sure that its run is still running says why.
     doubt = observed.run.evidence if observed.run.state == State.RUNNING and not observed.run.is_certain else ""
-    for remark in filter(None, (doubt, _nan_remark(observed.run), _cache_remark(observed.source))):
+    for remark in filter(None, (doubt, nan_remark(observed.run), _cache_remark(observed.source))):
         evidence = f"{evidence} {remark}" if evidence.endswith(".") else f"{evidence}. {remark}"
     return verdict._replace(evidence=evidence)
 
 
-def _nan_remark(run: Run) -> str:
+def nan_remark(run: Run) -> str:
+    """Return a sentence on the metric that has turned NaN, or an empty string if none has."""
     if run.first_nan is None:
         return ""
     name, step = run.first_nan

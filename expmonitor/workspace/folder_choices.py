@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.location import covers, parse_location
+from expmonitor.model.location import parse_location
 from expmonitor.model.run import Run
 
 
@@ -23,8 +23,7 @@ def folders_of(runs: Sequence[Run], folders: Iterable[str]) -> set[str]:
     places, found = {run.id.place for run in runs}, set()
     for text in sorted(folders, key=len, reverse=True):
         with suppress(MonitorError):  # An invalid location holds no runs, and is reported when it is opened.
-            folder = parse_location(text)
-            if inside := {each for each in places if each.machine == folder.machine and covers(folder, each.path)}:
+            if inside := set(filter(parse_location(text).contains, places)):
                 found.add(text)
                 places -= inside
     return found

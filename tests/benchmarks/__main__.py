@@ -25,6 +25,7 @@ GROUPS = (
 
 def run(wanted):
     """A group, or `group.case`."""
+    os.environ.update(SLURM_CONF=os.devnull, SGE_ROOT=os.devnull)  # This computer's own scheduler is not asked.
     group, _, only = wanted.partition(".")
     if group not in GROUPS:
         sys.exit(f"The groups are {', '.join(GROUPS)}.")

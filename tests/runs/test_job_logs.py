@@ -162,3 +162,9 @@ def test_the_real_samples(cli):
     assert [run["state"] for run in cli("list", "--json", sample("slurm/endings/crash-early")).json] == ["failed"]
     (run,) = cli("list", "--json", sample("../faults/log_in_submit_folder")).json
     assert run["state"] == "aborted" and "TIME LIMIT" in run["evidence"]
+
+
+def test_a_sweep_without_jobs_or_logs_is_not_indexed_for_them(runs, listed, monkeypatch):
+    monkeypatch.setattr("expmonitor.runs.jobs.RunIndex", None)
+    lay_down(runs, {"a/metrics.csv": b"step,loss\n1,2\n", "b/metrics.csv": b"step,loss\n1,3\n"})
+    assert len(listed(runs)) == 2

@@ -49,8 +49,8 @@ class Start:
         list(self.loader.load(snapshot))
         list(afresh.load(snapshot))
         eventually(lambda: self.saved.idle)
-        self.expected = afresh.listed_runs()
-        return self.loader.listed_runs()
+        self.expected = [status.run for status in afresh.statuses()]
+        return [status.run for status in self.loader.statuses()]
 
     def checked_runs(self, fetch=True):
         runs = self.runs(fetch)

@@ -176,7 +176,7 @@ class Formulas:
     def outcomes(self, styled: Sequence[StyledRun]) -> dict[str, Availability]:
         """Return each metric's outcome. This computes all of them again, so call it only on request."""
         lacking: dict[str, dict[str, list[str]]] = {name: {} for name in self._expressions}
-        for run, label, _ in styled:
+        for run, label, _ in styled if lacking else ():
             logged = {name: series for name, series in run.series.items() if name not in run.derived}
             for name, reason in self._extended(replace(run, series=logged, derived={}))[1].items():
                 lacking[name].setdefault(reason, []).append(label)

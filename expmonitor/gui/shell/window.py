@@ -44,7 +44,7 @@ from expmonitor.gui.widgets.workers import Workers
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import resource
-from expmonitor.model.location import Corrections, Location, covers, parse_location
+from expmonitor.model.location import Corrections, Location, parse_location
 from expmonitor.model.run import Run
 from expmonitor.monitor.alert_delivery import AlertSettings, load_settings
 from expmonitor.monitor.host_driver import INTERVAL, Schedule
@@ -219,15 +219,13 @@ class Window(QMainWindow):
     def _came_with_project(self, run: Run) -> bool:
         if run.project is None or run.id.attempt is not None:
             return False
-        place = run.project.place
-        return any(each.machine == place.machine and covers(each, place.path) for each in self.bridge.locations)
+        return any(each.contains(run.project.place) for each in self.bridge.locations)
 
     def _keep_first_job_selected(self) -> None:
         """Fix the selection once the host is loaded, since only then is the best job to show first known."""
-        if (run := self.model.context.selected_run) and run.project:
-            host = self.bridge.statuses[run.location].host
-            if any(each.name == host and each.caught_up for each in self.bridge.hosts):
-                self.model.keep_selection()
+        run = self.model.context.selected_run
+        if run and run.project and self.bridge.host(run.id.place.machine).caught_up:
+            self.model.keep_selection()
 
     def _reveal(self, location: str) -> None:
         if all(each.run.location != location for each in self.model.context.listed):
@@ -293,6 +291,7 @@ class Window(QMainWindow):
         """Save the workspace to a file in the background."""
         workspace = self._snapshot()
         listed = {each for run in self.bridge.runs for each in separable_parts(run)}
+        projects = set(map(limits_key, self.model.context.all_runs))
 
         def save() -> None:
             runs = self._store.with_other_edits(workspace)
@@ -300,7 +299,6 @@ class Window(QMainWindow):
             opened = {key: each for key, each in runs.items() if key in listed or current_location(key) in listed}
             shared, made = replace(workspace, runs=opened), workspace.corrections
             shared.set_corrections(Corrections(tuple(filter(listed.intersection, made.merged)), made.split & listed))
-            projects = set(map(limits_key, self.model.context.all_runs))
             shared.micrograph_limits = {key: each for key, each in made.limits.items() if key in projects}
             shared.save(path)
 

@@ -43,6 +43,7 @@ _REPEATS = lazy_regex(r"(random)?seed|(cv|k)?fold|rep|repeat|repetition|replicat
 _VARIANTS = lazy_regex(r"(model|method|algo|algorithm|agent|optimi[sz]er|variant|config|env|dataset)(id|name)?|name")
 
 
+@lru_cache(maxsize=4096)  # The tables of a sweep have the same columns.
 def name_key(name: str | None) -> str:
     """Return a column name in lower case and without punctuation."""
     return re.sub(r"[\W_]", "", name or "").lower()
