@@ -5,6 +5,7 @@ from PyQt5.QtCore import QEvent
 from PyQt5.QtGui import QFocusEvent
 from PyQt5.QtWidgets import QApplication
 from support.balls import width_of
+from support.noisy_halves import B_FACTOR, reconstruction
 from support.writers import write_map
 
 from expmonitor.analysis.maps import spectra
@@ -98,3 +99,13 @@ def test_auto_b_undoes_the_fall_of_the_amplitudes(shown):
     user.until(lambda: tab.map_view.filter.b_factor)
     assert tab.filters.b_factor.field.value() == pytest.approx(-8 * np.pi**2 * 9, rel=0.03)
     assert tab.map_view.filter.low_pass == 4.5
+
+
+def test_auto_b_downloads_the_half_maps(runs, sshd, opened):
+    user = opened(f"cluster:{reconstruction(runs / 'Reconstruct/job001')}")
+    tab = user.tab("Density")
+    at_rest(user, tab)
+    tab.filters.auto.click()
+    user.until(lambda: tab.map_view.filter.b_factor)
+
+    assert tab.map_view.filter.b_factor == pytest.approx(-B_FACTOR, rel=0.1)
