@@ -18,7 +18,8 @@ from expmonitor.sync.cache.store import Cache
 
 def open_demo_window(messages: Messages) -> None:
     """Start `expmonitor demo`. As a program of its own, it cannot change the user's workspace, cache or view."""
-    if QProcess.startDetached(sys.executable, ["-m", "expmonitor", "demo"], os.getcwd())[0]:
+    # -P keeps the current folder, which may hold a job's own modules, out of the import path.
+    if QProcess.startDetached(sys.executable, ["-P", "-m", "expmonitor", "demo"], os.getcwd())[0]:
         messages.show_status("The demo is opening in a window of its own.")
     else:
         messages.report_error(f"{sys.executable} could not be started. Run `expmonitor demo` in a terminal instead.")

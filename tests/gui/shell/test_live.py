@@ -213,6 +213,8 @@ def test_trying_the_demo_leaves_the_users_own_window_and_cache_alone(opened, tmp
     monkeypatch.setattr(QProcess, "startDetached", lambda *words: started.append(start(*words)) or started[-1])
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
+    (tmp_path / "numpy.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
     user = opened()
     user.act("demo")
     try:
