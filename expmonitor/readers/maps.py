@@ -1,4 +1,4 @@
-"""The reader of a map that belongs to no job, which is shown as a run of its own."""
+"""Read a map that belongs to no job, and show it as a run of its own."""
 
 import posixpath
 import re
@@ -38,7 +38,7 @@ def _has_too_many(folder: Folder, suffix: str) -> bool:
 
 
 class MapReader(Reader):
-    """Reads one MRC file as a run."""
+    """The reader of one MRC file."""
 
     format = "mrc"
 

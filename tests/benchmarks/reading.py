@@ -12,17 +12,21 @@ from statistics import median
 import numpy as np
 import pandas
 import tensorboard_data_server
+from support.driving import Driven
 from support.writers import BEGAN, cryo_stat, scalar_record, write_cryo, write_map, write_training
 
 from benchmarks.link import many_runs
-from benchmarks.measuring import Cost, cost, growth, medians, race, report, seconds, session, time_text
+from benchmarks.measuring import Cost, cost, growth, medians, race, report, seconds, time_text
 from expmonitor.model.data import Series
 from expmonitor.model.location import Corrections, Location, RunId
 from expmonitor.model.run import Run
 from expmonitor.runs.assembly import Assembler
+from expmonitor.sync.hosts.host import Settings
 
+# No scheduler is asked, so that the figures do not depend on which ones this machine has.
 OURS = """
-import sys
+import os, sys
+os.environ["PATH"] = ""
 import expmonitor
 runs = [each.run for each in expmonitor.open(sys.argv[1]).statuses]
 assert not any(run.problems for run in runs)
@@ -32,7 +36,7 @@ maps = [volume.load() for volume in runs[0].volumes]
 LIST = """
 import sys
 from expmonitor.cli import main
-sys.argv.insert(1, "list")
+sys.argv[1:1] = ["list", "--no-scheduler"]
 assert main() == 0
 """
 ACCUMULATOR = """
@@ -103,7 +107,7 @@ def write_table(path, rows):
 
 
 def load_table(path):
-    (opened := session(path)).update()
+    (opened := Driven.of([path], Settings(scheduler=False))).update()
     assert len(opened.runs()[0].series["loss"]) == 10**6
 
 

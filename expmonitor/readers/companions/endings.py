@@ -61,7 +61,7 @@ def _read_part(path: Path, part: range) -> tuple[Verdict | None, bool]:
         with path.open("rb") as file:
             file.seek(max(part.start, part.stop - size))
             texts = file.read(min(size, length)).decode(errors="replace").splitlines()[size < length :]
-        lines = list(with_exceptions(split_ranks(list(_without_chatter(texts)))))
+        lines = list(with_exceptions(split_ranks(list(_relevant_lines(texts)))))
         verdict = _verdict(_final_signs(lines))
         steps = len({line.text for line in lines if line.kind in _STEPS})
         # The cause of a failure may lie before the last steps of other ranks.
@@ -72,24 +72,21 @@ def _read_part(path: Path, part: range) -> tuple[Verdict | None, bool]:
 
 def ends_in_progress(path: Path) -> bool:
     """Return whether one of a log's last lines reports a step."""
-    return any(
-        shows_step(strip_ansi(text[:1000]).lower())
-        for text in log_end(path, _READ_BYTES[1]).splitlines()[-_LAST_LINES:]
-    )
+    lines = log_end(path, _READ_BYTES[1]).splitlines()[-_LAST_LINES:]
+    return any(shows_step(strip_ansi(text[:1000]).lower()) for text in lines)
 
 
 @lru_cache(maxsize=4096)
 def needs_earlier_part(log: Log) -> bool:
     """Return whether a log was fetched by its tail, and that tail shows neither progress nor an ending."""
+    is_worth_fetching = bool(log.skipped) and log.size + log.skipped <= _MAX_FETCHED_BYTES
     try:
-        return (
-            bool(log.skipped) and log.size + log.skipped <= _MAX_FETCHED_BYTES and _read_back(log.path) == (None, False)
-        )
+        return is_worth_fetching and _read_back(log.path) == (None, False)
     except OSError:  # The error is reported when the run is read.
         return False
 
 
-def _without_chatter(texts: Sequence[str]) -> Iterator[str]:
+def _relevant_lines(texts: Sequence[str]) -> Iterator[str]:
     """Yield the lines that may show a step or an ending, with the lines that are needed to interpret them."""
     is_wanted: dict[str, bool] = {}  # Most lines of a long log differ only in their digits.
     until = yielded = -1

@@ -144,19 +144,13 @@ def _lsf_report(reading: Reading, name: str) -> LsfReport | None:
 
 def job_logs_in(reading: Reading, logs: Iterable[Log], alone: bool) -> tuple[JobLog, ...]:
     """Describe each log. `alone` means that they belong to no run, so the paths in them are collected too."""
-    return tuple(
-        JobLog(
-            log,
-            report.job.id if report else job_id_in(log.name),
-            reading.files.entries[log.name].mtime,
-            _ending(
-                reading, log.name, {output_beside(log.name), errors_beside(log.name)} & reading.files.entries.keys()
-            ),
-            (reading.parsed(log.name, _mentioned_paths, quiet=True) or ()) if alone else (),
-            report.job if report else None,
-        )
-        for log, report in ((log, _lsf_report(reading, log.name)) for log in logs)
-    )
+    found, entries = [], reading.files.entries
+    for log in logs:
+        job = report.job if (report := _lsf_report(reading, log.name)) else None
+        ending = _ending(reading, log.name, {output_beside(log.name), errors_beside(log.name)} & entries.keys())
+        paths = (reading.parsed(log.name, _mentioned_paths, quiet=True) or ()) if alone else ()
+        found.append(JobLog(log, job.id if job else job_id_in(log.name), entries[log.name].mtime, ending, paths, job))
+    return tuple(found)
 
 
 def _mentioned_paths(path: Path) -> tuple[str, ...]:

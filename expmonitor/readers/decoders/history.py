@@ -11,6 +11,7 @@ from expmonitor.model.data import Array, Series
 _AXES = ("values", "step", "epoch", "samples", "time")
 _NO_VALUES = np.empty(0)
 _LARGE_BATCH = 16_384
+_MOST_SPARE = 1 << 21  # The room in so large a block takes no memory until it is written.
 
 
 class GrowingArray:
@@ -30,10 +31,9 @@ class GrowingArray:
     def extend(self, values: Any) -> None:
         end = self._length + len(values)
         if end > len(self._buffer):
-            if len(values) >= _LARGE_BATCH:  # More chunks may follow, and a large block takes no memory until written.
-                room = max(end // 2, 8 * len(values))
-            else:  # Most arrays hardly grow after their first values.
-                room = end // 2 if self._length else end // 32 + 4
+            room = end // 2 if self._length else end // 32 + 4  # Most arrays hardly grow after their first values.
+            if self._length and len(values) >= _LARGE_BATCH:  # A long file is being read, and more of it may follow.
+                room = max(room, min(8 * end, _MOST_SPARE))
             larger = np.empty((end + room, *np.shape(values)[1:]))
             if self._length:
                 larger[: self._length] = self.array

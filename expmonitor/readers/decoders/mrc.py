@@ -1,4 +1,4 @@
-"""The decoder of MRC maps. They are read and never memory-mapped, since a job may truncate one at any moment."""
+"""Decode MRC maps. They are read and never memory-mapped, since a job may truncate one at any moment."""
 
 import bz2
 import gzip

@@ -46,8 +46,9 @@ class Parser(Protocol):
         """Parse the complete records at the start of `data`, and return the number of bytes consumed."""
 
 
-def _count_lines(data: bytes, end: int) -> int:
-    return data.count(b"\n", 0, end) or data.count(b"\r", 0, end)
+def count_lines(data: bytes, end: int | None = None) -> int:
+    """Count the line feeds before `end`, several times faster than `bytes.count`, or else the carriage returns."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8)[:end] == ord("\n"))) or data.count(b"\r", 0, end)
 
 
 def _lines_of(text: str) -> Iterable[str]:
@@ -95,7 +96,7 @@ class LineParser:
             text = "".join(line for line in _lines_of(text) if "\0" not in line)
         if text:
             self.lines(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
-        self.line_count += _count_lines(data, end)
+        self.line_count += count_lines(data, end)
         return end
 
     def _found_zeros(self, offset: int) -> None:
@@ -114,7 +115,7 @@ class LineParser:
             if not offset and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 raise
             if not self.has_bad_bytes:
-                line = self.line_count + _count_lines(data, error.start) + 1
+                line = self.line_count + count_lines(data, error.start) + 1
                 self.report(f"the encoding of line {line} is not UTF-8. Such rows are skipped. Save it as UTF-8")
             self.has_bad_bytes = True
             return self.without_bad_lines(data.decode("utf-8", "surrogateescape"))
@@ -234,7 +235,7 @@ class Tail(Generic[P]):
         while self._offset < size:
             data = read_at(file, min(length, size - self._offset), self._offset)
             if taken := self.parser.feed(data, self._offset):
-                self._checksum = google_crc32c.extend(self._checksum, data[:taken])
+                self._checksum = google_crc32c.extend(self._checksum, np.frombuffer(data, np.uint8, taken))
                 self._offset, self._line_open, length = self._offset + taken, False, self.parser.chunk_size
             elif len(data) < length:
                 self._take_last_line(data)

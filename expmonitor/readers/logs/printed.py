@@ -118,9 +118,8 @@ class PrintedLog(LineParser):
 
     def _take_bars(self, text: str) -> None:
         """Keep the last values of each epoch's completed bar, even if the next bar was drawn over it."""
-        for line in filter(
-            None, (read_full_bar(without_colour(each)) for each in text.splitlines() if "100%|" in each)
-        ):
+        bars = (read_full_bar(without_colour(each)) for each in text.splitlines() if "100%|" in each)
+        for line in filter(None, bars):
             assert line.epoch is not None
             self._epochs = line.epochs or self._epochs
             for name, value in self._within_limit(line.values).items():
@@ -151,9 +150,7 @@ class PrintedLog(LineParser):
     def _take(self, texts: list[str]) -> None:
         rows = []
         for text in () if self._gave_up else map(without_colour, texts):
-            if "\0" in text:  # The text on the two sides of a hole belongs to different lines.
-                continue
-            if not text:
+            if not text or "\0" in text:  # The text on the two sides of a hole belongs to different lines.
                 continue
             if not self._has_metrics and self.settings.take(text) and not self._pattern:
                 self._epoch = self._heading = None  # "epoch: 100" among settings is not a counter

@@ -1,7 +1,4 @@
-"""Read a job's stdout and stderr logs when they are not in any run's folder.
-
-Recognise a training script's output by its first bytes, or by samples of its middle and end.
-"""
+"""Recognise and read the output of a job or training script that is in no run's folder."""
 
 import re
 from collections.abc import Mapping
@@ -23,6 +20,8 @@ from expmonitor.readers.training.claims import run_files
 from expmonitor.readers.training.heads import is_binary
 from expmonitor.readers.training.heads import is_log as is_table
 
+TAIL = 128 << 10  # only the end is fetched, because a submission folder can hold thousands of logs
+_POLICY = replace(LOG_POLICY, tail=TAIL)
 _OUTPUT = lazy_regex(
     r"(?is).+\.(log(\.\d+)?|out|stdout)|(.*[^a-z])?(logs?|out|output|stdout|console)([^a-z].*)?\.txt"
     r"|([^.]*[_-])?(log|stdout)|log[_-][^.]*|(.*[^a-z])?(out|output|stdout|lsf|o)[._-]\d{3,}([._-]\d+)?"
@@ -97,22 +96,18 @@ def _names_metric(line: str) -> bool:
 @lru_cache(maxsize=1000)
 def is_prose(head: bytes) -> bool:
     """Return whether the numbers in the head appear among words, and not in a table or in JSON."""
-    lines = _lines(head)[:200]
-    counted = [line for line in lines if re.search(r"\d", line)]
     if _JSON.match(head):
         return False
     if _DIGIT.search(head) and parse_bytes(head).count:
         return True
+    lines = _lines(head)[:200]
+    counted = [line for line in lines if re.search(r"\d", line)]
     is_wordy = 2 * sum(len(_WORD.findall(line)) > 1 for line in counted) > len(counted)
-    return is_wordy and b"\0" not in head and find_header(lines, alone=False) is None
+    return is_wordy and b"\0" not in head and find_header(lines) is None
 
 
 def _lines(head: bytes) -> list[str]:
     return head.decode(errors="replace").splitlines()
-
-
-TAIL = 128 << 10  # only the end is fetched, because a submission folder can hold thousands of logs
-_POLICY = replace(LOG_POLICY, tail=TAIL)
 
 
 def _is_output(name: str, head: bytes, named: bool) -> bool:

@@ -79,10 +79,9 @@ def _goes_by_epoch(series: Series) -> bool:
 
 def _plan_in_epochs(framework: Framework, series: Mapping[str, Series], params: Mapping[str, Any]) -> _Plan | None:
     count = _positive(params.get(framework.planned_epochs))
-    by_epoch = (
-        {name: each for name, each in series.items() if each.epoch is None or _goes_by_epoch(each)} if count else {}
-    )
-    if not count or not by_epoch:
+    if not count:
+        return None
+    if not (by_epoch := {name: each for name, each in series.items() if each.epoch is None or _goes_by_epoch(each)}):
         return None
     if not any(params.get(key) == value for key, value in framework.no_extra_with):
         count += _positive(params.get(framework.extra_epochs)) or 0

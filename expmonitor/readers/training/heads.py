@@ -35,9 +35,7 @@ from expmonitor.readers.training.layouts import is_events
 _BINARY = lazy_regex(
     rb"PK\x03\x04|\x80[\x02-\x05]|\x89HDF|\x93NUMPY|\x89PNG|\x1f\x8b|PAR1\x15|SQLite format|%PDF|\xd0\xcf\x11\xe0"
 )
-_CONTROL = lazy_regex(
-    rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]"
-)  # excludes NUL, left by crashes, and the codes that terminals use
+_CONTROL = lazy_regex(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")  # without NUL, which crashes leave, and terminals' codes
 _TRAINING_COUNTER = lazy_regex(r"(trainer)?(global)?step|(training)?iteration|iters?|epochs?")
 _EPISODE_RESULT = lazy_regex(r"(ep|episode|episodic|total|avg|average|mean)?(returns?|score)")
 _DATASET_COLUMN = lazy_regex(r"(?i)label|target|class|is_?fraud|text|title|season|id|\w+_id")

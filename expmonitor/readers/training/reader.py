@@ -41,11 +41,8 @@ def _newest_states(names: Mapping[str, Entry]) -> list[str]:
     numbered = sorted((int(match[1]), match[0]) for match in found if match[1])
     paths = [name for _, name in numbered]
     later = [name for name in paths[:-2] if names[name].mtime > names[paths[-1]].mtime + _WRITTEN_TOGETHER]
-    return (
-        sorted(later, key=lambda name: names[name].mtime)[-2:]
-        + paths[-2:]
-        + [match[0] for match in found if not match[1]]
-    )
+    later.sort(key=lambda name: names[name].mtime)
+    return later[-2:] + paths[-2:] + [match[0] for match in found if not match[1]]
 
 
 class TrainingReader(Reader):
@@ -109,10 +106,9 @@ class TrainingReader(Reader):
         return policies
 
     def read_runs(self, reading: Reading) -> list[Run]:
-        record = layouts.HYDRAS_SETTINGS
-        job = reading.parsed(record, recorded_job) if record in reading.entries else None
-        origin = origin_of(host=layouts.events_host(reading.entries))
-        if record in reading.entries:
+        job, origin = None, origin_of(host=layouts.events_host(reading.entries))
+        if (record := layouts.HYDRAS_SETTINGS) in reading.entries:
+            job = reading.parsed(record, recorded_job)
             origin |= reading.parsed(record, recorded_command) or {}
         return self._tables.runs(self.run(job=job, origin=origin, **self._fields(reading)))
 

@@ -152,21 +152,26 @@ def outcome(parser, data):
 )
 def test_both_ways_agree(monkeypatch, write, kind, quick):
     monkeypatch.setattr(LineParser, "chunk_size", 4000)
-    monkeypatch.setattr(columns, "_LEAST_PART", 1200)
     monkeypatch.setattr(columns.os, "cpu_count", lambda: 3)
     real, taken = getattr(kind, quick), []
 
     def counted(parser, data):
-        taken.append(real(parser, data))
-        return taken[-1]
+        taken.append(bool(consumed := real(parser, data)))
+        return consumed
 
     for seed in range(150):
         rng = random.Random(seed)
         data = rng.choice(["\n", "\r\n"]).join([*write(rng), ""]).encode(errors="surrogateescape")
         monkeypatch.setattr(kind, quick, counted)
+        monkeypatch.setattr(columns, "_PART_BYTES", 4000)
         found = outcome(kind(), data)
+        monkeypatch.setattr(columns, "_PART_BYTES", 2500)
+        in_parts = outcome(kind(), data)
         monkeypatch.setattr(kind, quick, lambda parser, data: False)
         assert found == outcome(kind(), data), seed
+        for each in found, in_parts:
+            each["about"][0].sort()  # The order of problems depends on where the rows are divided.
+        assert in_parts == found, seed
     assert 0.4 < sum(taken) / len(taken) < 1
 
 
@@ -187,7 +192,12 @@ def test_arrow_holds_nothing_of_pythons_that_its_threads_would_free_at_exit():
 def test_the_threads_that_share_a_table_have_ended_when_it_is_parsed(monkeypatch):
     monkeypatch.setattr(columns.os, "cpu_count", lambda: 4)
     data, before = b"".join(b"%d,%c\n" % (at, 97 + at // 100_000) for at in range(300_000)), set(threading.enumerate())
-    found = columns.csv_columns(data, ["step", "stage"], ",", ".", {"stage"})
-    assert len(columns._parts(data)) == 4 and set(threading.enumerate()) <= before
-    assert found["step"].tolist() == list(range(300_000))
-    assert found["stage"].by_row()[::100_000].tolist() == ["a", "b", "c"]
+    monkeypatch.setattr(columns, "_PART_BYTES", len(data) // 4 + 1)
+    with columns.parsed_in_parts(data, lambda part: threading.current_thread()) as parts:
+        assert next(parts)[1] not in before
+    assert set(threading.enumerate()) <= before
+    with columns.parsed_in_parts(data, lambda part: columns.csv_columns(part, ["n", "s"], ",", ".", {"s"})) as parts:
+        found = [each for _, each in parts]
+    assert len(found) == 4 and set(threading.enumerate()) <= before
+    assert [step for each in found for step in each["n"].tolist()] == list(range(300_000))
+    assert [stage for each in found for stage in each["s"].by_row()][::100_000] == ["a", "b", "c"]

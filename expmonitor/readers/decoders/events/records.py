@@ -39,12 +39,6 @@ class Framed(NamedTuple):
     end: int  # the number of bytes consumed
 
 
-def _gap(data: bytes) -> Framed:
-    """Mark a buffer without records as damaged, except for its last bytes, where a record could start."""
-    end = len(data) - HEADER
-    return Framed(np.empty(0, int), np.empty(0, int), [(0, end)], end)
-
-
 def _headers(data: bytes) -> tuple[Array, Array]:
     """Return the offset and the length field of every header that passes its checksum, in order."""
     is_zero = np.frombuffer(data, np.uint8) == 0
@@ -87,8 +81,8 @@ def frame(data: bytes) -> Framed:
     if len(data) < HEADER:
         return Framed(np.empty(0, int), np.empty(0, int), [], 0)
     heads, lengths = _headers(data)
-    if len(data) >= _LONG_GAP and not len(heads):
-        return _gap(data)
+    if len(data) >= _LONG_GAP and not len(heads):  # All of it is damaged, except where a record could still start.
+        return Framed(heads, lengths, [(0, len(data) - HEADER)], len(data) - HEADER)
     footers = heads + lengths + HEADER
     ends = footers + FOOTER
     if len(heads) and heads[0] == 0 and (heads[1:] == ends[:-1]).all() and ends[0] <= len(data):

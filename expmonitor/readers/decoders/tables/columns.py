@@ -6,18 +6,21 @@ Wherever Python's parsers might read the same bytes differently, the result is N
 import codecs
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from expmonitor.model.data import Array
 from expmonitor.readers.decoders.tables.series_builder import ABSENT, BLOCK_CELLS
+from expmonitor.readers.decoders.tail import count_lines
 from expmonitor.readers.decoders.values.documents import parse_json
 
-_LEAST_PART = 1 << 19  # bytes
+T = TypeVar("T")
+_PART_BYTES = 2 << 20
 _SPACED_QUOTE = re.compile(' +"')
 
 
@@ -42,11 +45,6 @@ class EncodedColumn(NamedTuple):
 Columns = dict[str, Array | EncodedColumn]
 
 
-def count_lines(data: bytes) -> int:
-    """Count the line feeds, several times faster than `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
-
-
 def csv_columns(rows: bytes, names: list[str], delimiter: str, mark: str, texts: Collection[str]) -> Columns | None:
     """Return the columns of the complete lines in `rows`.
 
@@ -64,23 +62,14 @@ def csv_columns(rows: bytes, names: list[str], delimiter: str, mark: str, texts:
     reading = csv.ReadOptions(column_names=names, block_size=len(rows) + 1, use_threads=False)
     parsing = csv.ParseOptions(delimiter=delimiter, quote_char='"' if b'"' in rows else False)  # quicker without
     converting = csv.ConvertOptions(column_types=types, null_values=missing, decimal_point=mark)
-    memory = pyarrow.system_memory_pool()
-
-    def parse(part: memoryview) -> Any:
-        return csv.read_csv(_source(part), reading, parsing, converting, memory)
-
-    first, *others = _parts(rows)
     try:
-        # Unlike Arrow's own threads, these have ended when we return, so none is at work while the program exits.
-        with ThreadPoolExecutor() as pool:
-            later = pool.map(parse, others)
-            tables = [parse(first), *later]
+        table = csv.read_csv(_source(rows), reading, parsing, converting, pyarrow.system_memory_pool())
     except pyarrow.ArrowInvalid:
         return None
-    table = pyarrow.concat_tables(tables).combine_chunks(memory)
     if not len(table) or table.column(0).num_chunks != 1:
         return None
     columns: Columns = {}
+    has_brackets = b"(" in rows
     for name, column in zip(names, table.columns, strict=True):
         if name in texts:
             columns[name] = cells = _cells(column.chunk(0))
@@ -88,18 +77,29 @@ def csv_columns(rows: bytes, names: list[str], delimiter: str, mark: str, texts:
                 return None
         else:
             columns[name] = numbers = _values(column.chunk(0), float, ABSENT)
-            if np.isnan(numbers).any() and b"(" in rows and b"nan(" in rows.lower():  # only Arrow accepts this
+            if has_brackets and np.isnan(numbers).any() and b"nan(" in rows.lower():  # only Arrow accepts this
                 return None
     return columns
 
 
-def _parts(rows: bytes) -> list[memoryview]:
-    """Split the complete lines into one part for each thread that is worth starting."""
-    end = rows.rfind(b"\n") + 1
-    count = max(1, min(os.cpu_count() or 1, end // _LEAST_PART))
-    cuts = {rows.index(b"\n", end * at // count) + 1 for at in range(1, count)}
-    cuts = {cut for cut in cuts if not rows.startswith(codecs.BOM_UTF8, cut)}  # Arrow would drop it
-    return [memoryview(rows)[start:stop] for start, stop in pairwise([0, *sorted(cuts - {end}), end])]
+@contextmanager
+def parsed_in_parts(lines: bytes, parse: Callable[[bytes], T]) -> Iterator[Iterator[tuple[bytes, T]]]:
+    """Give the complete lines in parts, each with its result. Threads parse later parts while the caller uses one.
+
+    Unlike Arrow's own threads, these have ended when the block is left, so none is at work while the program exits.
+    """
+    end = lines.rfind(b"\n") + 1
+    count = -(-end // _PART_BYTES)
+    cuts = sorted({0, end, *(lines.index(b"\n", end * at // count) + 1 for at in range(1, count))})
+
+    def parse_part(span: tuple[int, int]) -> tuple[bytes, T]:
+        return (part := lines[slice(*span)]), parse(part)
+
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        yield (pool.map if count > 1 else map)(parse_part, pairwise(cuts))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _has_odd_quotes(cells: Sequence[str]) -> bool:
@@ -155,7 +155,7 @@ def _extremes_agree(columns: Columns, data: bytes) -> bool:
     return True
 
 
-def _source(data: bytes | memoryview) -> Any:
+def _source(data: bytes) -> Any:
     """Return a reader over a copy of the data in Arrow's own memory.
 
     Even without `use_threads`, an Arrow thread reads ahead and may be the last to release the input. Freeing Python's

@@ -11,7 +11,7 @@ from expmonitor.model.data import Array
 from expmonitor.model.errors import Damaged
 from expmonitor.readers.decoders.tables.cells import MISSING, AmbiguousCell, DateParser, NumberParser, first_if_all_text
 from expmonitor.readers.decoders.tables.column_roles import AxisColumns, Layout, layout_of
-from expmonitor.readers.decoders.tables.columns import Columns, EncodedColumn, count_lines, csv_columns
+from expmonitor.readers.decoders.tables.columns import Columns, EncodedColumn, csv_columns, parsed_in_parts
 from expmonitor.readers.decoders.tables.headers import (
     MAX_TITLE_LINES,
     Header,
@@ -31,12 +31,12 @@ from expmonitor.readers.decoders.tables.series_builder import (
 )
 from expmonitor.readers.decoders.tables.short_rows import MisplacedRows, Placements, ShortRows
 from expmonitor.readers.decoders.tables.stack import RunCount, RunCountChanged, StackedTable, axes_of
-from expmonitor.readers.decoders.tail import BAD_BYTE, LineParser, ReadAgain
+from expmonitor.readers.decoders.tail import BAD_BYTE, LineParser, ReadAgain, count_lines
 
 MAX_PADDING = 10_000_000  # the limit on missing cells, beyond ten for each cell that is present
 _BLANK_LINES = re.compile(r"(?m)^[ \t,;\n]*\n")
 _IDENTIFIERS = re.compile(r"(trial|experiment|run)_id|hostname|node_ip|", re.IGNORECASE)
-_QUICK_BYTES, _QUICK_CHUNK = 2048, 4 << 20
+_QUICK_BYTES, _QUICK_CHUNK = 2048, 12 << 20
 _FEW_TEXTS = 10_000  # distinct cells in a chunk; Python looks at each
 _END = "\x1e"  # put after the last line: if it ends up inside a cell, a quote is still open
 csv.field_size_limit(max(csv.field_size_limit(), 16 << 20))
@@ -150,23 +150,31 @@ class Delimited(LineParser):
         self._has_unchecked_points |= not self._numbers.with_comma and b"." in data
         if not self._names and len(data) > 4 * _QUICK_BYTES and (taken := super().feed(data[:_QUICK_BYTES], offset)):
             return taken  # the header alone, so that the rest can take the fast path
-        end = data.rfind(b"\n") + 1
         starts_a_row = self._names and not self._pending and not self.in_zeros and not self._short_rows.waiting
-        if starts_a_row and self._delimiter != " " and _QUICK_BYTES < end <= _QUICK_CHUNK and self._regular_rows(data):
-            self.line_count += count_lines(data)
-        else:
+        may_be_regular = starts_a_row and self._delimiter != " " and _QUICK_BYTES <= data.rfind(b"\n") < _QUICK_CHUNK
+        if not (end := self._regular_rows(data) if may_be_regular else 0):
             self.chunk_size = LineParser.chunk_size
-            end = super().feed(data, offset)
+            end = super().feed(data[: self.chunk_size], offset) or super().feed(data, offset)
         if (self._has_decimal_commas and self._has_unchecked_points) or self._dates.settled_late:
             raise self._read_again()
         return end
 
-    def _regular_rows(self, data: bytes) -> bool:
-        """Parse all complete rows with Arrow and return True, or parse none and return False."""
+    def _regular_rows(self, data: bytes) -> int:
+        """Parse complete rows with Arrow, up to the first part with an irregular one, and return the bytes consumed."""
         texts = {name for name in self._names if _IDENTIFIERS.fullmatch(name) or name.lower() in MODE_KEYS}
         texts |= self._text_columns.union(self._layout.labels).intersection(self._names)
-        if (columns := csv_columns(data, self._names, self._delimiter, self._numbers.mark, texts)) is None:
-            return False
+        settings, end = (self._names, self._delimiter, self._numbers.mark, texts), 0
+        with parsed_in_parts(data, lambda part: (csv_columns(part, *settings), count_lines(part))) as parts:
+            for part, (columns, lines) in parts:
+                if columns is None or not self._add_columns(columns, part, bool(texts)):
+                    self.chunk_size = LineParser.chunk_size
+                    break
+                end += len(part)
+                self.line_count += lines
+        return end
+
+    def _add_columns(self, columns: Columns, data: bytes, has_texts: bool) -> bool:
+        """Add the rows that Arrow read from `data` and return True, or return False if Python might read others."""
         for name, column in columns.items():
             if isinstance(column, EncodedColumn):
                 cells = [cell.strip() for cell in column.values]
@@ -174,7 +182,7 @@ class Delimited(LineParser):
                     return False
                 columns[name] = column._replace(values=cells)
         if not (filled := _filled_rows(columns)).all():
-            if not filled.any() or (texts and b"NA" in data):  # a row of NA counts, unlike a blank one
+            if not filled.any() or (has_texts and b"NA" in data):  # a row of NA counts, unlike a blank one
                 return False
             columns = {
                 name: EncodedColumn(c.values, c.index_of_row[filled]) if isinstance(c, EncodedColumn) else c[filled]

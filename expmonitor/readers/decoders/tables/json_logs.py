@@ -24,7 +24,7 @@ from expmonitor.readers.decoders.tables.column_roles import (
     name_key,
     time_columns,
 )
-from expmonitor.readers.decoders.tables.columns import Columns, EncodedColumn, count_lines, json_columns
+from expmonitor.readers.decoders.tables.columns import Columns, EncodedColumn, json_columns
 from expmonitor.readers.decoders.tables.series_builder import (
     ABSENT,
     MODE_KEYS,
@@ -35,7 +35,7 @@ from expmonitor.readers.decoders.tables.series_builder import (
     phase_of,
 )
 from expmonitor.readers.decoders.tables.stack import RunCount, RunCountChanged, StackedTable, axes_of
-from expmonitor.readers.decoders.tail import LineParser, ReadAgain
+from expmonitor.readers.decoders.tail import LineParser, ReadAgain, count_lines
 from expmonitor.readers.decoders.values.documents import MAX_RECORDS, MAX_TEXT, parse_json, read_json, too_many
 from expmonitor.readers.decoders.values.plain import flatten, number
 

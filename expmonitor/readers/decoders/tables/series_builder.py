@@ -214,7 +214,7 @@ class SeriesBuilder:
         if self._by_episode:
             self._count_step_changes(step - last_step, block.get(roles.episode or ""))
         if epoch is not None and roles.epoch != roles.step:
-            step = step + self._epoch_offsets(step, epoch, before, present)
+            step = step + self._epoch_offsets(step, last_step, epoch, before["epoch"], present)
         self._store(metrics, present, [step, epoch, time])
         self.rows += count
 
@@ -257,9 +257,9 @@ class SeriesBuilder:
         self._last[axis] = values[-1]
         return values
 
-    def _epoch_offsets(self, step: Array, epoch: Array, before: dict[str, float], present: Block) -> Array:
+    def _epoch_offsets(self, step: Array, last_step: Array, epoch: Array, epoch_before: float, present: Block) -> Array:
         """Return the offsets that make a step cumulative if it resets in each epoch."""
-        last_step, last_epoch = np.append(before["step"], step[:-1]), np.append(before["epoch"], epoch[:-1])
+        last_epoch = np.append(epoch_before, epoch[:-1])
         resets, offsets = [0], [self._offset]
         axes = (self.roles.epoch, self.roles.time)
         for row in np.flatnonzero(((step < last_step) & (epoch > last_epoch)) | (epoch < last_epoch)).tolist():
@@ -381,6 +381,9 @@ class _EvaluationRows:
 
     def find(self, step: Array, epoch: Array, present: dict[str, Array]) -> dict[int, list[str]]:
         """Return each evaluation row with the columns that it shares with training. NaN marks an empty cell."""
+        if self._is_plain_training(step, present):
+            self._step, self._epoch = step[-1], epoch[-1]
+            return {}
         rows = np.flatnonzero(np.isfinite(step))
         step, epoch = step[rows], epoch[rows]
         drops = np.flatnonzero(step < np.append(self._step, step[:-1]))
@@ -407,6 +410,11 @@ class _EvaluationRows:
                 del unseen[name]
             self._step, self._epoch, at = step[end - 1], epoch[end - 1], end
         return found
+
+    def _is_plain_training(self, step: Array, present: Block) -> bool:
+        """Return whether the rows only continue the training's known columns in order, as most blocks do."""
+        is_known = not self._is_evaluating and present.keys() <= self._training_columns
+        return bool(is_known and step[0] >= self._step and np.isfinite(step[-1]) and (step[1:] >= step[:-1]).all())
 
     def _is_other_phase(self, names: list[str], epoch: float) -> bool:
         metrics = [name for name in names if not (is_counter(name) or _COMMON_COLUMN.search(name))]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +97,7 @@ def _check_yaml_size(text: str, loader: Any) -> None:
                 raise too_many(MAX_NODES, "names and values", "Trim it")
 
 
+@cache
 def _loader() -> Any:
     import yaml
 
