@@ -6,6 +6,20 @@ from expmonitor.model.states import JOB_ENDINGS, Job, Phase, State, Verdict
 
 # PBS and LSF write into the log why they stopped a job, while their replies may give only an exit code.
 _STATED_REASON = re.compile(r"PBS: job killed: |\bTERM_[A-Z_]+: ")
+# LSF's reasons for stopping a job. Each is matched by its name, and by its description in case bjobs prints only that.
+_LSF_REASONS = {
+    Phase.OUT_OF_MEMORY: r"TERM_(MEMLIMIT|SWAP)|(memory|swap) usage limit",
+    Phase.TIME_LIMIT: r"TERM_(RUNLIMIT|CPULIMIT|DEADLINE|WINDOW)|(run time|CPU usage) limit|deadline",
+    Phase.REQUEUED: r"TERM_REQUEUE|requeued",
+    Phase.PREEMPTED: r"TERM_PREEMPT|preempt",
+    Phase.CANCELLED: r"TERM_(FORCE_|BUCKET_|MC_)?(OWNER|ADMIN|KILL|RECALL|ORPHAN)|by (owner|root)",
+    Phase.NODE_FAILED: r"TERM_(ZOMBIE|RMS|RC|REMOVE_HUNG_JOB)\b|LSF is not available",
+}
+
+
+def lsf_ending(reason: str) -> Phase:
+    """Return the phase of an LSF job that exited for this reason, which may be empty."""
+    return next((phase for phase, pattern in _LSF_REASONS.items() if re.search(pattern, reason)), Phase.FAILED)
 
 
 def job_verdict(job: Job, log_ending: Verdict | None, has_log: bool = False) -> Verdict | None:

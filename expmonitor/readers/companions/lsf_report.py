@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from expmonitor.model.lsf import lsf_ending
+from expmonitor.model.job_verdict import lsf_ending
 from expmonitor.model.runtime import lazy_regex
 from expmonitor.model.states import JOB_ENDINGS, Job, Phase, State, Verdict
 

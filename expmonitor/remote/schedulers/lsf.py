@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from expmonitor.model.lsf import lsf_ending
+from expmonitor.model.job_verdict import lsf_ending
 from expmonitor.model.states import Job, Phase
 from expmonitor.remote.schedulers.client import Client, integer, seconds_in, utc_time
 from expmonitor.remote.ssh.shell import NoAnswer
