@@ -133,7 +133,7 @@ class GridPanel(Panel):
                 else:
                     if zoom and chart.progress and not chart.own_x and spec not in shown:
                         chart = replace(chart, x_limits=zoom)
-                    if chart.lines or chart.picture or chart.graph:
+                    if not chart.is_empty:
                         charts.append(chart)
             return charts
 

@@ -19,9 +19,9 @@ from expmonitor.charts.tables import printable
 from expmonitor.gui.curves.overview_tab import ChartsAndMap
 from expmonitor.gui.jobs.jobs_tab import JobsPanel
 from expmonitor.gui.jobs.tree import JobTree
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import (
+    GAP,
     ElidedLabel,
     card_layout,
     column,

@@ -32,8 +32,7 @@ def _offer_main_measures(context: PlotContext) -> list[Arguments]:
 
 def _robust_scale(values: Array, unit: str) -> dict[str, Any]:
     """Return a chart's y limits and a note on the extreme values beyond them, or nothing if there are none."""
-    if not len(values := values[np.isfinite(values)]):
-        return {}
+    values = values[np.isfinite(values)]
     low, high = np.quantile(values, 0.25, method="lower"), np.quantile(values, 0.75, method="lower")
     is_usual = (values >= low - _FENCE * (high - low)) & (values <= high + _FENCE * (high - low))
     if low == high or is_usual.all():

@@ -1,7 +1,7 @@
 """The Compare tab: a ranked table of runs, and a plot of a parameter against a result."""
 
-from PyQt5.QtCore import QSignalBlocker, Qt
-from PyQt5.QtWidgets import QFormLayout, QSpinBox, QSplitter
+from PyQt5.QtCore import QSignalBlocker
+from PyQt5.QtWidgets import QFormLayout, QSpinBox
 
 from expmonitor.charts.compare import results
 from expmonitor.charts.compare.ranking import Ranking, RankingChoices, build_ranking
@@ -10,10 +10,9 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.export.table_saving import TableSaver
 from expmonitor.gui.panel import Command, Control, Panel
 from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, ValueComboBox, column, container, row
+from expmonitor.gui.widgets.builders import GAP, ElidedLabel, ValueComboBox, column, container, row, show_text, splitter
 from expmonitor.gui.widgets.table import TableView
 from expmonitor.model.run import Run
 
@@ -75,15 +74,10 @@ class ComparePanel(Panel):
         form.addRow("Relative to series", self.baseline_series)
         form.addRow("Draw", self.shape)
         self.parameter_plot = container(row(form, (self.card, 1), spacing=12))
-        splitter = QSplitter(Qt.Orientation.Vertical)
-        splitter.setHandleWidth(GAP)
-        splitter.addWidget(container(column((self.table, 1), row((self.tally, 1), self.saver), self.failures)))
-        splitter.addWidget(self.parameter_plot)
-        splitter.setSizes([560, 440])
-        controls = row(
-            self.kind, "Objective", self.objective, self.goal, self.rank_by, self.last_count, self.extra, None
-        )
-        self.setLayout(column(controls, (splitter, 1), margin=GAP))
+        table = column((self.table, 1), row((self.tally, 1), self.saver), self.failures)
+        parts = splitter((table, 560), (self.parameter_plot, 440), vertical=True)
+        controls = self.kind, "Objective", self.objective, self.goal, self.rank_by, self.last_count, self.extra
+        self.setLayout(column(row(*controls, None), (parts, 1), margin=GAP))
 
     def _extras(self) -> list[str]:
         return list(self._ranking.measures.metrics)[1:] if self._ranking else []
@@ -137,15 +131,13 @@ class ComparePanel(Panel):
 
     def _show(self, ranking: Ranking | Exception) -> None:
         if isinstance(ranking, Exception):
-            self.failures.setText(str(ranking))
-            self.failures.show()
+            show_text(self.failures, str(ranking))
             return
         self._ranking = ranking
         self.kind.setVisible(ranking.can_scale)
         self.table.show_table(lambda: ranking.table, ranking.colours)
         self.tally.setText(ranking.summary)
-        self.failures.setText("\n".join(ranking.failures[:39]))
-        self.failures.setVisible(bool(ranking.failures))
+        show_text(self.failures, "\n".join(ranking.failures[:39]))
         measures = ranking.measures
         objective = measures.objective
         unranked = {"": "(none)"} if ranking.names and not objective else {}

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from PyQt5.QtCore import Qt
 from PyQt5.QtWidgets import QFrame
 
 from expmonitor.analysis.curves.metrics import metric_names
@@ -17,7 +16,16 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.compare.parallel import ParallelCanvas
 from expmonitor.gui.plot.card import remark_label
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import Checklist, ValueComboBox, button, card_layout, label, row
+from expmonitor.gui.widgets.builders import (
+    Checklist,
+    ValueComboBox,
+    button,
+    card_layout,
+    label,
+    message_label,
+    row,
+    show_text,
+)
 from expmonitor.gui.widgets.forms import Form
 from expmonitor.model.errors import MonitorError
 
@@ -52,8 +60,7 @@ class ParallelCard(QFrame):
         self._drawn: _Drawing | None = None
         self._filters: list[tuple[str, str]] = []  # the filter before and after each brush
         self.setObjectName("card")
-        self.canvas, self.remarks, self.problem = ParallelCanvas(), remark_label(), label(name="error", wrap=True)
-        self.problem.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.canvas, self.remarks, self.problem = ParallelCanvas(), remark_label(), message_label("error")
         hint = remark_label(gives_way=True)
         hint.setText("Drag along an axis to filter")
         self.objective = ValueComboBox(self._choose_objective, letters=16)
@@ -86,8 +93,7 @@ class ParallelCard(QFrame):
 
     def _show(self, drawing: _Drawing | Exception | None) -> None:
         self._drawn = drawn = None if isinstance(drawing, Exception) else drawing
-        self.problem.setText(str(drawing) if isinstance(drawing, Exception) else "")
-        self.problem.setVisible(drawn is None)
+        show_text(self.problem, str(drawing) if isinstance(drawing, Exception) else "")
         self.canvas.setVisible(drawn is not None)
         self.canvas.draw(drawn.chart.parallel if drawn else None)
         self.remarks.setText(" · ".join(drawn.chart.remarks) if drawn else "")

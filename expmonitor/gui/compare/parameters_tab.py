@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QApplication, QSplitter
+from PyQt5.QtWidgets import QApplication
 
 from expmonitor.analysis.parameters import params_notes
 from expmonitor.charts.chart import Chart, StyledRun
@@ -14,9 +13,18 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.compare.parallel_card import ParallelCard
 from expmonitor.gui.panel import Command, Panel
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, button, check, column, container, row, search_box
+from expmonitor.gui.widgets.builders import (
+    GAP,
+    ElidedLabel,
+    button,
+    check,
+    column,
+    row,
+    search_box,
+    show_text,
+    splitter,
+)
 from expmonitor.gui.widgets.table import TableView
 
 _MOST_COLUMNS = 50
@@ -61,18 +69,13 @@ class ParametersPanel(Panel):
         self.search = search_box("Search names and values", self.table.search)
         self.beside = check("Beside the ticked runs", self._choose)
         self.differing = check("Only those that differ", self._choose, "Ignore the runs' own paths and IDs")
-        self.as_written = check(
-            "All, as written", self._choose, "Include aliases of settings, and options that are off"
-        )
+        hint = "Include aliases of settings, and options that are off"
+        self.as_written = check("All, as written", self._choose, hint)
         self._choices = {"parameters_beside": self.beside, "parameters_differing": self.differing}
         self._choices["parameters_as_written"] = self.as_written
         controls = row((self.search, 1), *self._choices.values(), button("Copy", self.copy), spacing=12)
-        splitter = QSplitter(Qt.Orientation.Vertical)
-        splitter.setHandleWidth(GAP)
-        splitter.addWidget(self.plot)
-        splitter.addWidget(container(column(controls, (self.table, 1), self.provenance, self.summary)))
-        splitter.setSizes([540, 460])
-        self.setLayout(column(splitter, margin=GAP))
+        tables = column(controls, (self.table, 1), self.provenance, self.summary)
+        self.setLayout(column(splitter((self.plot, 540), (tables, 460), vertical=True), margin=GAP))
 
     def _choose(self, _: bool) -> None:
         for name, box in self._choices.items():
@@ -95,8 +98,7 @@ class ParametersPanel(Panel):
         self.provenance.setVisible(any(each.run.provenance for each in shown))
         self.provenance.setFixedHeight((self.fontMetrics().height() + 9) * (min(len(shown), 4) + 1) + 10)
         self.provenance.show_table(partial(provenance_table, shown))
-        self.summary.setText(_summary(shown, len(wanted)))
-        self.summary.setVisible(bool(self.summary.text()))
+        show_text(self.summary, _summary(shown, len(wanted)))
         self.plot.refresh()
 
     def copy(self) -> None:

@@ -18,9 +18,18 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.export import class_files
 from expmonitor.gui.maps.tiles import Tiles
 from expmonitor.gui.panel import Command, Panel
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, Slider, ValueComboBox, button, check, column, container, row
+from expmonitor.gui.widgets.builders import (
+    GAP,
+    ElidedLabel,
+    Slider,
+    ValueComboBox,
+    button,
+    check,
+    column,
+    container,
+    row,
+)
 from expmonitor.gui.widgets.forms import ask_path, confirm_replacing
 from expmonitor.gui.widgets.table import TableView
 from expmonitor.model.files import counted

@@ -133,9 +133,8 @@ class JobGraph(QAbstractScrollArea):
             painter.strokePath(_path(line for (_, to), line in lines if (to in self._ancestry) == stands_out), pen)
         for location, box in self.boxes.items():
             if self.rect_of(location).intersects(view):
-                self._draw(
-                    painter, QRectF(*self.placed.corners[location], *self._size), box, location == self._selected
-                )
+                rect = QRectF(*self.placed.corners[location], *self._size)
+                self._draw(painter, rect, box, location == self._selected)
 
     @staticmethod
     def _draw(painter: QPainter, rect: QRectF, box: JobBox, is_selected: bool) -> None:

@@ -9,9 +9,8 @@ from PyQt5.QtWidgets import QListWidget, QWidget
 from expmonitor.charts.cryoem.job_text import summary_details, summary_text
 from expmonitor.charts.cryoem.lineage import inputs_not_open, job_name, jobs_beside
 from expmonitor.charts.tables import ReportTable
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, button, column, label, row
+from expmonitor.gui.widgets.builders import GAP, ElidedLabel, button, column, label, row, show_text
 from expmonitor.gui.widgets.table import TableView
 from expmonitor.model.run import Run
 
@@ -31,8 +30,7 @@ class SummaryLine(QWidget):
         if run and (run.kind or summary_text(run) or run.doing):
             texts = [run.alias, summary_text(run), " · ".join(summary_details(run))]
         for part, text in zip((self.alias, self.result, self.details), texts, strict=True):
-            part.setText(text)
-            part.setVisible(bool(text))
+            show_text(part, text)
         self.setVisible(any(texts))
 
 
@@ -46,12 +44,12 @@ class _JobList(QListWidget):
         self.setSpacing(3)
         self.setSelectionMode(self.SelectionMode.NoSelection)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.clicked.connect(lambda index: self._go(services, self._entries[index.row()][1]))
+        self.clicked.connect(lambda index: self._go(self._entries[index.row()][1]))
+        self._model = services.model
 
-    @staticmethod
-    def _go(services: Services, location: str) -> None:
+    def _go(self, location: str) -> None:
         if location:
-            services.model.reveal_requested.emit(location)
+            self._model.reveal_requested.emit(location)
 
     def show_jobs(self, jobs: Sequence[Run], not_open: Sequence[str], otherwise: str) -> None:
         entries = [

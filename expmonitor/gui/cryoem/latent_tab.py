@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from PyQt5.QtCore import QItemSelectionModel, Qt
+from PyQt5.QtCore import QItemSelectionModel
 
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import Chart, Span, StyledRun
@@ -21,10 +21,21 @@ from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.maps.surface_controls import SurfaceControls
 from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.plot.images import ScatterPainter
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import PlayButton, Slider, ValueComboBox, button, column, container, label, row
+from expmonitor.gui.widgets.builders import (
+    GAP,
+    PlayButton,
+    Slider,
+    ValueComboBox,
+    button,
+    column,
+    container,
+    label,
+    message_label,
+    row,
+    show_text,
+)
 from expmonitor.gui.widgets.forms import ask_path
 from expmonitor.gui.widgets.table import TableView
 from expmonitor.model.cryoem import Latent
@@ -37,22 +48,15 @@ class _SpaceCard(Card):
     """A card that keeps its picture and zoom from one step to the next, although their extents differ."""
 
     def show_step(self, spec: ChartSpec, cluster: int | None) -> None:
-        context = self._model.context
-        subject = spec.kind, self._model.selected
-        if subject != self._subject:
-            self._zoom = None
-            self.title.setText("")
-            self.show_message("Loading…")
-        self.spec, self._subject = spec, subject
+        self.spec, context = spec, self._model.context
 
-        def arrived(result: Chart | Exception) -> None:
-            if subject != self._subject:
-                return
-            if isinstance(result, Chart) and isinstance(result.picture, Scatter):
-                result = replace(result, picture=replace(result.picture, chosen=cluster))
-            self.show_result(result)
+        def build() -> Chart:
+            chart = catalogue.build(spec, context)
+            if isinstance(chart.picture, Scatter):
+                return replace(chart, picture=replace(chart.picture, chosen=cluster))
+            return chart
 
-        self._workers.analysis.submit(id(self), partial(catalogue.build, spec, context), arrived)
+        self.show_built((spec.kind, self._model.selected), build, "Loading…")
 
     def cluster_near(self, x: float, y: float) -> int | None:
         if not (self.chart and isinstance(self.chart.picture, Scatter)):
@@ -75,7 +79,7 @@ class LatentPanel(Panel):
 
     title = "Latent"
     commands = (
-        Command("play_latent", "View", "Play or pause the latent space", lambda tab: tab.play_or_pause()),
+        Command("play_latent", "View", "Play or pause the latent space", lambda tab: tab.play.play_or_pause()),
         Command("clusters", "View", "Go to the clusters", lambda tab: tab.go_to_clusters()),
         Command("save_indices", "File", "Save the selected clusters' indices…", lambda tab: tab.ask_to_save()),
     )
@@ -96,8 +100,7 @@ class LatentPanel(Panel):
         self.card, self.table = _SpaceCard(services), TableView(self.workers.tables)
         self.surface = SurfaceCard(services, controls := SurfaceControls(services.map_view, wide=False))
         self.surface.layout().addWidget(controls)
-        self.note = label(name="muted", wrap=True)
-        self.note.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.note = message_label()
         self.analysed = button("Go to the clusters", self.go_to_clusters)
         self.slider, self.where = Slider(self._go), label(name="muted")
         self.play = PlayButton(self.slider, _FRAME_MS, self._frame_was_seen)
@@ -150,7 +153,7 @@ class LatentPanel(Panel):
         self.save.setVisible(bool(latent.labels))
         self._show_map(owner, latent)
         if not latent.labels:
-            self._show_note(f"No clusters have been saved for {run.step_name} {latent.step:g}.")
+            show_text(self.note, f"No clusters have been saved for {run.step_name} {latent.step:g}.")
             return
 
         def arrived(result: ReportTable | Exception) -> None:
@@ -158,7 +161,8 @@ class LatentPanel(Panel):
                 return
             if isinstance(result, Exception):
                 self.table.hide()
-                self._show_note(self.services.bridge.fetch(result) if isinstance(result, NotFetched) else str(result))
+                bridge = self.services.bridge
+                show_text(self.note, bridge.fetch(result) if isinstance(result, NotFetched) else str(result))
             else:
                 self.table.show_table(lambda: result)
 
@@ -169,17 +173,12 @@ class LatentPanel(Panel):
         self.surface.setVisible(volume is not None)
         self.card.setHidden(volume is not None and self.services.map_view.is_surface_enlarged)
         if volume is None:
-            self._show_note(
-                "Click a cluster to see its map." if self.cluster is None else "This cluster has no map yet."
-            )
+            note = "Click a cluster to see its map." if self.cluster is None else "This cluster has no map yet."
+            show_text(self.note, note)
             return
-        self._show_note("")
+        self.note.hide()
         self.surface.show_map(MapName(owner.run.location, volume.file), preview=False)
         self.surface.caption.setText(f"Cluster {self.cluster}: {PurePosixPath(volume.file).name}")
-
-    def _show_note(self, text: str) -> None:
-        self.note.setText(text)
-        self.note.setVisible(bool(text))
 
     def choose(self, cluster: int) -> None:
         """Select a cluster and stay at this step, so that a newer step does not replace the map."""
@@ -236,9 +235,6 @@ class LatentPanel(Panel):
     def _go(self, index: int) -> None:
         self.step = None if index == len(self._steps) - 1 else self._steps[index].step
         self.invalidate()
-
-    def play_or_pause(self) -> None:
-        self.play.play_or_pause()
 
     def _frame_was_seen(self) -> bool:
         vectors = self._shown.vectors if self._shown and self.view.value == "latent" else None

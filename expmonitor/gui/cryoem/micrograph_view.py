@@ -44,7 +44,6 @@ class MicrographView(QWidget):
         self._files: dict[str, _File] = {}  # by the field of `MicrographFiles`
         self.image, self.rings = Card(services), Card(services)
         self.setLayout(row((self.image, 1), (self.rings, 1)))
-        self.layout().setContentsMargins(0, 0, 0, 0)
         self.setMinimumWidth(240)
         self._arrived.connect(self._receive)
         self.hide()
@@ -111,10 +110,8 @@ class MicrographView(QWidget):
         if isinstance(result, ReducedImage):
             self._services.workers.charts.submit(id(card), lambda: build(result), show)
             return
-        card.title.setText(title)
         if file is None:
-            card.show_message("No open job names an image of this micrograph inside the project.")
+            result = "No open job names an image of this micrograph inside the project."
         elif result is None and file.job.run.id.place.kind != "local":
-            card.show_message(self._services.bridge.outlook(file.job.run.location, file.name, "the image"))
-        else:
-            card.show_message(str(result or ""))
+            result = self._services.bridge.outlook(file.job.run.location, file.name, "the image")
+        card.show_message(str(result or ""), title=title)

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from PyQt5.QtCore import QAbstractTableModel, QModelIndex, Qt
 from PyQt5.QtGui import QColor
-from PyQt5.QtWidgets import QComboBox, QSplitter, QTableView
+from PyQt5.QtWidgets import QTableView
 
 from expmonitor.analysis.micrograph_limits import limits_key
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.micrographs import MicrographTable, detail_chart, job_with_micrographs, micrograph_table
-from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import printable
 from expmonitor.export.class_files import check_outside
@@ -22,8 +21,19 @@ from expmonitor.gui.cryoem.micrograph_view import MicrographView
 from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, button, column, container, row, search_box, tip
+from expmonitor.gui.widgets.builders import (
+    GAP,
+    ElidedLabel,
+    ValueComboBox,
+    button,
+    column,
+    row,
+    search_box,
+    splitter,
+    tip,
+)
 from expmonitor.gui.widgets.forms import ask_path
+from expmonitor.gui.widgets.table import PlainTable, cell_alignment
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.model.cryoem import Measure
 from expmonitor.model.data import Array
@@ -64,11 +74,6 @@ class _Rows(QAbstractTableModel):
         measure = self.sheet.measures[column - _FIRST_MEASURE]
         return f"{measure.values[at]:,.{measure.decimals}f}" if np.isfinite(measure.values[at]) else "–"
 
-    @staticmethod
-    def _side(column: int) -> int:
-        side = Qt.AlignmentFlag.AlignLeft if column == 1 else Qt.AlignmentFlag.AlignRight
-        return int(side | Qt.AlignmentFlag.AlignVCenter)
-
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = _Role.DisplayRole) -> Any:
         if orientation != Qt.Orientation.Horizontal or section >= self.columnCount():
             return None
@@ -78,7 +83,7 @@ class _Rows(QAbstractTableModel):
             return ["No.", "Micrograph", *map(_heading, self.sheet.measures)][section] + arrow
         if role == _Role.ToolTipRole and section >= _FIRST_MEASURE:
             return tip(f"To filter by it, type {self.keys[section]}>NUMBER")
-        return self._side(section) if role == _Role.TextAlignmentRole else None
+        return cell_alignment(section != 1) if role == _Role.TextAlignmentRole else None
 
     def data(self, index: QModelIndex, role: int = _Role.DisplayRole) -> Any:
         if role == _Role.DisplayRole:
@@ -89,7 +94,7 @@ class _Rows(QAbstractTableModel):
             return QColor(theme().failed) if fails is not None and fails[self.rows[index.row()]] else None
         if role == _Role.ToolTipRole and index.column() == 1:
             return tip(self.text(int(self.rows[index.row()]), 1))
-        return self._side(index.column()) if role == _Role.TextAlignmentRole else None
+        return cell_alignment(index.column() != 1) if role == _Role.TextAlignmentRole else None
 
 
 class MicrographsPanel(Panel):
@@ -111,10 +116,8 @@ class MicrographsPanel(Panel):
         self.progress, self.sources = ElidedLabel("title"), ElidedLabel("muted")
         self.search = search_box("Filter: name, fit>6, rejected", lambda _: self._arrange())
         self.search.setMinimumWidth(230)
-        self.measure = QComboBox()
-        self.measure.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.measure = ValueComboBox(lambda _: self._show_charts())
         self.measure.setToolTip("The measure to chart")
-        self.measure.activated.connect(lambda _: self._show_charts())
         self.by_order, self.histogram, self.detail = Card(services), Card(services), Card(services)
         self.by_order.canvas.clicked.connect(self._choose_point)
         self.histogram.canvas.allow_moving_guides()
@@ -125,32 +128,17 @@ class MicrographsPanel(Panel):
         self.save = button("Save accepted…", self.ask_to_save)
         self._limits_key = ""
         self.table = self._make_table()
-        split = QSplitter(Qt.Orientation.Vertical)
-        split.addWidget(container(row((self.by_order, 1), (self.histogram, 1), (self.detail, 1))))
-        self.pictures, lower = MicrographView(services), QSplitter()
-        lower.addWidget(self.table)
-        lower.addWidget(self.pictures)
-        lower.setSizes([1200, 1000])
-        split.addWidget(lower)
-        split.setChildrenCollapsible(False)
-        split.setSizes([1000, 1000])
+        self.pictures = MicrographView(services)
+        charts = row((self.by_order, 1), (self.histogram, 1), (self.detail, 1))
+        lower = splitter((self.table, 1200), (self.pictures, 1000))
+        split = splitter((charts, 1000), (lower, 1000), vertical=True, collapsible=False)
         heading = row(self.progress, (self.sources, 1), self.search, self.measure)
-        self.setLayout(column(heading, row((self.tally, 1), self.reset, self.save), (split, 1), margin=8))
+        self.setLayout(column(heading, row((self.tally, 1), self.reset, self.save), (split, 1), margin=GAP))
 
     def _make_table(self) -> QTableView:
-        table = QTableView()
-        table.setModel(self._rows)
-        table.setShowGrid(False)
-        table.setWordWrap(False)
-        table.setAlternatingRowColors(True)
+        table = PlainTable(self._rows, self.sort_by)
         table.setTextElideMode(Qt.TextElideMode.ElideLeft)  # names differ at their ends
-        table.setSelectionBehavior(table.SelectionBehavior.SelectRows)
         table.setSelectionMode(table.SelectionMode.SingleSelection)
-        table.setHorizontalScrollMode(table.ScrollMode.ScrollPerPixel)
-        table.verticalHeader().hide()
-        table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
-        table.horizontalHeader().setHighlightSections(False)
-        table.horizontalHeader().sectionClicked.connect(self.sort_by)
         table.selectionModel().currentChanged.connect(self._choose_cell)
         return table
 
@@ -169,12 +157,7 @@ class MicrographsPanel(Panel):
         before = self._rows.sheet
         is_same_job = bool(before.sources) and before.sources[0].run.id == sheet.sources[0].run.id
         has_new_columns = [each.label for each in before.measures] != [each.label for each in sheet.measures]
-        if has_new_columns or not is_same_job:
-            shown = self.measure.currentData() if is_same_job else None
-            self.measure.clear()
-            for each in sheet.measures:
-                self.measure.addItem(each.title, each.name)
-            self.measure.setCurrentIndex(max(0, self.measure.findData(shown)))
+        self._offer_measures(sheet, self.measure.value if is_same_job else None)
         self._arrange(sheet)
         if has_new_columns or not is_same_job:
             self._fit_columns()
@@ -186,9 +169,13 @@ class MicrographsPanel(Panel):
         self.save.setVisible(sheet.sources[0].micrographs.write_subset is not None)
         self._show_charts()
 
+    def _offer_measures(self, sheet: MicrographTable, chosen: str | None) -> None:
+        titles = {each.name: each.title for each in sheet.measures}
+        self.measure.offer(titles, chosen, fallback=next(iter(titles), None))
+
     def _move_limit(self, guide: int, value: float) -> None:
         chosen = self.model.context.micrograph_limits.get(self._limits_key, {})
-        moved = self._rows.sheet.with_limit(self.measure.currentData(), guide, value)
+        moved = self._rows.sheet.with_limit(self.measure.value, guide, value)
         self.model.set_micrograph_limits(self._limits_key, {**chosen, **moved})
 
     def ask_to_save(self) -> None:
@@ -249,8 +236,8 @@ class MicrographsPanel(Panel):
         self._arranging = False
 
     def _chart_column(self, column: int) -> None:
-        if column >= _FIRST_MEASURE and column - _FIRST_MEASURE != self.measure.currentIndex():
-            self.measure.setCurrentIndex(column - _FIRST_MEASURE)
+        if column >= _FIRST_MEASURE and self._rows.keys[column] != self.measure.value:
+            self._offer_measures(self._rows.sheet, self._rows.keys[column])
             self._show_charts()
         else:
             self._show_detail()
@@ -274,7 +261,7 @@ class MicrographsPanel(Panel):
             self._show_detail()
 
     def _show_charts(self) -> None:
-        measure = self.measure.currentData() or ""
+        measure = self.measure.value or ""
         self.by_order.show_spec(ChartSpec("micrographs", measure=measure))
         self.histogram.show_spec(ChartSpec("micrograph_histogram", measure=measure))
         self._show_detail()
@@ -286,21 +273,16 @@ class MicrographsPanel(Panel):
         self.detail.setVisible(bool(sources))
         if not sources:
             return
-        source = next((each for each in sources if each.micrographs.measure(self.measure.currentData())), sources[0])
+        source = next((each for each in sources if each.micrographs.measure(self.measure.value)), sources[0])
         title, chosen, at = source.micrographs.detail_title, self._chosen, self._chosen_row()
 
         def show(result: Chart | Exception) -> None:
-            if chosen != self._chosen:
-                return
-            if isinstance(result, Chart):
+            if chosen == self._chosen:
+                if isinstance(result, Exception):  # Another micrograph's chart must not stay.
+                    self.detail.show_message("", title=title)
                 self.detail.show_result(result)
-                return
-            self.detail.title.setText(title)
-            bridge = self.services.bridge
-            self.detail.show_message(bridge.fetch(result) if isinstance(result, NotFetched) else str(result))
 
         if at is None:
-            self.detail.title.setText(title)
-            self.detail.show_message("Click a row or a point.")
+            self.detail.show_message("Click a row or a point.", title=title)
         else:
             self.workers.charts.submit(id(self), lambda: detail_chart(source, at), show)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QGridLayout, QScrollArea, QSplitter
+from PyQt5.QtWidgets import QGridLayout, QScrollArea
 
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
@@ -20,10 +20,10 @@ from expmonitor.gui.export.figure_dialog import ExportDialog
 from expmonitor.gui.export.table_saving import TableSaver
 from expmonitor.gui.panel import Command, Panel
 from expmonitor.gui.plot.card import TaskBar
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.runs import run_text
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import (
+    GAP,
     ElidedLabel,
     button,
     check,
@@ -33,6 +33,7 @@ from expmonitor.gui.widgets.builders import (
     row,
     small_button,
     small_font,
+    splitter,
 )
 from expmonitor.model.files import counted
 from expmonitor.model.run import Run
@@ -100,20 +101,15 @@ class ProjectPanel(Panel):
         hint = "The selected job, all that it was made from, and all that was made from it"
         self.alone = check("Lineage only", self.show_lineage, hint)
         self.saver = TableSaver(services, lambda: self.paper.table, "Save the table for the paper", "paper.csv")
-        splitter = QSplitter()
-        splitter.setHandleWidth(GAP)
         zoom_out = small_button("−", "Zoom out (Ctrl+wheel)", lambda: self.graph.zoom_by(0.8))
         self.zoom_in = small_button("+", "Zoom in (Ctrl+wheel)", lambda: self.graph.zoom_by(1.25))
         self.export = button("Export…", self._export)
         heading = row((self.tally, 1), self.alone, zoom_out, self.zoom_in, self.export)
-        splitter.addWidget(container(column(heading, (self.graph, 1))))
-        splitter.addWidget(
-            container(column(self.paper_title, (self.paper, 1), self.task_bar, self.fetch, row(None, self.saver)))
-        )
+        paper = column(self.paper_title, (self.paper, 1), self.task_bar, self.fetch, row(None, self.saver))
         self.paper_title.setMinimumHeight(self.export.sizeHint().height())
-        splitter.setStretchFactor(0, 1)
-        splitter.setSizes([720, 280])
-        self.setLayout(column(splitter, margin=GAP))
+        parts = splitter((column(heading, (self.graph, 1)), 720), (paper, 280))
+        parts.setStretchFactor(0, 1)
+        self.setLayout(column(parts, margin=GAP))
         self.graph.chosen.connect(self.model.reveal_requested)
         self.graph.opened.connect(lambda: self.model.tab_requested.emit(""))
         self.model.theme_changed.connect(self.invalidate)
@@ -206,4 +202,4 @@ class ProjectPanel(Panel):
 
     def _export(self) -> None:
         if charts := self.charts():
-            ExportDialog(self, self.model, self.workers, self.messages, charts).open()
+            ExportDialog(self, self.services, charts).open()

@@ -3,9 +3,6 @@
 from functools import partial
 from typing import Any
 
-from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QSlider, QSplitter
-
 from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.lineage import relatives
@@ -15,7 +12,7 @@ from expmonitor.charts.tables import ReportTable
 from expmonitor.gui.panel import Panel
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ValueComboBox, column, container, row
+from expmonitor.gui.widgets.builders import GAP, Slider, ValueComboBox, column, container, row, splitter
 from expmonitor.gui.widgets.table import TableView
 from expmonitor.model.data import Table
 from expmonitor.model.previews import PreviewRequest
@@ -23,6 +20,7 @@ from expmonitor.model.run import Run
 from expmonitor.model.tomography import Tomogram
 
 _SLIDER_STEPS = 1000
+_AGAINST = {"angle": "against tilt angle", "dose": "against dose"}
 
 
 def _rounded(table: Table, column: str) -> list[Any]:
@@ -46,27 +44,17 @@ class TomographyPanel(Panel):
         self.table.selectionModel().currentRowChanged.connect(lambda index: self._choose(index.row()))
         self.values, self.slice = Card(services), Card(services)
         self.slice.canvas.is_slice = True
-        self.measure, self.tomogram = (
-            ValueComboBox(lambda _: self._show_values()),
-            ValueComboBox(lambda _: self._show_slice()),
-        )
-        self.against = ValueComboBox(
-            lambda _: self._show_values(), {"angle": "against tilt angle", "dose": "against dose"}
-        )
+        self.measure = ValueComboBox(lambda _: self._show_values())
+        self.against = ValueComboBox(lambda _: self._show_values(), _AGAINST)
+        self.tomogram = ValueComboBox(lambda _: self._show_slice())
         self.plane = ValueComboBox(lambda _: self._show_slice(), {2: "xy", 1: "xz"})
-        self.position = QSlider(Qt.Orientation.Horizontal)
-        self.position.setRange(0, _SLIDER_STEPS)
-        self.position.setValue(_SLIDER_STEPS // 2)
+        self.position = Slider(lambda _: self._show_slice())
+        self.position.place(_SLIDER_STEPS // 2, _SLIDER_STEPS)
         self.position.setToolTip("The position of the slice")
-        self.position.valueChanged.connect(lambda _: self._show_slice())
         self._slice_side = container(column(row(self.tomogram, self.plane, (self.position, 1)), (self.slice, 1)))
-        choices = row(self.measure, self.against, None)
-        split = QSplitter(Qt.Orientation.Vertical)
-        split.addWidget(container(row((container(column(choices, (self.values, 1))), 1), (self._slice_side, 1))))
-        split.addWidget(self.table)
-        split.setChildrenCollapsible(False)
-        split.setSizes([2000, 1000])
-        self.setLayout(column((split, 1), margin=8))
+        charts = row((column(row(self.measure, self.against, None), (self.values, 1)), 1), (self._slice_side, 1))
+        parts = splitter((charts, 2000), (self.table, 1000), vertical=True, collapsible=False)
+        self.setLayout(column(parts, margin=GAP))
 
     def cards(self) -> list[Card]:
         return [self.values, self.slice]
@@ -116,8 +104,8 @@ class TomographyPanel(Panel):
                 self.slice.show_result(result)
                 return
             fault = next((str(each) for each in run.faults if each.file == tomogram.file), "")
-            self.slice.title.setText(tomogram.name)
-            self.slice.show_message(fault or bridge.outlook(run.location, tomogram.file, "the slice"))
+            message = fault or bridge.outlook(run.location, tomogram.file, "the slice")
+            self.slice.show_message(message, title=tomogram.name)
             if monitor := bridge.remote_monitor(run.location):
                 monitor.request_preview(tomogram.file, PreviewRequest((plane,)))
 

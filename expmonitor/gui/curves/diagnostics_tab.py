@@ -2,15 +2,22 @@
 
 from functools import partial
 
-from PyQt5.QtWidgets import QSplitter
-
 from expmonitor.charts import pages
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.tables import ReportTable
 from expmonitor.gui.panel import GridPanel
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, ValueComboBox, column, container, row, search_box, show_text
+from expmonitor.gui.widgets.builders import (
+    GAP,
+    ElidedLabel,
+    ValueComboBox,
+    column,
+    container,
+    row,
+    search_box,
+    show_text,
+    splitter,
+)
 from expmonitor.gui.widgets.table import TableView
 from expmonitor.model.run import Run
 
@@ -36,13 +43,7 @@ class DiagnosticsPanel(GridPanel):
         self.which = ValueComboBox(lambda title: self.refresh())
         self.search = search_box("Search", self.table.search)
         self.records = container(column(row(self.which, (self.search, 1)), (self.table, 1), self.summary))
-        splitter = QSplitter()
-        splitter.setHandleWidth(GAP)
-        for index, (part, share) in enumerate(((self.grid, 5), (self.records, 2))):
-            splitter.addWidget(part)
-            splitter.setStretchFactor(index, share)
-        splitter.setSizes([1000, 380])
-        self.setLayout(column(splitter, margin=GAP))
+        self.setLayout(column(splitter((self.grid, 1000), (self.records, 380)), margin=GAP))
 
     def refresh(self) -> None:
         if (selected := self.model.context.selected) is None:

@@ -11,9 +11,9 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.single_values import SingleValue, without_single_values
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.panel import ONLY_FIGURES, ChartPage, Command
-from expmonitor.gui.plot.grid import GAP, Section
+from expmonitor.gui.plot.grid import Section
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import check, column, label, row, search_box
+from expmonitor.gui.widgets.builders import GAP, check, column, label, row, search_box
 
 MOST_TOGETHER = 12
 _MOST_LONE_SECTIONS = 4

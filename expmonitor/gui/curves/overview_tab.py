@@ -13,9 +13,8 @@ from expmonitor.gui.cryoem.job_sheet import JobSheet, SummaryLine
 from expmonitor.gui.curves.failure import FailureView
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
 from expmonitor.gui.panel import ONLY_FIGURES, ChartPage
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, button, column, container, row
+from expmonitor.gui.widgets.builders import GAP, ElidedLabel, button, column, container, row
 from expmonitor.model.meaning import SeriesRole
 from expmonitor.model.states import State
 

@@ -10,7 +10,7 @@ from typing import Any
 from PyQt5 import sip
 from PyQt5.QtCore import QMargins, QRect, QSignalBlocker, QSize, Qt
 from PyQt5.QtGui import QImage, QPainter, QPaintEvent
-from PyQt5.QtWidgets import QDoubleSpinBox, QFormLayout, QLineEdit, QSizePolicy, QWidget
+from PyQt5.QtWidgets import QFormLayout, QLineEdit, QSizePolicy, QWidget
 
 from expmonitor.charts.chart import Chart
 from expmonitor.export.figures.image_layout import is_map_image
@@ -26,11 +26,20 @@ from expmonitor.export.figures.style import (
     usual_labels,
 )
 from expmonitor.export.files import DATA, FIGURES, export, is_only_pixels
-from expmonitor.gui.widgets.builders import Checklist, ValueComboBox, button, check, column, container, label, row
+from expmonitor.gui.services import Services
+from expmonitor.gui.widgets.builders import (
+    Checklist,
+    ValueComboBox,
+    button,
+    check,
+    column,
+    container,
+    label,
+    number_box,
+    row,
+)
 from expmonitor.gui.widgets.forms import Form, ask_path
-from expmonitor.gui.widgets.messages import Messages
 from expmonitor.gui.widgets.workers import Workers
-from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
 from expmonitor.runs.input_files import check_output
 
@@ -42,16 +51,6 @@ _WIDTHS[None] = "other"
 _SIZE = QSize(1120, 630)
 _PIXELS = 1400, 1200  # larger than it is shown, so that it is sharp on HiDPI screens
 _EDGE = QMargins(2, 2, 2, 2)
-
-
-def _number_box(least: float, most: float, unit: str) -> QDoubleSpinBox:
-    box = QDoubleSpinBox()
-    box.setRange(least, most)
-    box.setDecimals(1)
-    box.setSingleStep(0.5)
-    box.setSuffix(f" {unit}")
-    box.setKeyboardTracking(False)
-    return box
 
 
 def _titles(charts: Sequence[Chart]) -> list[str]:
@@ -115,17 +114,10 @@ class FigurePreview(QWidget):
 class ExportDialog(Form):
     """Asks which of the charts to save, and how. `in_view` has the keys of those that are ticked at first."""
 
-    def __init__(
-        self,
-        parent: QWidget,
-        model: WorkspaceModel,
-        workers: Workers,
-        messages: Messages,
-        charts: list[Chart],
-        in_view: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, parent: QWidget, services: Services, charts: list[Chart], in_view: Sequence[str] = ()) -> None:
         super().__init__(parent, "Export", self._ask, "Save…")
-        self._model, self._workers, self._messages = model, workers, messages
+        self._model = model = services.model
+        self._workers, self._messages = services.workers, services.messages
         self._charts, self._owner, self._style = charts, parent, model.exported.style
         self._selected = run.location if (run := model.context.selected_run) else ""
         self._offered: dict[str, str] = {}
@@ -177,11 +169,11 @@ class ExportDialog(Form):
         self.place.offer(LEGEND_PLACES, self._style.legend)
         self.caption = check("Notes as a caption", lambda on: self._restyle(caption=on))
         self.caption.setChecked(self._style.caption)
-        self.font_size = _number_box(*FONT_SIZES, "pt")
+        self.font_size = number_box(*FONT_SIZES, "pt", 0.5)
         self.font_size.setValue(self._style.font_size)
         self.font_size.valueChanged.connect(lambda size: self._restyle(font_size=size))
         self.journal = ValueComboBox(lambda width: self._set_size(width, None), _WIDTHS)
-        self.sides = _number_box(3, 200, "cm"), _number_box(3, 200, "cm")
+        self.sides = number_box(3, 200, "cm", 0.5), number_box(3, 200, "cm", 0.5)
         self.sides[0].valueChanged.connect(lambda width: self._set_size(width, self._height))
         self.sides[1].valueChanged.connect(lambda height: self._set_size(self.sides[0].value(), height))
         kinds = {suffix: suffix[1:].upper() for suffix in (*FIGURES, *DATA)}

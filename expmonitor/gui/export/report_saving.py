@@ -15,10 +15,7 @@ def ask_to_save_report(parent: QWidget, services: Services) -> None:
 
     def save_to(path: Path) -> None:
         def write(_: object) -> None:
-            workers.run_file_task(
-                lambda: monitors.build_report(workspace, scope).save(path),
-                lambda _: messages.show_status(f"Saved {path}"),
-            )
+            workers.save(path, lambda: monitors.build_report(workspace, scope).save(path))
 
         messages.show_status("Writing the report…")
         workers.downloads.submit(path, lambda: monitors.fetch_for_report(workspace, scope), messages.or_report(write))

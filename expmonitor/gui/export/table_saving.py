@@ -38,6 +38,4 @@ class TableSaver(QWidget):
 
     def save_to(self, path: Path) -> None:
         text = TABLE_FORMATS.get(path.suffix.lower(), ReportTable.csv)(self._table())
-        self._workers.run_file_task(
-            lambda: save_text(path, text), lambda _: self._messages.show_status(f"Saved {path}")
-        )
+        self._workers.save(path, partial(save_text, path, text))

@@ -3,26 +3,27 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from PyQt5.QtCore import Qt
-from PyQt5.QtWidgets import QFrame, QListWidget, QListWidgetItem, QSplitter, QStackedWidget, QWidget
+from PyQt5.QtWidgets import QFrame, QLayout, QListWidget, QListWidgetItem, QStackedWidget, QWidget
 
 from expmonitor.charts.chart import StyledRun
 from expmonitor.gui.jobs import wording
 from expmonitor.gui.jobs.log_tab import LogView
-from expmonitor.gui.jobs.tree import JobRow, JobTree
+from expmonitor.gui.jobs.tree import JobTree
 from expmonitor.gui.panel import Command, Panel
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.runs.run_text import ago
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import (
+    GAP,
     ElidedLabel,
     button,
     column,
     container,
     label,
+    message_label,
     row,
     search_box,
     show_text,
+    splitter,
     tip,
 )
 from expmonitor.gui.widgets.forms import Form
@@ -87,30 +88,24 @@ class JobsPanel(Panel):
         self._warning_frame.setLayout(row(self.warning, margin=6))
         self.tree = JobTree(self._bridge)
         self.tree.itemSelectionChanged.connect(self._show_chosen)
-        self.tree.itemActivated.connect(self._activated)
-        splitter = QSplitter(Qt.Orientation.Vertical)
-        splitter.setChildrenCollapsible(False)
-        splitter.setHandleWidth(GAP)
-        splitter.addWidget(self.tree)
-        self._build_details(splitter)
-        splitter.setSizes([1000, 1000])
-        self.setLayout(column(self._warning_frame, self.age, (splitter, 1), margin=GAP))
+        self.tree.itemActivated.connect(lambda item: self.go_to_run() if item.job else None)  # An array only expands.
+        parts = splitter((self.tree, 1000), (self._details(), 1000), vertical=True, collapsible=False)
+        self.setLayout(column(self._warning_frame, self.age, (parts, 1), margin=GAP))
         self._bridge.polled.connect(self.invalidate)
         self._bridge.aged.connect(self.invalidate)
 
-    def _build_details(self, splitter: QSplitter) -> None:
+    def _details(self) -> QLayout:
         self.name, self.why, self.link = ElidedLabel("title"), ElidedLabel(), ElidedLabel("muted")
         self.go, self.link_button = button("Go to its run", self.go_to_run), button("Link to a run…", self.ask_for_run)
         self.unlink_button, self.automatic = button("Unlink", self.unlink), button("Automatic", self.link_automatically)
         self.automatic.setToolTip("Discard the manual link, and match the job to a run automatically")
         self._link_row = container(row((self.link, 1), self.go, self.link_button, self.unlink_button, self.automatic))
-        self.log, self.no_log = LogView(self._bridge.monitors, self.workers.files), label(name="muted", wrap=True)
-        self.no_log.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.log, self.no_log = LogView(self._bridge.monitors, self.workers.files), message_label()
         self._below = QStackedWidget()
         self._below.addWidget(self.no_log)
         self._below.addWidget(self.log)
         heading = row(self.name, (self.why, 1), spacing=10)
-        splitter.addWidget(container(column(heading, self._link_row, (self._below, 1), spacing=4)))
+        return column(heading, self._link_row, (self._below, 1), spacing=4)
 
     def refresh(self) -> None:
         self.tree.runs = {each.run.location: each for each in self.model.runs}
@@ -146,7 +141,7 @@ class JobsPanel(Panel):
         chosen = self.tree.chosen
         job = chosen.job if chosen else None
         self.name.setText(f"{'Job' if job else 'Array'} {chosen.cell('Job')}" if chosen else "")
-        self.why.setText(self._summary(chosen) if chosen else "")
+        self.why.setText(" · ".join(filter(None, map(chosen.cell, ("Name", "State", "Why")))) if chosen else "")
         self._link_row.setVisible(job is not None)
         self._below.setCurrentWidget(self.log if job and job.logs else self.no_log)
         if not (chosen and job):
@@ -160,10 +155,6 @@ class JobsPanel(Panel):
             self.log.show_logs(job.logs, job.verdict.evidence if job.verdict else "", None)
         else:
             self.no_log.setText(self._await_log(chosen.host, job))
-
-    @staticmethod
-    def _summary(chosen: JobRow) -> str:
-        return " · ".join(filter(None, map(chosen.cell, ("Name", "State", "Why"))))
 
     def _await_log(self, host: str, job: Job) -> str:
         """Request the job's log, and return the text to show until it arrives."""
@@ -187,10 +178,6 @@ class JobsPanel(Panel):
             return chosen.host, chosen.job
         self.messages.show_status("Select a job first.")
         return None
-
-    def _activated(self, item: JobRow) -> None:
-        if item.job:  # activating an array only expands or collapses it
-            self.go_to_run()
 
     def go_to_run(self) -> None:
         if not (chosen := self._chosen_job()):

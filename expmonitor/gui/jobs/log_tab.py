@@ -9,9 +9,9 @@ from PyQt5.QtWidgets import QTextEdit, QWidget
 from expmonitor.analysis import log_text
 from expmonitor.charts.context import PlotContext
 from expmonitor.gui.panel import Panel
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import (
+    GAP,
     ElidedLabel,
     ValueComboBox,
     button,

@@ -20,7 +20,7 @@ from expmonitor.charts.maps import surface
 from expmonitor.charts.maps.loaded_map import Map
 from expmonitor.charts.maps.local_resolution import placed_on
 from expmonitor.charts.maps.surface_options import SurfaceOptions
-from expmonitor.export.files import save_text, saving
+from expmonitor.export.files import save_bytes, save_text, saving
 from expmonitor.gui.widgets.builders import button, label, row
 from expmonitor.gui.widgets.forms import Form, ask_path
 from expmonitor.model.data import VolumeRole
@@ -71,7 +71,7 @@ def _program_at(typed: str) -> str:
     raise MonitorError(f"{path} {cause}. Give the path of the program, such as {_example()}.")
 
 
-def ask_where(parent: QWidget, why: str, then: Callable[[str], object]) -> None:
+def ask_where(parent: QWidget, why: str, then: Callable[[str], object] = lambda program: None) -> None:
     """Ask for the program's path, save it, and pass it to `then`."""
     typed = QLineEdit()
 
@@ -79,18 +79,16 @@ def ask_where(parent: QWidget, why: str, then: Callable[[str], object]) -> None:
         program, setting = _program_at(typed.text().strip().strip('"')), _setting()
         with suppress(OSError):  # writing the file then says why
             setting.parent.mkdir(parents=True, exist_ok=True)
-        with saving(setting) as part:
-            part.write_bytes(os.fsencode(program) + b"\n")
+        save_bytes(setting, os.fsencode(program) + b"\n")
         then(program)
 
     def browse() -> None:
         ask_path(form, "Locate ChimeraX", None, "All files (*)", lambda path: typed.setText(str(path)))
 
-    form, browser = Form(parent, "Locate ChimeraX", apply), button("Browse…", browse)
-    browser.setAutoDefault(False)
+    form = Form(parent, "Locate ChimeraX", apply)
     typed.setPlaceholderText(_example())
     form.fields.addRow(label(why, "title"))
-    form.fields.addRow("Program", row((typed, 1), browser))
+    form.fields.addRow("Program", row((typed, 1), button("Browse…", browse)))
     form.fields.addRow("", label("It is remembered on this computer only.", "muted"))
     form.open()
 

@@ -27,9 +27,9 @@ from expmonitor.gui.maps import chimerax
 from expmonitor.gui.maps.filter_controls import FilterControls
 from expmonitor.gui.maps.views import Difference, Gallery, MapView, OneMap, Overlay, SideBySide
 from expmonitor.gui.panel import Command, Panel
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import (
+    GAP,
     ElidedLabel,
     PlayButton,
     Slider,
@@ -39,6 +39,7 @@ from expmonitor.gui.widgets.builders import (
     column,
     label,
     row,
+    show_text,
 )
 from expmonitor.gui.widgets.forms import ask_path
 from expmonitor.model.data import Volume, VolumeRole
@@ -103,15 +104,15 @@ class MaskChooser(QWidget):
         self.setVisible(bool(volume and self.masks))
         checked = self._checked = mask, volume
         if not (mask and volume):
-            self._show_problem("")
+            self.problem.hide()
         elif mask.volume.version is None:
-            self._show_problem(self._services.bridge.outlook(mask.location, mask.volume.file))
+            show_text(self.problem, f"No outline: {self._services.bridge.outlook(mask.location, mask.volume.file)}")
         else:
             maps, location = model.maps, model.selected
 
             def arrived(result: Exception | None) -> None:
                 if checked == self._checked:
-                    self._show_problem(str(result) if isinstance(result, MonitorError) else "")
+                    show_text(self.problem, f"No outline: {result}" if isinstance(result, MonitorError) else "")
 
             self._services.workers.slices.submit(id(self), lambda: mask.check(maps.best(location, volume)), arrived)
 
@@ -121,10 +122,6 @@ class MaskChooser(QWidget):
             self.choice.showPopup()
         else:
             self._services.messages.show_status("An outline needs slices, and a mask: add one with “mask” in its name.")
-
-    def _show_problem(self, problem: str) -> None:
-        self.problem.setText(problem and f"No outline: {problem}")
-        self.problem.setVisible(bool(problem))
 
 
 class Timeline(QWidget):
@@ -172,14 +169,9 @@ class DensityPanel(Panel):
     commands = (
         Command("map", "File", "Save &map…", lambda tab: tab.ask_to_save()),
         Command("chimerax", "File", "Open in &ChimeraX", lambda tab: tab.open_in_chimerax()),
-        Command(
-            "locate",
-            "File",
-            "Locate ChimeraX…",
-            lambda tab: chimerax.ask_where(tab, "Where is ChimeraX?", lambda _: None),
-        ),
+        Command("locate", "File", "Locate ChimeraX…", lambda tab: chimerax.ask_where(tab, "Where is ChimeraX?")),
         Command("mask", "View", "Outline a mas&k…", lambda tab: tab.masks.ask()),
-        Command("enlarge_surface", "View", "Enlarge or shrink the s&urface", lambda tab: tab.toggle_surface()),
+        Command("enlarge_surface", "View", "Enlarge or shrink the s&urface", lambda tab: tab.map_view.toggle_size()),
         Command("reset_surface", "View", "Reset the sur&face", lambda tab: tab.map_view.reset_surface()),
     )
 
@@ -318,9 +310,6 @@ class DensityPanel(Panel):
 
         self.messages.show_status(self.services.bridge.when_whole(location, volume, arrived))
 
-    def toggle_surface(self) -> None:
-        self.map_view.enlarge_surface(not self.map_view.is_surface_enlarged)
-
     def ask_to_save(self) -> None:
         """Ask for a file name, and save the map that is shown."""
         if subject := self._subject():
@@ -343,10 +332,7 @@ class DensityPanel(Panel):
             with saving(path) as part:
                 (loaded.moved(loaded.principal, "aligned") if aligned else loaded).save(part)
 
-        def start(keys: Sequence[MapKey]) -> None:
-            self.workers.run_file_task(partial(save, keys), lambda _: self.messages.show_status(f"Saved {path}"))
-
-        self._when_whole(shown.sources, start)
+        self._when_whole(shown.sources, lambda keys: self.workers.save(path, partial(save, keys)))
 
     def open_in_chimerax(self) -> None:
         """Open the maps that are shown in ChimeraX, asking for the program if it is not found."""

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 from PyQt5.QtCore import QEvent, QObject, QSignalBlocker
-from PyQt5.QtWidgets import QDoubleSpinBox, QWidget
+from PyQt5.QtWidgets import QWidget
 
 from expmonitor.analysis.maps.filtering import Filter
 from expmonitor.gui.maps.view_model import MapViewModel
-from expmonitor.gui.widgets.builders import Slider, button, row
+from expmonitor.gui.widgets.builders import Slider, button, number_box, row
 from expmonitor.model.data import Array
 
 # The sliders' notches are closer together at small values.
@@ -21,11 +21,7 @@ class _Setting(QWidget):
 
     def __init__(self, name: str, unit: str, notches: Array, action: Callable[[float], object]) -> None:
         super().__init__()
-        self._notches, self.field = notches, QDoubleSpinBox()
-        self.field.setRange(5 * notches[0], 5 * notches[-1])
-        self.field.setDecimals(1)
-        self.field.setSuffix(f" {unit}")
-        self.field.setKeyboardTracking(False)
+        self._notches, self.field = notches, number_box(5 * notches[0], 5 * notches[-1], unit)
         self.field.valueChanged.connect(action)
         self.slider = Slider(lambda notch: action(float(notches[notch])))
         self.setLayout(row(name, self.field, (self.slider, 1)))

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from PyQt5.QtCore import QEvent, QObject, QTimer
+from PyQt5.QtCore import QEvent, QObject
 from PyQt5.QtWidgets import QWidget
 
+from expmonitor.gui.widgets.builders import single_shot_timer
 from expmonitor.model.previews import File, InView, PreviewRequest
 
 REST_MS = 1000  # how long the view must stay unchanged before its maps are downloaded whole
@@ -19,11 +20,8 @@ class PreviewRequests(QObject):
         self._views: dict[QWidget, tuple[InView, ...]] = {}
         self._sent: dict[File, PreviewRequest] = {}
         self._is_playing = False
-        self._update_timer, self._rest_timer = QTimer(self), QTimer(self)
-        for timer in (self._update_timer, self._rest_timer):
-            timer.setSingleShot(True)
-        self._update_timer.timeout.connect(lambda: self._update(has_rested=False))
-        self._rest_timer.timeout.connect(lambda: self._update(has_rested=not self._is_playing))
+        self._update_timer = single_shot_timer(self, 0, lambda: self._update(has_rested=False))
+        self._rest_timer = single_shot_timer(self, REST_MS, lambda: self._update(has_rested=not self._is_playing))
 
     def show(self, widget: QWidget, parts: Iterable[InView]) -> None:
         """Record the parts that a widget shows, in place of those that it showed before."""

@@ -1,7 +1,4 @@
-"""Slices through a map, with a shared crosshair and contrast.
-
-The contrast control: a histogram with a handle for each level.
-"""
+"""Slices through a map, with a shared crosshair, and the histogram that sets their contrast."""
 
 from __future__ import annotations
 
@@ -135,9 +132,7 @@ class SliceCard(Card):
         self.axis = axis
         self._shape: tuple[int, ...] = (1, 1, 1)
         self.canvas.is_slice = True
-        self.slider = Slider(
-            lambda index: self._place({self.axis: (index + 0.5) / self._shape[self.axis]}), upright=True
-        )
+        self.slider = Slider(lambda at: self._place({self.axis: (at + 0.5) / self._shape[self.axis]}), upright=True)
         self.middle.addWidget(self.slider)
         self.caveats = remark_label()
         self.caveats.hide()
@@ -146,9 +141,8 @@ class SliceCard(Card):
     def show_waiting(self, message: str) -> None:
         """Clear the card while another map loads."""
         self._bridge.previews.show(self, ())
-        self.title.setText("")
         self.caveats.hide()
-        self.show_message(message)
+        self.show_message(message, title="")
 
     def show_slice(self, sliced: Slice | Exception) -> None:
         """Show a slice or an error, and request the preview that it needs."""
@@ -166,8 +160,7 @@ class SliceCard(Card):
         self.slider.place(indices[self.axis], 0 if slice_options.projection else sliced.shape[self.axis] - 1)
         if not chart.picture:
             assert sliced.preview
-            self.title.setText(chart.title)
-            self.show_message(self._bridge.outlook(*sliced.preview.file, "this slice"))
+            self.show_message(self._bridge.outlook(*sliced.preview.file, "this slice"), title=chart.title)
             return
         x, y = ((indices[each] + 0.5) / sliced.shape[each] for each in PLANES[self.axis])
         self.canvas.crosshair = (

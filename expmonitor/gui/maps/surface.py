@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from PyQt5.QtCore import QEvent, QObject, QPointF, QRectF, Qt, QTimer
+from PyQt5.QtCore import QEvent, QObject, QPointF, QRectF, Qt
 from PyQt5.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
 from PyQt5.QtWidgets import QApplication, QWidget
 
@@ -25,11 +25,11 @@ from expmonitor.gui.maps.surface_controls import SurfaceControls
 from expmonitor.gui.maps.view_model import MapViewModel
 from expmonitor.gui.plot.card import CardFrame, remark_label
 from expmonitor.gui.plot.images import picture_image
-from expmonitor.gui.plot.legend import gradient
+from expmonitor.gui.plot.legend import colour_bar_width, paint_colour_bar
 from expmonitor.gui.plot.overlays import paint_scale_bar
 from expmonitor.gui.plot.painting import colour
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, card_layout, row, small_button, small_font
+from expmonitor.gui.widgets.builders import ElidedLabel, card_layout, row, single_shot_timer, small_button, small_font
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.model.errors import MonitorError, is_being_written
 from expmonitor.model.previews import InView
@@ -106,16 +106,12 @@ class SurfaceCanvas(QWidget):
             painter.drawText(area, flags, self.notes)
 
     def _paint_colour_bar(self, painter: QPainter, picture: Picture, taken: float) -> None:
-        low, high, metrics = f"{picture.levels[0]:.3g}", f"{picture.levels[1]:.3g} Å", self.fontMetrics()
-        before, after = (metrics.horizontalAdvance(text) + 2 * _PAD for text in (low, high))
-        backdrop = QRectF(0, 0, min(self.width(), before + 100 + after), metrics.height() + 2)
+        metrics = self.fontMetrics()
+        backdrop = QRectF(0, 0, min(self.width(), colour_bar_width(metrics, picture, " Å")), metrics.height() + 2)
         above = backdrop.height() if taken + backdrop.width() > self.width() else 0
         backdrop.moveBottomRight(QPointF(self.width(), self.height() - above))
-        bar, baseline = backdrop.adjusted(before, _PAD, -after, -_PAD), backdrop.top() + metrics.ascent() + 1
         painter.fillRect(backdrop, colour(theme().card, 0.8))
-        painter.fillRect(bar, gradient(picture.colours, bar.left(), bar.right()))
-        painter.drawText(QPointF(backdrop.left() + _PAD, baseline), low)
-        painter.drawText(QPointF(bar.right() + _PAD, baseline), high)
+        paint_colour_bar(painter, picture, backdrop, " Å")
 
     def _relative(self, offset: QPointF) -> tuple[float, float]:
         """Convert an offset in pixels to halves of the view's shorter side, with y pointing up."""
@@ -141,7 +137,7 @@ class SurfaceCanvas(QWidget):
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self.mousePressEvent(event)
         if event.button() == Qt.MouseButton.LeftButton:
-            self._map_view.enlarge_surface(not self._map_view.is_surface_enlarged)
+            self._map_view.toggle_size()
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         at = self._relative(event.position() - QRectF(self.rect()).center())
@@ -165,15 +161,13 @@ class SurfaceCard(CardFrame):
         self.canvas = SurfaceCanvas(self._map_view)
         self.canvas.installEventFilter(self)
         self.reset = small_button("↺", "Reset view and level", self._reset)
-        self.enlarge = small_button("⤢", "Enlarge or shrink", self._enlarge)
+        self.enlarge = small_button("⤢", "Enlarge or shrink", self._map_view.toggle_size)
         self.menu_button = small_button("⋯", "Copy or export", self._menu)
         heading = row(self.title, (self.caption, 1), self.reset, self.enlarge, self.menu_button, spacing=4)
         self.reset.setVisible(controls is not None)
         self.enlarge.setVisible(controls is not None)
         self.setLayout(card_layout(heading, (self.canvas, 1)))
-        self._refine_timer = QTimer(self)
-        self._refine_timer.setSingleShot(True)
-        self._refine_timer.timeout.connect(lambda: self._render(fine=True))
+        self._refine_timer = single_shot_timer(self, _REST_MS, lambda: self._render(fine=True))
         self._map_view.surface_changed.connect(self._render_coarse)
         services.model.zoom_reset.connect(self._reset_zoom)
 
@@ -209,11 +203,8 @@ class SurfaceCard(CardFrame):
         if self.controls and self.isVisible():
             self._map_view.set_surface(zoom=1.0, pan=(0.0, 0.0))
 
-    def _enlarge(self) -> None:
-        self._map_view.enlarge_surface(not self._map_view.is_surface_enlarged)
-
     def menu_actions(self) -> dict[str, Callable[[], None]]:
-        actions = {"Reset view and level": self._reset, "Enlarge or shrink": self._enlarge}
+        actions = {"Reset view and level": self._reset, "Enlarge or shrink": self._map_view.toggle_size}
         if self.canvas.drawn:
             actions["Copy picture"] = lambda: QApplication.clipboard().setPixmap(self.canvas.grab())
             actions["Export…"] = self._export
@@ -224,11 +215,8 @@ class SurfaceCard(CardFrame):
 
     def _export(self) -> None:
         services = self._services
-
-        def ask(chart: Chart) -> None:
-            ExportDialog(self, services.model, services.workers, services.messages, [chart]).open()
-
-        services.workers.run_file_task(partial(catalogue.build, self._current_spec(), services.model.context), ask)
+        build = partial(catalogue.build, self._current_spec(), services.model.context)
+        services.workers.run_file_task(build, lambda chart: ExportDialog(self, services, [chart]).open())
 
     def show_map(
         self,

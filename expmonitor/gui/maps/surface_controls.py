@@ -9,7 +9,7 @@ from expmonitor.charts.chart import Span
 from expmonitor.charts.maps.surface import Drawn
 from expmonitor.charts.maps.surface_options import Level, parse_level
 from expmonitor.gui.maps.view_model import MapViewModel
-from expmonitor.gui.widgets.builders import ElidedLabel, Slider, ValueComboBox, column, row
+from expmonitor.gui.widgets.builders import ElidedLabel, Slider, ValueComboBox, column, row, show_text
 from expmonitor.model.errors import MonitorError
 
 _STEPS = 500
@@ -67,8 +67,7 @@ class SurfaceControls(QWidget):
         try:
             self._set_level(parse_level(self.level.text()) if self.level.text().strip() else None)
         except MonitorError as error:
-            self.problem.setText(str(error))
-            self.problem.show()
+            show_text(self.problem, str(error))
 
     def _slide_level(self, notch: int) -> None:
         low, high = self._span

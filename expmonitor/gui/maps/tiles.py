@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 from PyQt5.QtCore import QEvent, QPoint, QRect, QSizeF, Qt, pyqtSignal
-from PyQt5.QtGui import QColor, QHelpEvent, QImage, QMouseEvent, QPainter, QPaintEvent, QPen, QResizeEvent, qRgb
+from PyQt5.QtGui import QColor, QHelpEvent, QImage, QMouseEvent, QPainter, QPaintEvent, QPen, QResizeEvent
 from PyQt5.QtWidgets import QAbstractScrollArea, QFrame, QToolTip
-from pyqtgraph.functions import ndarray_to_qimage
 
+from expmonitor.charts.chart import Picture
 from expmonitor.charts.cryoem.classes import (
     ClassGallery,
     class_table,
@@ -18,26 +18,18 @@ from expmonitor.charts.cryoem.classes import (
     has_shares,
     resolution_text,
 )
-from expmonitor.charts.drawing.colours import colour_table
 from expmonitor.charts.maps.loaded_map import NotFetched, PreviewNotFetched
+from expmonitor.gui.plot.images import picture_image
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import ElidedLabel, Slider, button, small_font, tip
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.gui.widgets.workers import LatestTaskWorker
-from expmonitor.model.data import Array
 from expmonitor.model.errors import is_being_written
 from expmonitor.model.previews import InView
 
 _SMALLEST, _LARGEST = 40, 320  # pixels a side
 _GAP = 3
 _CENTRE = int(Qt.AlignmentFlag.AlignCenter)
-
-
-def _image(tile: Array, colours: list[int]) -> QImage:
-    pixels = np.ascontiguousarray(np.rint(tile.T[::-1] * 255), np.uint8)
-    image: QImage = ndarray_to_qimage(pixels, QImage.Format.Format_Indexed8)
-    image.setColorTable(colours)
-    return image.convertToFormat(QImage.Format.Format_RGB32)
 
 
 class Tiles(QAbstractScrollArea):
@@ -116,8 +108,8 @@ class Tiles(QAbstractScrollArea):
     def _show(self, gallery: ClassGallery | None, message: str = "") -> None:
         self.gallery, self.message, self._images = gallery, message, {}
         if gallery:
-            colours = [qRgb(*each) for each in colour_table(gallery.colours).tolist()]
-            self._images = {number: _image(tile, colours) for number, tile in gallery.tiles.items()}
+            for number, tile in gallery.tiles.items():
+                self._images[number] = picture_image(Picture(tile, (0, 1, 0, 1), (0, 1), gallery.colours))
         else:
             self.note.setText("")
         self._lay_out()

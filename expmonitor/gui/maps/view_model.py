@@ -93,3 +93,7 @@ class MapViewModel(QObject):
     def enlarge_surface(self, is_enlarged: bool) -> None:
         self.is_surface_enlarged = is_enlarged
         self.changed.emit()
+
+    def toggle_size(self) -> None:
+        """Enlarge the surface, or shrink it again."""
+        self.enlarge_surface(not self.is_surface_enlarged)

@@ -32,9 +32,8 @@ from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.maps.surface_controls import SurfaceControls
 from expmonitor.gui.maps.tiles import Tiles
 from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, ValueComboBox, check, column, container, label, row
+from expmonitor.gui.widgets.builders import GAP, ElidedLabel, ValueComboBox, check, column, container, label, row
 from expmonitor.model.data import Volume, VolumeRole
 
 _FIT_HINT = "The maps of independent runs can be rotated or mirrored relative to each other"
@@ -336,7 +335,6 @@ class Difference(_TwoMaps):
     def __init__(self, services: Services) -> None:
         super().__init__(services, "minus", fsc := Card(services))
         self.fsc = fsc
-        self._pair: object = None
         self._fsc_specs: list[ChartSpec] = []
 
     def show_for(self, owner: StyledRun, volume: Volume) -> None:
@@ -349,15 +347,7 @@ class Difference(_TwoMaps):
         caption = f"{self.first.text()} minus {second.caption(context)}"
         self._shown = ShownMap("difference", caption, keys, partial(maps.difference, fit=fit))
         self.orthogonal.show_spec(pair, spec, waiting)
-        if pair != self._pair:
-            self.fsc.show_message(waiting)
-        self._pair = pair
-
-        def arrived(chart: Chart | Exception) -> None:
-            if pair == self._pair:
-                self.fsc.show_result(chart)
-
-        self.workers.analysis.submit(id(self), partial(catalogue.build, self._fsc_specs[0], context), arrived)
+        self.fsc.show_built(pair, partial(catalogue.build, self._fsc_specs[0], context), waiting)
 
     def charts(self) -> list[Chart]:
         return self.orthogonal.charts() + self.fsc.as_shown()

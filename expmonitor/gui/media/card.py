@@ -6,17 +6,19 @@ from functools import partial
 
 from PyQt5.QtCore import QEvent, QPoint, QRect, QRectF, Qt, pyqtSignal
 from PyQt5.QtGui import QColor, QHelpEvent, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
-from PyQt5.QtWidgets import QFrame, QSizePolicy, QStackedWidget, QToolTip, QWidget
+from PyQt5.QtWidgets import QStackedWidget, QToolTip, QWidget
 
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.gui.media import decoding
 from expmonitor.gui.media.decoding import Picture, reduced
+from expmonitor.gui.plot.card import CardFrame, remark_label
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import (
     ElidedLabel,
     card_layout,
     label,
+    message_label,
     row,
     small_button,
     small_font,
@@ -116,7 +118,7 @@ def step_text(step_name: str, step: float) -> str:
     return f"{step_name} {step:,.15g}"
 
 
-class MediaCard(QFrame):
+class MediaCard(CardFrame):
     """Shows images or text. The heading changes with the contents, so that it never names another step."""
 
     picked = pyqtSignal()
@@ -129,13 +131,9 @@ class MediaCard(QFrame):
         self._subject: object = None
         self._asked: object = None
         self._texts: list[Media] = []
-        self.setObjectName("card")
-        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.swatch, self.title, self.remarks = label(), ElidedLabel("title"), ElidedLabel("muted")
+        self.swatch, self.title, self.remarks = label(), ElidedLabel("title"), remark_label()
         self.swatch.setFixedSize(10, 10)
-        self.remarks.setFont(small_font())
-        self.gallery, self.text, self.message = Gallery(), text_view(wrap=True), label(name="muted", wrap=True)
-        self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.gallery, self.text, self.message = Gallery(), text_view(wrap=True), message_label()
         self.body = QStackedWidget()
         for page in (self.message, self.gallery, self.text):
             self.body.addWidget(page)

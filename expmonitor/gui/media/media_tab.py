@@ -11,13 +11,22 @@ from PyQt5.QtGui import QImage
 from PyQt5.QtWidgets import QApplication, QGridLayout, QMenu
 
 from expmonitor.charts.context import PlotContext
-from expmonitor.export.files import saving
+from expmonitor.export.files import save_bytes
 from expmonitor.gui.media import decoding
 from expmonitor.gui.media.card import MediaCard, step_text
 from expmonitor.gui.panel import Command, Panel
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import ElidedLabel, Slider, ValueComboBox, button, column, label, row, show_text
+from expmonitor.gui.widgets.builders import (
+    GAP,
+    ElidedLabel,
+    Slider,
+    ValueComboBox,
+    button,
+    column,
+    label,
+    row,
+    show_text,
+)
 from expmonitor.gui.widgets.forms import ask_path
 from expmonitor.model.data import Media
 from expmonitor.model.redaction import redact_text
@@ -39,11 +48,6 @@ def _as_file(items: list[Media]) -> tuple[bytes, str]:
 
 def _for_clipboard(items: list[Media]) -> str | QImage:
     return _as_file(items)[0].decode(errors="replace") if items[0].is_text else decoding.whole_image(items[0])[0]
-
-
-def _write(data: bytes, path: Path) -> None:
-    with saving(path) as part:
-        part.write_bytes(data)
 
 
 class MediaPanel(Panel):
@@ -183,9 +187,7 @@ class MediaPanel(Panel):
             ask_path(self, "Save", f"{stem}.{ending}", f"{ending.upper()} (*.{ending})", partial(save, data))
 
         def save(data: bytes, path: Path) -> None:
-            self.workers.run_file_task(
-                partial(_write, data, path), lambda _: self.messages.show_status(f"Saved {path}")
-            )
+            self.workers.save(path, partial(save_bytes, path, data))
 
         if items:
             self.workers.run_file_task(partial(_as_file, items), ask)

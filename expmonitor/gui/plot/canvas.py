@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyqtgraph as pg
-from PyQt5.QtCore import QEvent, QPointF, QRectF, QSize, Qt, QTimer, pyqtSignal
+from PyQt5.QtCore import QEvent, QPointF, QRectF, QSize, Qt, pyqtSignal
 from PyQt5.QtGui import QColor, QImage, QMouseEvent, QPainter, QPixmap, QRegion, QTransform, QWheelEvent
 from PyQt5.QtWidgets import QGraphicsItem, QGraphicsPixmapItem, QGraphicsView, QGraphicsWidget
 
@@ -17,7 +17,7 @@ from expmonitor.gui.plot.axes import Axis, Layout
 from expmonitor.gui.plot.images import ScatterPainter, picture_image
 from expmonitor.gui.plot.lines_image import LinesImage
 from expmonitor.gui.plot.overlays import Crosshair, Overlays, paint_scale_bar, paint_texts
-from expmonitor.gui.widgets.builders import small_font
+from expmonitor.gui.widgets.builders import single_shot_timer, small_font
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.model.errors import unexpected
 
@@ -100,10 +100,7 @@ class Canvas(pg.GraphicsView):
         self._overlays = Overlays(self._view, self.guide_moved.emit)
         self.add_layer(self._paint_data, z=-1)
         self.add_layer(self._paint_texts)
-        self._rest_timer = QTimer(self)
-        self._rest_timer.setSingleShot(True)
-        self._rest_timer.setInterval(_REST_MS)
-        self._rest_timer.timeout.connect(self.refresh)  # an unchanged range is not a drag, so it is drawn in full
+        self._rest_timer = single_shot_timer(self, _REST_MS, self.refresh)  # An unchanged range is drawn in full.
         self._view.sigRangeChangedManually.connect(self._request_range)
         self._view.clicked.connect(self._click)
         self.sigDeviceRangeChanged.connect(self.refresh)

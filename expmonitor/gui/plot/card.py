@@ -34,7 +34,7 @@ from expmonitor.gui.widgets.builders import (
     card_layout,
     column,
     container,
-    label,
+    message_label,
     row,
     small_button,
     small_font,
@@ -125,7 +125,7 @@ class Card(CardFrame):
     def __init__(self, services: Services) -> None:
         super().__init__()
         self._model, self._map_view, self._bridge = services.model, services.map_view, services.bridge
-        self._workers, self._messages = services.workers, services.messages
+        self._services, self._workers = services, services.workers
         self.spec: ChartSpec | None = None
         self.chart: Chart | None = None
         self.graph: JobGraph | None = None  # made when the first job graph is shown
@@ -143,8 +143,7 @@ class Card(CardFrame):
         self.canvas, self.legend = Canvas(), Legend(self._model)
         self.highlight = HighlightOverlay(self.canvas, self._model)
         self.on_page: Collection[tuple[str, str]] = ()  # the labels and colours in the page's legend
-        self.message = label(name="muted", wrap=True)
-        self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.message = message_label()
         self.fetch = button("Fetch the particle file", self._fetch)
         self._placeholder = container(column(None, self.message, row(None, self.fetch, None), None))
         self.newer = remark_label()  # shown under a picture when a newer file exists
@@ -157,9 +156,8 @@ class Card(CardFrame):
         self.middle = row((self.canvas, 1), (self._placeholder, 1))
         self.task_bar = TaskBar(self._workers.analysis)
         self.task_bar.restarted.connect(self._build_again)
-        self.setLayout(
-            card_layout(heading, self.subtitle, (self.middle, 1), self.legend, self._newer_row, self.task_bar)
-        )
+        below = self.legend, self._newer_row, self.task_bar
+        self.setLayout(card_layout(heading, self.subtitle, (self.middle, 1), *below))
         self.readout = Readout(self.canvas)
         self.canvas.moved.connect(self.zoom_to)
         self.canvas.failed.connect(self._drawing_failed, Qt.ConnectionType.QueuedConnection)  # type: ignore[call-arg]
@@ -169,7 +167,7 @@ class Card(CardFrame):
         self._model.zoom_changed.connect(self._follow_zoom)
         self._model.zoom_reset.connect(lambda: self.zoom_to(None))
         self._model.theme_changed.connect(self.canvas.refresh)
-        self.chart_changed.connect(self._messages.charts_changed)
+        self.chart_changed.connect(services.messages.charts_changed)
         self.show_message("")
 
     def show_spec(self, spec: ChartSpec) -> None:
@@ -180,8 +178,7 @@ class Card(CardFrame):
             self._zoom = None
         if subject != self._subject:  # do not show the previous chart while this one is built
             self.task_bar.reset()
-            self.title.setText("")
-            self.show_message(kind.waiting if kind.slow else "")
+            self.show_message(kind.waiting if kind.slow else "", title="")
         self.spec, self._subject = spec, subject
         self.mask_button.setVisible(spec.kind in MASKED_KINDS)
         key = catalogue.stored_key(spec)
@@ -202,6 +199,18 @@ class Card(CardFrame):
         worker = self._workers.analysis if kind.slow else self._workers.charts
         worker.submit(id(self), lambda: task.run(lambda: catalogue.build(spec, context)), arrived)
 
+    def show_built(self, subject: object, build: Callable[[], Chart], waiting: str) -> None:
+        """Show the chart that `build` makes on a worker. The last one stays meanwhile if `subject` is the same."""
+        if subject != self._subject:
+            self._subject, self._zoom = subject, None
+            self.show_message(waiting, title="")
+
+        def arrived(result: Chart | Exception) -> None:
+            if subject == self._subject:
+                self.show_result(result)
+
+        self._workers.analysis.submit(id(self), build, arrived)
+
     def _build_again(self) -> None:
         if self.spec:
             self._subject = None
@@ -217,27 +226,20 @@ class Card(CardFrame):
         """Show a chart, or the reason why there is none. With `keep_y`, a zoomed chart keeps its y range."""
         if isinstance(result, Exception):
             self._show_error(result)
-        elif result.graph:
-            self._show_graph(result, result.graph)
-        elif not (result.lines or result.picture):
-            self.title.setText(result.title)
+        elif result.is_empty:
             why = "; ".join(result.notes) or "No ticked run has this."
-            self.show_message(why[0].upper() + why[1:])  # capitalize() would turn Å and NaN into å and nan
+            self.show_message(why[0].upper() + why[1:], title=result.title)  # capitalize() would change Å and NaN
         else:
             self.chart, self._undrawn = result, None
             self.title.setText(result.title)
-            self._show_remarks()
-            self._placeholder.hide()
-            self._hide_graph()
-            self._newer_row.hide()
-            self.canvas.show()
+            self._show_part(self._graph_of(result.graph) if result.graph else self.canvas)
             self.legend.show_for(None if self.canvas.is_slice else result, self.on_page)
             self.chart_changed.emit()
             self.layout().activate()  # showing the canvas laid the card out for the legend's former height
             self._draw(self.canvas.y_span if keep_y and self._x_zoom() else None)
 
-    def _show_graph(self, chart: Chart, diagram: JobDiagram) -> None:
-        """Show a job graph in place of the canvas, at first scrolled to the best job."""
+    def _graph_of(self, diagram: JobDiagram) -> JobGraph:
+        """Return the widget that shows these jobs, at first scrolled to the best one."""
         if not self.graph:
             self.graph = JobGraph()
             self.graph.setObjectName("")
@@ -245,18 +247,16 @@ class Card(CardFrame):
             self.graph.zoom = 0.7
             self.graph.chosen.connect(self._model.reveal_requested)
             self.middle.addWidget(self.graph, 1)
-        self.chart = chart
-        self.title.setText(chart.title)
-        self._show_remarks()
-        for each in (self._placeholder, self.canvas, self.legend):
-            each.hide()
-        self.graph.show()
         self.graph.show_jobs(diagram, next((key for key, box in diagram.boxes.items() if box.is_best), ""), set())
-        self.chart_changed.emit()
+        return self.graph
 
-    def _hide_graph(self) -> None:
-        if self.graph:
-            self.graph.hide()
+    def _show_part(self, part: QWidget) -> None:
+        """Show the remarks, and one of the canvas, the job graph and the message."""
+        self._show_remarks()
+        for each in (self._placeholder, self.graph, self.canvas, self._newer_row):
+            if each is not None and each is not part:
+                each.hide()
+        part.show()
 
     def _show_error(self, error: Exception) -> None:
         kind = catalogue.KINDS[self.spec.kind] if self.spec else None
@@ -294,17 +294,15 @@ class Card(CardFrame):
             self.show_message(message)
             self._undrawn = chart
 
-    def show_message(self, message: str, missing: NotFetched | None = None) -> None:
-        """Show a message in place of the chart, with a button to fetch `missing` if that is given."""
+    def show_message(self, message: str, missing: NotFetched | None = None, title: str | None = None) -> None:
+        """Show a message in place of the chart, with a button to fetch `missing` and a new title if those are given."""
+        if title is not None:
+            self.title.setText(title)
         self.chart, self._undrawn, self._missing = None, None, missing
         self.message.setText(message)
-        self._show_remarks()
         self.fetch.setVisible(missing is not None)
-        self._hide_graph()
-        self.canvas.hide()
+        self._show_part(self._placeholder)
         self.canvas.draw(None)
-        self._placeholder.show()
-        self._newer_row.hide()
         self.legend.show_for(None)
         self.chart_changed.emit()
 
@@ -425,9 +423,7 @@ class Card(CardFrame):
                 actions["Axes and smoothing…"] = lambda: OwnOptionsDialog(self, self._model, key).open()
         if self.chart:
             actions["Copy picture"] = lambda: QApplication.clipboard().setPixmap(self.picture())
-            actions["Export…"] = lambda: ExportDialog(
-                self, self._model, self._workers, self._messages, self.as_shown()
-            ).open()
+            actions["Export…"] = lambda: ExportDialog(self, self._services, self.as_shown()).open()
         return actions
 
     def _offer_masks(self) -> None:
@@ -440,13 +436,11 @@ class Card(CardFrame):
             self._subject = None  # so that the next build cancels the one with the previous mask
             self._model.set_fsc_mask(halves.first[0], str(mask))
 
-        choices = fsc_mask_choices(context, run).items()
-        actions: dict[str, Callable[[], None]] = {
-            text.replace("&", "&&"): partial(choose, mask) for text, mask in choices
-        }
-        actions["File…"] = lambda: ask_path(
-            self, "Choose a mask", None, "Maps (*.mrc *.map *.gz);;All files (*)", choose
-        )
+        actions: dict[str, Callable[[], None]] = {}
+        for text, mask in fsc_mask_choices(context, run).items():
+            actions[text.replace("&", "&&")] = partial(choose, mask)
+        kinds = "Maps (*.mrc *.map *.gz);;All files (*)"
+        actions["File…"] = lambda: ask_path(self, "Choose a mask", None, kinds, choose)
         self._show_menu(actions, self.mask_button)
 
     def _menu(self) -> None:

@@ -10,9 +10,7 @@ from PyQt5.QtWidgets import QScrollBar, QToolButton, QWidget
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.legend import PageLegend, run_entries
 from expmonitor.gui.services import Services
-from expmonitor.gui.widgets.builders import label
-
-GAP = 8
+from expmonitor.gui.widgets.builders import GAP, message_label
 
 
 class Section(NamedTuple):
@@ -60,9 +58,8 @@ class CardGrid(QWidget):
         self.legend.setParent(self)
         self.bar = QScrollBar(Qt.Orientation.Vertical, self)
         self.bar.valueChanged.connect(lambda: self._arrange(False))
-        self._empty = label(name="muted", wrap=True)
+        self._empty = message_label()
         self._empty.setParent(self)
-        self._empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.setMinimumSize(200, 150)
 
     @property

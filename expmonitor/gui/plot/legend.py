@@ -4,10 +4,20 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from PyQt5.QtCore import QEvent, QLineF, QPoint, QPointF, QRectF, Qt
-from PyQt5.QtGui import QColor, QLinearGradient, QMouseEvent, QPainter, QPaintEvent, QPixmap, QRegion, QResizeEvent
+from PyQt5.QtGui import (
+    QColor,
+    QFontMetrics,
+    QLinearGradient,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QPixmap,
+    QRegion,
+    QResizeEvent,
+)
 from PyQt5.QtWidgets import QWidget
 
-from expmonitor.charts.chart import Chart, LegendEntry
+from expmonitor.charts.chart import Chart, LegendEntry, Picture
 from expmonitor.charts.drawing.colours import colour_table
 from expmonitor.gui.plot.painting import WIDTH, colour, pen
 from expmonitor.gui.plot.pointing import key_of, pointed_styles
@@ -25,6 +35,21 @@ def gradient(colours: str, left: float, right: float) -> QLinearGradient:
     for index, rgb in enumerate(colour_table(colours)[::17].tolist()):
         made.setColorAt(index / 15, QColor(*rgb))
     return made
+
+
+def colour_bar_width(metrics: QFontMetrics, picture: Picture, unit: str = "") -> int:
+    """Return the width that `paint_colour_bar` needs for a bar of the usual length."""
+    return 110 + metrics.horizontalAdvance(f" {picture.levels[0]:.3g}  {picture.levels[1]:.3g}{unit} ")
+
+
+def paint_colour_bar(painter: QPainter, picture: Picture, box: QRectF, unit: str = "") -> None:
+    """Paint the picture's levels at the ends of `box`, and its colours in the room that they leave."""
+    low, high = f" {picture.levels[0]:.3g} ", f" {picture.levels[1]:.3g}{unit} "
+    before, after = map(painter.fontMetrics().horizontalAdvance, (low, high))
+    bar = QRectF(box.left() + before, box.center().y() - 4, max(0, box.width() - before - after), 8)
+    painter.fillRect(bar, gradient(picture.colours, bar.left(), bar.right()))
+    for text, side in ((low, Qt.AlignmentFlag.AlignLeft), (high, Qt.AlignmentFlag.AlignRight)):
+        painter.drawText(box, int(side | Qt.AlignmentFlag.AlignVCenter), text)
 
 
 def _swatch(key: LegendEntry) -> int:
@@ -153,14 +178,10 @@ class Legend(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         painter, metrics = QPainter(self), self.fontMetrics()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        line = metrics.height()
         if self._chart and (picture := self._chart.picture) and picture.has_colour_bar:
-            low, high = (f"{level:.3g}" for level in picture.levels)
-            bar = QRectF(self.width() / 2 - 55, line / 2 - 4, 110, 8)
-            painter.fillRect(bar, gradient(picture.colours, bar.left(), bar.right()))
+            width = min(self.width(), colour_bar_width(metrics, picture))
             painter.setPen(QColor(theme().muted))
-            painter.drawText(QPointF(bar.left() - 6 - metrics.horizontalAdvance(low), metrics.ascent()), low)
-            painter.drawText(QPointF(bar.right() + 6, metrics.ascent()), high)
+            paint_colour_bar(painter, picture, QRectF((self.width() - width) / 2, 0, width, metrics.height()))
         highlighted = self.highlighted()
         painter.setOpacity(0.45 if highlighted else 1)
         for each in self.placed:

@@ -111,13 +111,11 @@ class LinesImage:
         self._image.fill(QColor(theme().card))
         with _painting(self._image) as painter:
             for at in (at for at, _ in layout.x_ticks if layout.view_x[0] <= at <= layout.view_x[1]):
-                painter.fillRect(
-                    int((at - layout.view_x[0]) / _length(layout.view_x) * width), 0, round(scale), height, grid
-                )
+                x = int((at - layout.view_x[0]) / _length(layout.view_x) * width)
+                painter.fillRect(x, 0, round(scale), height, grid)
             for at, _ in layout.y_ticks:
-                painter.fillRect(
-                    0, int((layout.y_span[1] - at) / _length(layout.y_span) * height), width, round(scale), grid
-                )
+                y = int((layout.y_span[1] - at) / _length(layout.y_span) * height)
+                painter.fillRect(0, y, width, round(scale), grid)
             lines = ChartPainter(painter, self._chart, layout.x_span, layout.y_span, size, scale)
             if self.is_draft:
                 if not (self._backdrop and self._backdrop.serves(layout)):

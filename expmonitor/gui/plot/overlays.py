@@ -101,7 +101,9 @@ def paint_texts(painter: QPainter, layout: Layout, place: Callable[[float, float
             x, width = place(at, 0).x(), metrics.horizontalAdvance(text) + 4
             painter.drawText(QPointF(x + 4 if area.left() <= x < area.left() + width else x - width, baseline), text)
         else:
-            painter.drawText(QPointF(area.left() + 6, place(0, at).y() - 3), text)
+            y = place(0, at).y()
+            is_at_top = area.top() <= y < area.top() + metrics.ascent()  # A label above it would be cut off.
+            painter.drawText(QPointF(area.left() + 6, y + metrics.ascent() if is_at_top else y - 3), text)
     if chart.x_span and (chart.x_span[1] < layout.x_span[0] or chart.x_span[0] > layout.x_span[1]):
         painter.setPen(QColor(theme().muted))
         painter.drawText(area, _CENTRED, with_key_names("No points in this range. Ctrl+0 resets the zoom."))

@@ -1,7 +1,4 @@
-"""Finds the run under the pointer, and highlights its lines.
-
-The tooltip that gives the values under the pointer.
-"""
+"""Finds the run under the pointer, highlights its lines, and shows the values there in a tooltip."""
 
 import html
 import math
@@ -26,6 +23,7 @@ from expmonitor.gui.workspace_model import WorkspaceModel
 
 _REACH = 6  # pixels
 _FADE_OPACITY = 0.75
+_MOST_ROWS = 14  # in the tooltip
 
 
 def key_of(model: WorkspaceModel, label: str, ink: str) -> str:
@@ -117,9 +115,6 @@ class HighlightOverlay:
                 alone = replace(canvas.chart, lines=lines)
                 ChartPainter(on_image, alone, canvas.x_span, canvas.y_span, size, scale).paint()
         painter.drawImage(canvas.area, self._image)
-
-
-_MOST_ROWS = 14
 
 
 class NearestPoint(NamedTuple):

@@ -9,11 +9,11 @@ from PyQt5.QtWidgets import QToolTip, QWidget
 from expmonitor.charts import catalogue
 from expmonitor.charts.curves.single_values import SingleValue, figure_text
 from expmonitor.gui.plot.painting import colour
-from expmonitor.gui.widgets.builders import small_font, tip
+from expmonitor.gui.widgets.builders import GAP, small_font, tip
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.gui.workspace_model import WorkspaceModel
 
-_GAP, _PAD = 8, 8
+_PAD = 8
 _MOST_IN_TIP = 24
 
 
@@ -76,10 +76,10 @@ class ValueTiles(QWidget):
             is_all = len(self.tiles) + 1 == len(self.values)
             if x and row + 1 == self._most_rows and x + width + (0 if is_all else kept) > self.width():
                 break
-            self.tiles.append((value, QRect(x, row * (height + _GAP), width, height)))
-            x += width + _GAP
-        self.more = QRect(x, row * (height + _GAP), kept, height) if len(self.tiles) < len(self.values) else QRect()
-        self.setFixedHeight((row + 1) * (height + _GAP) - _GAP)
+            self.tiles.append((value, QRect(x, row * (height + GAP), width, height)))
+            x += width + GAP
+        self.more = QRect(x, row * (height + GAP), kept, height) if len(self.tiles) < len(self.values) else QRect()
+        self.setFixedHeight((row + 1) * (height + GAP) - GAP)
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:

@@ -25,10 +25,9 @@ from expmonitor.gui.maps.density_tab import DensityPanel
 from expmonitor.gui.media.media_tab import MediaPanel
 from expmonitor.gui.panel import Panel
 from expmonitor.gui.plot.card import Card
-from expmonitor.gui.plot.grid import GAP
 from expmonitor.gui.services import Services
 from expmonitor.gui.summary_tab import SummaryPanel
-from expmonitor.gui.widgets.builders import button, column, container, row
+from expmonitor.gui.widgets.builders import GAP, button, column, container, row
 
 # Every tab, in order. To add one, subclass `Panel` and list it here.
 PANELS: tuple[type[Panel], ...] = (
@@ -162,6 +161,6 @@ class Tabs(QStackedWidget):
         services = self._services
         if charts:
             in_view = [chart.key for chart in self.panel.charts()]
-            ExportDialog(self, services.model, services.workers, services.messages, charts, in_view).open()
+            ExportDialog(self, services, charts, in_view).open()
         else:
             services.messages.show_status("This tab has no chart to export.")

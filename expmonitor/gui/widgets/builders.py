@@ -12,6 +12,7 @@ from PyQt5.QtWidgets import (
     QBoxLayout,
     QCheckBox,
     QComboBox,
+    QDoubleSpinBox,
     QHBoxLayout,
     QLabel,
     QLayout,
@@ -23,11 +24,13 @@ from PyQt5.QtWidgets import (
     QScrollArea,
     QSizePolicy,
     QSlider,
+    QSplitter,
     QToolButton,
     QVBoxLayout,
     QWidget,
 )
 
+GAP = 8  # pixels between cards, and around a tab's contents
 L = TypeVar("L", bound=QBoxLayout)
 Item = QWidget | QLayout | str | None | tuple[QWidget | QLayout, int]
 
@@ -50,6 +53,13 @@ def label(text: str = "", name: str = "", wrap: bool = False) -> QLabel:
     widget.setObjectName(name)
     widget.setTextFormat(Qt.TextFormat.PlainText)
     widget.setWordWrap(wrap)
+    return widget
+
+
+def message_label(name: str = "muted") -> QLabel:
+    """Return a centred label for a message that takes the place of a chart or a picture."""
+    widget = label(name=name, wrap=True)
+    widget.setAlignment(Qt.AlignmentFlag.AlignCenter)
     return widget
 
 
@@ -148,6 +158,17 @@ def container(layout: QLayout, name: str = "") -> QWidget:
     return widget
 
 
+def splitter(*parts: tuple[QWidget | QLayout, int], vertical: bool = False, collapsible: bool = True) -> QSplitter:
+    """Return a splitter of these parts, each of which is given with its relative size."""
+    widget = QSplitter(Qt.Orientation.Vertical if vertical else Qt.Orientation.Horizontal)
+    widget.setHandleWidth(GAP)
+    widget.setChildrenCollapsible(collapsible)
+    for part, _ in parts:
+        widget.addWidget(container(part) if isinstance(part, QLayout) else part)
+    widget.setSizes([size for _, size in parts])
+    return widget
+
+
 def scrolling(layout: QLayout) -> QScrollArea:
     """Return a frameless area that the layout fills, and that scrolls if the layout needs more room."""
     area = QScrollArea()
@@ -191,6 +212,17 @@ def search_box(hint: str, action: Callable[[str], object]) -> QLineEdit:
     widget.setPlaceholderText(hint)
     widget.setClearButtonEnabled(True)
     widget.textChanged.connect(action)
+    return widget
+
+
+def number_box(least: float, most: float, unit: str, step: float = 1.0) -> QDoubleSpinBox:
+    """Return a field for a number with one decimal, which reports a typed value only when it is complete."""
+    widget = QDoubleSpinBox()
+    widget.setDecimals(1)
+    widget.setRange(least, most)
+    widget.setSingleStep(step)
+    widget.setSuffix(f" {unit}")
+    widget.setKeyboardTracking(False)
     return widget
 
 

@@ -12,7 +12,6 @@ from PyQt5.QtWidgets import (
     QColorDialog,
     QDialog,
     QDialogButtonBox,
-    QDoubleSpinBox,
     QFileDialog,
     QFormLayout,
     QLineEdit,
@@ -26,7 +25,16 @@ from expmonitor.analysis.curves.groups import CENTRES
 from expmonitor.analysis.parameters import AUTO
 from expmonitor.charts.chart import Limits, StyledRun, are_rising
 from expmonitor.charts.drawing.time_axis import CLOCK, TimeAxis
-from expmonitor.gui.widgets.builders import Checklist, ValueComboBox, column, container, label, row, show_text
+from expmonitor.gui.widgets.builders import (
+    Checklist,
+    ValueComboBox,
+    column,
+    container,
+    label,
+    number_box,
+    row,
+    show_text,
+)
 from expmonitor.gui.workspace_model import WorkspaceModel
 from expmonitor.model.errors import MonitorError
 from expmonitor.monitor.set_monitor import ExpSetMonitor
@@ -278,10 +286,8 @@ def edit_groups(parent: QWidget, model: WorkspaceModel, keys: list[str]) -> None
 
 def edit_interval(parent: QWidget, model: WorkspaceModel, monitors: ExpSetMonitor) -> None:
     """Open the dialog for the polling interval."""
-    seconds = QDoubleSpinBox()
-    seconds.setRange(0.1, 86400)
-    seconds.setDecimals(1)
-    seconds.setSuffix(" s")
+    seconds = number_box(0.1, 86400, "s")
+    seconds.setKeyboardTracking(True)  # OK may be clicked without taking the focus.
     seconds.setValue(monitors.schedule.interval)
 
     def apply() -> None:

@@ -48,6 +48,12 @@ def _sorted(table: ReportTable, order: _Order | None) -> ReportTable:
     return table._replace(rows=(*numbers, *texts))
 
 
+def cell_alignment(is_number: bool) -> int:
+    """Return the alignment of a cell or a heading, which is to the right for numbers."""
+    side = Qt.AlignmentFlag.AlignRight if is_number else Qt.AlignmentFlag.AlignLeft
+    return int(side | Qt.AlignmentFlag.AlignVCenter)
+
+
 class _Model(QAbstractTableModel):
     def __init__(self) -> None:
         super().__init__()
@@ -61,10 +67,6 @@ class _Model(QAbstractTableModel):
     def columnCount(self, parent: QModelIndex | None = None) -> int:
         return len(self.table.columns)
 
-    def _alignment(self, column: int) -> int:
-        side = Qt.AlignmentFlag.AlignRight if self.numeric[column] else Qt.AlignmentFlag.AlignLeft
-        return int(side | Qt.AlignmentFlag.AlignVCenter)
-
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = _Role.DisplayRole) -> Any:
         if orientation != Qt.Orientation.Horizontal or section >= len(self.numeric):
             return None
@@ -72,7 +74,7 @@ class _Model(QAbstractTableModel):
         return {
             _Role.DisplayRole: name,
             _Role.ToolTipRole: tip(name),
-            _Role.TextAlignmentRole: self._alignment(section),
+            _Role.TextAlignmentRole: cell_alignment(self.numeric[section]),
         }.get(_Role(role))
 
     def data(self, index: QModelIndex, role: int = _Role.DisplayRole) -> Any:
@@ -84,24 +86,15 @@ class _Model(QAbstractTableModel):
             return tip(value_text(cell)[:3000])
         if role == _Role.DecorationRole and not index.column() and isinstance(cell, str) and cell in self.colours:
             return QColor(self.colours[cell])
-        return self._alignment(index.column()) if role == _Role.TextAlignmentRole else None
+        return cell_alignment(self.numeric[index.column()]) if role == _Role.TextAlignmentRole else None
 
 
-class TableView(QTableView):
-    """Shows a table that is built, searched and sorted on `worker`, so rows appear a moment after each call."""
+class PlainTable(QTableView):
+    """Shows a model in the window's style, and calls `sort_by` with the column whose heading is clicked."""
 
-    chosen = pyqtSignal(tuple)  # the cells of the row that was clicked
-
-    def __init__(self, worker: LatestTaskWorker) -> None:
+    def __init__(self, model: QAbstractTableModel, sort_by: Callable[[int], object]) -> None:
         super().__init__()
-        self._worker, self._model = worker, _Model()
-        self._make_table: Callable[[], ReportTable] = lambda: ReportTable((), ())
-        self._words: list[str] = []
-        self._order: _Order | None = None
-        self.first_column_width: int | None = None  # None fits it to its text
-        self.room_for: Mapping[str, str] = {}  # a sample text for each column that needs room to grow
-        self.refits = False  # whether to refit the columns to each new table, and stretch the last one
-        self.setModel(self._model)
+        self.setModel(model)
         self.setShowGrid(False)
         self.setWordWrap(False)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)  # names often differ only at their end
@@ -111,7 +104,23 @@ class TableView(QTableView):
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
         self.horizontalHeader().setHighlightSections(False)
-        self.horizontalHeader().sectionClicked.connect(self.sort_by)
+        self.horizontalHeader().sectionClicked.connect(sort_by)
+
+
+class TableView(PlainTable):
+    """Shows a table that is built, searched and sorted on `worker`, so rows appear a moment after each call."""
+
+    chosen = pyqtSignal(tuple)  # the cells of the row that was clicked
+
+    def __init__(self, worker: LatestTaskWorker) -> None:
+        super().__init__(model := _Model(), self.sort_by)
+        self._worker, self._model = worker, model
+        self._make_table: Callable[[], ReportTable] = lambda: ReportTable((), ())
+        self._words: list[str] = []
+        self._order: _Order | None = None
+        self.first_column_width: int | None = None  # None fits it to its text
+        self.room_for: Mapping[str, str] = {}  # a sample text for each column that needs room to grow
+        self.refits = False  # whether to refit the columns to each new table, and stretch the last one
         self.clicked.connect(lambda index: self.chosen.emit(self._model.table.rows[index.row()]))
 
     def as_shown(self) -> ReportTable:
@@ -186,8 +195,7 @@ class TableView(QTableView):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.matches(QKeySequence.StandardKey.Copy):
             rows = sorted(index.row() for index in self.selectionModel().selectedRows())
-            QApplication.clipboard().setText(
-                self.as_shown()._replace(rows=tuple(self.as_shown().rows[at] for at in rows)).csv()
-            )
+            table = self.as_shown()
+            QApplication.clipboard().setText(table._replace(rows=tuple(table.rows[at] for at in rows)).csv())
         else:
             super().keyPressEvent(event)

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from PyQt5.QtCore import QObject, QTimer, pyqtSignal
@@ -111,6 +112,10 @@ class Workers(QObject):
     def run_file_task(self, work: Callable[[], Any], done: Callable[[Any], object] = lambda result: None) -> None:
         """Queue `work` in order, never dropping it. Pass its result to `done` on the GUI thread, or show its error."""
         self.files.submit(object(), work, self._messages.or_report(done))
+
+    def save(self, path: Path, write: Callable[[], object]) -> None:
+        """Queue `write`, which writes the file at `path`, and tell the user once that is saved."""
+        self.run_file_task(write, lambda _: self._messages.show_status(f"Saved {path}"))
 
     def when_done(self, future: Future[Any], done: Callable[[Any], object]) -> None:
         """Pass a future's result to `done` on the GUI thread, or show its error, without blocking a worker."""

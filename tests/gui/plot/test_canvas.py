@@ -1,15 +1,18 @@
 """What the mouse does to a canvas, and where the canvas draws."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PyQt5 import sip
-from PyQt5.QtCore import QEvent, QPoint, QPointF, Qt
-from PyQt5.QtGui import QMouseEvent, QWheelEvent
+from PyQt5.QtCore import QEvent, QPoint, QPointF, QRectF, Qt
+from PyQt5.QtGui import QMouseEvent, QPainter, QWheelEvent
 from PyQt5.QtWidgets import QApplication
 
 from expmonitor.analysis.curves.decimation import Trace
-from expmonitor.charts.chart import Chart, Line, Picture
+from expmonitor.charts.chart import Chart, Guide, Line, Picture
 from expmonitor.gui.plot.canvas import Canvas
+from expmonitor.gui.plot.legend import Legend
 
 CURVE = Chart("", "Step", "loss", (Line("a", "loss", "#0000ff", Trace(np.arange(101.0), np.arange(101.0))),))
 IMAGE = Chart("", picture=Picture(np.array([[0.0, 0], [0, 1]]), (0, 100, 0, 100), (0, 1), unit="Å"))
@@ -80,3 +83,26 @@ def test_a_canvas_that_is_smaller_than_its_margins_has_no_plot_area(canvas):
     canvas.resize(60, 50)
     canvas.draw(CURVE, (0, 100), (1e-300, 2e-300))
     assert canvas.area.width() == 0 and not canvas.area.contains(canvas.area.center())
+
+
+def written(monkeypatch, widget):
+    """Paint the widget, and return the arguments with which each text was drawn."""
+    calls = {}
+    monkeypatch.setattr(QPainter, "drawText", lambda self, *given: calls.update({given[-1].strip(): given[:-1]}))
+    widget.grab()
+    return calls
+
+
+def test_the_label_of_a_guide_at_the_top_goes_below_it(canvas, monkeypatch):
+    canvas.draw(replace(CURVE, guides=(Guide("y", 104, "best"), Guide("y", 50, "half"))))
+    texts = written(monkeypatch, canvas)
+    assert texts["best"][0].y() > canvas.place(0, 104).y() and texts["half"][0].y() < canvas.place(0, 50).y()
+
+
+def test_a_narrow_colour_bar_keeps_its_numbers_whole(opened, runs, monkeypatch):
+    legend = Legend(opened(runs).model)
+    legend.resize(180, 0)
+    legend.show_for(replace(IMAGE, picture=replace(IMAGE.picture, levels=(-0.00393, 0.0337))))
+    texts = written(monkeypatch, legend)
+    assert all(QRectF(legend.rect()).contains(texts[number][0]) for number in ("-0.00393", "0.0337"))
+    sip.delete(legend)
