@@ -291,10 +291,11 @@ class WorkspaceModel(QObject):
         now, parts = self._workspace.corrections, {each for run in runs for each in separable_parts(run)}
         self._correct(Corrections(tuple(filter(parts.isdisjoint, now.merged)), now.split - parts))
 
-    def is_corrected(self, run: Run) -> bool:
-        """Return whether the user has split or merged any part of the run."""
+    def is_corrected(self, runs: Iterable[Run]) -> bool:
+        """Return whether the user has split or merged any part of these runs."""
         now = self._workspace.corrections
-        return not now.split.union(*now.merged).isdisjoint(separable_parts(run))
+        corrected = now.split.union(*now.merged)
+        return bool(corrected) and not all(corrected.isdisjoint(separable_parts(run)) for run in runs)
 
     @property
     def can_undo_correction(self) -> bool:

@@ -60,13 +60,11 @@ class Collection:
         self.rejections = None
         _, failing, rejected, recent = screen(micrographs.measures, times, limits)
         if len(recent) >= _FEWEST and 2 * (count := rejected[recent].sum()) > len(recent):
-            counts = {
-                each.title: failing[each.name][recent].sum() for each in micrographs.measures if each.name in failing
-            }
+            measures = (each for each in micrographs.measures if each.name in failing)
+            counts = {each.title: failing[each.name][recent].sum() for each in measures}
             causes = ", ".join(f"{number} on {title.lower()}" for title, number in counts.items() if number)
-            self.rejections = Alert(
-                "rejects", f"{count} of the last {len(recent)} micrographs fail the limits: {causes}."
-            )
+            text = f"{count} of the last {len(recent)} micrographs fail the limits: {causes}."
+            self.rejections = Alert("rejects", text)
 
     def silence(self, now: float) -> Alert | None:
         """Return an alert if no micrograph has arrived for unusually long."""

@@ -28,7 +28,7 @@ _BY_VALUES = "Its log prints the values that the run logged."
 BY_SETTINGS = "Its log prints settings that match only this run."
 BY_START = "The run is the only one that began with it."
 BY_FOLDER = "Its log is near no other run, and does not contradict this one."
-_MIN_ID_DIGITS = 5  # digits; a shorter number in a name is as likely a count
+_MIN_ID_DIGITS = 5  # A shorter number in a name is as likely a count.
 _NUMBER = lazy_regex(r"(?<![0-9])(?<![0-9]\.)(?=([1-9][0-9]*)(?:[_-]([0-9]+))?(?![0-9]|\.[0-9]))")
 _TIME_OF_DAY = lazy_regex(r"(?<![0-9])[0-2][0-9](?:[-_][0-5][0-9]){2}(?![0-9])")
 _JOB_WORD = lazy_regex(r"(?i)(version_|job[_-]|jobid[_=-]?|slurm[_-]?)$")

@@ -29,6 +29,7 @@ from expmonitor.runs.job_matching import (
     is_within,
 )
 from expmonitor.runs.log_contents import repeated_logs
+from expmonitor.runs.state import last_write
 from expmonitor.sync.hosts.job_cache import JobCache
 from expmonitor.sync.snapshot import SourceSnapshot
 
@@ -223,14 +224,10 @@ def _printed(logs: Iterable[JobLog], pattern: Pattern | None) -> Printed:
     return Printed(any(sample.has_curves for sample in samples), points, settings)
 
 
-def _written(source: SourceSnapshot) -> float | None:
-    return max((entry.mtime for entry in source.files.entries.values()), default=None)
-
-
 def _place(read: Read, job: str) -> RunPlace:
     source, run = read.source, read.runs[0] if len(read.runs) == 1 else None
     given_path = source.id.place.path if is_absolute(source.id.place.path) else ""
-    return RunPlace(source.id, read.path, given_path, bool(source.file), _written(source), job, run)
+    return RunPlace(source.id, read.path, given_path, bool(source.file), last_write(source), job, run)
 
 
 def _found_logs(reads: Iterable[Read]) -> Iterable[_FoundLog]:
@@ -338,7 +335,7 @@ def _of_job(source: SourceSnapshot, groups: list[_JobLogs]) -> JobContext:
     groups = sorted(groups, key=lambda group: group.recency)
     logs = tuple(log for group in groups for log in group.job.logs if log.source != source.id)
     parts = tuple(part for group in groups for part in _parts(group, source))
-    last, written = groups[-1], _written(source) or 0
+    last, written = groups[-1], last_write(source) or 0
     job = last.job
     end = max(job.ended or 0, last.written or 0) or job.as_of or 0
     if not job.is_queued and written > end + SHUTDOWN_SECONDS:  # something else has written to the run since

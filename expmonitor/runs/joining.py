@@ -139,9 +139,9 @@ def _combined(
     fields["aliases"] = _merged(by_priority, "aliases") | fields["aliases"]
     fields |= {field: getattr(leader, field) for field in ("state", "evidence", "detail", "is_certain", "doing")}
     fields |= {field: _merged(by_priority, field) for field in ("params", "summary", "media", "tables")}
-    fields |= {
-        field: _first_known(by_priority, field) for field in ("job", "tracker_id", "last_step", "tags", "volumes")
-    }
+    for field in ("job", "tracker_id", "last_step", "tags", "volumes"):
+        values = [getattr(part, field) for part in by_priority]
+        fields[field] = next(filter(None, values), values[0])
     logs = [replace(log, source=log.source or replace(part.id, part="")) for part in parts for log in part.logs]
     faults = (Problem("", fault.kind, part.located(fault)) for part in others for fault in part.faults)
     former = (location for part in others for location in (*part.former_locations, part.location))
@@ -160,7 +160,3 @@ def _combined(
 
 def _merged(parts: Sequence[Run], field: str) -> dict[str, Any]:
     return {key: value for part in reversed(parts) for key, value in getattr(part, field).items()}
-
-
-def _first_known(parts: Sequence[Run], field: str) -> Any:
-    return next(filter(None, (getattr(part, field) for part in parts)), getattr(parts[0], field))

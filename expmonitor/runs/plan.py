@@ -1,4 +1,4 @@
-"""Find the last step or epoch that a run plans, in any format, and whether the run has reached it."""
+"""Finds the last step or epoch that a run plans, in any format, and whether the run has reached it."""
 
 import math
 import re

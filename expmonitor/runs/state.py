@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
@@ -21,10 +21,15 @@ QUIET_AT_LEAST = 60.0  # seconds; a run that writes very often may still pause t
 QUIET_WITHOUT_INTERVAL = 1800.0  # seconds allowed for a run whose usual gap is unknown
 BUFFER_FACTOR = 1.5  # times the longest that a writer may buffer data, if the run's write interval is known
 FRESH_FACTOR = 2  # A write within this many usual gaps confirms that a run is running.
-_PACE_WRITES = 50  # the recent writes from which the pace of a run without time stamps is measured
 FRESH_AT_LEAST = 60.0
 FRESH_AT_MOST = 300.0  # however rarely a run writes, it may have died after this long
 SKEW_MARGIN = 300.0  # allowed for another machine's clock, until we have seen a change ourselves
+_PACE_WRITES = 50  # the recent writes from which the pace of a run without time stamps is measured
+
+
+def last_write(source: SourceSnapshot) -> float | None:
+    """Return the newest modification time of a source's files, on its host's clock."""
+    return max((entry.mtime for entry in source.files.entries.values()), default=None)
 
 
 class Observed(NamedTuple):
@@ -75,7 +80,7 @@ class PaceWatch:
         if writes and run.step < writes[-1][0]:  # The run has started again.
             writes.clear()
         if not writes or run.step > writes[-1][0]:
-            writes.append((run.step, max((entry.mtime for entry in source.files.entries.values()), default=0)))
+            writes.append((run.step, last_write(source) or 0))
         gains = [(new[0] - old[0], new[1] - old[1]) for old, new in pairwise(writes) if new[1] > old[1]]
         if not gains:
             return None
@@ -105,10 +110,6 @@ def _from_scheduler(observed: Observed) -> Verdict | None:
     job = observed.of_job
     # The scheduler reports quiet when it has no record of how the job ended.
     return (_from_likely_end(observed) or job) if job and job.state == State.QUIET else job
-
-
-def _from_log(observed: Observed) -> Verdict | None:
-    return observed.log_ending
 
 
 def _from_likely_end(observed: Observed) -> Verdict | None:
@@ -148,7 +149,7 @@ def _from_age(observed: Observed) -> Verdict:
     # The margins for clock skew and buffering delay "quiet", but do not show that the run is alive.
     if age > min(max(FRESH_AT_LEAST, FRESH_FACTOR * max([seen, *gaps])), FRESH_AT_MOST):
         return Verdict(State.RUNNING, f"It last wrote {duration_text(age)} ago{usual}.", is_certain=False)
-    if by_hosts_clock and _is_dated_ahead(observed.source, checked):
+    if by_hosts_clock and (last_write(observed.source) or 0) > checked + FRESH_AT_LEAST:
         return Verdict(State.RUNNING, "Its files are dated in the future, so their age is unknown.", is_certain=False)
     return Verdict(State.RUNNING, "It has written lately, and shows no sign of an end.")
 
@@ -180,23 +181,10 @@ def _silence_allowed(run: Run, stamped: float, watched: float) -> float:
     return max(QUIET_AT_LEAST, QUIET_FACTOR * seen, buffered)
 
 
-def _is_dated_ahead(source: SourceSnapshot, checked: float) -> bool:
-    return any(entry.mtime > checked + FRESH_AT_LEAST for entry in source.files.entries.values())
-
-
-STATE_SOURCES: tuple[Callable[[Observed], Verdict | None], ...] = (
-    _from_own_files,
-    _from_scheduler,
-    _from_log,
-    _from_likely_end,
-    _from_absence,
-    _from_age,
-)
-
-
 def state_of(observed: Observed) -> Verdict:
     """Return the run's state, with remarks on NaN values and cached files added to its evidence."""
-    verdict = next(verdict for source in STATE_SOURCES if (verdict := source(observed)))
+    stated = _from_own_files(observed) or _from_scheduler(observed) or observed.log_ending
+    verdict = stated or _from_likely_end(observed) or _from_absence(observed) or _from_age(observed)
     evidence = verdict.evidence
     # A reader that is not sure that its run is still running says why.
     doubt = observed.run.evidence if observed.run.state == State.RUNNING and not observed.run.is_certain else ""

@@ -156,7 +156,7 @@ def _curves(run: Run) -> dict[str, Series]:
 
 
 def _suitability(series: Series, role: SeriesRole | None) -> tuple[int, bool, bool, int, int]:
-    """Prefer a long loss curve: a schedule or a counter is the same in many experiments."""
+    """Return a sort key that prefers a long loss curve, since many experiments share a schedule or a counter."""
     points = _sample(logged := series.all_points or series)
     values = {value for _, value in points} if points[:1] == (first_point(series),) else set()
     is_counter = all(value.is_integer() for value in values)
@@ -191,11 +191,12 @@ def _differ(first: float | None, second: float | None) -> bool:
 
 
 def checksum(value: object) -> str:
+    """Return eight hexadecimal digits that identify a value's text."""
     return f"{zlib.crc32(ascii(value).encode()):08x}"
 
 
 def _settings(run: Run) -> str:
-    """Leave out the parameters that a rename, a resume or the job's progress can change."""
+    """Return the checksums of the parameters that no rename, resume or progress of the job can change."""
     if run.params_note:
         return ""
     names = sorted(run.params.keys() - run.incidental - run.scheduled)

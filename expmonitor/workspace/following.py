@@ -172,7 +172,7 @@ def _next_attempt(location: str, fingerprint: Fingerprint, siblings: Sequence[Ru
 
 
 def _move(entries: Annotations, targets: dict[str, str], listed: _RunIndex) -> dict[str, str]:
-    """Take out all entries before putting any back, since two runs may have exchanged their names."""
+    """Move entries to their targets and return the renames. All leave first, since two runs may have swapped names."""
     moving = {key: entries.pop(key) for key in targets}
     renames = {
         key: target

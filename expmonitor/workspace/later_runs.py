@@ -10,7 +10,7 @@ from expmonitor.charts.chart import colour_of
 from expmonitor.charts.compare.grouping import Members, without_seed
 from expmonitor.charts.maps.store import MapStore
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.location import Location, covers, parse_location
+from expmonitor.model.location import Location, parse_location
 from expmonitor.model.meaning import guess_meaning
 from expmonitor.model.run import Run
 from expmonitor.workspace.workspace import Workspace
@@ -31,7 +31,7 @@ def runs_to_redraw(workspace: Workspace, runs: Sequence[Run], asked: Sequence[Lo
         return list(runs)  # it lists no runs, as when it is written by hand, so its locations say what is drawn
     own = [run for run in runs if run.location in workspace.runs or named & {run.location, *run.former_locations}]
     later = set(runs).difference(own)
-    unasked = [run for run in later if not any(_lies_in(run, location) for location in asked)]
+    unasked = [run for run in later if not any(location.contains(run.id.place) for location in asked)]
     left_out = _unrelated_runs(workspace, own, unasked)
     found = [run for run in runs if run not in left_out]
     if workspace.options.group_by and len(found) > len(own):
@@ -54,11 +54,6 @@ def _unrelated_runs(workspace: Workspace, own: Sequence[Run], later: Sequence[Ru
         else:
             left_out.add(run)
     return left_out
-
-
-def _lies_in(run: Run, location: Location) -> bool:
-    place = run.id.place
-    return place.machine == location.machine and covers(location, place.path)
 
 
 def _repeats(run: Run, others: Sequence[Run]) -> bool:

@@ -40,10 +40,8 @@ class PartsDialog(QDialog):
         area.setWidgetResizable(True)
         area.setFrameShape(QFrame.Shape.NoFrame)
         area.setWidget(container(column(*rows, None, spacing=12)))
-        split_all, close = (
-            button("Split into its parts", partial(self._split, run, separable)),
-            button("Close", self.reject),
-        )
+        split_all = button("Split into its parts", partial(self._split, run, separable))
+        close = button("Close", self.reject)
         split_all.setEnabled(len(separable) > 1)
         close.setDefault(True)
         place = label(f"In {folder}" if folder else "", "muted", wrap=True)

@@ -33,6 +33,7 @@ _SIGNS = {  # the most urgent first, since a narrow list drops the last
     "finished": "✓",
     "gone": "∅",
 }
+_MOST_NOTES = 12
 
 
 class Phrase(NamedTuple):
@@ -72,11 +73,6 @@ def details_text(run: Run, is_live: bool) -> str:
     return " · ".join(filter(None, [*marks, run.alias, progress_text(run, is_live), *job]))
 
 
-def is_empty_success(run: Run) -> bool:
-    """Return whether the job ended successfully but wrote no output."""
-    return run.detail == "no output"
-
-
 def is_past(status: RunStatus, is_live: bool) -> bool:
     """Return whether the run's state may have changed since its host was last reached."""
     return not (is_live or status.run.state.ended or status.run.gone or status.source is None)
@@ -100,7 +96,7 @@ def state_phrase(status: RunStatus, is_live: bool) -> Phrase:
     if is_unsure(run):
         written = run.written or status.changed
         return Phrase(f"last wrote {ago(written)}" if written else "no end seen", muted)
-    if is_empty_success(run):
+    if run.detail == "no output":  # The job ended successfully, but wrote nothing.
         return Phrase(f"⚠ {word}", theme().quiet)
     if is_past(status, is_live):
         return Phrase(f"was {trouble(run) or word}", muted)
@@ -144,9 +140,8 @@ def state_counts(runs: Iterable[StyledRun], bridge: MonitorBridge) -> list[State
             counts["unconfirmed"] += 1
         else:
             counts[trouble(status.run) or status.run.state] += 1
-    colours = {str(state): theme().of_state(state) for state in State} | dict.fromkeys(
-        ["stalled", "diverged"], theme().quiet
-    )
+    colours = {str(state): theme().of_state(state) for state in State}
+    colours["stalled"] = colours["diverged"] = theme().quiet
     return [
         StateCount(f"{counts[word]:,} {word}", f"{sign}{counts[word]:,}", colours.get(word, theme().muted))
         for word, sign in _SIGNS.items()
@@ -189,14 +184,12 @@ def shortfall(run: Run) -> str:
     return "" if seconds is None else duration_text(seconds)
 
 
-def overrun_text(run: Run) -> str:
-    more = shortfall(run)
-    return f"It will not finish within its job's time limit: at this pace it needs {more} more." if more else ""
-
-
 def alert_texts(run: Run) -> list[str]:
     """Return a sentence for each of the run's alerts."""
-    return list(filter(None, [overrun_text(run), *(alert.text for alert in run.alerts if alert.kind != "walltime")]))
+    texts = [alert.text for alert in run.alerts if alert.kind != "walltime"]
+    if more := shortfall(run):
+        texts.insert(0, f"It will not finish within its job's time limit: at this pace it needs {more} more.")
+    return texts
 
 
 def alert_words(run: Run) -> list[str]:
@@ -208,9 +201,6 @@ def trouble(run: Run) -> str:
     """Return the word that replaces the state of a run that is stalled or has diverged, or else ""."""
     kinds = (alert.kind for alert in run.alerts if alert.kind in ("stalled", "diverged"))
     return next(kinds, "") if run.state == State.RUNNING else ""
-
-
-_MOST_NOTES = 12
 
 
 def notes_tip(notes: tuple[str, ...]) -> str:

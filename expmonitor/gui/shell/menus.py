@@ -1,6 +1,6 @@
 """Defines the window's actions, and shows those that apply. A tab declares its own in `Panel.commands`."""
 
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -248,8 +248,8 @@ class Menus:
             if run := model.context.selected_run:
                 model.split_off(run, separable_parts(run))
 
-        def parts() -> Sized:
-            return run.parts if (run := model.context.selected_run) else ()
+        def has_parts() -> bool:
+            return bool((run := model.context.selected_run) and run.parts)
 
         def can_split() -> bool:
             return bool((run := model.context.selected_run) and separable_parts(run)[1:])
@@ -261,9 +261,9 @@ class Menus:
             return len(runs := picked()) > 1 and len({run.id.place.machine for run in runs}) == 1
 
         def is_corrected() -> bool:
-            return any(map(model.is_corrected, picked()))
+            return model.is_corrected(picked())
 
-        add("parts", "Show the run's &parts…", "", lambda: PartsDialog(self._bar, model).open(), parts)
+        add("parts", "Show the run's &parts…", "", lambda: PartsDialog(self._bar, model).open(), has_parts)
         add("split", "&Split the run into its parts", "", split, can_split)
         add("merge", "&Merge the highlighted runs", "", merge, can_merge)
         add("automatic", "Assemble &automatically", "", lambda: model.assemble_automatically(picked()), is_corrected)

@@ -113,6 +113,12 @@ class _DiskUsage(NamedTuple):
     history: int  # earlier attempts and overwritten maps
     attempts: int
 
+    def cells(self) -> tuple[float, float, int, str, str]:
+        """Return the run's row of the table, without its location."""
+        manifest = self.copy.manifest
+        on_host = "gone" if manifest.gone else "partly purged" if manifest.purged() else "complete"
+        return _megabytes(self.total), _megabytes(self.history), self.attempts, on_host, ago(self.copy.checked)
+
 
 def _uses(cache: Cache) -> tuple[list[_DiskUsage], list[str]]:
     problems: list[str] = []
@@ -121,12 +127,6 @@ def _uses(cache: Cache) -> tuple[list[_DiskUsage], list[str]]:
         _DiskUsage(copy, copy.size(), sum(map(copy.size, _HISTORY)), len(copy.attempt_numbers())) for copy in copies
     ]
     return sorted(uses, key=lambda use: -use.total), problems
-
-
-def _on_host(copy: CachedRun) -> str:
-    if copy.manifest.gone:
-        return "gone"
-    return "partly purged" if copy.manifest.purged() else "complete"
 
 
 class StorageDialog(Form):
@@ -160,20 +160,9 @@ class StorageDialog(Form):
         self._uses = {str(use.copy.location): use for use in found[0]}
         self.summary.setText(f"{size_text(sum(use.total for use in found[0]))} in {self._cache.root}")
         self.show_error("\n".join(found[1][:3]))
-        rows = tuple(
-            (
-                key,
-                _megabytes(use.total),
-                _megabytes(use.history),
-                use.attempts,
-                _on_host(use.copy),
-                ago(use.copy.checked),
-            )
-            for key, use in self._uses.items()
-        )
-        self.table.show_table(
-            lambda: ReportTable(("run", "MB", "of which history", "attempts", "on the host", "checked"), rows)
-        )
+        rows = tuple((key, *use.cells()) for key, use in self._uses.items())
+        columns = "run", "MB", "of which history", "attempts", "on the host", "checked"
+        self.table.show_table(lambda: ReportTable(columns, rows))
 
     def _confirm(self, whole: bool) -> None:
         rows = self.table.as_shown().rows

@@ -62,6 +62,7 @@ def test_a_series_that_the_alignment_dropped_needs_attention(runs, sshd, cli, ho
     write_job(runs, *ALIGN, ["a", "c"], "/".join(CTF))
     age(runs, 60)
     assert sorted(run["alerts"] for run in cli("list", f"{host}{runs}", "--json").json) == [[], ["dropped"]]
+    assert "the alignment dropped 1 of 3 tilt series: b " in cli("list", f"{host}{runs}").out
 
 
 def test_the_log_names_dropped_series_when_the_input_is_not_open(runs, read):
