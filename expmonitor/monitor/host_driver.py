@@ -41,6 +41,7 @@ _INCOMPLETE_FILE_PAUSES = (0.2, 0.5)  # seconds before each further try at a fil
 _INTERVAL_FACTORS = {State.RUNNING: 1, State.WAITING: 1, State.QUIET: 4}
 _ENDED_FACTOR = 12  # An ended run rarely changes, so it is polled this many times less often.
 _PREVIEW_SECONDS = 0.005  # A poll runs this long between two rounds of preview reads.
+_NEWEST_SECONDS = 1.0  # A first search pauses this long, while its newest runs are downloaded and drawn.
 _REPORT_SECONDS = 0.1  # between two reports during a download
 
 
@@ -284,7 +285,8 @@ class HostDriver:
         logger.debug("%s: polled %s in %.3f s", host.name, counted(len(seen), "run"), took)
         self._retries.backoff, self._reported_at, self._is_downloading = FIRST_RETRY, 0.0, True
         # A slow file system is left alone for as long as the poll took.
-        self._poll_at = time.monotonic() + max(self.schedule.interval, took)
+        self._poll_at = time.monotonic() + (_NEWEST_SECONDS if host.is_searching else max(self.schedule.interval, took))
+        self._is_poll_urgent = host.is_searching
 
     def _is_due(self, source: RunSource) -> bool:
         factor = min((_INTERVAL_FACTORS.get(state, _ENDED_FACTOR) for state in source.feedback.states), default=1)

@@ -74,7 +74,8 @@ class CachedRun:
         else:
             if damage:
                 raise MonitorError(f"{damage} Sync the run again to rebuild it, or open {self.folder}/files as it is.")
-            self._text, self.manifest = "", Manifest(self.manifest.reader, self.manifest.file)
+            if before:  # Otherwise it holds at most the listing that `begin` has given it.
+                self._text, self.manifest = "", Manifest(self.manifest.reader, self.manifest.file)
         self.damage = damage and f"{damage} Its spare copy is used; sync the run again to repair it."
         return self._text != before
 
@@ -128,6 +129,15 @@ class CachedRun:
         if self._newest[0] is not (entries := self.manifest.entries):
             self._newest = entries, max((entry.mtime for entry in entries.values()), default=0.0)
         return self._newest[1]
+
+    def begin(self, manifest: Manifest) -> bool:
+        """Take a new run's manifest, which the next `editing` saves. Return False if the run has a folder already."""
+        if os.path.exists(self.folder):
+            return False
+        self.manifest = manifest
+        self._check_names()
+        manifest.aliases, self._unmoved = self._unmoved, {}
+        return True
 
     def _create(self) -> None:
         if not self.folder.is_dir():

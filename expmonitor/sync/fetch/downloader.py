@@ -80,6 +80,7 @@ class Downloader:
         self.previewer.suspend()
         if self._queue is not None:
             self.resumable_bytes = self._queue.suspend()
+            self._changed = {source for source in self._changed if source.copy.exists}  # The rest have got nothing.
             self._publish_changes()
 
     def step(self) -> None:
@@ -152,7 +153,8 @@ class Downloader:
 
     @staticmethod
     def _resolve(source: RunSource) -> None:
-        if not source.copy.is_changing:
+        """Finish the pending change to a source's copy, which also saves a new run that had nothing to download."""
+        if source.copy.exists and not source.copy.is_changing:
             return
         try:
             resolve_change(source)

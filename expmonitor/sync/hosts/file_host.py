@@ -112,9 +112,10 @@ class FileHost(Host):
         changed = self._scanner.scan(file_system, self._watched_files(polled), self._folders_not_due(polled), deep)
         selections = self._missing_selections()
         changed |= self._add_roots([selection.place for selection in selections.values()])
-        if any((changed, orphaned, interrupted, not self.searched, polled & self._remnants)):
+        if any((changed, orphaned, interrupted, not self.searched, self.is_searching, polled & self._remnants)):
             self._update_sources()
-        self.searched, self._polling = True, False
+        self.is_searching, self._polling = self._scanner.is_partial, False
+        self.searched |= not self.is_searching
         self._empty_reasons = {location: root.missing for location, root in self._scanner.roots.items()}
         self._problems, self.notes = self._scanner.problems(), self._scanner.notes()
         if self._skipped_logs:

@@ -82,6 +82,7 @@ class Host(ABC):
         self.indexes: dict[str, RunSource] = {}  # of the projects that the runs are in, by path
         self.scheduler = Scheduler(place, settings.cache, settings.scheduler)
         self.searched = False
+        self.is_searching = False  # The last poll has covered only the newest runs of a location, so another must follow.
         self._selections: dict[Location, RunId] = {}  # the locations that name a part or an attempt by #
         self._problems: list[str] = []  # of the last poll
         self.notes: tuple[str, ...] = ()  # what the last search skipped
@@ -100,7 +101,7 @@ class Host(ABC):
 
     def query_scheduler(self) -> None:
         """Start a scheduler query if one is due, without waiting for it."""
-        if self.scheduler.is_due() and (command := self._shell_command()):
+        if not self.is_searching and self.scheduler.is_due() and (command := self._shell_command()):
             names = (name for source in self._sources_and_logs() for name in source.listing)
             self.scheduler.ask(command, sorted(set(map(job_id_in, names)) - {""}, key=id_order, reverse=True))
 
@@ -276,7 +277,7 @@ class Host(ABC):
                 if has_just_ended := new.has_ended and not old.has_ended and source.has_unverified_files:
                     self.downloader.verify(source)
                 needs_files = has_just_ended or new.policies != old.policies or new.whole_logs & source.partial_logs()
-                if needs_files and self.searched and self.connected:
+                if needs_files and (self.searched or self.is_searching) and self.connected:
                     self.downloader.request(source, source.listing, is_new=False)
 
     def verify(self) -> None:
@@ -290,7 +291,9 @@ class Host(ABC):
     def placeholder(self, location: Location) -> Run:
         """Return a waiting run that explains why a location has no runs."""
         reason = "No run found there yet. Check the path, or name a file outright."
-        if not self.searched:
+        if self.is_searching:
+            reason = "It is being searched."
+        elif not self.searched:
             reason = "The cache holds no copy of it yet. Sync it while the host can be reached."
         reason = self._empty_reasons.get(location) or reason
         path = (run_id_in(location) or RunId(location)).place.path

@@ -20,6 +20,7 @@ from expmonitor.remote.ssh.shell import Command
 from expmonitor.sync.cache.manifest import Manifest
 from expmonitor.sync.cache.renames import remote_renames
 from expmonitor.sync.fetch.downloader import Downloader
+from expmonitor.sync.fetch.part_file import RESUMABLE
 from expmonitor.sync.hosts.file_host import FileHost
 from expmonitor.sync.hosts.host import IsDue, Settings
 from expmonitor.sync.hosts.outside_logs import is_small_folder, log_folders_above
@@ -94,6 +95,10 @@ class SshHost(FileHost):
         return None
 
     def poll(self, due: IsDue = lambda source: True, deep: bool = False) -> list[RunSource]:
+        # Where there is nothing to show yet, the newest runs come first. Known runs need the whole search, which tells
+        # whether they have been renamed or deleted.
+        for location, root in self._scanner.roots.items():
+            root.newest_first = self.downloader.paced and root.node is None and not self._has_run_in(location)
         try:
             return super().poll(due, deep)
         finally:
@@ -140,7 +145,13 @@ class SshHost(FileHost):
         source.observe(before, entries)
         described = source.reader.format, source.file, source.real, False
         is_described = described == (copy.manifest.reader, copy.manifest.file, copy.manifest.real, copy.manifest.gone)
-        if entries != before or activity != source.activity or not is_described or copy.damage or unreadable:
+        # A small new run is saved together with its files, which halves the writes of a first sync.
+        if not copy.exists and sum(entry.size for entry in entries.values()) <= RESUMABLE:
+            first = Manifest(source.reader.format, source.file, entries, {}, source.activity.stored(), source.real)
+            if copy.begin(first):
+                return True
+        is_saved = copy.exists and is_described and not (copy.damage or unreadable)
+        if entries != before or activity != source.activity or not is_saved:
             is_new |= bool(copy.damage) or entries.keys() != before.keys()
             with copy.editing() as manifest:
                 if not manifest.reader:

@@ -19,7 +19,16 @@ from expmonitor.sync.fetch.transfer import SETTLE_SECONDS
 from expmonitor.sync.search.claims import Claim, ClaimCache
 from expmonitor.sync.search.header_sampling import DECISIVE_BYTES, HOLE, HeaderSampler, RejectedPathCache
 from expmonitor.sync.search.name_patterns import name_pattern, suffix
-from expmonitor.sync.search.subfolders import SimilarFolders, Subfolder, enter, new_subfolders, split_off_similar
+from expmonitor.sync.search.subfolders import (
+    MANY_TO_SEARCH,
+    SEARCHED_FIRST,
+    SimilarFolders,
+    Subfolder,
+    enter,
+    new_subfolders,
+    split_off_older,
+    split_off_similar,
+)
 from expmonitor.sync.search.tree import (
     ABSENT,
     Listing,
@@ -128,6 +137,7 @@ class DirectoryScanner:
         self._ranked_by: tuple[list[Node | None], set[Node]] = [], set()
         self._poll = 0
         self._unfinished: dict[Node, None] = {}  # folders whose listing or headers are still to be read
+        self._postponed: dict[Node, None] = {}  # folders of which the last scan has covered only the newest contents
 
     def scan(self, file_system: FileSystem, watched: dict[str, set[str]], excluded: set[str], deep: bool) -> bool:
         """Check for changes and new runs, and return whether any listing changed.
@@ -155,8 +165,15 @@ class DirectoryScanner:
         return changed
 
     def claims(self) -> list[Claim]:
-        """Return the runs found so far."""
-        return list(self._summary().claims)
+        """Return the runs found so far, except those that may have more files in what has been postponed."""
+        partial = {above.folder.path: above.folder for node in self._postponed for above in node.with_ancestors()}
+        claims = self._summary().claims
+        return [claim for claim in claims if claim.folder not in partial or claim.file in partial[claim.folder].heads]
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the last scan has left older folders or files to the next one."""
+        return bool(self._postponed)
 
     def problems(self) -> list[str]:
         """Return a message for each path that could not be searched."""
@@ -257,10 +274,11 @@ class DirectoryScanner:
     def _search(self, file_system: FileSystem, level: list[Node], to_read: _Files) -> list[Node]:
         """List these folders and all new folders below them, and return every folder that was listed."""
         groups: list[SimilarFolders] = []
+        self._postponed = {}
         while level or to_read:
             while level:
                 self._unfinished |= dict.fromkeys(level)
-                subfolders, new = split_off_similar(self._list(file_system, level, to_read))
+                subfolders, new = split_off_similar(self._postpone_older(self._list(file_system, level, to_read)))
                 groups += new
                 entered = enter(subfolders) + [node for group in new for node in group.enter_batch()]
                 level = self._needing_listing(entered)
@@ -269,11 +287,18 @@ class DirectoryScanner:
             to_read = []
             groups = [group for group in groups if group.waiting and self._batch_found_run(group)]
             level = self._needing_listing([node for group in groups for node in group.enter_batch()])
-        listed, self._unfinished = list(self._unfinished), {}
+        listed = [node for node in self._unfinished if node not in self._postponed]
+        self._unfinished, partial = dict(self._postponed), {node.root for node in self._postponed}
         for node in listed:
-            node.root.searched = True
+            node.root.searched = node.root not in partial
             self._classify_folder(node)
         return listed
+
+    def _postpone_older(self, subfolders: list[Subfolder]) -> list[Subfolder]:
+        """Return the subfolders to enter in this scan."""
+        newest, older = split_off_older([each for each in subfolders if each.parent.root.newest_first])
+        self._postponed |= dict.fromkeys(each.parent for each in older)
+        return [each for each in subfolders if not each.parent.root.newest_first] + newest
 
     def _list(self, file_system: FileSystem, nodes: list[Node], to_read: _Files) -> list[Subfolder]:
         subfolders = []
@@ -284,7 +309,11 @@ class DirectoryScanner:
                 self._schedule = None
             if files != node.folder.files or before != _structure(node):
                 self._changed(node, names=files.keys() != node.folder.files.keys())
-            to_read += self._headers_to_read(node, files)
+            names = list(self._headers_to_read(node, files))
+            if node.root.newest_first and len(names) > MANY_TO_SEARCH:
+                mtimes = {name: node.folder.files[name].mtime for name in names}
+                names, self._postponed[node] = heapq.nlargest(SEARCHED_FIRST, mtimes, mtimes.__getitem__), None
+            to_read += [(node, name) for name in names]
         return subfolders
 
     def _batch_found_run(self, group: SimilarFolders) -> bool:
@@ -355,7 +384,7 @@ class DirectoryScanner:
         node.skipped_files &= folder.files.keys()
         return new_subfolders(node, entries, self._discovery)
 
-    def _headers_to_read(self, node: Node, before: dict[str, Entry]) -> Iterator[tuple[Node, str]]:
+    def _headers_to_read(self, node: Node, before: dict[str, Entry]) -> Iterator[str]:
         folder, root = node.folder, node.root
         if self._discovery.is_inside_a_run(folder):
             return
@@ -363,11 +392,11 @@ class DirectoryScanner:
             if name in folder.heads or name in node.skipped_files:
                 is_open = name in node.skipped_files or _is_undecided(node, name)
                 if is_open and (entry != before.get(name) or _has_hole(node, name)):
-                    yield node, name
+                    yield name
             elif root.names_file(node.depth, name) or (
                 node.depth >= len(root.patterns) and self._discovery.wants_head(name, folder)
             ):
-                yield node, name
+                yield name
 
 
 def _structure(node: Node) -> tuple[object, ...]:

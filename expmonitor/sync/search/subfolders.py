@@ -17,6 +17,7 @@ MAX_DEPTH = 10  # folders below a location; this bounds the round trips of a sea
 MAX_FOLDERS = 20_000
 MAX_SIMILAR_FOLDERS = 2000  # a larger group at one depth is sampled
 _FIRST_BATCH = 64  # folders in the first sample of such a group
+MANY_TO_SEARCH, SEARCHED_FIRST = 200, 24  # Of more folders or files than the first, a user first sees the newest few.
 _NEVER_RUNS = re.compile(r"\.(?!(hydra|submitit)$).*|__pycache__|node_modules|site-packages")
 _ENVIRONMENT_FOLDER = re.compile(r"(?i)bin|lib(32|64|exec)?|include|share|etc|man|scripts|conda-meta|pkgs|envs")
 
@@ -69,6 +70,17 @@ def _may_enter(subfolder: Subfolder) -> bool:
     top = f"{root.node.real}/" if root.node else ""
     leads_back = link and (link.startswith(top) or top.startswith(link.rstrip("/") + "/"))
     return not (leads_back or _NEVER_RUNS.fullmatch(subfolder.name))
+
+
+def split_off_older(subfolders: list[Subfolder]) -> tuple[list[Subfolder], list[Subfolder]]:
+    """Return the newest of many subfolders and the rest. Siblings stay together, since they may make up one run."""
+    if len(subfolders) <= MANY_TO_SEARCH:
+        return subfolders, []
+    by_age = sorted(subfolders, key=lambda subfolder: -subfolder.mtime)
+    parents = {parent: rank for rank, parent in enumerate(dict.fromkeys(subfolder.parent for subfolder in by_age))}
+    # A link comes last, so that a run is known by its own name.
+    by_age.sort(key=lambda subfolder: (bool(subfolder.link), parents[subfolder.parent]))
+    return by_age[:SEARCHED_FIRST], by_age[SEARCHED_FIRST:]
 
 
 def enter(subfolders: Iterable[Subfolder]) -> list[Node]:

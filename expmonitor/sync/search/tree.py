@@ -42,6 +42,7 @@ class Root:
     patterns: tuple[str, ...] = ()
     literal: bool = False  # the path exists as written, so * and ? in it are ordinary characters
     searched: bool = False  # the first search is complete, so any folder found later is new
+    newest_first: bool = False  # This poll covers only the newest of many folders, and leaves the rest to the next.
     missing: str = ""  # what to tell the user while its path does not exist
     problems: dict[str, str] = field(default_factory=dict)
     by_real_path: dict[str, Node] = field(default_factory=dict)  # visited folders, to stop symlink loops
