@@ -1,4 +1,7 @@
-"""Defines, parses and checks the commands' arguments."""
+"""Defines, parses and checks the commands' arguments.
+
+Whatever loads numpy is imported only for the options that need it, so that a login can start before that.
+"""
 
 import argparse
 import os
@@ -9,21 +12,13 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from pkgutil import resolve_name
+from typing import Any, NoReturn, TypeVar
 
-from expmonitor.analysis.curves.groups import BANDS, CENTRES
-from expmonitor.charts.chart import are_rising
-from expmonitor.charts.compare.filters import Query
-from expmonitor.charts.compare.results import REDUCTIONS, checked_statistic
-from expmonitor.charts.curves.derived import definition
-from expmonitor.charts.tables import TABLE_FORMATS
-from expmonitor.export.files import DATA, FIGURES, REPORT
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.location import has_password, host_has_password, parse_location
 from expmonitor.model.redaction import redact_text
-from expmonitor.readers.logs.pattern import Pattern
 from expmonitor.version import VERSION
-from expmonitor.workspace.workspace import is_interval
 
 T = TypeVar("T")
 
@@ -46,7 +41,6 @@ _LOCATIONS = (
     "a folder, file or glob; [user@]host:path; ssh://user@host:port/path; or mongodb://host/database. "
     "Folders are searched for runs"
 )
-_TEXT_TABLES = [suffix for suffix in TABLE_FORMATS if suffix not in DATA]
 _CM = {"cm": 1.0, "mm": 0.1, "in": 2.54}
 
 
@@ -89,6 +83,14 @@ def _checked(convert: Callable[[str], T], holds: Callable[[T], bool], wanted: st
     return read
 
 
+def _lazily(name: str) -> Callable[[Any], Any]:
+    """Return a stand-in for the function or class "module:name" of this package, which imports it when it is called."""
+    return lambda value: resolve_name(f"expmonitor.{name}")(value)
+
+
+_query = _lazily("charts.compare.filters:Query")
+
+
 def _size(text: str) -> tuple[float, float]:
     if not (match := re.fullmatch(r"([\d.]+) *[x×] *([\d.]+) *(cm|mm|in)?", text.lower())):
         raise ValueError(text)
@@ -117,18 +119,18 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
     add("--ssh-config", metavar="FILE", default=config, help="read this file instead of ~/.ssh/config")
     add("--transport", choices=("auto", "openssh", "paramiko"), help="the SSH client (default: $EXPMONITOR_TRANSPORT)")
     add("--no-scheduler", action="store_true", help="do not query the job scheduler; infer states from files alone")
-    pattern = _checked(str, lambda text: not text or bool(Pattern(text)), "a pattern")
+    pattern = _checked(str, lambda text: not text or bool(_lazily("readers.logs.pattern:Pattern")(text)), "a pattern")
     add("--pattern", metavar="REGEX", type=pattern, help="read metrics from logs by named groups; the group step is x")
     add("--verbose", action="store_true", help="log in detail, also to standard error, and print the log file's path")
     add("--via", metavar="SSHHOST", type=_via, help="connect to MongoDB through this SSH host")
-    query = _checked(str, lambda text: bool(Query(text)), "a filter")
+    query = _checked(str, lambda text: bool(_query(text)), "a filter")
     about = "keep only the runs that match, as in 'lr<0.01 state=finished'"
     add("--where", metavar="FILTER", type=query, action="append", default=[], help=about)
 
 
 def _add_watching(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    seconds = _checked(float, is_interval, "between 0.1 and 86400 seconds")
+    seconds = _checked(float, _lazily("workspace.workspace:is_interval"), "between 0.1 and 86400 seconds")
     add("--interval", metavar="SECONDS", type=seconds, help="the time between polls (default: 5)")
     add("--no-notices", action="store_true", help="do not notify when a run ends, stalls or logs NaN")
 
@@ -142,18 +144,23 @@ def _address(text: str) -> str:
 
 def _add_alerts(parser: argparse.ArgumentParser) -> None:
     add = partial(parser.add_argument, action="append")
-    address, query = _checked(_address, bool, ""), _checked(str, lambda text: bool(Query(text).terms), "a filter")
+    address, query = _checked(_address, bool, ""), _checked(str, lambda text: bool(_query(text).terms), "a filter")
     add("--notify", metavar="URL", type=address, help="send alerts to this Apprise address; repeatable")
     add("--on-alert", metavar="COMMAND", help="run this command with each alert as JSON on its standard input")
     add("--alert", metavar="FILTER", type=query, help="alert when a run begins to pass this, as in 'val_acc>0.9'")
 
 
 def _add_export(parser: argparse.ArgumentParser) -> None:
-    from expmonitor.charts.catalogue import names_without_arguments  # loads every chart, which only export needs
+    from expmonitor.analysis.curves.groups import BANDS, CENTRES
+    from expmonitor.charts.catalogue import names_without_arguments
+    from expmonitor.charts.chart import are_rising
+    from expmonitor.charts.compare.results import REDUCTIONS, checked_statistic
+    from expmonitor.charts.tables import TABLE_FORMATS
+    from expmonitor.export.files import DATA, FIGURES, REPORT
 
     add = parser.add_argument
     flag, repeatable = partial(add, action="store_true", default=None), partial(add, action="append", default=[])
-    output = _output(*DATA, *FIGURES, *_TEXT_TABLES, REPORT)
+    output = _output(*dict.fromkeys([*DATA, *FIGURES, *TABLE_FORMATS, REPORT]))
     add("-o", "--output", metavar="FILE", required=True, type=output, help="the file; .html is a report, - prints CSV")
     charts = ", ".join(names := names_without_arguments())
     chart = _checked(str, names.__contains__, f"a chart. Choose from: {charts}")
@@ -200,6 +207,10 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_export(args: argparse.Namespace) -> None:
+    from expmonitor.charts.tables import TABLE_FORMATS
+    from expmonitor.export.files import DATA, FIGURES, REPORT
+
+    text_tables = [suffix for suffix in TABLE_FORMATS if suffix not in DATA]
     asked = [name for name in ("chart", "table", "metric", "slices", "versus") if getattr(args, name)]
     if len(asked) > 1 and asked[0] in ("chart", "table"):
         args.error(f"--{asked[0]} cannot be combined with --{asked[1]}. Export them one at a time")
@@ -214,8 +225,8 @@ def _check_export(args: argparse.Namespace) -> None:
             f"a report chooses its own charts and tables. Leave out --{asked[0]}, or choose another kind of file"
         )
     if args.table and suffix in FIGURES:
-        args.error(f"--table cannot be saved as a figure. Give a file that ends in {', '.join((*DATA, *_TEXT_TABLES))}")
-    if not args.table and suffix in _TEXT_TABLES:
+        args.error(f"--table cannot be saved as a figure. Give a file that ends in {', '.join((*DATA, *text_tables))}")
+    if not args.table and suffix in text_tables:
         args.error(f"only --table writes {suffix}. Give a file that ends in {', '.join((*DATA, *FIGURES))}")
 
 
@@ -225,6 +236,9 @@ def _check_sync(args: argparse.Namespace) -> None:
 
 
 def _add_compare(parser: argparse.ArgumentParser) -> None:
+    from expmonitor.charts.compare.results import checked_statistic
+    from expmonitor.charts.tables import TABLE_FORMATS
+
     add = parser.add_argument
     repeatable = partial(add, action="append", default=[])
     repeatable("--metric", metavar="NAME", help="show this metric; repeatable. The first one ranks the runs")
@@ -248,7 +262,7 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
     )
     parser.words = words
     parser.set_defaults(command=command, workspace=None, all_maps=False, expr=[], error=parser.error)
-    parser.set_defaults(notify=[], on_alert=[], alert=[])
+    parser.set_defaults(notify=[], on_alert=[], alert=[], connections={})
     if command != "demo":
         parser.add_argument("locations", metavar="LOCATION", nargs="*", help=_LOCATIONS)
     _add_common(parser)
@@ -271,7 +285,7 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
         parser.add_argument("--watch", action="store_true", help="keep polling, and print notifications")
         parser.add_argument("--all-maps", action="store_true", help="also download checkpoints and every map")
     if command in ("export", "compare"):
-        derived = _checked(definition, bool, "NAME=EXPRESSION")
+        derived = _checked(_lazily("charts.curves.derived:definition"), bool, "NAME=EXPRESSION")
         about = "define a derived metric, as in 'gap=val_loss - train_loss'; repeatable"
         parser.add_argument("--expr", metavar="NAME=EXPRESSION", type=derived, action="append", help=about)
     if command == "export":

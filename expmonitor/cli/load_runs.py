@@ -40,7 +40,7 @@ def settings_of(args: Namespace, workspace: Workspace | None = None) -> Settings
     pattern = workspace.pattern if workspace and args.pattern is None else args.pattern or ""
     cache = Cache(args.cache_dir)
     settings = Settings(cache, args.ssh_config, args.all_maps, scheduler=not args.no_scheduler, pattern=pattern)
-    settings = replace(settings, transport=args.transport)
+    settings = replace(settings, transport=args.transport, connections=args.connections)
     return replace(settings, corrections=workspace.corrections) if workspace else settings
 
 

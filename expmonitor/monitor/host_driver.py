@@ -42,7 +42,9 @@ _INTERVAL_FACTORS = {State.RUNNING: 1, State.WAITING: 1, State.QUIET: 4}
 _ENDED_FACTOR = 12  # An ended run rarely changes, so it is polled this many times less often.
 _PREVIEW_SECONDS = 0.005  # A poll runs this long between two rounds of preview reads.
 _NEWEST_SECONDS = 1.0  # A first search pauses this long, while its newest runs are downloaded and drawn.
-_REPORT_SECONDS = 0.1  # between two reports during a download
+# The time between two reports during a download. Each is loaded and shown, which costs more the more runs there are.
+_REPORT_SECONDS = 0.1
+_REPORT_SECONDS_PER_RUN = 0.001
 
 
 class Link(StrEnum):
@@ -77,6 +79,7 @@ class HostStatus:
     notes: tuple[str, ...] = ()  # what the search skipped, and why
     jobs: tuple[Job, ...] = ()
     jobs_as_of: float | None = None  # when the scheduler last answered
+    is_searching: bool = False  # Only the newest runs of a location are listed so far.
     scheduler_note: str = ""  # why the scheduler cannot be queried just now
 
 
@@ -361,6 +364,7 @@ class HostDriver:
             self._is_settled,
             snapshot.notes,
             jobs_as_of=snapshot.job_cache.as_of if snapshot.with_scheduler else None,
+            is_searching=host.is_searching,
             scheduler_note=snapshot.scheduler_note,
         )
         sources_of = {each: self._sources_of(each) for each in host.locations if self.resolves_locations}
@@ -373,7 +377,8 @@ class HostDriver:
     def _send_report(self) -> None:
         if not (on_report := self._on_report):
             return
-        if self._has_new_previews() or not self._is_busy or time.monotonic() - self._reported_at > _REPORT_SECONDS:
+        pause = max(_REPORT_SECONDS, _REPORT_SECONDS_PER_RUN * len(self.host.sources))
+        if self._has_new_previews() or not self._is_busy or time.monotonic() - self._reported_at > pause:
             self._make_report()
             on_report()
 

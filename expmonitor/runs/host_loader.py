@@ -71,7 +71,8 @@ class HostLoader:
                 self._saved.expect_sources(len(self.loaders))
                 for run in known.keys() - self.loaders.keys():
                     self._saved.forget(run)
-        for source in host.sources:
+        # A project's index comes before its runs, and the newest runs come before those that can wait.
+        for source in sorted(host.sources, key=lambda each: (not each.reader.is_index, -(each.activity.changed or 0))):
             if only is not None and source.id not in only:
                 continue
             loader = self.loaders[source.id]

@@ -191,7 +191,8 @@ class RunHeading(QWidget):
         self.one.setVisible(several is None or not context.scope)
         self.subject.setText(several.title if several else "")
         counts = run_text.state_counts(several.runs if several else (), self._bridge)
-        self.counts.setText(" · ".join(each.words for each in counts))
+        searching = ["searching for older runs…"] if any(host.is_searching for host in self._bridge.hosts) else []
+        self.counts.setText(" · ".join([*(each.words for each in counts), *searching]))
         is_alone = context.ticked and context.compared != context.ticked and selected and selected.run.series
         self.aside.setText("Tick it to draw it with the ticked runs" if is_alone else self._retry_text())
         self.parts.setText(f"{len(selected.run.parts)} parts…" if selected else "")

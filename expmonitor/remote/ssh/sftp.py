@@ -10,8 +10,10 @@ import shlex
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
+from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import HEAD_BYTES, Entry
 from expmonitor.model.location import Location
 from expmonitor.remote.failures import NO_SERVER, NoSubsystem
@@ -39,6 +41,7 @@ Task = Generator[None, None, T]
 OPEN_FILES = 400  # at most, in one batch
 _SAFE_OPEN_FILES = 64  # every server allows each batch this many
 _BATCHES = 3  # batches with open files at one time: a search, the curves, and paused map downloads
+_FEW_FOLDERS = 4
 _SERVERS = "/usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec/ssh /usr/libexec /usr/lib"
 # Run by sh, since the login shell may be csh or fish.
 _START_SERVER = "sh -c " + shlex.quote(
@@ -173,12 +176,13 @@ class Sftp(Requests):
         return self._run_tasks(task, wanted)
 
     def listing(self, paths: Sequence[str]) -> list[dict[str, Entry] | OSError]:
-        return self._run_tasks(self._list, paths)
+        # A reply holds about 100 names. With few folders, spare requests cost less than another round trip.
+        return self._run_tasks(partial(self._list, batch=16 if len(paths) <= _FEW_FOLDERS else 2), paths)
 
-    def _list(self, path: str) -> Task[dict[str, Entry]]:
+    def _list(self, path: str, batch: int) -> Task[dict[str, Entry]]:
         opened = self.open_folder(path)
         yield
-        handle, batch, seen = opened.data(), 2, 0
+        handle, seen = opened.data(), 0
         entries: dict[str, Entry] = {}
         try:
             while True:
@@ -255,3 +259,27 @@ class SftpConnection:
     def close(self) -> None:
         if self._stream:
             self._stream.close()
+
+
+class EarlyConnection(SftpConnection):
+    """A connection that logs in at once, before its host is set up. The first `open` gives that login's outcome."""
+
+    def __init__(self, ssh: SshClient, location: Location, ask: Ask) -> None:
+        super().__init__(ssh)
+        self._is_taken = False
+        self._failure: MonitorError | None = None
+        try:
+            super().open(location, ask)
+        except MonitorError as error:
+            self._failure = error
+
+    @property
+    def connected(self) -> bool:
+        return self._is_taken and super().connected
+
+    def open(self, location: Location, ask: Ask | None) -> None:
+        was_taken, self._is_taken = self._is_taken, True
+        if was_taken:
+            super().open(location, ask)
+        elif self._failure:
+            raise self._failure

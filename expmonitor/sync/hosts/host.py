@@ -12,6 +12,7 @@ from expmonitor.model.states import State
 from expmonitor.readers.base import run_name
 from expmonitor.readers.companions.job_logs import id_order, job_id_in
 from expmonitor.remote.ssh.prompts import Ask
+from expmonitor.remote.ssh.sftp import SftpConnection
 from expmonitor.remote.ssh.shell import Command
 from expmonitor.remote.ssh.transports import SshClient
 from expmonitor.sync.cache.cached_run import CachedRun
@@ -38,6 +39,7 @@ class Settings:
     corrections: Corrections = Corrections()
     pattern: str = ""  # the user's pattern for metrics printed in logs
     transport: str | None = None  # the SSH client; by default, the one that EXPMONITOR_TRANSPORT names, or "auto"
+    connections: Mapping[str, SftpConnection] = field(default_factory=dict)  # by host, where a login has been made
 
     @property
     def ssh(self) -> SshClient:
@@ -82,7 +84,9 @@ class Host(ABC):
         self.indexes: dict[str, RunSource] = {}  # of the projects that the runs are in, by path
         self.scheduler = Scheduler(place, settings.cache, settings.scheduler)
         self.searched = False
-        self.is_searching = False  # The last poll has covered only the newest runs of a location, so another must follow.
+        self.is_searching = (
+            False  # The last poll has covered only the newest runs of a location, so another must follow.
+        )
         self._selections: dict[Location, RunId] = {}  # the locations that name a part or an attempt by #
         self._problems: list[str] = []  # of the last poll
         self.notes: tuple[str, ...] = ()  # what the last search skipped

@@ -39,7 +39,7 @@ class SshHost(FileHost):
 
     def __init__(self, place: Location, settings: Settings) -> None:
         super().__init__(place, settings)
-        self.connection = SftpConnection(settings.ssh)
+        self.connection = settings.connections.get(self.name) or SftpConnection(settings.ssh)
         self.downloader = Downloader(settings.all_maps, settings.only, settings.no_maps)
         self._heads: dict[str, tuple[RunSource, str]] = {}  # by remote path: the source with a copy, and its name there
         self._up_to_date: set[RunSource] = set()  # sources whose copy matches their last listing, during one poll
