@@ -248,7 +248,7 @@ class RunLoader:
     def _read(self, source: SourceSnapshot) -> ReadResult:
         """Read the source's files. The first read takes a saved result instead, if there is one of these versions."""
         self._is_saved = False
-        if self._reader:
+        if self._reader and self._last and self._last.files.entries:  # It has had files to read.
             return registry.read(self._reader, source.files)
         reader, saved = source.reader(source.id, source.file), None if self.is_recalled else self._saved
         if self.is_recalled:

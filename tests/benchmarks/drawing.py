@@ -210,7 +210,7 @@ def surfaces(folder):
             report("and sharp again", time_text(took), target="≤ 1.5 s", met=took <= 1.5)
 
 
-def tensorboard_serves(place):
+def tensorboard_serves(place, tag="train/loss_0"):
     port = free_port()
     command = [sys.executable, "-m", "tensorboard.main", "--logdir", place, "--host", "127.0.0.1", "--port", str(port)]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -218,10 +218,7 @@ def tensorboard_serves(place):
     def serves():
         with suppress(OSError):
             return (
-                len(
-                    direct.open(f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=run0&tag=train/loss_0").read()
-                )
-                > 99
+                len(direct.open(f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=run0&tag={tag}").read()) > 99
             )
 
     began = time.perf_counter()

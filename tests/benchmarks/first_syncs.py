@@ -1,13 +1,14 @@
 """First syncs at a lab's scale, over the link of link.py. Each figure is a single run."""
 
+from statistics import median
+
 from support import age
 from support.preprocessing import MotionCorr
 from support.specimens import lay_down, table
-from support.writers import BEGAN, scalar_record
 
 from benchmarks.drawing import tensorboard_serves
 from benchmarks.link import cluster, run
-from benchmarks.living import until_usable
+from benchmarks.living import METRICS, until_usable, write_sweep
 from benchmarks.measuring import cost, race, report, seconds, time_text
 
 SYNC = """
@@ -57,18 +58,25 @@ def renamed_sweep(folder):
     report("a renamed sweep of 1,000 runs", cost_text(again), beside, ratio, "≥ 1×", ratio >= 1)
 
 
-def first_open(folder, count=5000, points=250):
-    """The time until the window lists every run, has the points of 24, and has drawn the charts in view."""
-    events = b"".join(scalar_record("train/loss_0", step, 1 / (step + 1), BEGAN + step) for step in range(points))
+def first_open(folder, count=5000):
+    """The time until the window lists the newest 24 runs and has drawn their curves, and until it lists them all."""
+    write_sweep(folder, count)
     for number in range(count):
-        files = {"hparams.yaml": b"seed: %d\n" % number, "events.out.tfevents.1.host": events}
-        age(lay_down(folder / f"runs/run{number}", files), 86_400 + number)
+        age(folder / f"sweep/run{number}", 86_400 + number)
     with cluster(folder) as (config, _):
-        place = f"cluster:{folder}/runs"
-        ours = until_usable((count, 24 * points, 1), place, "--ssh-config", config)
+        place = f"cluster:{folder}/sweep"
+
+        def until(runs, cache):
+            options = "--ssh-config", config, "--cache-dir", folder / cache
+            return until_usable((runs, 24 * 1000, 24), place, *options)
+
+        newest, listed = median(until(24, f"newest{turn}") for turn in range(3)), until(count, "all")
         theirs = seconds(lambda: run("rsync", "-az", "-e", f"ssh -F {config}", f"{place}/", folder / "copy"))
-    theirs += tensorboard_serves(folder / "copy")
-    race(f"first open of {count:,} remote runs", ours, "`rsync -az`, then TensorBoard", theirs, 3)
+    theirs += tensorboard_serves(folder / "copy", METRICS[0])
+    work = f"first open of {count:,} remote runs, until the newest are listed and drawn"
+    report(work, time_text(newest), target="≤ 3 s", met=newest <= 3)
+    race("the same", newest, "`rsync -az`, then TensorBoard", theirs, 3)
+    report("the same, until all are listed", time_text(listed), target="≤ 3 s", met=listed <= 3)
 
 
 CASES = (micrographs, renamed_sweep, first_open)

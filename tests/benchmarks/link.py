@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 from support import age
@@ -67,34 +68,19 @@ def write_logs(folder, runs=10, megabytes=5):
     return folder
 
 
-# Prints the time from after the interpreter's start and the command's imports.
-SYNC = """
-import sys, time
-import expmonitor.cli.sync
-from expmonitor.cli import main
-began = time.perf_counter()
-status = main(["sync", *sys.argv[1:]])
-print(time.perf_counter() - began)
-sys.exit(status)
-"""
-
-
 def first_sync(what, place, config, peer, *command):
     """Each from nothing, with its login. `command` is the peer's, but for where the copy goes."""
     copy, times = place.with_name("copy"), []
     for _ in range(3):
-        began = time.perf_counter()
         options = "--ssh-config", config, "--cache-dir", copy
-        printed = subprocess.check_output([sys.executable, "-c", SYNC, f"cluster:{place}", *options])
-        whole = time.perf_counter() - began
+        ours = seconds(partial(run, sys.executable, "-m", "expmonitor", "sync", f"cluster:{place}", *options))
         assert size_of(copy.glob("v1/*/*/files/*")) == size_of(place.rglob("*"))
         shutil.rmtree(copy)
         copy.mkdir()
-        times.append((whole, float(printed.split()[-1]), seconds(lambda: run(*command, copy))))
+        times.append((ours, seconds(lambda: run(*command, copy))))
         shutil.rmtree(copy)
-    whole, started, theirs = np.median(times, axis=0)
-    race(f"first sync, {what}", whole, peer, theirs, 1)
-    race("the same, without Python's start and imports", started, peer, theirs, 1)
+    ours, theirs = np.median(times, axis=0)
+    race(f"first sync, {what}", ours, peer, theirs, 1)
 
 
 def size_of(paths):

@@ -86,7 +86,9 @@ class SavedReads:
         if not stamps or (len(basis.paths) < self._least_files and size < _LARGE_BYTES):
             return None
         ages = (abs(time.time() - stamp.modified / 1e9) for stamp in stamps.values())
-        is_settled = min(ages) >= SETTLING_SECONDS + basis.waits
+        # A file in the cache is only ever extended or replaced by another, so each write shows in its size or inode.
+        is_cached = basis.slot.source.place.kind != "local"
+        is_settled = min(ages) >= (0 if is_cached else SETTLING_SECONDS) + basis.waits
         key = self._store.key((str(basis.slot.source), basis.facts, list(stamps), list(map(tuple, stamps.values()))))
         slow_after = time.thread_time() + _SLOW_SECONDS + size * _SLOW_SECONDS_PER_BYTE
         return InputVersion(key, next(iter(stamps)), is_settled, slow_after)

@@ -318,7 +318,8 @@ class DirectoryScanner:
 
     def _batch_found_run(self, group: SimilarFolders) -> bool:
         """Return whether the group's last batch held a run. If not, mark that batch as the group's sample."""
-        if not self._summary().with_runs.isdisjoint(group.batch):
+        group.with_runs = len(self._summary().with_runs.intersection(group.batch))
+        if group.with_runs:
             return True
         for node in group.batch:
             node.is_sample = True

@@ -17,6 +17,7 @@ MAX_DEPTH = 10  # folders below a location; this bounds the round trips of a sea
 MAX_FOLDERS = 20_000
 MAX_SIMILAR_FOLDERS = 2000  # a larger group at one depth is sampled
 _FIRST_BATCH = 64  # folders in the first sample of such a group
+_BATCH_PER_RUN = 64  # Each run that is found adds this many to the next batch, so that a sweep takes few round trips.
 MANY_TO_SEARCH, SEARCHED_FIRST = 200, 24  # Of more folders or files than the first, a user first sees the newest few.
 _NEVER_RUNS = re.compile(r"\.(?!(hydra|submitit)$).*|__pycache__|node_modules|site-packages")
 _ENVIRONMENT_FOLDER = re.compile(r"(?i)bin|lib(32|64|exec)?|include|share|etc|man|scripts|conda-meta|pkgs|envs")
@@ -116,9 +117,10 @@ class SimilarFolders:
 
     waiting: list[Subfolder]
     batch: list[Node] = field(default_factory=list)
+    with_runs: int = 0  # the folders of the last batch that hold a run
 
     def enter_batch(self) -> list[Node]:
-        count = max(_FIRST_BATCH, 2 * len(self.batch))
+        count = max(_FIRST_BATCH, 2 * len(self.batch), _BATCH_PER_RUN * self.with_runs)
         self.batch, self.waiting = enter(self.waiting[:count]), self.waiting[count:]
         return self.batch
 

@@ -17,7 +17,9 @@ from expmonitor.gui.shell import status_widgets
 from expmonitor.model.location import RunId, parse_location
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
+from expmonitor.monitor import host_driver
 from expmonitor.monitor.alert_delivery import settings_path
+from expmonitor.sync.search import subfolders
 
 
 def write_run(folder, lr=0.1, seed=0):
@@ -38,6 +40,18 @@ def test_the_heading_gives_the_age_of_the_last_write_once(opened, runs):
     heading = user.window.heading
     user.until(lambda: heading.state.text().startswith("last wrote"))
     assert heading.evidence.text() == ""
+
+
+def test_the_heading_says_when_only_the_newest_runs_are_listed_so_far(opened, sshd, runs, monkeypatch):
+    monkeypatch.setattr(subfolders, "MANY_TO_SEARCH", 2)
+    monkeypatch.setattr(subfolders, "SEARCHED_FIRST", 2)
+    monkeypatch.setattr(host_driver, "_NEWEST_SECONDS", 600)
+    for seed in range(3):
+        age(write_run(runs / f"seed{seed}", seed=seed), 90_000 - seed)
+    user = opened(f"cluster:{runs}")
+    user.until(lambda: user.window.heading.counts.text() == "2 quiet · searching for older runs…")
+    user.window.bridge.monitors.refresh()
+    user.until(lambda: user.window.heading.counts.text() == "3 quiet")
 
 
 @pytest.mark.parametrize(
