@@ -1,12 +1,15 @@
-"""The work for many runs grows no faster than their number. It is counted in function calls, never timed."""
+"""The work for many runs or metrics grows no faster than their number. It is counted in function calls, never timed."""
 
 import cProfile
 
 import pytest
 
 import expmonitor
+from expmonitor.analysis.curves.metrics import resolve
 from expmonitor.charts import catalogue, pages
+from expmonitor.charts.chart import PlotOptions
 from expmonitor.charts.context import PlotContext
+from expmonitor.charts.curves.run_curve import curve
 from expmonitor.workspace.workspace import Workspace
 
 FEW, MANY = 100, 400
@@ -29,7 +32,7 @@ def calls(work):
 
 
 def assert_linear(work_for):
-    """`work_for` returns the work for a number of runs. The first round fills the caches that all rounds share."""
+    """`work_for` returns the work for a size. The first round fills the caches that all rounds share."""
     _, few, many = (calls(work_for(count)) for count in (FEW - 1, FEW, MANY))
     assert many < 1.15 * few * MANY / FEW
 
@@ -49,6 +52,17 @@ def test_assembling_versions_that_start_at_different_steps(runs):
             write_rows(version / "metrics.csv", range(seed % 3 * 5, 20), seed)
             (version / "hparams.yaml").write_text(f"seed: {seed}\n")
         return lambda: expmonitor.open(runs / str(count)).close()
+
+    assert_linear(work_for)
+
+
+def test_the_curves_of_a_resumed_run_with_many_metrics(runs):
+    def work_for(count):
+        rows = [["step", *(f"loss{at}" for at in range(count))], *([step] * (count + 1) for step in (1, 2, 3, 2, 3, 4))]
+        (path := runs / f"{count}.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+        (run,) = (each.run for each in expmonitor.open(path))
+        assert run.series["loss0"].restarts
+        return lambda: [curve(resolve(run, name), PlotOptions()) for name in run.series]
 
     assert_linear(work_for)
 

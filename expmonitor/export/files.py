@@ -132,11 +132,17 @@ def write_csv(charts: Sequence[Chart], file: IO[str]) -> None:
 
 
 def _write_json(charts: Sequence[Chart], file: IO[str]) -> None:
-    curves = [
-        {"run": label, "metric": metric} | {name: json_safe(column.tolist()) for name, column in columns.items()}
-        for label, metric, columns in _curves(charts)
-    ]
-    file.write(json.dumps(curves) + "\n")
+    """Write the charts' data as a list of curves, one at a time, since Python's numbers take much memory."""
+
+    def values(column: Array) -> Any:
+        is_plain = column.dtype.kind in "iuf" and np.isfinite(column).all()
+        return column.tolist() if is_plain else json_safe(column.tolist())
+
+    file.write("[")
+    for number, (label, metric, columns) in enumerate(_curves(charts)):
+        curve = {"run": label, "metric": metric} | {name: values(column) for name, column in columns.items()}
+        file.write((", " if number else "") + json.dumps(curve))
+    file.write("]\n")
 
 
 def is_only_pixels(chart: Chart) -> bool:

@@ -17,6 +17,7 @@ GROUPS = (
     "project",
     "drawing",
     "living",
+    "interfaces",
     "masked_fsc",
     "filtering",
     "directional",

@@ -27,6 +27,7 @@ from expmonitor.sync.hosts.host import Settings
 OURS = """
 import os, sys
 os.environ["PATH"] = ""
+os.environ["EXPMONITOR_CACHE_DIR"] += f"/{os.getpid()}"  # so that no saved parse is used
 import expmonitor
 runs = [each.run for each in expmonitor.open(sys.argv[1]).statuses]
 assert not any(run.problems for run in runs)

@@ -26,7 +26,9 @@ assert read(sys.argv[1]) >= int(sys.argv[2])
 print(time.process_time() - began)
 """
 OURS = """
+import os
 from expmonitor import open
+os.environ["EXPMONITOR_CACHE_DIR"] += f"/{os.getpid()}"  # so that no saved parse is used
 def read(path):
     return sum(len(series) for each in open(path).statuses for series in each.run.series.values())
 """

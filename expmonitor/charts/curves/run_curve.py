@@ -56,6 +56,7 @@ class Curve(NamedTuple):
 
 # A series that has not changed is the same object, so one run's update does not smooth the others again.
 _curves: WeakKeyDictionary[Series, dict[str, tuple[object, Curve | None]]] = WeakKeyDictionary()
+_densest_restarted: WeakKeyDictionary[Run, Series | None] = WeakKeyDictionary()
 
 
 def curve(metric: Metric, options: PlotOptions) -> Curve | None:
@@ -96,12 +97,14 @@ def _restart_marks(run: Run, series: Series, x: Array, x_name: str) -> tuple[flo
     """Return the x of each restart, from the run's densest metric, since a sparse one shows it late."""
     if not series.restarts:
         return ()
-    densest = max((each for each in run.series.values() if each.restarts), key=len, default=series)
-    places = axis(run, densest, x_name)
+    if run not in _densest_restarted:
+        _densest_restarted[run] = max((each for each in run.series.values() if each.restarts), key=len, default=None)
+    densest = _densest_restarted[run] or series
+    places, steps = axis(run, densest, x_name), {index: float(densest.step[index]) for index in densest.restarts}
     marks = []
     for at in series.restarts:
-        since = series.step[at - 1] if at else -np.inf
-        same = [index for index in densest.restarts if since < densest.step[index] <= series.step[at]]
+        since, until = float(series.step[at - 1]) if at else -np.inf, float(series.step[at])
+        same = [index for index, step in steps.items() if since < step <= until]
         marks.append(float(places[same[-1]] if same and places is not None else x[at]))
     return tuple(marks)
 

@@ -70,6 +70,8 @@ def _axis(axes: Any, at: int, axis: Axis, size: float, letters: int) -> None:
 
 def draw_chart(axes: Any, chart: Chart) -> None:
     """Draw the parts of the chart that do not depend on the size of its axes."""
+    if chart.graph:
+        axes.set_axis_off()
     if chart.parallel or chart.graph:
         return  # `label_axes` draws it, since its text depends on the width
     if isinstance(chart.picture, Scatter):

@@ -152,7 +152,8 @@ def _grid(figure: Figure, charts: Sequence[Chart], right: float, top: float, sty
     for is_guess in (True, False):
         for index, (axes, chart) in enumerate(panels):
             room = guess if is_guess else size_of(axes)
-            label_axes(axes, chart, room)
+            if not (is_guess and chart.graph):  # A graph is slow to draw, and has no labels outside its axes.
+                label_axes(axes, chart, room)
             if index + columns < len(charts) and _share_x(panels[index], panels[index + columns]):
                 axes.set_xlabel("")
                 axes.tick_params(labelbottom=False)

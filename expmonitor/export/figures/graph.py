@@ -13,9 +13,7 @@ _TONES = {"accent": "#0b7fc2", "running": "#00805d", "quiet": "#a86500", "failed
 
 
 def draw_graph(axes: Any, graph: JobDiagram, room: tuple[float, float]) -> None:
-    """Draw the graph on axes of that width and height in points, in place of what they held."""
-    for artist in (*axes.images, *axes.texts, *axes.patches):
-        artist.remove()
+    """Draw the graph on axes of that width and height in points."""
     layout, (width, height) = graph.for_print(), PRINTED_BOX
     scale = min(room[0] / layout.width, room[1] / layout.height)  # points for each unit of the layout
     size, codes = max(1.0, 12 * scale), [Path.MOVETO, *[Path.CURVE4] * 3]
@@ -35,7 +33,6 @@ def draw_graph(axes: Any, graph: JobDiagram, room: tuple[float, float]) -> None:
         lines = (box.title, {"weight": "bold"}), (state, {"c": colour}), (box.summary, dict[str, str]())
         for row, (text, look) in enumerate(lines):
             text = shortened(encodable(text), (width - indent - 4) * scale / (1 if row else 1.15), size)
-            axes.text(x + indent, y + 17 + 15 * row, text, size=size, **look)
+            axes.text(x + indent, y + 17 + 15 * row, text, size=size, in_layout=False, **look)
     spare = (room[0] / scale - layout.width) / 2
     axes.set(xlim=(-spare, layout.width + spare), ylim=(room[1] / scale, 0))
-    axes.set_axis_off()
