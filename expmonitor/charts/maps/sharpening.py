@@ -1,7 +1,8 @@
 """Finds the B-factor with which to sharpen a map, from the best evidence that its run has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,34 +26,24 @@ class Sharpening(NamedTuple):
     """The way to find a map's B-factor: as a later job recorded it, from the half maps, or else from the map alone."""
 
     method: str  # how it is found, as the end of a sentence
-    sources: tuple[MapKey, ...] = ()  # the maps that must be downloaded first
-    recorded: Filter | None = None
-    halves: HalfMaps | None = None
-    resolution: float | None = None  # of a map without halves, if its job states one
-
-    def find(self, maps: MapStore, sources: Sequence[MapKey], low_pass: float) -> Filter:
-        """Return the filter, given the downloaded `sources`. It keeps a `low_pass`, or else ends at the resolution."""
-        if self.recorded:
-            return self.recorded._replace(low_pass=low_pass or self.recorded.low_pass)
-        if self.halves:
-            return _from_halves(maps, HalfMaps(sources[0], sources[1], self.halves.fit), low_pass)
-        frequency, power, _ = _with_pixel_size(maps.load(*sources[0])).spectrum
-        return guinier_filter(frequency, power, self.resolution, low_pass)
+    sources: tuple[MapKey, ...]  # the maps that must be downloaded first
+    find: Callable[..., Filter]  # takes those maps once they are downloaded; only workers call it
 
 
-def sharpening_of(context: PlotContext, run: Run, volume: Volume) -> Sharpening:
-    """Choose how to find the B-factor of one of a run's maps. This reads no file."""
+def sharpening_of(context: PlotContext, run: Run, volume: Volume, low_pass: float) -> Sharpening:
+    """Choose how to sharpen one of a run's maps. The filter keeps a `low_pass`, or else ends at the resolution."""
     if not (halves := _halves_behind(context, run, volume)):
-        is_newest = volume == run.volume(volume.name)
-        resolution = known_number(run.summary, "resolution") if is_newest else None
-        return Sharpening("from a Guinier fit of the map alone", ((run.location, volume),), resolution=resolution)
+        resolution = known_number(run.summary, "resolution") if volume == run.volume(volume.name) else None
+        find = partial(_from_map, context.maps, resolution, low_pass)
+        return Sharpening("from a Guinier fit of the map alone", ((run.location, volume),), find)
     files = tuple(f"{job_name(run)}/{half.file}" for _, half in (halves.first, halves.second))
     for job in reversed(jobs_beside(run, context.all_runs)):
         b_factor = known_number(job.summary, "b_factor")
         if b_factor and any(str(value).endswith(files) for value in job.params.values()):
-            recorded = Filter(round(known_number(job.summary, "resolution") or 0, 1), float(round(b_factor)))
-            return Sharpening(f"as {job_name(job)} recorded it", recorded=recorded)
-    return Sharpening("from a Guinier fit of the FSC-weighted half maps", (halves.first, halves.second), halves=halves)
+            recorded = (low_pass or round(known_number(job.summary, "resolution") or 0, 1), float(round(b_factor)))
+            return Sharpening(f"as {job_name(job)} recorded it", (), partial(Filter, *recorded))
+    find = partial(_from_halves, context.maps, halves.fit, low_pass)
+    return Sharpening("from a Guinier fit of the FSC-weighted half maps", (halves.first, halves.second), find)
 
 
 def _halves_behind(context: PlotContext, run: Run, volume: Volume) -> HalfMaps | None:
@@ -69,13 +60,18 @@ def _with_pixel_size(loaded: Map) -> Map:
     return loaded
 
 
-def _from_halves(maps: MapStore, halves: HalfMaps, low_pass: float) -> Filter:
+def _from_map(maps: MapStore, resolution: float | None, low_pass: float, key: MapKey) -> Filter:
+    frequency, power, _ = _with_pixel_size(maps.load(*key)).spectrum
+    return guinier_filter(frequency, power, resolution, low_pass)
+
+
+def _from_halves(maps: MapStore, fit: bool, low_pass: float, first: MapKey, second: MapKey) -> Filter:
     """Fit the unmasked sum of the halves, weighted by their corrected FSC under a mask, as relion_postprocess does."""
-    a, b = map(_with_pixel_size, halves.load(maps))
+    a, b = map(_with_pixel_size, HalfMaps(first, second, fit).load(maps))
     fsc = masking.masked_fsc(a.finite, b.finite, masking.soft_mask(a.finite, b.finite, a.voxel), a.voxel, a.axes)
     if not (resolution := spectra.resolution(fsc.frequency, fsc.corrected, _THRESHOLD)):
         raise MonitorError("The half maps do not correlate, so there is no signal to fit. Type a B-factor instead.")
     _, power = spectra.power_spectrum(spectra.transform(a.finite + b.finite), a.data.shape, a.voxel, a.axes)
-    if halves.first[1].is_filtered:  # Regularisation has multiplied each shell's amplitudes by its FSC.
+    if first[1].is_filtered:  # Regularisation has multiplied each shell's amplitudes by its FSC.
         power = power / np.fmax(fsc.unmasked, _THRESHOLD) ** 2
     return guinier_filter(fsc.frequency, signal_power(power, fsc.corrected), resolution, low_pass)

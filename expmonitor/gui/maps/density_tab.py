@@ -264,7 +264,7 @@ class DensityPanel(Panel):
         if not (subject := self._subject()):
             return
         (owner, volume), before = subject, self.map_view.filter
-        sharpening = sharpening_of(self.model.context, owner.run, volume)
+        sharpening = sharpening_of(self.model.context, owner.run, volume, before.low_pass)
 
         def arrived(found: Filter) -> None:
             now = self._subject()
@@ -275,8 +275,7 @@ class DensityPanel(Panel):
 
         def start(keys: Sequence[MapKey]) -> None:
             self.messages.show_status("Finding the B-factor…")
-            find = partial(sharpening.find, self.model.maps, keys, before.low_pass)
-            self.workers.analysis.submit(id(self), find, self.messages.or_report(arrived))
+            self.workers.analysis.submit(id(self), partial(sharpening.find, *keys), self.messages.or_report(arrived))
 
         self._when_whole(sharpening.sources, start)
 

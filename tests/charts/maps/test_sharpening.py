@@ -16,8 +16,8 @@ from expmonitor.model.errors import MonitorError
 
 def automatic(run, name, *others, low_pass=0):
     context = PlotContext(all_runs=(run, *others))
-    sharpening = sharpening_of(context, run, run.volume(name))
-    return sharpening.find(context.maps, sharpening.sources, low_pass)
+    sharpening = sharpening_of(context, run, run.volume(name), low_pass)
+    return sharpening.find(*sharpening.sources)
 
 
 @pytest.mark.parametrize("name", ["merged", "half2"])
