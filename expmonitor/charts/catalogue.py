@@ -49,7 +49,7 @@ _KINDS = (
     ChartKind(_FAULT, "Not drawn", _raise_fault, follows_selection=False),
 )
 KINDS = {kind.name: kind for kind in _KINDS}
-OF_PROGRESS = {kind.name for kind in progress.KINDS}  # the kinds whose x, smoothing and scale the user chooses
+PROGRESS_KINDS = {kind.name for kind in progress.KINDS}  # the kinds whose x, smoothing and scale the user chooses
 
 
 def names_without_arguments() -> list[str]:
@@ -85,7 +85,7 @@ def build(spec: ChartSpec, context: PlotContext) -> Chart:
         context = replace(context, options=options)
     chart = KINDS[spec.kind].build(context, **spec.arguments)
     if chart.progress:
-        chart = axes.finished(chart, options, context.own_options.get(key, OwnOptions()), shared.x)
+        chart = axes.with_units_and_notes(chart, options, context.own_options.get(key, OwnOptions()), shared.x)
     x, y = context.limits.get(key, (NO_LIMITS, NO_LIMITS))
     if x != NO_LIMITS:
         chart = replace(chart, x_limits=x)

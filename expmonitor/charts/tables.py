@@ -43,6 +43,13 @@ def cell_text(value: Any) -> str:
     return "" if value is None else printable(value_text(value))
 
 
+def listed(labels: Sequence[str], most: int = 3) -> str:
+    """Join labels as in "a, b and c", or as in "a, b and 9 more" if there are more than `most`."""
+    if len(labels) > most:
+        labels = [*labels[: most - 1], f"{len(labels) - most + 1:,} more"]
+    return " and ".join(filter(None, (", ".join(labels[:-1]), *labels[-1:])))
+
+
 def csv_row(cells: Iterable[str]) -> str:
     """Return one row of CSV without its line ending. A cell with a carriage return or a line feed is quoted."""
     quoted = ('"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell for cell in cells)

@@ -11,9 +11,9 @@ from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.compare.filters import Query
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves import derived
-from expmonitor.charts.curves.missing import listed
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.store import MapStore
+from expmonitor.charts.tables import listed
 from expmonitor.cli.printing import say
 from expmonitor.export.files import REPORT
 from expmonitor.model.errors import MonitorError

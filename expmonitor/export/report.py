@@ -18,14 +18,13 @@ from expmonitor.charts.compare.ranking import RankingChoices, chosen_measures
 from expmonitor.charts.context import PlotContext, Scope
 from expmonitor.charts.cryoem.job_text import summary_text
 from expmonitor.charts.cryoem.lineage import job_order
-from expmonitor.charts.curves.missing import listed
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.slices import SliceOptions, main_volume
 from expmonitor.charts.pages import overview_specs, result_specs
 from expmonitor.charts.scope_summary import summarise
 from expmonitor.charts.selection import build_for_export
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.charts.tables import cell_text
+from expmonitor.charts.tables import cell_text, listed
 from expmonitor.export.figures.compose import preview
 from expmonitor.export.figures.size import default_size
 from expmonitor.export.figures.style import FigureStyle

@@ -68,7 +68,7 @@ class Panel(QWidget):
     def controls(self) -> tuple[Control, ...]:
         """Return the controls that affect the charts in view."""
         specs = [card.spec for card in self.findChildren(Card) if card.spec and card.isVisibleTo(self)]
-        return tuple(Control) if any(spec.kind in catalogue.OF_PROGRESS for spec in specs) else ()
+        return tuple(Control) if any(spec.kind in catalogue.PROGRESS_KINDS for spec in specs) else ()
 
     def refresh(self) -> None:
         raise NotImplementedError
@@ -99,7 +99,7 @@ class Panel(QWidget):
         return [card.spec for card in self.cards() if card.spec]
 
 
-ONLY_FIGURES = "These are single values. Click one for a chart of it."
+ONLY_VALUES = "These are single values. Click one for a chart of it."
 
 
 class GridPanel(Panel):
@@ -146,11 +146,11 @@ class GridPanel(Panel):
 
 
 class ChartPage(GridPanel):
-    """Shows a grid of charts with the runs' single values, `figures`, above it."""
+    """Shows a grid of charts with the runs' single values above it."""
 
     def __init__(self, services: Services, least: tuple[int, int]) -> None:
         super().__init__(services, least)
-        self.figures = ValueTiles(self.model)
+        self.value_tiles = ValueTiles(self.model)
         self._choices_begun = self._choice_shown = 0
 
     def _choose_then(self, choose: Callable[[PlotContext], T], show: Callable[[T], object]) -> None:
@@ -173,7 +173,7 @@ class ChartPage(GridPanel):
         """Return the grid's specs, or charts of the single values if the page has nothing else."""
         if self.grid.sections:
             return super()._specs_to_export()
-        return [catalogue.metrics(each.name) for each in self.figures.values]
+        return [catalogue.metrics(each.name) for each in self.value_tiles.values]
 
     def specs(self) -> list[ChartSpec]:
         return self._specs_to_export()

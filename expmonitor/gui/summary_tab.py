@@ -161,7 +161,7 @@ class SummaryPanel(ChartsAndMap):
         for at, section in enumerate((self.attention, self.active, self.leaders)):
             self._sections.addWidget(section, 0, at)
         self.maps.setMinimumHeight(7 * self.fontMetrics().height())
-        parts = self._news, self._sections, self.figures, (self.grid, 9), (self.maps, 4)
+        parts = self._news, self._sections, self.value_tiles, (self.grid, 9), (self.maps, 4)
         self.page = scrolling(column(*parts, margin=GAP, spacing=GAP))  # A low window cannot show every part at once.
         self.setLayout(column(self.page))
         self._bridge.polled.connect(self._request_summary)
@@ -181,7 +181,7 @@ class SummaryPanel(ChartsAndMap):
         # A project's results fill a low window, and must not push all the charts of other runs out of view.
         first = [] if any(each.run.project for each in context.compared) else charts[:1]
         self._show_charts([*first, *self._results, *charts], singles, "These runs have no curves yet.")
-        self.figures.show_values([] if self.grid.items else singles, is_alone=True)
+        self.value_tiles.show_values([] if self.grid.items else singles, is_alone=True)
 
     def _is_live(self) -> bool:
         """Return whether to show the runs' own charts. A result takes their place until one of the runs is running."""

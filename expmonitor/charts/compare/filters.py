@@ -11,7 +11,7 @@ from expmonitor.model.errors import MonitorError
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
 
-PROPERTIES = ("name", "state", "host", "format", "tag")  # the keys that are neither parameters nor metrics
+PROPERTIES = ("name", "state", "host", "format", "tag", "alias", "path")  # keys that every run has
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s<>=!"']+)"""
 _TERM = re.compile(rf"""\s*({_WORD})(?:\s*(<=|>=|!=|==|=|<|>)\s*("[^"]*"|'[^']*'|[^\s<>=]\S*))?(?:\s+|$)""")
 _ORDERS: dict[str, Callable[[float, float], bool]] = {

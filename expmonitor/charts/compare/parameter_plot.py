@@ -11,6 +11,7 @@ from expmonitor.analysis.curves.groups import spread
 from expmonitor.analysis.parameters import is_seed, natural, params_notes, text_of
 from expmonitor.charts.chart import DASHES, Chart, LegendEntry, Line
 from expmonitor.charts.compare.grouping import Members, also_differing, without_retried
+from expmonitor.charts.compare.parallel_axes import finite_number
 from expmonitor.charts.compare.results import ParameterPlot, Points, by_value, ended_in_nan, result, statistic_words
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
@@ -38,7 +39,7 @@ def default_axes(runs: Sequence[Run], keys: Sequence[str]) -> tuple[str, str]:
     values = {key: {text for text in own if text is not None} for key, own in texts.items()}
 
     def fitness(key: str) -> tuple[bool, bool, bool, bool, int, int]:
-        is_number = all(math.isfinite(by_value(text)[0]) for text in values[key])
+        is_number = all(finite_number(text) is not None for text in values[key])
         is_rare = 2 * texts[key].count(None) > len(runs)
         return is_seed(key), len(values[key]) < 2, is_rare, not is_number, -len(values[key]), len(key)
 
@@ -54,7 +55,8 @@ def default_axes(runs: Sequence[Run], keys: Sequence[str]) -> tuple[str, str]:
     return x, ""
 
 
-def _group_by_run(context: PlotContext) -> dict[Run, Members]:
+def group_by_run(context: PlotContext) -> dict[Run, Members]:
+    """Return the group in which each compared run is drawn, if the runs are grouped."""
     try:
         return {run: group for group in context.groups.values() for run in group.runs}
     except MonitorError:  # the charts of progress say why there are no groups
@@ -64,7 +66,7 @@ def _group_by_run(context: PlotContext) -> dict[Run, Members]:
 def drawn_colours(context: PlotContext) -> dict[Run, str]:
     """Return the colour in which each listed run is drawn, which is its group's if it is in one."""
     own = {each.run: each.colour for each in context.listed}
-    return own | {run: group.colour for run, group in _group_by_run(context).items()}
+    return own | {run: group.colour for run, group in group_by_run(context).items()}
 
 
 def _relative(versus: ParameterPlot, points: Points) -> Points:
@@ -115,7 +117,7 @@ def _lines(
 
 def _dot_legend(context: PlotContext, dots: Sequence[Line]) -> list[LegendEntry]:
     """Return legend entries for the dots' colours, if there are few enough to tell apart."""
-    groups = _group_by_run(context)
+    groups = group_by_run(context)
     names = {each.label: groups.get(each.run, each).label for each in context.listed}
     keys = {LegendEntry(names[dot.label], dot.colour, filled=True) for dot in dots}
     return sorted(keys, key=lambda key: natural(key.label)) if len(keys) <= _MOST_LEGEND_ENTRIES else []

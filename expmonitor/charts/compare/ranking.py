@@ -13,7 +13,7 @@ from expmonitor.analysis.parameters import differing, differing_settings, params
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.compare import results
 from expmonitor.charts.compare.grouping import Members, also_differing, apart_notes, grouped
-from expmonitor.charts.compare.parameter_plot import default_axes, drawn_colours
+from expmonitor.charts.compare.parameter_plot import default_axes, drawn_colours, group_by_run
 from expmonitor.charts.compare.results import MetricResult, NameIn
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
@@ -329,11 +329,12 @@ def _table(context: PlotContext, measures: Measures, word: StateWord) -> tuple[R
         notes.append(f"{results.NOT_RANKED}. Choose an objective")
     notes += [note[0].upper() + note[1:] for note in found.differences]
     if found.groups:
-        drawn = {run: group.colour for group in context.groups.values() for run in group.runs}
-        groups = (each.members for each in found.groups)
-        return found.table, {each.label: drawn[run] for each in groups for run in each.runs if run in drawn}, notes
-    colours = drawn_colours(context)
-    return found.table, {each.label: colours[each.run] for each in listed}, notes
+        drawn, groups = group_by_run(context), (each.members for each in found.groups)
+        colours = {each.label: drawn[run].colour for each in groups for run in each.runs if run in drawn}
+    else:
+        by_run = drawn_colours(context)
+        colours = {each.label: by_run[each.run] for each in listed}
+    return found.table, colours, notes
 
 
 def build_ranking(context: PlotContext, choices: RankingChoices, word: StateWord) -> Ranking:

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -254,10 +255,10 @@ class ParameterPlot:
 
 def by_value(text: str) -> tuple[float, Any]:
     """Return a sort key that orders numbers by value, before all other text."""
-    try:
-        return float(text), []
-    except ValueError:
-        return math.inf, natural(text)
+    with suppress(ValueError):
+        if not math.isnan(number := float(text)):
+            return number, []
+    return math.inf, natural(text)
 
 
 def _condition(run: Run, key: str) -> str:

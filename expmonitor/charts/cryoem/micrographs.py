@@ -25,7 +25,7 @@ from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
 from expmonitor.model.run import Run
 
-_FEW = 200  # up to this many points, each is marked with a dot
+_MOST_DOTTED = 200  # up to this many points, each is marked with a dot
 _TREND_POINTS, _TREND_WIDTH = 100, 10  # at most this many medians, each of at least this many micrographs
 _REJECTED_COLOUR = "#d62728"
 _ANGSTROMS_PER_MICRON = 1e4
@@ -180,7 +180,7 @@ def order_chart(context: PlotContext, measure: str = "") -> Chart:
     """Return a chart of one measure against the micrographs' order, with its trend and the values that fail."""
     shown = (table := micrograph_table(context)).measure(measure)
     count, owner = len(shown.values), subject(context)
-    shape = "dotted_line" if count <= _FEW else "line"
+    shape = "dotted_line" if count <= _MOST_DOTTED else "line"
     x, known = np.arange(1.0, count + 1), np.flatnonzero(np.isfinite(shown.values))
     lines = [run_line(owner, shown.name, x, shown.values, shape=shape)]
     if (points := min(len(known) // _TREND_WIDTH, _TREND_POINTS)) > 1:

@@ -14,7 +14,7 @@ from expmonitor.charts.drawing.scales import length_text
 from expmonitor.charts.maps import local_resolution
 from expmonitor.charts.maps.half_maps import find_halves
 from expmonitor.charts.maps.loaded_map import NotFetched
-from expmonitor.charts.tables import ReportTable, cell_text
+from expmonitor.charts.tables import ReportTable, cell_text, listed
 from expmonitor.model.cryoem import Drift
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.profile import ParticleStatistics, PoseFile
@@ -22,7 +22,6 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import State
 
 Value = float | str | None  # rounded as it is printed, so that jobs disagree only where a reader would see it
-_MOST_NAMED = 3
 _VOLTAGE, _PIXEL_SIZE, _DEFOCUS = "Voltage (kV)", "Pixel size (Å)", "Defocus range (µm)"
 _PARTICLES, _RESOLUTION = "Final particles", "Resolution (Å)"
 _Found = tuple[Value, Run | None, str]  # a value, the job that gives it, and a note
@@ -126,11 +125,6 @@ def _from_particle_file(job: Run) -> tuple[dict[str, Value], str]:
     return values, f"{job_name(job)}/{file.file} does not give it."
 
 
-def _listed(texts: Sequence[str]) -> str:
-    more = f" and {len(texts) - _MOST_NAMED} more" if texts[_MOST_NAMED:] else ""
-    return ", ".join(texts[:_MOST_NAMED]) + more
-
-
 def _values_by_job(quantity: str, jobs: Sequence[Run]) -> dict[Value, Run]:
     """Return each value of the quantity with the first job that gives it."""
     sources: dict[Value, Run] = {}
@@ -149,7 +143,7 @@ def _row(quantity: str, sources: dict[Value, Run]) -> tuple[Value, ...]:
     if quantity == _RESOLUTION and (caveat := resolution_caveat(source)):
         notes.append(caveat)
     if differing := [f"{cell_text(each)} in {job_name(job)}" for each, job in others]:
-        notes.append(f"Other jobs differ: {_listed(differing)}.")
+        notes.append(f"Other jobs differ: {listed(differing)}.")
     return quantity, value, job_name(source), " ".join(notes) or None
 
 
@@ -171,7 +165,7 @@ def _only(found: Sequence[tuple[Value, Run]], if_none: str) -> _Found:
     """Return the one value that was found with its job, or else a note on why there is not exactly one."""
     if len(found) == 1:
         return *found[0], ""
-    several = _listed([f"{cell_text(value)} in {job_name(job)}" for value, job in found])
+    several = listed([f"{cell_text(value)} in {job_name(job)}" for value, job in found])
     return None, None, f"The data has several sources: {several}." if found else if_none
 
 
@@ -180,7 +174,7 @@ def _initial_particles(producers: Sequence[Run], context: PlotContext) -> _Found
     runs = context.all_runs
     steps = [job for job in _data_lineage(producers[-1], runs) if not (job.iterates or job.micrographs)]
     if missing := inputs_not_open([job for job in steps if "particles" in job.summary], runs):
-        return None, None, f"Not open: {_listed(missing)}."
+        return None, None, f"Not open: {listed(missing)}."
     holders = {job.id for job in runs if job.iterates or ("particles" in job.summary and not job.micrographs)}
     first = [job for job in steps if job.id in holders and holders.isdisjoint(job.inputs) and not _has_result(job)]
     return _only([(_QUANTITIES[_PARTICLES](job), job) for job in first], "The particles' first job is not known.")
@@ -253,7 +247,7 @@ def _reported_rows(run: Run, runs: Sequence[Run]) -> list[tuple[Value, ...]]:
     earlier = _data_lineage(producers[-1], runs)[1:]
     counted, why_not = _from_particle_file(producers[-1])
     missing = inputs_not_open([run], runs) if producers == [run] and not run.iterates else []
-    not_open = f" Not open: {_listed(missing)}." if missing else ""
+    not_open = f" Not open: {listed(missing)}." if missing else ""
     rows = []
     for quantity in _QUANTITIES:
         sources = {counted[quantity]: producers[-1]} if quantity in counted else _values_by_job(quantity, producers)

@@ -68,7 +68,7 @@ def _step_unit_notes(context: PlotContext, names: Sequence[str]) -> list[str]:
     return [f"x differs: {', '.join(parts)}"]
 
 
-def frame(context: PlotContext, title: str, y_label: str, lacking: Sequence[str], names: Sequence[str]) -> Chart:
+def empty_chart(context: PlotContext, title: str, y_label: str, lacking: Sequence[str], names: Sequence[str]) -> Chart:
     """Return a chart of progress with its labels and notes but no lines. `lacking` labels the runs without this x."""
     options = context.options
     name = axis_name(context, options.x, names)
@@ -95,7 +95,7 @@ def options_for(context: PlotContext, own: OwnOptions) -> PlotOptions:
     return replace(options, span=converted(context, own.span, own.span_x, x), smoothing=1)
 
 
-def finished(chart: Chart, options: PlotOptions, own: OwnOptions, shared_x: str) -> Chart:
+def with_units_and_notes(chart: Chart, options: PlotOptions, own: OwnOptions, shared_x: str) -> Chart:
     """Return the chart with the time unit that suits its lines, and with notes on its options and marks."""
     log_x = own.log_x and options.x != CLOCK_TIME
     chart = replace(_with_time(chart, options.x), log_x=log_x, own_x=log_x or options.x != shared_x)

@@ -17,9 +17,9 @@ from expmonitor.analysis.curves.progress import AXES
 from expmonitor.analysis.parameters import text_of
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.curves.metric_names import Meanings
+from expmonitor.charts.tables import listed
 from expmonitor.model.data import Series
 from expmonitor.model.errors import MonitorError
-from expmonitor.model.files import counted
 from expmonitor.model.run import Run
 
 MAX_METRICS = 100
@@ -182,7 +182,7 @@ class Formulas:
                 lacking[name].setdefault(reason, []).append(label)
         found = {name: Availability(0, error) for name, error in self.errors.items()}
         for name, reasons in lacking.items():
-            problem = " ".join(f"In {_some(labels)}, {reason}." for reason, labels in list(reasons.items())[:3])
+            problem = " ".join(f"In {listed(labels)}, {reason}." for reason, labels in list(reasons.items())[:3])
             found[name] = Availability(len(styled) - sum(map(len, reasons.values())), self._misspelt(name) or problem)
         return {name: found[name] for name in self._texts}
 
@@ -196,7 +196,3 @@ class Formulas:
         if close := close or get_close_matches(unknown, known - {name}, 1):
             advice = f'Did you mean "{close[0]}"?'
         return f"No run has a metric or parameter {unknown!r}. {advice}"
-
-
-def _some(labels: Sequence[str]) -> str:
-    return ", ".join(labels) if len(labels) < 4 else f"{labels[0]} and {counted(len(labels) - 1, 'other run')}"

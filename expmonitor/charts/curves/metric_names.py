@@ -39,7 +39,7 @@ class _Key(NamedTuple):
 
 
 class _Choice(NamedTuple):
-    """The roles of the different spellings of one metric."""
+    """Which of the spellings of one metric are drawn as that metric, and which are kept apart."""
 
     own: dict[Run, str]  # the name under which each run's curve is drawn
     apart: set[str]  # names that a run logs with other values than its main one

@@ -7,16 +7,9 @@ from expmonitor.analysis.curves.metrics import resolve_all
 from expmonitor.charts.chart import Chart, StyledRun
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.axes import axis_name
+from expmonitor.charts.tables import listed
 
-_MOST_NAMED = 3
 _MOST_IN_DETAIL = 60  # a longer tooltip is higher than the screen
-
-
-def listed(labels: Sequence[str], most: int = _MOST_NAMED) -> str:
-    """Join labels as in "a, b and c", or as in "a, b and 9 more" if there are more than `most`."""
-    if len(labels) > most:
-        labels = [*labels[: most - 1], f"{len(labels) - most + 1:,} more"]
-    return " and ".join(filter(None, (", ".join(labels[:-1]), labels[-1])))
 
 
 def with_missing(chart: Chart, missing: Mapping[str, Sequence[str]]) -> Chart:
@@ -30,8 +23,8 @@ def with_missing(chart: Chart, missing: Mapping[str, Sequence[str]]) -> Chart:
             continue
         before, _, after = sentence.replace("{have}", "has" if len(labels) == 1 else "have").partition("{runs}")
         notes.append(f"{before}{listed(labels)}{after}")
-        if len(labels) > _MOST_NAMED:
-            details.append(f"{before}{listed(labels, _MOST_IN_DETAIL)}{after}")
+        if (detail := f"{before}{listed(labels, _MOST_IN_DETAIL)}{after}") != notes[-1]:
+            details.append(detail)
     # These notes come first, since a narrow card cuts off the last ones.
     return replace(chart, notes=(*notes, *chart.notes), details=(*chart.details, *details))
 

@@ -9,12 +9,13 @@ from expmonitor.analysis.curves.decimation import Trace
 from expmonitor.analysis.curves.metrics import DERIVED, derived_metrics, is_stepless, resolve_all
 from expmonitor.charts.chart import DASHES, GREY, Chart, LegendEntry, Line, StyledRun
 from expmonitor.charts.context import PlotContext
-from expmonitor.charts.curves.axes import frame
+from expmonitor.charts.curves.axes import empty_chart
 from expmonitor.charts.curves.metric_names import Meanings
-from expmonitor.charts.curves.missing import listed, with_absent, with_missing
+from expmonitor.charts.curves.missing import with_absent, with_missing
 from expmonitor.charts.curves.run_curve import group_notes, marked_once, metric_lines, run_lines
 from expmonitor.charts.drawing.colours import part_colour
 from expmonitor.charts.spec import Arguments, ChartKind, Offer, Page, StoredArgument
+from expmonitor.charts.tables import listed
 from expmonitor.model.meaning import SeriesRole
 
 _FAN_LEVELS = (0.0, 0.05, 0.25)  # the lower quantile of each range
@@ -87,7 +88,7 @@ def metrics_chart(context: PlotContext, names: tuple[str, ...]) -> Chart:
     lines = [line for own in by_name.values() for line in own]
     own_names = {name: _own_names(context, name) for name in names}
     logged = [own for each in own_names.values() for own in each]
-    chart = frame(drawn, *_heading(meanings, names), (), logged)
+    chart = empty_chart(drawn, *_heading(meanings, names), (), logged)
     chart = replace(chart, notes=(*_break_notes(drawn, logged), *_notes(chart, context, names, lines)))
     chart = with_absent(chart, context, names, lacking, meaningful, results)
     if others := [name for name in logged if name not in names]:
@@ -229,7 +230,7 @@ def _parts_of_one_run(context: PlotContext, title: str, y_label: str, names: Seq
     owners = _one_run(context, names[0])
     lacking: list[str] = []
     parts = [line for name in names for line in run_lines(owners, name, context.options, lacking)]
-    chart = frame(replace(context, ticked=tuple(owners)), title, y_label, lacking, names)
+    chart = empty_chart(replace(context, ticked=tuple(owners)), title, y_label, lacking, names)
     chart = chart.with_notes(*(each.label for each in owners))
     return chart, [replace(line, colour=part_colour(index)) for index, line in enumerate(parts)]
 
@@ -290,7 +291,7 @@ def _distribution_chart(context: PlotContext, name: str) -> Chart:
                 alpha = round(255 * (1 - 0.8 ** (depth + 1)))
                 label = f"{levels[row]:.0%}–{1 - levels[row]:.0%}"
                 legend.append(LegendEntry(label, f"{colour}{alpha:02x}", filled=True))
-    chart = frame(replace(context, ticked=tuple(owners)), *_heading(context.meanings, [name]), lacking, [name])
+    chart = empty_chart(replace(context, ticked=tuple(owners)), *_heading(context.meanings, [name]), lacking, [name])
     chart = chart.with_notes(*(each.label for each in owners))
     others = [each for each in context.compared if each not in owners]
     missing = {

@@ -33,12 +33,12 @@ class SingleValue(NamedTuple):
         if len(self.values) == 1:
             return ""
         finite = [value for _, value in self.values if math.isfinite(value)]
-        ends = dict.fromkeys(map(figure_text, (min(finite), max(finite)))) if finite else {}
+        ends = dict.fromkeys(map(number_text, (min(finite), max(finite)))) if finite else {}
         others = [f"{len(self.values) - len(finite)} not finite"] if len(finite) < len(self.values) else []
         return f"{len(self.values)} runs: " + ", ".join(filter(None, [" to ".join(ends), *others]))
 
 
-def figure_text(value: float) -> str:
+def number_text(value: float) -> str:
     """Format a number for display, with four significant digits or with thousands separators."""
     if math.isnan(value):
         return "NaN"

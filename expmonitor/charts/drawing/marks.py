@@ -1,4 +1,4 @@
-"""Resolves a chart into the marks that both the window and the figures draw.
+"""Resolves a chart into the marks that both the window and the figures draw, and the notes that explain them.
 
 A mark's colour is #rrggbb or #rrggbbaa. A toolkit chooses only how wide a pen is, and how to draw it quickly.
 """

@@ -11,7 +11,7 @@ from expmonitor.charts.maps.loaded_map import Map
 from expmonitor.model.data import Array, Volume, VolumeRole
 from expmonitor.model.run import Run
 
-_SAMPLES = 64  # a side, of the voxels that set the scale
+_SAMPLES = 64  # voxels along each axis from which the colour scale is found
 _DENSITIES = VolumeRole.MAP, VolumeRole.CLASS
 
 

@@ -24,7 +24,7 @@ from expmonitor.model.run import Run
 
 def _table(run: Run, title: str) -> ReportTable:
     table = run.tables[title]
-    return ReportTable(table.names, tuple(zip(*map(table.column, table.names), strict=True)))
+    return ReportTable.from_columns({name: table.column(name) for name in table.names})
 
 
 class DiagnosticsPanel(GridPanel):

@@ -10,7 +10,7 @@ from expmonitor.charts import catalogue, pages
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.single_values import SingleValue, without_single_values
 from expmonitor.charts.spec import ChartSpec
-from expmonitor.gui.panel import ONLY_FIGURES, ChartPage, Command
+from expmonitor.gui.panel import ONLY_VALUES, ChartPage, Command
 from expmonitor.gui.plot.grid import Section
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import GAP, check, column, label, row, search_box
@@ -75,7 +75,7 @@ class MetricsPanel(ChartPage):
         self._folded_in_search: set[str] = set()
         self.grid.heading_clicked.connect(self._toggle)
         controls = row((self.search, 1), self.together, None, self.count)
-        self.setLayout(column(controls, self.figures, (self.grid, 1), margin=GAP))
+        self.setLayout(column(controls, self.value_tiles, (self.grid, 1), margin=GAP))
 
     @property
     def _folded(self) -> set[str]:
@@ -108,10 +108,10 @@ class MetricsPanel(ChartPage):
 
     def _show(self, found: _Matches) -> None:
         self.count.setText(found.count_text)
-        self.figures.show_values(found.singles, is_alone=not found.sections)
+        self.value_tiles.show_values(found.singles, is_alone=not found.sections)
         if len(found.sections) > 1:
             folded = self._folded
             self.grid.show_sections([Section(title, own, title in folded) for title, own in found.sections.items()])
         else:
             items = next(iter(found.sections.values()), [])
-            self.grid.show_items(items, ONLY_FIGURES if found.singles else "No metric matches the filter.")
+            self.grid.show_items(items, ONLY_VALUES if found.singles else "No metric matches the filter.")

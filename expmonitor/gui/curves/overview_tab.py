@@ -12,7 +12,7 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.cryoem.job_sheet import JobSheet, SummaryLine
 from expmonitor.gui.curves.failure import FailureView
 from expmonitor.gui.maps.slices import ContrastCard, ContrastControls, OrthogonalSlices
-from expmonitor.gui.panel import ONLY_FIGURES, ChartPage
+from expmonitor.gui.panel import ONLY_VALUES, ChartPage
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import GAP, ElidedLabel, button, column, container, row
 from expmonitor.model.meaning import SeriesRole
@@ -47,11 +47,11 @@ class ChartsAndMap(ChartPage):
             list(dict.fromkeys([*map(catalogue.parse_key, self.model.pinned), *charts])),
         )
         if singles:
-            otherwise = ONLY_FIGURES
+            otherwise = ONLY_VALUES
         elif not (context.listed or context.selected):
             otherwise = "No run matches the filter." if context.all_runs else "Looking for runs…"
         # Curves depend only on the compared runs, so changes to other runs redraw nothing.
-        if all(spec.kind in catalogue.OF_PROGRESS for spec in specs):
+        if all(spec.kind in catalogue.PROGRESS_KINDS for spec in specs):
             context = replace(context, ticked=context.compared, scope=None, listed=(), all_runs=(), unbrushed=())
         if (drawn_from := (specs, otherwise, context)) != self._drawn_from:
             self._drawn_from = drawn_from
@@ -103,7 +103,7 @@ class OverviewPanel(ChartsAndMap):
         super().__init__(services, (310, 150))
         self.head, self.sheet = SummaryLine(), JobSheet(services)
         self.failure = FailureView(services)
-        parts = self.failure, self.head, self.figures, (self.grid, 9), (self.sheet, 9), (self.maps, 4)
+        parts = self.failure, self.head, self.value_tiles, (self.grid, 9), (self.sheet, 9), (self.maps, 4)
         self.setLayout(column(*parts, margin=GAP, spacing=GAP))
 
     def refresh(self) -> None:
@@ -115,7 +115,7 @@ class OverviewPanel(ChartsAndMap):
         context = self.model.context
         evidence = context.selected.run.evidence if context.selected else ""
         self._show_charts(charts, singles, evidence or "These runs have no curves.")
-        self.figures.show_values(singles, is_alone=not self.grid.items)
+        self.value_tiles.show_values(singles, is_alone=not self.grid.items)
         run = context.selected_run if context.selected in context.compared else None
         self.head.show_run(run)
         is_bare_job = bool(run and (run.kind or run.project) and not self.grid.items)

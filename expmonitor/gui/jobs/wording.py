@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.model.states import Job, Phase, State
@@ -16,10 +16,12 @@ def is_running(job: Job) -> bool:
 
 
 def has_ended(job: Job) -> bool:
+    """Return whether the scheduler or the job's log shows that it has ended."""
     return job.verdict is not None and job.verdict.state.ended
 
 
 def state_word(job: Job) -> str:
+    """Return the scheduler's word for the job's state, or else what its log shows."""
     if job.phase:
         return job.state.lower().replace("_", " ") if job.phase == Phase.WAITING else str(job.phase)
     # A log that just stops does not show that its job still runs.
@@ -34,6 +36,7 @@ def state_text(job: Job, is_current: bool) -> str:
 
 
 def state_colour(job: Job, is_current: bool) -> str:
+    """Return the colour of the job's state in the current theme."""
     if job.verdict and has_ended(job):
         return theme().of_state(job.verdict.state)
     return theme().running if is_current and is_running(job) else theme().muted
@@ -64,14 +67,17 @@ def _since_answer(job: Job, is_current: bool) -> float:
 
 
 def time_used(job: Job, is_current: bool) -> float | None:
+    """Return the seconds used, counted on from the scheduler's answer if that `is_current`."""
     return None if job.time_used is None else job.time_used + _since_answer(job, is_current)
 
 
 def time_left(job: Job, is_current: bool) -> float | None:
+    """Return the seconds left, counted down from the scheduler's answer if that `is_current`."""
     return None if job.time_left is None else max(0.0, job.time_left - _since_answer(job, is_current))
 
 
 def clock_text(seconds: float | None) -> str:
+    """Return a duration such as 1:02:03, or days and hours if it is long."""
     if seconds is None:
         return ""
     minutes, second = divmod(round(seconds), 60)
@@ -79,16 +85,11 @@ def clock_text(seconds: float | None) -> str:
     return f"{hours // 24} d {hours % 24} h" if hours >= 48 else f"{hours}:{minute:02}:{second:02}"
 
 
-def counts_text(tasks: Iterable[Job]) -> str:
-    """Return the number of tasks in each state, in an order that does not depend on the counts."""
-    counts, first = Counter(map(state_word, tasks)), {"running": 0, "pending": 1}
-    words = sorted(counts, key=lambda word: (first.get(word, 2), word))
-    phrases = {_NO_ENDING: f"with {_NO_ENDING}"}
-    return ", ".join(f"{counts[word]:,} {phrases.get(word, word)}" for word in words)
-
-
 def array_text(tasks: Sequence[Job]) -> str:
     """Return an array's state counts, and the reason why its tasks are pending if they share one."""
+    counts, first = Counter(map(state_word, tasks)), {"running": 0, "pending": 1}
+    words = sorted(counts, key=lambda word: (first.get(word, 2), word))  # The order does not depend on the counts.
+    text = ", ".join(f"{counts[word]:,} {'with ' if word == _NO_ENDING else ''}{word}" for word in words)
     waiting = {(job.reason, bool(job.restarts)): job for job in tasks if job.phase == Phase.PENDING}
     reasons = [reason_text(job) for job in waiting.values() if job.reason not in ("", "None")]
-    return counts_text(tasks) + (f" · {reasons[0]}" if reasons and len(waiting) == 1 else "")
+    return text + (f" · {reasons[0]}" if reasons and len(waiting) == 1 else "")

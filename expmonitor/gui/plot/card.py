@@ -419,7 +419,7 @@ class Card(CardFrame):
             actions["Enlarge or shrink"] = self._enlarge
             actions["Unpin from Overview" if pinned else "Pin to Overview"] = lambda: self._model.toggle_pin(key)
             actions["Limits…"] = lambda: edit_limits(self, self._model, key, self.chart.x_time if self.chart else None)
-            if self.spec.kind in catalogue.OF_PROGRESS:
+            if self.spec.kind in catalogue.PROGRESS_KINDS:
                 actions["Axes and smoothing…"] = lambda: OwnOptionsDialog(self, self._model, key).open()
         if self.chart:
             actions["Copy picture"] = lambda: QApplication.clipboard().setPixmap(self.picture())

@@ -7,7 +7,7 @@ from PyQt5.QtGui import QColor, QFont, QFontMetrics, QHelpEvent, QMouseEvent, QP
 from PyQt5.QtWidgets import QToolTip, QWidget
 
 from expmonitor.charts import catalogue
-from expmonitor.charts.curves.single_values import SingleValue, figure_text
+from expmonitor.charts.curves.single_values import SingleValue, number_text
 from expmonitor.gui.plot.painting import colour
 from expmonitor.gui.widgets.builders import GAP, small_font, tip
 from expmonitor.gui.widgets.theme import theme
@@ -56,7 +56,7 @@ class ValueTiles(QWidget):
         owner, number = value.of(self._model.pointed, selected.location if selected else "")
         is_compared = len(self._model.context.compared) > 1
         below = value.spread or (owner.label if is_compared else "")
-        return f"{figure_text(number)} {value.unit}".strip(), owner.colour if is_compared else "", below
+        return f"{number_text(number)} {value.unit}".strip(), owner.colour if is_compared else "", below
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._flow()
@@ -67,10 +67,10 @@ class ValueTiles(QWidget):
         kept = metrics.horizontalAdvance(f"+{len(self.values)} more") + 2 * _PAD
         self.tiles, x, row = [], 0, 0
         for value in self.values[self._first :]:
-            figure, _, below = self.texts(value)
+            number, _, below = self.texts(value)
             captions = min(max(map(metrics.horizontalAdvance, (value.name, below))), 24 * metrics.height())
             # The spare digits are for the number of another run, which is shown while that run is pointed at.
-            width = max(captions, QFontMetrics(_number_font()).horizontalAdvance(f"{figure}00") + 15) + 2 * _PAD + 2
+            width = max(captions, QFontMetrics(_number_font()).horizontalAdvance(f"{number}00") + 15) + 2 * _PAD + 2
             if x and row + 1 < self._most_rows and x + width > self.width():
                 x, row = 0, row + 1
             is_all = len(self.tiles) + 1 == len(self.values)
@@ -87,7 +87,7 @@ class ValueTiles(QWidget):
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         line, large = metrics.height(), _number_font()
         for value, tile in self.tiles:
-            figure, ink, below = self.texts(value)
+            number, ink, below = self.texts(value)
             left, top = tile.left() + _PAD, tile.top() + 4 + metrics.ascent()
             painter.setPen(QColor(theme().border))
             painter.setBrush(QColor(theme().card))
@@ -100,7 +100,7 @@ class ValueTiles(QWidget):
                 painter.fillRect(left, top + line - 5, 11, 4, colour(ink))
             painter.setFont(large)
             painter.setPen(QColor(theme().text))
-            painter.drawText(left + (15 if ink else 0), top + line + 3, figure)
+            painter.drawText(left + (15 if ink else 0), top + line + 3, number)
         if self.more:
             painter.setFont(self.font())
             painter.setPen(QColor(theme().accent))

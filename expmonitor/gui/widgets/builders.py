@@ -315,6 +315,7 @@ class PlayButton(QPushButton):
         self.clicked.connect(lambda: self.play_or_pause())
 
     def play_or_pause(self) -> None:
+        """Start or stop playing. Starting at the end goes back to the first frame."""
         if self._timer.isActive():
             self._timer.stop()
         else:

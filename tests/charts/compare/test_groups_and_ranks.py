@@ -10,7 +10,9 @@ from support.saved_settings import write_files
 from expmonitor.analysis.curves.groups import combine
 from expmonitor.charts import catalogue
 from expmonitor.charts.chart import PALETTE, PlotOptions, StyledRun
+from expmonitor.charts.compare.brushes import without_brushes
 from expmonitor.charts.compare.ranking import RankingChoices, build_ranking
+from expmonitor.charts.compare.results import by_value
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.model.data import Series
@@ -165,3 +167,17 @@ def test_compare_at_the_best_epoch(cli, sweep):
     found = [(each["name"], each["at_best"]["val_acc"], each["ended_in_nan"]) for each in cli(*words, "--json").json]
     assert found == [("d", 0.9, False), ("c", 0.2, False), ("a", 0.1, False), ("b", 0.1, False), ("e", 0.3, True)]
     assert "val_loss best epoch" in cli(*words).out and "val_loss best epoch" in cli(*words, "-o", "-").out
+
+
+def test_runs_are_ranked_in_groups_even_if_the_ticked_ones_cannot_be_grouped():
+    context = in_view(run("/s/plain"), seeded("/s/a", 1), seeded("/s/b", 2), group_by=("lr",))
+    table = shown(replace(context, ticked=context.ticked[:1])).table
+    assert [row[:2] for row in table.rows] == [("lr=0.1", 2), ("plain", 1)]
+
+
+def test_a_parameter_that_is_nan_does_not_disturb_the_order_of_the_others():
+    assert sorted(["3", "nan", "-inf", "10", "auto", "2"], key=by_value) == ["-inf", "2", "3", "10", "auto", "nan"]
+
+
+def test_a_term_on_the_path_or_the_alias_is_no_brush():
+    assert without_brushes("path=*/sweep/* lr<1 alias=good") == "path=*/sweep/* alias=good"

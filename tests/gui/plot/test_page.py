@@ -76,10 +76,10 @@ def test_single_values_are_figures_of_the_run_pointed_at(runs, opened):
     user.model.point_at(str(runs / "r1"))
     for title in ("Overview", "Metrics"):
         panel = user.tab(title)
-        ((value, tile),) = panel.figures.tiles
-        assert panel.figures.texts(value) == ("0.1", user.model.runs[1].colour, "3 runs: 0 to 0.2")
+        ((value, tile),) = panel.value_tiles.tiles
+        assert panel.value_tiles.texts(value) == ("0.1", user.model.runs[1].colour, "3 runs: 0 to 0.2")
         assert "test_score" not in str(panel.specs())
-    user.mouse(panel.figures, tile.center())
+    user.mouse(panel.value_tiles, tile.center())
     assert [line.trace.y[0] for line in user.window.tabs.panel.charts()[0].lines] == [0, 0.1, 0.2]
 
 

@@ -135,6 +135,6 @@ def test_the_overview_of_a_language_model_has_its_health_and_no_bookkeeping_tile
     charts = {name for spec in pages.overview_specs(user.model.context) for name in spec.arguments.get("names", ())}
     assert charts >= set(curves)
     for tab in ("Overview", "Metrics"):
-        assert [each.name for each in user.tab(tab).figures.values] == ["test/acc"]
+        assert [each.name for each in user.tab(tab).value_tiles.values] == ["test/acc"]
     assert ("weights",) in [spec.arguments["names"] for spec in user.tab("Metrics").specs()]
     assert "Diagnostics" not in user.tabs()
