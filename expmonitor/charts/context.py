@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from expmonitor.analysis.curves.progress import AXES
 from expmonitor.charts.chart import Limits, PlotOptions, StyledRun, colour_of
@@ -111,7 +112,7 @@ class PlotContext:
     @cached_property
     def metrics(self) -> list[str]:
         """Return the name of every series of the compared runs."""
-        return list(dict.fromkeys(name for each in self.compared for name in each.run.series))
+        return list(dict.fromkeys(chain.from_iterable(each.run.series for each in self.compared)))
 
     @cached_property
     def meanings(self) -> Meanings:

@@ -21,8 +21,8 @@ from expmonitor.model.errors import unexpected
 from expmonitor.model.system import STOP_SIGNALS, WINDOWS
 from expmonitor.sync.cache.store import Cache
 
-_COLLECTION_MS = 250
-_MOST_MIDDLE_AGED = 20_000  # objects; collecting this many takes about 10 ms
+_IDLE_MS, _BUSY_MS = 250, 50  # between two collections
+_MANY_OBJECTS = 1000  # This many new objects since the last collection show that runs or charts are being loaded.
 _MIDDLE_SECONDS, _FULL_SECONDS = 10.0, 600.0  # between two collections of the older generations
 
 
@@ -30,24 +30,20 @@ class GarbageCollector:
     """Collects garbage in short steps, since no thread runs during a collection."""
 
     def __init__(self) -> None:
-        self._middle_aged = 0  # about how many objects have survived only their first collection
         self._middle_at = self._full_at = time.monotonic()
         self._pointer = QCursor.pos()
 
-    def step(self) -> None:
-        """Collect the new objects, and the older ones before there are too many of them."""
-        now, generation = time.monotonic(), 0
-        self._middle_aged += gc.get_count()[0]
+    def step(self) -> int:
+        """Collect the new objects, and return the milliseconds until the next step."""
+        now, is_busy = time.monotonic(), gc.get_count()[0] > _MANY_OBJECTS
+        generation = int(is_busy)  # What a load keeps goes straight to the oldest generation, and is examined once.
         if now - self._middle_at > _MIDDLE_SECONDS:
             # A full collection cannot be divided, so it waits until the pointer rests.
             before, self._pointer = self._pointer, QCursor.pos()
             generation = 2 if now - self._full_at > _FULL_SECONDS and self._pointer == before else 1
             self._middle_at, self._full_at = now, now if generation == 2 else self._full_at
-        elif self._middle_aged > _MOST_MIDDLE_AGED:
-            generation = 1
-        if generation:
-            self._middle_aged = 0
         gc.collect(generation)
+        return _BUSY_MS if is_busy else _IDLE_MS
 
 
 def _qt_message(kind: QtMsgType, context: Any, message: str | None) -> None:
@@ -76,8 +72,8 @@ def application() -> QApplication:
     gc.freeze()
     gc.disable()
     collector, timer = GarbageCollector(), QTimer(app)
-    timer.timeout.connect(lambda: collector.step())  # Unlike a bound method, the lambda keeps the collector alive.
-    timer.start(_COLLECTION_MS)
+    timer.timeout.connect(lambda: timer.setInterval(collector.step()))
+    timer.start(_IDLE_MS)
     return app
 
 

@@ -34,6 +34,8 @@ def test_a_part_is_split_off_from_the_heading_and_the_split_is_saved_and_undone(
     qtbot.mouseClick(user.window.findChild(PartsDialog).split_buttons[later], Qt.LeftButton)
     lists(user, first, later)
     assert len(user.model.context.ticked) == 2 and not user.window.heading.parts.isVisible()
+    user.model.select(later)
+    user.until(user.window.menus.actions["automatic"].isVisible)
     user.model.merge(["/elsewhere/a", "/elsewhere/b"])
     user.window.save_workspace(saved := tmp_path / "saved.json")
     user.until(saved.exists)
@@ -42,6 +44,7 @@ def test_a_part_is_split_off_from_the_heading_and_the_split_is_saved_and_undone(
     assert len({row["run"] for row in cli("export", "--workspace", saved, "--metric", "loss", "-o", "-").rows}) == 2
     choose(user, "undo_correction")
     lists(user, first)
+    assert not user.window.menus.actions["automatic"].isVisible()
     (record,) = cli("list", "--json", runs).json
     assert [part["location"] for part in record["parts"]] == [first, later] and "questions" not in record
 

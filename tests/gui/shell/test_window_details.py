@@ -149,15 +149,14 @@ def test_garbage_is_collected_in_small_steps_and_in_full_only_while_the_pointer_
     now, pointer, generations = [0.0], [QPoint(0, 0)], []
     monkeypatch.setattr(app, "time", SimpleNamespace(monotonic=lambda: now[0]))
     monkeypatch.setattr(app, "QCursor", SimpleNamespace(pos=lambda: pointer[0]))
-    monkeypatch.setattr(app, "gc", SimpleNamespace(get_count=lambda: (8000, 0, 0), collect=generations.append))
+    counts = iter([10, 8000, 10, 10, 10, 10])
+    monkeypatch.setattr(app, "gc", SimpleNamespace(get_count=lambda: (next(counts), 0, 0), collect=generations.append))
     collector = app.GarbageCollector()
-    for _ in range(6):
-        collector.step()
-    assert generations == [0, 0, 1, 0, 0, 1]
+    assert [collector.step() for _ in range(3)] == [250, 50, 250] and generations == [0, 1, 0]
     pointer[0] = QPoint(5, 5)
     for now[0] in (700, 711, 722):
         collector.step()
-    assert generations[6:] == [1, 2, 1]
+    assert generations[3:] == [1, 2, 1]
 
 
 def test_the_private_settings_share_a_folder_that_is_not_the_cache_on_windows(monkeypatch):
