@@ -13,15 +13,8 @@ from types import ModuleType
 from expmonitor.model.errors import MonitorError, unexpected
 from expmonitor.model.runtime import ALLOCATIONS_PER_COLLECTION, fewer_collections, short_blas_spin
 
-# The module that implements each command, in a function of the same name. Only the one that runs is imported.
-_COMMANDS = {
-    "": "window",
-    "demo": "window",
-    "list": "list_runs",
-    "sync": "sync",
-    "export": "export",
-    "compare": "compare",
-}
+# Each command is a function in a module of the same name, except for these. Only the one that runs is imported.
+_RENAMED = {"": "window", "demo": "window", "list": "list_runs"}
 
 
 @short_blas_spin()
@@ -45,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: Namespace) -> int:
-    name = "watch" if args.command == "sync" and args.watch else _COMMANDS[args.command]
+    name = "watch" if args.command == "sync" and args.watch else _RENAMED.get(args.command, args.command)
     try:
         with fewer_collections():
             command = getattr(_import_during_login(f"expmonitor.cli.{name}", args), name)

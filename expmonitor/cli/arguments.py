@@ -265,6 +265,7 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
     parser.set_defaults(notify=[], on_alert=[], alert=[], connections={})
     if command != "demo":
         parser.add_argument("locations", metavar="LOCATION", nargs="*", help=_LOCATIONS)
+        parser.add_argument("--workspace", metavar="FILE", type=Path, help="load the runs and the view from this file")
     _add_common(parser)
     if not command:
         parser.add_argument("--version", action="version", version=f"expmonitor {VERSION}")
@@ -275,8 +276,6 @@ def _parser(command: str, words: Sequence[str]) -> argparse.ArgumentParser:
         _add_watching(parser)
     if command in ("", "sync"):
         _add_alerts(parser)
-    if command in ("", "sync", "list", "export", "compare"):
-        parser.add_argument("--workspace", metavar="FILE", type=Path, help="load the runs and the view from this file")
     if command in ("list", "compare"):
         parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     if command == "list":

@@ -1,6 +1,7 @@
 """Turns a host's snapshot into frozen runs, and adds to each what its job, its project and its name contribute."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,9 +16,8 @@ from expmonitor.runs.assembly import Assembler
 from expmonitor.runs.collection import CollectionWatch
 from expmonitor.runs.health import HealthWatch
 from expmonitor.runs.input_files import Inputs
-from expmonitor.runs.jobs import JobContext, Read, assemble
+from expmonitor.runs.jobs import JobContext, Read, link_jobs
 from expmonitor.runs.named_params import params_in_names
-from expmonitor.runs.printed import whole_logs
 from expmonitor.runs.run_loader import RunLoader, RunStatus
 from expmonitor.runs.saved.reads import SavedReads
 from expmonitor.sync.cache.store import Cache
@@ -28,11 +28,10 @@ logger = logging.getLogger(__name__)
 
 
 class Loaded(NamedTuple):
-    """One source's runs after a pass."""
+    """The outcome of loading one source."""
 
-    runs: tuple[Run, ...]
     is_new: bool
-    is_recalled: bool = False  # from a saved read, which takes far less time than parsing
+    is_recalled: bool  # from a saved read, which takes far less time than parsing
 
 
 class HostLoader:
@@ -46,7 +45,7 @@ class HostLoader:
         self._inputs = Inputs()
         self._last_feedback: dict[RunId, Feedback] = {}
         self.jobs: tuple[Job, ...] = ()
-        self._assembled_from: object = None
+        self._linked_from: object = None
         self._named_params: Mapping[str, Mapping[str, Any]] = {}
         self.pattern: Pattern | None = None  # for printed metrics
         self.corrections = Corrections()
@@ -83,7 +82,7 @@ class HostLoader:
                 for fault in {fault for run in loader.runs for fault in run.faults} - before:
                     level = logging.DEBUG if fault.kind == ProblemKind.BEING_WRITTEN else logging.WARNING
                     logger.log(level, "%s: %s", source.id, fault)
-            yield Loaded(loader.runs, is_new, loader.is_recalled)
+            yield Loaded(is_new, loader.is_recalled)
         yield from self._link_jobs(host)
 
     def _entry_of(self, source: SourceSnapshot) -> InProject:
@@ -103,37 +102,31 @@ class HostLoader:
             self.pattern,
             [(each, each.source.files, each.source.is_named, each.result.job_logs, len(each.runs)) for each in loaders],
         )
-        if facts == self._assembled_from:
+        if facts == self._linked_from:
             return
         reads = [Read(each.source, each.result.runs or each.runs, each.result.job_logs) for each in loaders]
-        jobs, of_source = assemble(reads, host.job_cache, host.with_scheduler, self.pattern)
+        jobs, of_source = link_jobs(reads, host.job_cache, host.with_scheduler, self.pattern)
         self.jobs = tuple(map(redact_job, jobs))
-        self._assembled_from = facts
+        self._linked_from = facts
         no_job = JobContext(pattern=self.pattern)
         for loader in loaders:
-            found = of_source.get(loader.source.id)
-            job_context = (
-                replace(found, job=found.job and redact_job(found.job), pattern=self.pattern) if found else no_job
-            )
+            job_context = no_job
+            if found := of_source.get(loader.source.id):
+                job_context = replace(found, job=found.job and redact_job(found.job), pattern=self.pattern)
             if job_context != loader.job_context:
                 loader.job_context = job_context
                 if loader.runs:
-                    is_new = loader.load(loader.source)
-                    yield Loaded(loader.runs, is_new, loader.is_recalled)
+                    yield Loaded(loader.load(loader.source), loader.is_recalled)
 
     def release_inputs(self) -> None:
         """Stop protecting the runs' files from being replaced by an output, until the next load."""
         self._inputs = Inputs()
 
-    def listed_runs(self) -> list[Run]:
-        """Return the runs that are shown to the user."""
-        return [status.run for status in self.statuses()]
-
     def take_feedback(self) -> dict[RunId, Feedback]:
         """Return the feedback for the host that has changed since this was last called."""
-        whole = whole_logs(loader.printed for loader in self.loaders.values())
+        whole: dict[RunId, frozenset[str]] = defaultdict(frozenset)  # the logs that must be fetched completely
         for source, loader in self.loaders.items():
-            for log in loader.logs_to_complete():
+            for log in (*loader.printed.wanted_whole, *loader.logs_to_complete()):
                 whole[log.source or source] |= {log.name}
         now = {run: each.feedback(whole[run]) for run, each in self.loaders.items()}
         before, self._last_feedback = self._last_feedback, now

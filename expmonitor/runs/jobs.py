@@ -126,7 +126,7 @@ class _JobLogs:
         return bool(job.id), is_alive, job.is_queued, self.match.is_manual, last, id_order(job.id)
 
 
-def assemble(
+def link_jobs(
     reads: Sequence[Read], job_cache: JobCache, with_scheduler: bool, pattern: Pattern | None
 ) -> tuple[list[Job], dict[RunId, JobContext]]:
     """Match a host's jobs and logs to its runs, and return the jobs with what each source gets from them."""

@@ -1,7 +1,6 @@
 """Adds curves parsed from logs to runs that have at most a summary."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,7 +33,7 @@ class PrintedMetrics:
 
     def __init__(self, saved: SavedReads | None) -> None:
         self.curves: PrintedCurves | None = None  # None unless the run's curves come from its logs
-        self.wanted_whole: list[tuple[RunId, str]] = []  # logs to fetch completely, as (source, name)
+        self.wanted_whole: list[Log] = []  # the logs to fetch completely
         self._saved = saved
         self._has_parsed = False
         self._recalled: tuple[bytes, Any] = b"", None  # the saved parse, with its key
@@ -56,7 +55,7 @@ class PrintedMetrics:
             run = replace(run, **(printed.fields | {"params": run.params or printed.fields["params"]}))
         if printed.faults:
             run = replace(run, faults=(*run.faults, *printed.faults))
-        self.wanted_whole = [(log.source or source.id, log.name) for log in printed.wanted_whole]
+        self.wanted_whole = printed.wanted_whole
         return [_with_summary(run, runs[0]) if runs[0].series else run]
 
     def _printed(self, source: SourceSnapshot, curves: PrintedCurves, format: str) -> _Printed:
@@ -64,17 +63,17 @@ class PrintedMetrics:
         parse = partial(_parse, curves, source.id, format, self._logs, source.files.verify)
         if self._saved is None or self._has_parsed:
             return parse()
-        basis = _basis(source, self._logs, curves.pattern)
-        version = self._saved.version(basis)
+        inputs = _parse_inputs(source, self._logs, curves.pattern)
+        version = self._saved.version(inputs)
         if version and version.key != self._recalled[0]:
-            self._recalled = version.key, self._saved.recall(basis, version)
+            self._recalled = version.key, self._saved.recall(inputs, version)
         if version and (recalled := self._recalled[1]):
             self._is_saved = True
             return _Printed(*recalled)
         printed, self._has_parsed, self._is_saved = parse(), True, False
         self._recalled = b"", None
         if version and version.is_settled and not printed.faults:
-            self._saved.save(basis, version, tuple(printed))
+            self._saved.save(inputs, version, tuple(printed))
             self._is_saved = True
         return printed
 
@@ -85,7 +84,7 @@ class PrintedMetrics:
             parse = partial(
                 _parse_to_save, source.id, source.reader.format, self._logs, pattern.text if pattern else ""
             )
-            self._is_saved = self._saved.save_later(_basis(source, self._logs, pattern), parse, is_running)
+            self._is_saved = self._saved.save_later(_parse_inputs(source, self._logs, pattern), parse, is_running)
 
 
 def _with_summary(printed: Run, logged: Run) -> Run:
@@ -97,7 +96,7 @@ def _with_summary(printed: Run, logged: Run) -> Run:
     return replace(printed, series={**printed.series, **summary}, is_step_known=True)
 
 
-def _basis(source: SourceSnapshot, logs: Sequence[Log], pattern: Pattern | None) -> ParseInputs:
+def _parse_inputs(source: SourceSnapshot, logs: Sequence[Log], pattern: Pattern | None) -> ParseInputs:
     facts = pattern and pattern.text, [(log.name, log.size, log.skipped, str(log.source)) for log in logs]
     return ParseInputs(Slot(source.id, "printed"), [str(log.path) for log in logs], facts, waits=LAST_LINE_SECONDS)
 
@@ -120,12 +119,3 @@ def _has_only_logs(run: Run, source: SourceSnapshot, job_context: JobContext) ->
     # A logger's file that has not been fetched yet may hold curves.
     fetched = map(source.files.version, source.files.entries)
     return not has_curves(run) and (run.format == LogReader.format or all(fetched))
-
-
-def whole_logs(sources: Iterable[PrintedMetrics]) -> dict[RunId, frozenset[str]]:
-    """Return, for each source, the names of the logs that must be fetched completely."""
-    names: dict[RunId, frozenset[str]] = defaultdict(frozenset)
-    for each in sources:
-        for source, name in each.wanted_whole:
-            names[source] |= {name}
-    return names

@@ -75,7 +75,7 @@ def _schedulers_verdict(job: Job | None, source: SourceSnapshot) -> Verdict | No
     return job.verdict
 
 
-def _basis(source: SourceSnapshot) -> ParseInputs | None:
+def _parse_inputs(source: SourceSnapshot) -> ParseInputs | None:
     """Return all that a source's result depends on, or None if it is never saved, as a plug-in's is not."""
     files = source.files
     if not registry.is_built_in(source.reader) or files.problems:
@@ -176,16 +176,8 @@ class RunLoader:
 
     def _circumstances(self) -> tuple[object, ...]:
         """Return what the host's other sources contribute to this one's runs."""
-        job_context = self.job_context
-        return (
-            job_context.job,
-            job_context.logs,
-            job_context.parts,
-            job_context.ending,
-            self.printed.curves,
-            self.in_project,
-            self.named_params,
-        )
+        of_job = self.job_context.job, self.job_context.logs, self.job_context.parts, self.job_context.ending
+        return *of_job, self.printed.curves, self.in_project, self.named_params
 
     def load(self, source: SourceSnapshot) -> bool:
         """Parse what has changed, and judge the state. Return whether `runs` is new."""
@@ -198,8 +190,8 @@ class RunLoader:
             self._contain(error)
             self._retry_at = time.monotonic() + _BACKOFF_FACTOR * (time.monotonic() - began - _QUICK_SECONDS)
             return True
-        if self._saved and not self._is_saved and _to_save(self.result) and (basis := _basis(source)):
-            self._is_saved = self._saved.save_later(basis, partial(_read_to_save, source), self._is_running)
+        if self._saved and not self._is_saved and _to_save(self.result) and (inputs := _parse_inputs(source)):
+            self._is_saved = self._saved.save_later(inputs, partial(_read_to_save, source), self._is_running)
         self.printed.save(source, self._is_running)
         return is_new
 
@@ -253,16 +245,16 @@ class RunLoader:
         reader, saved = source.reader(source.id, source.file), None if self.is_recalled else self._saved
         if self.is_recalled:
             reader.restore_from(self.result.runs)
-        basis = _basis(source) if saved else None
-        version = saved.version(basis) if saved and basis else None
-        recalled = saved.recall(basis, version) if saved and basis and version else None
+        inputs = _parse_inputs(source) if saved else None
+        version = saved.version(inputs) if saved and inputs else None
+        recalled = saved.recall(inputs, version) if saved and inputs and version else None
         if saved and recalled and not (recalled.documents and saved.needs_documents):
             self._recalled_at, self._is_saved = time.monotonic(), True
             return recalled
         self._reader, self._recalled_at = reader, None
         result = registry.read(reader, source.files)
-        if saved and basis and version and version.is_settled and (kept := _to_save(result)):
-            saved.save(basis, version, kept)
+        if saved and inputs and version and version.is_settled and (kept := _to_save(result)):
+            saved.save(inputs, version, kept)
             self._is_saved = True
         return result
 

@@ -76,41 +76,41 @@ class SavedReads:
         if count >= self._many_sources:
             self._least_files = 0
 
-    def version(self, basis: ParseInputs) -> InputVersion | None:
+    def version(self, inputs: ParseInputs) -> InputVersion | None:
         """Return the current state of the inputs, or None if they are few and small or one cannot be reached."""
         try:
-            stamps = {path: stamp for path in basis.paths if (stamp := stamp_of(path))}
+            stamps = {path: stamp for path in inputs.paths if (stamp := stamp_of(path))}
         except OSError:  # Parsing reports the error.
             return None
         size = sum(stamp.size for stamp in stamps.values())
-        if not stamps or (len(basis.paths) < self._least_files and size < _LARGE_BYTES):
+        if not stamps or (len(inputs.paths) < self._least_files and size < _LARGE_BYTES):
             return None
         ages = (abs(time.time() - stamp.modified / 1e9) for stamp in stamps.values())
         # A file in the cache is only ever extended or replaced by another, so each write shows in its size or inode.
-        is_cached = basis.slot.source.place.kind != "local"
-        is_settled = min(ages) >= (0 if is_cached else SETTLING_SECONDS) + basis.waits
-        key = self._store.key((str(basis.slot.source), basis.facts, list(stamps), list(map(tuple, stamps.values()))))
+        is_cached = inputs.slot.source.place.kind != "local"
+        is_settled = min(ages) >= (0 if is_cached else SETTLING_SECONDS) + inputs.waits
+        key = self._store.key((str(inputs.slot.source), inputs.facts, list(stamps), list(map(tuple, stamps.values()))))
         slow_after = time.thread_time() + _SLOW_SECONDS + size * _SLOW_SECONDS_PER_BYTE
         return InputVersion(key, next(iter(stamps)), is_settled, slow_after)
 
-    def recall(self, basis: ParseInputs, version: InputVersion) -> Any:
+    def recall(self, inputs: ParseInputs, version: InputVersion) -> Any:
         """Return the result that was saved for exactly this version, or None."""
-        return self._store.load(basis.slot, version.key)
+        return self._store.load(inputs.slot, version.key)
 
-    def save(self, basis: ParseInputs, before: InputVersion, parsed: object) -> None:
+    def save(self, inputs: ParseInputs, before: InputVersion, parsed: object) -> None:
         """Queue a result if it is worth saving. This thread must have taken `before`, settled, just before parsing."""
-        if len(basis.paths) >= self._least_files or time.thread_time() > before.slow_after:
-            self._queue(basis.slot, 0.0, partial(self._save, basis, before, parsed))
+        if len(inputs.paths) >= self._least_files or time.thread_time() > before.slow_after:
+            self._queue(inputs.slot, 0.0, partial(self._save, inputs, before, parsed))
 
-    def save_later(self, basis: ParseInputs, parse: Callable[[], object], is_running: bool) -> bool:
+    def save_later(self, inputs: ParseInputs, parse: Callable[[], object], is_running: bool) -> bool:
         """Call `parse` once the files stop changing, and save its result unless that is None.
 
         A full parse is slow, so it is done only once for a running run. Return False if it is refused for that reason.
         """
-        if is_running and basis.slot in self._parsed_again:
+        if is_running and inputs.slot in self._parsed_again:
             return False
-        if len(basis.paths) >= self._least_files:
-            self._queue(basis.slot, SETTLING_SECONDS, partial(self._parse_and_save, basis, parse))
+        if len(inputs.paths) >= self._least_files:
+            self._queue(inputs.slot, SETTLING_SECONDS, partial(self._parse_and_save, inputs, parse))
         return True
 
     def forget(self, source: RunId) -> None:
@@ -136,20 +136,20 @@ class SavedReads:
             _attempt(task)
         self._tasks.clear()
 
-    def _parse_and_save(self, basis: ParseInputs, parse: Callable[[], object]) -> None:
-        version = self.version(basis)
+    def _parse_and_save(self, inputs: ParseInputs, parse: Callable[[], object]) -> None:
+        version = self.version(inputs)
         if version and not version.is_settled:
             with self._condition:
-                if basis.slot not in self._tasks:
-                    self.save_later(basis, parse, is_running=False)
-        elif version and not self._store.has(basis.slot, version.key):
-            self._parsed_again.add(basis.slot)
+                if inputs.slot not in self._tasks:
+                    self.save_later(inputs, parse, is_running=False)
+        elif version and not self._store.has(inputs.slot, version.key):
+            self._parsed_again.add(inputs.slot)
             if (parsed := parse()) is not None:
-                self._save(basis, version, parsed)
+                self._save(inputs, version, parsed)
 
-    def _save(self, basis: ParseInputs, before: InputVersion, parsed: object) -> None:
-        if (now := self.version(basis)) and now.key == before.key:
-            self._store.save(basis.slot, before.key, parsed, before.origin)
+    def _save(self, inputs: ParseInputs, before: InputVersion, parsed: object) -> None:
+        if (now := self.version(inputs)) and now.key == before.key:
+            self._store.save(inputs.slot, before.key, parsed, before.origin)
 
     def _queue(self, name: Hashable, delay: float, task: Callable[[], None]) -> None:
         """Queue a task, replacing any that is waiting under the same name. Tasks run in order."""
