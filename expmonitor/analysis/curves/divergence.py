@@ -52,7 +52,7 @@ def divergence(run: Run) -> Divergence | None:
 
 
 def _sample(values: Array) -> list[float]:
-    return sorted(values[:: max(1, len(values) // _SAMPLE)].tolist())
+    return np.sort(values[:: max(1, len(values) // _SAMPLE)]).tolist()
 
 
 def _rise(series: Series, is_main: bool, wanders: bool) -> tuple[int, float, float] | None:

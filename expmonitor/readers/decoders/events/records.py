@@ -50,7 +50,7 @@ def _headers(data: bytes) -> tuple[Array, Array]:
         highest = highest[slice(*highest.searchsorted([width - 1, len(data) - HEADER + width]))]
         heads = highest - (width - 1)
         fields = unaligned(data, f"V{HEADER}")[heads].view("<u4").reshape(-1, 3)
-        crc = np.uint32(google_crc32c.value(bytes(8)))
+        crc: Any = np.uint32(google_crc32c.value(bytes(8)))
         for byte in range(width):
             crc = crc ^ _length_crcs(byte).take(fields.view(np.uint8)[:, byte])
         is_valid = (_masked(crc) == fields[:, 2]) & (fields[:, 0] < 256**width) & (fields[:, 1] == 0)
