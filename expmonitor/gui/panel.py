@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
 from PyQt5.QtGui import QShowEvent
@@ -13,10 +15,12 @@ from expmonitor.charts.chart import Chart
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.spec import ChartSpec
+from expmonitor.export.class_files import check_outside
 from expmonitor.gui.plot.card import Card
 from expmonitor.gui.plot.grid import CardGrid
 from expmonitor.gui.plot.value_tiles import ValueTiles
 from expmonitor.gui.services import Services
+from expmonitor.gui.widgets.forms import ask_path, confirm_replacing
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
 
@@ -82,6 +86,15 @@ class Panel(QWidget):
     def showEvent(self, event: QShowEvent) -> None:
         if self._stale:
             self.invalidate()
+
+    def ask_path_outside_jobs(self, title: str, name: str, kinds: str, save: Callable[[Path], object]) -> None:
+        """Ask where to save a selection. A file in a job's folder is refused before the user is asked to replace it."""
+
+        def check_then_save(path: Path) -> None:
+            check = partial(check_outside, path, self.model.context.all_runs)
+            self.workers.run_file_task(check, lambda _: confirm_replacing(self, [path], partial(save, path)))
+
+        ask_path(self, title, name, kinds, check_then_save, lambda path: [])
 
     def cards(self) -> list[Card]:
         return []

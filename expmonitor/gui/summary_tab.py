@@ -150,7 +150,7 @@ class SummaryPanel(ChartsAndMap):
         self._summarised: object = None
         self._results: list[ChartSpec] = []
         self.attention = _Section("Needs attention", self._show_log, "Click for the log.", _Lines(0.3, most_lines=4))
-        self.active = _Section("Running and queued", self._show_item, "Click to show it.", _Lines(0.4, most_lines=1))
+        self.active = _Section("Running and queued", self._show_item, "Click to show it.", _Lines(0.55, most_lines=1))
         self.leaders = _Section("Best so far", self._show_item, "Click to show the run.", _Lines(0.5, most_lines=1))
         self.changes = ElidedLabel()
         dismiss = small_button("✕", "Mark these changes as seen", self._dismiss_changes)

@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PyQt5.QtWidgets import QApplication
+from PyQt5.QtWidgets import QApplication, QMenu
 from support.logged_media import append, encoded, grey, image, scalar, strings
 
 from expmonitor.gui.media import decoding
@@ -64,9 +64,14 @@ def test_a_bad_image_costs_only_its_place_and_the_clicked_one_is_copied_and_save
     driver.until(lambda: not QApplication.clipboard().image().isNull())
     copied = QApplication.clipboard().image()
     assert (copied.width(), copied.pixelColor(0, 0).red()) == (6, 3)
+    tab.shown[0].menu_button.click()
+    menu = tab.shown[0].findChild(QMenu)
+    menu.actions()[1].trigger()
+    menu.close()
+    driver.save_as(tmp_path / "from_menu.png")
     driver.act("save_media")
     driver.save_as(tmp_path / "saved.png")
-    assert (tmp_path / "saved.png").read_bytes() == grey(3)
+    assert (tmp_path / "saved.png").read_bytes() == (tmp_path / "from_menu.png").read_bytes() == grey(3)
 
 
 def test_text_stays_plain_and_is_cut_at_the_limit(tmp_path, opened):

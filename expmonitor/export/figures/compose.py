@@ -157,7 +157,7 @@ def _grid(figure: Figure, charts: Sequence[Chart], right: float, top: float, sty
             if index + columns < len(charts) and _share_x(panels[index], panels[index + columns]):
                 axes.set_xlabel("")
                 axes.tick_params(labelbottom=False)
-            keys = [*(shared if inside and not index else ()), *(key for key in chart.legend if key not in shared)]
+            keys = _panel_entries(chart, shared, inside and not index)
             if inside and keys:
                 add_legend(axes, keys, (0.9 * room[0], 0.9 * guess[1]), True, "best", None, **_INSIDE)
             title = f"({letter(index)}) {chart.title}" if len(charts) > 1 else chart.title
@@ -166,6 +166,11 @@ def _grid(figure: Figure, charts: Sequence[Chart], right: float, top: float, sty
         engine.execute(figure)
     for axes, chart in panels:
         label_guides(axes, chart)
+
+
+def _panel_entries(chart: Chart, shared: Sequence[LegendEntry], holds_shared: bool) -> list[LegendEntry]:
+    """Return the entries of a panel's own legend, after the figure's shared ones if this panel holds those."""
+    return [*(shared if holds_shared else ()), *(key for key in chart.legend if key not in shared)]
 
 
 def _share_x(upper: tuple[Any, Chart], lower: tuple[Any, Chart]) -> bool:

@@ -30,7 +30,6 @@ from expmonitor.gui.widgets.builders import (
     container,
     row,
 )
-from expmonitor.gui.widgets.forms import ask_path, confirm_replacing
 from expmonitor.gui.widgets.table import TableView
 from expmonitor.model.files import counted
 from expmonitor.model.run import Run
@@ -168,17 +167,10 @@ class ClassesPanel(Panel):
         self.table.setFixedHeight(rows + self.fontMetrics().height() + 16)
 
     def _ask(self, title: str, ending: str, kinds: str, save: Callable[[Path], object]) -> None:
-        if not (self._owner and self.chosen):
+        if self._owner and self.chosen:
+            self.ask_path_outside_jobs(title, f"{Path(self._owner.run.id.place.path).name}_{ending}", kinds, save)
+        else:
             self.messages.show_status("Select some classes first.")
-            return
-
-        def check_then_save(path: Path) -> None:
-            runs = self.model.context.all_runs
-            check = partial(class_files.check_outside, path, runs)
-            self.workers.run_file_task(check, lambda _: confirm_replacing(self, [path], partial(save, path)))
-
-        name = f"{Path(self._owner.run.id.place.path).name}_{ending}"
-        ask_path(self, title, name, kinds, check_then_save, lambda path: [])  # a job's file is refused, not asked about
 
     def ask_to_save_numbers(self) -> None:
         """Ask for a file name, and save the selected classes' numbers."""

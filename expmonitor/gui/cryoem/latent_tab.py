@@ -16,7 +16,7 @@ from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.charts.maps.slices import MapName
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import ReportTable
-from expmonitor.export.class_files import check_outside, save_indices
+from expmonitor.export.class_files import save_indices
 from expmonitor.gui.maps.surface import SurfaceCard
 from expmonitor.gui.maps.surface_controls import SurfaceControls
 from expmonitor.gui.panel import Command, Panel
@@ -200,7 +200,7 @@ class LatentPanel(Panel):
 
     def ask_to_save(self) -> None:
         """Ask for a file name, and save the indices of the selected clusters' particles in the original stack."""
-        latent, run, runs = self._shown, self.model.context.selected_run, self.model.context.all_runs
+        latent, run = self._shown, self.model.context.selected_run
         clusters = [self.table.as_shown().rows[each.row()][0] for each in self.table.selectionModel().selectedRows()]
         if not (run and latent and latent.labels and clusters):
             self.messages.show_status("Select some clusters first. Ctrl+click adds one.")
@@ -208,14 +208,13 @@ class LatentPanel(Panel):
 
         def save(subset: Path | None, path: Path) -> None:
             def write() -> str:
-                check_outside(path, runs)
                 return f"Saved the indices of {counted(save_indices(latent, clusters, subset, path), 'particle')}"
 
             self.workers.run_file_task(write, lambda text: self.messages.show_status(f"{text} to {path}"))
 
         def ask(subset: Path | None) -> None:
-            name = f"ind_{Path(run.id.place.path).name}.pkl"
-            ask_path(self, "Save the selected clusters' indices", name, "Pickle (*.pkl)", partial(save, subset))
+            title, name = "Save the selected clusters' indices", f"ind_{Path(run.id.place.path).name}.pkl"
+            self.ask_path_outside_jobs(title, name, "Pickle (*.pkl)", partial(save, subset))
 
         subset = Path(latent.subset) if latent.subset else None
         if subset is None or (run.id.place.kind == "local" and subset.is_absolute() and os.path.isfile(subset)):

@@ -15,7 +15,6 @@ from expmonitor.charts.context import PlotContext
 from expmonitor.charts.cryoem.micrographs import MicrographTable, detail_chart, job_with_micrographs, micrograph_table
 from expmonitor.charts.spec import ChartSpec
 from expmonitor.charts.tables import printable
-from expmonitor.export.class_files import check_outside
 from expmonitor.export.files import saving
 from expmonitor.gui.cryoem.micrograph_view import MicrographView
 from expmonitor.gui.panel import Command, Panel
@@ -32,7 +31,6 @@ from expmonitor.gui.widgets.builders import (
     splitter,
     tip,
 )
-from expmonitor.gui.widgets.forms import ask_path
 from expmonitor.gui.widgets.table import PlainTable, cell_alignment
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.model.cryoem import Measure
@@ -180,10 +178,9 @@ class MicrographsPanel(Panel):
 
     def ask_to_save(self) -> None:
         """Ask for a file name, and save the accepted micrographs."""
-        sheet, runs = self._rows.sheet, self.model.context.all_runs
+        sheet = self._rows.sheet
 
         def write(path: Path) -> str:
-            check_outside(path, runs)
             with saving(path) as part:
                 count = sheet.write_accepted(part)
             left = (~sheet.screening.rejected).sum() - count
@@ -195,7 +192,8 @@ class MicrographsPanel(Panel):
 
         if sheet.sources:
             suffix = sheet.sources[0].micrographs.subset_suffix
-            ask_path(self, "Save accepted micrographs", f"accepted{suffix}", f"Micrographs (*{suffix})", save)
+            name, kinds = f"accepted{suffix}", f"Micrographs (*{suffix})"
+            self.ask_path_outside_jobs("Save accepted micrographs", name, kinds, save)
 
     def _fit_columns(self) -> None:
         rows, width = self._rows, self.fontMetrics().horizontalAdvance

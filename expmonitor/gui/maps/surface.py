@@ -23,7 +23,7 @@ from expmonitor.charts.spec import ChartSpec
 from expmonitor.gui.export.figure_dialog import ExportDialog
 from expmonitor.gui.maps.surface_controls import SurfaceControls
 from expmonitor.gui.maps.view_model import MapViewModel
-from expmonitor.gui.plot.card import CardFrame, remark_label
+from expmonitor.gui.plot.card import MenuCard, remark_label
 from expmonitor.gui.plot.images import picture_image
 from expmonitor.gui.plot.legend import colour_bar_width, paint_colour_bar
 from expmonitor.gui.plot.overlays import paint_scale_bar
@@ -144,11 +144,11 @@ class SurfaceCanvas(QWidget):
         self._map_view.show_surface(self._map_view.surface.zoomed(math.exp(event.angleDelta().y() / 700), *at))
 
 
-class SurfaceCard(CardFrame):
+class SurfaceCard(MenuCard):
     """One map's surface. The card that has the `controls` is the leader, whose map the shared options refer to."""
 
     def __init__(self, services: Services, controls: SurfaceControls | None) -> None:
-        super().__init__()
+        super().__init__("Copy or export")
         self._services, self._map_view, self.controls = services, services.map_view, controls
         self._spec: ChartSpec | None = None  # its options and aspect are replaced for each picture
         self.sources: list[MapKey] = []  # the maps that the picture needs
@@ -162,7 +162,6 @@ class SurfaceCard(CardFrame):
         self.canvas.installEventFilter(self)
         self.reset = small_button("↺", "Reset view and level", self._reset)
         self.enlarge = small_button("⤢", "Enlarge or shrink", self._map_view.toggle_size)
-        self.menu_button = small_button("⋯", "Copy or export", self._menu)
         heading = row(self.title, (self.caption, 1), self.reset, self.enlarge, self.menu_button, spacing=4)
         self.reset.setVisible(controls is not None)
         self.enlarge.setVisible(controls is not None)
@@ -209,9 +208,6 @@ class SurfaceCard(CardFrame):
             actions["Copy picture"] = lambda: QApplication.clipboard().setPixmap(self.canvas.grab())
             actions["Export…"] = self._export
         return actions
-
-    def _menu(self) -> None:
-        self._show_menu(self.menu_actions(), self.menu_button)
 
     def _export(self) -> None:
         services = self._services

@@ -12,7 +12,7 @@ from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.maps.loaded_map import NotFetched
 from expmonitor.gui.media import decoding
 from expmonitor.gui.media.decoding import Picture, reduced
-from expmonitor.gui.plot.card import CardFrame, remark_label
+from expmonitor.gui.plot.card import MenuCard, remark_label
 from expmonitor.gui.services import Services
 from expmonitor.gui.widgets.builders import (
     ElidedLabel,
@@ -20,7 +20,6 @@ from expmonitor.gui.widgets.builders import (
     label,
     message_label,
     row,
-    small_button,
     small_font,
     text_view,
     tip,
@@ -118,14 +117,14 @@ def step_text(step_name: str, step: float) -> str:
     return f"{step_name} {step:,.15g}"
 
 
-class MediaCard(CardFrame):
+class MediaCard(MenuCard):
     """Shows images or text. The heading changes with the contents, so that it never names another step."""
 
     picked = pyqtSignal()
-    menu_requested = pyqtSignal(QPoint)
 
-    def __init__(self, services: Services) -> None:
-        super().__init__()
+    def __init__(self, services: Services, actions: dict[str, Callable[[], None]]) -> None:
+        super().__init__("Copy or save")
+        self._actions = actions
         self._bridge, self._worker = services.bridge, services.workers.slices
         self.location = ""
         self._subject: object = None
@@ -137,22 +136,17 @@ class MediaCard(CardFrame):
         self.body = QStackedWidget()
         for page in (self.message, self.gallery, self.text):
             self.body.addWidget(page)
-        self.menu_button = small_button("⋯", "Copy or save", self._menu_below_button)
         heading = row(self.swatch, (self.title, 1), self.menu_button)
         self.setLayout(card_layout(heading, self.remarks, (self.body, 1)))
         self.gallery.clicked.connect(self.picked)
         self.text.cursorPositionChanged.connect(lambda: self.picked.emit() if self.text.hasFocus() else None)
-        self.gallery.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
-        self.gallery.customContextMenuRequested.connect(
-            lambda at: self.menu_requested.emit(self.gallery.mapToGlobal(at))
-        )
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self.picked.emit()
 
-    def _menu_below_button(self) -> None:
-        self.picked.emit()
-        self.menu_requested.emit(self.menu_button.mapToGlobal(self.menu_button.rect().bottomLeft()))
+    def menu_actions(self) -> dict[str, Callable[[], None]]:
+        self.picked.emit()  # The actions apply to the card that was picked last.
+        return self._actions
 
     @property
     def chosen(self) -> list[Media]:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from PyQt5.QtGui import QImage
-from PyQt5.QtWidgets import QApplication, QGridLayout, QMenu
+from PyQt5.QtWidgets import QApplication, QGridLayout
 
 from expmonitor.charts.context import PlotContext
 from expmonitor.export.files import save_bytes
@@ -76,9 +76,6 @@ class MediaPanel(Panel):
         self.slider, self.position = Slider(self._move), label()
         self.position.setMinimumWidth(self.fontMetrics().horizontalAdvance("Step 0,000,000 (newest)"))
         self.newest, self.note = button("Show the newest", self.show_newest), ElidedLabel("muted", most_lines=2)
-        self.menu = QMenu(self)
-        self.menu.addAction("&Copy", self.copy)
-        self.menu.addAction("&Save…", self.ask_to_save)
         self._grid = QGridLayout()
         self._grid.setSpacing(GAP)
         controls = row("Tag", self.tags, (self.slider, 1), self.position, self.newest, spacing=GAP)
@@ -123,9 +120,8 @@ class MediaPanel(Panel):
         if count == len(self.shown):
             return
         while len(self._pool) < count:
-            self._pool.append(card := MediaCard(self.services))
+            self._pool.append(card := MediaCard(self.services, {"&Copy": self.copy, "&Save…": self.ask_to_save}))
             card.picked.connect(partial(self._pick, card))
-            card.menu_requested.connect(self.menu.popup)
         for card in self.shown:
             self._grid.removeWidget(card)
         for card in self.shown[count:]:

@@ -63,6 +63,22 @@ class CardFrame(QFrame):
         self.setObjectName("card")
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
 
+
+class MenuCard(CardFrame):
+    """A card with a menu, whose button a subclass lays out."""
+
+    def __init__(self, hint: str) -> None:
+        super().__init__()
+        self.menu_button = small_button("⋯", hint, lambda: self._show_menu(self.menu_actions(), self.menu_button))
+
+    def menu_actions(self) -> dict[str, Callable[[], None]]:
+        """Return the actions of the card's menu, by their text."""
+        raise NotImplementedError
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        if self.menu_button.isEnabled():
+            self._show_menu(self.menu_actions(), event.globalPos())
+
     def _show_menu(self, actions: dict[str, Callable[[], None]], at: QPoint | QWidget) -> None:
         """Open a menu at a position on the screen, or below a button."""
         menu = QMenu(self)
@@ -117,13 +133,13 @@ class TaskBar(QWidget):
             self._show_progress()
 
 
-class Card(CardFrame):
+class Card(MenuCard):
     """Shows the chart of a spec, which it builds off the GUI thread, or a chart that it is given."""
 
     chart_changed = pyqtSignal()
 
     def __init__(self, services: Services) -> None:
-        super().__init__()
+        super().__init__("Enlarge, pin, set limits or export")
         self._model, self._map_view, self._bridge = services.model, services.map_view, services.bridge
         self._services, self._workers = services, services.workers
         self.spec: ChartSpec | None = None
@@ -149,7 +165,6 @@ class Card(CardFrame):
         self.newer = remark_label()  # shown under a picture when a newer file exists
         self.fetch_newer = small_button("Fetch", "Fetch the newest particle file", self._fetch)
         self._newer_row = container(row((self.newer, 1), self.fetch_newer))
-        self.menu_button = small_button("⋯", "Enlarge, pin, set limits or export", self._menu)
         self.mask_button = small_button("Mask", "Choose the mask of this FSC", self._offer_masks)
         self.mask_button.hide()
         heading = row(self.title, (self.remarks, 1), self.mask_button, self.menu_button)
@@ -408,11 +423,7 @@ class Card(CardFrame):
         missing = [each for each in (self.chart.legend if self.chart else ()) if each not in self.legend.entries]
         return with_legend(self, missing, self._model)
 
-    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
-        self._show_menu(self.menu_actions(), event.globalPos())
-
     def menu_actions(self) -> dict[str, Callable[[], None]]:
-        """Return the actions of the card's menu, by their text."""
         actions: dict[str, Callable[[], None]] = {"Reset zoom": self._model.reset_zoom}
         if self.spec and (key := catalogue.stored_key(self.spec)):
             pinned = key in self._model.pinned
@@ -442,6 +453,3 @@ class Card(CardFrame):
         kinds = "Maps (*.mrc *.map *.gz);;All files (*)"
         actions["File…"] = lambda: ask_path(self, "Choose a mask", None, kinds, choose)
         self._show_menu(actions, self.mask_button)
-
-    def _menu(self) -> None:
-        self._show_menu(self.menu_actions(), self.menu_button)

@@ -2,8 +2,6 @@ import gemmi
 import pytest
 from support.preprocessing import OPTICS, CtfFind, MotionCorr
 
-from expmonitor.gui.cryoem import micrographs_tab
-
 NAMES = [f"Movies/m{number:02}" for number in range(30)]
 
 
@@ -42,16 +40,15 @@ def test_a_dragged_limit_is_saved_and_applies_to_later_micrographs(runs, opened)
 
 
 @pytest.mark.parametrize("has_ended", [False, True])
-def test_the_accepted_micrographs_are_saved_with_their_optics(runs, opened, tmp_path, monkeypatch, has_ended):
+def test_the_accepted_micrographs_are_saved_with_their_optics(runs, opened, tmp_path, has_ended):
     ctf, path = collection(runs), tmp_path / "accepted.star"
     if has_ended:
         for row in ctf.rows.values():
             row["rlnUnknownName"] = '"two words"'
         ctf.end()
     user, panel = shown(opened, runs, ctf)
-    monkeypatch.setattr(micrographs_tab, "ask_path", lambda *arguments: arguments[-1](path))
     panel.save.click()
-    user.until(path.exists)
+    user.save_as(path)
     optics, table = gemmi.cif.read_file(str(path))
     assert (optics.name, table.name) == ("optics", "micrographs")
     assert {label: list(map(float, optics.find_values(f"_{label}"))) for label in OPTICS} == OPTICS
