@@ -1,6 +1,8 @@
+import gc
 import os
 import pickle
 import pickletools
+import weakref
 
 import numpy as np
 import pytest
@@ -109,3 +111,13 @@ def test_any_damage_is_a_clear_refusal_or_a_value(tmp_path, data):
         assert str(error).startswith(("it ", "its "))
     else:
         assert type(loaded).__module__ in ("builtins", "numpy")
+
+
+def test_a_pickle_is_freed_without_a_garbage_collection(tmp_path, request):
+    (path := tmp_path / "stat").write_bytes(pickle.dumps({"loss": np.arange(5.0)}, 2))
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    loaded = load_pickle(path)
+    assert loaded["loss"].tolist() == [0, 1, 2, 3, 4]
+    array = weakref.ref(loaded.pop("loss"))
+    assert array() is None

@@ -11,6 +11,7 @@ import math
 import pickle
 import pickletools
 import re
+import weakref
 import zipfile
 from collections.abc import Iterator
 from functools import cache
@@ -146,6 +147,8 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         package = module.partition(".")[0]
+        # The unpickler keeps what this returns. A cycle would hold the file and its arrays until a full collection.
+        self = weakref.proxy(self)
         if name in _DICTS:
             return type(name, (_Dict,), {})
         if package == "numpy":
