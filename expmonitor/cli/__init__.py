@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
         if argv is None and args.command in ("list", "compare", "sync") and not getattr(args, "watch", False):
             # These keep nearly all that they allocate until they exit, so frequent collections only cost time.
-            gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+            gc.set_threshold(5 * ALLOCATIONS_PER_COLLECTION)
             atexit.register(gc.freeze)  # The interpreter would otherwise collect once more as it exits.
         with logging_to_file(args.verbose):
             return _run(args)

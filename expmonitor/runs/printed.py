@@ -52,7 +52,7 @@ class PrintedMetrics:
             self._logs, self._is_saved = logs, False
         printed = self._printed(source, self.curves, run.format)
         if printed.fields["series"]:
-            run = replace(run, **(printed.fields | {"params": run.params or printed.fields["params"]}))
+            run = replace(replace(run, **printed.fields), params=run.params or printed.fields["params"])
         if printed.faults:
             run = replace(run, faults=(*run.faults, *printed.faults))
         self.wanted_whole = printed.wanted_whole
