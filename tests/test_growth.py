@@ -1,6 +1,7 @@
 """The work for many runs or metrics grows no faster than their number. It is counted in function calls, never timed."""
 
 import cProfile
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,8 @@ from expmonitor.charts import catalogue, pages
 from expmonitor.charts.chart import PlotOptions
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.run_curve import curve
+from expmonitor.readers.logs.reader import shows_training
+from expmonitor.readers.training.heads import is_log
 from expmonitor.workspace.workspace import Workspace
 
 FEW, MANY = 100, 400
@@ -65,6 +68,19 @@ def test_the_curves_of_a_resumed_run_with_many_metrics(runs):
         return lambda: [curve(resolve(run, name), PlotOptions()) for name in run.series]
 
     assert_linear(work_for)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "recognise"),
+    [("", "step {} loss=0.{}", partial(shows_training, "train.log")), ("step,loss\n", "{},0.{}", is_log)],
+)
+def test_a_usual_log_is_recognised_by_its_first_lines(header, row, recognise):
+    def work_for(count):
+        head = (header + "".join(row.format(step, 1000 + count) + "\n" for step in range(count))).encode()
+        return lambda: recognise(head) or pytest.fail("It is not recognised.")
+
+    _, few, many = (calls(work_for(count)) for count in (FEW - 1, FEW, MANY))
+    assert many < 1.2 * few
 
 
 @pytest.fixture

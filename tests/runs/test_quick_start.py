@@ -7,6 +7,7 @@ import pickle
 import shutil
 import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -320,6 +321,15 @@ def test_a_command_saves_a_large_log_if_it_was_slow_to_parse(slow_seconds, parse
     written(runs, {"slurm-7.out": b"epoch 1 loss: 0.5\nepoch 2 loss: 0.25\nepoch 3 loss: 0.125\n"})
     assert [cli("export", runs, "-o", "-").column("value") for _ in range(2)] == [[0.5, 0.25, 0.125]] * 2
     assert len(parsers) == parses
+
+
+def test_a_run_that_is_linked_to_a_job_is_not_parsed_again_to_be_saved(runs, cli, monkeypatch):
+    monkeypatch.setattr("expmonitor.cli.load_runs.MANY_SOURCES", 1)
+    monkeypatch.setattr(run_loader, "_read_to_save", parses := Mock(return_value=None))
+    written(runs / "a", table(3, 1))
+    written(runs, {"slurm-7.out": f"output dir: {runs}/a\n".encode()})
+    assert cli("list", runs, "--json").json[0]["logs"] and saved_files()
+    assert not parses.called
 
 
 def test_a_script_starts_from_saved_parses_and_loses_nothing_by_it(runs, monkeypatch):

@@ -77,6 +77,7 @@ def apply_theme(name: str) -> None:
     tick = resource("tick.svg").as_posix()  # A style sheet reads a backslash as an escape.
     sheet = Template(resource("style.qss").read_text(encoding="utf-8")).substitute(chosen._asdict(), tick=tick)
     if sheet != app.styleSheet():
-        app.setStyle("Fusion")
+        if not app.styleSheet():  # Setting it again would lay out every widget once more.
+            app.setStyle("Fusion")
         app.setPalette(palette)
         app.setStyleSheet(sheet)

@@ -31,6 +31,7 @@ _TRAINING_WORD = lazy_regex(rb"(?i)\bloss\b|epoch|batch.?size|learning.rate|torc
 _LEARNING_RATE = lazy_regex(r"(?i)\blr ?[:=]")  # It shows training even if the other names are unknown.
 _LETTERS = lazy_regex(rb"[A-Za-z]{4}")
 _COMMON_METRICS = (b"loss", b"acc", b"reward", b"ppl", b"auc", b"mse", b"psnr", b"dice", b"iou")
+_FIRST_LINES_BYTES = 1024  # These often settle what a log is, far sooner than its whole head.
 _MIN_POINTS = 3  # of a known metric, for a file whose name does not suggest a log
 _USUAL = lazy_regex(r"(?i)train(ing)?\.(log|out)|train(ing)?_log\.txt|nohup\.out")
 _MAIN_LOG = lazy_regex(r"(?i)(train(ing)?|run|main|console|out(put)?|stdout|stderr|err(or)?)(\.log|_log\.txt)|log\.txt")
@@ -80,11 +81,12 @@ def _has_curve(head: bytes) -> bool:
 @lru_cache(maxsize=1000)
 def _reports_metrics(head: bytes) -> bool:
     """Return whether the head has metric lines, in a built-in form or a repeated form that a pattern could read."""
-    reports = [line for line in _lines(head) if _DECIMAL.search(line) and _names_metric(line)]
-    if not reports or not is_prose(head):
-        return False
-    shapes = {re.sub(r"[\d\s]+", "", line) for line in reports}
-    return len(reports) - len(shapes) >= 2 or any(map(METRIC_WORD.search, parse_bytes(head).series()))
+    shapes = set[str]()
+    for count, report in enumerate((line for line in _lines(head) if _DECIMAL.search(line) and _names_metric(line)), 1):
+        shapes.add(re.sub(r"[\d\s]+", "", report))
+        if count - len(shapes) >= 2:
+            return is_prose(head)
+    return bool(shapes) and is_prose(head) and any(map(METRIC_WORD.search, parse_bytes(head).series()))
 
 
 def _names_metric(line: str) -> bool:
@@ -98,7 +100,8 @@ def is_prose(head: bytes) -> bool:
     """Return whether the numbers in the head appear among words, and not in a table or in JSON."""
     if _JSON.match(head):
         return False
-    if _DIGIT.search(head) and parse_bytes(head).count:
+    starts = (head[:length] for length in (_FIRST_LINES_BYTES, len(head)))
+    if any(_DIGIT.search(start) and parse_bytes(start).count for start in starts):
         return True
     lines = _lines(head)[:200]
     counted = [line for line in lines if re.search(r"\d", line)]

@@ -92,10 +92,13 @@ def compares_configurations(head: bytes) -> bool:
     lines = _lines_of(head)[:200]
     if (header := find_header(lines, alone=True)) is None:
         return False
-    names = header.names
+    names, axes = header.names, AxisColumns.of(header.names)
+    has_axis = any(axes) or layout_of(names).metric
+    if has_axis and not (name_key(axes.step).endswith("s") and any(map(counts_repeats, names))):
+        return False  # The usual log needs no look at its rows.
     rows = [row for line in lines[header.line + 1 :] if len(row := cells_of(line, header.delimiter)) == len(names)]
     columns = dict(zip(names, zip(*rows, strict=True), strict=False))
-    if any(axes := AxisColumns.of(names)) or layout_of(names).metric:
+    if has_axis:
         return _has_row_for_each_run(columns, axes.step)
     if len(rows) < 2 or any(may_count(name) and len(set(cells)) > 1 for name, cells in columns.items()):
         return False
@@ -108,9 +111,9 @@ def compares_configurations(head: bytes) -> bool:
 
 
 def _has_row_for_each_run(columns: dict[str, tuple[str, ...]], step: str | None) -> bool:
-    """Return whether no run has a second row, and the step column is therefore each run's length."""
+    """Return whether no run has a second row, and a column such as `steps` is therefore each run's length."""
     repeats = [cells for name, cells in columns.items() if counts_repeats(name)]
-    is_length = name_key(step).endswith("s") and len(set(columns.get(step or "", ()))) > 1
+    is_length = len(set(columns.get(step or "", ()))) > 1
     return is_length and any(len(set(cells)) == len(cells) > 2 for cells in repeats)
 
 

@@ -100,7 +100,8 @@ class SavedReads:
     def save(self, inputs: ParseInputs, before: InputVersion, parsed: object) -> None:
         """Queue a result if it is worth saving. This thread must have taken `before`, settled, just before parsing."""
         if len(inputs.paths) >= self._least_files or time.thread_time() > before.slow_after:
-            self._queue(inputs.slot, 0.0, partial(self._save, inputs, before, parsed))
+            # It has a name of its own, or `save_later` would replace it and parse the same files again.
+            self._queue((inputs.slot, "parsed"), 0.0, partial(self._save, inputs, before, parsed))
 
     def save_later(self, inputs: ParseInputs, parse: Callable[[], object], is_running: bool) -> bool:
         """Call `parse` once the files stop changing, and save its result unless that is None.
