@@ -8,7 +8,8 @@ import pytest
 import expmonitor
 from expmonitor.analysis.curves.metrics import resolve
 from expmonitor.charts import catalogue, pages
-from expmonitor.charts.chart import PlotOptions
+from expmonitor.charts.chart import PlotOptions, StyledRun
+from expmonitor.charts.compare.ranking import RankingChoices, build_ranking
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.run_curve import curve
 from expmonitor.readers.logs.reader import shows_training
@@ -81,6 +82,26 @@ def test_a_usual_log_is_recognised_by_its_first_lines(header, row, recognise):
 
     _, few, many = (calls(work_for(count)) for count in (FEW - 1, FEW, MANY))
     assert many < 1.2 * few
+
+
+def test_runs_of_many_projects_are_asked_only_for_their_own_names(runs):
+    for number in range(FEW):
+        (run := runs / f"project{number}").mkdir(parents=True)
+        spelling = "val/loss" if number % 2 else "val_loss"
+        (run / "metrics.csv").write_text(f"step,{spelling},task{number}/acc\n1,2,0.25\n2,1,{number}\n")
+        (run / "config.json").write_text(f'{{"depth{number}": {number}}}')
+    monitors = expmonitor.open(runs)
+    styled = tuple(StyledRun(each.run, each.run.name, "#000000") for each in monitors)
+    context = PlotContext(styled, styled[0], listed=styled)
+    with cProfile.Profile() as profile:
+        table, groups, curves = monitors.table(), monitors.table(group_by="auto"), monitors.curves()
+        pages.overview_specs(context)
+        build_ranking(context, RankingChoices(), lambda run: "")
+    counts = {getattr(entry.code, "co_name", ""): entry.callcount for entry in profile.getstats()}
+    assert counts["text_of"] < FEW**2 / 3 and counts["name_in"] < FEW**2 / 3
+    assert table["task7/acc"].dropna().tolist() == table["depth7"].dropna().tolist() == [7]
+    assert table["val/loss"].tolist() == [1] * FEW and groups["task7/acc"].dropna().tolist() == [7]
+    assert curves[curves["depth7"] == 7]["value"].tolist() == [2, 1, 0.25, 7]
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from expmonitor.model.location import without_logger_folders
@@ -52,17 +53,46 @@ def text_of(run: Run, name: str) -> str | None:
     return None if key is None or key in run.meaningless else value_text(run.params[key])
 
 
+@lru_cache(maxsize=20_000)
+def _last_component(key: str) -> str:
+    return key.replace(".", "/").rpartition("/")[2].lower()
+
+
+def texts_of(runs: Iterable[Run], names: Sequence[str]) -> dict[str, dict[Run, str]]:
+    """Return `text_of` for each name and each run that has it. No run is asked for another program's parameters."""
+    found: dict[str, dict[Run, str]] = {name: {} for name in names}
+    by_ending = defaultdict(list)
+    for name in names:
+        by_ending[_last_component(name)].append(name)
+    for run in runs:
+        for ending in by_ending.keys() & map(_last_component, run.params):
+            for name in by_ending[ending]:
+                if (text := text_of(run, name)) is not None:
+                    found[name][run] = text
+    return found
+
+
+def _runs_by_parameter(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    found = defaultdict(list)
+    for run in runs:
+        for key in run.params:
+            found[key].append(run)
+    return found
+
+
 def differing(runs: Sequence[Run]) -> list[str]:
     """Return the parameters that differ, except those that follow a schedule and the runs' own paths and IDs."""
     runs = [run for run in runs if run.params]
     incidental = set().union(*(run.incidental for run in runs))
     scheduled = set().union(*(run.scheduled for run in runs))
+    # A name states only some of a run's settings, so one that it lacks may well be the same.
+    complete = [run for run in runs if not run.params_note]
     found = []
-    for key in dict.fromkeys(key for run in runs for key in run.params):
+    for key, own in _runs_by_parameter(runs).items():
         if key in incidental or is_run_specific(key):
             continue
-        # A name states only some of a run's settings, so one that it lacks may well be the same.
-        informative = [run for run in runs if key in run.params or not run.params_note]
+        lacking = (run for run in complete if key not in run.params)
+        informative = [*own, *islice(lacking, None if key in scheduled else 1)]  # One stands for all that lack it.
         values = [value_in_force(run, key) for run in informative]
         if values.count(values[0]) == len(values) or len(set(texts := list(map(value_text, values)))) == 1:
             continue

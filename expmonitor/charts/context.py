@@ -1,6 +1,6 @@
 """Everything that charts are made from: the runs in view, and the user's choices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -118,6 +118,10 @@ class PlotContext:
     def meanings(self) -> Meanings:
         """Return what the compared runs' metric names mean, and which are the same metric."""
         return Meanings((each.run for each in self.compared), self.same_as)
+
+    def may_have(self, name: str) -> Iterator[StyledRun]:
+        """Yield the compared runs, without those that are known to lack the metric under any name."""
+        return map(self.compared.__getitem__, self.meanings.may_have(name))
 
     @cached_property
     def is_grouped(self) -> bool:

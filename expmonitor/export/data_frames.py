@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from expmonitor.analysis.parameters import differing, text_of, value_in_force
+from expmonitor.analysis.parameters import differing, texts_of, value_in_force
 from expmonitor.charts import selection
-from expmonitor.charts.chart import StyledRun
+from expmonitor.charts.chart import Line
 from expmonitor.charts.compare import results
 from expmonitor.charts.compare.grouping import grouped
-from expmonitor.charts.compare.ranking import Measures, group_remark, group_results
+from expmonitor.charts.compare.ranking import GroupResult, Measures, group_remark, group_results
 from expmonitor.charts.context import PlotContext
 from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.maps.loaded_map import NotFetched
@@ -44,7 +44,9 @@ def run_table(context: PlotContext, group_by: Sequence[str] = (), of: str = "las
     goals = results.goals(runs, [*(results.default_objective(runs, meanings.shared_name) if group_by else ()), *names])
     measures = Measures(goals, by=results.checked_statistic(of), name_in=meanings.name_in)
     if group_by:
-        fixed, parameters, metrics = _group_columns(context.listed, group_by, measures, keys, names)
+        holders = {name: {runs[row] for row in meanings.may_have(name)} for name in names}
+        groups = group_results(grouped(context.listed, group_by).values(), measures, holders)
+        fixed, parameters, metrics = _group_columns(groups, measures, keys, names)
     else:
         fixed = {
             "name": [each.label for each in context.listed],
@@ -54,16 +56,18 @@ def run_table(context: PlotContext, group_by: Sequence[str] = (), of: str = "las
         if any(run.alerts for run in runs):
             fixed["alerts"] = [", ".join(alert.kind for alert in run.alerts) for run in runs]
         parameters = {key: [value_in_force(run, key) for run in runs] for key in keys}
-        metrics = {name: [_value(run, measures, name) for run in runs] for name in names}
+        metrics = {name: [None] * len(runs) for name in names}
+        for name, values in metrics.items():
+            for row in meanings.may_have(name):
+                values[row] = _value(runs[row], measures, name)
     numbers = _renamed({name: np.array(values, float) for name, values in metrics.items()}, "metrics.", fixed)
     return DataFrame(fixed | _renamed(parameters, "params.", fixed | numbers) | numbers)
 
 
 def _group_columns(
-    styled: Sequence[StyledRun], by: Sequence[str], measures: Measures, keys: list[str], names: list[str]
+    groups: Sequence[GroupResult], measures: Measures, keys: list[str], names: list[str]
 ) -> tuple[_Columns, _Columns, _Columns]:
     """Return the fixed columns, the parameters and the metrics of a table of groups."""
-    groups = group_results(grouped(styled, by).values(), measures)
     fixed: _Columns = {
         "name": [each.members.label for each in groups],
         "n": [len(each.members.runs) for each in groups],
@@ -74,7 +78,7 @@ def _group_columns(
         spreads = [each.metrics[name] for each in groups]
         metrics[name] = [each and each.mean for each in spreads]
         metrics[_unused(f"{name} SD", "metrics.", names)] = [each and each.sd for each in spreads]
-    return fixed, {key: [_shared_value(each.members.runs, key) for each in groups] for key in keys}, metrics
+    return fixed, _shared_values([each.members.runs for each in groups], keys), metrics
 
 
 def curve_table(context: PlotContext, metrics: Sequence[str]) -> DataFrame:
@@ -82,7 +86,7 @@ def curve_table(context: PlotContext, metrics: Sequence[str]) -> DataFrame:
 
     If the runs are grouped, `run` names the group, and `low`, `high` and `n` describe its band.
     """
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
     lines, lacking = selection.select_lines(context, _checked_names(context, metrics), bool(metrics))
     if lacking:
@@ -92,16 +96,26 @@ def curve_table(context: PlotContext, metrics: Sequence[str]) -> DataFrame:
     runs_of: dict[str, Sequence[Run]] = {each.label: [each.run] for each in context.compared}
     if context.is_grouped:
         runs_of = {group.label: group.runs for group in context.groups.values()}
-        points["low"] = [line.band[0].y for line in lines if line.band]
-        points["high"] = [line.band[1].y for line in lines if line.band]
-        points["n"] = [line.counts for line in lines if line.counts is not None]
+        points |= _band_columns(lines)
     labels = {"run": [line.label for line in lines], "metric": [line.metric for line in lines]}
     keys = differing([each.run for each in context.compared])
-    parameters = {key: [_shared_value(runs_of[line.label], key) for line in lines] for key in keys}
-    table = DataFrame(labels | _renamed(parameters, "params.", labels | points)).take(line_of_row)
+    owners = {label: row for row, label in enumerate(dict.fromkeys(labels["run"]))}
+    parameters = _renamed(_shared_values([runs_of[label] for label in owners], keys), "params.", labels | points)
+    owner_of_row = np.array([owners[label] for label in labels["run"]], int)[line_of_row]
+    table = DataFrame(parameters, range(len(owners))).take(owner_of_row)
+    for position, (name, texts) in enumerate(labels.items()):
+        table.insert(position, name, Series(texts).array.take(line_of_row))
     for position, (name, arrays) in enumerate(points.items(), len(labels)):
         table.insert(position, name, np.concatenate(arrays or [np.empty(0)]))
     return table.reset_index(drop=True)
+
+
+def _band_columns(lines: Sequence[Line]) -> _Columns:
+    return {
+        "low": [line.band[0].y for line in lines if line.band],
+        "high": [line.band[1].y for line in lines if line.band],
+        "n": [line.counts for line in lines if line.counts is not None],
+    }
 
 
 def metric_figure(context: PlotContext, metrics: Sequence[str], size: tuple[float, float] | None = None) -> Figure:
@@ -136,9 +150,15 @@ def _value(run: Run, measures: Measures, name: str) -> float | None:
     return measures.value(run, name)
 
 
-def _shared_value(runs: Sequence[Run], key: str) -> Any:
-    """Return the value that a parameter has in all of the runs, or None if they differ."""
-    return value_in_force(runs[0], key) if len({text_of(run, key) for run in runs}) == 1 else None
+def _shared_values(groups: Sequence[Sequence[Run]], keys: Sequence[str]) -> _Columns:
+    """Return for each parameter and group the value that all of its runs have, or None if they differ."""
+    return {
+        key: [
+            value_in_force(runs[0], key) if runs[0] in texts and len(set(map(texts.get, runs))) == 1 else None
+            for runs in groups
+        ]
+        for key, texts in texts_of((run for runs in groups for run in runs), keys).items()
+    }
 
 
 def _unused(name: str, prefix: str, taken: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -201,6 +202,16 @@ def _origins(runs: list[Run]) -> list[str]:
     return next((each for each in choices if all(each) and len(set(each)) == len(runs)), [run.location for run in runs])
 
 
+_measures_by_run: WeakKeyDictionary[Run, set[tuple[str, str]]] = WeakKeyDictionary()
+
+
+def _measures(run: Run) -> set[tuple[str, str]]:
+    """Return what a run's metrics measure, however they are spelt."""
+    if (found := _measures_by_run.get(run)) is None:
+        found = _measures_by_run[run] = {guess_meaning(name).measure for name in run.series}
+    return found
+
+
 def _are_alike(one: Run, other: Run) -> bool:
     """Return whether two runs of one format share half of their metrics, or two of different formats all settings."""
     if (one.format, one.kind, one.project) != (other.format, other.kind, other.project):
@@ -210,7 +221,7 @@ def _are_alike(one: Run, other: Run) -> bool:
     if one.series.keys() == other.series.keys():  # This is the usual case, and is quick even with thousands of names.
         return True
     # A run that has just begun has only some of its metrics.
-    ours, theirs = ({guess_meaning(name).measure for name in run.series} for run in (one, other))
+    ours, theirs = _measures(one), _measures(other)
     return 2 * len(ours & theirs) >= min(len(ours), len(theirs))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from expmonitor.analysis.curves.decimation import Trace
 from expmonitor.analysis.curves.groups import spread
-from expmonitor.analysis.parameters import is_seed, natural, params_notes, text_of
+from expmonitor.analysis.parameters import is_seed, natural, params_notes, texts_of
 from expmonitor.charts.chart import DASHES, Chart, LegendEntry, Line
 from expmonitor.charts.compare.grouping import Members, also_differing, without_retried
 from expmonitor.charts.compare.parallel_axes import finite_number
@@ -35,22 +35,21 @@ def default_axes(runs: Sequence[Run], keys: Sequence[str]) -> tuple[str, str]:
     for run in runs:
         if run.sweep_axes and set(run.sweep_axes) <= set(keys):
             return run.sweep_axes
-    texts = {key: [text_of(run, key) for run in runs] for key in keys}
-    values = {key: {text for text in own if text is not None} for key, own in texts.items()}
+    texts = texts_of(runs, keys)
+    values = {key: set(own.values()) for key, own in texts.items()}
 
     def fitness(key: str) -> tuple[bool, bool, bool, bool, int, int]:
         is_number = all(finite_number(text) is not None for text in values[key])
-        is_rare = 2 * texts[key].count(None) > len(runs)
+        is_rare = 2 * len(texts[key]) < len(runs)
         return is_seed(key), len(values[key]) < 2, is_rare, not is_number, -len(values[key]), len(key)
 
     if not keys:
         return "", ""
     x, *others = sorted(keys, key=fitness)
-    for key in others:
-        pairs = {pair for pair in zip(texts[x], texts[key], strict=True) if pair[0] is not None}
+    for key in (key for key in others if texts[key].keys() >= texts[x].keys()):
+        pairs = {(text, texts[key][run]) for run, text in texts[x].items()}
         splits_runs, makes_lines = len(pairs) > len(values[x]), len(pairs) > len(values[key])
-        is_known = all(value is not None for _, value in pairs)
-        if splits_runs and makes_lines and is_known and not is_seed(key) and len(values[key]) <= _MOST_SERIES:
+        if splits_runs and makes_lines and not is_seed(key) and len(values[key]) <= _MOST_SERIES:
             return x, key
     return x, ""
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from expmonitor.analysis.curves.groups import Spread, spread
 from expmonitor.analysis.curves.metrics import is_stepless, metric_names, resolve, resolve_all
-from expmonitor.analysis.parameters import differing, differing_settings, params_notes, text_of, value_in_force
+from expmonitor.analysis.parameters import differing, differing_settings, params_notes, texts_of, value_in_force
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.compare import results
 from expmonitor.charts.compare.grouping import Members, also_differing, apart_notes, grouped
@@ -163,11 +163,20 @@ class GroupResult(NamedTuple):
     diverged: int  # runs that ended in NaN
 
 
-def group_results(groups: Iterable[Members], measures: Measures) -> list[GroupResult]:
-    """Return the groups' results, best first. Groups that ended in NaN or lack the objective come last."""
+def group_results(
+    groups: Iterable[Members], measures: Measures, holders: Mapping[str, set[Run]] | None = None
+) -> list[GroupResult]:
+    """Return the groups' results, best first. Groups that ended in NaN or lack the objective come last.
+
+    `holders` saves time with many metrics, by naming for each the only runs that may have it.
+    """
 
     def over(runs: Sequence[Run], names: Iterable[str], read: Callable[[Run, str], float | None]) -> dict[str, Any]:
-        return {name: spread([value for run in runs if (value := read(run, name)) is not None]) for name in names}
+        found = dict.fromkeys(names)
+        for name in found:
+            if not (holders and name in holders and holders[name].isdisjoint(runs)):
+                found[name] = spread([value for run in runs if (value := read(run, name)) is not None])
+        return found
 
     def order(each: GroupResult) -> tuple[int, float]:
         found = each.metrics.get(measures.objective)
@@ -352,11 +361,8 @@ def build_ranking(context: PlotContext, choices: RankingChoices, word: StateWord
     counts, *failures = state_summary(context.listed, word)
     summary = ". ".join([*notes, counts, *params_notes(runs)])
     scored = [run for run in runs if resolve_all(run, measures.name_in(run, measures.objective))]
-    settings = {key: _values(scored, key) for key in differing_settings(scored)}
+    texts = texts_of(scored, differing_settings(scored))
+    settings = {key: sorted(set(filter(None, own.values())), key=results.by_value) for key, own in texts.items()}
     return Ranking(
         table, colours, summary, failures, names, measures, settings, scales, default_axes(scored, list(settings))
     )
-
-
-def _values(runs: list[Run], key: str) -> list[str]:
-    return sorted(set(filter(None, (text_of(run, key) for run in runs))), key=results.by_value)

@@ -66,16 +66,19 @@ class Meanings:
         self._by_format: dict[Callable[[str], Meaning], list[Run]] = {}
         for run in self._runs:
             self._by_format.setdefault(run.meaning, []).append(run)
+        self._meanings: dict[str, list[Meaning]] = {}
         self._keys: dict[str, _Key] = {}
         self._choices: dict[_Key, _Choice] = {}
 
     def _stated(self, name: str) -> list[Meaning]:
         """Return the distinct meanings that the name has in the runs that log it."""
-        found = []
-        for runs in self._by_format.values():
-            if run := next((run for run in runs if name in run.series or name in run.metrics), None):
-                found.append(_meaning_in(run, name))
-        return list(dict.fromkeys(found))
+        if name not in self._meanings:
+            found = []
+            for runs in self._by_format.values():
+                if run := next((run for run in runs if name in run.series or name in run.metrics), None):
+                    found.append(_meaning_in(run, name))
+            self._meanings[name] = list(dict.fromkeys(found))
+        return self._meanings[name]
 
     def is_derived(self, name: str) -> bool:
         """Return whether the name is a built-in computed metric, such as throughput, that no run logs."""
@@ -99,6 +102,25 @@ class Meanings:
         if name in run.series or name in run.metrics or self.is_apart(name):
             return name
         return self._choice(name).own.get(run, name)
+
+    def may_have(self, name: str) -> Sequence[int]:
+        """Return the positions of the runs that may have the metric under any name. All others lack it.
+
+        Among the runs of many projects, each metric is in only a few.
+        """
+        logging = self._runs_by_name.get(name, ())
+        if name in DERIVED or len(logging) == len(self._runs):
+            return range(len(self._runs))
+        return sorted(self._positions[run] for run in {*logging, *self._choice(name).own, *self._with_other_names})
+
+    @cached_property
+    def _positions(self) -> dict[Run, int]:
+        return {run: position for position, run in enumerate(self._runs)}
+
+    @cached_property
+    def _with_other_names(self) -> list[Run]:
+        """Return the runs with aliases or vectors, whose names `_runs_by_name` leaves out."""
+        return [run for run in self._runs if run.aliases or any(each.values.ndim > 1 for each in run.series.values())]
 
     def shared_name(self, name: str) -> str:
         """Return the one name under which the metric is shown for all runs."""

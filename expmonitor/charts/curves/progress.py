@@ -187,7 +187,7 @@ def _coloured_by_metric(meanings: Meanings, by_name: dict[str, list[Line]]) -> t
 
 def is_result(context: PlotContext, name: str) -> bool:
     """Return whether the metric is a single number in each run, logged at no particular step."""
-    logged = (each.run.series.get(context.meanings.name_in(each.run, name)) for each in context.compared)
+    logged = (each.run.series.get(context.meanings.name_in(each.run, name)) for each in context.may_have(name))
     are_single = (len(series) == 1 and series.step[0] == 0 for series in logged if series is not None)
     return bool(next(are_single, False)) and all(are_single)
 

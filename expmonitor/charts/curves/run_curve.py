@@ -193,20 +193,20 @@ def metric_lines(context: PlotContext, name: str, lacking: list[str], any_name: 
         return list(run_lines([each], name_in(each.run), options, lacking))
 
     if not context.is_grouped:
-        yield from (line for each in context.compared for line in lines_of(each))
+        yield from (line for each in context.may_have(name) for line in lines_of(each))
         return
-    styled = {each.run: each for each in context.compared}
+    styled = {each.run: each for each in context.may_have(name)}
     is_result = not context.meanings.is_derived(name) and context.meanings.of(name).role not in _NO_RESULTS
     for group in context.groups.values():
         members: dict[tuple[str, int], dict[Run, tuple[Array, Array]]] = {}
-        for run in group.runs:
+        for run in filter(styled.__contains__, group.runs):
             pieces: Counter[str] = Counter()  # the nth piece of a curve is averaged with the other runs' nth pieces
             own = lines_of(styled[run])
             for line in own if name in run.series or name not in DERIVED else _rejoined(own):
                 part = name if line.metric in run.series else line.metric
                 members.setdefault((part, pieces[part]), {})[run] = line.trace.x, line.trace.y
                 pieces[part] += 1
-        diverged = [run for run in group.runs if is_result and ended_in_nan(run, name_in(run))]
+        diverged = [run for run in group.runs if members and is_result and ended_in_nan(run, name_in(run))]
         for (part, piece), curves in members.items():
             # A run may diverge and stop between two evaluations, or before the first, so its curve need hold no NaN.
             ended = [run for run in diverged if run not in members.get((part, piece + 1), ())]

@@ -66,7 +66,7 @@ def _is_bookkeeping(run: Run, name: str) -> bool:
 def single_value(context: PlotContext, name: str) -> SingleValue | None:
     """Return the metric's value in each compared run, or None if it is a curve in any of them or is no result."""
     values = []
-    for each in context.compared:
+    for each in context.may_have(name):
         if (own := context.meanings.name_in(each.run, name)) in each.run.series:
             if not _is_single(each.run, own) or _is_bookkeeping(each.run, own):
                 return None
