@@ -25,7 +25,7 @@ from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
 
 T = TypeVar("T")
-MANY_METRICS, MANY_RUNS = 300, 200  # Choosing charts for this many would stall the window.
+MANY_METRICS, MANY_RUNS = 300, 12  # Choosing charts for this many would stall the window.
 
 
 class Control(Enum):

@@ -99,22 +99,24 @@ def updates(folder):
     age(folder, 60)
     memory = {}
     with window(folder / "runs", interval=0.01) as shown:
-        for update in range(1, 1101):
+        for update in range(1, 2101):
             for log in logs:
                 with log.open("a") as file:
                     file.write(f"{update},{1 / update},{1 - 1 / update}\n")
             wait(lambda at=update: [each.run.step for each in shown.model.runs] == [at] * 20 and shown.idle)
-            if update in (100, 1100):
+            if update in (100, 1100, 2100):
                 memory[update] = np.array([resident_megabytes(), allocated_megabytes()])
-        (grown, allocated), data = memory[1100] - memory[100], 1000 * 20 * 3 * 8 / 1e6
-        report(
-            "memory added by 1,000 updates of 20 runs",
-            f"{grown:.1f} MB resident, {allocated:.1f} MB allocated",
-            f"the new data: {data:.1f} MB",
-            None,
-            "flat but for the data",
-            grown < 2 * data + 2,
-        )
+        data = 1000 * 20 * 3 * 8 / 1e6
+        for which, start in (("the first", 100), ("the next", 1100)):
+            grown, allocated = memory[start + 1000] - memory[start]
+            report(
+                f"memory added by {which} 1,000 updates of 20 runs",
+                f"{grown:.1f} MB resident, {allocated:.1f} MB allocated",
+                f"the new data: {data:.1f} MB",
+                None,
+                "flat but for the data",
+                grown < 2 * data + 2,
+            )
         shown.bridge.monitors.configure(INTERVAL, False)
         for pause in (5, 30):
             began, cpu = time.monotonic(), time.process_time()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from PyQt5.QtCore import QPoint, Qt
 from PyQt5.QtWidgets import QAction, QMenu, QMenuBar, QWidget
@@ -67,7 +68,7 @@ def _escaped(text: str) -> str:
 
 def _cards_in_view(panel: QWidget) -> list[Card | SurfaceCard]:
     """Return the panel's visible cards in reading order."""
-    cards: list[Card | SurfaceCard] = [*panel.findChildren(Card), *panel.findChildren(SurfaceCard)]
+    cards = cast(list[Card | SurfaceCard], panel.findChildren((Card, SurfaceCard)))
     corners = {card: card.mapTo(panel, QPoint()) for card in cards if card.isVisible()}
     return sorted(corners, key=lambda card: (corners[card].y(), corners[card].x()))
 
@@ -116,8 +117,8 @@ class Menus:
         self.runs = bar.addMenu("&Runs")
         self._runs(self.runs)
         self._jobs(bar.addMenu("&Jobs"))
-        self._view(bar.addMenu("&View"))
-        self.charts = bar.addMenu("&Charts")
+        view, self.charts = bar.addMenu("&View"), bar.addMenu("&Charts")
+        self._view(view)
         self.charts.aboutToShow.connect(lambda: _fill_chart_menu(self.charts, tabs.panel))
         self._help(bar.addMenu("&Help"))
         for changed in (self._model.changed, self._bridge.has_jobs_changed, tabs.currentChanged):
@@ -319,7 +320,7 @@ class Menus:
             "same_metric", "Merge or s&plit metrics…", "", lambda: SameMetricDialog(self._bar, model).open(), has_groups
         )
         menu.addSeparator()
-        add("reset", "Reset &zoom", "Ctrl+0", model.reset_zoom, lambda: _cards_in_view(tabs.panel))
+        add("reset", "Reset &zoom", "Ctrl+0", model.reset_zoom, self.charts.menuAction().isVisible)
         add("shrink", "&Back from an enlarged chart", "Esc", shrink, is_enlarged)
         add_switch("dark", "&Dark theme", "Ctrl+D", lambda on: model.set_theme("dark" if on else "light"))
 
@@ -386,6 +387,7 @@ class Menus:
         """Show the actions that apply to the current view, and hide the others."""
         panel = self._tabs.panel
         self._controls = panel.controls
+        self.charts.menuAction().setVisible(bool(_cards_in_view(panel)))
         for name, applies in self._conditions.items():
             self.actions[name].setVisible(bool(applies()))
         for name in _OPTION_SWITCHES:
@@ -394,4 +396,3 @@ class Menus:
         for kind in PANELS:
             self.actions[kind.title].setShortcut(f"Ctrl+{shown.index(kind) + 1}" if kind in shown[:9] else "")
         self._assembly_menu.menuAction().setVisible(not self._assembly_menu.isEmpty())
-        self.charts.menuAction().setVisible(bool(_cards_in_view(panel)))
