@@ -75,10 +75,10 @@ sys.exit(main(sys.argv[1:]))
     assert (done.returncode, done.stdout) == (0, "['expmonitor'] xcb\n")
 
 
-def test_the_menus_have_what_the_walk_throughs_name(opened):
+def test_the_menus_have_what_the_manual_names(opened):
     menus = [each.menu() for each in opened().window.menuBar().actions()]
     offered = {f"{menu.title()} ▸ {action.text()}".replace("&", "") for menu in menus for action in menu.actions()}
-    text = "".join(page.read_text() for page in ROOT.glob("docs/walkthrough-*.md"))
+    text = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
     named = set(re.findall(r"\*\*(\w+ ▸ [^*]+)\*\*", text))
     assert len(named) >= 5 and named <= offered
 
