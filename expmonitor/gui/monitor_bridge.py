@@ -19,6 +19,7 @@ from expmonitor.monitor.host_driver import HostStatus, Link, Schedule
 from expmonitor.monitor.set_monitor import ExpSetMonitor
 from expmonitor.runs.run_loader import RunStatus
 from expmonitor.sync.hosts.host import Settings
+from expmonitor.sync.hosts.scheduler import HOW_TO_SKIP
 from expmonitor.workspace.annotations import RunAnnotations
 
 _ANSWER_LASTS = 300.0  # seconds; the scheduler is queried about once a minute
@@ -113,7 +114,7 @@ class MonitorBridge(QObject):
     def scheduler_note(self, host: str) -> str:
         """Return why a host's scheduler cannot be queried, with the remedy that applies in the window."""
         note = self.host(host).scheduler_note
-        return note.replace("--no-scheduler leaves it out", "Untick Jobs ▸ Ask the scheduler to leave it out")
+        return note.replace(HOW_TO_SKIP, "Untick Jobs ▸ Ask the scheduler to skip it.")
 
     def notes(self, host: str) -> tuple[str, ...]:
         """Return the note on a host's scheduler, and then the notes on what its search skipped."""

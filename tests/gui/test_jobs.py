@@ -24,6 +24,8 @@ from expmonitor.monitor.host_driver import HostDriver, Link
 from expmonitor.monitor.set_monitor import ExpSetMonitor
 from expmonitor.remote.schedulers.slurm_replies import interpreted
 from expmonitor.runs.health import with_alerts
+from expmonitor.sync.cache.store import Cache
+from expmonitor.sync.hosts.scheduler import Scheduler
 from expmonitor.workspace.workspace import Workspace
 
 
@@ -342,7 +344,9 @@ def test_the_comparison_claims_no_more_than_the_list(user, cluster):
 def test_a_refusal_shows_under_its_host_with_no_jobs(user, cluster, painted):
     runs = user.window.run_list
     short = runs.visualRect(runs.model().index(0)).height()
-    cluster.publish(user, scheduler_note="squeue: Access denied. --no-scheduler leaves it out.")
+    scheduler = Scheduler(parse_location("cluster:"), Cache(), wanted=True)
+    scheduler._error_text = "Access denied"
+    cluster.publish(user, scheduler_note=scheduler.note)
     assert "Jobs" not in user.tabs() and "⚠ scheduler error" in painted()
     assert runs.visualRect(runs.model().index(0)).height() > short
     told = runs.model().index(0).data(Qt.ToolTipRole)

@@ -1,5 +1,6 @@
 """An MLflow database comes over SSH as one committed version, however busy its job is."""
 
+import os
 import shutil
 import sqlite3
 import threading
@@ -39,7 +40,8 @@ def test_points_that_are_only_in_the_write_ahead_log_are_kept(sshd, runs, follow
 
 
 @pytest.mark.parametrize("journal_mode", ["DELETE", "PERSIST", "WAL"])
-def test_a_database_that_changes_faster_than_it_downloads(proxy, runs, follow, journal_mode):
+def test_a_database_that_changes_faster_than_it_downloads(proxy, runs, follow, journal_mode, monkeypatch):
+    monkeypatch.delattr(os, "pwrite", raising=False)  # Windows has none.
     with closing(new_database(runs / "mlflow.db", journal_mode)) as database:
         add_run(database, A, params={"lr": 0.5}, metrics={key: count(range(15_000)) for key in "ab"})
     stop, steps = threading.Event(), [15_000]

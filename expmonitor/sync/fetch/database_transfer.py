@@ -1,6 +1,5 @@
 """Downloads one committed version of an SQLite database that a job may be writing, with no lock on it."""
 
-import os
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -140,7 +139,8 @@ class DatabaseTransfer(Transfer):
             return False
         with self.part.path.open("r+b") as file:
             for offset, reply in zip(offsets, replies, strict=True):
-                os.pwrite(file.fileno(), reply.data(), offset)
+                file.seek(offset)
+                file.write(reply.data())
         self._merge_wal(before)
         return True
 

@@ -17,6 +17,7 @@ from expmonitor.sync.hosts.scheduler_query import SchedulerQuery
 logger = logging.getLogger(__name__)
 
 INTERVAL = 60.0  # a scheduler serves all users of a cluster, and frequent queries slow it down
+HOW_TO_SKIP = "Use --no-scheduler to skip it."
 WAIT = 5.0  # seconds that a command waits for the scheduler
 _REFUSED_SECONDS = 1800.0  # before a server that refused the command channel is asked again
 _ABSENT_SECONDS = 86400.0  # between checks for a missing scheduler, since each starts a login shell
@@ -37,16 +38,16 @@ class Scheduler:
         self._interval = INTERVAL
         self._is_local = place.kind == "local"
         self._is_urgent = False
-        self._error_text = self._book_problem = self._title = ""
-        self._change(lambda book: {})  # loads it
+        self._error_text = self._cache_problem = self._title = ""
+        self._change(lambda current: {})  # loads it
 
     @property
     def note(self) -> str:
         """A message that says why the jobs may be out of date, or an empty string."""
         if self._error_text and self.wanted:
-            remedy = "States are taken from the files instead. Use --no-scheduler to skip it."
+            remedy = f"States are taken from the files instead. {HOW_TO_SKIP}"
             return f"{self._host}: {self._title} could not be asked: {self._error_text}. {remedy}"
-        return self._book_problem
+        return self._cache_problem
 
     @property
     def is_awaited(self) -> bool:
@@ -114,8 +115,8 @@ class Scheduler:
     def tie(self, job: str, run: str | None) -> None:
         """Link a job to a run's location. Pass "" to link it to no run, or None to match it automatically again."""
 
-        def changed(book: JobCache) -> dict[str, Any]:
-            ties = {key: value for key, value in book.ties.items() if key != job}
+        def changed(current: JobCache) -> dict[str, Any]:
+            ties = {key: value for key, value in current.ties.items() if key != job}
             return {"ties": ties if run is None else ties | {job: run}}
 
         self._change(changed)
@@ -123,22 +124,24 @@ class Scheduler:
     def keep(self, **fields: Any) -> None:
         """Set these fields of the job cache, and save it if they changed."""
         if any(getattr(self.job_cache, name) != value for name, value in fields.items()):
-            self._change(lambda book: fields)
+            self._change(lambda current: fields)
 
     def _change(self, changed: Callable[[JobCache], dict[str, Any]]) -> None:
         """Apply a change on top of what other processes have saved. An unreadable file is never overwritten."""
         try:
-            book = stored = load_job_cache(self._path)
+            current = stored = load_job_cache(self._path)
             if stored.jobs == self.job_cache.jobs and (stored.as_of or 0) < (self.job_cache.as_of or 0):
-                book = replace(stored, as_of=self.job_cache.as_of)  # keep the time of a newer answer that was not saved
-            book = replace(book, **changed(book))
-            if _is_worth_saving(book, stored):
-                save_job_cache(book, self._path, self._cache)
-            self.job_cache, self._book_problem = book, ""
+                current = replace(
+                    stored, as_of=self.job_cache.as_of
+                )  # keep the time of a newer answer that was not saved
+            current = replace(current, **changed(current))
+            if _is_worth_saving(current, stored):
+                save_job_cache(current, self._path, self._cache)
+            self.job_cache, self._cache_problem = current, ""
         except MonitorError as error:
-            self.job_cache, self._book_problem = replace(self.job_cache, **changed(self.job_cache)), str(error)
+            self.job_cache, self._cache_problem = replace(self.job_cache, **changed(self.job_cache)), str(error)
 
 
-def _is_worth_saving(book: JobCache, stored: JobCache) -> bool:
-    lag = abs((book.as_of or 0) - (stored.as_of or 0))
-    return lag > _UNSAVED_SECONDS or replace(book, as_of=stored.as_of) != stored
+def _is_worth_saving(current: JobCache, stored: JobCache) -> bool:
+    lag = abs((current.as_of or 0) - (stored.as_of or 0))
+    return lag > _UNSAVED_SECONDS or replace(current, as_of=stored.as_of) != stored
