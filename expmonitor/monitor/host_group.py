@@ -1,6 +1,6 @@
 """The hosts of a monitor, updated side by side on request or watched in the background.
 
-The background thread that loads what the hosts report, so that parsing never delays a download or the window.
+While they are watched, one more thread loads what they report, so that parsing never delays a download or the window.
 """
 
 import threading
@@ -63,9 +63,7 @@ class LoaderThread(threading.Thread):
                 self.errors.pop(driver.host.name, None)
                 try:
                     self._load(driver)
-                except (
-                    Exception
-                ) as error:  # A loader contains its run's errors, and this thread must outlive any other.
+                except Exception as error:  # This thread must outlive any error that a run's loader has not contained.
                     self.errors[driver.host.name] = f"{driver.host.name}: {unexpected(error)}"
             self._call_back(self._publish_runs)
             self._call_back(self._loaded)

@@ -161,6 +161,12 @@ def integer(text: str) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
 
 
+def binary_amount(text: str) -> float | None:
+    """Parse a number with an optional binary prefix, such as 12.5G or 300MB. Return None for any other text."""
+    found = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)([KMGTP]?)B?", text.upper())
+    return float(found[1]) * (1 << 10 * " KMGTP".index(found[2] or " ")) if found else None
+
+
 def utc_time(text: str) -> float | None:
     """Parse a Unix time, or a date such as `Wed Jul 23 15:35:36 2025` in UTC. Return None for any other text."""
     try:

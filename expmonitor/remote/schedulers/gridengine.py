@@ -13,7 +13,15 @@ from email.utils import parsedate
 from xml.etree.ElementTree import Element
 
 from expmonitor.model.states import Job, Phase
-from expmonitor.remote.schedulers.client import Client, integer, parse_xml, seconds_in, task_numbers, valid_ids
+from expmonitor.remote.schedulers.client import (
+    Client,
+    binary_amount,
+    integer,
+    parse_xml,
+    seconds_in,
+    task_numbers,
+    valid_ids,
+)
 from expmonitor.remote.ssh.shell import NoAnswer
 
 MAX_DETAILS = 100  # jobs in one call of qstat -j; the rest wait for the next round
@@ -202,7 +210,7 @@ def _ending(fields: Mapping[str, str], failed: int, code: int, used: float) -> P
         return Phase.FAILED
     if 0 < _duration(requests.get("h_rt", "")) <= used:
         return Phase.TIME_LIMIT
-    if 0 < _size(requests.get("h_vmem", "")) <= _size(fields["maxvmem"]):
+    if 0 < (binary_amount(requests.get("h_vmem", "")) or 0) <= (binary_amount(fields["maxvmem"]) or 0):
         return Phase.OUT_OF_MEMORY
     if "limit" not in why:
         return Phase.CANCELLED
@@ -211,11 +219,6 @@ def _ending(fields: Mapping[str, str], failed: int, code: int, used: float) -> P
 
 def _duration(text: str) -> float:
     return integer(text) or seconds_in(text) or 0
-
-
-def _size(text: str) -> float:
-    found = re.match(r"([0-9]{1,18}(?:\.[0-9]+)?)([KMGT]?)", text.upper())
-    return float(found[1]) * 1024.0 ** " KMGT".index(found[2] or " ") if found else 0
 
 
 def _time(text: str) -> float | None:

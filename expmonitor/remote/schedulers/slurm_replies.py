@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from expmonitor.model.states import LEFT_THE_QUEUE, Job, Phase
-from expmonitor.remote.schedulers.client import integer, seconds_in, task_numbers
+from expmonitor.remote.schedulers.client import binary_amount, integer, seconds_in, task_numbers
 
 # Not STDOUT, which is wrong for an array's tasks and leaves %j as it is.
 QUEUE_FIELDS = (
@@ -187,9 +187,7 @@ def _expand_placeholders(path: str, numbers: dict[str, str]) -> str:
 
 def _amount(text: str) -> float | None:
     """Parse a duration into seconds, or a number with an optional binary prefix such as 12.5G."""
-    if found := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)([KMGTP]?)", text):
-        return float(found[1]) * (1 << 10 * " KMGTP".index(found[2] or " "))
-    return seconds_in(text.partition(".")[0])
+    return seconds_in(text.partition(".")[0]) if ":" in text else binary_amount(text)
 
 
 def _resources(text: str) -> dict[str, float]:

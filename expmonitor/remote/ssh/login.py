@@ -173,9 +173,7 @@ class Login(ABC):
             self.close()
             raise LinkError(f"{self.host}: the login was not approved in time. Log in to try again.", Remedy.LOGIN)
         elif seconds > NOTICE_SECONDS:
-            self.prompted |= (
-                progress.is_interactive
-            )  # probably a push notification, which must not be resent automatically
+            self.prompted |= progress.is_interactive  # It is probably a push, which must not be resent automatically.
             if ask and progress.instructions:
                 self._notice.show(progress.instructions, ask)
             elif progress.is_interactive and progress.instructions:

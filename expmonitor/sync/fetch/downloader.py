@@ -204,9 +204,7 @@ class Downloader:
         """Queue the source's files that are due. With `is_new`, publish the source even if none is."""
         assert self._queue is not None
         self._sources[source.copy] = source
-        policies = source.policies(entries)
-        self.previewer.take_listing(source, {name: entries[name] for name in policies if policies[name].layout})
-        for name, policy in policies.items():
+        for name, policy in self._take_listing(source, entries).items():
             self._queue_if_due(source, name, policy, entries[name])
         if is_new or source.copy.is_changing:
             self._changed.add(source)
@@ -218,14 +216,18 @@ class Downloader:
         copy, entries = source.copy, source.listing
         if source.fetch_errors or copy.is_changing or not copy.is_unchanged_on_disk():
             return False
-        policies = source.policies(entries)
-        self.previewer.take_listing(source, {name: entries[name] for name in policies if policies[name].layout})
-        for name, policy in policies.items():
+        for name, policy in self._take_listing(source, entries).items():
             if self._is_wanted(source, name, policy):
                 wanted = self._fetch_options(source, name, policy)
                 if is_due(copy.manifest.files.get(name), entries[name], wanted):
                     return False
         return True
+
+    def _take_listing(self, source: RunSource, entries: Mapping[str, Entry]) -> dict[str, FetchPolicy]:
+        """Tell the previewer which versions of a source's maps are listed, and return the policies of all its files."""
+        policies = source.policies(entries)
+        self.previewer.take_listing(source, {name: entries[name] for name in policies if policies[name].layout})
+        return policies
 
     def _is_wanted(self, source: RunSource, name: str, policy: FetchPolicy) -> bool:
         is_default = self._is_fetched_by_default(policy, name in source.copy.manifest.files)

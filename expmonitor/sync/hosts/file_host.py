@@ -159,8 +159,8 @@ class FileHost(Host):
 
     def _known_jobs(self) -> tuple[list[Job], set[str]]:
         """Return the scheduler's jobs, and the ids of the jobs whose logs the user asked for."""
-        book = self.scheduler.job_cache
-        return list(book.jobs.values()) if self.scheduler.wanted else [], self._wanted_logs | book.ties.keys()
+        cached = self.scheduler.job_cache
+        return list(cached.jobs.values()) if self.scheduler.wanted else [], self._wanted_logs | cached.ties.keys()
 
     def _update_outside_logs(self, file_system: FileSystem, deep: bool) -> None:
         """Find and update the job logs that lie outside the locations."""
@@ -172,10 +172,10 @@ class FileHost(Host):
         for path, entry in found.items():
             self._update(self.outside_logs[RunId(self.place.at(path))], {posixpath.basename(path): entry})
         if self.is_remote:
-            book, logs = self.scheduler.job_cache, [log for log in self._sources_and_logs() if log.reader.only_logs]
+            cached, logs = self.scheduler.job_cache, [log for log in self._sources_and_logs() if log.reader.only_logs]
             # The outside logs of other locations are remembered too, for use offline.
-            outside = tuple(dict.fromkeys([*book.outside, *self._log_finder.present]))[-_MAX_CACHED_LOGS:]
-            self.scheduler.keep(outside=outside, openings=opening_paths(file_system, logs, book.openings))
+            outside = tuple(dict.fromkeys([*cached.outside, *self._log_finder.present]))[-_MAX_CACHED_LOGS:]
+            self.scheduler.keep(outside=outside, openings=opening_paths(file_system, logs, cached.openings))
         self._logs_found_for = jobs, wanted
 
     def _outside_log(self, path: str) -> RunSource:

@@ -77,10 +77,10 @@ def _job_fields(stored: dict[str, Any]) -> dict[str, Any]:
     return {key: stored[key] for key in _STORED_JOB_KEYS}
 
 
-def save_job_cache(book: JobCache, path: Path, cache: Cache) -> None:
+def save_job_cache(job_cache: JobCache, path: Path, cache: Cache) -> None:
     """Write a job cache to a file. Raise MonitorError on failure."""
-    jobs = [{key: getattr(job, key) for key in _STORED_JOB_KEYS} for job in book.jobs.values()]
-    stored = {"version": VERSION, "jobs": jobs} | {key: getattr(book, key) for key in _STORED_KEYS}
+    jobs = [{key: getattr(job, key) for key in _STORED_JOB_KEYS} for job in job_cache.jobs.values()]
+    stored = {"version": VERSION, "jobs": jobs} | {key: getattr(job_cache, key) for key in _STORED_KEYS}
     try:
         cache.create()
         path.parent.mkdir(0o700, exist_ok=True)

@@ -22,10 +22,10 @@ class SchedulerQuery(threading.Thread):
     """One round of scheduler commands. After each, it replaces `job_cache` and calls `answered` on this thread."""
 
     def __init__(
-        self, command: Command, book: JobCache, log_ids: Collection[str], answered: Callable[[], None]
+        self, command: Command, cached: JobCache, log_ids: Collection[str], answered: Callable[[], None]
     ) -> None:
         super().__init__(name="expmonitor scheduler", daemon=True)
-        self.job_cache = book
+        self.job_cache = cached
         self.error_text = ""
         self.title = "the scheduler"  # its name, once that is known
         self.is_done = self.was_refused = False
@@ -131,14 +131,14 @@ class SchedulerQuery(threading.Thread):
 
     def _ask_for_usage(self, client: Client) -> None:
         """Measure the running jobs. A site that measures nothing is not asked again on the same day."""
-        book, unmeasured = self.job_cache, f"unmeasured {time.strftime('%Y-%m-%d')}"
-        running = [job for job in book.jobs.values() if job.phase == Phase.RUNNING and job.time_used]
-        if running and unmeasured not in book.asked:
+        cached, unmeasured = self.job_cache, f"unmeasured {time.strftime('%Y-%m-%d')}"
+        running = [job for job in cached.jobs.values() if job.phase == Phase.RUNNING and job.time_used]
+        if running and unmeasured not in cached.asked:
             self._answered()
             if (measured := client.measured(running)) is None:
-                self.job_cache = replace(book, asked=book.asked | {unmeasured})
+                self.job_cache = replace(cached, asked=cached.asked | {unmeasured})
             else:
-                self.job_cache = replace(book, jobs={**book.jobs, **{job.id: job for job in measured}})
+                self.job_cache = replace(cached, jobs={**cached.jobs, **{job.id: job for job in measured}})
 
 
 def _is_same_job(job: Job, old: Job) -> bool:
