@@ -17,7 +17,7 @@ from support.writers import write_map
 from expmonitor.monitor.host_driver import Link
 from expmonitor.remote.ssh import login
 from expmonitor.sync.cache.store import Cache
-from expmonitor.sync.fetch import download_channels
+from expmonitor.sync.fetch import download_channels, queue
 
 ROWS = 130_000
 TABLE = ("step,loss\n" + "".join(f"{step},{step % 997 / 997:.12f}\n" for step in range(ROWS))).encode()
@@ -202,17 +202,33 @@ def large_map(runs, monkeypatch, slow):
     return runs / "map.mrc"
 
 
-@pytest.mark.parametrize(
-    "end",
-    ["", "| stdbuf -o0 head -c 3000000", "| { stdbuf -o0 head -c 3000000; cat > /dev/null; }"],
+@pytest.fixture(
+    params=["", "| stdbuf -o0 head -c 3000000", "| { stdbuf -o0 head -c 3000000; cat > /dev/null; }"],
     ids=["whole", "the second ends early", "the second falls silent"],
 )
-def test_a_large_map_on_a_long_link_comes_by_two_channels(host, follow, large_map, impatient, tmp_path, end):
+def long_link(request, host, impatient, tmp_path):
+    """A host that copies what its second channel carries to `login.second`."""
     (login := tmp_path / "login").write_text(
         "PATH=$PATH:/usr/lib/openssh:/usr/libexec/openssh\n"
-        f'mkdir "$0.first" 2>/dev/null && exec sftp-server\nsftp-server | tee "$0.second" {end}\n'
+        f'mkdir "$0.first" 2>/dev/null && exec sftp-server\nsftp-server | tee "$0.second" {request.param}\n'
     )
-    server = host(f"ForceCommand sh {login}", round_trip=0.05)
+    return host(f"ForceCommand sh {login}", round_trip=0.05)
+
+
+def test_many_small_maps_on_a_long_link_come_by_two_channels(long_link, follow, runs, slow, monkeypatch, tmp_path):
+    monkeypatch.setattr(queue, "_MAX_STARTS", 2)
+    for number in range(100):
+        (runs / f"run{number}").mkdir()
+        write_map(runs / f"run{number}/map{number}.mrc", np.random.default_rng(number).random((40,) * 3, np.float32))
+    age(runs, 60)
+    found = follow(f"cluster:{runs}", scheduler=False)()
+    assert [run.problems for run in found] == [()] * 100 and (long_link.logins, long_link.channels()) == (1, 2)
+    assert all(copy_of(path.name) == path.read_bytes() for path in runs.glob("*/*.mrc"))
+    assert (tmp_path / "login.second").stat().st_size > 2e6
+
+
+def test_a_large_map_on_a_long_link_comes_by_two_channels(long_link, follow, large_map, tmp_path):
+    server = long_link
     sync(follow, large_map)
     assert (server.logins, server.channels()) == (1, 2)
     assert filecmp.cmp(path_of_copy("map.mrc"), large_map, shallow=False)

@@ -69,7 +69,6 @@ class Sftp(Requests):
             stream, service._replace(kind="command", target=_START_SERVER) if as_command else service, ask
         )
         super().__init__(channels, channels.main)
-        self.chunk = 64 * 1024  # lowered if the server gives less
         self.between_requests: Callable[[], None] = lambda: None  # urgent work to run during a long batch
         self._max_open: int | None = None
         # These are sent with the first request, so they add no round trip.

@@ -160,6 +160,7 @@ class Requests:
         self.channels, self._channel = channels, channel
         self.unanswered: dict[int, Reply] = {}
         self.round_trip = math.inf  # seconds, of the quickest answer so far
+        self.chunk = 64 * 1024  # the bytes of one read, lowered if the server gives less
         self._count = 0
 
     def _request(self, kind: int, body: bytes) -> Reply:

@@ -180,7 +180,7 @@ class DatabaseTransfer(Transfer):
             return
         attributes = self._sftp.request_stat(self.remote + WAL)
         yield
-        pieces = PieceReader(self._channels, self.remote + WAL, self._handles[WAL], compressible=True)
+        pieces = PieceReader(self._channels, self._sftp, self.remote + WAL, self._handles[WAL], compressible=True)
         try:
             end = min(_size(attributes), self.policy.limit)
             yield from self._download(0, end, lambda *chunks: self._wal.extend(b"".join(chunks)), pieces=pieces)

@@ -1,8 +1,8 @@
 """Chooses the SSH channel for each piece of a download.
 
 The main SFTP channel can carry everything. Two more are opened while they help: text on a slow link is compressed by
-gzip, and a large file on a high-latency link alternates between two SFTP channels, since ssh allows each only 2 MB in
-flight. A piece that fails on an extra channel is read again on the main one.
+gzip, and on a high-latency link the pieces of a large file, or many small files, alternate between two SFTP channels,
+since ssh allows each only 2 MB in flight. Whatever fails on an extra channel is read again on the main one.
 """
 
 import logging
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 SLOW_LINK = 12e6  # bytes a second; above it, waiting for gzip can cost more than it saves
 LONG_LINK = 0.01  # seconds of a round trip; below it, one channel fills any common link
 WORTH_COMPRESSING = 2 << 20  # bytes, of all files together
-WORTH_TWO_CHANNELS = 16 << 20  # bytes of one file
+WORTH_TWO_CHANNELS = 16 << 20  # bytes, of one file or of all smaller ones together
 _SMALLEST_COMPRESSED = 64 << 10  # each piece costs the host three processes
 _LARGEST_COMPRESSED = 256 << 10
 _POOR_RATIO = 0.85
@@ -36,12 +36,23 @@ class Piece(NamedTuple):
     wait: Callable[[], tuple[bytes, float]]  # returns its bytes, possibly too few, and the seconds taken
 
 
+def _is_slow(session: Requests, handle: bytes) -> bool:
+    """Return whether the link is slow. Timing from the first reply to the last leaves out the round trip."""
+    first, *rest = [session.read_once(handle, 0, 32 << 10) for _ in range(7)]
+    first.data()
+    began = time.monotonic()
+    size = sum(len(reply.data()) for reply in rest)
+    return size < SLOW_LINK * (time.monotonic() - began)
+
+
 class DownloadChannels:
     """The main and extra channels of one SSH connection. Only the connection's thread uses it."""
 
     def __init__(self, sftp: Sftp) -> None:
         self.sftp = sftp
         self._compressible = 0  # bytes, since the extra channels were last closed
+        self._small = 0  # likewise, of the files that are too small to use two channels each
+        self._main_lead = 0  # the bytes of such files that the main channel has been given more than the second
         self._shell: SideChannel | None = None
         self._compressor: Compressor | None = None
         self._has_timed_link = False
@@ -51,10 +62,20 @@ class DownloadChannels:
         self._may_compress = not sftp.channels.stream.is_compressed
         self._may_use_second = True
 
-    def expect_compressible(self, size: int) -> None:
-        """Count a queued file towards the amount at which compression becomes worthwhile."""
-        if size > _SMALLEST_COMPRESSED:
+    def expect(self, size: int, is_compressible: bool) -> None:
+        """Count a queued file towards the amounts at which the extra channels become worthwhile."""
+        if is_compressible and size > _SMALLEST_COMPRESSED:
             self._compressible += size
+        if size < WORTH_TWO_CHANNELS:
+            self._small += size
+
+    def session_for(self, size: int) -> Requests:
+        """Return the SFTP session for a file that is about to be opened."""
+        if size >= WORTH_TWO_CHANNELS or self._small < WORTH_TWO_CHANNELS or not (second := self.second()):
+            return self.sftp
+        is_second = self._main_lead > 0
+        self._main_lead += -size if is_second else size
+        return second if is_second else self.sftp
 
     def close_extra(self) -> None:
         """Close the extra channels when idle, since a server allows only a few and other programs may need them."""
@@ -65,23 +86,15 @@ class DownloadChannels:
             self._may_compress &= self._shell.is_open
             self.sftp.channels.close_side(self._shell)
         self._shell = self._compressor = self._second_side = self._second = None
-        self._compressible, self._has_timed_link = 0, False
+        self._compressible, self._small, self._has_timed_link = 0, 0, False
 
-    def compressor(self, handle: bytes) -> Compressor | None:
+    def compressor(self, session: Requests, handle: bytes) -> Compressor | None:
         """Return the compressor if it is worth using. The link's speed is measured by reading from `handle`."""
         if self._may_compress and self._compressible >= WORTH_COMPRESSING and not self._has_timed_link:
             self._has_timed_link = True
-            if self._is_slow(handle):
+            if _is_slow(session, handle):
                 self._start_compressor()
         return self._compressor if self._compressor and self._compressor.is_open else None
-
-    def _is_slow(self, handle: bytes) -> bool:
-        """Return whether the link is slow. Timing from the first reply to the last leaves out the round trip."""
-        first, *rest = [self.sftp.read_once(handle, 0, 32 << 10) for _ in range(7)]
-        first.data()
-        began = time.monotonic()
-        size = sum(len(reply.data()) for reply in rest)
-        return size < SLOW_LINK * (time.monotonic() - began)
 
     def _start_compressor(self) -> None:
         channels = self.sftp.channels
@@ -110,10 +123,12 @@ class DownloadChannels:
 class PieceReader:
     """Requests the pieces of one open file, each on the channel that suits it."""
 
-    def __init__(self, channels: DownloadChannels, path: str, handle: bytes, compressible: bool) -> None:
-        self._channels, self._sftp, self._path, self._handle = channels, channels.sftp, path, handle
+    def __init__(
+        self, channels: DownloadChannels, session: Requests, path: str, handle: bytes, compressible: bool
+    ) -> None:
+        self._channels, self._sftp, self._path, self._handle = channels, session, path, handle
         self._compressible = compressible
-        self._may_use_second = True
+        self._may_use_second = session is channels.sftp
         self._opened: tuple[Requests, Reply] | None = None  # on the second channel
         self._second_is_next = False
         self.in_order = True  # A request that is made now is answered after all pieces have been read.
@@ -121,7 +136,7 @@ class PieceReader:
     def request(self, offset: int, left: int) -> Piece:
         """Request the next piece of the `left` bytes that start at `offset`."""
         may_compress = self._compressible and left > _SMALLEST_COMPRESSED
-        if may_compress and (compressor := self._channels.compressor(self._handle)):
+        if may_compress and (compressor := self._channels.compressor(self._sftp, self._handle)):
             return self._request_compressed(compressor, offset, min(left, _LARGEST_COMPRESSED))
         length = min(left, self._sftp.chunk)
         self._second_is_next = not self._second_is_next

@@ -321,6 +321,8 @@ def _note_failure(source: RunSource, name: str, error: Exception) -> None:
 def _fetch_problem(name: str, error: Exception) -> Problem:
     if isinstance(error, OSError) and error.errno == errno.ENOENT:
         return problem_with(name, IncompleteFile("it vanished as it was being fetched"))
+    if isinstance(error, ConnectionError):  # The second channel has failed, so the next try uses the main one.
+        return problem_with(name, IncompleteFile("its download was interrupted"))
     if isinstance(error, PARSE_ERRORS):
         return problem_with(name, error)
     if isinstance(error, MonitorError):  # It concerns the cache, and names the folder itself.

@@ -91,8 +91,7 @@ class TransferQueue:
         if not self._jobs:
             self._finished = 0
         job = _QueuedTransfer(transfer, transfer.run(self._channels), transfer.total > LARGE, report)
-        if transfer.is_compressible:
-            self._channels.expect_compressible(transfer.total)
+        self._channels.expect(transfer.total, transfer.is_compressible)
         if self._interactive and job.is_map:
             transfer.backlog = _INTERACTIVE_BACKLOG
         self._jobs[transfer.copy, transfer.name], self._is_sorted = job, False

@@ -101,11 +101,11 @@ class Transfer:
 
     def run(self, channels: DownloadChannels) -> Task[None]:
         """Bring the cached copy up to date, or else download the whole file, without installing anything yet."""
-        self._channels, self._sftp = channels, channels.sftp
+        self._channels, self._sftp = channels, channels.session_for(self.total)
         opened = self._sftp.open(self.remote)
         yield
         self._handle = opened.data()
-        self._pieces = PieceReader(channels, self.remote, self._handle, self.is_compressible)
+        self._pieces = PieceReader(channels, self._sftp, self.remote, self._handle, self.is_compressible)
         try:
             if not (yield from self._continue()):
                 yield from self._replace()
