@@ -17,6 +17,7 @@ from expmonitor.gui.shell.tabs import PANELS
 
 SMALL, LARGE = 100, 1000
 METRICS = ("train/loss", "val/loss", *(f"layer{index // 4}/stat{index % 4}" for index in range(48)))
+STALL = "window: the longest stall in these"
 MAIN = "import sys\nfrom expmonitor.cli import main\nassert main() == 0\n"
 COMMANDS = (
     "list",  # The first command parses every file.
@@ -98,7 +99,7 @@ def through_window(sweep):
         ticks.clear()
         for name, action in actions.items():
             yield f"window: {name}", cpu(lambda action=action: (action(), wait(is_done, every=10)))
-    yield "window: the longest stall in these", np.diff(ticks).max()
+    yield STALL, np.diff(ticks).max()
 
 
 def sweep_features(folder):
@@ -109,9 +110,10 @@ def sweep_features(folder):
                 list(interface(sweeps[0]))  # so that no time below includes imports
             small, large = (dict(interface(sweep)) for sweep in sweeps[1:])
             for name, ours in large.items():
-                is_linear = ours <= max(0.1, 1.3 * small[name] * LARGE / SMALL)
+                linear = "linear growth", max(0.1, 1.3 * small[name] * LARGE / SMALL)
+                target, limit = ("< 100 ms", 0.1) if name == STALL else linear
                 beside = f"{SMALL} runs: {time_text(small[name])}"
-                report(f"{name}, {LARGE:,} runs", time_text(ours), beside, target="linear growth", met=is_linear)
+                report(f"{name}, {LARGE:,} runs", time_text(ours), beside, target=target, met=ours < limit)
 
 
 CASES = (sweep_features,)
