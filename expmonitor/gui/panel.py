@@ -71,7 +71,7 @@ class Panel(QWidget):
     @property
     def controls(self) -> tuple[Control, ...]:
         """Return the controls that affect the charts in view."""
-        specs = [card.spec for card in self.findChildren(Card) if card.spec and card.isVisibleTo(self)]
+        specs = [card.spec for card in Card.shown_in(self) if card.spec]
         return tuple(Control) if any(spec.kind in catalogue.PROGRESS_KINDS for spec in specs) else ()
 
     def refresh(self) -> None:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
+from weakref import WeakSet
 
+from PyQt5 import sip
 from PyQt5.QtCore import QPoint, Qt, QTimer, pyqtSignal
 from PyQt5.QtGui import QContextMenuEvent, QPixmap
 from PyQt5.QtWidgets import QApplication, QFrame, QMenu, QProgressBar, QSizePolicy, QWidget
@@ -67,8 +69,20 @@ class CardFrame(QFrame):
 class MenuCard(CardFrame):
     """A card with a menu, whose button a subclass lays out."""
 
+    _all: ClassVar[WeakSet["MenuCard"]] = WeakSet()
+
+    @classmethod
+    def shown_in(cls, parent: QWidget) -> list[Self]:
+        """Return the cards of this class that show in a widget, in no particular order.
+
+        `findChildren` is far slower while workers are busy, since it waits for the interpreter's lock many times.
+        """
+        cards = (card for card in cls._all if isinstance(card, cls) and not sip.isdeleted(card))
+        return [card for card in cards if parent.isAncestorOf(card) and card.isVisibleTo(parent)]
+
     def __init__(self, hint: str) -> None:
         super().__init__()
+        self._all.add(self)
         self.menu_button = small_button("⋯", hint, lambda: self._show_menu(self.menu_actions(), self.menu_button))
 
     def menu_actions(self) -> dict[str, Callable[[], None]]:

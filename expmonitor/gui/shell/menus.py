@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 from PyQt5.QtCore import QPoint, Qt
 from PyQt5.QtWidgets import QAction, QMenu, QMenuBar, QWidget
@@ -68,7 +67,7 @@ def _escaped(text: str) -> str:
 
 def _cards_in_view(panel: QWidget) -> list[Card | SurfaceCard]:
     """Return the panel's visible cards in reading order."""
-    cards = cast(list[Card | SurfaceCard], panel.findChildren((Card, SurfaceCard)))
+    cards: list[Card | SurfaceCard] = [*Card.shown_in(panel), *SurfaceCard.shown_in(panel)]
     corners = {card: card.mapTo(panel, QPoint()) for card in cards if card.isVisible()}
     return sorted(corners, key=lambda card: (corners[card].y(), corners[card].x()))
 

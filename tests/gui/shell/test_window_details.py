@@ -130,13 +130,14 @@ def test_parameters_from_names_say_so(opened, runs):
     driver.until(lambda: "read from folder or file names" in compare.tally.text())
 
 
-def test_an_unchanged_run_is_not_searched_again_for_its_tabs_and_usage(runs, opened, monkeypatch):
+def test_an_unchanged_run_is_not_searched_again_for_its_tabs_cards_and_usage(runs, opened, monkeypatch):
     age(write_run(runs / "a"), 86400)
     user = opened(runs)
     user.until(lambda: user.steps() == [2] and user.window.bridge.hosts[0].caught_up)
     calls = []
     monkeypatch.setattr(pages, "diagnostic_specs", calls.append)
     monkeypatch.setattr(status_widgets, "usage_of", lambda run: calls.append(run) or {})
+    monkeypatch.setattr(user.window.tabs.panel, "findChildren", calls.append)
     user.window.menus.runs.aboutToShow.emit()
     user.window.bridge.aged.emit()
     assert calls == []
