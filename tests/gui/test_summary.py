@@ -1,10 +1,18 @@
+import os
+import shutil
+import subprocess
+import sysconfig
+
 import mrcfile
 import numpy as np
+import pytest
 from PyQt5.QtCore import Qt
+from PyQt5.QtWidgets import QAbstractButton, QApplication
 from support import age
 
 from expmonitor.charts.context import ALL_HOSTS
 from expmonitor.gui.runs.run_tree import key_around
+from expmonitor.gui.widgets.builders import ElidedLabel
 from expmonitor.model.location import parse_location
 
 ERROR = "RuntimeError: <b>CUDA</b> out of memory"
@@ -123,3 +131,22 @@ def test_the_demo_shows_its_three_experiments_on_a_small_screen(opened):
     assert [row.title for row in run_list.rows if len(row.runs) > 1] == ["demo-host", "barrel", "ring", "spirals"]
     assert run_list.rows[2].title == "ring" and run_list.verticalScrollBar().value() == 0
     assert driver.window.minimumSizeHint().height() <= driver.window.height() == 720
+
+
+@pytest.mark.skipif(os.name == "nt", reason="The line is for a POSIX shell.")
+def test_the_demos_terminal_setup_finds_the_command(opened):
+    demo = opened(demo=True).window.demo
+    demo.findChild(QAbstractButton).click()
+    script = f'{QApplication.clipboard().text()}; echo "$PATH"; echo "$EXPMONITOR_CACHE_DIR"'
+    printed = subprocess.check_output([shutil.which("sh"), "-c", script], env={"PATH": "/my tools"}, text=True)
+    assert printed.splitlines() == [f"{sysconfig.get_path('scripts')}:/my tools", str(demo.host.cache)]
+
+
+def test_a_shortened_line_never_ends_in_two_ellipses(qtbot):
+    qtbot.addWidget(line := ElidedLabel())
+    line.setText("4 failed: a, b, c, …  ·  1 finished: d")
+    shown = set()
+    for width in range(line.sizeHint().width()):
+        line.resize(width, 20)
+        shown.add(line.shown_text())
+    assert "4 failed: a, b, c, …" in shown and not [text for text in shown if text.replace(" ", "").endswith("……")]

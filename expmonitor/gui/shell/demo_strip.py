@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import sysconfig
 from dataclasses import replace
 
 from PyQt5.QtCore import QProcess, pyqtSignal
@@ -61,10 +62,13 @@ class DemoStrip(QFrame):
     def _copy_setup(self) -> None:
         assert self.host is not None
         values = {"EXPMONITOR_SSH_CONFIG": self.host.ssh_config, "EXPMONITOR_CACHE_DIR": self.host.cache}
+        scripts = sysconfig.get_path("scripts")  # It holds the `expmonitor` command, and may not be on the PATH.
         if WINDOWS:  # The line is for PowerShell.
             line = "; ".join(f'$env:{name}="{path}"' for name, path in values.items())
+            line += f'; $env:PATH="{scripts};$env:PATH"'
         else:
             line = shlex.join(["export", *(f"{name}={os.fspath(path)}" for name, path in values.items())])
+            line += f' PATH={shlex.quote(scripts)}:"$PATH"'
         QApplication.clipboard().setText(line)
         self._messages.show_status(f"Paste it into a terminal, and try: expmonitor list {LIVE}")
 

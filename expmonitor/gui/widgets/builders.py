@@ -1,6 +1,7 @@
 """Builds small widgets and layouts. All text goes through these, since Qt would render text that looks like HTML."""
 
 import html
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -112,11 +113,15 @@ class ElidedLabel(QLabel):
     def minimumSizeHint(self) -> QSize:
         return QSize(0, self.sizeHint().height())
 
-    def paintEvent(self, event: QPaintEvent) -> None:
+    def shown_text(self) -> str:
+        """Return the text that fits. A line that is cut just after an ellipsis of its own does not get a second."""
         lines = (
             self.fontMetrics().elidedText(line, Qt.TextElideMode.ElideRight, self.width()) for line in self._lines()
         )
-        QPainter(self).drawText(self.rect(), int(self.alignment()), "\n".join(lines))
+        return "\n".join(re.sub("…[ ·]*…$", "…", line) for line in lines)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        QPainter(self).drawText(self.rect(), int(self.alignment()), self.shown_text())
 
 
 def _filled(layout: L, items: Iterable[Item], margin: int, spacing: int) -> L:
