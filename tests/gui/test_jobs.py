@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PyQt5 import sip
-from PyQt5.QtCore import Qt
+from PyQt5.QtCore import QPoint, Qt
+from PyQt5.QtWidgets import QMessageBox
 from support.writers import write_training
 
 from expmonitor.gui.jobs import wording
@@ -376,3 +377,31 @@ def test_the_summary_leads_to_a_queued_job_that_has_no_run_yet(user, cluster):
     user.until(lambda: lines.shown and lines.shown[-1][:2] == ("queued", "train (job 8)"))
     user.mouse(lines, lines.visualItemRect(lines.topLevelItem(len(lines.shown) - 1)).center())
     assert user.window.tabs.panel.tree.chosen.job.id == "8"
+
+
+def test_a_job_that_no_scheduler_knows_finishes_with_its_run_whose_name_is_whole(opened, runs):
+    names = "2027-01-02/15-03-10_wide_model", "2027-01-03/15-03-10_wide_model"
+    for number, (name, steps) in enumerate(zip(names, (3, 1), strict=True), 7):
+        (folder := runs / name).mkdir(parents=True)
+        (folder / "hparams.yaml").write_text("max_steps: 3\n")
+        (folder / "metrics.csv").write_text("step,loss\n" + "".join(f"{n + 1},0.5\n" for n in range(steps)))
+        (folder / f"slurm-{number}.out").write_text(
+            "`Trainer.fit` stopped: `max_steps=3` reached.\n" * (steps == 3) or "a\n"
+        )
+    user = opened(runs)
+    user.until(lambda: "Jobs" in user.tabs())
+    tree = user.tab("Jobs").tree
+    user.until(lambda: [cells(tree.topLevelItem(at))["State"] for at in (0, 1)] == ["no ending", "finished"])
+    finished = cells(tree.topLevelItem(1))
+    assert finished["Why"].startswith("Its run has finished. ") and len(finished["Run"]) > 20
+    assert tree.columnWidth(COLUMNS.index("Run")) > tree.fontMetrics().horizontalAdvance(finished["Run"])
+
+
+def test_a_click_on_a_hosts_notes_shows_them_until_they_are_closed(user, cluster):
+    cluster.publish(user, notes=("skipped <b>Movies",))
+    run_list = user.window.run_list
+    at = run_list.visualRect(run_list.model().index(0)).bottomLeft() + QPoint(80, -8)
+    user.qtbot.mouseClick(run_list.viewport(), Qt.LeftButton, pos=at)
+    box = run_list.findChild(QMessageBox)
+    assert box.isVisible() and "skipped &lt;b&gt;Movies" in box.text()
+    box.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from PyQt5.QtCore import QSignalBlocker, Qt
@@ -18,7 +19,7 @@ from expmonitor.gui.widgets.builders import tip
 from expmonitor.gui.widgets.theme import theme
 from expmonitor.model.files import counted
 from expmonitor.model.location import LOCAL_NAME
-from expmonitor.model.states import Job
+from expmonitor.model.states import Job, State, Verdict
 
 _Role = Qt.ItemDataRole
 # Each column has a sample text that sets its width. Widths are not fitted to the rows, or an update would move them.
@@ -38,6 +39,7 @@ COLUMNS = tuple(_COLUMNS)
 _RIGHT = int(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
 _ALIGNED = {"Used": _RIGHT, "Left": _RIGHT, "Exit": int(Qt.AlignmentFlag.AlignCenter)}
 _INDENT = 14
+_LONGEST_RUN = 32  # characters
 
 
 class _Key(NamedTuple):
@@ -56,7 +58,7 @@ class JobRow(QTreeWidgetItem):
 
     @property
     def job(self) -> Job | None:
-        return None if self.key.is_array else self.jobs[0]
+        return None if self.key.is_array else self._tree.with_run_ending(self.jobs[0])
 
     def cell(self, column: str) -> str:
         if column == "Name" and self.key.is_array:  # a task that is known only from a log is named after that log
@@ -81,8 +83,9 @@ class JobRow(QTreeWidgetItem):
         if column == "State":
             return counted(len(self.jobs), "task")
         if column == "Why":
+            tasks = list(map(self._tree.with_run_ending, self.jobs))
             is_settled = is_current or all(wording.has_ended(job) or not job.state for job in self.jobs)
-            return ("" if is_settled else "were: ") + wording.array_text(self.jobs)
+            return ("" if is_settled else "were: ") + wording.array_text(tasks)
         if column == "Run" and (runs := {run for job in self.jobs for run in job.runs}):
             return counted(len(runs), "run")
         return ""
@@ -113,6 +116,7 @@ class JobTree(QTreeWidget):
         self.runs: Mapping[str, StyledRun] = {}  # by location
         self._shown: Mapping[str, tuple[Job, ...]] = {}
         self._rows: dict[_Key, JobRow] = {}
+        self._run_length = 0  # of the longest name that the Run column has been widened for
         self.setObjectName("card")
         self.setStyleSheet("QTreeView::item { padding: 3px 0; } QHeaderView::section { padding: 4px 3px; }")
         self.setHeaderItem(titles := QTreeWidgetItem(COLUMNS))
@@ -140,6 +144,14 @@ class JobTree(QTreeWidget):
             return counted(len(locations), "run")
         return "".join(self.runs[each].label if each in self.runs else each for each in locations)
 
+    def with_run_ending(self, job: Job) -> Job:
+        """Return the job as finished if its runs all are, and neither a scheduler nor its log says otherwise."""
+        runs = [self.runs[each].run for each in job.runs if each in self.runs]
+        if job.state or job.verdict or not runs or sum(run.state == State.FINISHED for run in runs) < len(job.runs):
+            return job
+        evidence = "Its runs have finished." if runs[1:] else f"Its run has finished. {runs[0].evidence}"
+        return replace(job, verdict=Verdict(State.FINISHED, evidence))
+
     def show_jobs(self, by_host: Mapping[str, tuple[Job, ...]]) -> None:
         if by_host != self._shown:
             self._shown = by_host
@@ -148,7 +160,16 @@ class JobTree(QTreeWidget):
             for name in ("Node", "Used", "Left", "Exit"):
                 self.setColumnHidden(COLUMNS.index(name), only_logs)
             self._arrange(by_host)
+        if self.isColumnHidden(COLUMNS.index("Node")):
+            self._widen_run_column()
         self.viewport().update()
+
+    def _widen_run_column(self) -> None:
+        """Give the runs' names the room of the scheduler's hidden columns, whenever a longer name appears."""
+        name = max((each.label for each in self.runs.values()), key=len, default="")[:_LONGEST_RUN]
+        if len(name) > self._run_length:
+            self._run_length, at = len(name), COLUMNS.index("Run")
+            self.setColumnWidth(at, max(self.columnWidth(at), self.fontMetrics().horizontalAdvance(name) + 14))
 
     def _arrange(self, by_host: Mapping[str, tuple[Job, ...]]) -> None:
         groups: dict[_Key, list[Job]] = {}

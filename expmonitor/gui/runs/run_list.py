@@ -5,7 +5,7 @@ from typing import Any
 
 from PyQt5.QtCore import QAbstractListModel, QEvent, QItemSelection, QItemSelectionModel, QModelIndex, QPoint, Qt
 from PyQt5.QtGui import QFocusEvent, QKeyEvent, QMouseEvent
-from PyQt5.QtWidgets import QApplication, QListView, QToolTip
+from PyQt5.QtWidgets import QApplication, QListView, QMessageBox
 
 from expmonitor.charts.chart import StyledRun
 from expmonitor.charts.context import ALL_HOSTS, scope_of
@@ -246,8 +246,10 @@ class RunList(QListView):
         return super().viewportEvent(event)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        if notes := self._notes_at(event):  # not on the press, since a release hides any tip
-            QToolTip.showText(event.globalPos(), notes_tip(notes), self)
+        if notes := self._notes_at(event):  # A tooltip would vanish when the click activates the window.
+            box = QMessageBox(QMessageBox.Icon.NoIcon, "Notes on this host", notes_tip(notes), parent=self)
+            box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+            box.open()
         else:
             super().mouseReleaseEvent(event)
 
