@@ -200,4 +200,4 @@ def _warn_of_data_beside(output: Path) -> None:
     """Warn if the window has saved a figure's data beside it, since that may now be out of date."""
     for suffix in files.DATA:
         if (data := output.with_name(output.name + suffix)).exists():
-            say(f"{data} was not rewritten, so it may not match the figure. Run this again with it as -o.")
+            say(f"{data} was not rewritten, so it may not match the figure. To renew it, export with -o {data}")

@@ -12,6 +12,7 @@ from expmonitor.charts import catalogue, pages, selection
 from expmonitor.charts.chart import GREY, StyledRun, colour_of
 from expmonitor.charts.context import PlotContext, Scope
 from expmonitor.charts.cryoem.project import best_jobs, graph_chart
+from expmonitor.charts.drawing.scales import y_range
 from expmonitor.charts.maps.loaded_map import PreviewNotFetched
 from expmonitor.charts.pages import result_specs
 from expmonitor.charts.spec import ChartSpec
@@ -56,11 +57,17 @@ def test_the_best_map_is_finished_and_measured_by_an_fsc(jobs):
     picture, fsc, resolutions, jobs_chart = (catalogue.build(spec, context) for spec in result_specs(context))
     assert selection.metric_specs(context, None) == result_specs(context)[:2]
     assert [box.is_best for box in jobs_chart.graph.boxes.values()] == [False, True, False, False]
-    assert picture.title == "Best map: job2, 3.33 Å" and fsc.guides[0].label == "0.143: 3.33 Å"
+    assert picture.title == "Best map: 3.33 Å, job2" and fsc.guides[0].label == "0.143: 3.33 Å"
     across, up = np.nonzero(picture.picture.rgba[..., 3])  # a ball's outline is a disc
     assert len(across) == pytest.approx(np.pi / 4 * np.ptp(across) * np.ptp(up), rel=0.04)
     assert [line.trace.y[0] for line in resolutions.lines] == pytest.approx([12, 10 / 3, 2, 2.5], abs=0.01)
     assert [line.colour == GREY for line in resolutions.lines] == [False, False, True, True]
+
+
+def test_the_highest_resolution_has_a_margin_in_proportion_to_the_axis(jobs):
+    context = context_of(jobs[1:])
+    chart = catalogue.build(result_specs(context)[2], context)
+    assert y_range(chart, chart.x_limits) == pytest.approx((0, 3.5), abs=0.01)
 
 
 def test_a_thumbnail_is_the_central_slice_with_y_up_and_is_exported(runs, read, tmp_path):

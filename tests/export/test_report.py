@@ -117,7 +117,7 @@ def test_a_remote_projects_map_is_fetched_unless_offline(runs, cli, sshd, setup,
     )
     assert cli("export", f"cluster:{runs}", "-o", out).status == 0
     assert Page(out).figures == [
-        "Best map: PostProcess/job001, 3.33 Å; FSC of PostProcess/job001, 3.33 Å (masked, by the job)"
+        "Best map: 3.33 Å, PostProcess/job001; FSC of PostProcess/job001, 3.33 Å (masked, by the job)"
     ]
     assert "was not connected" not in Page(out).text
 

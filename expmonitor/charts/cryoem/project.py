@@ -64,10 +64,6 @@ def _best(context: PlotContext, project: str) -> StyledRun:
     raise MonitorError("No job has finished with a half-map FSC yet. Wait for a refinement or a post-processing.")
 
 
-def _result_text(run: Run) -> str:
-    return f"{lineage.job_name(run)}, {length_text(_resolution(run))} Å"
-
-
 def best_map_chart(context: PlotContext, project: str = "") -> Chart:
     """Return the surface of the best map, or its central slice while only a preview has been read."""
     owner = _best(context, project)
@@ -81,13 +77,16 @@ def best_map_chart(context: PlotContext, project: str = "") -> Chart:
         key = "best surface", (owner.run.location, volume), owner.label
         chart = context.maps.cached(key, lambda: draw_spec(spec, view, size).chart)
     notes = lineage.project_name(owner.run), volume.name, *chart.notes
-    return replace(chart, title=f"Best map: {_result_text(owner.run)}", notes=notes)
+    # The resolution comes first, since a narrow card cuts off the end of its title.
+    title = f"Best map: {length_text(_resolution(owner.run))} Å, {lineage.job_name(owner.run)}"
+    return replace(chart, title=title, notes=notes)
 
 
 def best_fsc_chart(context: PlotContext, project: str = "") -> Chart:
     """Return the FSC curves of the job with the best map."""
     owner = _best(context, project)
-    chart = own_fsc_chart(replace(context, selected=owner), title=f"FSC of {_result_text(owner.run)}")
+    title = f"FSC of {lineage.job_name(owner.run)}, {length_text(_resolution(owner.run))} Å"
+    chart = own_fsc_chart(replace(context, selected=owner), title=title)
     return chart.with_notes(*filter(None, [resolution_caveat(owner.run)]))
 
 

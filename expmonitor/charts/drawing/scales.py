@@ -20,7 +20,8 @@ def drawable(values: Array) -> Array:
 
 def _padded(span: Span | None, limits: Limits, share: float) -> Span:
     low, high = (min(max(end, -_HUGE), _HUGE) for end in span or (0.0, 1.0))
-    margin = (high - low) * share if high - low > 1e-12 * abs(high) else abs(high) * 0.05 or 1.0
+    ends = [low, high, *(end for end in limits if end is not None)]  # A limit can lengthen the axis beyond the data.
+    margin = (max(ends) - min(ends)) * share if high - low > 1e-12 * abs(high) else abs(high) * 0.05 or 1.0
     low, high = low - margin if limits[0] is None else limits[0], high + margin if limits[1] is None else limits[1]
     if low < high:
         return low, high

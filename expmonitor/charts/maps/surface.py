@@ -107,7 +107,8 @@ def sources_for(context: PlotContext, owner: StyledRun, volume: Volume, local: M
         )
     run, density = found
     whose = "" if run is owner.run else f" of {run.name}"
-    return Sources((run.location, density), (location, volume), f"on {density.name}{whose}", is_beside_slices=True)
+    note = f"surface of the {density.name.removesuffix('map').replace('_', ' ')} map{whose}".replace("  ", " ")
+    return Sources((run.location, density), (location, volume), note, is_beside_slices=True)
 
 
 def _framing(scene: Scene) -> Framing:
@@ -341,6 +342,8 @@ def load_scene(spec: ChartSpec, context: PlotContext) -> tuple[Scene, tuple[str,
                 raise
             scene = scene._replace(lacks_leader=True)  # the leader's own card says why
     version = slices.caption("", volume, owner.run.step_name)
+    if version == "local_resolution":  # The title and the colour bar say so.
+        version = ""
     return scene._replace(labels=(caption, ""), colour=owner.colour), (owner.label, version, sources.note)
 
 

@@ -128,6 +128,7 @@ def test_a_redrawn_figure_warns_of_the_older_numbers_beside_it(user, cli, runs, 
     before = data.read_text()
     done = cli("export", "--workspace", workspace, "-o", figure)
     assert done.status == 0 and f"{data} was not rewritten" in done.err and data.read_text() == before
+    assert done.err.endswith(f"To renew it, export with -o {data}\n")
     data.unlink()
     assert not cli("export", "--workspace", workspace, "-o", figure).err
     assert not cli("export", "--workspace", workspace, "-o", data).err and data.read_text() == before

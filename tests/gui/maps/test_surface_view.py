@@ -136,7 +136,9 @@ def test_local_resolution_colours_its_job_unasked_and_another_map_when_chosen(ss
     choose(view.controls.colouring, MapName(f"cluster:{job}", "local_resolution"))
     user.until(lambda: view.surface.canvas.drawn and view.surface.canvas.drawn.chart.picture.has_colour_bar)
     user.model.select(f"cluster:{job}")
-    user.until(lambda: view.surface.caption.text() == "on filtered")
+    user.until(lambda: view.surface.caption.text() == "surface of the filtered map")
+    figure = at_rest(user, view.surface).captioned()
+    assert figure.notes[1] == "surface of the filtered map" and figure.notes[2].startswith("level ")
     assert 2 < np.nanmin(at_rest(user, view.surface).chart.picture.values) < 5
     assert view.surface.isVisible() and "grey has no value" in view.surface.canvas.notes
 
