@@ -163,7 +163,7 @@ def test_benchmarks_get_bars_scaling_and_their_failures(runs, opened):
         (runs / f"g{gpus}.log").write_text(dlbs_log(gpus=gpus, milliseconds=milliseconds))
     user = opened(runs)
     user.until(lambda: len(user.steps()) == 3)
-    figures = user.tab("Overview").figures
+    figures = user.tab("Overview").value_tiles
     user.mouse(figures, figures.tiles[0][1].center())
     assert [line.shape for line in first_card(user).chart.lines] == ["bars"] * 2
     panel = user.tab("Compare")
