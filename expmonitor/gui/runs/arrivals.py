@@ -1,5 +1,6 @@
 """Decides which runs are ticked or selected when they first appear."""
 
+import heapq
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from expmonitor.charts.chart import StyledRun
@@ -17,6 +18,7 @@ class Arrivals:
 
     def __init__(self) -> None:
         self.came_with_project: Callable[[Run], bool] = lambda run: False  # whether its whole project is watched
+        self.changed: Callable[[Run], float] = lambda run: 0.0  # when it last wrote
         self._projects_asked_for: set[RunId | None] = set()
         self._undecided: set[str] = set()  # the unticked runs that have had no curves since they arrived
 
@@ -26,7 +28,10 @@ class Arrivals:
         others = [run for run in found if not self.came_with_project(run)]
         depth = location.path.count("/")
         named = [run for run in others if run.id.place.path.count("/") == depth and location.path not in (".", "/")]
-        return jobs + (named or largest_similar_set(others))[:MOST_TICKED_BY_DEFAULT]
+        return jobs + self._newest(named or largest_similar_set(others), MOST_TICKED_BY_DEFAULT)
+
+    def _newest(self, runs: list[Run], count: int) -> list[Run]:
+        return runs if len(runs) <= count else heapq.nlargest(count, runs, key=self.changed)
 
     def tick(self, workspace: Workspace, runs: Sequence[Run], new: Collection[Run], asked: Iterable[str]) -> None:
         """Tick the locations that were `asked` for, and then the `new` runs that resemble the ticked ones."""
@@ -50,7 +55,7 @@ class Arrivals:
         is_unlimited = workspace.options.group_by or len(ticked) > MOST_TICKED_BY_DEFAULT
         free_ticks = len(unasked) if is_unlimited else MOST_TICKED_BY_DEFAULT - len(ticked)
         if unasked and free_ticks:
-            for run in similar_to_ticked(unasked, ticked)[:free_ticks]:
+            for run in self._newest(similar_to_ticked(unasked, ticked), free_ticks):
                 workspace.annotate(run.location, ticked=True)
                 self._undecided.remove(run.location)
         self._undecided.difference_update(run.location for run in waiting if run.series)

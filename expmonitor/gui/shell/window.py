@@ -103,6 +103,7 @@ class Window(QMainWindow):
             start.settings, Schedule(interval, start.offline), self.messages, self.model.annotations, self
         )
         self.model.arrivals.came_with_project = self._came_with_project
+        self.model.arrivals.changed = self._last_write
         self.watch_list = WatchList(self.model, self.bridge, self.messages, self.workers)
         self.model.theme_changed.connect(apply_theme)  # before any widget's own slot, which reads the theme
         apply_theme(self.model.preference("theme"))
@@ -220,6 +221,10 @@ class Window(QMainWindow):
         if run.project is None or run.id.attempt is not None:
             return False
         return any(each.contains(run.project.place) for each in self.bridge.locations)
+
+    def _last_write(self, run: Run) -> float:
+        status = self.bridge.statuses.get(run.location)
+        return (status.changed or 0.0) if status else 0.0
 
     def _keep_first_job_selected(self) -> None:
         """Fix the selection once the host is loaded, since only then is the best job to show first known."""

@@ -4,6 +4,7 @@ import pytest
 from PyQt5.QtCore import QEvent, QPoint, Qt
 from PyQt5.QtTest import QTest
 from PyQt5.QtWidgets import QApplication, QLineEdit
+from support import age
 from support.projects import write_project
 from support.specimens import lay_down
 from support.writers import write_cryo, write_training
@@ -178,6 +179,17 @@ def test_a_sweep_is_ticked_though_its_logs_were_found_first(runs, opened, monkey
     (runs.parent / "new").rename(runs / "sweep/runs")
     user.until(lambda: [each.run.name for each in user.model.runs] == ["r0", "r1"])
     assert ticked(user) == ["r0", "r1"]
+
+
+def test_of_many_runs_the_newest_are_ticked(runs, opened, monkeypatch):
+    monkeypatch.setattr("expmonitor.gui.runs.arrivals.MOST_TICKED_BY_DEFAULT", 2)
+    monkeypatch.setattr("expmonitor.monitor.host_group._PUBLISH_SECONDS", 600)  # all runs are shown together
+    for name, seconds in {"a": 900, "b": 600, "c": 800, "d": 500}.items():
+        write_training(runs / name)
+        age(runs / name, seconds)
+    user = opened(runs)
+    user.until(lambda: user.steps() == [49] * 4)
+    assert ticked(user) == ["b", "d"]
 
 
 def test_only_runs_of_one_kind_and_project_go_together():
