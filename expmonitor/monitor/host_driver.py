@@ -90,6 +90,12 @@ class _Report(NamedTuple):
     status: HostStatus
     sources_of: Mapping[Location, Mapping[RunId, frozenset[str] | None]] = {}
 
+    def awaits_logs(self) -> bool:
+        """Return whether the first update has yet to find or download logs, any of which may tell how a run ended."""
+        logs = (each.id for each in self.snapshot.sources if each.reader.only_logs)
+        is_first = self.status.link == Link.LIVE and not self.status.caught_up
+        return is_first and (self.status.is_searching or not self.snapshot.loading.keys().isdisjoint(logs))
+
 
 @dataclass
 class _Retries:
@@ -353,10 +359,13 @@ class HostDriver:
     def _make_report(self) -> None:
         host, snapshot = self.host, self.host.snapshot()
         self._is_settled |= not self._is_busy and host.searched and not host.scheduler.is_awaited
+        messages = (str(self._failure), *snapshot.problems) if self._failure else snapshot.problems
+        if host.is_remote and self.schedule.offline and (count := sum(s.lacks_data for s in host.sources.values())):
+            messages += (f"{host.name}: the cache lacks the data of {counted(count, 'run')}. Sync again when online.",)
         status = HostStatus(
             host.name,
             self._link,
-            (str(self._failure), *snapshot.problems) if self._failure else snapshot.problems,
+            messages,
             snapshot.progress,
             snapshot.locations,
             self._is_stuck,
@@ -403,8 +412,8 @@ class HostDriver:
         """Return the host and its runs as of the last load, with a waiting run for each location that has none."""
         with self._loading:
             report, runs = self._loaded, self.loader.statuses()
-            if loading := report.snapshot.loading:
-                runs = [each.while_loading(loading) for each in runs]
+            if (awaits_logs := report.awaits_logs()) or report.snapshot.loading:
+                runs = [each.while_loading(report.snapshot.loading, awaits_logs) for each in runs]
             if report.status.link != Link.CONNECTING:
                 runs += [RunStatus(run, self.host.name) for run in report.snapshot.placeholders]
             return replace(report.status, jobs=self.loader.jobs), runs

@@ -54,13 +54,16 @@ class RunStatus:
     def is_remote(self) -> bool:
         return self.source is not None and self.source.place.kind != "local"
 
-    def while_loading(self, shares: Mapping[RunId, float]) -> "RunStatus":
-        """Return the status with the download's progress, if the run may only seem idle for lack of its files."""
+    def while_loading(self, shares: Mapping[RunId, float], awaits_logs: bool) -> "RunStatus":
+        """Return the status as loading, if the run may only seem idle for lack of its files or of its job's log."""
         share = shares.get(self.source) if self.source else None
-        if share is None or self.run.state not in (State.WAITING, State.QUIET) or self.run.detail:
+        if self.run.state not in (State.WAITING, State.QUIET) or self.run.detail or (share is None and not awaits_logs):
             return self
-        detail = f"loading {int(100 * share)}%"
-        return replace(self, run=self.run.with_status(detail=detail, evidence="Its files are being downloaded."))
+        if share is None:
+            detail, evidence = "loading", "The logs that may tell its state have not been read yet."
+        else:
+            detail, evidence = f"loading {int(100 * share)}%", "Its files are being downloaded."
+        return replace(self, run=self.run.with_status(detail=detail, evidence=evidence))
 
 
 def _status(run: Run) -> tuple[object, ...]:

@@ -59,6 +59,12 @@ class RunSource:
         """The source's files on the host, as last seen."""
         return self.files.entries if self.id.place.kind == "local" else self.copy.manifest.entries
 
+    @property
+    def lacks_data(self) -> bool:
+        """Whether data files were listed, but no file has been downloaded."""
+        policies = {} if self.copy.manifest.files or self.gone else self.policies(self.listing)
+        return any(policy.priority == FetchPriority.DATA for policy in policies.values())
+
     def part_paths(self, folder: str) -> list[str]:
         """Return the paths that the parts of this run have if the run is in `folder`."""
         if self._parts[0] is not self.files:

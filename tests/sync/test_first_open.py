@@ -1,5 +1,6 @@
 """A first open shows a large location's newest runs before it searches the rest, and wastes no work."""
 
+import signal
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from expmonitor.model.location import parse_location
 from expmonitor.readers import registry
 from expmonitor.sync.cache import cached_run
 from expmonitor.sync.cache.store import Cache
+from expmonitor.sync.fetch.downloader import Downloader
 from expmonitor.sync.hosts.ssh_host import SshHost
 from expmonitor.sync.search import scanner, subfolders
 
@@ -92,6 +94,30 @@ def test_a_watch_is_not_caught_up_until_it_has_every_run(sshd, runs, watch):
     watcher = watch(f"cluster:{runs}", interval=600)
     eventually(lambda: watcher.hosts and watcher.hosts[0].caught_up)
     assert watcher.steps() == [watcher.steps()[0]] * 8 and watcher.steps()[0] and watcher.notices == []
+
+
+def test_a_run_is_not_called_quiet_before_the_logs_have_been_searched(sshd, runs, watch, monkeypatch):
+    monkeypatch.setattr("expmonitor.monitor.host_driver._NEWEST_SECONDS", 600)
+    for number in range(8):
+        age(lay_down(runs / f"run{number}", {"metrics.csv": CSV}), 9000 - 100 * number)
+    watcher = watch(f"cluster:{runs}", interval=600)
+    eventually(lambda: watcher.steps() == [2] * 3)
+    assert [each.run.detail for each in watcher.statuses] == ["loading"] * 3
+    driver = watcher.drivers["cluster"]
+    driver.call(driver.poll_soon)
+    eventually(lambda: [(each.run.state, each.run.detail) for each in watcher.statuses] == [("quiet", "")] * 8)
+
+
+def test_an_interrupted_first_sync_does_not_pass_for_complete_offline(sshd, runs, cli, monkeypatch):
+    write_sweep(runs, 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(Downloader, "step", lambda self: signal.raise_signal(signal.SIGINT))
+        assert cli("sync", f"cluster:{runs}").status == 130
+    offline = cli("list", "--offline", f"cluster:{runs}")
+    assert offline.status == 1 and "cluster: the cache lacks the data of 3 runs." in offline.err
+    assert all(f"run{number}" in offline.out for number in range(3))
+    assert cli("sync", f"cluster:{runs}").out == "3 runs, up to date\n"
+    assert cli("list", "--offline", f"cluster:{runs}").status == 0
 
 
 def test_the_newest_runs_are_parsed_first_and_each_only_once(sshd, runs, watch, monkeypatch):

@@ -50,6 +50,18 @@ class SshHost(FileHost):
         for source in self.sources.values():
             source.copy.sweep()
 
+    def disconnect(self) -> None:
+        """Also record the new runs of which no file has arrived, so that the cache does not pass for complete."""
+        super().disconnect()
+        for copy in (source.copy for source in self.sources.values()):
+            if copy.manifest.entries and not (copy.exists or copy.manifest.files):
+                try:
+                    with copy.editing():
+                        pass
+                except MonitorError as error:
+                    logger.warning("%s", error)
+                    return
+
     def _file_system(self) -> FileSystem:
         return self.connection.sftp
 
