@@ -76,7 +76,7 @@ def summarise(
 ) -> Summary:
     """Summarise the runs of the context's scope, or the listed runs if it has none.
 
-    `jobs` are the scheduler's current jobs, of which those without a run are listed. `seen` holds each run's
+    `jobs` are the hosts' jobs, of which those without a run are listed. `seen` holds each run's
     `condition` when the user last looked, and `unreached` the runs whose host is not connected, both by location.
     """
     styled = context.scope.runs if context.scope else context.listed
@@ -148,7 +148,7 @@ def _attention(styled: Iterable[StyledRun], jobs: Iterable[Job]) -> tuple[Item, 
             (word, cause), text = problems[0], " ".join(cause for _, cause in problems)
             keyed.append(((word, _pattern(cause, each.run.name)), Item(word, each.label, text, (each,))))
     for job in jobs:
-        if job.has_ended and job.verdict and job.verdict.state == State.FAILED:
+        if job.verdict and job.failed_without_run:
             cause = job.verdict.evidence
             keyed.append((_pattern(cause, job.name), Item("failed", _job_label(job), cause, jobs=(job,))))
     return tuple(sorted(_folded(keyed), key=lambda item: _WORST_FIRST.index(item.word)))

@@ -16,7 +16,7 @@ from expmonitor.charts.curves.metric_names import Meanings
 from expmonitor.charts.tables import ReportTable
 from expmonitor.cli.load_runs import LoadedRuns, load_runs
 from expmonitor.cli.printing import print_json, say
-from expmonitor.model.files import duration_text
+from expmonitor.model.files import counted, duration_text
 from expmonitor.model.run import Run
 from expmonitor.model.states import Job
 
@@ -141,6 +141,14 @@ def list_runs(args: Namespace) -> int:
     found = load_runs(args, must_exist=False, for_jobs=args.jobs)
     for note in found.notes:
         say(note)
+    lost = (
+        job
+        for host in found.monitors.hosts
+        for job in host.jobs
+        if job.failed_without_run and job.location_among(host.locations)
+    )
+    if not (args.jobs or args.json) and (count := sum(1 for _ in lost)):
+        say(f"found {counted(count, 'failed job')} with no run. Use --jobs to list the jobs and their logs.")
     if args.jobs and args.json:
         print_json([_job_record(host, job) for host, job in found.jobs])
     elif args.jobs and found.jobs:

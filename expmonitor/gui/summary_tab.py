@@ -191,18 +191,21 @@ class SummaryPanel(ChartsAndMap):
         return super()._map_owner() if self._is_live() else None
 
     def _jobs(self, context: PlotContext) -> list[Job]:
-        """Return the current jobs of the scope's hosts. For part of a host, they are those started in its folder."""
+        """Return the jobs of the scope's hosts. For part of a host, they are those that start or log in its folder."""
         bridge, jobs = self._bridge, list[Job]()
-        for host in (each for each in bridge.hosts if each.jobs and bridge.jobs_are_current(each.name)):
+        for host in (each for each in bridge.hosts if each.jobs):
+            known = list(host.jobs)
+            if not bridge.jobs_are_current(host.name):  # A failure holds even while no scheduler answers.
+                known = [job for job in known if job.failed_without_run and job.location_among(host.locations)]
             inside, listed = (
                 [each.run.id.place.path for each in runs if each.run.id.place.machine == host.name]
                 for runs in (context.scope.runs if context.scope else (), context.listed)
             )
             if len(inside) == len(listed):
-                jobs += host.jobs
+                jobs += known
             elif inside:
                 folder = posixpath.commonprefix([f"{path}/" for path in inside]).rpartition("/")[0]
-                jobs += [job for job in host.jobs if f"{job.work_dir}/".startswith(f"{folder}/")]
+                jobs += [job for job in known if f"{job.work_dir or job.output}/".startswith(f"{folder}/")]
         return jobs
 
     def _request_summary(self) -> None:

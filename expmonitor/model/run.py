@@ -127,6 +127,7 @@ class _Parameters:
     origin: Mapping[str, str] = field(default_factory=dict)  # the part of `Run.provenance` that its own files give
     params_note: str = ""  # where they come from, if not from the run's own files
     incidental: frozenset[str] = frozenset()  # parameters that are not settings: counters, its own paths, ids
+    shared_params: frozenset[str] = frozenset()  # keys from a config of several runs, which never join two parts
     scheduled: frozenset[str] = frozenset()  # settings that may change with the step
     settings: tuple[Setting, ...] = ()  # the options in force, for display where `params` is repetitive
     tags: tuple[str, ...] = ()  # those that its tracker recorded

@@ -1,12 +1,12 @@
 """A run's state, its logs, and the scheduler's job behind it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from expmonitor.model.location import RunId
+from expmonitor.model.location import Location, RunId, covers
 
 
 class State(StrEnum):
@@ -134,6 +134,17 @@ class Job:
     def has_ended(self) -> bool:
         """Return whether the scheduler says that the job has ended."""
         return self.phase in JOB_ENDINGS
+
+    def location_among(self, locations: Iterable[Location]) -> Location | None:
+        """Return the first of these locations that holds the job's log or its working folder."""
+        # A location may be relative to the home folder, which is not known here.
+        paths = [path.split("/", skip)[-1] for path in (self.output, self.work_dir) if path for skip in range(6)]
+        return next((each for each in locations if any(covers(each, path) for path in paths)), None)
+
+    @property
+    def failed_without_run(self) -> bool:
+        """Return whether the job has no run and has failed, according to the scheduler or to its log."""
+        return not (self.runs or self.is_queued) and self.verdict is not None and self.verdict.state == State.FAILED
 
     @property
     def is_queued(self) -> bool:

@@ -11,7 +11,7 @@ from expmonitor.analysis.parameters import labels
 from expmonitor.charts.compare.filters import Query
 from expmonitor.charts.compare.results import default_objective
 from expmonitor.charts.tables import printable
-from expmonitor.model.location import RunId, covers
+from expmonitor.model.location import RunId
 from expmonitor.model.redaction import redact_text
 from expmonitor.model.run import Run
 from expmonitor.model.states import State
@@ -49,9 +49,7 @@ def _array(run: Run | None) -> tuple[str, str] | None:
 def _jobs_without_runs(host: HostStatus) -> Iterator[Run]:
     """Yield a stand-in run for each job in a watched folder that has none, since it may fail before it logs."""
     for job in (job for job in host.jobs if job.verdict and not job.runs):
-        # A location may be relative to the home folder, which is not known here.
-        paths = [path.split("/", skip)[-1] for path in (job.output, job.work_dir) if path for skip in range(6)]
-        for place in [each for each in host.locations if any(covers(each, path) for path in paths)][:1]:
+        if place := job.location_among(host.locations):
             assert job.verdict
             state, evidence, detail, _ = job.verdict
             run_id = RunId(replace(place, path=job.work_dir or place.path), part=f"job {job.id}")

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from expmonitor.analysis.curves.smoothing import whole_number
 from expmonitor.model.errors import MonitorError
 from expmonitor.model.files import counted
-from expmonitor.model.location import Location, RunId, covers, parse_location, run_id_in
+from expmonitor.model.location import Location, RunId, parse_location, run_id_in
 from expmonitor.model.states import Job
 from expmonitor.model.system import portable_path
 from expmonitor.monitor.display import runs_html, runs_text, shown_in_notebooks
@@ -297,7 +297,8 @@ def _jobs_at_locations(hosts: Iterable[HostStatus]) -> list[Job]:
         job
         for host in hosts
         for job in host.jobs
-        if any(covers(at, job.work_dir) or posixpath.dirname(at.path) == job.work_dir for at in host.locations)
+        if job.location_among(host.locations)
+        or any(posixpath.dirname(at.path) == job.work_dir for at in host.locations)
     ]
 
 

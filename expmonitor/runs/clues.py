@@ -128,7 +128,7 @@ class Clues:
         own, params = self.output[0].rpartition("/")[2], run.params
         return {
             key: _number_text(value) if type(value) in (int, float) else _normalised(value)
-            for key in _setting_keys(tuple(params), run.incidental)
+            for key in _setting_keys(tuple(params), run.incidental | run.shared_params)
             if not (isinstance(value := params[key], str) and _names(value, own))
         }
 

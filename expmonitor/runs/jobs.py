@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -34,6 +34,7 @@ from expmonitor.sync.hosts.job_cache import JobCache
 from expmonitor.sync.snapshot import SourceSnapshot
 
 _CLOCK_SLACK = 600.0  # seconds by which a log's time may lie outside its job's
+_TIME_RESOLUTION = 2.0  # seconds within which the order of two files' times means nothing
 _RANK = re.compile(r"(?i)[-_.]?rank[-_]?\d+")
 
 
@@ -59,6 +60,11 @@ class Read(NamedTuple):
         return self.source.reader.only_logs
 
     @property
+    def is_record(self) -> bool:
+        """Whether it is Hydra's record of a job, which is never listed as a run."""
+        return self.source.reader is JobRecordReader
+
+    @property
     def is_plain_log(self) -> bool:
         """Whether it is a log that the search found and that names no job, such as train.log."""
         source = self.source
@@ -78,6 +84,8 @@ class JobContext:
     prints: bool = True  # false for a log whose printed metrics may be another run's
     pattern: Pattern | None = None  # the user's pattern for printed metrics
     shared_until: float = 0.0  # when the job last wrote, if it has several runs
+    record: Run | None = None  # what Hydra recorded in a folder above the run
+    shares_record: bool = False  # whether other runs have the same record
 
 
 class _FoundLog(NamedTuple):
@@ -146,7 +154,32 @@ def link_jobs(
     of_source = dict.fromkeys(hidden, JobContext(is_listed=False))
     of_source |= {run: _of_job(shown[run].source, matched) for run, matched in _group_by_source(groups, shown).items()}
     of_source |= {log: replace(of_source.get(log, JobContext()), prints=False) for log in taken & loose.keys()}
+    _add_records(of_source, current.values(), shown.values())
     return sorted((group.job for group in groups if group.job.id), key=lambda job: id_order(job.id)), of_source
+
+
+def _add_records(contexts: dict[RunId, JobContext], reads: Iterable[Read], shown: Iterable[Read]) -> None:
+    """Give each record of Hydra's to the sources below its output folder that its job can have written."""
+    records = {read.path.rsplit("/", 2)[0]: read for read in reads if read.is_record and read.runs}
+    below = _sources_below(records, shown) if records else {}
+    for folder, sources in below.items():
+        # A later job in the same folder overwrites the record. In a copy, it may be a little newer than all runs.
+        began = max((entry.mtime for entry in records[folder].source.files.entries.values()), default=0)
+        newest = max(last_write(source) or 0 for source in sources)
+        since = began if newest < began - _CLOCK_SLACK else min(began, newest) - _TIME_RESOLUTION
+        for source in (each.id for each in sources if (last_write(each) or 0) >= since):
+            context = contexts.get(source, JobContext())
+            contexts[source] = replace(context, record=records[folder].runs[0], shares_record=len(sources) > 1)
+
+
+def _sources_below(folders: Container[str], reads: Iterable[Read]) -> dict[str, list[SourceSnapshot]]:
+    """Group the sources that hold one run by the nearest of these folders above them, leaving out job logs."""
+    below: dict[str, list[SourceSnapshot]] = defaultdict(list)
+    for read in reads:
+        folder = next((each for each in path_and_parents(read.path) if each in folders), None)
+        if folder and len(read.runs) == 1 and not is_job_log(read.source.file or ""):
+            below[folder].append(read.source)
+    return below
 
 
 def _repeated(logs: Mapping[RunId, Read]) -> set[RunId]:
@@ -211,7 +244,7 @@ def _is_listed(log: Read, places: RunIndex, is_taken: bool, pattern: Pattern | N
     """Return whether to list a log as a run, which near other runs needs curves of its own."""
     if log.source.is_named:
         return True
-    if is_taken or log.source.is_outside or log.source.reader.format == JobRecordReader.format:
+    if is_taken or log.source.is_outside or log.is_record:
         return False
     return not places.around(posixpath.dirname(log.path)) or _printed(log.logs, pattern).has_curves
 
@@ -321,6 +354,7 @@ def _completed(group: _JobLogs, locations: list[str]) -> Job:
     job, paths = group.job, [found.path for found in group.logs]
     return replace(
         job,
+        ended=job.ended or (group.written if group.ending and not job.is_queued else None),
         name=job.name or (posixpath.basename(paths[0]) if paths and not job.state else ""),
         output=job.output or next(iter(paths), ""),
         error_output=job.error_output or next(reversed(paths), ""),

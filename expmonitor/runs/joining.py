@@ -150,6 +150,9 @@ def _combined(
         **fields,
         params_note=min((part.params_note for part in parts if part.params), default=""),
         incidental=frozenset().union(*(part.incidental for part in parts)),
+        shared_params=frozenset(fields["params"]).difference(
+            *(part.params.keys() - part.shared_params for part in parts)
+        ),
         logs=tuple({log.path: log for log in logs}.values()),
         faults=(*first.faults, *faults),
         gone=all(part.gone for part in parts),

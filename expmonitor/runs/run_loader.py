@@ -153,6 +153,18 @@ def _with_named_params(run: Run, params: Mapping[str, Any]) -> Run:
     return replace(run, params={**run.params, **params}, params_note=note)
 
 
+def _with_recorded_params(run: Run, job_context: JobContext) -> Run:
+    """Return the run with the parameters that Hydra recorded in a folder above it. Its own take precedence."""
+    if not (record := job_context.record) or run.volumes or run.project:
+        return run
+    shared = frozenset(record.params.keys() - run.params.keys() if job_context.shares_record else ())
+    params, incidental = {**record.params, **run.params}, run.incidental | record.incidental
+    note = run.params_note
+    if shared and not run.params.keys() - run.incidental:  # The config does not say how such runs differ.
+        note = "Parameters are read from a Hydra config that several runs share."
+    return replace(run, params=params, incidental=incidental, shared_params=shared, params_note=note)
+
+
 class RunLoader:
     """Reads one source whenever it changes, and judges the state of its runs. Only one thread may use it at a time."""
 
@@ -180,7 +192,8 @@ class RunLoader:
     def _circumstances(self) -> tuple[object, ...]:
         """Return what the host's other sources contribute to this one's runs."""
         of_job = self.job_context.job, self.job_context.logs, self.job_context.parts, self.job_context.ending
-        return *of_job, self.printed.curves, self.in_project, self.named_params
+        of_record = self.job_context.record, self.job_context.shares_record
+        return *of_job, *of_record, self.printed.curves, self.in_project, self.named_params
 
     def load(self, source: SourceSnapshot) -> bool:
         """Parse what has changed, and judge the state. Return whether `runs` is new."""
@@ -233,12 +246,17 @@ class RunLoader:
             self._last = source
             return False
         if not is_same:
-            named = (_with_named_params(run, self.named_params) for run in runs)
-            self.runs = tuple(with_versions(run, source, self._versions_cache) for run in named)
+            self.runs = tuple(with_versions(self._with_params(run), source, self._versions_cache) for run in runs)
         self.runs = tuple(_with_previews(run, source.previews) for run in self.runs)
         self.result, self._last, self._fault = result, source, None
         self._judged_with = self._circumstances()
         return True
+
+    def _with_params(self, run: Run) -> Run:
+        """Add the parameters from outside the run's files. Names count unless Hydra's record is this run's alone."""
+        if self.job_context.shares_record or not self.job_context.record:
+            run = _with_named_params(run, self.named_params)
+        return _with_recorded_params(run, self.job_context)
 
     def _read(self, source: SourceSnapshot) -> ReadResult:
         """Read the source's files. The first read takes a saved result instead, if there is one of these versions."""
@@ -304,9 +322,10 @@ class RunLoader:
         """Return the run's plan, which is worked out again only when the run or its logs have changed."""
         if run.state.ended and run.is_certain:
             logs = ()
-        known = self._plans.get(run.id)
-        if known is None or known[0] != (run, logs):
-            known = self._plans[run.id] = (run, logs), plan_of(run, logs, self.printed.curves is not None)
+        known, inputs = self._plans.get(run.id), (run, logs, self.job_context.record)
+        if known is None or known[0] != inputs:
+            plan = plan_of(_with_recorded_params(run, self.job_context), logs, self.printed.curves is not None)
+            known = self._plans[run.id] = inputs, plan
         return known[1]
 
     def logs_to_complete(self) -> list[Log]:

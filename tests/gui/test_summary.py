@@ -150,3 +150,13 @@ def test_a_shortened_line_never_ends_in_two_ellipses(qtbot):
         line.resize(width, 20)
         shown.add(line.shown_text())
     assert "4 failed: a, b, c, …" in shown and not [text for text in shown if text.replace(" ", "").endswith("……")]
+
+
+def test_a_failed_job_without_a_run_needs_attention_with_no_scheduler(opened, runs):
+    for name in "ab":
+        write_run(runs / name, 0.1)
+    fail(runs)
+    driver = opened(runs)
+    panel = loaded(driver, 2)
+    driver.until(lambda: rows(panel.attention))
+    assert rows(panel.attention) == [("failed", "slurm-7.out (job 7)", f"slurm-7.out: {ERROR}")]

@@ -257,3 +257,18 @@ def test_watch_announces_a_host_that_needs_the_user_before_it_exits(hook, cli, m
     monkeypatch.setattr(SshHost, "connect", refuse)
     status, out, _ = cli("sync", "--watch", "cluster:runs", "--no-notices", "--notify", hook.address)
     assert (status, out, [each["title"] for each in hook.received]) == (1, "", ["cluster needs a login"])
+
+
+def test_a_failure_that_only_a_jobs_log_shows_is_announced_unless_it_is_old(runs, session):
+    for name in "ab":
+        (runs / name).mkdir()
+        (runs / name / "metrics.csv").write_text("step,loss\n1,0.5\n2,0.25\n")
+    watcher = Announcer()
+    for job, written, titles in ((5900, 1e9, []), (5901, time.time() + 5, ["job 5901 slurm-5901.out has failed"])):
+        log = runs / f"slurm-{job}.out"
+        log.write_text('Traceback (most recent call last):\n  File "a.py", line 1\nModuleNotFoundError: torch\n')
+        os.utime(log, (written, written))
+        opened = session(runs)
+        opened.update()
+        (host,) = opened.hosts
+        assert watcher.titles([], jobs=host.jobs, locations=host.locations) == titles

@@ -115,6 +115,7 @@ def test_of_a_crowd_of_logs_the_newest_are_read_and_those_of_runs(runs, cli, mon
     lay_down(runs, {"version_1/metrics.csv": TABLE} | {f"slurm-{job}.out": CRASH for job in range(1, 7)})
     found = cli("list", "--jobs", "--json", runs)
     assert [job["id"] for job in found.json] == ["1", "5", "6"] and "skipped 3 older job logs" in found.err
+    assert "may not be known how their runs ended" in found.err
 
 
 def test_a_table_that_is_named_like_a_log_is_read_when_named(runs, read):

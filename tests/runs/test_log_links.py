@@ -1,5 +1,7 @@
 """Logs find their runs by what they print, and printed curves are never dropped."""
 
+import os
+
 import pytest
 from support.specimens import lay_down
 
@@ -92,6 +94,59 @@ def test_hydra_records_the_job_of_a_submitit_log(found, prefix, name):
         (False, "48151_0_0_log.out"),
         (True, "48151_1_0_log.out"),
     ]
+
+
+def hydra_output(folder, seed, *tables):
+    return {
+        f"{folder}/.hydra/config.yaml": b"lr: 0.1\nseed: %d\n" % seed,
+        f"{folder}/.hydra/overrides.yaml": b"- model=vit\n",
+        f"{folder}/.hydra/hydra.yaml": b"hydra:\n  job:\n    name: fit\n",
+        f"{folder}/fit.log": b"[2026-01-01 10:00:00,000][__main__][INFO] - Starting\n",
+    } | {f"{folder}/{name}/metrics.csv": table(seed + index + 1) for index, name in enumerate(tables)}
+
+
+@both_ways
+def test_a_run_below_hydras_folder_has_its_parameters_and_its_log(found, prefix, monkeypatch):
+    monkeypatch.setattr("expmonitor.sync.hosts.outside_logs.MOST_FOUND", 1)
+    inner = "lightning_logs/version_0"
+    files = hydra_output("a", 1, inner) | hydra_output("b", 2, inner) | hydra_output("crashed", 3)
+    runs = found(files | {f"b/{inner}/hparams.yaml": b"lr: 0.5\n"}, prefix)
+    assert logs_of(runs) == {f"a/{inner}": ["fit.log"], f"b/{inner}": ["fit.log"]}
+    assert [run.params for run in runs.values()] == [
+        {"model": "vit", "lr": 0.1, "seed": 1},
+        {"model": "vit", "lr": 0.5, "seed": 2},
+    ]
+
+
+def test_hydras_parameters_do_not_join_the_runs_that_share_them(found):
+    later = b"step,loss\n21,0.03\n22,0.02\n23,0.01\n"
+    runs = found(hydra_output("a", 0, "fold1") | {"a/fold2/metrics.csv": later})
+    assert {path: run.params["lr"] for path, run in runs.items()} == {"a/fold1": 0.1, "a/fold2": 0.1}
+
+
+def test_runs_that_share_hydras_config_are_not_averaged(runs, cli):
+    lay_down(runs, hydra_output("a", 0, "resnet", "vit"))
+    lines = cli("compare", runs, "--group-by", "auto").out.splitlines()
+    assert [line.split()[:2] for line in lines[1:3]] == [["resnet", "1"], ["vit", "1"]]
+
+
+def test_hydras_folder_without_metrics_is_awaited(runs, cli):
+    assert "No run found there yet" in cli("list", lay_down(runs, hydra_output("a", 0))).err
+
+
+def test_a_run_that_is_older_than_hydras_config_does_not_take_it(found, runs):
+    old = lay_down(runs, {"a/lightning_logs/version_0/metrics.csv": table(9)})
+    os.utime(old / "a/lightning_logs/version_0/metrics.csv", (1e9, 1e9))
+    listed = found(hydra_output("a", 1, "lightning_logs/version_1"))
+    assert {path[-1]: run.params.get("seed") for path, run in listed.items()} == {"0": None, "1": 1}
+
+
+def test_a_job_that_failed_before_its_first_metric_is_reported(runs, cli, tmp_path):
+    lay_down(runs, hydra_output("a", 1, "lightning_logs/version_0") | hydra_output("b", 2))
+    lay_down(runs, {"slurm-5901.out": f"Output directory: {runs}/b\n".encode() + CRASH})
+    assert "found 1 failed job with no run" in cli("list", runs).err
+    cli("export", runs, "-o", tmp_path / "report.html")
+    assert "slurm-5901.out (job 5901)" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_the_number_of_a_local_task_is_no_job_id(found):

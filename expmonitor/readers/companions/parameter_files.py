@@ -90,7 +90,7 @@ class ParameterFiles(Companion):
             if own == _ARGUMENTS:
                 params |= reading.parsed(name, read_saved_arguments, quiet=True) or {}
             elif name == _OVERRIDES:
-                params |= reading.parsed(name, _overrides) or {}
+                params |= reading.parsed(name, read_overrides) or {}
             elif own not in PARAMETER_FILES:
                 params |= reading.parsed(name, _possible_settings) or {}
             elif own != model_file:
@@ -146,7 +146,8 @@ def _settings(path: Path) -> dict[str, Any]:
     return {} if is_model_config else found
 
 
-def _overrides(path: Path) -> dict[str, Any]:
+def read_overrides(path: Path) -> dict[str, Any]:
+    """Return the parameters in Hydra's list of command-line overrides."""
     items = read_yaml(path, MAX_PARAMETER_FILE) or []
     if not isinstance(items, list):
         raise Damaged("it holds no list of overrides. Check the file")

@@ -1,17 +1,20 @@
-"""Read the job id that Hydra's launchers record in a job's output folder."""
+"""Read the parameters and the job id that Hydra records in a job's output folder."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from expmonitor.model.files import Entry, FetchPolicy, Folder
 from expmonitor.model.run import Run, origin_of
 from expmonitor.model.states import Job
-from expmonitor.readers.base import Reader, Reading, ancestors
-from expmonitor.readers.decoders.values.documents import MAX_PARAMETER_FILE, parse_yaml
-from expmonitor.readers.training.layouts import HYDRAS_SETTINGS
+from expmonitor.readers.base import Reader, Reading
+from expmonitor.readers.companions.parameter_files import is_incidental, read_overrides
+from expmonitor.readers.decoders.values.documents import MAX_PARAMETER_FILE, parse_yaml, read_params
+from expmonitor.readers.training.layouts import JOB_MARK
 
 RECORD_POLICY = FetchPolicy(limit=MAX_PARAMETER_FILE)
+_FILES = _SETTINGS, _CONFIG, _OVERRIDES = "hydra.yaml", "config.yaml", "overrides.yaml"
 _JOB = re.compile(r"(?m)^ {4}id: ['\"]?([1-9][0-9]*(?:_[0-9]+)?)['\"]?\s+num: (\d+)")
 _TASK = re.compile(r"(?m)^ {4}task:(.*\n(?: {4}[ -].*\n)*) {2}job:\n {4}name: ([\w.-]+)$")
 
@@ -29,21 +32,26 @@ def recorded_job(path: Path) -> Job | None:
 
 
 class JobRecordReader(Reader):
-    """The reader of Hydra's settings in a folder that is no run itself. They give the job of the runs below it."""
+    """The reader of `.hydra` in a folder that is no run itself. It gives the runs below their job and parameters."""
 
     format = "job record"
     only_logs = True
 
     @classmethod
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
-        if named or not f"/{folder.path}/{name}".endswith(f"/{HYDRAS_SETTINGS}"):
+        if named or name not in _FILES or folder.path.rpartition("/")[2] != JOB_MARK:
             return None
-        is_sweep = any(".submitit" in above.folders or "multirun.yaml" in above.files for above, _ in ancestors(folder))
-        return [name] if is_sweep else None
+        names = [each for each in _FILES if each in folder.files]
+        return names if name == names[0] else None
 
     @classmethod
     def fetch_policies(cls, entries: Mapping[str, Entry], file: str | None) -> dict[str, FetchPolicy]:
         return dict.fromkeys(entries, RECORD_POLICY)
 
     def read_runs(self, reading: Reading) -> list[Run]:
-        return [self.run(job=reading.parsed(name, recorded_job)) for name in reading.entries]
+        params: dict[str, Any] = {}
+        for name, parse in ((_OVERRIDES, read_overrides), (_CONFIG, read_params)):
+            if name in reading.entries:
+                params |= reading.parsed(name, parse) or {}
+        job = reading.parsed(_SETTINGS, recorded_job) if _SETTINGS in reading.entries else None
+        return [self.run(job=job, params=params, incidental=frozenset(filter(is_incidental, params)))]

@@ -19,6 +19,7 @@ from expmonitor.readers.logs.printed import parse_bytes
 from expmonitor.readers.training.claims import run_files
 from expmonitor.readers.training.heads import is_binary
 from expmonitor.readers.training.heads import is_log as is_table
+from expmonitor.readers.training.layouts import JOB_MARK
 
 TAIL = 128 << 10  # only the end is fetched, because a submission folder can hold thousands of logs
 _POLICY = replace(LOG_POLICY, tail=TAIL)
@@ -129,6 +130,17 @@ def _is_main_log(folder: Folder, name: str) -> bool:
     return not (is_binary(head) or is_table(head)) and name not in (run_files(folder) or [name])
 
 
+def _is_hydras_log_above_a_run(folder: Folder, name: str) -> bool:
+    """Return whether the file is Hydra's console log, in an output folder whose logger writes in a subfolder."""
+    if (
+        JOB_MARK not in folder.folders
+        or not name.endswith(".log")
+        or is_table(folder.heads.get(name, b"")[:HEAD_BYTES])
+    ):
+        return False
+    return any(run_files(part) for _, part in folder.below())
+
+
 class LogReader(Reader):
     """The reader of a run that has only logs. The runs around it decide whether it is listed and gets curves."""
 
@@ -144,6 +156,7 @@ class LogReader(Reader):
     def claim_file(cls, folder: Folder, name: str, named: bool) -> list[str] | None:
         head = folder.heads.get(name, b"")
         is_known = is_job_log(name) or (named and is_console_log(name))
+        is_known = is_known or _is_hydras_log_above_a_run(folder, name)
         if not (is_known or _is_output(name, head, named) or _is_main_log(folder, name)):
             return None
         if named and is_table(head[:HEAD_BYTES]):

@@ -120,7 +120,8 @@ class FileHost(Host):
         self._problems, self.notes = self._scanner.problems(), self._scanner.notes()
         if self._skipped_logs:
             logs = counted(self._skipped_logs, "older job log")
-            self.notes += (f"{self.name}: skipped {logs}. Give the path of one to read it.",)
+            effect = "so it may not be known how their runs ended"
+            self.notes += (f"{self.name}: skipped {logs}, {effect}. Give the path of one to read it.",)
         self._update_indexes(file_system)
         seen = [self.sources[run] for run, claim in self._claims.items() if run in polled or claim != before.get(run)]
         for source in seen:

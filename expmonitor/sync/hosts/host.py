@@ -11,6 +11,7 @@ from expmonitor.model.run import Run
 from expmonitor.model.states import State
 from expmonitor.readers.base import run_name
 from expmonitor.readers.companions.job_logs import id_order, job_id_in
+from expmonitor.readers.logs.job_record import JobRecordReader
 from expmonitor.remote.ssh.prompts import Ask
 from expmonitor.remote.ssh.sftp import SftpConnection
 from expmonitor.remote.ssh.shell import Command
@@ -191,7 +192,8 @@ class Host(ABC):
             return True
         if location in self._selections and self._selected_source(self._selections[location]):
             return True
-        return any(covers(location, path) for path in (*(run.place.path for run in self.sources), *self.aliases))
+        paths = (run.place.path for run, source in self.sources.items() if source.reader is not JobRecordReader)
+        return any(covers(location, path) for path in (*paths, *self.aliases))
 
     def sources_in(self, locations: Collection[Location]) -> dict[RunId, frozenset[str] | None]:
         """Return the sources in these locations, each with its selected parts, or None for all of them."""

@@ -12,6 +12,7 @@ from expmonitor.model.location import RunId, join, path_and_parents
 from expmonitor.model.states import Job
 from expmonitor.model.system import is_absolute
 from expmonitor.readers.companions.job_logs import id_order, is_job_log, job_id_in, paths_in
+from expmonitor.readers.logs.job_record import JobRecordReader
 from expmonitor.readers.logs.reader import TAIL
 from expmonitor.remote.file_system import FileSystem
 from expmonitor.sync.search.claims import Claim
@@ -87,7 +88,14 @@ def _folders_above(roots: Iterable[Root], runs: _RunPaths) -> dict[str, bool]:
 
 def surplus_logs(claims: Mapping[RunId, Claim], followed: Collection[RunId]) -> list[RunId]:
     """Return the oldest logs beyond the limit, except those already followed or whose job id is in a run's name."""
-    logs = [run for run, claim in claims.items() if claim.reader.only_logs]
+    # Hydra's record of a job and the console log beside it belong to the runs below them.
+    records = {claim.folder for claim in claims.values() if claim.reader is JobRecordReader}
+    outputs = records | {posixpath.dirname(folder) or "." for folder in records}
+    logs = [
+        run
+        for run, claim in claims.items()
+        if claim.reader.only_logs and (claim.folder not in outputs or is_job_log(claim.file or ""))
+    ]
     if len(logs) <= MOST_FOUND:
         return []
     numbers = _numbers_in(claim.real for claim in claims.values() if not claim.reader.only_logs)
