@@ -35,11 +35,11 @@ def _whole(value: float | None) -> float | None:
     return int(value) if value is not None and value.is_integer() else value
 
 
-def _checked_text(run: Run, checked: float | None) -> str:
+def _checked_text(run: Run, checked: float | None) -> str | None:
     age = "" if checked is None else _ago(checked)
     if run.gone:
         return f"gone; {age}" if age else "gone"
-    return age or "in place"
+    return age or ("in place" if run.id.place.kind == "local" else None)
 
 
 def _remark(run: Run, changed: float | None) -> str:

@@ -23,6 +23,16 @@ def sweep(runs):
     return runs
 
 
+def test_only_a_local_run_is_listed_as_read_in_place(sshd, runs, cli):
+    write_cryo(runs / "ring")
+    assert "in place" in cli("list", runs).out
+    missing = cli("list", f"cluster:{runs}/later")
+    assert missing.status == 0 and "waiting" in missing.out and "in place" not in missing.out
+    sshd.stop()
+    unreached = cli("list", f"cluster:{runs}")
+    assert unreached.status == 1 and "waiting" in unreached.out and "in place" not in unreached.out
+
+
 def test_list(runs, cli):
     write_cryo(runs / "ring")
     (run,) = cli("list", runs, "--json").json
