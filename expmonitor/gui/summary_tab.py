@@ -39,6 +39,7 @@ from expmonitor.workspace.recent import last_seen, remember_seen
 _MOST_ITEMS = 200
 _MOST_IN_TIP = 12
 _BAR_WIDTH = 40
+_LONG_NAME = 30  # characters
 _TALL = 750  # pixels
 
 
@@ -76,7 +77,7 @@ class _Lines(QTreeWidget):
         room = self.viewport().width() - word - bar
         longest = max(map(metrics.horizontalAdvance, texts), default=0) + 2 * GAP
         name = min(name, max(int(room * self._name_share), room - longest))
-        for at, width in enumerate((word, name, bar)):
+        for at, width in enumerate((word, name, bar, room - name)):
             self.setColumnWidth(at, width)
         heights, space = [], QRect(0, 0, max(1, room - name - GAP), 0)
         for at, text in enumerate(texts):
@@ -151,7 +152,7 @@ class SummaryPanel(ChartsAndMap):
         self._results: list[ChartSpec] = []
         self.attention = _Section("Needs attention", self._show_log, "Click for the log.", _Lines(0.3, most_lines=4))
         self.active = _Section("Running and queued", self._show_item, "Click to show it.", _Lines(0.55, most_lines=1))
-        self.leaders = _Section("Best so far", self._show_item, "Click to show the run.", _Lines(0.5, most_lines=1))
+        self.leaders = _Section("Best so far", self._show_item, "Click to show the run.", _Lines(0.8, most_lines=1))
         self.changes = ElidedLabel()
         dismiss = small_button("✕", "Mark these changes as seen", self._dismiss_changes)
         self._news = container(row(label("Since you last looked", "title"), self.changes, dismiss, None, spacing=10))
@@ -255,9 +256,11 @@ class SummaryPanel(ChartsAndMap):
         self.grid.setMinimumHeight(210 if above else 150)  # If the page scrolls anyway, the charts need not be small.
         for section in above:
             self._sections.addWidget(section, 0, 0, 1, len(beside))
-        for at in range(len(sections)):
-            self._sections.setColumnStretch(at, int(at < len(beside)))
+        for at in range(len(beside), len(sections)):
+            self._sections.setColumnStretch(at, 0)
+        has_long_names = any(len(each.label) > _LONG_NAME for each in summary.leaders)
         for at, section in enumerate(beside):
+            self._sections.setColumnStretch(at, 3 if section is self.leaders and has_long_names else 2)
             self._sections.addWidget(section, len(above), at)
         self.attention.show_items(summary.attention, "click for the log", rows, _problem_colour)
         self.active.show_items(summary.active, summary.end and f"the last ends {summary.end}", rows, _progress_colour)

@@ -160,3 +160,13 @@ def test_a_failed_job_without_a_run_needs_attention_with_no_scheduler(opened, ru
     panel = loaded(driver, 2)
     driver.until(lambda: rows(panel.attention))
     assert rows(panel.attention) == [("failed", "slurm-7.out (job 7)", f"slurm-7.out: {ERROR}")]
+
+
+def test_the_best_setting_gets_room_before_a_long_remark(opened, runs):
+    for name, seed in ((name, seed) for name in ("a", "b") for seed in range(2)):
+        write_run(runs / f"{name}{seed}", f"{name}, model=mlp, decay=0.1", seed)
+    panel = loaded(opened(runs), 4)
+    lines, best = panel.leaders.lines, panel.summary.leaders[0]
+    lines.setFixedWidth(lines.sizeHintForColumn(0) + lines.sizeHintForColumn(1) * 3 // 2)
+    panel.leaders.show_items([best._replace(text="n = 20; 1 of 20 failed; 1 of 20 aborted")], "", 3, lambda item: "red")
+    assert lines.columnWidth(1) >= lines.sizeHintForColumn(1)
