@@ -23,7 +23,14 @@ def is_usable(window, runs, points, ticked):
     if sum(len(series) for run in listed for series in run.series.values()) < points:
         return False
     cards = [card for card in window.findChildren(Card) if not card.visibleRegion().isEmpty()]
-    return cards and all(card.chart and len(card.chart.lines) >= ticked for card in cards)
+    # Tables without a clock have no throughput.
+    timed = sum(
+        any(series.time is not None for series in each.run.series.values()) for each in window.model.context.compared
+    )
+    return cards and all(
+        card.chart and len(card.chart.lines) >= (timed if card.chart.title == "Throughput" else ticked)
+        for card in cards
+    )
 
 
 def watch_the_window(run_loop=QApplication.exec):
