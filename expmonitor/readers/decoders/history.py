@@ -78,6 +78,7 @@ class RestartResolver:
         self._kept: dict[str, GrowingArray] = {}  # by axis; empty if no point was changed
         self._restarts: list[int] = []
         self._ends_unconfirmed = False  # the last point jumped back, and a later one may yet confirm a restart
+        self.confirmed_drops = np.empty(0, int)  # the indices of the logged points at which a restart began
 
     def resolve(
         self,
@@ -148,6 +149,7 @@ class RestartResolver:
         step = logged.step
         lone = _lone_points(step, drops, self._purges, writers)
         self._ends_unconfirmed = bool(lone[-1:].any())
+        self.confirmed_drops = drops[~lone[drops]]
         if lone.any():
             others = np.flatnonzero(~lone)
             drops = others[_drops(step[others], 0)]
@@ -253,19 +255,22 @@ def confirm_restarts(series: Mapping[str, Series], order: Callable[[str], Array 
     return found
 
 
-def without_abandoned(series: Mapping[str, Series], rows: Callable[[str], Array]) -> dict[str, Series]:
+def without_abandoned(
+    series: Mapping[str, Series], drops_of: Callable[[str], Array], row_of: Callable[[str, int], float]
+) -> dict[str, Series]:
     """Apply the restarts of a table's densest metric to the metrics that have not been logged since.
 
-    Otherwise an earlier try's evaluation would stand as the result. `rows` gives the row of each logged point.
+    Otherwise an earlier try's evaluation would stand as the result. For a series' name, `drops_of` gives its resolver's
+    `confirmed_drops`, and `row_of` the row of the logged point with an index.
     """
     found = dict(series)
     densest = max(series, key=lambda name: len(series[name].all_points or series[name]), default="")
     if not (densest and series[densest].restarts and (logged := series[densest].all_points)):
         return found
-    drops = _confirmed_drops(logged.step)
-    when, steps = rows(densest)[drops], logged.step[drops]
+    drops = drops_of(densest)
+    when, steps = np.array([row_of(densest, index) for index in drops]), logged.step[drops]
     for name, each in series.items():
-        if len(each) and each.step[-1] >= (cut := steps[when > rows(name)[-1]].min(initial=np.inf)):
+        if len(each) and each.step[-1] >= (cut := steps[when > row_of(name, -1)].min(initial=np.inf)):
             found[name] = replace(each.before(cut), all_points=each.all_points or each)
     return found
 

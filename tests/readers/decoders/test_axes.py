@@ -1,6 +1,7 @@
 """The x of a table's points, whether its rows come at once or one by one."""
 
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -138,3 +139,17 @@ def test_list_says_what_a_run_counts(runs, cli):
     age(runs, 60)
     assert cli("list", runs / "b").out.split()[3] == "row"
     assert "epoch 5" in (both := cli("list", runs).out) and "row 1" in both
+
+
+def test_one_more_row_of_a_resumed_table_builds_no_array_of_the_tables_length():
+    steps = [*range(60_000), *range(50_000, 100_000)]
+    parser = Delimited()
+    parser.lines("step,loss,acc\n" + "".join(f"{step},1,{'' if step % 1000 else 2}\n" for step in steps))
+    parser.table.series()
+    tracemalloc.start()
+    parser.lines("100000,1,\n")
+    series = parser.table.series()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(series["loss"]), series["loss"].restarts, len(series["acc"])) == (100_001, (50_000,), 100)
+    assert peak < 100_000  # One array of the steps takes 800 kB.

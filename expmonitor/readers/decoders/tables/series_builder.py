@@ -143,6 +143,11 @@ class _Column:
         """Return the table row of each value."""
         return np.append(np.arange(len(self.values) - len(self.sparse_rows)), self.sparse_rows.array)
 
+    def row_of(self, index: int) -> float:
+        """Return the table row of one value."""
+        index, dense = index % len(self.values), len(self.values) - len(self.sparse_rows)
+        return index if index < dense else float(self.sparse_rows.array[index - dense])
+
 
 class SeriesBuilder:
     """A builder that takes blocks of rows and gives a series for each column."""
@@ -313,10 +318,12 @@ class SeriesBuilder:
                 column.series = logged if axes.step.ordered else column.history.resolve(logged, may_cycle=epoch is None)
             found[prefix + name] = column.series.renamed(prefix + name)  # It may be cached with another prefix.
 
-        def rows(name: str) -> Array:
-            return self._columns[name.removeprefix(prefix)].rows()
-
-        return without_abandoned(confirm_restarts(found, rows), rows)
+        columns = {prefix + name: column for name, column in self._columns.items()}
+        return without_abandoned(
+            confirm_restarts(found, lambda name: columns[name].rows()),
+            lambda name: columns[name].history.confirmed_drops,
+            lambda name, index: columns[name].row_of(index),
+        )
 
     def _series_by(self, counter: str, prefix: str, timed: bool) -> dict[str, Series]:
         """Return a series for each column, against a counter that rises in every row, or against the row number."""
