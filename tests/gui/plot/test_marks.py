@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from PyQt5.QtCore import QPoint, Qt
-from PyQt5.QtWidgets import QToolTip
+from PyQt5.QtWidgets import QMessageBox
 from support.oversized import place
 from support.writers import write_training
 
@@ -49,7 +49,7 @@ def test_a_command_follows_a_rename(marked, cli, tmp_path):
     ]
 
 
-def test_the_run_list_shows_them_quietly(marked, opened, monkeypatch):
+def test_the_run_list_shows_them_quietly(marked, opened):
     user = opened(marked)
     user.until(lambda: len(user.steps()) == 2 and user.window.bridge.hosts[0].notes)
     purged, rerun = (each.run for each in user.model.runs)
@@ -58,10 +58,8 @@ def test_the_run_list_shows_them_quietly(marked, opened, monkeypatch):
     rows = user.window.run_list.model()
     assert NOTE in rows.index(0).data(Qt.ToolTipRole) and "2 earlier attempts" in rows.index(2).data(Qt.ToolTipRole)
     assert not user.window.banner.isVisible()
-    shown = []
-    monkeypatch.setattr(QToolTip, "showText", lambda at, text, widget: shown.append(text))
     user.mouse(user.window.run_list, user.window.run_list.visualRect(rows.index(0)).bottomLeft() + QPoint(90, -12))
-    assert NOTE in shown[0] and not user.window.run_list.folded
+    assert NOTE in user.window.run_list.findChild(QMessageBox).text() and not user.window.run_list.folded
 
 
 def test_storage_keeps_the_ends_of_paths(opened):

@@ -49,7 +49,7 @@ def test_the_heading_says_when_only_the_newest_runs_are_listed_so_far(opened, ss
     for seed in range(3):
         age(write_run(runs / f"seed{seed}", seed=seed), 90_000 - seed)
     user = opened(f"cluster:{runs}")
-    user.until(lambda: user.window.heading.counts.text() == "2 quiet · searching for older runs…")
+    user.until(lambda: user.window.heading.counts.text() == "2 loading · searching for older runs…")
     user.window.bridge.monitors.refresh()
     user.until(lambda: user.window.heading.counts.text() == "3 quiet")
 
