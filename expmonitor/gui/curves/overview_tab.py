@@ -105,6 +105,8 @@ class OverviewPanel(ChartsAndMap):
         self.failure = FailureView(services)
         parts = self.failure, self.head, self.value_tiles, (self.grid, 9), (self.sheet, 9), (self.maps, 4)
         self.setLayout(column(*parts, margin=GAP, spacing=GAP))
+        for part in (self.failure, self.head, self.sheet, self.maps):
+            part.hide()  # Shown all at once before the first refresh, they would make the window taller.
 
     def refresh(self) -> None:
         self._show_map()

@@ -12,6 +12,7 @@ from support.writers import dlbs_log, write_cryo, write_training
 
 from expmonitor.charts import catalogue
 from expmonitor.charts.spec import ChartSpec
+from expmonitor.gui.curves.overview_tab import OverviewPanel
 from expmonitor.gui.plot.painting import ChartPainter
 from expmonitor.gui.widgets.forms import Form
 from expmonitor.sync.cache.store import Cache
@@ -282,3 +283,11 @@ def test_a_pinned_chart_of_an_unknown_kind_costs_one_card_and_can_be_unpinned(sw
     assert others and all(card.chart for card in others)
     unknown.menu_actions()["Unpin from Overview"]()
     assert first_card(sweep) and sweep.model.pinned == ()
+
+
+def test_an_overview_that_awaits_its_contents_does_not_enlarge_the_window(runs, opened, monkeypatch):
+    monkeypatch.setattr(OverviewPanel, "refresh", lambda self: None)
+    user = opened(write_training(runs / "net"))
+    user.until(lambda: user.steps() == [49])
+    assert user.tab("Overview").minimumSizeHint().height() < 200
+    assert user.window.height() == 720
