@@ -51,7 +51,7 @@ class SshHost(FileHost):
             source.copy.sweep()
 
     def disconnect(self) -> None:
-        """Also record the new runs of which no file has arrived, so that the cache does not pass for complete."""
+        """Disconnect, and save the manifest of each new run with no file yet, so the cache shows what it lacks."""
         super().disconnect()
         for copy in (source.copy for source in self.sources.values()):
             if copy.manifest.entries and not (copy.exists or copy.manifest.files):
